@@ -1,0 +1,3 @@
+from simspt.cli.app import main
+
+main()

@@ -1,0 +1,78 @@
+"""Small array idioms shared by every layer."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def group_ids(*keys: Array) -> tuple[Array, Array]:
+    """Number the distinct rows of `keys` in sorted order.
+
+    Returns each row's group, and the first row of each group.
+    """
+    count = len(keys[0])
+    if not count:
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    # Packing the keys into one integer makes this one sort at most, and often none.
+    packed, bound = np.zeros(count, np.int64), 1
+    for key in keys:
+        digits, base = _digits(key)
+        if bound * base >= 2**62:
+            packed, bound = _ranked(packed)
+        packed, bound = packed * base + digits, bound * base
+    if bound > 4 * count:
+        packed, bound = _ranked(packed)
+    first = np.full(bound, count)
+    np.minimum.at(first, packed, np.arange(count))
+    present = first < count
+    return (np.cumsum(present) - 1)[packed], first[present]
+
+
+def _digits(key: Array) -> tuple[Array, int]:
+    if key.dtype.kind != "f" and (base := int(key.max()) - int(key.min()) + 1) < 2**31:
+        return key.astype(np.int64) - int(key.min()), base
+    return _ranked(key)
+
+
+def _ranked(key: Array) -> tuple[Array, int]:
+    distinct, rank = np.unique(key, return_inverse=True)
+    return rank, len(distinct)
+
+
+def position_in_group(group: Array) -> Array:
+    """For each row, how many earlier rows are in the same group."""
+    order = np.argsort(group, kind="stable")
+    rows = np.arange(len(group))
+    position = np.empty(len(group), np.int64)
+    position[order] = rows - np.maximum.accumulate(np.where(starts_run(group[order]), rows, 0))
+    return position
+
+
+def starts_run(values: Array) -> Array:
+    """True where a value differs from the one before it."""
+    starts = np.ones(len(values), bool)
+    starts[1:] = values[1:] != values[:-1]
+    return starts
+
+
+def offsets(group: Array, groups: int) -> Array:
+    """Where each group begins once rows are sorted by group, and lastly the row count."""
+    bounds = np.zeros(groups + 1, np.int64)
+    np.cumsum(np.bincount(group, minlength=groups), out=bounds[1:])
+    return bounds
+
+
+def ranges(first: Array, count: Array) -> Array:
+    """`first[i], first[i] + 1, ...`, `count[i]` long, for each i in turn."""
+    shift = np.repeat(first - (np.cumsum(count) - count), count)
+    return np.asarray(shift + np.arange(len(shift)), np.int64)
+
+
+def lookup(values: Array, index: Array, missing: Any = -1) -> Array:
+    """`values[index]`, with `missing` wherever the index is negative."""
+    if not len(values):
+        return np.full(len(index), missing, values.dtype)
+    return np.where(index >= 0, values[index], missing)

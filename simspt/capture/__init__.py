@@ -1,0 +1,1 @@
+"""Recording real programs: the preloaded probe, its build, and symbol names."""

@@ -1,0 +1,75 @@
+"""The arguments and options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from simspt.errors import InputError
+
+if TYPE_CHECKING:
+    from simspt.engine.scenario import Scenario
+
+_WHAT_IF, _REPLAY = "What if", "Replay"
+
+Run = Annotated[str, Argument(metavar="RUN", help="A .sspt file or another tool's trace.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Csv = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the main table.")]
+
+
+def _text(flag: str, metavar: str, help_text: str, panel: str) -> object:
+    return Option(flag, metavar=metavar, help=help_text, rich_help_panel=panel)
+
+
+Delay = Annotated[list[str] | None, _text("--delay", "SITE=TIME", "Wait at each visit.", _WHAT_IF)]
+Speedup = Annotated[
+    list[str] | None, _text("--speedup", "SITE=N%", "Remove that share of its time.", _WHAT_IF)
+]
+Set = Annotated[
+    list[str] | None,
+    _text("--set", "NAME=VALUE", "Set a machine parameter: 5us, x10 or +5us.", _WHAT_IF),
+]
+Machine = Annotated[str | None, _text("--machine", "NAME|FILE", "Target machine.", _WHAT_IF)]
+SourceMachine = Annotated[
+    str | None,
+    _text("--source-machine", "NAME|FILE", "The machine recorded on (default: estimate).", _REPLAY),
+]
+Loggops = Annotated[
+    str | None, _text("--loggops", "L=2500,o=1500", "Use LogGOPSim's rules (ns, bytes).", _REPLAY)
+]
+Window = Annotated[str, _text("--window", "PART", "mpi, all or START:END.", _REPLAY)]
+Order = Annotated[
+    str, _text("--order", "ORDER", "Matches and lock grants: auto, recorded or free.", _REPLAY)
+]
+Engine = Annotated[str, _text("--engine", "ENGINE", "auto, simpy or fast.", _REPLAY)]
+Jobs = Annotated[
+    int | None, _text("--jobs", "N", "Threads for a batch (default: all cores).", _REPLAY)
+]
+
+
+def assignments(flag: str, given: list[str] | None, example: str) -> dict[str, str]:
+    """`NAME=VALUE` options as a mapping. They split at the last `=`, as names may hold one."""
+    pairs: dict[str, str] = {}
+    for text in given or ():
+        name, _, value = (part.strip() for part in text.rpartition("="))
+        if not name or not value:
+            raise InputError(f"Cannot read {flag} {text}. Write it as in {flag} {example}.")
+        if name in pairs:
+            raise InputError(f"{flag} names {name} twice. Give it once.")
+        pairs[name] = value
+    return pairs
+
+
+def what_if(
+    delay: list[str] | None, speedup: list[str] | None, set_: list[str] | None, machine: str | None
+) -> Scenario:
+    from simspt.engine.scenario import Scenario
+
+    return Scenario(
+        delay=assignments("--delay", delay, "main:MPI_Send=200us"),
+        speedup=assignments("--speedup", speedup, "solve=20%"),
+        set=assignments("--set", set_, "latency=5us"),
+        machine=machine,
+    )

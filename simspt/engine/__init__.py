@@ -1,0 +1,1 @@
+"""Lowering a graph to tasks, and the evaluators that time them."""

@@ -1,0 +1,1 @@
+"""The execution graph: its tables, its builder and the .sspt file."""

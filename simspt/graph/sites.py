@@ -1,0 +1,68 @@
+"""Sites: the code points that an experiment can delay or speed up."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+SiteKind = Literal["call", "function", "region", "lock"]
+SITE_KINDS: tuple[SiteKind, ...] = ("function", "region", "call", "lock")
+
+
+@dataclass(frozen=True)
+class Site:
+    id: str
+    kind: SiteKind
+    name: str
+    function: str | None = None
+    call: str | None = None
+    file: str | None = None
+    line: int | None = None
+    module: str | None = None  # The binary or library, without its folder.
+    # Where a real delay goes, as addresses in the module's ELF file: the return addresses of a
+    # call or lock, or the start and end of each piece of a function.
+    addresses: tuple[int, ...] = ()
+
+
+class SiteTable:
+    """Gives each distinct site an index and an id while a graph is being read."""
+
+    def __init__(self) -> None:
+        self._sites: list[Site] = []
+        self._index: dict[tuple[str, str], int] = {}
+        self._ids: set[str] = set()
+
+    def add(
+        self,
+        kind: SiteKind,
+        name: str,
+        *,
+        key: str | None = None,
+        function: str | None = None,
+        call: str | None = None,
+        file: str | None = None,
+        line: int | None = None,
+        module: str | None = None,
+        addresses: tuple[int, ...] = (),
+    ) -> int:
+        """The index of the site that `key` (or else `name`) identifies in every recording."""
+        identity = (kind, key or name)
+        if identity not in self._index:
+            self._index[identity] = len(self._sites)
+            site_id = self._new_id(*identity)
+            self._sites.append(
+                Site(site_id, kind, name, function, call, file, line, module, addresses)
+            )
+        return self._index[identity]
+
+    def call(self, call: str, caller: str | None = None) -> int:
+        """The site for a kind of call in a region, for input that names no callers."""
+        return self.add("call", f"{caller}:{call}" if caller else call, function=caller, call=call)
+
+    def freeze(self) -> tuple[Site, ...]:
+        return tuple(self._sites)
+
+    def _new_id(self, kind: str, key: str) -> str:
+        digest = kind[0] + hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()
+        site_id = next(digest[:n] for n in range(7, len(digest)) if digest[:n] not in self._ids)
+        self._ids.add(site_id)
+        return site_id

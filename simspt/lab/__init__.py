@@ -1,0 +1,1 @@
+"""Real runs: delay injection, verification and calibration."""

@@ -1,0 +1,1 @@
+"""Machine parameters, machine files, and what messages and collectives cost."""

@@ -1,0 +1,40 @@
+"""How long work tells a front end that it is alive, without printing anything itself."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Protocol
+
+
+class Listener(Protocol):
+    def advance(self, label: str, done: int, total: int) -> None: ...
+    def finish(self, label: str) -> None: ...
+    def announce(self, text: str) -> None: ...
+
+
+listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+def announce(text: str) -> None:
+    """Say something that the user should know before the result is ready."""
+    if current := listener.get():
+        current.announce(text)
+
+
+@contextmanager
+def stage(label: str, total: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with each amount of work done. A `total` of 0 means unknown."""
+    current, done = listener.get(), 0
+
+    def advance(amount: int) -> None:
+        nonlocal done
+        done += amount
+        if current:
+            current.advance(label, done, total)
+
+    advance(0)
+    try:
+        yield advance
+    finally:
+        if current:
+            current.finish(label)

@@ -1,0 +1,34 @@
+"""Putting names and numbers into sentences."""
+
+import re
+
+_INNERMOST_TEMPLATE = re.compile(r"<[^<>]*>")
+_ARGUMENTS = re.compile(r"(?<=\w)\((?:[^()]|\([^()]*\))*\)(?: const)?")
+_OUTER_SCOPE = re.compile(r"^(?:\w+|\(anonymous namespace\))::(?=.*::)")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shorten(name: str, width: int) -> str:
+    """Fit a C++ name: drop its arguments, templates and outer scopes, and lastly its middle."""
+    for pattern in (_ARGUMENTS, _INNERMOST_TEMPLATE, _OUTER_SCOPE):
+        while len(name) > width and pattern.search(name):
+            name = pattern.sub("", name)
+    if len(name) <= width:
+        return name
+    head = (width - 1) // 3
+    return f"{name[:head]}…{name[head + 1 - width :]}"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """`1 rank`, `1,024 ranks`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def percent(part: float, whole: float = 1.0) -> str:
+    return f"{round(part / whole, 3) + 0.0:.1%}" if whole else "-"
