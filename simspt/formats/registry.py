@@ -1,0 +1,171 @@
+"""One door for every kind of input. A file's format is found by its content, never its name."""
+# ruff: noqa: E501
+
+import gzip
+import os
+import re
+import zlib
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+from simspt.errors import InputError, suggestion
+from simspt.files import PathLike
+from simspt.graph.graph import Graph
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+Run: TypeAlias = Union[Graph, PathLike, "nx.DiGraph"]
+
+_HEAD_BYTES = 1 << 16
+_MOST_FILES_IN_AN_ARCHIVE = 1000
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    signature: bytes  # A pattern that matches the start of the file, once `_head` has tidied it.
+    reader: str  # `module:function` under simspt. It takes a Path and returns a Graph.
+    gzip: bool = False  # Whether the reader also takes a compressed file.
+    distinctive: bool = True  # Whether the signature can pick the file out of a folder.
+
+
+_COMMENTS = rb"(?:\s++|//[^\n]*+|#[^\n]*+|/\*.*?\*/)*+"
+
+# The first that matches is taken.
+FORMATS = (
+    Format(".sspt", rb"\x89S", "graph.sspt:read_sspt"),
+    Format("OTF2", rb"..OTF2\0", "formats.otf2:read_otf2"),
+    Format("Paraver", rb"\s*#Paraver", "formats.paraver:read_paraver", gzip=True),
+    Format("GOAL", _COMMENTS + rb"(?:num_ranks|rank\s+\d+\s*\{)", "formats.goal:read_goal"),
+    Format("WfFormat", rb'\s*\{.*"(?:workflow|schemaVersion)"', "formats.wfformat:read_wfformat"),
+    Format(
+        "task CSV",
+        rb"(?!\s*[\[{<])[^\0]*?(?i:duration|time|predecessor|depend)[^\0]*\Z",
+        "formats.task_csv:read_task_csv",
+        distinctive=False,
+    ),
+)
+_MODEL_READER = "formats.program_models:read_model"
+_DIGRAPH_READER = "formats.digraph:read_digraph"
+
+_UNPACK = "Unpack it first."
+_USE_A_TRACE = "Give an OTF2 or Paraver trace, or make a run with simspt record."
+# What else people may hand us: its signature, what it is, and what to do.
+_NOT_READ = (
+    (rb"\x7fELF|#!/", "a program", "Record it first: simspt record -o run.sspt -- mpirun ..."),
+    (rb"\x03B[\x01\x02]\0{7}", "one part of an OTF2 archive", "Give the .otf2 file or its folder."),
+    (rb"\s*(?:DEFAULT_OPTIONS|STATES\s|EVENT_TYPE\s|LEVEL \w+ SIZE)", "the labels of a Paraver trace", "Give the .prv file."),
+    (rb"\s*#DIMEMAS", "a Dimemas trace", "Give the Paraver trace that it was made from."),
+    (rb"\s*%EventDef|(?:#[^\n]*\n)+%EventDef", "a Paje trace", _USE_A_TRACE),
+    (rb'\s*(?:\{.*"traceEvents"|\[\s*\{[^}]*"ph")', "a Chrome or Perfetto trace", _USE_A_TRACE),
+    (rb"(?:anchor\.xml|\d+\.(?:data|index))\0", "a Cube profile, which holds no events", "Run Score-P with SCOREP_ENABLE_TRACING=true."),
+    (rb"\d+ templated_functions", "a TAU profile, which holds no events", _USE_A_TRACE),
+    (rb"HPCTOOLKIT|HPCRUN|HPCPROF", "HPCToolkit data", _USE_A_TRACE),
+    (rb"PERFILE2", "a perf recording", _USE_A_TRACE),
+    (rb"SQLite format 3", "an SQLite database, such as Nsight exports", _USE_A_TRACE),
+    (rb"PAR1|ARROW1", "a Parquet or Arrow table", "Give the run that it was made from."),
+    (rb"(?:\s|#[^\n]*+)*+PARAMETER\s", "Extra-P's text input", _USE_A_TRACE),
+    (rb".*(?:# OSU MPI|Intel ?\(R\) MPI Benchmarks|# Netgauge)", "a benchmark's output", "Give it to simspt calibrate --from."),
+    (rb"PK\x03\x04.*(?:xl/|\[Content_Types|opendocument)|\xd0\xcf\x11\xe0", "a spreadsheet", "Save the tasks as CSV."),
+    (rb"PK\x03\x04", "a zip archive", _UNPACK),
+    (rb".{257}ustar", "a tar archive", _UNPACK),
+    (rb"BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd", "compressed with bzip2, xz or zstd", _UNPACK),
+)  # fmt: skip
+
+
+def load(run: Run) -> Graph:
+    """The graph of a `.sspt` file, a trace, an archive's folder, a `model:` or a `DiGraph`."""
+    if isinstance(run, Graph):
+        return run
+    if isinstance(run, str) and run.startswith("model:"):
+        return _read(_MODEL_READER, run)
+    if hasattr(run, "is_directed"):
+        return _read(_DIGRAPH_READER, run)
+    if not isinstance(run, str | os.PathLike):
+        raise InputError(f"A run is a path, a Graph or a DiGraph, not {type(run).__name__}.")
+    if not os.fspath(run):
+        raise InputError("The name of the run is empty. Give a file.")
+    try:
+        path = _find_in_folder(Path(run)) if Path(run).is_dir() else Path(run)
+        return _read(detect(path).reader, path)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or run}: {error.strerror}.") from error
+
+
+def detect(path: Path) -> Format:
+    """The format of the file at `path`, or an error that says what else it is."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. {_similar_file(path)}".strip())
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or a device. Save the run to a file first.")
+    head, compressed = _head(path)
+    if not head.strip():
+        raise InputError(f"{path} is empty. Copy or record it again.")
+    found = next((known for known in FORMATS if _starts(head, known.signature)), None)
+    if not (found and found.distinctive):
+        for signature, what, remedy in _NOT_READ:
+            if _starts(head, signature):
+                raise InputError(f"{path} is {what}; simspt does not read it as a run. {remedy}")
+    if not found:
+        names = ", ".join(known.name for known in FORMATS)
+        raise InputError(f"{path} is in no format that simspt reads: {names}.")
+    if compressed and not found.gzip:
+        raise InputError(f"{path} is a compressed {found.name} file. Run gunzip on it first.")
+    return found
+
+
+def _read(reader: str, source: Any) -> Graph:
+    module, function = reader.split(":")
+    graph: Graph = getattr(import_module(f"simspt.{module}"), function)(source)
+    return graph
+
+
+def _starts(head: bytes, signature: bytes) -> bool:
+    return re.match(signature, head, re.DOTALL) is not None
+
+
+def _head(path: Path) -> tuple[bytes, bool]:
+    """The first bytes, unpacked and with text in UTF-8, and whether they were compressed."""
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if compressed := head.startswith(b"\x1f\x8b"):
+        try:
+            with gzip.open(path) as unpacked:
+                head = unpacked.read(_HEAD_BYTES)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(
+                f"{path} is a truncated or damaged gzip file. Copy it again."
+            ) from error
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        head = head.decode("utf-16", errors="replace").encode()
+    return head.removeprefix(b"\xef\xbb\xbf"), compressed
+
+
+def _find_in_folder(folder: Path) -> Path:
+    files = sorted(path for path in folder.iterdir() if path.is_file())
+    if len(files) > _MOST_FILES_IN_AN_ARCHIVE:
+        raise InputError(f"The folder {folder} holds {len(files):,} files. Name the run's own.")
+    formats = {path: found for path in files if (found := _detect_quietly(path))}
+    runs = [path for path, found in formats.items() if found.distinctive] or list(formats)
+    if not runs:
+        raise InputError(f"The folder {folder} holds no run that simspt reads. Name a file.")
+    if len(runs) > 1:
+        names = ", ".join(path.name for path in runs[:4]) + (", ..." if len(runs) > 4 else "")
+        raise InputError(f"The folder {folder} holds {len(runs)} runs ({names}). Name one.")
+    return runs[0]
+
+
+def _detect_quietly(path: Path) -> Format | None:
+    try:
+        return detect(path)
+    except (InputError, OSError):
+        return None
+
+
+def _similar_file(path: Path) -> str:
+    neighbours = [other.name for other in path.parent.glob("*")][:_MOST_FILES_IN_AN_ARCHIVE]
+    hint = suggestion(path.name, neighbours)
+    return hint if hint.startswith("Did you mean") else ""

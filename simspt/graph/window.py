@@ -1,0 +1,218 @@
+"""Cutting a run down to the part that counts."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from simspt.arrays import Array, lookup, starts_run
+from simspt.errors import InputError
+from simspt.graph.assembly import renumber
+from simspt.graph.graph import Graph
+from simspt.graph.tables import (
+    NONE,
+    EdgeKind,
+    Holds,
+    Members,
+    OpKind,
+    Ops,
+    Receives,
+    Samples,
+    Sends,
+)
+from simspt.units import format_time, parse_time
+
+_MAY_WAIT = (OpKind.MPI, OpKind.INIT, OpKind.FINALIZE, OpKind.SYNC, OpKind.BEGIN)
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """Where the window lies for each operation, and how the operation lies to it."""
+
+    opens: Array
+    closes: Array
+    before: Array  # Over before the window opens.
+    after: Array  # Not begun when it closes.
+    uncalled: Array  # Its call is not entered before the window closes.
+    unfinished: Array  # Its call does not return before the window closes.
+
+
+def trim(graph: Graph, window: str = "mpi") -> Graph:
+    """The part of `graph` in `window`: `mpi`, `all`, or `START:END` from the run's beginning.
+
+    Messages and collectives that cross an edge of the window are kept as far as they can still
+    make somebody wait inside it. Timestamps keep their values.
+    """
+    word = window.strip().lower()
+    interval = None if word in ("mpi", "all") else _parse_interval(window)
+    if interval and not graph.timed:
+        raise InputError(f"--window {window} needs timestamps, and this run has none. Drop it.")
+    if word == "all" or not graph.timed:
+        return graph
+    if interval:
+        return _apply(graph, _cut_by_time(graph, *interval), window)
+    if not np.isin(graph.ops.kind, (OpKind.INIT, OpKind.FINALIZE)).any():
+        return graph
+    return _apply(graph, _cut_by_mpi(graph), window)
+
+
+def _parse_interval(window: str) -> tuple[float, float]:
+    start, colon, end = (part.strip() for part in window.partition(":"))
+    if not colon:
+        raise InputError(f"Cannot read --window {window}. Write mpi, all or times, as in 1s:2.5s.")
+    opens = 0.0 if start in ("", "0") else parse_time(start)
+    closes = parse_time(end) if end else np.inf
+    if not 0 <= opens < closes:
+        raise InputError(f"--window {window} must start at 0 or later, and end after its start.")
+    return opens, closes
+
+
+def _cut_by_time(graph: Graph, start: float, end: float) -> _Cut:
+    ops, work_start = graph.ops, graph.work_start
+    origin = work_start.min()
+    opens, closes = origin + start, origin + end
+    before, after = ops.end < opens, work_start >= closes
+    if opens >= ops.end.max() or (before | after).all():
+        raise InputError(
+            f"Nothing happens in the window that starts at {format_time(start)}. "
+            f"The run lasts {format_time(ops.end.max() - origin)}."
+        )
+    everywhere = (np.broadcast_to(bound, len(ops)) for bound in (opens, closes))
+    return _Cut(*everywhere, before, after, ops.start >= closes, ops.end > closes)
+
+
+def _cut_by_mpi(graph: Graph) -> _Cut:
+    """Each rank counts from its own return from MPI_Init to its own entry into MPI_Finalize."""
+    ops, index = graph.ops, np.arange(len(graph.ops))
+    init = _call_of_rank(graph, np.flatnonzero(ops.kind == OpKind.INIT)[::-1])
+    finalize = _call_of_rank(graph, np.flatnonzero(ops.kind == OpKind.FINALIZE))
+    opens, closes = lookup(ops.end, init, -np.inf), lookup(ops.start, finalize, np.inf)
+    before = np.where(lookup(ops.thread, init) == ops.thread, index < init, ops.end < opens)
+    # What another thread has not finished by then cannot have held up MPI_Finalize.
+    after = np.where(lookup(ops.thread, finalize) == ops.thread, index > finalize, ops.end > closes)
+    return _Cut(opens, closes, before, after, after, after)
+
+
+def _call_of_rank(graph: Graph, calls: Array) -> Array:
+    """For each operation, the last of `calls` that is on its rank."""
+    by_rank = np.full(graph.ranks, NONE, np.int32)
+    by_rank[graph.op_rank[calls]] = calls
+    return np.asarray(by_rank[graph.op_rank])
+
+
+def _apply(graph: Graph, cut: _Cut, window: str) -> Graph:
+    sends, receives = _messages(graph, cut)
+    members, holds = _collectives(graph, cut), _holds(graph, cut)
+    kept = ~(cut.before | cut.after)
+    # Requests that were open, and locks that were held, as the window began keep their first call.
+    for earlier in (sends.post, receives.post, members.post, holds.acquire):
+        kept[earlier] = True
+    ops = _clipped(graph, cut, kept)
+    new_index = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, NONE)
+    edges = graph.edges
+    lost = (
+        cut.uncalled[edges.source] | (edges.kind == EdgeKind.WAKES) & cut.unfinished[edges.target]
+    )
+    parts: dict[str, Any] = {
+        "sends": sends,
+        "receives": receives,
+        "members": members,
+        "holds": holds,
+        "edges": edges.take(kept[edges.source] & kept[edges.target] & ~lost),
+        "samples": _samples(graph, ops, new_index),
+    }
+    return replace(
+        graph,
+        ops=ops,
+        origins=graph.origins.take(kept) if len(graph.origins) else graph.origins,
+        notes=replace(graph.notes, span_ns=None),
+        repeats=tuple(trim(repeat, window) for repeat in graph.repeats),
+        **{name: renumber(table, new_index) for name, table in parts.items()},
+    )
+
+
+def _clipped(graph: Graph, cut: _Cut, kept: Array) -> Ops:
+    ops, work_start = graph.ops.take(kept), graph.work_start[kept]
+    opens, closes = cut.opens[kept], cut.closes[kept]
+    start, end = np.clip(ops.start, opens, closes), np.clip(ops.end, opens, closes)
+    gap, gap_left = ops.start - work_start, start - np.clip(work_start, opens, closes)
+    work = ops.work * np.divide(gap_left, gap, out=np.ones(len(ops)), where=gap_left < gap)
+    uncalled, before = cut.uncalled[kept], cut.before[kept]
+
+    # A call cut short was waiting for something beyond the window. If that time stayed as the
+    # call's own cost, no speedup could shorten the run. Only if nobody else reaches the end
+    # does the last to be entered keep it.
+    stranded = np.flatnonzero(cut.unfinished[kept] & ~uncalled & np.isin(ops.kind, _MAY_WAIT))
+    end[stranded] = start[stranded]
+    if len(stranded) and end.max() < closes[stranded[0]]:
+        last = stranded[start[stranded].argmax()]
+        end[last] = closes[last]
+    return replace(
+        ops,
+        kind=np.where(uncalled, OpKind.COMPUTE, ops.kind),
+        site=np.where(uncalled & (ops.kind != OpKind.COMPUTE), NONE, ops.site),
+        work=np.where(before, 0.0, work),
+        start=start,
+        end=end,
+        visits=np.where(before, 0, ops.visits),
+    )
+
+
+def _is_open(cut: _Cut, requests: Sends | Receives | Members) -> Array:
+    """Whether each request is outstanding at some time in the window."""
+    last_call = np.where(requests.done == NONE, requests.post, requests.done)
+    return np.asarray(~cut.uncalled[requests.post] & ~cut.before[last_call])
+
+
+def _done_inside(cut: _Cut, done: Array) -> Array:
+    return np.where(cut.before[done] | cut.unfinished[done], NONE, done)
+
+
+def _messages(graph: Graph, cut: _Cut) -> tuple[Sends, Receives]:
+    sends, receives = graph.sends, graph.receives
+    send_kept, receive_kept = _is_open(cut, sends), _is_open(cut, receives)
+    matched = receives.send != NONE
+    both = receive_kept[matched] & send_kept[receives.send[matched]]
+    receive_kept[matched] = send_kept[receives.send[matched]] = both
+    sends, receives = sends.take(send_kept), receives.take(receive_kept)
+    receives = renumber(receives, np.cumsum(send_kept) - 1, "sends")
+    return (
+        replace(sends, done=_done_inside(cut, sends.done)),
+        replace(
+            receives, done=_done_inside(cut, receives.done), probe=_done_inside(cut, receives.probe)
+        ),
+    )
+
+
+def _collectives(graph: Graph, cut: _Cut) -> Members:
+    members, kind = graph.members, graph.ops.kind[graph.members.post]
+    bounds_window = (kind == OpKind.INIT) & (graph.ops.end[members.post] <= cut.opens[members.post])
+    bounds_window |= (kind == OpKind.FINALIZE) & (
+        graph.ops.start[members.post] >= cut.closes[members.post]
+    )
+    absent = np.bincount(members.collective, cut.uncalled[members.post] | bounds_window)
+    present = np.bincount(members.collective, _is_open(cut, members))
+    members = members.take(((present > 0) & (absent == 0))[members.collective])
+    number = np.cumsum(starts_run(members.collective)) - 1
+    return replace(members, collective=number, done=_done_inside(cut, members.done))
+
+
+def _holds(graph: Graph, cut: _Cut) -> Holds:
+    """A lock that is still held at the end is released by its thread's last operation."""
+    holds, thread = graph.holds, graph.ops.thread
+    if not len(holds):
+        return holds
+    begun = np.flatnonzero(~cut.after)
+    last = np.full(len(graph.threads), NONE)
+    np.maximum.at(last, thread[begun], begun)
+    release = np.minimum(holds.release, last[thread[holds.release]])
+    kept = (release > holds.acquire) & ~cut.before[release]
+    return replace(holds, release=release).take(kept)
+
+
+def _samples(graph: Graph, clipped: Ops, new_index: Array) -> Samples:
+    samples = graph.samples.take(new_index[graph.samples.op] != NONE)
+    whole, left = graph.ops.work[samples.op], clipped.work[new_index[samples.op]]
+    share = np.divide(left, whole, out=np.ones(len(samples)), where=left < whole)
+    count = np.ceil(samples.count * share)
+    return replace(samples, count=count).take(count > 0)
