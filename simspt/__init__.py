@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "GraphBuilder": "graph.builder",
     "Machine": "machine.machine",
+    "Program": "graph.program",
     "Scenario": "engine.scenario",
     "SimsptError": "errors",
     "calibrate": "lab.calibration",

@@ -1,0 +1,160 @@
+"""The rows that a program model emits, a batch for each call, and the graph made of them."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from simspt.arrays import Array, lookup
+from simspt.errors import InputError
+from simspt.graph.assembly import assemble
+from simspt.graph.graph import Graph, Notes
+from simspt.graph.sites import SiteTable
+from simspt.graph.tables import (
+    NONE,
+    CollectiveKind,
+    Contexts,
+    Members,
+    OpKind,
+    Ops,
+    Receives,
+    Sends,
+    Table,
+    Threads,
+)
+
+LIMITS = {"calls": 100_000, "operations": 2**25, "sends": 2**24, "receives": 2**24}
+
+Batch = dict[str, Any]  # Columns by name; a scalar stands for a whole column.
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+
+@dataclass(frozen=True, eq=False)
+class Posted:
+    """A batch of sends or receives, and the rank of each."""
+
+    rank: Array
+    batch: Batch
+
+
+class Log:
+    """Operations are numbered as they come, and sorted into program order at the end."""
+
+    def __init__(self, ranks: int) -> None:
+        self.sites = SiteTable()
+        self._ranks = ranks
+        self._ops: list[Batch] = []
+        self._members: list[Batch] = []
+        self._messages: dict[str, list[Batch]] = {"sends": [], "receives": []}
+        self._counts = dict.fromkeys(LIMITS, 0)
+        self._collectives = 0
+        self._moment = 0  # A rank's operations run by moment, and then as they came.
+
+    def call(
+        self, rank: Array, turn: Array | None, kind: OpKind, site: int, work: Array | float = 0.0
+    ) -> Array:
+        """Add an operation to each of `rank`, and return their numbers."""
+        first = self._counts["operations"]
+        self._count("calls", 1)
+        self._count("operations", len(rank))
+        moment = self._moment if turn is None else self._moment + turn
+        self._ops.append(
+            {"thread": rank, "kind": kind, "site": site, "work": work, "moment": moment}
+        )
+        return np.arange(first, first + len(rank), dtype=np.int32)
+
+    def end_loop(self, turn: Array) -> None:
+        self._moment += int(turn.max())
+
+    def post(self, rank: Array, op: Array, blocking: bool, **columns: Any) -> Posted:
+        table = "sends" if "dest" in columns else "receives"
+        self._count(table, len(op))
+        done = op if blocking else np.full(len(op), NONE, np.int32)
+        self._messages[table].append({"post": op, "done": done, **columns})
+        return Posted(rank, self._messages[table][-1])
+
+    def wait(self, selected: Array, site: int, requests: list[Posted]) -> None:
+        has_request = np.zeros(self._ranks, bool)
+        for request in requests:
+            has_request[request.rank] = True
+        waiters = selected[has_request[selected]]
+        wait_op = np.full(self._ranks, NONE, np.int32)
+        wait_op[waiters] = self.call(waiters, None, OpKind.MPI, site)
+        for request in requests:
+            done = request.batch["done"]
+            np.copyto(done, wait_op[request.rank], where=done == NONE)
+
+    def collective(
+        self, kind: CollectiveKind, group: Array, op: Array, size: Array, is_root: Array | bool
+    ) -> None:
+        columns = {"kind": kind, "post": op, "done": op, "size": size, "is_root": is_root}
+        self._members.append({"collective": self._collectives + group, **columns})
+        self._collectives += int(group.max(initial=-1)) + 1
+
+    def graph(self, notes: Notes) -> Graph:
+        if not self._counts["operations"]:
+            raise InputError("The model does nothing. Let it compute or communicate.")
+        ops, new_index, contexts = self._in_program_order()
+        graph = assemble(
+            Threads(np.arange(self._ranks)),
+            ops,
+            sites=self.sites.freeze(),
+            contexts=contexts,
+            sends=_table(Sends, self._messages["sends"], new_index),
+            receives=_table(Receives, self._messages["receives"], new_index),
+            members=_table(Members, self._members, new_index),
+            notes=notes,
+        )
+        _refuse_unmatched(graph)
+        return graph
+
+    def _in_program_order(self) -> tuple[Ops, Array, Contexts]:
+        columns = _joined(self._ops, "thread")
+        key = columns["thread"].astype(np.int64) * (self._moment + 1) + columns.pop("moment")
+        order = np.argsort(key, kind="stable")
+        new_index = np.empty(len(order), np.int32)
+        new_index[order] = np.arange(len(order))
+        columns = {name: values[order] for name, values in columns.items()}
+        is_region = np.array([site.kind == "region" for site in self.sites.freeze()])
+        context = np.where(is_region, np.cumsum(is_region) - 1, NONE)[columns["site"]]
+        return Ops(**columns, context=context), new_index, Contexts(np.flatnonzero(is_region))
+
+    def _count(self, what: str, more: int) -> None:
+        self._counts[what] += more
+        if self._counts[what] > LIMITS[what]:
+            raise InputError(
+                f"The model is too large: it has more than {LIMITS[what]:,} {what}. "
+                "Use fewer iterations or ranks."
+            )
+
+
+def _joined(batches: list[Batch], longest: str) -> dict[str, Array]:
+    return {
+        name: np.concatenate([np.broadcast_to(b[name], len(b[longest])) for b in batches])
+        for name in batches[0]
+    }
+
+
+def _table(kind: type[AnyTable], batches: list[Batch], new_index: Array) -> AnyTable:
+    if not batches:
+        return kind.empty()
+    columns = _joined(batches, "post")
+    for name in ("post", "done"):
+        columns[name] = lookup(new_index, columns[name])
+    if kind is Members:
+        return kind(**columns)
+    order = np.argsort(columns["post"], kind="stable")
+    return kind(**{name: values[order] for name, values in columns.items()})
+
+
+def _refuse_unmatched(graph: Graph) -> None:
+    if not graph.unmatched:
+        return
+    sends, receives = graph.sends, graph.receives
+    if (receives.send == NONE).any():
+        row = int(np.argmax(receives.send == NONE))
+        op, problem = receives.post[row], f"awaits rank {receives.source[row]}, which sends nothing"
+    else:
+        row = int(np.bincount(receives.send, minlength=len(sends)).argmin())
+        op, problem = sends.post[row], f"sends to rank {sends.dest[row]}, which never receives it"
+    raise InputError(f"{graph.describe_op(op)} {problem}. Check the partners and the tags.")
