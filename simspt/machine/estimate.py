@@ -1,0 +1,145 @@
+"""The machine that a run was recorded on, as far as its own messages show it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from simspt.arrays import Array, starts_run
+from simspt.graph.graph import Graph
+from simspt.graph.tables import OpKind
+from simspt.machine.collectives import collective_time
+from simspt.machine.costs import message_costs
+from simspt.machine.fit import fit_network, with_overheads
+from simspt.machine.machine import Machine, Piece
+from simspt.machine.transfers import SMALL_BYTES, Transfers
+from simspt.units import format_rate, format_size, format_time
+
+_NOMINAL_LATENCY_NS = 1000.0
+_NOMINAL_NS_PER_BYTE = 0.1
+_ENOUGH = 5  # Samples for a median that one interruption cannot move.
+_ALONE = 1.25  # A message had its link to itself if the link carried at most this multiple of it.
+
+
+def estimate_machine(graph: Graph) -> Machine:
+    """A model of uncontended one-way times; its `notes` say what the run did not show."""
+    if graph.timed:
+        transfers = Transfers(graph)
+        machine = _network(transfers, np.ones(len(transfers.size), bool))
+    else:
+        machine = _nominal("The run has no timestamps")
+    return machine.changed(name="estimated" if graph.timed else "nominal", unstated=frozenset())
+
+
+def _network(transfers: Transfers, chosen: Array) -> Machine:
+    watched = transfers.watched[chosen]
+    if not watched.any():
+        machine = _unwatched(transfers, chosen)
+    else:
+        size, time = transfers.size[chosen][watched], transfers.duration[chosen][watched]
+        own_links = np.maximum(
+            *(transfers.load(chosen, end) for end in (transfers.source, transfers.dest))
+        )[watched]
+        all_links = transfers.load(chosen, np.zeros(len(chosen), int))[watched]
+        shared = _looks_shared(size, time, own_links, all_links)
+        machine = _through(*_typical_times(size, time, all_links if shared else own_links))
+        machine = machine.changed(links="shared" if shared else "duplex")
+    machine = with_overheads(machine, *transfers.overheads(chosen))
+    return machine.changed(eager_limit=transfers.eager_limit[0])
+
+
+def _unwatched(transfers: Transfers, chosen: Array) -> Machine:
+    """With no transfer in plain view, the calls that make up a collective still bound latency."""
+    graph = transfers.graph
+    members, ops = graph.members, graph.ops
+    blocking = (members.post == members.done) & (ops.kind[members.post] == OpKind.MPI)
+    first = np.flatnonzero(starts_run(members.collective))
+    if blocking.any():
+        entered = np.maximum.reduceat(ops.start[members.post], first)
+        time = np.maximum.reduceat(ops.end[members.done], first) - entered - graph.notes.probe_ns
+        kind, ranks = members.kind[first], np.diff(first, append=len(members))
+        size = np.maximum.reduceat(members.size, first)
+        steps = collective_time(Machine().changed(latency_ns=1.0), kind, ranks, size)
+        by_byte = Machine().changed(pieces=(Piece(ns_per_byte=1.0),))
+        usable = np.minimum.reduceat(blocking, first) & (steps > 0) & (time > 0)
+        if usable.any():
+            step_size = collective_time(by_byte, kind, ranks, size)[usable] / steps[usable]
+            return _through(*_typical_times(step_size, time[usable] / steps[usable], step_size))
+    machine = _nominal("No message of the run was awaited from start to end")
+    # No message can have taken longer than from its send to its receipt.
+    bound = transfers.duration[chosen] / message_costs(machine, transfers.size[chosen]).one_way
+    scale = float(bound[bound > 0].min(initial=1.0))
+    pieces = (Piece(ns_per_byte=_NOMINAL_NS_PER_BYTE * scale),)
+    return machine.changed(latency_ns=machine.latency_ns * scale, pieces=pieces)
+
+
+def _nominal(reason: str) -> Machine:
+    note = (
+        f"{reason}, so a nominal network is assumed ({format_time(_NOMINAL_LATENCY_NS)}, "
+        f"{format_rate(1e9 / _NOMINAL_NS_PER_BYTE)}). Name the real one with --source-machine."
+    )
+    pieces = (Piece(ns_per_byte=_NOMINAL_NS_PER_BYTE),)
+    return Machine().changed(latency_ns=_NOMINAL_LATENCY_NS, pieces=pieces, notes=(note,))
+
+
+def _size_classes(size: Array) -> list[Array]:
+    """The rows in each octave of size."""
+    octave = np.round(np.log2(np.maximum(size, 1)))
+    return [np.flatnonzero(octave == value) for value in np.unique(octave)]
+
+
+def _looks_shared(size: Array, time: Array, own_links: Array, all_links: Array) -> bool:
+    """Whether large messages slow down in step with traffic between other ends."""
+    per_byte, votes = time / np.maximum(own_links, 1), []
+    for rows in _size_classes(size):
+        crowding = all_links[rows] / np.maximum(own_links[rows], 1)
+        alone, crowded = crowding <= _ALONE, crowding >= 1.7
+        if size[rows[0]] > 16 * SMALL_BYTES and min(alone.sum(), crowded.sum()) >= _ENOUGH:
+            slowdown = np.median(per_byte[rows[crowded]]) / np.median(per_byte[rows[alone]])
+            shared = slowdown - 1 > 0.75 * (np.median(crowding[crowded]) - 1)
+            votes.append(time[rows].sum() * (1 if shared else -1))
+    return bool(sum(votes) > 0)
+
+
+def _typical_times(size: Array, time: Array, load: Array) -> tuple[Array, Array]:
+    """Median sizes and times by octave. A crowded link counts as one message of all its bytes."""
+    alone = load <= _ALONE * size + SMALL_BYTES
+    keep = np.ones(len(size), bool)
+    for rows in _size_classes(size):
+        if alone[rows].sum() >= min(_ENOUGH, len(rows)):
+            keep[rows] = alone[rows]
+    size, time = np.where(alone, size, load)[keep], time[keep]
+    classes = _size_classes(size)
+    # A size that is rare is often a first contact, which sets up the connection as well.
+    common = [rows for rows in classes if len(rows) >= _ENOUGH]
+    if common:
+        largest = size[common[-1]].max()
+        classes = common + [rows for rows in classes if size[rows[0]] > 4 * max(largest, 4096)]
+    sizes, times = (np.array([np.median(v[rows]) for rows in classes]) for v in (size, time))
+    # Whatever made a message slower than a larger one, it was not the network.
+    return sizes, np.minimum.accumulate(times[::-1])[::-1]
+
+
+def _through(size: Array, time: Array) -> Machine:
+    """The network that has these one-way times, with nominal values where they are too alike."""
+    if size[-1] >= max(2 * size[0], SMALL_BYTES) and time[-1] > 1.05 * time[0]:
+        machine = fit_network(size, time, most_pieces=3)
+        exact = tuple(replace(p, startup_error_ns=0.0, rate_error=0.0) for p in machine.pieces)
+        machine = machine.changed(latency_error_ns=0.0, pieces=exact)
+        if machine.latency_ns > 0.01 * min(time[0], 10 * _NOMINAL_LATENCY_NS):
+            return machine
+    typical_size, typical_time = float(size[-1]), float(time[-1])
+    if typical_size <= 4 * SMALL_BYTES or (len(size) > 1 and time[-1] <= 1.05 * time[0]):
+        slope = min(_NOMINAL_NS_PER_BYTE, typical_time / 2 / max(typical_size, 1))
+        latency = typical_time - slope * typical_size
+        note = (
+            f"The run's messages (up to {format_size(typical_size)}) do not show the bandwidth, "
+            f"so {format_rate(1e9 / slope)} is assumed."
+        )
+    else:
+        latency = min(_NOMINAL_LATENCY_NS, typical_time / 2)
+        slope = (typical_time - latency) / typical_size
+        note = (
+            f"The run's messages (from {format_size(size[0])}) do not show the latency, "
+            f"so {format_time(latency)} is assumed."
+        )
+    return Machine().changed(latency_ns=latency, pieces=(Piece(ns_per_byte=slope),), notes=(note,))

@@ -1,0 +1,110 @@
+"""Machine files: TOML with units, written to be read and edited."""
+
+import math
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from simspt.errors import InputError
+from simspt.files import PathLike, replacing
+from simspt.machine.machine import Machine, Piece
+from simspt.machine.settings import configure
+from simspt.units import NS_PER_S, format_rate, format_size, format_time
+
+FORMAT_VERSION = 1
+_DIGITS = 6
+_HEADER = """\
+# A simspt machine. A message takes send_overhead + latency + startup + size / bandwidth
+# + receive_overhead, by the piece that its size falls in. ± gives a standard error.
+"""
+
+
+def read_machine(path: PathLike) -> Machine:
+    try:
+        parameters = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the machine file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text, as a machine file must be.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{path} is not valid TOML: {error}. Write lines such as latency = "5us".'
+        ) from None
+    version = parameters.pop("format", FORMAT_VERSION)
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version!r}, and this simspt reads format {FORMAT_VERSION}. "
+            "Upgrade simspt."
+        )
+    if not parameters:
+        raise InputError(f'{path} sets no parameter. Write lines such as latency = "5us".')
+    try:
+        return configure({"name": Path(path).stem, **parameters})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def write_machine(machine: Machine, path: PathLike) -> None:
+    notes = "".join(f"# {line}\n" for note in machine.notes for line in note.splitlines())
+    body = tomli_w.dumps({"format": FORMAT_VERSION, **parameters_of(machine)})
+    with replacing(path) as scratch:
+        scratch.write_text(f"{_HEADER}{notes}\n{body}", encoding="utf-8", errors="replace")
+
+
+def parameters_of(machine: Machine) -> dict[str, Any]:
+    """What `Machine(**parameters)` needs to make `machine` again, to six digits."""
+    everything = {
+        "name": machine.name,
+        "description": machine.description,
+        "source": machine.source,
+        "processor": machine.processor,
+        "cpu_kernel": machine.kernel_ns and _time(machine.kernel_ns, machine.kernel_error_ns),
+        "cpu_speed": machine.cpu_speed,
+        "workers": machine.workers,
+        "ranks_per_node": machine.ranks_per_node,
+        **_network(machine),
+        "collectives": {kind.name.lower(): name for kind, name in machine.chosen_algorithms},
+    }
+    return {name: value for name, value in everything.items() if value}
+
+
+def _network(machine: Machine) -> dict[str, Any]:
+    first, *others = machine.pieces
+    by_size = bool(others or first.startup_ns)
+    everything = {
+        "latency": _time(machine.latency_ns, machine.latency_error_ns),
+        "bandwidth": not by_size and _bandwidth(first),
+        "send_overhead": machine.send_overhead_ns and _time(machine.send_overhead_ns),
+        "receive_overhead": machine.receive_overhead_ns and _time(machine.receive_overhead_ns),
+        "gap": machine.gap_ns and _time(machine.gap_ns),
+        "eager_limit": _size(machine.eager_limit),
+        "links": machine.links,
+        "pieces": by_size and [_piece(piece) for piece in machine.pieces],
+    }
+    return {name: v for name, v in everything.items() if v and name not in machine.unstated}
+
+
+def _piece(piece: Piece) -> dict[str, str]:
+    return {
+        "from": _size(piece.first_size),
+        "startup": _time(piece.startup_ns, piece.startup_error_ns),
+        "bandwidth": _bandwidth(piece),
+    }
+
+
+def _time(ns: float, error: float = 0.0) -> str:
+    return format_time(ns, _DIGITS) + (f" ± {format_time(error, 2)}" if error else "")
+
+
+def _bandwidth(piece: Piece) -> str:
+    if not piece.ns_per_byte:
+        return "unlimited"
+    error = f" ± {float(f'{100 * piece.rate_error:.2g}'):g}%" if piece.rate_error else ""
+    return format_rate(NS_PER_S / piece.ns_per_byte, _DIGITS) + error
+
+
+def _size(size: float) -> str:
+    """Exact, as one byte more can change the protocol."""
+    return format_size(size, 17) if math.isinf(size) or size % 1024 == 0 else f"{size:.17g} B"

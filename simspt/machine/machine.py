@@ -1,0 +1,119 @@
+"""A machine: what computation and messages cost on it. docs/machines.md lists the parameters."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from simspt.files import PathLike
+from simspt.graph.tables import CollectiveKind
+
+Links = Literal["duplex", "shared", "unlimited"]
+DEFAULT_EAGER_LIMIT = 65536.0
+
+
+@dataclass(frozen=True)
+class Piece:
+    """From `first_size` on, a message takes `startup_ns + size * ns_per_byte` beyond latency."""
+
+    first_size: float = 0.0
+    startup_ns: float = 0.0
+    ns_per_byte: float = 0.0
+    startup_error_ns: float = 0.0
+    rate_error: float = 0.0  # As a share of `ns_per_byte`.
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Machine:
+    """A machine, from parameters with units: `Machine(latency="5us", bandwidth="12.5GB/s")`.
+
+    The names are those of machine files and of `--set`; a table of the file is a dict here.
+    `base` names a preset to start from.
+    """
+
+    name: str = "custom"
+    description: str = ""
+    source: str = ""  # Where the figures come from.
+    notes: tuple[str, ...] = ()  # What had to be assumed.
+    # The essentials that nobody gave, which a target takes from the machine recorded on.
+    unstated: frozenset[str] = frozenset({"latency", "bandwidth", "eager_limit"})
+
+    cpu_speed: float | None = None
+    processor: str = ""
+    kernel_ns: float | None = None  # What the calibration's CPU kernel took.
+    kernel_error_ns: float = 0.0
+    workers: int | None = None
+
+    latency_ns: float = 0.0
+    latency_error_ns: float = 0.0
+    pieces: tuple[Piece, ...] = (Piece(),)
+    send_overhead_ns: float = 0.0
+    receive_overhead_ns: float = 0.0
+    gap_ns: float = 0.0
+    eager_limit: float = DEFAULT_EAGER_LIMIT
+    links: Links = "duplex"
+    chosen_algorithms: tuple[tuple[CollectiveKind, str], ...] = ()
+
+    ranks_per_node: int | None = None
+
+    def __init__(self, **parameters: Any) -> None:
+        from simspt.machine.settings import configure
+
+        if parameters:
+            vars(self).update(vars(configure(parameters)))
+
+    def __repr__(self) -> str:
+        return f"<Machine {self.name}: {self.summary()}>"
+
+    @staticmethod
+    def load(name_or_path: PathLike) -> Machine:
+        """A preset, or the machine in a TOML file."""
+        from simspt.machine.presets import resolve_machine
+
+        return resolve_machine(name_or_path)
+
+    def save(self, path: PathLike) -> None:
+        """Write a machine file, atomically."""
+        from simspt.machine.file import write_machine
+
+        write_machine(self, path)
+
+    def changed(self, **fields: Any) -> Self:
+        """A copy with other values in these fields, unchecked and in nanoseconds and bytes."""
+        twin = copy.copy(self)
+        vars(twin).update(fields)
+        return twin
+
+    def summary(self) -> str:
+        from simspt.units import format_rate, format_time
+
+        return (
+            f"latency {format_time(self.latency_ns)}, "
+            f"bandwidth {format_rate(self.bandwidth_bytes_per_s)}"
+        )
+
+    @property
+    def algorithms(self) -> Mapping[CollectiveKind, str]:
+        """The collective algorithms that were asked for by name."""
+        return dict(self.chosen_algorithms)
+
+    @property
+    def bandwidth_bytes_per_s(self) -> float:
+        """The bandwidth of the largest messages."""
+        ns_per_byte = self.pieces[-1].ns_per_byte
+        return 1e9 / ns_per_byte if ns_per_byte else math.inf
+
+    @property
+    def empty_message_ns(self) -> float:
+        """The one-way time of an empty message, which is what benchmarks call latency."""
+        overheads = self.send_overhead_ns + self.receive_overhead_ns
+        return overheads + self.latency_ns + self.pieces[0].startup_ns
+
+    @property
+    def is_ideal(self) -> bool:
+        """Whether messages cost nothing at all."""
+        by_size = any(piece.startup_ns or piece.ns_per_byte for piece in self.pieces)
+        return not (self.empty_message_ns or self.gap_ns or by_size)

@@ -1,0 +1,71 @@
+"""The machines that ship with simspt, and finding a machine by name or path."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from simspt.errors import InputError, suggestion
+from simspt.files import PathLike, models_folder
+from simspt.machine.file import read_machine
+from simspt.machine.machine import Machine
+from simspt.machine.settings import is_parameter, with_settings
+from simspt.results import Result
+from simspt.units import NS_PER_S
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["is_parameter", "machines", "preset", "resolve_machine", "with_settings"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MachineList(Result):
+    machines: pd.DataFrame
+
+
+def machines() -> MachineList:
+    """The presets. `latency_s` is the one-way time of an empty message."""
+    import pandas as pd
+
+    rows = [
+        {
+            "name": machine.name,
+            "latency_s": machine.empty_message_ns / NS_PER_S,
+            "bandwidth_bytes_per_s": machine.bandwidth_bytes_per_s,
+            "links": machine.links,
+            "nominal": machine.source.startswith("Nominal"),
+            "description": machine.description,
+            "source": machine.source,
+        }
+        for machine in map(preset, _preset_files())
+    ]
+    return MachineList(machines=pd.DataFrame(rows))
+
+
+def resolve_machine(machine: Machine | PathLike) -> Machine:
+    """A machine as it is, the preset of that name, or else the machine in that file."""
+    if isinstance(machine, Machine):
+        return machine
+    text = os.fspath(machine)
+    is_name = isinstance(machine, str) and os.sep not in text and not text.endswith(".toml")
+    if is_name and (text.lower() in _preset_files() or not Path(text).exists()):
+        return preset(text)
+    return read_machine(text)
+
+
+@cache
+def preset(name: str) -> Machine:
+    files = _preset_files()
+    if name.lower() not in files:
+        raise InputError(f"No machine is called {name!r}. {suggestion(name, files)}")
+    return read_machine(files[name.lower()])
+
+
+@cache
+def _preset_files() -> dict[str, Path]:
+    paths = (models_folder() / "machines").glob("*.toml")
+    return dict(sorted((path.stem, path) for path in paths))

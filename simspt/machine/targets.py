@@ -1,0 +1,46 @@
+"""Target machines derived from others: completed from the source, or moved by their errors."""
+
+from dataclasses import replace
+
+from simspt.machine.machine import Machine
+
+_NORMAL_95 = 1.96
+_FIELDS = {
+    "latency": ("latency_ns", "latency_error_ns"),
+    "bandwidth": ("pieces",),
+    "eager_limit": ("eager_limit",),
+}
+_REST_OF_NETWORK = ("send_overhead_ns", "receive_overhead_ns", "gap_ns", "links")
+
+
+def completed(target: Machine, source: Machine) -> Machine:
+    """`target`, with the essentials that it does not state taken from the machine recorded on."""
+    fields = [field for name in target.unstated for field in _FIELDS[name]]
+    if {"latency", "bandwidth"} <= target.unstated:
+        fields += [f for f in _REST_OF_NETWORK if getattr(target, f) == getattr(Machine, f)]
+    if target.cpu_speed is None:
+        fields.append("cpu_speed")
+    inherited = {field: getattr(source, field) for field in fields}
+    return target.changed(**inherited, unstated=target.unstated & source.unstated)
+
+
+def error_bounds(machine: Machine) -> tuple[Machine, Machine] | None:
+    """The fastest and slowest network within 95% limits, or None without standard errors.
+
+    All errors move together, so the two bracket any mix of message sizes.
+    """
+    fast, slow = _moved(machine, -_NORMAL_95), _moved(machine, _NORMAL_95)
+    return None if fast == slow else (fast, slow)
+
+
+def _moved(machine: Machine, errors: float) -> Machine:
+    pieces = tuple(
+        replace(
+            piece,
+            startup_ns=max(piece.startup_ns + errors * piece.startup_error_ns, 0.0),
+            ns_per_byte=piece.ns_per_byte * max(1 + errors * piece.rate_error, 0.0),
+        )
+        for piece in machine.pieces
+    )
+    latency = max(machine.latency_ns + errors * machine.latency_error_ns, 0.0)
+    return machine.changed(latency_ns=latency, pieces=pieces)
