@@ -39,11 +39,18 @@ FORMATS = (
     Format(".sspt", rb"\x89S", "graph.sspt:read_sspt"),
     Format("OTF2", rb"..OTF2\0", "formats.otf2:read_otf2"),
     Format("Paraver", rb"\s*#Paraver", "formats.paraver:read_paraver", gzip=True),
-    Format("GOAL", _COMMENTS + rb"(?:num_ranks|rank\s+\d+\s*\{)", "formats.goal:read_goal"),
-    Format("WfFormat", rb'\s*\{.*"(?:workflow|schemaVersion)"', "formats.wfformat:read_wfformat"),
+    Format(
+        "GOAL", _COMMENTS + rb"(?:num_ranks|rank\s+\d+\s*\{)", "formats.goal:read_goal", gzip=True
+    ),
+    Format(
+        "WfFormat",
+        rb'\s*\{.*"(?:workflow|schemaVersion)"',
+        "formats.wfformat:read_wfformat",
+        gzip=True,
+    ),
     Format(
         "task CSV",
-        rb"(?!\s*[\[{<])[^\0]*?(?i:duration|time|predecessor|depend)[^\0]*\Z",
+        rb"(?!\s*[\[{<])[^\0]*?(?i:duration|time|predecessor|depend|task|after)[^\0]*\Z",
         "formats.task_csv:read_task_csv",
         distinctive=False,
     ),
@@ -67,7 +74,7 @@ _NOT_READ = (
     (rb"PERFILE2", "a perf recording", _USE_A_TRACE),
     (rb"SQLite format 3", "an SQLite database, such as Nsight exports", _USE_A_TRACE),
     (rb"PAR1|ARROW1", "a Parquet or Arrow table", "Give the run that it was made from."),
-    (rb"(?:\s|#[^\n]*+)*+PARAMETER\s", "Extra-P's text input", _USE_A_TRACE),
+    (rb"(?:\s|#[^\n]*+)*+PARAMETER\s", "Extra-P's text input", "Give it to simspt scale."),
     (rb".*(?:# OSU MPI|Intel ?\(R\) MPI Benchmarks|# Netgauge)", "a benchmark's output", "Give it to simspt calibrate --from."),
     (rb"PK\x03\x04.*(?:xl/|\[Content_Types|opendocument)|\xd0\xcf\x11\xe0", "a spreadsheet", "Save the tasks as CSV."),
     (rb"PK\x03\x04", "a zip archive", _UNPACK),

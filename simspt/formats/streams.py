@@ -1,0 +1,105 @@
+"""Reading text of any size, plain or gzipped, in pieces that end with a line."""
+
+import codecs
+import gzip
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simspt.arrays import Array
+from simspt.errors import InputError
+from simspt.progress import stage
+from simspt.text import printable
+
+MAX_RANKS = 2**24
+MAX_LINE = 2**27  # A communicator of ten million ranks still fits.
+# Real traces shrink 5 to 30 times. Only beyond FREE_BYTES is the ratio held against a file.
+MAX_EXPANSION = 200
+FREE_BYTES = 2**26
+CHUNK = 2**20
+
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+def blocks(path: Path) -> Iterator[bytes]:
+    """The file's content, decompressed if need be."""
+    with path.open("rb") as raw, stage(f"Reading {path.name}", path.stat().st_size) as advance:
+        stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+        consumed = produced = 0
+        try:
+            while block := stream.read(CHUNK):
+                advance(raw.tell() - consumed)
+                consumed, produced = raw.tell(), produced + len(block)
+                if produced > max(FREE_BYTES, MAX_EXPANSION * consumed):
+                    raise InputError(
+                        f"{path} expands more than {MAX_EXPANSION} times, which no real trace "
+                        "does. If it is one, unpack it with gunzip first."
+                    )
+                yield block
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise InputError(
+                f"{path}: the compressed data is cut short or damaged near byte {raw.tell():,}. "
+                "Copy the file again."
+            ) from None
+
+
+def line_chunks(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Whole lines, each with its newline, and the number of the first of them."""
+    line, pending = 1, bytearray()
+    for block in _plain_lines(blocks(path)):
+        end = block.rfind(b"\n") + 1
+        if end:
+            text = b"".join((pending, memoryview(block)[:end]))
+            yield line, text
+            line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+            pending.clear()
+        pending += block[end:]
+        if len(pending) > MAX_LINE:
+            raise line_error(path, line, f"It is longer than the limit of {MAX_LINE >> 20} MiB.")
+    if pending:
+        yield line, bytes(pending + b"\n")
+
+
+def _plain_lines(source: Iterator[bytes]) -> Iterator[bytes]:
+    """Undo what editors do: a byte-order mark, UTF-16, and lines that end in a bare CR."""
+    block = next(source, b"")
+    wide = block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    decoder = codecs.getincrementaldecoder("utf-16")("replace")
+    bare_returns = b"\n" not in block
+    block = block.removeprefix(codecs.BOM_UTF8)
+    while block:
+        if wide:
+            block = decoder.decode(block).encode()
+        yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if bare_returns else block
+        block = next(source, b"")
+
+
+def line_error(path: Path, line: int, problem: str) -> InputError:
+    return InputError(f"{path}, line {line}: {problem}")
+
+
+def quoted(text: str | bytes, width: int = 50) -> str:
+    """Some of the user's text, fit for an error message."""
+    words = (
+        text[: 8 * width].decode(errors="replace") if isinstance(text, bytes) else text
+    ).strip()
+    return f"'{printable(words[:width])}{'…' if len(words) > width else ''}'"
+
+
+class Columns:
+    """Named columns that grow in place, so that a large table is never held twice."""
+
+    def __init__(self, **dtypes: Any) -> None:
+        self._dtypes = dtypes
+        self._buffers = {name: bytearray() for name in dtypes}
+
+    def append(self, **values: Array) -> None:
+        for name, dtype in self._dtypes.items():
+            self._buffers[name].extend(np.ascontiguousarray(values[name], dtype).data)
+
+    def finish(self) -> dict[str, Array]:
+        """The columns, which the caller now owns."""
+        return {name: np.frombuffer(self._buffers.pop(name), t) for name, t in self._dtypes.items()}
