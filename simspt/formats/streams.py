@@ -16,12 +16,14 @@ from simspt.text import printable
 
 MAX_RANKS = 2**24
 MAX_LINE = 2**27  # A communicator of ten million ranks still fits.
+MAX_WHOLE = 2**32
 # Real traces shrink 5 to 30 times. Only beyond FREE_BYTES is the ratio held against a file.
 MAX_EXPANSION = 200
 FREE_BYTES = 2**26
 CHUNK = 2**20
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def blocks(path: Path) -> Iterator[bytes]:
@@ -66,7 +68,7 @@ def line_chunks(path: Path) -> Iterator[tuple[int, bytes]]:
 def _plain_lines(source: Iterator[bytes]) -> Iterator[bytes]:
     """Undo what editors do: a byte-order mark, UTF-16, and lines that end in a bare CR."""
     block = next(source, b"")
-    wide = block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    wide = block.startswith(_UTF16_MARKS)
     decoder = codecs.getincrementaldecoder("utf-16")("replace")
     bare_returns = b"\n" not in block
     block = block.removeprefix(codecs.BOM_UTF8)
@@ -75,6 +77,21 @@ def _plain_lines(source: Iterator[bytes]) -> Iterator[bytes]:
             block = decoder.decode(block).encode()
         yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if bare_returns else block
         block = next(source, b"")
+
+
+def whole_text(path: Path) -> str:
+    """A file that is parsed in one piece, in the encodings that editors and spreadsheets use."""
+    content = bytearray()
+    for block in blocks(path):
+        content += block
+        if len(content) > MAX_WHOLE:
+            raise InputError(f"{path} is over the limit of {MAX_WHOLE >> 30} GiB for its format.")
+    if content.startswith(_UTF16_MARKS):
+        return content.decode("utf-16", errors="replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
 
 
 def line_error(path: Path, line: int, problem: str) -> InputError:
