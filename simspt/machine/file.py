@@ -11,6 +11,7 @@ from simspt.errors import InputError
 from simspt.files import PathLike, replacing
 from simspt.machine.machine import Machine, Piece
 from simspt.machine.settings import configure
+from simspt.text import printable
 from simspt.units import NS_PER_S, format_rate, format_size, format_time
 
 FORMAT_VERSION = 1
@@ -47,10 +48,14 @@ def read_machine(path: PathLike) -> Machine:
 
 
 def write_machine(machine: Machine, path: PathLike) -> None:
-    notes = "".join(f"# {line}\n" for note in machine.notes for line in note.splitlines())
-    body = tomli_w.dumps({"format": FORMAT_VERSION, **parameters_of(machine)})
     with replacing(path) as scratch:
-        scratch.write_text(f"{_HEADER}{notes}\n{body}", encoding="utf-8", errors="replace")
+        scratch.write_text(as_toml(machine), encoding="utf-8", errors="replace")
+
+
+def as_toml(machine: Machine) -> str:
+    notes = "".join(f"# {printable(note)}\n" for note in machine.notes)
+    body = tomli_w.dumps({"format": FORMAT_VERSION, **parameters_of(machine)})
+    return f"{_HEADER}{notes}\n{body}"
 
 
 def parameters_of(machine: Machine) -> dict[str, Any]:

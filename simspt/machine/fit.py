@@ -116,7 +116,7 @@ def _best_split(lines: dict[tuple[int, int], _Line], points: int, most_pieces: i
         }
         squares, bounds = best[points]
         misfit = points * math.log(max(squares / points, _NOISE_FLOOR**2))
-        scored.append((misfit + 3 * pieces * math.log(points), bounds))
+        scored.append((misfit + 2 * pieces * math.log(points), bounds))
     return min(scored)[1]
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from simspt.errors import InputError, suggestion
 from simspt.files import PathLike, models_folder
-from simspt.machine.file import read_machine
+from simspt.machine.file import as_toml, read_machine
 from simspt.machine.machine import Machine
 from simspt.machine.settings import is_parameter, with_settings
 from simspt.results import Result
@@ -25,12 +25,14 @@ __all__ = ["is_parameter", "machines", "preset", "resolve_machine", "with_settin
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MachineList(Result):
     machines: pd.DataFrame
+    toml: str | None = None
 
 
-def machines() -> MachineList:
-    """The presets. `latency_s` is the one-way time of an empty message."""
+def machines(name: PathLike | None = None) -> MachineList:
+    """The presets, or one machine with its file's text. `latency_s` includes the overheads."""
     import pandas as pd
 
+    listed = [resolve_machine(name)] if name else list(map(preset, _preset_files()))
     rows = [
         {
             "name": machine.name,
@@ -41,9 +43,9 @@ def machines() -> MachineList:
             "description": machine.description,
             "source": machine.source,
         }
-        for machine in map(preset, _preset_files())
+        for machine in listed
     ]
-    return MachineList(machines=pd.DataFrame(rows))
+    return MachineList(machines=pd.DataFrame(rows), toml=as_toml(listed[0]) if name else None)
 
 
 def resolve_machine(machine: Machine | PathLike) -> Machine:
