@@ -3,7 +3,7 @@
 from math import log2
 
 
-def model(mpi, frames=8, n=1024, flop="0.25ns"):
+def model(mpi, frames=8, n=6144, flop="0.25ns"):
     if mpi.ranks % 2:
         raise ValueError("Its two stages need an even number of ranks.")
     half = mpi.ranks // 2

@@ -3,7 +3,7 @@
 from math import log2
 
 
-def model(mpi, frames=8, n=1024, flop="0.25ns"):
+def model(mpi, frames=8, n=6144, flop="0.25ns"):
     flops = 5 * n * n * log2(n) / mpi.ranks
     for _ in range(frames):
         mpi.compute(flop, flops, name="rows")

@@ -23,6 +23,7 @@ from simspt.graph.tables import (
     Threads,
 )
 
+# A call counts once, and once more for each of its partners.
 LIMITS = {"calls": 100_000, "operations": 2**25, "sends": 2**24, "receives": 2**24}
 
 Batch = dict[str, Any]  # Columns by name; a scalar stands for a whole column.
@@ -68,6 +69,7 @@ class Log:
 
     def post(self, rank: Array, op: Array, blocking: bool, **columns: Any) -> Posted:
         table = "sends" if "dest" in columns else "receives"
+        self._count("calls", 1)
         self._count(table, len(op))
         done = op if blocking else np.full(len(op), NONE, np.int32)
         self._messages[table].append({"post": op, "done": done, **columns})
