@@ -33,7 +33,8 @@ def group_ids(*keys: Array) -> tuple[Array, Array]:
 
 def _digits(key: Array) -> tuple[Array, int]:
     if key.dtype.kind != "f" and (base := int(key.max()) - int(key.min()) + 1) < 2**31:
-        return key.astype(np.int64) - int(key.min()), base
+        wide = key if key.dtype == np.uint64 else key.astype(np.int64)
+        return (wide - wide.min()).astype(np.int64, copy=False), base
     return _ranked(key)
 
 
@@ -73,6 +74,8 @@ def ranges(first: Array, count: Array) -> Array:
 
 def lookup(values: Array, index: Array, missing: Any = -1) -> Array:
     """`values[index]`, with `missing` wherever the index is negative."""
-    if not len(values):
-        return np.full(len(index), missing, values.dtype)
-    return np.where(index >= 0, values[index], missing)
+    if values.dtype.kind == "u" and missing < 0:
+        values = values.astype(np.int64)
+    return np.where(
+        index >= 0, values[index] if len(values) else np.zeros(1, values.dtype), missing
+    )

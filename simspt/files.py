@@ -2,9 +2,10 @@
 
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from simspt.errors import InputError
@@ -31,11 +32,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
         return
     check_writable(path)
     target = Path(path).resolve()
-    scratch = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
+    scratch = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.part")
     try:
         yield scratch
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
@@ -48,20 +51,21 @@ def _is_stream(path: PathLike) -> bool:
 
 def cache_folder(name: str) -> Path:
     """A writable folder for things that can be built again, even with a read-only home."""
-    home_cache = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
-    folder = Path(os.environ.get("SIMSPT_CACHE") or Path(home_cache, "simspt"), name)
-    try:
+    with suppress(OSError, RuntimeError):  # The latter: a user with no home folder.
+        folder = Path(os.environ.get("SIMSPT_CACHE") or _home_cache() / "simspt", name)
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder.resolve()
-    except OSError:
-        pass
     fallback = Path(tempfile.gettempdir(), f"simspt-{os.getuid()}")
     fallback.mkdir(mode=0o700, exist_ok=True)
     if fallback.lstat().st_uid != os.getuid():  # Code is loaded from here.
         raise InputError(f"{fallback} belongs to another user. Set SIMSPT_CACHE to a folder.")
     (fallback / name).mkdir(parents=True, exist_ok=True)
     return fallback / name
+
+
+def _home_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 
 
 def models_folder() -> Path:

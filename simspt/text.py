@@ -1,9 +1,10 @@
 """Putting names and numbers into sentences."""
 
+import math
 import re
 
 _INNERMOST_TEMPLATE = re.compile(r"<[^<>]*>")
-_ARGUMENTS = re.compile(r"(?<=\w)\((?:[^()]|\([^()]*\))*\)(?: const)?")
+_ARGUMENTS = re.compile(r"(?<=[\w>])\((?:[^()]|\([^()]*\))*\)(?: const)?")
 _OUTER_SCOPE = re.compile(r"^(?:\w+|\(anonymous namespace\))::(?=.*::)")
 
 
@@ -22,7 +23,7 @@ def shorten(name: str, width: int) -> str:
     if len(name) <= width:
         return name
     head = (width - 1) // 3
-    return f"{name[:head]}…{name[head + 1 - width :]}"
+    return f"{name[:head]}…{name[len(name) + head + 1 - width :]}"
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -31,4 +32,4 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def percent(part: float, whole: float = 1.0) -> str:
-    return f"{round(part / whole, 3) + 0.0:.1%}" if whole else "-"
+    return f"{round(part / whole, 3) + 0.0:.1%}" if whole and math.isfinite(part / whole) else "-"

@@ -9,16 +9,19 @@ NS_PER_S = 1e9
 
 _TIMES = {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9, "min": 6e10, "h": 3.6e12}
 _TIME_ALIASES = {"µs": "us", "μs": "us", "nsec": "ns", "usec": "us", "msec": "ms", "sec": "s"}
+_TIME_ALIASES |= {"secs": "s", "second": "s", "seconds": "s", "mins": "min", "minute": "min"}
+_TIME_ALIASES |= {"minutes": "min", "hour": "h", "hours": "h"}
 _PREFIXES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 _PREFIXES |= {f"{letter}i": 1024.0 ** (power + 1) for power, letter in enumerate("kmgt")}
 _QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([^\d\s.,].*)?", re.ASCII)
+_LARGEST = 1e250  # Still finite in any unit.
 _BYTES = re.compile(r"(?i:([kmgt]i?)?)(B|(?i:bytes?|bits?))")
 
 
 def split(text: object, example: str) -> tuple[float, str]:
     """The number and the unit (maybe empty) in `text`; `example` shows how to write one."""
     match = _QUANTITY.fullmatch(" ".join(str(text).replace("−", "-").split()))
-    if not match or not math.isfinite(float(match[1])):
+    if not match or abs(float(match[1])) > _LARGEST:
         raise InputError(f"Cannot read {str(text)!r}. Write a number and a unit, as in {example}.")
     return float(match[1]), match[2] or ""
 
@@ -66,7 +69,7 @@ def parse_share(text: object) -> float:
 def _bytes_in(unit: str, text: object, suffix: str) -> float:
     match = _BYTES.fullmatch(unit)
     if not match:
-        prefix = unit[:-1] if unit.endswith("b") else "M"
+        prefix = unit.removesuffix("b") if unit.lower().removesuffix("b") in _PREFIXES else "M"
         raise InputError(
             f"{str(text)!r} does not say bytes or bits. "
             f"Write {prefix}B{suffix} for bytes or {prefix}bit{suffix} for bits."
@@ -95,10 +98,10 @@ def format_rate(bytes_per_s: float, digits: int = 3) -> str:
 
 def _scaled(value: float, steps: dict[str, float], digits: int) -> str:
     if not math.isfinite(value):
-        return "unlimited"
+        return "unknown" if math.isnan(value) else "unlimited"
     rounded = abs(float(f"{value:.{digits}g}"))
     fitting = [unit for unit, step in steps.items() if step <= max(rounded, abs(value))]
     unit = fitting[-1] if fitting else next(iter(steps))
-    number = value / steps[unit]
+    number = value / steps[unit] + 0.0  # Never -0.
     whole_digits = len(str(round(abs(number))))
     return f"{number:.{max(digits, whole_digits)}g} {unit}"

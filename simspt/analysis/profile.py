@@ -1,0 +1,50 @@
+"""`sites`: the code points of a run, with the time that a profiler would give them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from simspt.engine.bursts import Bursts
+from simspt.errors import InputError, suggestion
+from simspt.formats.registry import Run, load
+from simspt.graph.frames import site_frame
+from simspt.graph.graph import Graph
+from simspt.graph.sites import SITE_KINDS
+from simspt.graph.tables import NONE
+from simspt.graph.window import trim
+from simspt.results import Result
+from simspt.units import NS_PER_S
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Profile(Result):
+    computation_s: float
+    sites: pd.DataFrame
+
+
+def sites(run: Run, *, kind: str | None = None, window: str = "mpi") -> Profile:
+    """The sites of `run`, longest first. `time_s` is the time that a speedup would shorten."""
+    if kind is not None and kind not in SITE_KINDS:
+        raise InputError(f"{kind!r} is no kind of site. {suggestion(kind, SITE_KINDS)}")
+    graph = trim(load(run), window)
+    table = site_profile(graph, Bursts(graph))
+    if kind:
+        table = table[table["kind"] == kind]
+    return Profile(
+        computation_s=float(graph.ops.work.sum()) / NS_PER_S,
+        sites=table.sort_values("time_s", ascending=False, kind="stable", ignore_index=True),
+        warnings=list(graph.notes.warnings),
+    )
+
+
+def site_profile(graph: Graph, bursts: Bursts) -> pd.DataFrame:
+    """One row a site, in the graph's order. `call_time_s` is the measured time inside calls."""
+    ops, table = graph.ops, site_frame(graph.sites)
+    named = ops.site != NONE
+    inside = np.bincount(ops.site[named], (ops.end - ops.start)[named], len(graph.sites))
+    return table.assign(
+        visits=bursts.site_visits.astype(np.int64),
+        time_s=bursts.site_time / NS_PER_S,
+        call_time_s=np.where(table["kind"].isin(["call", "lock"]), inside / NS_PER_S, np.nan),
+    )[["id", "name", "kind", *table.columns[3:], "visits", "time_s", "call_time_s"]]

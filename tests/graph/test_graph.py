@@ -1,0 +1,123 @@
+"""The tables, their integrity check, their assembly and their views."""
+
+from dataclasses import FrozenInstanceError, replace
+
+import networkx as nx
+import numpy as np
+import pytest
+
+from simspt import GraphBuilder
+from simspt.errors import InputError
+from simspt.graph.assembly import assemble, group_collectives
+from simspt.graph.sites import SiteTable
+from simspt.graph.tables import NONE, Members, OpKind, Ops, Receives, Sends, Threads
+from tests.graph.examples import every_table, ping
+
+
+def test_a_graph_cannot_be_changed():
+    graph = ping()
+    with pytest.raises(ValueError, match="read-only"):
+        graph.ops.work[0] = 1
+    with pytest.raises(FrozenInstanceError):
+        graph.ordered = False
+    frame = graph.to_pandas()
+    frame.loc[0, "visits"] = 9
+    assert graph.ops.visits[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("table", "column", "value", "message"),
+    [
+        ("threads", "rank", 1, "skips a rank"),
+        ("ops", "site", 99, "not among the sites"),
+        ("ops", "kind", 99, "unknown kind"),
+        ("ops", "thread", 1, "not sorted by thread"),
+        ("ops", "work", -1, "solve on rank 0 .line 1. has a negative"),
+        ("ops", "end", -1, "ends before it starts"),
+        ("ops", "end", 2500, "starts before the previous call ends"),
+        ("contexts", "parent", 1, "before its parent"),
+        ("sends", "dest", 2, "rank that does not exist"),
+        ("sends", "dest", 0, "meant for another rank"),
+        ("sends", "done", 0, "completed before it is posted"),
+        ("receives", "send", 1, "not among the sends"),
+        ("members", "kind", 0, "another kind of collective"),
+        ("edges", "target", NONE, "not among the ops"),
+        ("holds", "release", 0, "not released later"),
+        ("samples", "count", 0, "counts nothing"),
+    ],
+)
+def test_a_broken_row_is_refused(table, column, value, message):
+    graph = every_table()
+    values = getattr(getattr(graph, table), column).copy()
+    values[0] = value
+    with pytest.raises(InputError, match=message):
+        replace(graph, **{table: replace(getattr(graph, table), **{column: values})})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_matching_equals_a_queue_for_each_channel(seed):
+    random = np.random.default_rng(seed)
+    rank, peer, tag, sending = random.integers(0, [[3], [3], [2], [2]], (4, 200))
+    send, receive = np.flatnonzero(sending), np.flatnonzero(sending == 0)
+    graph = assemble(
+        Threads([0, 1, 2]),
+        Ops(rank, OpKind.MPI, work=0),
+        sites=(),
+        sends=Sends(send, send, peer[send], 0, tag[send]),
+        receives=Receives(receive, receive, peer[receive], tag[receive]),
+    )
+    pending = {row: (rank[op], peer[op], tag[op]) for row, op in enumerate(send)}
+    expected = []
+    for op in receive:
+        fitting = (row for row, key in pending.items() if key == (peer[op], rank[op], tag[op]))
+        expected.append(next(fitting, NONE))
+        pending.pop(expected[-1], None)
+    assert graph.receives.send.tolist() == expected
+    assert graph.unmatched == len(pending) + expected.count(NONE)
+
+
+def test_collectives_are_told_apart_by_communicator_and_turn():
+    calls = np.arange(6)
+    grouped = group_collectives(
+        Threads([0, 1]),
+        Ops(calls // 3, OpKind.MPI, work=0),
+        Members(0, 0, calls, calls),
+        comm=np.array([5, 9, 5, 5, 5, 9]),
+        comm_rank=np.array([0, 1, 0, 1, 1, 0]),
+    )
+    assert grouped.post.reshape(3, 2).tolist() == [[0, 3], [2, 4], [5, 1]]
+
+
+def test_site_ids_do_not_depend_on_the_order_of_discovery():
+    def ids(names):
+        table = SiteTable()
+        for name in names:
+            table.add("region", name)
+        return {site.name: site.id for site in table.freeze()}
+
+    assert ids(["a", "b", "a"]) == ids(["b", "a"])
+
+
+def test_the_frames_tell_who_sent_what_when():
+    graph = every_table()
+    message = graph.to_pandas("messages").iloc[0]
+    assert message[["source", "dest", "bytes", "tag"]].tolist() == [0, 1, 4096, 7]
+    assert message[["sent_s", "received_s"]].tolist() == [3e-6, 10e-6]
+    assert graph.to_pandas("collectives")["is_root"].tolist() == [False, True]
+    assert graph.to_pandas("operations")["thread"].tolist() == [0] * 8 + [1] * 5
+    assert graph.to_pandas("sites").iloc[-1][["file", "line"]].tolist() == ["a.c", 3]
+    with pytest.raises(InputError, match="Did you mean messages"):
+        graph.to_pandas("message")
+
+
+def test_the_longest_path_of_the_digraph_crosses_messages_and_collectives():
+    b = GraphBuilder(3)
+    b.compute(0, "5s")
+    b.send(0, 1, 100)
+    b.recv(1, 0)
+    b.collective("barrier", [1, 2])
+    b.compute(2, "2s")
+    digraph = b.build().to_networkx()
+    assert nx.dag_longest_path(digraph) == [0, 1, 2, 3, ("collective", 0), 5]
+    assert digraph.edges[1, 2] == {"kind": "message", "bytes": 100}
+    assert digraph.nodes[5]["work_s"] == 2

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from simspt import GraphBuilder
+from simspt.errors import InputError
+from simspt.graph.tables import NONE, OpKind
+from simspt.graph.window import trim
+from tests.graph.examples import every_table, ping
+
+
+def test_mpi_runs_from_the_first_return_of_init_to_the_last_entry_of_finalize():
+    part = trim(ping(), "mpi")
+    assert (part.work_start.min(), part.span_ns) == (100, 40)
+    bounds = np.isin(part.ops.kind, (OpKind.INIT, OpKind.FINALIZE))
+    assert part.ops.start[bounds].tolist() == part.ops.end[bounds].tolist() == [100, 135, 102, 140]
+    assert part.ops.work[bounds].tolist() == [0, 2, 0, 5]
+    assert (len(part.members), len(part.sends), part.unmatched) == (0, 3, 0)
+
+
+def test_a_timed_window_cuts_computation_and_keeps_the_messages_inside():
+    part = trim(ping(), "115ns:128ns")
+    assert part.span_ns == 13
+    assert part.ops.work.tolist() == [6, 6, 0, 1]
+    assert part.ops.kind[1] == OpKind.COMPUTE
+    assert (part.sends.post.tolist(), part.receives.done.tolist()) == ([0], [2])
+    # The last receive waits for a send beyond the window, and must not hold the end in place.
+    assert part.ops.end[3] == part.ops.start[3] == 125
+
+
+def test_a_window_that_ends_inside_calls_keeps_its_length():
+    assert trim(ping(), ":50ns").span_ns == 50
+
+
+def test_a_call_that_the_end_cuts_awaits_nothing():
+    part = trim(ping(), "105ns:112ns")
+    assert (part.receives.done.tolist(), part.sends.done.tolist()) == ([NONE], [0])
+
+
+@pytest.mark.parametrize(("make", "length"), [(ping, 600), (every_table, 13_000)])
+def test_two_halves_of_a_run_share_its_computation(make, length):
+    graph = make()
+    for middle in np.random.default_rng(1).uniform(0, length, 40):
+        halves = trim(graph, f"0:{middle}ns"), trim(graph, f"{middle}ns:")
+        assert sum(half.ops.work.sum() for half in halves) == pytest.approx(graph.ops.work.sum())
+        assert [half.unmatched for half in halves] == [0, 0]
+
+
+def test_a_lock_that_is_held_across_the_start_stays_held():
+    part = trim(every_table(), "3.5us:")
+    assert part.ops.end[part.holds.acquire].tolist() == [3500]
+    assert part.ops.visits[part.holds.acquire].tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("window", "message"),
+    [
+        ("middle", "Write mpi, all or times"),
+        ("1:2", "needs a unit"),
+        ("2ms:1ms", "end after its start"),
+        ("1s:2s", "The run lasts 600 ns"),
+    ],
+)
+def test_a_bad_window_is_explained(window, message):
+    with pytest.raises(InputError, match=message):
+        trim(ping(), window)
+
+
+def test_an_untimed_graph_has_no_times_to_cut_at():
+    b = GraphBuilder(1)
+    b.compute(0, "1s")
+    graph = b.build()
+    assert trim(graph, "mpi") is graph
+    with pytest.raises(InputError, match="needs timestamps"):
+        trim(graph, "0:1ms")

@@ -1,0 +1,50 @@
+import os
+import tempfile
+
+import pytest
+
+from simspt.errors import InputError
+from simspt.files import cache_folder, check_writable, replacing
+
+
+def test_a_replaced_file_keeps_its_mode_and_its_links(tmp_path):
+    target, link = tmp_path / ("名" * 84), tmp_path / "link"
+    target.touch(0o600)
+    link.symlink_to(target)
+    with replacing(link) as scratch:
+        scratch.write_text("new")
+    assert (target.read_text(), target.stat().st_mode & 0o777) == ("new", 0o600)
+    assert link.is_symlink()
+
+
+def test_an_interrupted_write_leaves_nothing(tmp_path):
+    def write():
+        with replacing(tmp_path / "out") as scratch:
+            scratch.write_text("half")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_pipe_is_written_in_place(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with replacing(tmp_path / "pipe") as scratch:
+        assert scratch.is_fifo()
+    assert (tmp_path / "pipe").is_fifo()
+
+
+@pytest.mark.parametrize(("name", "message"), [(".", "is a folder"), ("a/b", "does not exist")])
+def test_an_impossible_output_is_refused_early(tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        check_writable(tmp_path / name)
+
+
+def test_the_cache_falls_back_to_a_private_temporary_folder(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("SIMSPT_CACHE", str(tmp_path / "file"))
+    assert cache_folder("probes") == tmp_path / f"simspt-{os.getuid()}" / "probes"
+    monkeypatch.setenv("SIMSPT_CACHE", str(tmp_path / "cache"))
+    assert cache_folder("probes") == tmp_path / "cache" / "probes"
