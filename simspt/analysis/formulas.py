@@ -1,0 +1,84 @@
+"""Scaling formulas: sums of terms such as `p^(1/2) * log2(p)`, and the family to choose from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import product
+
+import numpy as np
+
+from simspt.arrays import Array
+
+
+@dataclass(frozen=True, order=True)
+class Factor:
+    """`x^power * log2(x)^logs`. Factors sort by how fast they grow."""
+
+    power: Fraction
+    logs: int = 0
+
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(x ** float(self.power) * np.log2(x) ** self.logs)
+
+    def spelled(self, name: str) -> tuple[str, str]:
+        """What it multiplies by and what it divides by, each with its operator."""
+        size = abs(self.power)
+        exponent = "" if size == 1 else f"^{size}" if size.denominator == 1 else f"^({size})"
+        times = f" * {name}{exponent}" if self.power > 0 else ""
+        if self.logs:
+            times += f" * log2({name})" + (f"^{self.logs}" if self.logs > 1 else "")
+        return times, f" / {name}{exponent}" if self.power < 0 else ""
+
+
+Term = tuple[Factor, ...]  # One factor for each parameter.
+
+# The powers that go with each count of logarithms, and how surprising each is in a parallel
+# program. The surprise only decides between forms that the data can hardly tell apart.
+_SURPRISE = {
+    0: {
+        "0": 0, "-1": 1, "1": 1, "1/2": 2, "2": 2, "-1/2": 2.5, "3": 3, "1/3": 3.5, "-2/3": 3.5,
+        "3/2": 3.5, "2/3": 4, "-1/3": 4, "-2": 4,
+    },
+    1: {"0": 1, "1": 3, "-1": 3.5, "2": 4.5, "1/2": 5, "3": 5},
+    2: {"0": 4},
+}  # fmt: skip
+FACTORS = {
+    Factor(Fraction(power), logs): surprise
+    for logs, powers in _SURPRISE.items()
+    for power, surprise in powers.items()
+}
+MOST_PARAMETERS = 3
+
+
+def family(parameters: int) -> tuple[list[Term], Array]:
+    """Every term, the constant first, and the surprise of each."""
+    factors = [f for f, surprise in FACTORS.items() if parameters < 3 or surprise <= 3]
+    terms = list(product(factors, repeat=parameters))
+    return terms, np.array([sum(FACTORS[factor] for factor in term) for term in terms])
+
+
+def term_values(terms: Sequence[Term], points: Array) -> Array:
+    """By point and term. `points` has a column for each parameter."""
+    values = np.ones((len(points), len(terms)))
+    for axis, x in enumerate(points.T):
+        known = {factor: factor(x) for factor in {term[axis] for term in terms}}
+        for column, term in enumerate(terms):
+            values[:, column] *= known[term[axis]]
+    return values
+
+
+@dataclass(frozen=True)
+class Formula:
+    terms: tuple[Term, ...]
+    coefficients: tuple[float, ...]
+
+    def __call__(self, points: Array) -> Array:
+        return np.asarray(term_values(self.terms, points) @ np.array(self.coefficients))
+
+    def spelled(self, names: Sequence[str]) -> str:
+        """As in `0.5 + 12 / p + 3e-06 * log2(p)`."""
+        parts = []
+        for term, coefficient in zip(self.terms, self.coefficients, strict=True):
+            times, over = zip(*map(Factor.spelled, term, names), strict=True)
+            parts.append(f"{coefficient:.4g}{''.join(times)}{''.join(over)}")
+        return " + ".join(parts).replace("+ -", "- ") or "0"
