@@ -1,0 +1,140 @@
+"""What must have happened before what, whatever the clocks say."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from simspt.arrays import Array, lookup, offsets, starts_run
+from simspt.compiled import kernel
+from simspt.errors import InputError
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, OpKind
+
+_FROM_ROOT = (CollectiveKind.BCAST, CollectiveKind.SCATTER)
+_TO_ROOT = (CollectiveKind.REDUCE, CollectiveKind.GATHER)
+_BARRIERS = (CollectiveKind.BARRIER, CollectiveKind.THREAD_BARRIER)
+# These may move nothing between some of their members, who then need not wait for each other.
+_MAY_NOT_WAIT = re.compile(
+    r"(?i)mpi_(?!i?barrier)(?:.*[vw]$|i?reduce_scatter$|.*(?:comm|cart|graph)_)"
+)
+
+
+@dataclass(frozen=True)
+class Meetings:
+    """No `leaver` of a meeting returns before all its `enterer`s have made their calls."""
+
+    enterer: Array
+    entered: Array  # The meeting of each enterer, in rising order.
+    leaver: Array
+    left: Array
+    count: int
+
+    @classmethod
+    def of(cls, graph: Graph) -> Self:
+        members = graph.members
+        binding = binds(graph)
+        enters = binding & (members.is_root | ~np.isin(members.kind, _FROM_ROOT))
+        leaves = binding & (members.is_root | ~np.isin(members.kind, _TO_ROOT))
+        leaves &= members.done != NONE
+        count = int(members.collective.max(initial=-1)) + 1
+        entered, left = members.collective[enters], members.collective[leaves]
+        return cls(members.post[enters], entered, members.done[leaves], left, count)
+
+    def tightest(self, start: Array, end: Array) -> tuple[Array, Array]:
+        """Pairs of operations: the last in with each leaver, and each enterer with the first out."""
+        last_in = _least(self.enterer, self.entered, -start[self.enterer], self.count)
+        first_out = _least(self.leaver, self.left, end[self.leaver], self.count)
+        before = np.concatenate([last_in[self.left], self.enterer])
+        after = np.concatenate([self.leaver, first_out[self.entered]])
+        both = (before != NONE) & (after != NONE)
+        return before[both], after[both]
+
+
+def _least(op: Array, group: Array, value: Array, groups: int) -> Array:
+    least, chosen = np.full(groups, np.inf), np.full(groups, NONE)
+    np.minimum.at(least, group, value)
+    wins = value == least[group]
+    chosen[group[wins]] = op[wins]
+    return chosen
+
+
+def binds(graph: Graph) -> Array:
+    """For each member, whether its collective cannot end without the ranks that it depends on."""
+    members = graph.members
+    loose_site = np.array([bool(_MAY_NOT_WAIT.match(s.call or "")) for s in graph.sites], bool)
+    loose = lookup(loose_site, graph.ops.site[members.post], False)
+    loose |= np.isin(graph.ops.kind[members.post], (OpKind.INIT, OpKind.FINALIZE))
+    loose |= members.kind == CollectiveKind.SCAN
+    carries = (members.size > 0) | np.isin(members.kind, _BARRIERS)
+    return np.asarray(
+        (np.bincount(members.collective, loose) == 0)[members.collective]
+        & (np.bincount(members.collective, carries) > 0)[members.collective]
+    )
+
+
+def precedences(graph: Graph) -> tuple[Array, Array]:
+    """Pairs of operations outside collectives: the second returns after the first is called."""
+    sends, receives = graph.sends, graph.receives.take(graph.receives.send != NONE)
+    wakes = graph.edges.take(graph.edges.kind == EdgeKind.WAKES)
+    sent = sends.post[receives.send]
+    scan = graph.members.take(
+        (graph.members.kind == CollectiveKind.SCAN) & (graph.members.size > 0)
+    )
+    follows = np.flatnonzero(~starts_run(scan.collective))
+    before = np.concatenate([sent, sent, wakes.source, scan.post[follows - 1]])
+    after = np.concatenate([receives.done, receives.probe, wakes.target, scan.done[follows]])
+    return before[after != NONE], after[after != NONE]
+
+
+def postponed(graph: Graph, start: Array, end: Array) -> tuple[Array, Array]:
+    """The earliest times, none before those given, at which nothing precedes its cause.
+
+    Computation keeps its length, so a delay travels on until time in calls absorbs it.
+    """
+    # The nodes are each call's start, then each call's end, then the meetings.
+    count, meetings = len(start), Meetings.of(graph)
+    before, after = precedences(graph)
+    meets = np.full(meetings.count, start.min())
+    time = np.concatenate([start, end, meets])
+    op, follower = np.arange(count), np.flatnonzero(~graph.opens_thread)
+    links = (
+        (count + follower - 1, follower),
+        (op, count + op),
+        (before, count + after),
+        (meetings.enterer, 2 * count + meetings.entered),
+        (2 * count + meetings.left, count + meetings.leaver),
+    )
+    source, target = (np.concatenate(side) for side in zip(*links, strict=True))
+    length = np.zeros(len(source))
+    length[: len(follower)] = start[follower] - end[follower - 1]
+    order = np.argsort(source, kind="stable")
+    awaited = np.bincount(target, minlength=len(time))
+    _push(time, offsets(source, len(time)), target[order], length[order], awaited)
+    if awaited.any():
+        raise InputError(
+            f"{graph.describe_op(int(awaited[count : 2 * count].astype(bool).argmax()))} waits on "
+            "calls that wait for each other, so records are missing or garbled. Trace it again."
+        )
+    return time[:count], time[count : 2 * count]
+
+
+@kernel
+def _push(time: Array, first: Array, target: Array, length: Array, awaited: Array) -> None:
+    """Longest paths in place. What lies on or behind a cycle is left with `awaited` above 0."""
+    ready, waiting = np.empty(len(time), np.int64), 0
+    for node in range(len(time)):
+        if not awaited[node]:
+            ready[waiting] = node
+            waiting += 1
+    while waiting:
+        waiting -= 1
+        node = ready[waiting]
+        for link in range(first[node], first[node + 1]):
+            other = target[link]
+            time[other] = max(time[other], time[node] + length[link])
+            awaited[other] -= 1
+            if not awaited[other]:
+                ready[waiting] = other
+                waiting += 1

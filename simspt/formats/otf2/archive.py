@@ -1,0 +1,191 @@
+"""Reading an archive's files into columns, and saying which one is at fault."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from simspt.arrays import Array
+from simspt.errors import InputError
+from simspt.formats.otf2.definitions import Definitions, Location
+from simspt.formats.otf2.isolation import CrashError, isolated
+from simspt.formats.otf2.library import Library, LibraryError
+from simspt.formats.otf2.records import FIELDS, KIND, Field, Records, Selection, has_details
+from simspt.progress import stage
+from simspt.text import counted
+
+_FILE_ENDS_WITH = b"\x02\x01"
+_COPY_AGAIN = "Copy the whole archive again."
+# Interpolated clock offsets can set a thread's time back, but never by more.
+_LARGEST_STEP_BACK_S = 1e-3
+_LONGEST_RUN_S = 100 * 86400
+
+
+@dataclass(frozen=True)
+class Archive:
+    anchor: Path
+    definitions: Definitions
+    records: Records
+    span_ns: float
+    flushes: tuple[Array, Array]  # The event of each buffer flush, and when the flush ended.
+    ignored: Counter[str]
+    repairs: tuple[str, ...]
+
+    def place(self, event: int) -> str:
+        thread = self.records.thread[event]
+        number = event - np.searchsorted(self.records.thread, thread) + 1
+        return f"{_file(self.anchor, self.definitions.locations[thread], 'evt')}, record {number}"
+
+
+@dataclass(frozen=True)
+class _Block:
+    location: int  # Its index in `Definitions.locations`.
+    ticks: Array
+    kind: Array
+    first_field: Array
+    details: Array
+
+
+def read_archive(anchor: Path) -> Archive:
+    if anchor.suffix != ".otf2":
+        raise InputError(
+            f"{anchor} is an OTF2 anchor file. Give it back its name, ending in .otf2."
+        )
+    library, blocks, reading = Library(anchor), [], anchor
+    total = sum(path.stat().st_size for path in anchor.with_suffix("").glob("*.evt"))
+    try:
+        with stage(f"Reading {anchor.name}", total) as advance:
+            for item in isolated(_contents(library, anchor)):
+                if isinstance(item, Path):
+                    advance(reading.stat().st_size if reading.suffix == ".evt" else 0)
+                    reading, read = item, 0
+                elif isinstance(item, Definitions):
+                    definitions = item
+                else:
+                    blocks.append(item)
+                    read += len(item.kind)
+    except (LibraryError, CrashError, MemoryError) as error:
+        where = f" after record {read:,}" if reading.suffix == ".evt" and read else ""
+        reason = str(error) or "The OTF2 library cannot get through it"
+        raise InputError(f"{reading} is garbled{where}. {reason}. {_COPY_AGAIN}") from None
+    return _joined(anchor, definitions, blocks, library.record_names)
+
+
+def _file(anchor: Path, location: Location, suffix: str) -> Path:
+    return anchor.with_suffix("") / f"{location.id}.{suffix}"
+
+
+def _contents(library: Library, anchor: Path) -> Iterator[Path | Definitions | _Block]:
+    """All that the archive holds. Each file is named before it is read."""
+    library.open()
+    yield _whole(anchor.with_suffix(".def"), "the definitions")
+    definitions = Definitions(library.definitions(), library.creator())
+    _ = definitions.communicators, definitions.ticks_per_second  # So that faults name this file.
+    yield definitions
+    if any(anchor.with_suffix("").glob("*.sion*")):
+        raise InputError(f"{anchor} is packed with SIONlib. Trace with SCOREP_TRACING_USE_SION=no.")
+    library.select([location.id for location in definitions.locations])
+    has_local_definitions = any(anchor.with_suffix("").glob("*.def"))
+    for index, location in enumerate(definitions.locations):
+        is_thread = index < len(definitions.threads)
+        owner = f"rank {definitions.threads.rank[index]}" if is_thread else f"a {location.kind}"
+        events = _file(anchor, location, "evt")
+        if not location.declared_events and not events.exists():
+            continue
+        _whole(events, f"the events of {owner}")
+        if has_local_definitions:
+            yield _whole(_file(anchor, location, "def"), f"the definitions of {owner}")
+            library.apply_local_definitions(location.id)
+        yield events
+        yield from _blocks(library, index, location)
+
+
+def _blocks(library: Library, index: int, location: Location) -> Iterator[_Block]:
+    read = 0
+    for rows in library.events(location.id):
+        kind, first = rows[:, Field.KIND].astype(np.uint8), rows[:, Field.FIRST].astype(np.uint32)
+        yield _Block(
+            index, rows[:, Field.TIME], kind, first, rows[has_details(kind), Field.FIRST :]
+        )
+        read += len(rows)
+    if read < location.declared_events:  # EZTrace declares fewer than it writes.
+        raise LibraryError(f"It should hold {counted(location.declared_events, 'record')}")
+
+
+def _whole(path: Path, content: str) -> Path:
+    """The library reads on past the end of a file that was cut short, so look first."""
+    if not path.is_file():
+        raise InputError(f"{path}, which holds {content}, is missing. {_COPY_AGAIN}")
+    with path.open("rb") as file:
+        file.seek(max((size := path.stat().st_size) - len(_FILE_ENDS_WITH), 0))
+        if file.read() != _FILE_ENDS_WITH:
+            raise InputError(
+                f"{path}, which holds {content}, is cut short at byte {size:,}. {_COPY_AGAIN}"
+            )
+    return path
+
+
+def _joined(
+    anchor: Path, definitions: Definitions, blocks: list[_Block], names: list[str]
+) -> Archive:
+    threads = [block for block in blocks if block.location < len(definitions.threads)]
+    if not threads:
+        raise InputError(f"{anchor} holds no events of any CPU thread. Trace the program again.")
+    origin = min(int(block.ticks.min()) for block in blocks)
+    tick_ns = 1e9 / definitions.ticks_per_second
+    span_ns = (max(int(block.ticks.max()) for block in blocks) - origin) * tick_ns
+
+    def nanoseconds(ticks: Array) -> Array:
+        return np.asarray(np.rint((ticks - np.uint64(origin)) * tick_ns))
+
+    sizes = [len(block.kind) for block in threads]
+    kind = np.concatenate([block.kind for block in threads])
+    detailed = np.flatnonzero(has_details(kind))
+    fields = np.concatenate([block.details for block in threads]).reshape(-1, FIELDS)
+    records = Records(
+        thread=np.repeat(np.array([block.location for block in threads], np.int32), sizes),
+        time=np.concatenate([nanoseconds(block.ticks) for block in threads]),
+        kind=kind,
+        first_field=np.concatenate([block.first_field for block in threads]),
+        details=Selection(detailed, kind[detailed], fields.view(np.int64).T),
+    )
+    flushes = records.select("BufferFlush")
+    flush_times = flushes.event, nanoseconds(flushes.fields[0].view(np.uint64))
+    ignored = _ignored(definitions, blocks, kind, names)
+    archive = Archive(anchor, definitions, records, span_ns, flush_times, ignored, ())
+    return _in_order(archive)
+
+
+def _ignored(
+    definitions: Definitions, blocks: list[_Block], kind: Array, names: list[str]
+) -> Counter[str]:
+    ignored: Counter[str] = Counter()
+    for block in blocks:
+        if block.location >= len(definitions.threads):
+            ignored[f"{definitions.locations[block.location].kind} events"] += len(block.kind)
+    for number, count in enumerate(np.bincount(kind).tolist()):
+        if count and number >= len(KIND):  # Spelled as otf2-print spells them.
+            ignored[re.sub(r"(?<=.)(?=[A-Z])", "_", names[number]).upper()] = count
+    return ignored
+
+
+def _in_order(archive: Archive) -> Archive:
+    """`archive` once no thread's time runs backwards."""
+    thread, time = archive.records.thread, archive.records.time
+    step = np.where(thread[1:] == thread[:-1], np.diff(time), 0)
+    wild = (step < -_LARGEST_STEP_BACK_S * 1e9) | (step > _LONGEST_RUN_S * 1e9)
+    if wild.any():
+        event = int(wild.argmax())
+        raise InputError(
+            f"{archive.place(event + 1)}: the time jumps by {step[event] / 1e9:.3g} s, so the "
+            f"file is garbled. {_COPY_AGAIN}"
+        )
+    back = np.flatnonzero(step < 0)
+    for number in np.unique(thread[back]):
+        own = time[slice(*np.searchsorted(thread, [number, number + 1]))]
+        np.maximum.accumulate(own, out=own)
+    repair = f"Held the clock still at {counted(len(back), 'place')} where it ran backwards."
+    return replace(archive, repairs=(repair,)) if len(back) else archive

@@ -1,0 +1,178 @@
+"""Which regions are calls, and the operations that an archive's events make."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from simspt.arrays import Array, lookup
+from simspt.formats.nesting import Events, Nested, Region, Step, nest
+from simspt.formats.otf2.archive import Archive
+from simspt.formats.otf2.definitions import Definitions, RegionDefinition, find
+from simspt.formats.otf2.records import KIND, Records, refuse
+from simspt.graph.sites import SiteTable
+from simspt.graph.tables import NONE, OpKind
+
+_ROLES = {"critical": 12, "barrier": 15, "implicit barrier": 16, "ordered": 18, "taskwait": 22}
+_MPI_CALL = re.compile(r"MPIX?_[A-Z][a-z0-9_]*$|mpi_[a-z0-9_]+_$")
+_WITH_OTHERS = re.compile(
+    r"(?i)mpix?_(?!.*_init$)(i?[bsr]?send|i?m?recv|i?m?probe|wait|test(any|all|some)?$|start"
+    r"|i?barrier|i?bcast|i?(all)?(gather|reduce(?!_local))|i?scatter|i?alltoall|i?(ex)?scan"
+    r"|i?neighbor|r?put|r?get(_accumulate)?$|r?accumulate|fetch_and|compare_and|p(ready|arrived)"
+    r"|win_(?!get|set|.*(keyval|attr|errhandler))|file_(open|close|sync|i?read|i?write|set_[vs])"
+    r"|comm_(i?dup|split|create(_group|_from_group)?$|spawn|accept|connect|join|disconnect)"
+    r"|(cart|graph|dist_graph|intercomm)_(create|sub|merge))"
+)
+_BETWEEN_THREADS = re.compile(
+    r"(omp_(un)?set_(nest_)?lock|omp_test_(nest_)?lock|sem_(wait|post)"
+    r"|pthread_(create|join|barrier_wait|cond_(timed)?wait|\w+_(try|timed|rd|wr|un)?lock))$"
+    r"|OpenMP (implicit )?barrier"
+)
+
+# Calls that the records imply, though the tracer gives them no region.
+FORK, JOIN, IDLE, BEGIN, THREAD, LOCK, TASK, MESSAGE, COLLECTIVE = range(9)
+_IMPLIED = (
+    Region("fork", OpKind.SYNC),
+    Region("join", OpKind.SYNC),
+    Region("idle", OpKind.SYNC),
+    Region("begin", OpKind.BEGIN),
+    Region("thread", OpKind.SYNC),
+    Region("lock", OpKind.SYNC),
+    Region("task", OpKind.SYNC),
+    Region("message", OpKind.MPI),
+    Region("collective", OpKind.MPI),
+)
+_NOTES = {
+    "Mpi(?!Collective)": MESSAGE,
+    ".*Collective": COLLECTIVE,
+    "Thread.*Lock": LOCK,
+    "ThreadTask": TASK,
+    "Thread(Create|Wait)": THREAD,
+}
+
+
+@dataclass(frozen=True)
+class Calls:
+    """An archive's records beside the operations that they lie in."""
+
+    archive: Archive
+    nested: Nested
+    regions: list[Region]
+    role: Array  # By region.
+    step: Array  # By event.
+
+    @property
+    def records(self) -> Records:
+        return self.archive.records
+
+    @property
+    def op(self) -> Array:
+        return self.nested.op
+
+    @cached_property
+    def rank(self) -> Array:
+        """By event."""
+        return np.asarray(self.archive.definitions.threads.rank[self.records.thread])
+
+    def named(self, pattern: str) -> Array:
+        """For each operation, whether it is a call whose whole name matches, in any case."""
+        matcher = re.compile(pattern, re.IGNORECASE)
+        fits = [r.kind != OpKind.ENTER and bool(matcher.fullmatch(r.name)) for r in self.regions]
+        return lookup(np.array(fits), self.nested.region, False)
+
+    def has_role(self, *roles: str) -> Array:
+        is_call = np.array([region.kind == OpKind.SYNC for region in self.regions])
+        fits = is_call & np.isin(self.role, [_ROLES[role] for role in roles])
+        return lookup(fits, self.nested.region, False)
+
+
+def find_calls(archive: Archive, sites: SiteTable) -> Calls:
+    records = archive.records
+    regions, role, index_of = _regions(archive.definitions)
+    step_of, region_of = np.zeros(256, np.uint8), np.full(256, NONE, np.int32)
+    for name, kind in KIND.items():
+        if name.endswith(("Enter", "Leave")):
+            step_of[kind] = Step.ENTER if name.endswith("Enter") else Step.LEAVE
+        for pattern, implied in _NOTES.items():
+            if re.match(pattern, name):
+                step_of[kind], region_of[kind] = Step.NOTE, implied
+    step, region = step_of[records.kind], region_of[records.kind]
+    crossing = np.flatnonzero((step == Step.ENTER) | (step == Step.LEAVE))
+    region[crossing] = lookup(index_of, _definition_rows(archive, crossing))
+    refuse(region[crossing] == NONE, crossing, "its region is not defined")
+    _mark_teams(records, step, region)
+    _mark_lifetimes(records, step, region)
+    nested = nest(Events(records.thread, records.time, step, region), regions, sites)
+    return Calls(archive, nested, regions, role, step)
+
+
+def _regions(definitions: Definitions) -> tuple[list[Region], Array, Array]:
+    """The distinct regions, their roles, and which of them each definition is."""
+    regions, roles = list(_IMPLIED), [0] * len(_IMPLIED)
+    index: dict[str, int] = {}
+    for defined in definitions.regions.values():
+        if defined.name not in index:
+            index[defined.name] = len(regions)
+            regions.append(Region(defined.name, _kind(defined), defined.file, defined.line))
+            is_barrier = re.match("OpenMP .*barrier", defined.name)  # EZTrace gives no roles.
+            roles.append(_ROLES["barrier"] if is_barrier else defined.role)
+    index_of = [index[defined.name] for defined in definitions.regions.values()]
+    return regions, np.array(roles), np.array(index_of, np.int32)
+
+
+def _kind(region: RegionDefinition) -> OpKind:
+    """By name, since tracers disagree on paradigms."""
+    if _MPI_CALL.match(region.name):
+        name = region.name.lower().rstrip("_")
+        if name in ("mpi_init", "mpi_init_thread"):
+            return OpKind.INIT
+        if name == "mpi_finalize":
+            return OpKind.FINALIZE
+        return OpKind.MPI if _WITH_OTHERS.match(name) else OpKind.LOCAL
+    if region.role in _ROLES.values() or _BETWEEN_THREADS.match(region.name):
+        return OpKind.SYNC
+    return OpKind.ENTER
+
+
+def _definition_rows(archive: Archive, event: Array) -> Array:
+    """With unwinding, Score-P names a calling context in place of the region."""
+    reference = archive.records.first_field[event].astype(np.int64)
+    unwound = archive.records.kind[event] >= KIND["CallingContextEnter"]
+    context, region = np.array(archive.definitions.raw["CallingContext"], int).reshape(-1, 2).T
+    reference[unwound] = lookup(region, find(context, reference[unwound]))
+    return find(np.array(list(archive.definitions.regions), np.int64), reference)
+
+
+def _mark_teams(records: Records, step: Array, region: Array) -> None:
+    """A master forks before its team and joins after it. A worker idles between teams."""
+    teams = records.select("ThreadFork", "ThreadTeamBegin", "ThreadTeamEnd", "ThreadJoin")
+    thread = records.thread[teams.event]
+    for first, second, call in (
+        ("ThreadTeamBegin", None, IDLE),
+        ("ThreadTeamEnd", None, IDLE),
+        ("ThreadFork", "ThreadTeamBegin", FORK),
+        ("ThreadTeamEnd", "ThreadJoin", JOIN),
+        ("ThreadTeamEnd", "ThreadTeamBegin", IDLE),
+    ):
+        if second is None:
+            event = teams.event[teams.are(first)]
+            step[event], region[event] = Step.NOTE, call
+            continue
+        row = np.flatnonzero(teams.are(first)[:-1] & teams.are(second)[1:] & (np.diff(thread) == 0))
+        opens, closes = teams.event[row], teams.event[row + 1]
+        # A region entered or left in between would cross the call.
+        depth = np.cumsum((step == Step.ENTER).astype(np.int32) - (step == Step.LEAVE))
+        level = depth[opens] == depth[closes]
+        opens, closes = opens[level], closes[level]
+        step[opens], step[closes] = Step.ENTER, Step.LEAVE
+        region[opens] = region[closes] = call
+
+
+def _mark_lifetimes(records: Records, step: Array, region: Array) -> None:
+    ends = records.select("ThreadEnd").event
+    if len(records.select("ThreadWait")):
+        step[ends], region[ends] = Step.NOTE, THREAD
+    begins = records.select("ThreadBegin", "ThreadTeamBegin").event
+    begins = begins[(begins > 0) & (records.thread[begins - 1] != records.thread[begins])]
+    step[begins], region[begins] = Step.NOTE, BEGIN

@@ -1,0 +1,112 @@
+"""Collective records as members, with the sizes that the graph expects."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from simspt.arrays import Array, group_ids, lookup, starts_run
+from simspt.formats.otf2.calls import Calls
+from simspt.formats.otf2.messages import by_communicator
+from simspt.formats.otf2.records import Selection, refuse
+from simspt.formats.otf2.requests import next_with_key
+from simspt.graph.assembly import group_collectives
+from simspt.graph.tables import NONE, Members, OpKind
+from simspt.graph.tables import CollectiveKind as Kind
+
+_OPERATION, _COMM, _ROOT, _SENT, _RECEIVED, _REQUEST = range(6)
+_EXSCAN = 15
+# By OTF2_CollectiveOp. Freeing a handle waits for nobody.
+_KINDS = np.array(
+    [
+        Kind.BARRIER, Kind.BCAST, Kind.GATHER, Kind.GATHER, Kind.SCATTER, Kind.SCATTER,
+        Kind.ALLGATHER, Kind.ALLGATHER, Kind.ALLTOALL, Kind.ALLTOALL, Kind.ALLTOALL,
+        Kind.ALLREDUCE, Kind.REDUCE, Kind.REDUCE_SCATTER, Kind.SCAN, Kind.SCAN,
+        Kind.REDUCE_SCATTER, Kind.BARRIER, NONE, Kind.BARRIER, NONE, Kind.BARRIER, NONE,
+    ]
+)  # fmt: skip
+_ROOTED = (Kind.BCAST, Kind.REDUCE, Kind.GATHER, Kind.SCATTER)
+
+
+def find_collectives(calls: Calls) -> tuple[Members, Array]:
+    """The whole collectives, and the calls of those that lack members or join two groups."""
+    found, post = _completed(calls)
+    refuse(found.fields[_OPERATION] >= len(_KINDS), found.event, "its operation is unknown")
+    # `assemble` makes barriers of the first and last calls, whichever tracer wrote them.
+    startup = np.isin(calls.nested.ops.kind[post], (OpKind.INIT, OpKind.FINALIZE))
+    wanted = (_KINDS[found.fields[_OPERATION]] != NONE) & ~startup
+    found, post = found.take(wanted), post[wanted]
+    kind, own = _KINDS[found.fields[_OPERATION]], calls.rank[found.event]
+    inside, ranks, is_root = _places(calls, found)
+    refuse((inside == NONE) & (ranks > 0), found.event, "its rank is not in its communicator")
+    comm, _ = group_ids(found.fields[_COMM], np.where(ranks == 1, own, NONE))
+    # The row number rides through the sort in the place of the size.
+    members = Members(
+        np.zeros(len(found)), kind, post, calls.op[found.event], np.arange(len(found)), is_root
+    )
+    threads = calls.archive.definitions.threads
+    members = group_collectives(threads, calls.nested.ops, members, comm, inside)
+    row = members.size
+    whole = np.bincount(members.collective)[members.collective] == ranks[row]
+    differs = whole & starts_run(members.kind) & ~starts_run(members.collective)
+    refuse(differs, found.event[row], "the other ranks are in another kind of collective")
+    size = _sizes(found, kind, np.maximum(ranks, 1), calls.archive.definitions.from_eztrace)
+    kept = replace(
+        members, size=size[row], is_root=members.is_root & np.isin(members.kind, _ROOTED)
+    )
+    kept = kept.take(whole)
+    kept = replace(kept, collective=np.cumsum(starts_run(kept.collective)) - 1)
+    return _with_root_sizes(kept), members.done[~whole]
+
+
+def _completed(calls: Calls) -> tuple[Selection, Array]:
+    """The records that end collectives, and the call that began each."""
+    found = calls.records.select("MpiCollectiveEnd", "NonBlockingCollectiveComplete")
+    began = found.event.copy()
+    pairs = calls.records.select("NonBlockingCollectiveRequest", "NonBlockingCollectiveComplete")
+    opens = pairs.are("NonBlockingCollectiveRequest")
+    request = np.where(opens, pairs.fields[0], pairs.fields[_REQUEST])
+    ended = lookup(pairs.event, next_with_key(calls, pairs.event, request, opens))
+    began[np.searchsorted(found.event, ended[ended != NONE])] = pairs.event[ended != NONE]
+    order = np.argsort(began, kind="stable")
+    return found.take(order), calls.op[began[order]]
+
+
+def _places(calls: Calls, found: Selection) -> tuple[Array, Array, Array]:
+    """Each caller's rank in its communicator, that one's size (0 if two groups), and if it is root."""
+    inside, ranks = np.zeros((2, len(found)), np.int64)
+    is_root = np.zeros(len(found), bool)
+    for communicator, rows in by_communicator(calls, found.event, found.fields[_COMM]):
+        own = calls.rank[found.event[rows]]
+        if communicator.remote is None:
+            inside[rows] = communicator.rank_inside(own)
+            ranks[rows] = max(len(communicator.members), 1)
+            is_root[rows] = communicator.world_rank(found.fields[_ROOT, rows], own) == own
+    return inside, ranks, is_root
+
+
+def _sizes(found: Selection, kind: Array, ranks: Array, from_eztrace: bool) -> Array:
+    """Score-P counts the bytes to and from every member, and EZTrace those for one."""
+    sent, received = found.fields[_SENT], found.fields[_RECEIVED]
+    refuse((sent | received).view(np.uint64) >= 2**48, found.event, "its size is absurd")
+    inward = np.isin(kind, (Kind.REDUCE, Kind.GATHER))
+    total = np.where(inward, sent, np.where(received > 0, received, sent))
+    if from_eztrace:
+        return np.where(kind == Kind.BARRIER, 0, total)
+    # With MPI_IN_PLACE a rank leaves itself out of the count.
+    others = np.maximum(ranks - 1, 1)
+    in_place = (kind == Kind.ALLREDUCE) & (total % (4 * ranks) != 0) & (total % (4 * others) == 0)
+    in_place |= (kind == Kind.ALLREDUCE) & (total % ranks != 0)
+    scan_parts = np.where(found.fields[_OPERATION] == _EXSCAN, others, ranks + 1)
+    return np.select(
+        [kind == Kind.BARRIER, np.isin(kind, _ROOTED), kind == Kind.SCAN, in_place],
+        [0, total, (sent + received) // scan_parts, total // others],
+        -(-total // ranks),
+    )
+
+
+def _with_root_sizes(members: Members) -> Members:
+    """A root's own counts depend on the tracer and on MPI_IN_PLACE, so take the others' mean."""
+    others = np.bincount(members.collective, ~members.is_root)[members.collective]
+    total = np.bincount(members.collective, members.size * ~members.is_root)[members.collective]
+    mean = np.ceil(total / np.maximum(others, 1))
+    return replace(members, size=np.where(members.is_root & (others > 0), mean, members.size))

@@ -1,0 +1,164 @@
+"""From an archive's records to a repaired graph."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from simspt.arrays import Array, lookup
+from simspt.errors import InputError
+from simspt.formats.nesting import Step
+from simspt.formats.otf2.archive import Archive, read_archive
+from simspt.formats.otf2.calls import Calls, find_calls
+from simspt.formats.otf2.collectives import find_collectives
+from simspt.formats.otf2.messages import Messages, find_messages
+from simspt.formats.otf2.records import GarbledError
+from simspt.formats.otf2.threads import find_barriers, find_holds, find_teams, find_wakeups
+from simspt.formats.pairing import pair_messages
+from simspt.graph.assembly import assemble
+from simspt.graph.graph import Graph, Notes
+from simspt.graph.sites import SiteTable
+from simspt.graph.tables import NONE, Edges, Holds, Members, OpKind, Ops
+from simspt.text import counted, percent
+from simspt.units import format_time
+
+_MEASUREMENT_OFF = 2
+_POLLS = "mpi_(test(all|any|some)?|im?probe)_?"
+_BLOCKING = r"pthread_(join|barrier_wait|cond_\w*wait|\w+_(rd|wr)?lock)|sem_wait|omp_set_\w*lock"
+
+
+def read_otf2(path: Path) -> Graph:
+    archive = read_archive(path)
+    try:
+        return _graph(archive)
+    except GarbledError as error:
+        raise InputError(
+            f"{archive.place(error.event)}: {error}. The archive is garbled or incomplete; "
+            "copy or trace it again."
+        ) from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _graph(archive: Archive) -> Graph:
+    sites = SiteTable()
+    calls = find_calls(archive, sites)
+    messages, teams = find_messages(calls), find_teams(calls)
+    collectives, partial = find_collectives(calls)
+    barriers, edges = find_barriers(calls, teams), find_wakeups(calls, teams)
+    barriers = replace(
+        barriers, collective=barriers.collective + collectives.collective.max(initial=-1) + 1
+    )
+    members = Members.concatenate([collectives, barriers])
+    holds, unpaired_locks = find_holds(calls, sites)
+    ops = replace(calls.nested.ops, kind=_kinds(calls, messages, members, edges, holds, partial))
+    ops = _with_lock_sites(_waiting_from_the_start(ops, calls, edges), holds)
+    ops, flushed = _without_flushes(ops, archive)
+    repairs = [*archive.repairs, *calls.nested.repairs, *flushed]
+    if len(partial):
+        repairs.append(
+            f"Kept the recorded times of {counted(len(partial), 'collective call')} that other "
+            "ranks lack or that join two groups."
+        )
+    ignored = Counter({"cancelled requests": messages.cancelled, "unpaired locks": unpaired_locks})
+    producer = "EZTrace" if archive.definitions.from_eztrace else archive.definitions.creator
+    notes = Notes(
+        provenance={"format": "OTF2", "producer": producer, "events": len(archive.records.kind)},
+        repairs=tuple(repairs),
+        warnings=_blind_spots(archive),
+        ignored=archive.ignored + ignored,
+        span_ns=archive.span_ns,
+    )
+    graph = assemble(
+        archive.definitions.threads,
+        ops,
+        match=False,
+        sites=sites.freeze(),
+        contexts=calls.nested.contexts,
+        sends=messages.sends,
+        receives=messages.receives,
+        members=members,
+        edges=edges,
+        holds=holds,
+        notes=notes,
+    )
+    return pair_messages(graph, messages.latest)
+
+
+def _kinds(
+    calls: Calls, messages: Messages, members: Members, edges: Edges, holds: Holds, partial: Array
+) -> Array:
+    """A call that deals with others, in ways that the trace does not show, is unmodelled."""
+    kind, region = calls.nested.ops.kind.copy(), calls.nested.region
+    linked = np.zeros(len(kind) + 1, bool)  # The last place takes NONE.
+    for table in (messages.sends, messages.receives, members):
+        linked[table.post] = linked[table.done] = True
+    linked[edges.target] = linked[holds.acquire] = linked[holds.release] = True
+    linked = linked[:-1]
+    kind[linked & (kind == OpKind.LOCAL)] = OpKind.MPI
+    # Where a kind of call has records, one with none had nothing to do, as with MPI_PROC_NULL.
+    described = np.zeros(len(calls.regions), bool)
+    described[region[calls.op[calls.step == Step.NOTE]]] = True
+    silent = ~linked & ~lookup(described, region, False)
+    hidden = silent & (kind == OpKind.MPI) & ~calls.named(_POLLS)
+    hidden |= ~linked & calls.named(_BLOCKING) & ~calls.named(r"\w+(try|un)lock")
+    hidden |= calls.named(r"pthread_cond_\w*wait") | calls.has_role("ordered") & silent
+    hidden |= ~linked & calls.named("mpi_(probe|(win|file)_.*)_?") & (kind == OpKind.MPI)
+    kind[hidden] = OpKind.UNMODELLED
+    kind[partial[~linked[partial]]] = OpKind.UNMODELLED
+    return kind
+
+
+def _waiting_from_the_start(ops: Ops, calls: Calls, edges: Edges) -> Ops:
+    """A thread that another starts may begin sooner in a replay than it did."""
+    begins = edges.target[ops.kind[edges.target] == OpKind.BEGIN]
+    rank = calls.archive.definitions.threads.rank[ops.thread[begins]]
+    start = ops.start.copy()
+    start[begins] = np.minimum(start[begins], calls.records.time[np.searchsorted(calls.rank, rank)])
+    return replace(ops, start=start)
+
+
+def _with_lock_sites(ops: Ops, holds: Holds) -> Ops:
+    site = ops.site.copy()
+    site[holds.acquire] = holds.site
+    return replace(ops, site=site)
+
+
+def _without_flushes(ops: Ops, archive: Archive) -> tuple[Ops, list[str]]:
+    """The time that the tracer took to write its buffers is not the program's work."""
+    event, stop = archive.flushes
+    if not len(event):
+        return ops, []
+    work = np.where(np.isnan(ops.work), ops.start - np.roll(ops.end, 1), ops.work)
+    before = work.sum()
+    for thread, begins, ends in zip(
+        archive.records.thread[event], archive.records.time[event], stop, strict=True
+    ):
+        first, last = np.searchsorted(ops.thread, [thread, thread + 1])
+        op = first + np.searchsorted(ops.start[first:last], ends)
+        if op < last and begins >= ops.start[op] - work[op]:
+            work[op] -= max(ends - begins, 0)
+    total = np.maximum(stop - archive.records.time[event], 0).sum()
+    return replace(ops, work=work), [
+        f"The tracer spent {format_time(total)} on {counted(len(event), 'buffer flush', 'buffer flushes')}. "
+        f"Took the {format_time(before - work.sum())} that fell outside calls out of the computation."
+    ]
+
+
+def _blind_spots(archive: Archive) -> tuple[str, ...]:
+    records, warnings = archive.records, []
+    switches = records.select("MeasurementOnOff")
+    off, thread = switches.event, records.thread[switches.event]
+    resumed = (switches.fields[0, :-1] == _MEASUREMENT_OFF) & (np.diff(thread) == 0)
+    longest = np.bincount(thread[:-1], np.diff(records.time[off]) * resumed).max(initial=0)
+    if longest > 0.01 * archive.span_ns:
+        warnings.append(
+            f"Measurement was off for {percent(longest, archive.span_ns)} of the run. That time "
+            "counts as computation; use --window to leave it out."
+        )
+    if "GPU stream events" in archive.ignored:
+        warnings.append(
+            "GPU streams are not modelled: waiting for a device counts as the host's computation."
+        )
+    return tuple(warnings)

@@ -1,0 +1,81 @@
+"""Finding the call that completes each request."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from simspt.arrays import Array, group_ids
+from simspt.formats.otf2.calls import Calls
+from simspt.graph.tables import NONE
+
+_POLL, _ONE, _ALL = 1, 2, 3
+
+
+def next_with_key(calls: Calls, event: Array, key: Array, opens: Array) -> Array:
+    """For each row that `opens`, the row that closes it: the next on its rank with its key."""
+    group, _ = group_ids(calls.rank[event], key)
+    order = np.lexsort((event, calls.records.time[event], group))
+    this, following = order[:-1], order[1:]
+    closed = opens[this] & ~opens[following] & (group[this] == group[following])
+    closer = np.full(len(event), NONE)
+    closer[this[closed]] = following[closed]
+    return closer
+
+
+@dataclass
+class _Pending:
+    """One thread's open requests, where the trace does not say which a wait completes."""
+
+    done: Array
+    latest: Array
+    rows: dict[int, int] = field(default_factory=dict)  # By request.
+    fresh: list[int] = field(default_factory=list)  # Posted since the last wait or test.
+    waits: list[tuple[int, int]] = field(default_factory=list)  # Since the last post.
+    last_wait: int = NONE
+
+    def post(self, request: int, row: int) -> None:
+        self.settle()
+        if request in self.rows:  # Its variable is free again, so it was completed.
+            self.latest[self.rows[request]] = self.last_wait
+        self.rows[request] = row
+        self.fresh.append(row)
+
+    def settle(self) -> None:
+        if not self.waits:
+            return
+        kinds, self.last_wait = [kind for _, kind in self.waits], self.waits[-1][0]
+        if kinds == [_ALL] or (kinds == [_ONE] and len(self.rows) == 1):
+            self.done[self.fresh] = self.last_wait
+        if _ALL in kinds or kinds.count(_ONE) >= len(self.rows):
+            self.latest[list(self.rows.values())] = self.last_wait
+            self.rows.clear()
+        self.fresh.clear()
+        self.waits.clear()
+
+
+def infer_completions(calls: Calls, post: Array, request: Array) -> tuple[Array, Array]:
+    """For each request, the call that must have completed it, and the last one that may have."""
+    kind = np.select(
+        [
+            calls.named("mpi_waitall_?"),
+            calls.named("mpi_wait(any)?_?"),
+            calls.named("mpi_(test(all|any|some)?|waitsome|cancel|request_free)_?"),
+        ],
+        [_ALL, _ONE, _POLL],
+    )
+    waits = np.flatnonzero(kind)
+    op = np.concatenate([post, waits])
+    done, latest = np.full(len(post), NONE), np.full(len(post), NONE)
+    order = np.argsort(op, kind="stable")
+    pending: dict[int, _Pending] = {}
+    value = np.concatenate([request, kind[waits]])
+    columns = (order, op[order], calls.nested.ops.thread[op[order]], value[order])
+    for row, call, thread, what in zip(*(column.tolist() for column in columns), strict=True):
+        own = pending.get(thread) or pending.setdefault(thread, _Pending(done, latest))
+        if row < len(post):
+            own.post(what, row)
+        else:
+            own.waits.append((call, what))
+    for own in pending.values():
+        own.settle()
+    return done, latest
