@@ -7,6 +7,8 @@ import numpy as np
 
 from simspt.arrays import Array
 from simspt.graph.tables import CollectiveKind as Kind
+from simspt.machine.costs import message_costs
+from simspt.machine.machine import Machine
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,19 @@ class Step:
     fan: int = 1  # How many of the messages pass through one rank.
     inward: bool = False  # The partners send instead.
     shares: Callable[[Array], Array] | None = None  # By rank, where they differ.
+
+    def pairs(self, turns: Array) -> tuple[Array, Array]:
+        """The sources and destinations of the messages in these repeats."""
+        rank = np.tile(np.arange(self.ranks.start, self.ranks.stop, self.ranks.step), len(turns))
+        partner = self.partner(rank, np.repeat(turns, len(self.ranks)))
+        return (partner, rank) if self.inward else (rank, partner)
+
+    def time(self, network: Machine, size: Array, crowding: float) -> Array:
+        """Of one repeat, with `crowding` messages on the busiest link."""
+        costs = message_costs(network, np.ceil(size * self.share))
+        spacing = np.maximum(costs.send if self.inward else costs.receive, network.gap_ns)
+        queueing = np.maximum((crowding - 1) * costs.wire, (self.fan - 1) * spacing)
+        return np.asarray(costs.one_way + queueing)
 
 
 Algorithm = Callable[[int], list[Step]]

@@ -6,7 +6,7 @@ import numpy as np
 
 from simspt.arrays import Array, starts_run
 from simspt.graph.graph import Graph
-from simspt.graph.tables import OpKind
+from simspt.graph.tables import NONE, OpKind
 from simspt.machine.collectives import collective_time
 from simspt.machine.costs import message_costs
 from simspt.machine.fit import fit_network, with_overheads
@@ -22,29 +22,48 @@ _ALONE = 1.25  # A message had its link to itself if the link carried at most th
 
 def estimate_machine(graph: Graph) -> Machine:
     """A model of uncontended one-way times; its `notes` say what the run did not show."""
-    if graph.timed:
-        transfers = Transfers(graph)
-        machine = _network(transfers, np.ones(len(transfers.size), bool))
-    else:
-        machine = _nominal("The run has no timestamps")
-    return machine.changed(name="estimated" if graph.timed else "nominal", unstated=frozenset())
+    if not graph.timed:
+        return _nominal("The run has no timestamps").changed(name="nominal", unstated=frozenset())
+    transfers = Transfers(graph)
+    everything = np.ones(len(transfers.size), bool)
+    node = recorded_nodes(graph)
+    if node is None or not 0 < node.max() < len(node) - 1:
+        return _network(transfers, everything, np.arange(graph.ranks)).changed(name="estimated")
+    local = node[transfers.source] == node[transfers.dest]
+    inside, between = (m if transfers.watched[m].any() else everything for m in (local, ~local))
+    return _network(transfers, between, node).changed(
+        name="estimated",
+        placement=tuple(node.tolist()),
+        node=_network(transfers, inside, np.arange(graph.ranks)).changed(links="duplex"),
+    )
 
 
-def _network(transfers: Transfers, chosen: Array) -> Machine:
+def recorded_nodes(graph: Graph) -> Array | None:
+    """Each rank's node, numbered from 0 in the order of the ranks, if the run says."""
+    node = graph.threads.node[starts_run(graph.threads.rank)]
+    if (node == NONE).any():
+        return None
+    _, first, index = np.unique(node, return_index=True, return_inverse=True)
+    return np.asarray(np.argsort(np.argsort(first))[index])
+
+
+def _network(transfers: Transfers, chosen: Array, link: Array) -> Machine:
+    """From the chosen messages, where each rank sends and receives over its `link`."""
     watched = transfers.watched[chosen]
     if not watched.any():
         machine = _unwatched(transfers, chosen)
     else:
         size, time = transfers.size[chosen][watched], transfers.duration[chosen][watched]
-        own_links = np.maximum(
-            *(transfers.load(chosen, end) for end in (transfers.source, transfers.dest))
-        )[watched]
-        all_links = transfers.load(chosen, np.zeros(len(chosen), int))[watched]
+        leaving, entering, all_links = (
+            transfers.load(chosen, links)[watched]
+            for links in (link[transfers.source], link[transfers.dest], 0 * transfers.dest)
+        )
+        own_links = np.maximum(leaving, entering)
         shared = _looks_shared(size, time, own_links, all_links)
         machine = _through(*_typical_times(size, time, all_links if shared else own_links))
         machine = machine.changed(links="shared" if shared else "duplex")
     machine = with_overheads(machine, *transfers.overheads(chosen))
-    return machine.changed(eager_limit=transfers.eager_limit[0])
+    return machine.changed(eager_limit=transfers.eager_limit, unstated=frozenset())
 
 
 def _unwatched(transfers: Transfers, chosen: Array) -> Machine:

@@ -9,8 +9,11 @@ import tomli_w
 
 from simspt.errors import InputError
 from simspt.files import PathLike, replacing
+from simspt.machine import values
 from simspt.machine.machine import Machine, Piece
 from simspt.machine.settings import configure
+from simspt.machine.structure import PLACEMENTS
+from simspt.machine.topology import Topology
 from simspt.text import printable
 from simspt.units import NS_PER_S, format_rate, format_size, format_time
 
@@ -41,6 +44,9 @@ def read_machine(path: PathLike) -> Machine:
         )
     if not parameters:
         raise InputError(f'{path} sets no parameter. Write lines such as latency = "5us".')
+    placement = parameters.get("placement")
+    if isinstance(placement, str) and values.word(placement) not in PLACEMENTS:
+        parameters["placement"] = Path(path).parent / placement
     try:
         return configure({"name": Path(path).stem, **parameters})
     except InputError as error:
@@ -68,8 +74,16 @@ def parameters_of(machine: Machine) -> dict[str, Any]:
         "cpu_kernel": machine.kernel_ns and _time(machine.kernel_ns, machine.kernel_error_ns),
         "cpu_speed": machine.cpu_speed,
         "workers": machine.workers,
+        "nodes": machine.nodes,
         "ranks_per_node": machine.ranks_per_node,
+        "placement": machine.placement,
+        "nics": machine.nics > 1 and machine.nics,
         **_network(machine),
+        "node": machine.node and _node(machine.node),
+        "topology": _topology(machine.topology),
+        "node_speed": {f"{nodes[0]}-{nodes[-1]}": speed for nodes, speed in machine.node_speeds},
+        "site_speed": dict(machine.site_speeds),
+        "site_transfer": {site: _time(ns) for site, ns in machine.site_transfers},
         "collectives": {kind.name.lower(): name for kind, name in machine.chosen_algorithms},
     }
     return {name: value for name, value in everything.items() if value}
@@ -89,6 +103,25 @@ def _network(machine: Machine) -> dict[str, Any]:
         "pieces": by_size and [_piece(piece) for piece in machine.pieces],
     }
     return {name: v for name, v in everything.items() if v and name not in machine.unstated}
+
+
+def _node(node: Machine) -> dict[str, Any]:
+    """Zeros are spelled out, as a node takes what it omits from the network around it."""
+    zeros = dict.fromkeys(("send_overhead", "receive_overhead", "gap"), _time(0))
+    stated = {name: value for name, value in _network(node).items() if name != "bandwidth"}
+    return {**zeros, **stated, "pieces": [_piece(piece) for piece in node.pieces]}
+
+
+def _topology(topology: Topology) -> dict[str, Any]:
+    if topology == Topology():
+        return {}
+    tree = {"oversubscription": topology.oversubscription, "routing": topology.routing}
+    return {
+        "kind": topology.kind,
+        **({"shape": "x".join(map(str, topology.shape))} if topology.shape else {}),
+        **(tree if topology.kind == "fat-tree" else {}),
+        "hop_latency": _time(topology.hop_latency_ns),
+    }
 
 
 def _piece(piece: Piece) -> dict[str, str]:

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from simspt.files import PathLike
 from simspt.graph.tables import CollectiveKind
+from simspt.machine.topology import Topology
 
 Links = Literal["duplex", "shared", "unlimited"]
 DEFAULT_EAGER_LIMIT = 65536.0
@@ -57,7 +58,15 @@ class Machine:
     links: Links = "duplex"
     chosen_algorithms: tuple[tuple[CollectiveKind, str], ...] = ()
 
+    nodes: int | None = None
     ranks_per_node: int | None = None
+    placement: str | tuple[int, ...] | None = None  # A rule, or the node of each rank.
+    nics: int = 1
+    node: Machine | None = None  # The network inside a node.
+    topology: Topology = Topology()  # noqa: RUF009 (it is frozen)
+    node_speeds: tuple[tuple[range, float], ...] = ()
+    site_speeds: tuple[tuple[str, float], ...] = ()
+    site_transfers: tuple[tuple[str, float], ...] = ()  # Nanoseconds at each visit.
 
     def __init__(self, **parameters: Any) -> None:
         from simspt.machine.settings import configure
@@ -116,4 +125,5 @@ class Machine:
     def is_ideal(self) -> bool:
         """Whether messages cost nothing at all."""
         by_size = any(piece.startup_ns or piece.ns_per_byte for piece in self.pieces)
-        return not (self.empty_message_ns or self.gap_ns or by_size)
+        delays = self.empty_message_ns or self.gap_ns or self.topology.hop_latency_ns
+        return not (delays or by_size) and (self.node is None or self.node.is_ideal)

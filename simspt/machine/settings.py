@@ -1,5 +1,6 @@
 """Parameters by name, the same for `--set`, machine files and `Machine(...)`."""
 
+import difflib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -7,9 +8,10 @@ from itertools import pairwise
 from typing import Any, get_args
 
 from simspt.errors import InputError, suggestion
-from simspt.machine import values
+from simspt.machine import structure, values
 from simspt.machine.algorithms import ALGORITHMS
 from simspt.machine.machine import Links, Machine, Piece
+from simspt.machine.targets import network_of
 from simspt.units import NS_PER_S
 
 Setter = Callable[[Machine, Any], Machine]
@@ -17,12 +19,11 @@ Setter = Callable[[Machine, Any], Machine]
 
 def with_settings(machine: Machine, settings: Mapping[str, Any]) -> Machine:
     """`machine` with each parameter set (`5us`), multiplied (`x10`) or added to (`+5us`)."""
-    # Pieces come first, so that a bandwidth given beside them changes them.
-    for name, value in sorted(_flattened(settings), key=lambda item: "pieces" not in item[0]):
-        if name not in _SETTERS:
-            raise InputError(f"{name!r} is no machine parameter. {suggestion(name, _SETTERS)}")
+    for name, value in sorted(_flattened(settings), key=lambda item: _turn(item[0])):
+        if not (setter := _setter(name)):
+            raise InputError(f"{name!r} is no machine parameter. {_advice(name)}")
         try:
-            machine = _SETTERS[name](machine, value)
+            machine = setter(machine, value)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
     return machine
@@ -43,13 +44,39 @@ def configure(parameters: Mapping[str, Any]) -> Machine:
 
 
 def is_parameter(name: str) -> bool:
-    return name in _SETTERS
+    return _setter(name) is not None
+
+
+def _setter(name: str) -> Setter | None:
+    table, _, key = name.partition(".")
+    if key and table in structure.KEYED_SETTERS:
+        return partial(structure.KEYED_SETTERS[table], key)
+    return _SETTERS.get(name)
+
+
+def _turn(name: str) -> tuple[bool, int]:
+    """A whole goes before its parts, and the outer network before the node's that copies it."""
+    key = name.removeprefix("node.")
+    return key != name, {"base": 0, "pieces": 1, "overhead": 1}.get(key, 2)
+
+
+def _advice(name: str) -> str:
+    table, _, key = name.partition(".")
+    if key in _SETTERS:
+        return f"In a file, {key} goes above the first [table]."
+    if table in structure.KEYED_SETTERS:
+        return "Say what it applies to, as in node_speed.3=0.5 or site_speed.solve=8."
+    if inside := [known for known in _SETTERS if known.startswith(f"{table}.")]:
+        return suggestion(name, inside)
+    if difflib.get_close_matches(name.lower(), _SETTERS):
+        return suggestion(name, _SETTERS)
+    return suggestion(name, dict.fromkeys(known.partition(".")[0] for known in _SETTERS))
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
         name = f"{prefix}{key}"
-        if isinstance(value, Mapping) and name not in _SETTERS:
+        if isinstance(value, Mapping) and not name.endswith("pieces"):
             yield from _flattened(value, f"{name}.")
         else:
             yield name, value
@@ -163,8 +190,20 @@ def _algorithm(kind: Any, machine: Machine, value: object) -> Machine:
     return machine.changed(chosen_algorithms=tuple(named))
 
 
-_SETTERS: dict[str, Setter] = {
-    "cpu_speed": _cpu_speed,
+def _in_node(setter: Setter, machine: Machine, value: object) -> Machine:
+    """A node's network starts as a copy of that between nodes, in one piece."""
+    largest = Piece(ns_per_byte=machine.pieces[-1].ns_per_byte)
+    node = machine.node or network_of(machine).changed(pieces=(largest,), links="duplex")
+    return machine.changed(node=setter(node, value))
+
+
+def _node_base(machine: Machine, name: object) -> Machine:
+    from simspt.machine.presets import preset
+
+    return machine.changed(node=network_of(preset(str(name))))
+
+
+_NETWORK_SETTERS: dict[str, Setter] = {
     "latency": _latency,
     "bandwidth": _bandwidth,
     "overhead": _overhead,
@@ -174,6 +213,15 @@ _SETTERS: dict[str, Setter] = {
     "eager_limit": _eager_limit,
     "links": _links,
     "pieces": _pieces,
+}
+_SETTERS: dict[str, Setter] = {
+    "cpu_speed": _cpu_speed,
+    **_NETWORK_SETTERS,
+    **{f"node.{name}": partial(_in_node, setter) for name, setter in _NETWORK_SETTERS.items()},
+    "node.base": _node_base,
+    **structure.SETTERS,
+    "nodes": partial(_count, "nodes"),
+    "nics": partial(_count, "nics"),
     "workers": partial(_count, "workers"),
     "ranks_per_node": partial(_count, "ranks_per_node"),
     "cpu_kernel": _cpu_kernel,

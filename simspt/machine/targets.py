@@ -1,6 +1,7 @@
 """Target machines derived from others: completed from the source, or moved by their errors."""
 
 from dataclasses import replace
+from itertools import chain
 
 from simspt.machine.machine import Machine
 
@@ -20,8 +21,18 @@ def completed(target: Machine, source: Machine) -> Machine:
         fields += [f for f in _REST_OF_NETWORK if getattr(target, f) == getattr(Machine, f)]
     if target.cpu_speed is None:
         fields.append("cpu_speed")
+    if not (target.nodes or target.ranks_per_node or target.placement):
+        fields += ["ranks_per_node", "placement"]
+    if target.node is None and not target.is_ideal:
+        fields.append("node")
     inherited = {field: getattr(source, field) for field in fields}
     return target.changed(**inherited, unstated=target.unstated & source.unstated)
+
+
+def network_of(machine: Machine) -> Machine:
+    """What a message costs on `machine`, and nothing else about it."""
+    fields = (*chain(*_FIELDS.values()), *_REST_OF_NETWORK, "unstated")
+    return Machine().changed(**{field: getattr(machine, field) for field in fields})
 
 
 def error_bounds(machine: Machine) -> tuple[Machine, Machine] | None:
@@ -43,4 +54,5 @@ def _moved(machine: Machine, errors: float) -> Machine:
         for piece in machine.pieces
     )
     latency = max(machine.latency_ns + errors * machine.latency_error_ns, 0.0)
-    return machine.changed(latency_ns=latency, pieces=pieces)
+    node = machine.node and _moved(machine.node, errors)
+    return machine.changed(latency_ns=latency, pieces=pieces, node=node)

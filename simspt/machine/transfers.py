@@ -33,11 +33,8 @@ class Transfers:
         self.awaited, self.received = ops.start[self.receives.done], ops.end[self.receives.done]
 
     @cached_property
-    def eager_limit(self) -> tuple[float, bool]:
-        """The limit that best parts the sends that left early from those that waited.
-
-        Also whether any send was seen to wait.
-        """
+    def eager_limit(self) -> float:
+        """The limit that best parts the sends that left early from those that waited."""
         ops, sends = self.graph.ops, self.sends
         usable = (sends.done != NONE) & (sends.mode == SendMode.STANDARD)
         left_early = usable & (ops.end[sends.done] < self.posted)
@@ -49,13 +46,12 @@ class Transfers:
         mistakes = len(eager) - np.searchsorted(eager, limits, "right")
         mistakes += np.searchsorted(rendezvous, limits, "right")
         best = limits[mistakes == mistakes.min()]
-        limit = float(best[np.abs(best - DEFAULT_EAGER_LIMIT).argmin()])
-        return limit, bool((rendezvous > limit).any())
+        return float(best[np.abs(best - DEFAULT_EAGER_LIMIT).argmin()])
 
     @cached_property
     def rendezvous(self) -> Array:
         mode = self.sends.mode
-        large = (self.size > self.eager_limit[0]) & (mode == SendMode.STANDARD)
+        large = (self.size > self.eager_limit) & (mode == SendMode.STANDARD)
         return np.asarray(large | (mode == SendMode.SYNCHRONOUS))
 
     @cached_property

@@ -96,11 +96,14 @@ def count(current: int | None, value: object) -> int:
     return int(result)
 
 
+def word(value: object) -> str:
+    return re.sub(r"[_ ]", "-", str(value).strip().lower())
+
+
 def choice(value: object, choices: Sequence[str]) -> str:
-    word = re.sub(r"[_ ]", "-", str(value).strip().lower())
-    if word not in choices:
-        raise InputError(f"{str(value)!r} is not known. {suggestion(word, choices)}")
-    return word
+    if word(value) not in choices:
+        raise InputError(f"{str(value)!r} is not known. {suggestion(word(value), choices)}")
+    return word(value)
 
 
 def _is_unlimited(value: object) -> bool:

@@ -1,0 +1,84 @@
+"""Which node each rank runs on."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from simspt.arrays import Array
+from simspt.errors import InputError
+from simspt.machine.machine import Machine
+from simspt.text import counted
+
+_HOW = "Write a rank and its node's number on each line, as in: 0 0"
+_LINE = re.compile(r"(\d{1,9})\s*[\s,;]\s*(\d{1,9})", re.ASCII)
+
+
+def place(machine: Machine, ranks: int) -> Array:
+    """The node of each rank. Unless the machine says otherwise, each has its own."""
+    nodes = _node_count(machine)
+    if isinstance(machine.placement, tuple):
+        node = _listed(machine.placement, ranks, machine.ranks_per_node)
+    else:
+        per_node = machine.ranks_per_node or -(-ranks // (machine.nodes or ranks))
+        used = -(-ranks // per_node)
+        if machine.placement == "round-robin":
+            node = np.arange(ranks) % max(used, machine.nodes or 0)
+        else:
+            node = np.arange(ranks) // per_node
+    if nodes and node.max() >= nodes:
+        raise InputError(
+            f"{machine.name} has {counted(nodes, 'node')}, and {counted(ranks, 'rank')} need "
+            f"{node.max() + 1:,} as they are placed. Add nodes or raise ranks_per_node."
+        )
+    return node
+
+
+def _node_count(machine: Machine) -> int | None:
+    topology = machine.topology
+    if topology.kind != "switch" and not topology.shape:
+        raise InputError(f"A {topology.kind} needs its shape, as in topology.shape=8x4.")
+    if topology.nodes and (machine.nodes or 0) > topology.nodes:
+        raise InputError(
+            f"The {topology.kind} of {machine.name} has room for {topology.nodes:,} nodes, "
+            f"not {machine.nodes:,}. Enlarge topology.shape."
+        )
+    return machine.nodes or topology.nodes
+
+
+def _listed(placement: tuple[int, ...], ranks: int, per_node: int | None) -> Array:
+    if len(placement) < ranks:
+        raise InputError(
+            f"The placement ends at rank {len(placement) - 1}, and the run has {ranks:,} ranks. "
+            "Give every rank a node."
+        )
+    node = np.array(placement[:ranks])
+    used, count = np.unique(node, return_counts=True)
+    if per_node and count.max() > per_node:
+        raise InputError(
+            f"The placement puts {count.max()} ranks on node {used[count.argmax()]}, "
+            f"and ranks_per_node is {per_node}. Change one of them."
+        )
+    return node
+
+
+def read_placement(path: Path) -> tuple[int, ...]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    except OSError as error:
+        raise InputError(
+            f"cannot read {path} ({error.strerror}). Write block, round-robin or a file's name."
+        ) from None
+    node_of: dict[int, int] = {}
+    for number, line in enumerate(lines, 1):
+        if not (text := line.partition("#")[0].strip()):
+            continue
+        if not (pair := _LINE.fullmatch(text)):
+            raise InputError(f"cannot read {path}, line {number}. {_HOW}")
+        if int(pair[1]) in node_of:
+            raise InputError(f"{path}, line {number} places rank {pair[1]} again. Keep one line.")
+        node_of[int(pair[1])] = int(pair[2])
+    for rank in range(max(len(node_of), 1)):
+        if rank not in node_of:
+            raise InputError(f"{path} has a gap: it does not place rank {rank}. {_HOW}")
+    return tuple(node_of[rank] for rank in range(len(node_of)))

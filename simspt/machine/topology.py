@@ -1,0 +1,90 @@
+"""The links between nodes: one switch, a fat tree or a torus."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from simspt.arrays import Array, ranges
+
+Kind = Literal["switch", "fat-tree", "torus"]
+Routing = Literal["adaptive", "static"]
+
+
+class Crossings(NamedTuple):
+    """Messages that cross links of one class, with a row for each crossing."""
+
+    message: Array
+    link: Array  # Numbered within the class, perhaps sparsely.
+    width: float  # The links' capacity, as a multiple of the bandwidth.
+
+
+@dataclass(frozen=True)
+class Topology:
+    """`shape` is a torus's sides, or what a fat tree's switches join at each level from below."""
+
+    kind: Kind = "switch"
+    shape: tuple[int, ...] = ()
+    oversubscription: float = 1.0
+    routing: Routing = "adaptive"
+    hop_latency_ns: float = 0.0
+
+    @property
+    def nodes(self) -> int | None:
+        return math.prod(self.shape) if self.shape and self.kind != "switch" else None
+
+    def extra_hops(self, source: Array, dest: Array) -> Array:
+        """How many more links each route has than that between the nearest two nodes."""
+        hops = np.zeros(len(source), np.int64)
+        if self.kind == "fat-tree":
+            for group in self._groups():
+                hops += 2 * (source // group != dest // group)
+        elif self.kind == "torus":
+            for stride, side in self._dimensions():
+                hops += np.abs(_way_round(source // stride, dest // stride, side))
+            hops = np.maximum(hops - 1, 0)
+        return hops
+
+    def crossings(self, source: Array, dest: Array, nics: int) -> Iterator[Crossings]:
+        """The links of each route, beyond the nodes' own."""
+        if self.kind == "fat-tree":
+            yield from self._tree_crossings(source, dest, nics)
+        elif self.kind == "torus":
+            yield from self._torus_crossings(source, dest)
+
+    def _groups(self) -> list[int]:
+        """The nodes below a switch of each level but the top."""
+        return [math.prod(self.shape[:level]) for level in range(1, len(self.shape))]
+
+    def _dimensions(self) -> list[tuple[int, int]]:
+        return [(math.prod(self.shape[:axis]), side) for axis, side in enumerate(self.shape)]
+
+    def _tree_crossings(self, source: Array, dest: Array, nics: int) -> Iterator[Crossings]:
+        for group in self._groups():
+            width = group * nics / self.oversubscription
+            # Adaptive routing spreads traffic so evenly that the uplinks act as one.
+            uplinks = max(round(width / nics), 1) if self.routing == "static" else 1
+            leaving = np.flatnonzero(source // group != dest // group)
+            for end in (source, dest):
+                link = end[leaving] // group * uplinks + dest[leaving] % uplinks
+                yield Crossings(leaving, link, width / uplinks)
+
+    def _torus_crossings(self, source: Array, dest: Array) -> Iterator[Crossings]:
+        """One dimension after another, each by the shorter way round."""
+        for stride, side in self._dimensions():
+            way = _way_round(source // stride, dest // stride, side)
+            message = np.repeat(np.arange(len(source)), np.abs(way))
+            direction = np.sign(way)[message]
+            taken = ranges(np.zeros(len(way), np.int64), np.abs(way))
+            position = (source[message] // stride + direction * taken) % side
+            dimensions_to_come = source[message] // (stride * side) * (stride * side)
+            node = dimensions_to_come + position * stride + dest[message] % stride
+            yield Crossings(message, 2 * node + (direction < 0), 1.0)
+
+
+def _way_round(source: Array, dest: Array, side: int) -> Array:
+    """Signed steps on a ring. Half way round goes forwards."""
+    forwards = (dest - source) % side
+    return np.where(2 * forwards <= side, forwards, forwards - side)
