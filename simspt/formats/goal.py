@@ -133,7 +133,7 @@ class _Reader:
             syntax.MALFORMED: _advice(text),
             syntax.OUTSIDE_BLOCK: "stands outside any 'rank R { ... }' block.",
             syntax.LEFT_OPEN: f"comes before the block of rank {rank} is closed. Add a '}}'.",
-            syntax.WRONG_RANK: f"comes where rank {rank} is due. Give every rank a block, in order.",
+            syntax.WRONG_RANK: f"comes where rank {rank} is due. Each needs a block, in order.",
             syntax.REPEATED_LABEL: f"repeats a label of rank {rank}. Rename one of them.",
             syntax.UNKNOWN_LABEL: f"names a {undefined} label that rank {rank} has not defined "
             "above it.",

@@ -38,7 +38,7 @@ _COMMENTS = rb"(?:\s++|//[^\n]*+|#[^\n]*+|/\*.*?\*/)*+"
 FORMATS = (
     Format(".sspt", rb"\x89S", "graph.sspt:read_sspt"),
     Format("OTF2", rb"..OTF2\0", "formats.otf2:read_otf2"),
-    Format("Paraver", rb"\s*#Paraver", "formats.paraver:read_paraver", gzip=True),
+    Format("Paraver", rb"\s*#Paraver", "formats.paraver.reader:read_paraver", gzip=True),
     Format(
         "GOAL", _COMMENTS + rb"(?:num_ranks|rank\s+\d+\s*\{)", "formats.goal:read_goal", gzip=True
     ),

@@ -1,0 +1,1 @@
+"""Paraver traces, as Extrae and the Paraver cutter write them."""

@@ -1,0 +1,280 @@
+"""From states and events to operations.
+
+Events name the calls and regions. Any other time that a thread spends not running becomes a call
+named after its state, so that computation is exactly Paraver's Running state.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from simspt.arrays import Array, group_ids, lookup, offsets, starts_run
+from simspt.compiled import kernel
+from simspt.formats.nesting import Events, Nested, Region, Step, nest
+from simspt.formats.paraver import vocabulary as words
+from simspt.formats.paraver.labels import Labels
+from simspt.formats.paraver.records import Pairs, Records, States
+from simspt.formats.paraver.vocabulary import CHANNEL_OF, Type
+from simspt.graph.sites import Site, SiteTable
+from simspt.graph.tables import NONE, OpKind, Ops, Table, Threads, column
+from simspt.text import counted
+
+_ENTER, _LEAVE, _MARK = int(Step.ENTER), int(Step.LEAVE), int(Step.MARK)
+_STATE = len(Step)  # One more step: from here on, the thread is in the state `region`.
+_CHANNELS = len(CHANNEL_OF)
+
+
+@dataclass(frozen=True, eq=False)
+class _Items(Table):
+    thread: Array = column(np.int32)
+    time: Array = column(np.int64)
+    step: Array = column(np.uint8)
+    region: Array = column(np.int32, NONE)
+    channel: Array = column(np.uint8, 0)
+
+
+class Clock:
+    """Finds moments among others that are sorted by thread and then by time."""
+
+    def __init__(self, thread: Array, time: Array) -> None:
+        self._bounds = offsets(thread, int(thread.max(initial=0)) + 1)
+        self._time = np.ascontiguousarray(time, np.float64)
+
+    def last_until(self, thread: Array, time: Array) -> Array:
+        """The thread's last moment at or before each time, or NONE."""
+        return self._search(thread, time, after=False)
+
+    def first_from(self, thread: Array, time: Array) -> Array:
+        return self._search(thread, time, after=True)
+
+    def _search(self, thread: Array, time: Array, after: bool) -> Array:
+        found = np.empty(len(thread), np.int64)
+        moments = np.array(self._time) if not self._time.flags.writeable else self._time
+        _bisect(self._bounds, moments, thread.astype(np.int64), time.astype(float), after, found)
+        return found
+
+
+@kernel
+def _bisect(
+    bounds: Array, moments: Array, thread: Array, time: Array, after: bool, found: Array
+) -> None:
+    for query in range(len(thread)):
+        found[query] = NONE
+        if thread[query] + 1 < len(bounds):
+            first, stop = bounds[thread[query]], bounds[thread[query] + 1]
+            low, high, now = first, stop, time[query]
+            while low < high:
+                middle = (low + high) // 2
+                if moments[middle] < now or (moments[middle] == now and not after):
+                    low = middle + 1
+                else:
+                    high = middle
+            low -= not after
+            found[query] = low if first <= low < stop else NONE
+
+
+@dataclass(frozen=True)
+class Calls:
+    """The operations, and ways to find them by name and by time."""
+
+    threads: Threads
+    nested: Nested
+    regions: list[Region]
+    sites: tuple[Site, ...]
+    channel: Array  # By operation: the type of the event that made it.
+    repairs: tuple[str, ...]
+
+    @property
+    def ops(self) -> Ops:
+        return self.nested.ops
+
+    @cached_property
+    def rank(self) -> Array:
+        return np.asarray(self.threads.rank[self.ops.thread])
+
+    def where(self, by_region: list[bool] | list[int], missing: bool | int = False) -> Array:
+        return np.asarray(np.array([*by_region, missing])[self.nested.region])
+
+    def named(self, pattern: str) -> Array:
+        """True for the calls whose name matches, once in lower case and without `MPI_`."""
+        matches = re.compile(pattern).fullmatch
+        return self.where(
+            [r.kind != OpKind.ENTER and bool(matches(words.bare(r.name))) for r in self.regions]
+        )
+
+    def of(self, *regions: Region) -> Array:
+        return self.where([region in regions for region in self.regions])
+
+    def around(self, among: Array, thread: Array, time: Array, *, latest: bool) -> Array:
+        """The first or latest operation `among` a mask whose call spans each moment, or NONE."""
+        ops, chosen = self.ops, np.flatnonzero(among)
+        if latest:
+            op = lookup(
+                chosen, Clock(ops.thread[chosen], ops.start[chosen]).last_until(thread, time)
+            )
+        else:
+            op = lookup(chosen, Clock(ops.thread[chosen], ops.end[chosen]).first_from(thread, time))
+        return np.where((op != NONE) & (ops.start[op] <= time) & (time <= ops.end[op]), op, NONE)
+
+    def detail(self, events: Pairs, kind: Type, among: Array, missing: int = 0) -> Array:
+        """By operation, the value of an event that comes during its call."""
+        given = events.take(np.flatnonzero(events.channel == CHANNEL_OF[kind]))
+        op = self.around(among, given.thread, given.time, latest=True)
+        usable = (op != NONE) & (given.value != missing)
+        values = np.full(len(self.ops), missing, np.int64)
+        values[op[usable]] = given.value[usable]
+        return values
+
+
+def find_calls(records: Records, labels: Labels, extra: dict[Region, tuple[Array, Array]]) -> Calls:
+    """`extra` gives the threads and times of calls that only their messages betray."""
+    index: dict[Region, int] = {}
+
+    def number(region: Region | None) -> int:
+        return index.setdefault(region, len(index)) if region else NONE
+
+    states, events = _state_changes(records), records.events
+    distinct, first = group_ids(states.state)
+    in_state = np.array([number(words.state_region(s)) for s in states.state[first]], np.int32)
+    parts = [_Items(states.thread, states.begin, np.array(_STATE), in_state[distinct])]
+    events = events.take(np.flatnonzero(~events.of(*words.DETAILS)))
+    distinct, first = group_ids(events.channel, events.value)
+    types = list(Type)
+    meanings = [
+        words.meaning(types[events.channel[n]], int(events.value[n]), labels) for n in first
+    ]
+    step = np.array([step for step, _ in meanings], np.uint8)[distinct]
+    region = np.array([number(region) for _, region in meanings], np.int32)[distinct]
+    parts.append(_Items(events.thread, events.time, step, region, events.channel))
+    for call, (thread, time) in extra.items():
+        parts.append(_Items(thread, time, np.array(Step.NOTE), np.array(number(call))))
+    items = _Items.concatenate(parts)
+    items = items.take(in_order(items.thread, items.time))
+    items, regions = _opened_collectives(items, list(index))
+    return _nested(records.threads, items, regions)
+
+
+def in_order(thread: Array, time: Array) -> Array:
+    """A stable sort by thread and then time, which is quick as traces come sorted by time."""
+    by_time = np.argsort(time, kind="stable")
+    narrow = thread.astype(np.min_scalar_type(int(thread.max(initial=0))))
+    return by_time[np.argsort(narrow[by_time], kind="stable")]
+
+
+def _state_changes(records: Records) -> States:
+    """The states without gaps. A worker idles from its rank's start, and between its states."""
+    states, events, rank = records.states, records.events, records.threads.rank
+    states = states.take(
+        np.flatnonzero((states.end > states.begin) & (states.state != words.NOT_CREATED))
+    )
+    states = states.take(in_order(states.thread, states.begin))
+    is_last = np.roll(starts_run(states.thread), -1)
+    stops = np.flatnonzero(is_last | (states.end < np.roll(states.begin, -1)))
+    afterwards = np.where(is_last[stops], words.RUNNING, words.IDLE_STATE)
+    parts = [States(states.thread[stops], states.end[stops], states.end[stops], afterwards), states]
+    if len(workers := np.flatnonzero(~starts_run(rank))):
+        born = np.full(len(rank), np.iinfo(np.int64).max)
+        np.minimum.at(born, events.thread, events.time)
+        np.minimum.at(born, states.thread, states.begin)
+        main = np.searchsorted(rank, rank[workers])
+        late = (born[workers] > born[main]) & (born[workers] < np.iinfo(np.int64).max)
+        for time, state in ((born[workers], words.RUNNING), (born[main], words.IDLE_STATE)):
+            parts.insert(0, States(workers[late], time[late], time[late], np.array(state)))
+    return States.concatenate(parts)
+
+
+def _opened_collectives(items: _Items, regions: list[Region]) -> tuple[_Items, list[Region]]:
+    """Old traces show the sends and receives inside collectives, which then count as regions."""
+    channels = CHANNEL_OF[Type.COLLECTIVE], CHANNEL_OF[Type.POINT_TO_POINT]
+    rows = np.flatnonzero((items.channel == channels[0]) | (items.channel == channels[1]))
+    calls = items.take(rows)
+    opens = (calls.channel == channels[0]) & (calls.step == Step.ENTER)
+    holds_more = opens & np.roll((calls.step == Step.ENTER) & ~starts_run(calls.thread), -1)
+    entries = np.bincount(calls.region[opens], minlength=len(regions))
+    # One lost exit must not pass for the old way of tracing.
+    opened = np.bincount(calls.region[holds_more], minlength=len(regions)) > entries / 3
+    if not opened.any():
+        return items, regions
+    # Their tracer also ends a reduction by repeating its entry.
+    own, step = rows[calls.channel == channels[0]], items.step.copy()
+    for earlier, later in zip(own[:-1].tolist(), own[1:].tolist(), strict=True):
+        same = items.region[earlier] == items.region[later] and step[earlier] == Step.ENTER
+        if same and items.thread[earlier] == items.thread[later]:
+            step[later] = Step.LEAVE
+    regions = [Region(r.name) if is_open else r for r, is_open in zip(regions, opened, strict=True)]
+    local = replace(words.GROUP_COMMUNICATION, kind=OpKind.LOCAL)
+    return replace(items, step=step), [
+        local if r == words.GROUP_COMMUNICATION else r for r in regions
+    ]
+
+
+def _nested(threads: Threads, items: _Items, regions: list[Region]) -> Calls:
+    is_call = np.array([region.kind != OpKind.ENTER for region in regions], bool)
+    steps = np.empty((3 * len(items), 3), np.int32)  # Most of it is never touched.
+    below, top = np.empty(len(items), np.int32), np.empty(_CHANNELS, np.int32)
+    count, strays = _sweep(*items.columns().values(), is_call, below, top, steps)
+    item, step, region = (np.ascontiguousarray(values) for values in steps[:count].T)
+    sites = SiteTable()
+    events = Events(
+        items.thread[item], items.time[item].astype(float), step.astype(np.uint8), region
+    )
+    nested = nest(events, regions, sites)
+    channel = np.zeros(len(nested.ops), np.uint8)
+    made = np.flatnonzero((nested.op != NONE) & (items.step[item] == step))
+    channel[nested.op[made]] = items.channel[item[made]]
+    cut = f"Dropped {counted(strays, 'exit')} without an entry, as at the ends of a cut trace."
+    repairs = (*nested.repairs, cut) if strays else nested.repairs
+    return Calls(threads, nested, regions, sites.freeze(), channel, repairs)
+
+
+@kernel
+def _sweep(
+    thread: Array,
+    time: Array,
+    step: Array,
+    region: Array,
+    channel: Array,
+    is_call: Array,
+    below: Array,
+    top: Array,
+    out: Array,
+) -> tuple[int, int]:
+    """Write rows of (item, step, region) in which exits name their region and states are calls.
+
+    Returns the count of rows, and of exits without an entry. `top` and `below` hold a stack of
+    open entries for each type.
+    """
+    count = strays = open_calls = 0
+    state = filler = NONE
+    for item in range(len(step)):
+        first = item == 0 or thread[item] != thread[item - 1]
+        last = item + 1 == len(step) or thread[item + 1] != thread[item]
+        if first:
+            top[:] = NONE
+            state, open_calls = NONE, 0
+        what, here = step[item], region[item]
+        if what == _STATE:
+            what, state = _MARK, here
+            open_calls = 0 if state == NONE else open_calls
+        elif what == _ENTER:
+            below[item], top[channel[item]] = top[channel[item]], item
+            open_calls += is_call[here]
+        elif what == _LEAVE and top[channel[item]] == NONE:
+            what, strays = _MARK, strays + 1
+        elif what == _LEAVE:
+            entry = top[channel[item]]
+            here, top[channel[item]] = region[entry], below[entry]
+            open_calls = max(open_calls - is_call[here], 0)
+        if filler != NONE and (what != _MARK or state != filler or last):
+            out[count, 0], out[count, 1], out[count, 2] = item, _LEAVE, filler
+            count, filler = count + 1, NONE
+        if what != _MARK or first or last:
+            out[count, 0], out[count, 1], out[count, 2] = item, what, here
+            count += 1
+        moment_is_over = not last and time[item + 1] > time[item]
+        if moment_is_over and filler == NONE and state != NONE and not open_calls:
+            out[count, 0], out[count, 1], out[count, 2] = item, _ENTER, state
+            count, filler = count + 1, state
+    return count, strays

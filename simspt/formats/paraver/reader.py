@@ -1,0 +1,192 @@
+"""Putting a Paraver trace together. docs/formats.md says what is inferred, and how."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from simspt.arrays import Array, lookup
+from simspt.errors import InputError
+from simspt.formats.clocks import repair_clocks
+from simspt.formats.paraver import vocabulary as words
+from simspt.formats.paraver.calls import Calls, Clock, find_calls
+from simspt.formats.paraver.collectives import any_in, find_collectives, renumbered
+from simspt.formats.paraver.labels import Labels, labels_path, read_labels
+from simspt.formats.paraver.messages import find_ends, likely_waits, message_tables
+from simspt.formats.paraver.records import Records, Remarks, read_records
+from simspt.formats.paraver.sites import find_samples, name_ops
+from simspt.formats.paraver.threads import find_barriers, find_holds, find_wakes
+from simspt.graph.assembly import assemble
+from simspt.graph.graph import Graph, Notes
+from simspt.graph.sites import SiteTable
+from simspt.graph.tables import NONE, Edges, Holds, Members, OpKind, Receives, Sends
+from simspt.text import counted
+from simspt.units import format_time
+
+_COUNTERS = range(41_999_999, 47_000_000)
+_CALL_STACKS = (range(30_000_000, 30_000_200), range(70_000_000, 90_000_000))
+_THREAD_WAITS = (
+    "blocked|synchronisation|omp_(barrier|taskwait)|pthread_(join|barrier_wait|cond_wait)"
+)
+
+
+def read_paraver(path: Path) -> Graph:
+    remarks = Remarks()
+    records = read_records(path, remarks)
+    pcf = labels_path(path)
+    labels = read_labels(pcf) if pcf.is_file() else Labels()
+    if not pcf.is_file() and records.events.of(words.Type.CALLER, words.Type.USER_FUNCTION).any():
+        remarks.warnings.append(f"{pcf.name} is missing, so callers and functions have no names.")
+    _count_other_types(records, labels, remarks)
+    try:
+        return repair_clocks(_graph(records, labels, remarks))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _count_other_types(records: Records, labels: Labels, remarks: Remarks) -> None:
+    for event_type, count in records.other_types.items():
+        if event_type in _COUNTERS:
+            name = "hardware counter readings"
+        elif any(event_type in types for types in _CALL_STACKS):
+            name = "outer frames of call stacks"
+        else:
+            name = f"events of type {labels.types.get(event_type, event_type)}"
+        remarks.ignored[name] = remarks.ignored.get(name, 0) + count
+
+
+def _graph(records: Records, labels: Labels, remarks: Remarks) -> Graph:
+    calls, sends, receives = _calls_and_messages(records, labels, remarks)
+    members, loose = find_collectives(calls, records)
+    # Where a collective shows its own messages, those are replayed in its place.
+    members = renumbered(
+        members.take(~any_in(members.collective, np.isin(members.post, sends.post)))
+    )
+    sends, members = _with_waits(calls, sends, receives, members, remarks)
+    kind = calls.ops.kind.copy()
+    kind[loose] = OpKind.UNMODELLED
+    kind[sends.post] = kind[receives.done] = OpKind.MPI
+    if lone := np.count_nonzero(~calls.named(words.MAKES_COMMUNICATOR)[loose]):
+        remarks.repairs.append(
+            f"Kept the recorded times of {counted(lone, 'collective call')} whose partners are "
+            "not all in the trace."
+        )
+    edges, holds, barriers = _between_threads(calls, records, remarks)
+    barriers = replace(
+        barriers, collective=barriers.collective + members.collective.max(initial=-1) + 1
+    )
+    sites = SiteTable()
+    op_site, context_site = name_ops(calls, records.events, labels, holds.acquire, sites)
+    samples, period = find_samples(calls, records.events, labels, sites)
+    header = records.header
+    notes = Notes(
+        provenance={"format": "paraver", "date": header.date},
+        repairs=(*calls.repairs, *remarks.repairs),
+        warnings=tuple(remarks.warnings),
+        ignored=remarks.ignored,
+        sample_period_ns=period,
+        # A cut may keep the times of the whole trace.
+        span_ns=float(header.end * header.unit - _beginning(records, calls)),
+    )
+    return assemble(
+        records.threads,
+        replace(calls.ops, kind=kind, site=op_site),
+        match=False,
+        sites=sites.freeze(),
+        contexts=replace(calls.nested.contexts, site=context_site),
+        sends=sends,
+        receives=receives,
+        members=Members.concatenate([members, barriers]),
+        edges=edges,
+        holds=replace(holds, site=op_site[holds.acquire]),
+        samples=samples,
+        notes=notes,
+    )
+
+
+def _beginning(records: Records, calls: Calls) -> float:
+    first = min(calls.ops.start.min(), *(
+        times.min(initial=2**62) for times in (records.states.begin, records.events.time)
+    ))  # fmt: skip
+    return float(first) if first > 0.01 * records.header.end * records.header.unit else 0.0
+
+
+def _calls_and_messages(
+    records: Records, labels: Labels, remarks: Remarks
+) -> tuple[Calls, Sends, Receives]:
+    links, rank = records.links, records.threads.rank
+    if not len(records.states) + len(records.events):
+        raise InputError("The trace has no states or events that simspt can replay.")
+    calls = find_calls(records, labels, {})
+    ends = find_ends(calls, links)
+    # OpenMP tasks and GPU kernels are drawn as messages from one thread to another.
+    is_arrow = rank[links.thread] == rank[links.receiver]
+    is_arrow &= ~lookup(calls.named(words.SENDS), ends.sender, False)
+    if is_arrow.any():
+        remarks.ignored["arrows between the threads of one rank"] = int(is_arrow.sum())
+        links = links.take(~is_arrow)
+        ends = find_ends(calls, links)
+    unsent, unreceived = ends.sender == NONE, ends.receiver == NONE
+    if added := int(unsent.sum() + unreceived.sum()):
+        extra = {
+            words.SEND: (links.thread[unsent], links.sent[unsent]),
+            words.RECEIVE: (links.receiver[unreceived], links.received[unreceived]),
+        }
+        calls = find_calls(records, labels, extra)
+        ends = find_ends(calls, links)
+        remarks.repairs.append(
+            f"Added {counted(added, 'call')} of no length for messages that begin or end outside "
+            "any call."
+        )
+    return calls, *message_tables(calls, links, ends)
+
+
+def _with_waits(
+    calls: Calls, sends: Sends, receives: Receives, members: Members, remarks: Remarks
+) -> tuple[Sends, Members]:
+    post, done = np.append(sends.post, members.post), np.append(sends.done, members.done)
+    pending = done == NONE
+    if not pending.any():
+        return sends, members
+    done[pending] = likely_waits(calls, post[pending], receives.done)
+    if guessed := np.count_nonzero(done[pending] != NONE):
+        remarks.repairs.append(
+            f"Gave {counted(guessed, 'nonblocking request')} to the likeliest wait, as Paraver "
+            "does not record which wait completes a send or a collective."
+        )
+    members = replace(members, done=_not_too_early(calls, members, done[len(sends) :]))
+    return replace(sends, done=done[: len(sends)]), members
+
+
+def _not_too_early(calls: Calls, members: Members, done: Array) -> Array:
+    """A nonblocking collective is not given to a wait that ended before the last rank joined."""
+    ops, waits = calls.ops, np.flatnonzero(calls.named(words.WAITS))
+    last_in = np.zeros(len(members))
+    np.maximum.at(last_in, members.collective, ops.start[members.post])
+    earliest = np.maximum(last_in[members.collective], ops.end[members.post] + 1)
+    clock = Clock(ops.thread[waits], ops.end[waits])
+    possible = lookup(waits, clock.first_from(ops.thread[members.post], earliest))
+    later = np.where(possible == NONE, NONE, np.maximum(done, possible))
+    return np.where(members.done == NONE, later, done)
+
+
+def _between_threads(
+    calls: Calls, records: Records, remarks: Remarks
+) -> tuple[Edges, Holds, Members]:
+    if len(records.threads) == records.threads.rank[-1] + 1:
+        return Edges.empty(), Holds.empty(), Members.empty()
+    edges, barriers = find_wakes(calls), find_barriers(calls)
+    holds, unpaired = find_holds(calls, records.events)
+    if unpaired:
+        remarks.repairs.append(
+            f"Kept the recorded times of {counted(unpaired, 'lock call')} with no fitting release."
+        )
+    unexplained = calls.named(_THREAD_WAITS)
+    unexplained[edges.target] = unexplained[barriers.post] = False
+    time = (calls.ops.end - calls.ops.start)[unexplained].sum()
+    if time > 0.01 * np.ptp(calls.ops.end):
+        remarks.warnings.append(
+            f"Threads wait for {format_time(time)} in all without the trace showing for whom. "
+            "Those waits keep their recorded time in predictions."
+        )
+    return edges, holds, barriers

@@ -1,0 +1,237 @@
+"""The records of a .prv file as columns, for the one application that is replayed."""
+
+import re
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from simspt.arrays import Array
+from simspt.errors import InputError
+from simspt.formats.paraver import scanner
+from simspt.formats.paraver.header import Header, parse_header
+from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, Type
+from simspt.formats.streams import Columns, line_chunks, line_error, quoted
+from simspt.graph.tables import Table, Threads, column
+from simspt.text import counted, percent
+
+_DEFINITION = re.compile(rb"#.*|[ci](?::-?\d{1,18}){3,}+\s*")
+_FAULTS = {
+    scanner.MALFORMED: "is no Paraver record. The file is damaged or cut short: copy it again.",
+    scanner.NO_SUCH_THREAD: "names a task or thread that the header lacks. They count from 1.",
+    scanner.BAD_TIME: "has a time that runs backwards or lies beyond the header's end.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class States(Table):
+    thread: Array = column(np.int32)
+    begin: Array = column(np.int64)
+    end: Array = column(np.int64)
+    state: Array = column(np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs(Table):
+    """Events. `channel` numbers the types that are kept."""
+
+    thread: Array = column(np.int32)
+    time: Array = column(np.int64)
+    channel: Array = column(np.uint8)
+    value: Array = column(np.int64)
+
+    def of(self, *types: Type) -> Array:
+        wanted = np.zeros(len(CHANNEL_OF), bool)
+        wanted[[CHANNEL_OF[kind] for kind in types]] = True
+        return np.asarray(wanted[self.channel])
+
+
+@dataclass(frozen=True, eq=False)
+class Links(Table):
+    """Messages, which the trace has already matched."""
+
+    thread: Array = column(np.int32)
+    sent: Array = column(np.int64)
+    size: Array = column(np.int64)
+    receiver: Array = column(np.int32)
+    posted: Array = column(np.int64)
+    received: Array = column(np.int64)
+    tag: Array = column(np.int32)
+
+
+@dataclass
+class Remarks:
+    """What the reader has to tell, gathered as it goes."""
+
+    repairs: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    ignored: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Records:
+    """Times are nanoseconds, and threads are rows of `threads`."""
+
+    header: Header
+    threads: Threads
+    states: States
+    events: Pairs
+    links: Links
+    communicators: dict[int, list[int]]
+    other_types: dict[int, int]  # How many events of each type were not kept.
+
+
+def read_records(path: Path, remarks: Remarks) -> Records:
+    chunks = line_chunks(path)
+    line, text = next(chunks, (1, b"\n"))
+    line += text.count(b"\n", 0, len(text) - len(text.lstrip()))
+    first, _, rest = text.lstrip().partition(b"\n")
+    collector = _Collector(path, parse_header(path, line, first))
+    for number, lines in chain([(line + 1, rest)], chunks):
+        collector.feed(number, lines)
+    return _one_application(collector.finish(remarks), remarks)
+
+
+def _columns_of(table: type[Table]) -> Columns:
+    return Columns(**{name: values.dtype for name, values in table.empty().columns().items()})
+
+
+class _Collector:
+    def __init__(self, path: Path, header: Header) -> None:
+        self.path, self.header = path, header
+        self.last_line, self.was_cut = 1, False
+        self.states, self.events, self.links = map(_columns_of, (States, Pairs, Links))
+        self.communicators: dict[int, list[int]] = {}
+        self.types = np.tile((-1, -1, 0), (scanner.TYPE_SLOTS + 1, 1))
+        for event_type, channel in CHANNEL_OF.items():
+            self.types[event_type % scanner.TYPE_SLOTS, :2] = event_type, channel
+
+    def feed(self, first_line: int, text: bytes) -> None:
+        header, room = self.header, len(text) // 2 + 16  # Most of it is never touched.
+        fields, rows = np.empty(room, np.int64), np.empty((room, scanner.ROW_WIDTH), np.int64)
+        count, fault, lines = scanner.scan(
+            np.frombuffer(text, np.uint8),
+            header.first_task,
+            header.first_thread,
+            header.end + header.end // 100,
+            self.types,
+            fields,
+            rows,
+        )
+        if fault:
+            record = quoted(text.split(b"\n")[lines])
+            raise line_error(self.path, first_line + lines, f"{record} {_FAULTS[fault]}")
+        self.last_line = first_line + lines - 1
+        kind = rows[:count, 0].astype(np.uint8)
+        states, events, links, global_ops, texts = (
+            rows[:count].compress(kind == wanted, axis=0).T[1:]
+            for wanted in range(scanner.STATE, scanner.TEXT + 1)
+        )
+        self._store(states, events, links)
+        self._store_global_ops(global_ops)
+        for at, line in texts[:2].T.tolist():
+            self._define(text[at : text.index(b"\n", at)], first_line + line)
+
+    def _time(self, times: Array) -> Array:
+        return np.asarray(np.minimum(times, self.header.end) * self.header.unit)
+
+    def _store(self, states: Array, events: Array, links: Array) -> None:
+        thread, begin, end, state = states
+        self.states.append(thread=thread, begin=self._time(begin), end=self._time(end), state=state)
+        thread, time, channel, value = events
+        self.events.append(thread=thread, time=self._time(time), channel=channel, value=value)
+        (thread, sent, _, size), (receiver, posted, received, tag) = links[:, ::2], links[:, 1::2]
+        sent, posted, received = map(self._time, (sent, posted, received))
+        self.links.append(
+            thread=thread,
+            sent=sent,
+            size=size,
+            receiver=receiver,
+            posted=posted,
+            received=received,
+            tag=tag,
+        )
+
+    def _store_global_ops(self, rows: Array) -> None:
+        """Old traces have a record for what later became three events."""
+        thread, time, communicator, sent = rows[:, ::2]
+        for kind, value in (
+            (Type.COMMUNICATOR, communicator),
+            (Type.SENT, sent),
+            (Type.RECEIVED, rows[3, 1::2]),
+        ):
+            channel = np.full(len(value), CHANNEL_OF[kind])
+            self.events.append(thread=thread, time=self._time(time), channel=channel, value=value)
+
+    def _define(self, text: bytes, line: int) -> None:
+        if not _DEFINITION.fullmatch(text):
+            raise line_error(self.path, line, f"{quoted(text)} {_FAULTS[scanner.MALFORMED]}")
+        self.was_cut |= b":CUTTER:" in text
+        if text.startswith(b"c"):  # Its application number is often wrong.
+            _, number, _, *tasks = map(int, text.split(b":")[1:])
+            self.communicators.setdefault(number, [task - 1 for task in tasks])
+
+    def finish(self, remarks: Remarks) -> Records:
+        states, events = States(**self.states.finish()), Pairs(**self.events.finish())
+        links = Links(**self.links.finish())
+        if not len(states) + len(events) + len(links):
+            raise InputError(f"{self.path} has a header but no records. Was it cut short?")
+        self._check_ending(states, events, remarks)
+        others = self.types[
+            (self.types[:, scanner.CHANNEL] < 0) & (self.types[:, scanner.SEEN] > 0)
+        ]
+        counts = dict(sorted(others[:, [scanner.TYPE, scanner.SEEN]].tolist()))
+        return Records(
+            self.header, Threads.empty(), states, events, links, self.communicators, counts
+        )
+
+    def _check_ending(self, states: States, events: Pairs, remarks: Remarks) -> None:
+        end, last_event = self.header.end * self.header.unit, events.time.max(initial=0)
+        reached = max(last_event, states.end.max(initial=0)) / end
+        marks = events.value[events.of(Type.APPLICATION)]
+        unfinished = 2 * np.count_nonzero(marks) > len(marks) and last_event < end
+        problem = f"The records stop at {percent(min(reached, 0.999))} of the header's end time."
+        if (self.was_cut and reached < 0.99) or (unfinished and not self.was_cut):
+            raise line_error(self.path, self.last_line, f"{problem} Copy or merge the trace again.")
+        if reached < 0.99:
+            remarks.warnings.append(f"{problem} The trace may have been cut short.")
+
+
+def _one_application(records: Records, remarks: Remarks) -> Records:
+    """Keep the application with the most MPI calls, and of its threads those that do anything."""
+    header, states, events, links = records.header, records.states, records.events, records.links
+    bounds = header.first_thread[header.first_task]
+    callers = events.thread[events.of(*MPI_TYPES)]
+    calls = np.bincount(np.searchsorted(bounds, callers, "right") - 1, minlength=len(bounds) - 1)
+    chosen = int(calls.argmax())
+    if np.count_nonzero(calls) > 1:
+        remarks.warnings.append(
+            f"Several applications in this trace call MPI. Only number {chosen + 1} is replayed."
+        )
+    first, last = header.first_task[chosen : chosen + 2]
+    mains = header.first_thread[first:last]
+    seen = np.zeros(bounds[-1], bool)
+    for thread in (states.thread, events.thread, links.thread, links.receiver):
+        seen[thread] = True
+    if silent := np.count_nonzero(~seen[mains]):
+        remarks.warnings.append(f"The trace has no records of {counted(silent, 'rank')}.")
+    seen[mains] = True
+    kept = bounds[chosen] + np.flatnonzero(seen[bounds[chosen] : bounds[chosen + 1]])
+    rank = np.searchsorted(mains, kept, "right") - 1
+    records = replace(records, threads=Threads(rank, header.node[first + rank]))
+    if len(kept) == bounds[-1]:
+        return records
+    number = np.zeros(bounds[-1], np.int32)  # From 1, so that the unused part stays untouched.
+    number[kept] = np.arange(1, len(kept) + 1)
+    total = len(states) + len(events) + len(links)
+    states, events = states.take(number[states.thread] > 0), events.take(number[events.thread] > 0)
+    links = links.take((number[links.thread] > 0) & (number[links.receiver] > 0))
+    if dropped := total - len(states) - len(events) - len(links):
+        remarks.ignored["records of other applications"] = dropped
+    return replace(
+        records,
+        states=replace(states, thread=number[states.thread] - 1),
+        events=replace(events, thread=number[events.thread] - 1),
+        links=replace(links, thread=number[links.thread] - 1, receiver=number[links.receiver] - 1),
+    )

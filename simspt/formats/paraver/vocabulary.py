@@ -1,0 +1,196 @@
+"""What Extrae's numbers for states, event types and values mean."""
+
+import re
+from enum import IntEnum
+
+from simspt.formats.nesting import Region, Step
+from simspt.formats.paraver.labels import Labels
+from simspt.graph.tables import CollectiveKind, OpKind
+
+
+class Type(IntEnum):
+    """The event types that are kept."""
+
+    SAMPLE = 30000000
+    APPLICATION = 40000001
+    FLUSH = 40000003
+    POINT_TO_POINT = 50000001
+    COLLECTIVE = 50000002
+    OTHER_MPI = 50000003
+    ONE_SIDED = 50000004
+    MPI_IO = 50000005
+    SENT = 50100001
+    RECEIVED = 50100002
+    IS_ROOT = 50100003
+    COMMUNICATOR = 50100004
+    PARALLEL = 60000001
+    BARRIER = 60000005
+    NAMED_LOCK = 60000006
+    CRITICAL = 60000007
+    LOOP_END = 60000016
+    PARALLEL_FUNCTION = 60000018
+    USER_FUNCTION = 60000019
+    THREAD_FUNCTION = 60000020
+    TASKWAIT = 60000022
+    TASK_FUNCTION = 60000023
+    LOCK_ADDRESS = 60000032
+    PTHREAD = 61000000
+    CALLER = 70000001
+    CALLER_LINE = 80000001
+
+
+CHANNEL_OF = {kind: channel for channel, kind in enumerate(Type)}
+MPI_TYPES = (Type.POINT_TO_POINT, Type.COLLECTIVE, Type.OTHER_MPI, Type.ONE_SIDED, Type.MPI_IO)
+# These describe a call or a moment, and neither begin nor end anything.
+DETAILS = (
+    Type.SAMPLE, Type.SENT, Type.RECEIVED, Type.IS_ROOT, Type.COMMUNICATOR, Type.LOCK_ADDRESS,
+    Type.CALLER, Type.CALLER_LINE,
+)  # fmt: skip
+
+IDLE_STATE, RUNNING, NOT_CREATED = 0, 1, 2
+IDLE = Region("idle", OpKind.SYNC)
+FORK, JOIN = Region("omp_fork", OpKind.SYNC), Region("omp_join", OpKind.SYNC)
+BARRIER, TASKWAIT = Region("omp_barrier", OpKind.SYNC), Region("omp_taskwait", OpKind.SYNC)
+LOCK, UNLOCK = Region("omp_lock", OpKind.SYNC), Region("omp_unlock", OpKind.SYNC)
+SYNCHRONISATION = Region("synchronisation", OpKind.SYNC)
+BLOCKED = Region("blocked", OpKind.SYNC)
+GROUP_COMMUNICATION = Region("group communication", OpKind.UNMODELLED)
+SEND, RECEIVE = Region("send", OpKind.MPI), Region("receive", OpKind.MPI)
+
+# What a thread does when it is not running and no event says more.
+_STATES = {
+    IDLE_STATE: IDLE,
+    3: RECEIVE,
+    4: SEND,
+    5: SYNCHRONISATION,
+    6: Region("test", OpKind.MPI),
+    7: Region("omp_scheduling", OpKind.SYNC),
+    8: Region("waitall", OpKind.MPI),
+    9: BLOCKED,
+    10: Region("isend", OpKind.MPI),
+    11: Region("irecv", OpKind.MPI),
+    12: Region("I/O", OpKind.PAUSE),
+    13: GROUP_COMMUNICATION,
+    14: Region("tracing disabled", OpKind.PAUSE),
+    16: Region("sendrecv", OpKind.MPI),
+}
+_OTHER_STATE = Region("not running", OpKind.PAUSE)
+
+
+def _numbered(prefix: str, runs: dict[int, str]) -> dict[int, str]:
+    return {
+        first + step: prefix + name
+        for first, names in runs.items()
+        for step, name in enumerate(names.split())
+    }
+
+
+# For a trace without its .pcf. The calls left out involve nobody else or are not modelled.
+_MPI_CALLS = _numbered(
+    "MPI_",
+    {
+        1: "Send Recv Isend Irecv Wait Waitall Bcast Barrier Reduce Allreduce Alltoall Alltoallv "
+        "Gather Gatherv Scatter Scatterv Allgather Allgatherv Comm_rank Comm_size Comm_create "
+        "Comm_dup Comm_split Comm_group Comm_free",
+        30: "Scan Init Finalize Bsend Ssend Rsend Ibsend Issend Irsend Test Cancel Sendrecv "
+        "Sendrecv_replace Cart_create",
+        49: "Cart_sub",
+        54: "Graph_create",
+        59: "Waitany Waitsome Probe Iprobe Win_create Win_free Put Get Accumulate Win_fence",
+        80: "Reduce_scatter",
+        96: "Intercomm_create Intercomm_merge",
+        115: "Request_free Recv_init Send_init",
+        123: "Start Startall Testall Testany Test_cancelled Testsome",
+        154: "Ireduce Iallreduce Ibarrier Ibcast Ialltoall Ialltoallv Iallgather Iallgatherv "
+        "Igather Igatherv Iscatter Iscatterv Ireduce_scatter Iscan Reduce_scatter_block "
+        "Ireduce_scatter_block Alltoallw Ialltoallw",
+        190: "Mprobe Improbe Mrecv Imrecv Comm_split_type",
+        211: "Comm_dup_with_info Dist_graph_create_adjacent Comm_create_group Exscan Iexscan",
+    },
+)
+_PTHREAD_CALLS = _numbered(
+    "pthread_",
+    {
+        1: "exit create join detach rwlock_wrlock rwlock_rdlock rwlock_unlock mutex_lock "
+        "mutex_unlock cond_signal cond_broadcast cond_wait barrier_wait"
+    },
+)
+_FUNCTIONS = {
+    Type.USER_FUNCTION: "function",
+    Type.PARALLEL_FUNCTION: "parallel",
+    Type.TASK_FUNCTION: "task",
+    Type.THREAD_FUNCTION: "thread",
+}
+_ASKS, _GOT, _GIVES_BACK = 3, 6, 5  # The values of a lock event; 0 follows the last.
+_WAITS_AT_LOOP_END = 1
+
+# Patterns for a call's name in lower case and without `MPI_`.
+SENDS = r"i?[bsr]?send|i?sendrecv(_replace)?|start(all)?"
+POSTS = r"i?m?recv|receive|i?sendrecv(_replace)?|start(all)?"
+WAITS = r"(wait|test)(all|any|some)?"
+COMPLETES = rf"m?recv|receive|sendrecv(_replace)?|{WAITS}"
+MAKES_COMMUNICATOR = (
+    r"(comm|cart|graph|dist_graph)_(create|dup|split|sub)(_type|_with_info|_adjacent)?"
+)
+_POINT_TO_POINT = re.compile(rf"{SENDS}|{POSTS}|{COMPLETES}|i?m?probe")
+_COLLECTIVES = {kind.name.lower(): kind for kind in CollectiveKind} | {
+    "exscan": CollectiveKind.SCAN
+}
+
+
+def bare(name: str) -> str:
+    return name.lower().removeprefix("mpi_")
+
+
+def collective_kind(name: str) -> CollectiveKind | None:
+    if re.fullmatch(MAKES_COMMUNICATOR, bare(name)):
+        return CollectiveKind.BARRIER
+    return _COLLECTIVES.get(re.sub(r"^i|[vw]$|_block$", "", bare(name)))
+
+
+def state_region(state: int) -> Region | None:
+    return None if state == RUNNING else _STATES.get(state, _OTHER_STATE)
+
+
+def meaning(kind: Type, value: int, labels: Labels) -> tuple[Step, Region | None]:
+    """What an event does. A LEAVE ends whatever its type began last."""
+    if kind == Type.APPLICATION:
+        return Step.MARK, None
+    if kind == Type.PARALLEL:
+        return Step.NOTE, FORK if value else JOIN
+    is_lock = kind in (Type.NAMED_LOCK, Type.CRITICAL)
+    if not value or (is_lock and value == _GOT):
+        return Step.LEAVE, None
+    if is_lock:
+        region = {_ASKS: LOCK, _GIVES_BACK: UNLOCK}.get(value)
+        return Step.ENTER if region else Step.MARK, region
+    return Step.ENTER, _entered(kind, value, labels)
+
+
+def _entered(kind: Type, value: int, labels: Labels) -> Region:
+    if kind in MPI_TYPES:
+        label = labels.values.get((kind, value), "")
+        name = label if label.startswith("MPI_") else _MPI_CALLS.get(value, f"MPI_call_{value}")
+        return Region(name, _mpi_kind(kind, name))
+    if kind in _FUNCTIONS:
+        return Region(labels.function(kind, value) or f"{_FUNCTIONS[kind]} {value}")
+    if kind == Type.PTHREAD:
+        return Region(_PTHREAD_CALLS.get(value, f"pthread_call_{value}"), OpKind.SYNC)
+    if kind == Type.LOOP_END and value != _WAITS_AT_LOOP_END:
+        return Region("omp_nowait", OpKind.SYNC)
+    if kind == Type.FLUSH:
+        return Region("trace flush", OpKind.PAUSE)
+    return TASKWAIT if kind == Type.TASKWAIT else BARRIER
+
+
+def _mpi_kind(kind: Type, name: str) -> OpKind:
+    word = bare(name)
+    if word in ("init", "init_thread"):
+        return OpKind.INIT
+    if word == "finalize":
+        return OpKind.FINALIZE
+    if _POINT_TO_POINT.fullmatch(word) or collective_kind(name) is not None:
+        return OpKind.MPI
+    involves_others = word.startswith(("intercomm", "comm_spawn", "comm_create", "win_", "file_"))
+    is_local = kind in (Type.POINT_TO_POINT, Type.OTHER_MPI) and not involves_others
+    return OpKind.LOCAL if is_local else OpKind.UNMODELLED
