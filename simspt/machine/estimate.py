@@ -6,7 +6,7 @@ import numpy as np
 
 from simspt.arrays import Array, starts_run
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, OpKind
+from simspt.graph.tables import NONE, CollectiveKind, OpKind
 from simspt.machine.collectives import collective_time
 from simspt.machine.costs import message_costs
 from simspt.machine.fit import fit_network, with_overheads
@@ -16,6 +16,7 @@ from simspt.units import format_rate, format_size, format_time
 
 _NOMINAL_LATENCY_NS = 1000.0
 _NOMINAL_NS_PER_BYTE = 0.1
+_SYMMETRIC = [CollectiveKind[name] for name in ("BARRIER", "ALLREDUCE", "ALLGATHER", "ALLTOALL")]
 _ENOUGH = 5  # Samples for a median that one interruption cannot move.
 _ALONE = 1.25  # A message had its link to itself if the link carried at most this multiple of it.
 
@@ -50,39 +51,59 @@ def recorded_nodes(graph: Graph) -> Array | None:
 def _network(transfers: Transfers, chosen: Array, link: Array) -> Machine:
     """From the chosen messages, where each rank sends and receives over its `link`."""
     watched = transfers.watched[chosen]
-    if not watched.any():
-        machine = _unwatched(transfers, chosen)
-    else:
-        size, time = transfers.size[chosen][watched], transfers.duration[chosen][watched]
-        leaving, entering, all_links = (
-            transfers.load(chosen, links)[watched]
-            for links in (link[transfers.source], link[transfers.dest], 0 * transfers.dest)
-        )
-        own_links = np.maximum(leaving, entering)
-        shared = _looks_shared(size, time, own_links, all_links)
-        machine = _through(*_typical_times(size, time, all_links if shared else own_links))
-        machine = machine.changed(links="shared" if shared else "duplex")
+    size, time = transfers.size[chosen][watched], transfers.duration[chosen][watched]
+    leaving, entering, all_links = (
+        transfers.load(chosen, links)[watched]
+        for links in (link[transfers.source], link[transfers.dest], 0 * transfers.dest)
+    )
+    own_links = np.maximum(leaving, entering)
+    shared = _looks_shared(size, time, own_links, all_links)
+    size, time = _typical_times(size, time, all_links if shared else own_links)
+    if chosen.all():
+        size, time = _with_collectives(transfers.graph, size, time)
+    machine = _through(size, time) if len(size) else _unwatched(transfers, chosen)
+    machine = machine.changed(links="shared" if shared else "duplex")
     machine = with_overheads(machine, *transfers.overheads(chosen))
     return machine.changed(eager_limit=transfers.eager_limit, unstated=frozenset())
 
 
-def _unwatched(transfers: Transfers, chosen: Array) -> Machine:
-    """With no transfer in plain view, the calls that make up a collective still bound latency."""
-    graph = transfers.graph
+def _collective_steps(graph: Graph) -> tuple[Array, Array]:
+    """The mean size and time of a step in each blocking collective, from the last entry on."""
     members, ops = graph.members, graph.ops
+    if not len(members):
+        return np.zeros(0), np.zeros(0)
     blocking = (members.post == members.done) & (ops.kind[members.post] == OpKind.MPI)
     first = np.flatnonzero(starts_run(members.collective))
-    if blocking.any():
-        entered = np.maximum.reduceat(ops.start[members.post], first)
-        time = np.maximum.reduceat(ops.end[members.done], first) - entered - graph.notes.probe_ns
-        kind, ranks = members.kind[first], np.diff(first, append=len(members))
-        size = np.maximum.reduceat(members.size, first)
-        steps = collective_time(Machine().changed(latency_ns=1.0), kind, ranks, size)
-        by_byte = Machine().changed(pieces=(Piece(ns_per_byte=1.0),))
-        usable = np.minimum.reduceat(blocking, first) & (steps > 0) & (time > 0)
-        if usable.any():
-            step_size = collective_time(by_byte, kind, ranks, size)[usable] / steps[usable]
-            return _through(*_typical_times(step_size, time[usable] / steps[usable], step_size))
+    entered = np.maximum.reduceat(ops.start[members.post], first)
+    time = np.maximum.reduceat(ops.end[members.done], first) - entered - graph.notes.probe_ns
+    kind, ranks = members.kind[first], np.diff(first, append=len(members))
+    size = np.maximum.reduceat(members.size, first)
+    steps, moved = (
+        collective_time(Machine().changed(**unit), kind, ranks, size)
+        for unit in ({"latency_ns": 1.0}, {"pieces": (Piece(ns_per_byte=1.0),)})
+    )
+    # In the others, the last rank to enter may find that most steps are behind it.
+    symmetric = np.isin(kind, _SYMMETRIC)
+    usable = np.minimum.reduceat(blocking, first) & (steps > 0) & (time > 0)
+    usable &= symmetric if (usable & symmetric).any() else True
+    return moved[usable] / steps[usable], time[usable] / steps[usable]
+
+
+def _with_collectives(graph: Graph, size: Array, time: Array) -> tuple[Array, Array]:
+    """Collectives stand in for messages of far smaller or larger sizes than the run sent."""
+    step_size, step_time = _collective_steps(graph)
+    new = np.ones(len(step_size), bool)
+    if len(size):
+        new = (step_size <= SMALL_BYTES) & (size[0] > 4 * SMALL_BYTES)
+        new |= (step_size > 16 * SMALL_BYTES) & (size[-1] <= 4 * SMALL_BYTES)
+    if new.any():
+        more_size, more_time = _typical_times(step_size[new], step_time[new], step_size[new])
+        size, time = np.append(size, more_size), np.append(time, more_time)
+    order = np.argsort(size)
+    return size[order], time[order]
+
+
+def _unwatched(transfers: Transfers, chosen: Array) -> Machine:
     machine = _nominal("No message of the run was awaited from start to end")
     # No message can have taken longer than from its send to its receipt.
     bound = transfers.duration[chosen] / message_costs(machine, transfers.size[chosen]).one_way
@@ -101,21 +122,21 @@ def _nominal(reason: str) -> Machine:
 
 
 def _size_classes(size: Array) -> list[Array]:
-    """The rows in each octave of size."""
-    octave = np.round(np.log2(np.maximum(size, 1)))
+    """The rows in each octave of size. What fits in a cache line is all one."""
+    octave = np.round(np.log2(np.maximum(size, 64)))
     return [np.flatnonzero(octave == value) for value in np.unique(octave)]
 
 
 def _looks_shared(size: Array, time: Array, own_links: Array, all_links: Array) -> bool:
-    """Whether large messages slow down in step with traffic between other ends."""
-    per_byte, votes = time / np.maximum(own_links, 1), []
+    """Whether large messages move at one steady total rate, alone or among others."""
+    crowding, per_byte = all_links / np.maximum(own_links, 1), time / np.maximum(all_links, 1)
+    votes = []
     for rows in _size_classes(size):
-        crowding = all_links[rows] / np.maximum(own_links[rows], 1)
-        alone, crowded = crowding <= _ALONE, crowding >= 1.7
-        if size[rows[0]] > 16 * SMALL_BYTES and min(alone.sum(), crowded.sum()) >= _ENOUGH:
-            slowdown = np.median(per_byte[rows[crowded]]) / np.median(per_byte[rows[alone]])
-            shared = slowdown - 1 > 0.75 * (np.median(crowding[crowded]) - 1)
-            votes.append(time[rows].sum() * (1 if shared else -1))
+        alone, crowded = rows[crowding[rows] <= _ALONE], rows[crowding[rows] >= 1.7]
+        if size[rows[0]] > 16 * SMALL_BYTES and min(len(alone), len(crowded)) >= _ENOUGH:
+            # A slow message overlaps more others on any network, but not in strict proportion.
+            steady = np.abs(np.log(per_byte[crowded] / np.median(per_byte[alone]))) < 0.15
+            votes.append(time[rows].sum() * (1 if steady.mean() >= 0.75 else -1))
     return bool(sum(votes) > 0)
 
 
@@ -134,14 +155,15 @@ def _typical_times(size: Array, time: Array, load: Array) -> tuple[Array, Array]
         largest = size[common[-1]].max()
         classes = common + [rows for rows in classes if size[rows[0]] > 4 * max(largest, 4096)]
     sizes, times = (np.array([np.median(v[rows]) for rows in classes]) for v in (size, time))
-    # Whatever made a message slower than a larger one, it was not the network.
-    return sizes, np.minimum.accumulate(times[::-1])[::-1]
+    return sizes, times
 
 
 def _through(size: Array, time: Array) -> Machine:
     """The network that has these one-way times, with nominal values where they are too alike."""
+    # Whatever made a message slower than a larger one, it was not the network.
+    time = np.minimum.accumulate(time[::-1])[::-1]
     if size[-1] >= max(2 * size[0], SMALL_BYTES) and time[-1] > 1.05 * time[0]:
-        machine = fit_network(size, time, most_pieces=3)
+        machine = fit_network(size, time, most_pieces=min(max(len(size) // 3, 1), 3))
         exact = tuple(replace(p, startup_error_ns=0.0, rate_error=0.0) for p in machine.pieces)
         machine = machine.changed(latency_error_ns=0.0, pieces=exact)
         if machine.latency_ns > 0.01 * min(time[0], 10 * _NOMINAL_LATENCY_NS):

@@ -11,6 +11,7 @@ from simspt.machine.machine import DEFAULT_EAGER_LIMIT
 
 SMALL_BYTES = 1024
 _MOST_MESSAGES = 100_000
+_MOST_CALLS = 4  # That a receiver may pass through while a message is timed.
 # A send that outlasts this, and ends only after its receive is posted, was waiting for it.
 _LEAST_WAIT_NS = 5_000.0
 
@@ -65,14 +66,28 @@ class Transfers:
 
     @cached_property
     def watched(self) -> Array:
-        """True where the receiver waited all along, and for nothing later than this message."""
+        """True where the receiver was in MPI all along, and waited for nothing later."""
+        ops, margin = self.graph.ops, 0.1 * self.duration
+        previous_end = np.where(self.graph.opens_thread, -np.inf, np.roll(ops.end, 1))
+        op, away = self.receives.done, np.zeros(len(self.size))
+        watched, during = self.duration > 0, np.ones(len(self.size), bool)
+        for _ in range(_MOST_CALLS):
+            watched &= ~during | (self._last_awaited[op] <= self.begin + margin)
+            away += during * (ops.start[op] - np.maximum(previous_end[op], self.begin)).clip(0)
+            during &= previous_end[op] > self.begin
+            op = op - during
+        return np.asarray(watched & ~during & (away <= margin))
+
+    @cached_property
+    def _last_awaited(self) -> Array:
+        """By operation, when the last of the transfers that it completes could begin."""
         latest = np.full(len(self.graph.ops), -np.inf)
         np.maximum.at(latest, self.receives.done, self.begin)
         holds_sender = self.rendezvous & (self.sends.done != NONE)
         np.maximum.at(latest, self.sends.done[holds_sender], self.begin[holds_sender])
-        last = self.begin >= latest[self.receives.done] - 0.1 * self.duration
-        all_along = self.awaited <= self.begin + 0.1 * self.duration
-        return np.asarray(last & all_along & (self.duration > 0))
+        collectives = self.graph.members.done
+        latest[collectives[collectives != NONE]] = np.inf
+        return latest
 
     def overheads(self, chosen: Array) -> tuple[float, float]:
         """Typical times of calls that only send a small message, or take one that has come."""
