@@ -1,0 +1,106 @@
+"""Giving each communicator one number on all its ranks, without the ranks ever agreeing on it.
+
+Ranks make their communicators in the same order. So the n-th one with the same parent and the
+same members is the same one everywhere.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from simspt.arrays import Array, lookup
+from simspt.capture.handles import History
+from simspt.capture.records import Flag, RecordType
+from simspt.graph.tables import NONE
+
+_Runs = tuple[tuple[int, int, int], ...]  # The first world rank, the step and the count.
+
+
+@dataclass(frozen=True)
+class Communicators:
+    """Columns by the rows of a History. They are NONE where the communicator is unknown."""
+
+    number: Array
+    own_rank: Array
+    size: Array  # Of both groups, in an intercommunicator.
+    is_inter: Array
+    _first_peer: Array
+    _peers: Array
+
+    def world_rank(self, rows: Array, peer: Array) -> Array:
+        """The world rank of each row's `peer`, or NONE if that is negative."""
+        return lookup(self._peers, np.where(peer < 0, NONE, self._first_peer[rows] + peer))
+
+
+def resolve_communicators(history: History) -> Communicators:
+    definitions = history.rows(RecordType.COMM)
+    groups = _Groups()
+    table = _number(history, groups)
+    everything = np.arange(len(history.records))
+    handle = history.records["comm"]
+    row = history.latest(definitions, handle[definitions], everything, handle)
+    index = np.where(row == NONE, NONE, np.searchsorted(definitions, row))
+    number, own_rank, size, is_inter, first_peer = (lookup(column, index) for column in table.T)
+    return Communicators(number, own_rank, size, is_inter == 1, first_peer, groups.all_ranks())
+
+
+class _Groups:
+    """Each distinct list of world ranks, kept once."""
+
+    def __init__(self) -> None:
+        self._positions: dict[_Runs, dict[int, int]] = {}
+        self._first: dict[_Runs, int] = {}
+        self._ranks: list[int] = []
+
+    def positions(self, runs: _Runs) -> dict[int, int]:
+        if runs not in self._positions:
+            ranks = [first + step * i for first, step, count in runs for i in range(count)]
+            self._positions[runs] = {rank: position for position, rank in enumerate(ranks)}
+            self._first[runs] = len(self._ranks)
+            self._ranks += ranks
+        return self._positions[runs]
+
+    def first(self, runs: _Runs) -> int:
+        return self._first[runs]
+
+    def all_ranks(self) -> Array:
+        return np.array(self._ranks, np.int64)
+
+
+def _number(history: History, groups: _Groups) -> Array:
+    """For each definition: the number, own rank, size, whether inter, and where its peers are."""
+    numbers: dict[object, int] = {}
+    made: Counter[object] = Counter()
+    known: dict[tuple[int, int], int] = {}
+    table = []
+    for rank, handle, parent, local, remote in _definitions(history):
+        own, others = groups.positions(local), groups.positions(remote)
+        if rank not in own or NONE in own or NONE in others:  # Freed, or reaching outside the job.
+            known.pop((rank, handle), None)
+            table.append((NONE,) * 5)
+            continue
+        origin = (known.get((rank, parent)), frozenset((local, remote)))
+        made[rank, origin] += 1
+        number = known[rank, handle] = numbers.setdefault(
+            (origin, made[rank, origin]), len(numbers)
+        )
+        place = rank if remote else own[rank]
+        size = len(own) + len(others)
+        table.append((number, place, size, int(bool(remote)), groups.first(remote or local)))
+    return np.array(table, np.int64).reshape(-1, 5)
+
+
+def _definitions(history: History) -> list[tuple[int, int, int, _Runs, _Runs]]:
+    """The rank, the handle, its parent's handle, and the local and remote groups."""
+    rows = history.rows(RecordType.COMM, RecordType.GROUP)
+    columns = history.records[rows][["type", "flags", "request", "comm", "peer", "tag", "size"]]
+    found: list[tuple[int, int, int, list[tuple[int, int, int]], list[tuple[int, int, int]]]] = []
+    for rank, record in zip(history.rank[rows].tolist(), columns.tolist(), strict=True):
+        kind, flags, parent, handle, first, step, count = record
+        if kind == RecordType.COMM:
+            found.append((rank, handle, parent, [], []))
+        else:
+            local, remote = found[-1][3:]
+            (remote if flags & Flag.REMOTE else local).append((first, step, count))
+    return [(*owner, tuple(local), tuple(remote)) for *owner, local, remote in found]  # type: ignore[misc]

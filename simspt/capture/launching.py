@@ -1,0 +1,82 @@
+"""Running a user's command with a library preloaded into each of its processes."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import IO
+
+from simspt.errors import InputError
+
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def preloading(preload: Sequence[Path], env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that put `preload` and `env` into every rank, on any host."""
+    for library in preload:
+        if set(str(library)) & set(" :"):
+            raise InputError(
+                f"{library} cannot be preloaded, as its path has a space or a colon. "
+                "Set SIMSPT_CACHE to another folder."
+            )
+    present = os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
+    # A sanitizer's runtime must come first.
+    first = [name for name in present if "san.so" in name]
+    libraries = [*first, *map(str, preload), *(name for name in present if name not in first)]
+    return {**env, "LD_PRELOAD": ":".join(libraries)} if libraries else dict(env)
+
+
+def launch(
+    command: Sequence[str],
+    preload: Sequence[Path] = (),
+    env: Mapping[str, str] | None = None,
+    output: int | IO[bytes] | None = None,
+    errors: int | IO[bytes] | None = None,
+) -> int:
+    """Run `command` to its end. Returns its exit status, or 128 plus the signal that ended it.
+
+    Signals that would end simspt go to the command instead, so that its files can be gathered.
+    """
+    variables = {**os.environ, **preloading(preload, env or {})}
+    try:
+        child = subprocess.Popen(
+            list(command), env=variables, stdout=output, stderr=errors, close_fds=False
+        )
+    except OSError as error:
+        raise InputError(f"Cannot run {command[0]}: {error.strerror}.") from error
+    with _passing_signals(child) as received:
+        status = child.wait()
+    return 128 - status if status < 0 else status or (128 + received[0] if received else 0)
+
+
+@contextmanager
+def _passing_signals(child: subprocess.Popen[bytes]) -> Iterator[list[int]]:
+    received: list[int] = []
+
+    def pass_on(number: int, _frame: FrameType | None) -> None:
+        # A terminal has already sent Ctrl-C to the child, and a second one makes mpirun rash.
+        if received or number != signal.SIGINT or not _in_foreground():
+            child.send_signal(number)
+        received.append(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    heeded = [n for n in _ENDING_SIGNALS if is_main and signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, pass_on) for number in heeded}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _in_foreground() -> bool:
+    for descriptor in range(3):
+        try:
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+        except OSError:
+            continue
+    return False

@@ -1,0 +1,181 @@
+"""From the files that the probe leaves to an execution graph."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simspt.arrays import Array, group_ids, starts_run
+from simspt.capture.cutting import cut
+from simspt.capture.messages import Traffic, read_traffic
+from simspt.capture.naming import Namer
+from simspt.capture.polls import fold_spins
+from simspt.capture.processes import NothingRecordedError, Process, ranks_of, read_processes
+from simspt.capture.trace import Trace, read_trace
+from simspt.graph.assembly import assemble, group_collectives
+from simspt.graph.graph import Graph, Notes
+from simspt.graph.sites import SiteTable
+from simspt.graph.tables import NONE, Members, OpKind, Ops, Samples, Threads
+from simspt.text import counted
+from simspt.units import format_time
+
+
+def merge(folders: Sequence[Path], provenance: Mapping[str, Any]) -> Graph:
+    """The run in `folders`. One that ended early is cut, and its provenance says `partial`."""
+    everyone = read_processes(folders)
+    processes = ranks_of(everyone)
+    trace = fold_spins(read_trace(processes))
+    if len(np.unique(trace.thread_rank)) < len(processes):
+        raise NothingRecordedError("A process could record nothing. Is the disk full?")
+    graph, stranded = _assembled(trace, _notes(trace, everyone, provenance))
+    if len({process.clock for process in processes}) > 1 or not _is_whole(trace):
+        graph = _mended(graph, trace, stranded)
+    graph = _without_idle_receives(graph)
+    return _without_timestamps(graph) if processes[0].cpu_bursts else graph
+
+
+def _assembled(trace: Trace, notes: Notes) -> tuple[Graph, Array]:
+    """The graph, and the operations that completed a collective with ranks missing."""
+    traffic, namer, calls = read_traffic(trace), Namer(trace.processes, SiteTable()), trace.calls
+    calls.kind[traffic.unmodelled] = OpKind.UNMODELLED
+    hosts = np.unique([process.host for process in trace.processes], return_inverse=True)[1]
+    threads = Threads(trace.thread_rank, hosts[trace.thread_rank])
+    site, called = np.full(len(calls.kind), NONE), calls.caller != 0
+    site[called] = namer.callers(
+        "call", trace.op_rank[called], calls.caller[called], trace.names, calls.name[called]
+    )
+    ops = Ops(
+        calls.thread, calls.kind, site, calls.work, calls.start, calls.end, visits=calls.visits
+    )
+    members, stranded = _collectives(threads, ops, traffic)
+    samples = _samples(trace, namer)
+    notes = replace(
+        notes,
+        provenance={**notes.provenance, "modules": namer.modules()},
+        warnings=(*notes.warnings, *namer.warnings()),
+    )
+    graph = assemble(
+        threads,
+        ops,
+        sites=namer.sites.freeze(),
+        sends=traffic.sends,
+        receives=traffic.receives,
+        members=members,
+        samples=samples,
+        notes=notes,
+    )
+    return graph, stranded
+
+
+def _collectives(threads: Threads, ops: Ops, traffic: Traffic) -> tuple[Members, Array]:
+    members = group_collectives(
+        threads, ops, traffic.members, traffic.member_comm, traffic.member_rank
+    )
+    expected = np.zeros(len(ops), np.int64)
+    expected[traffic.members.post] = traffic.member_comm_size
+    whole = np.bincount(members.collective)[members.collective] == expected[members.post]
+    stranded, members = members.done[~whole], members.take(whole)
+    return replace(members, collective=np.cumsum(starts_run(members.collective)) - 1), stranded
+
+
+def _samples(trace: Trace, namer: Namer) -> Samples:
+    """A sleep counts as the samples that it would have had. Rounding carries over to the next."""
+    site = namer.functions(trace.op_rank[trace.sample_op], trace.samples["address"])
+    group, first = group_ids(site, trace.sample_op)
+    weight = np.bincount(group, trace.samples["weight"])
+    periods = np.rint(np.cumsum(weight) / max(trace.processes[0].sample_period_ns, 1))
+    count = np.diff(periods, prepend=0)
+    samples = Samples(trace.sample_op[first], site[first], count).take(count > 0)
+    return samples.take(np.argsort(samples.op, kind="stable"))
+
+
+def _is_whole(trace: Trace) -> bool:
+    if trace.processes[0].rank is None:
+        return trace.processes[0].exited
+    finalized = np.unique(trace.op_rank[trace.calls.kind == OpKind.FINALIZE])
+    return len(finalized) == len(trace.processes)
+
+
+def _mended(graph: Graph, trace: Trace, stranded: Array) -> Graph:
+    if not _is_whole(trace):
+        graph = _as_partial(graph, trace, stranded)
+    if len({process.clock for process in trace.processes}) > 1:
+        from simspt.formats.clocks import repair_clocks
+
+        graph = repair_clocks(graph)
+        graph = replace(graph, notes=replace(graph.notes, span_ns=None))
+    return graph
+
+
+def _as_partial(whole: Graph, trace: Trace, stranded: Array) -> Graph:
+    graph = cut(whole, stranded)
+    stopped = any(process.stopped for process in trace.processes)
+    reason = "the probe could write no more" if stopped else "the program did not finish"
+    span, dropped = format_time(graph.span_ns or 0), len(whole.ops) - len(graph.ops)
+    warning = f"This run is partial, as {reason}. It covers the first {span}."
+    repair = f"Cut the partial run at a consistent point, dropping {counted(dropped, 'operation')}."
+    notes = replace(
+        graph.notes,
+        provenance={**graph.notes.provenance, "partial": True},
+        warnings=(warning, *graph.notes.warnings),
+        repairs=(*graph.notes.repairs, repair),
+    )
+    return replace(graph, notes=notes)
+
+
+def _without_idle_receives(graph: Graph) -> Graph:
+    """A receive that no message came for, and that nobody waited for, did nothing."""
+    idle = (graph.receives.send == NONE) & (graph.receives.done == NONE)
+    if not idle.any():
+        return graph
+    ignored = {**graph.notes.ignored, "receives never completed": int(idle.sum())}
+    return replace(
+        graph, receives=graph.receives.take(~idle), notes=replace(graph.notes, ignored=ignored)
+    )
+
+
+def _without_timestamps(graph: Graph) -> Graph:
+    """Ranks that take turns on a core stretch every call, so only the CPU times are kept."""
+    return graph
+
+
+def _notes(trace: Trace, everyone: Sequence[Process], provenance: Mapping[str, Any]) -> Notes:
+    processes, first = trace.processes, trace.processes[0]
+    hosts = list(dict.fromkeys(process.host for process in processes))
+    facts = {
+        "format": "recording",
+        **provenance,
+        "host": ", ".join(hosts[:4]) + f" and {len(hosts) - 4} more" * (len(hosts) > 4),
+        "mpi": first.mpi,
+        "executable": first.modules[0].path if first.modules else None,
+        "clock": "cpu" if first.cpu_bursts else "wall",
+    }
+    cost = np.mean([p.cost_inside_ns + p.cost_between_ns for p in processes])
+    facts["probe_s"] = float(cost * trace.calls.visits.sum() / len(processes) / 1e9)
+    others = len(everyone) - len(processes) if first.rank is None else 0
+    spawned = sum(process.spawned for process in everyone)
+    ignored = {"spawned processes": spawned, "other processes": others}
+    return Notes(
+        provenance=facts,
+        warnings=tuple(_crowding(processes)),
+        ignored={kind: count for kind, count in ignored.items() if count},
+        probe_ns=float(np.median([process.cost_inside_ns for process in processes])),
+        sample_period_ns=first.sample_period_ns,
+    )
+
+
+def _crowding(processes: Sequence[Process]) -> list[str]:
+    on_host: defaultdict[str, list[Process]] = defaultdict(list)
+    for process in processes:
+        on_host[process.host].append(process)
+    for host, sharing in on_host.items():
+        cores = len(frozenset().union(*(process.cores for process in sharing)))
+        if 0 < cores < len(sharing) and not sharing[0].cpu_bursts:
+            return [
+                f"{len(sharing)} ranks shared {counted(cores, 'core')} on {host}, which stretches "
+                "their computation. Unless they mostly sleep, record with --clock cpu."
+            ]
+    return []

@@ -1,0 +1,189 @@
+"""From the details of MPI calls to sends, receives and the members of collectives."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from simspt.arrays import Array, group_ids, lookup
+from simspt.capture.communicators import Communicators, resolve_communicators
+from simspt.capture.handles import History
+from simspt.capture.records import Flag, RecordType, has
+from simspt.capture.trace import Trace
+from simspt.graph.tables import NONE, CollectiveKind, Members, Receives, Sends
+
+
+@dataclass(frozen=True)
+class Traffic:
+    sends: Sends
+    receives: Receives
+    members: Members  # Not yet grouped into collectives.
+    member_comm: Array
+    member_rank: Array
+    member_comm_size: Array
+    unmodelled: Array  # Operations whose partners are unknown.
+
+
+@dataclass(frozen=True)
+class _Posts:
+    """Everything that was posted, in rows of a History."""
+
+    described: Array  # The row that says what it is: an earlier one, if it is persistent.
+    posted: Array
+    completed: Array  # NONE if it never was.
+
+    def take(self, which: Array) -> "_Posts":
+        return _Posts(self.described[which], self.posted[which], self.completed[which])
+
+
+def read_traffic(trace: Trace) -> Traffic:
+    history = History(trace)
+    comms = resolve_communicators(history)
+    posts = _posts(history)
+    record = history.records[posts.described]
+    kind = record["type"]
+    is_collective = kind == RecordType.COLLECTIVE
+    unknown = (posts.described == NONE) | (comms.number[posts.described] == NONE)
+    unknown |= (
+        is_collective & comms.is_inter[posts.described] & (record["kind"] != CollectiveKind.BARRIER)
+    )
+    to_nobody = ~is_collective & (record["peer"] < 0) & ~has(record, Flag.ANY_SOURCE)
+    real = ~unknown & ~to_nobody & ~_cancelled(history, posts)
+    joined = posts.take(real & is_collective)
+    return Traffic(
+        _sends(history, comms, posts.take(real & (kind == RecordType.SEND))),
+        _receives(history, comms, posts.take(real & (kind == RecordType.RECEIVE))),
+        _members(history, comms, joined),
+        comms.number[joined.described],
+        comms.own_rank[joined.described],
+        comms.size[joined.described],
+        history.op[posts.posted[unknown]],
+    )
+
+
+def _posts(history: History) -> _Posts:
+    records = history.records
+    rows = history.rows(RecordType.SEND, RecordType.RECEIVE, RecordType.COLLECTIVE)
+    direct = rows[~has(records[rows], Flag.PERSISTENT)]
+    starts = history.rows(RecordType.START)
+    posted = np.concatenate([direct, starts])
+    described = np.concatenate([direct, _started(history, starts)])
+
+    # A matched message is received by a later call, which may in turn be non-blocking.
+    receiving = posted.copy()
+    matched = np.flatnonzero(has(records[posted], Flag.MATCHED))
+    collects = history.rows(RecordType.COLLECT)
+    receiving[matched] = history.earliest(
+        collects, records["size"][collects], posted[matched], records["request"][posted[matched]]
+    )
+    requested = has(records[receiving], Flag.NONBLOCKING) & (receiving != NONE)
+    requested[len(direct) :] = True
+    completions, asking = history.rows(RecordType.COMPLETE), receiving[requested]
+    completed = receiving.copy()
+    completed[requested] = history.earliest(
+        completions, records["request"][completions], asking, records["request"][asking]
+    )
+    return _Posts(described, posted, completed).take(np.argsort(posted, kind="stable"))
+
+
+def _started(history: History, starts: Array) -> Array:
+    """The row that describes each started request, or NONE for a kind that is not modelled."""
+    records = history.records
+    renamed = starts[records["request"][starts] != records["size"][starts]]
+    meanings = np.concatenate(
+        [
+            history.rows(RecordType.SEND, RecordType.RECEIVE, flag=Flag.PERSISTENT),
+            history.rows(RecordType.COMPLETE, flag=Flag.FREED),
+            renamed,
+        ]
+    )
+    found = history.latest(meanings, records["request"][meanings], starts, records["size"][starts])
+    while (indirect := np.isin(found, renamed)).any():
+        found[indirect] = found[np.searchsorted(starts, found[indirect])]
+    return np.where((found != NONE) & has(records[found], Flag.PERSISTENT), found, NONE)
+
+
+def _cancelled(history: History, posts: _Posts) -> Array:
+    """Known to be, or asked to be and then never looked at again."""
+    records, cancels = history.records, history.rows(RecordType.CANCEL)
+    asked = history.earliest(
+        cancels, records["request"][cancels], posts.posted, records["request"][posts.posted]
+    )
+    never, ending = posts.completed == NONE, records[posts.completed]
+    abandoned = never | (has(ending, Flag.FREED) & (asked < posts.completed))
+    return np.asarray((~never & has(ending, Flag.CANCELLED)) | ((asked != NONE) & abandoned))
+
+
+def _done(history: History, posts: _Posts) -> Array:
+    freed = has(history.records[posts.completed], Flag.FREED)
+    return np.where(freed, NONE, lookup(history.op, posts.completed))
+
+
+def _channel(comms: Communicators, rows: Array, records: Array) -> Array:
+    """Neighbourhood collectives get a communicator of their own, as they have inside MPI."""
+    return np.asarray(2 * comms.number[rows] + has(records, Flag.NEIGHBOURLY))
+
+
+def _sends(history: History, comms: Communicators, posts: _Posts) -> Sends:
+    record = history.records[posts.described]
+    return Sends(
+        post=history.op[posts.posted],
+        done=_done(history, posts),
+        dest=comms.world_rank(posts.described, record["peer"]),
+        size=record["size"],
+        tag=record["tag"],
+        comm=_channel(comms, posts.described, record),
+        mode=record["kind"],
+    )
+
+
+def _receives(history: History, comms: Communicators, posts: _Posts) -> Receives:
+    record, status = history.records[posts.described], history.records[posts.completed]
+    any_source, any_tag = has(record, Flag.ANY_SOURCE), has(record, Flag.ANY_TAG)
+    post, done, matched = history.op[posts.posted], _done(history, posts), has(record, Flag.MATCHED)
+    told_later = (done != NONE) & ~matched
+    peer = np.where(any_source & told_later, status["peer"], record["peer"])
+    receives = Receives(
+        post=post,
+        done=done,
+        source=comms.world_rank(posts.described, peer),
+        tag=np.where(any_tag & told_later, status["tag"], record["tag"]),
+        comm=_channel(comms, posts.described, record),
+        any_source=any_source,
+        any_tag=any_tag,
+    )
+    return replace(
+        receives, probe=np.where(matched, post, _probes(history, comms, posts, receives))
+    )
+
+
+def _probes(history: History, comms: Communicators, posts: _Posts, receives: Receives) -> Array:
+    """A probe sees the message that the next receive on its channel will take."""
+    probes = history.rows(RecordType.PROBE)
+    probes = probes[comms.number[probes] != NONE]
+    record = history.records[probes]
+    channel, _ = group_ids(
+        np.concatenate([receives.comm, _channel(comms, probes, record)]),
+        np.concatenate([receives.source, comms.world_rank(probes, record["peer"])]),
+        np.concatenate([receives.tag, record["tag"]]),
+    )
+    taker = history.earliest(
+        posts.posted, channel[: len(receives)], probes, channel[len(receives) :]
+    )
+    taken, first = np.unique(taker, return_index=True)
+    probe = np.full(len(receives), NONE)
+    probe[np.searchsorted(posts.posted, taken[taken != NONE])] = history.op[
+        probes[first[taken != NONE]]
+    ]
+    return probe
+
+
+def _members(history: History, comms: Communicators, posts: _Posts) -> Members:
+    record = history.records[posts.described]
+    return Members(
+        collective=np.array(0),
+        kind=record["kind"],
+        post=history.op[posts.posted],
+        done=_done(history, posts),
+        size=record["size"],
+        is_root=record["peer"] == comms.own_rank[posts.described],
+    )

@@ -1,0 +1,194 @@
+"""Turning the addresses in a trace into sites with names that the user knows."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from simspt.arrays import Array, group_ids
+from simspt.capture.processes import Process
+from simspt.capture.records import ADDRESS_SYSTEM, PYTHON_ADDRESS
+from simspt.capture.symbols import Place, Symbols
+from simspt.graph.sites import SiteKind, SiteTable
+
+SYSTEM = "[system calls and I/O]"
+UNKNOWN = "[unknown code]"
+
+_ARGUMENTS = re.compile(r"(?<=[\w>\]])(?<!operator)\((?:[^()]|\([^()]*\))*\)(?: const)?$")
+
+
+@dataclass(frozen=True)
+class _Code:
+    """One address, as every process and every recording knows it."""
+
+    function: str
+    module: str | None = None
+    file: str | None = None
+    line: int | None = None
+    addresses: tuple[int, ...] = field(default=(), compare=False)
+    offset: int | None = None  # Tells calls apart where there is no line.
+    call: str | None = None
+
+
+class Namer:
+    def __init__(self, processes: Sequence[Process], sites: SiteTable) -> None:
+        self._processes, self.sites = processes, sites
+        self._symbols: dict[tuple[str, str], Symbols] = {}
+        self._stripped: set[str] = set()
+
+    def callers(
+        self, kind: SiteKind, rank: Array, caller: Array, call: Sequence[str], name: Array
+    ) -> Array:
+        """The call or lock site of each return address in `caller`; `name` indexes `call`."""
+        group, first = group_ids(rank, caller, name)
+        found = self._resolve(rank[first], caller[first], self._call_codes)
+        codes = [replace(code, call=call[i]) for code, i in zip(found, name[first], strict=True)]
+        return np.asarray(self._add(kind, codes)[group])
+
+    def functions(self, rank: Array, address: Array) -> Array:
+        """The site of the function that each address lies in."""
+        group, first = group_ids(rank, address)
+        codes = self._resolve(rank[first], address[first], self._function_codes)
+        return np.asarray(self._add("function", codes)[group])
+
+    def modules(self) -> dict[str, dict[str, str]]:
+        """The files that sites lie in."""
+        return {Path(path).name: {"path": path, "build_id": id_} for path, id_ in self._symbols}
+
+    def warnings(self) -> list[str]:
+        changed = sorted(
+            path
+            for (path, _), symbols in self._symbols.items()
+            if not symbols.is_recorded_file and path.startswith("/")
+        )
+        stripped = sorted(self._stripped - {Path(path).name for path in changed})
+        return [
+            text.format(", ".join(names))
+            for names, text in (
+                (changed, "Missing here or rebuilt since the run, so its sites are offsets: {}."),
+                (
+                    stripped,
+                    "Stripped, so sites are offsets: {}. Build with -g for names and lines.",
+                ),
+            )
+            if names
+        ]
+
+    def _resolve(
+        self, rank: Array, address: Array, describe: Callable[[Symbols, Array], list[_Code]]
+    ) -> list[_Code]:
+        codes: list[_Code] = []
+        native: defaultdict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
+        for process, at in zip(
+            map(self._processes.__getitem__, rank), address.tolist(), strict=True
+        ):
+            module = next((m for m in reversed(process.modules) if m.start <= at < m.end), None)
+            if module:
+                native[module.path, module.build_id].append((len(codes), at - module.base))
+            codes.append(_not_native(process, at))
+        for identity, wanted in native.items():
+            if identity not in self._symbols:
+                self._symbols[identity] = Symbols(*identity)
+            offsets, which = np.unique([offset for _, offset in wanted], return_inverse=True)
+            described = describe(self._symbols[identity], offsets)
+            for (row, _), index in zip(wanted, which, strict=True):
+                codes[row] = described[index]
+        return codes
+
+    def _call_codes(self, symbols: Symbols, returns: Array) -> list[_Code]:
+        places = symbols.calls(returns - 1)  # Inside the call, not on the line after it.
+        if any(place.function is None for place in places):
+            self._stripped.add(symbols.name)
+        return [
+            _Code(
+                place.function or f"{symbols.name}+{at:#x}",
+                symbols.name,
+                place.file,
+                place.line,
+                (at,),
+                None if place.line else at - _start(symbols, place),
+            )
+            for at, place in zip(returns.tolist(), places, strict=True)
+        ]
+
+    def _function_codes(self, symbols: Symbols, addresses: Array) -> list[_Code]:
+        places = symbols.owners(addresses)
+        extents = symbols.extents(places)
+        firsts = symbols.owners(np.array([min(pieces) for pieces in extents.values()], np.int64))
+        codes = {
+            key: _Code(
+                key if isinstance(key, str) else f"{symbols.name}+{pieces[0]:#x}",
+                symbols.name,
+                first.file,
+                first.line,
+                tuple(pieces),
+            )
+            for (key, pieces), first in zip(extents.items(), firsts, strict=True)
+        }
+        elsewhere = _Code(f"[{symbols.name}]", symbols.name)
+        return [codes.get(place.function or place.symbol, elsewhere) for place in places]
+
+    def _add(self, kind: SiteKind, codes: list[_Code]) -> Array:
+        addresses: defaultdict[_Code, dict[tuple[int, ...], None]] = defaultdict(dict)
+        for code in codes:
+            addresses[code][code.addresses] = None
+        names = _distinct_names(list(addresses), kind)
+        site = {
+            code: self.sites.add(
+                kind,
+                names[code],
+                key=_key(code, kind),
+                function=code.function,
+                call=code.call,
+                file=code.file,
+                line=code.line,
+                module=code.module,
+                addresses=tuple(at for part in sorted(parts) for at in part),
+            )
+            for code, parts in addresses.items()
+        }
+        return np.array([site[code] for code in codes], np.int32)
+
+
+def _start(symbols: Symbols, place: Place) -> int:
+    return int(symbols.functions.start[place.symbol]) if place.symbol >= 0 else 0
+
+
+def _not_native(process: Process, address: int) -> _Code:
+    if place := process.python.get(address + PYTHON_ADDRESS):  # Addresses are read as signed.
+        return _Code(place.function, Path(place.file).name, place.file, place.line)
+    return _Code(SYSTEM if address == ADDRESS_SYSTEM else UNKNOWN)
+
+
+def _key(code: _Code, kind: SiteKind) -> str:
+    """A function's line is left out, as it depends on which of its pieces were sampled."""
+    if kind == "function" and code.addresses:
+        return f"{code.module} {code.function}"
+    folder = Path(code.file or "").parent.name if not code.addresses else ""
+    place = f"{folder}/{Path(code.file or '').name} {code.line} {code.offset}"
+    return f"{code.module} {code.function} {code.call} {place}"
+
+
+def _distinct_names(codes: list[_Code], kind: SiteKind) -> dict[_Code, str]:
+    """The shortest spelling of each that no other shares."""
+    spellings = {code: _spellings(code, kind) for code in codes}
+    names: dict[_Code, str] = {}
+    for level in range(len(next(iter(spellings.values()), ()))):
+        uses = Counter(options[level] for options in spellings.values())
+        for code, options in spellings.items():
+            if uses[options[level]] == 1 or level == len(options) - 1:
+                names.setdefault(code, options[level])
+    return names
+
+
+def _spellings(code: _Code, kind: SiteKind) -> tuple[str, ...]:
+    brief = _ARGUMENTS.sub("", code.function)
+    where = f" ({code.module}{f':{code.line}' * (not code.addresses and bool(code.line))})"
+    if kind == "function":
+        return brief, code.function, code.function + where
+    spot = f":{code.line}" if code.line else f"+{code.offset or 0:#x}"
+    whole = f"{code.function}:{code.call}{spot}"
+    return f"{brief}:{code.call}", f"{brief}:{code.call}{spot}", whole, whole + where

@@ -1,0 +1,111 @@
+/* One bounded buffer and one file for each thread. */
+#include "probe.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* `STEM.N.records`, put together without stdio because the sampler flushes too. */
+static void own_path(char path[PATH_MAX])
+{
+    char *end = stpcpy(stpcpy(path, simspt_file_stem()), ".");
+    for (int place = 10000000; place; place /= 10)
+        *end++ = (char)('0' + simspt_self.number / place % 10);
+    strcpy(end, ".records");
+}
+
+static void fail(int error)
+{
+    bool full = error == ENOSPC || error == EDQUOT || error == EFBIG;
+    simspt_give_up(full ? "no space is left" : "the file system refused");
+}
+
+static struct buffer *map_buffer(int file)
+{
+    if (!simspt_may_grow_to(sizeof(struct buffer))) return NULL;
+    /* Space is claimed first: a full disk would otherwise show up as SIGBUS. */
+    if ((errno = posix_fallocate(file, 0, sizeof(struct buffer)))) return NULL;
+    void *memory = mmap(NULL, sizeof(struct buffer), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+void simspt_open_buffer(void)
+{
+    if (!simspt_is_tracing()) return;
+    char path[PATH_MAX];
+    own_path(path);
+    int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    struct buffer *buffer = file < 0 ? NULL : map_buffer(file);
+    if (buffer) {
+        buffer->began = simspt_now();
+        buffer->version = RECORDS_VERSION;
+    } else {
+        fail(errno);
+    }
+    if (file >= 0) close(file);
+    simspt_self.buffer = buffer;
+}
+
+void simspt_close_buffer(bool keep)
+{
+    struct buffer *buffer = simspt_self.buffer;
+    if (!buffer) return;
+    char path[PATH_MAX];
+    own_path(path);
+    off_t used = (char *)&buffer->records[buffer->total - buffer->flushed] - (char *)buffer;
+    bool never_flushed = !buffer->flushed;
+    simspt_self.buffer = NULL;
+    munmap(buffer, sizeof *buffer);
+    if (!keep) unlink(path);
+    else if (never_flushed) (void)!truncate(path, used); /* Short threads take little room. */
+}
+
+static bool write_out(const struct buffer *buffer)
+{
+    char path[PATH_MAX];
+    own_path(path);
+    size_t bytes = (buffer->total - buffer->flushed) * sizeof(struct record);
+    uint64_t offset = sizeof *buffer + buffer->flushed * sizeof(struct record);
+    if (!simspt_may_grow_to(offset + bytes)) return false;
+    int file = open(path, O_WRONLY | O_CLOEXEC);
+    if (file < 0) return false;
+    errno = ENOSPC; /* What a short write means. */
+    bool written = pwrite(file, buffer->records, bytes, (off_t)offset) == (ssize_t)bytes;
+    close(file);
+    return written;
+}
+
+void simspt_flush(void)
+{
+    struct buffer *buffer = simspt_self.buffer;
+    if (!buffer) return;
+    int saved_errno = errno;
+    simspt_self.poll_sites = 0;
+    if (simspt_is_tracing() && write_out(buffer)) {
+        __atomic_store_n(&buffer->flushed, buffer->total, __ATOMIC_RELEASE);
+    } else {
+        fail(errno);
+        simspt_close_buffer(true);
+    }
+    errno = saved_errno;
+}
+
+bool simspt_buffer_is_filling(void)
+{
+    const struct buffer *buffer = simspt_self.buffer;
+    return buffer && buffer->total - buffer->flushed > BUFFER_RECORDS * 7 / 8;
+}
+
+struct record *simspt_note(const struct record *record)
+{
+    struct buffer *buffer = simspt_self.buffer;
+    if (buffer && buffer->total - buffer->flushed == BUFFER_RECORDS) simspt_flush();
+    if (!(buffer = simspt_self.buffer)) return NULL;
+    struct record *stored = &buffer->records[buffer->total - buffer->flushed];
+    *stored = *record;
+    __atomic_store_n(&buffer->total, buffer->total + 1, __ATOMIC_RELEASE);
+    return stored;
+}

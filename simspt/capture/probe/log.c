@@ -1,0 +1,109 @@
+/* The log of a process: its rank, host, modules and names. */
+#include "probe.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+static char stem[PATH_MAX - 32], log_path[PATH_MAX];
+static bool tracing;
+
+bool simspt_is_tracing(void) { return __atomic_load_n(&tracing, __ATOMIC_RELAXED); }
+
+const char *simspt_file_stem(void) { return stem; }
+
+/* Writing past `ulimit -f` would kill the program with SIGXFSZ. */
+bool simspt_may_grow_to(uint64_t bytes)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) || bytes <= limit.rlim_cur) return true;
+    errno = EFBIG;
+    return false;
+}
+
+/* Files are opened for each write, as programs close descriptors that they do not know. */
+static bool append(const char *line, size_t length)
+{
+    int file = open(log_path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+    if (file < 0) return false;
+    bool written = simspt_may_grow_to((uint64_t)lseek(file, 0, SEEK_END) + length)
+        && write(file, line, length) == (ssize_t)length;
+    close(file);
+    return written;
+}
+
+void simspt_give_up(const char *reason)
+{
+    if (!__atomic_exchange_n(&tracing, false, __ATOMIC_RELAXED)) return;
+    const char *parts[] = {
+        "simspt: warning: recording stops here and the program goes on: cannot write ", stem,
+        ": ", reason, "\n",
+    };
+    struct iovec pieces[COUNT_OF(parts)];
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        pieces[i] = (struct iovec){(void *)parts[i], strlen(parts[i])};
+    (void)!writev(STDERR_FILENO, pieces, COUNT_OF(parts));
+    append("stopped\n", strlen("stopped\n"));
+}
+
+void simspt_log_text(const char *line, size_t length)
+{
+    int saved_errno = errno;
+    if (simspt_is_tracing() && !append(line, length)) simspt_give_up("no space, or no access");
+    errno = saved_errno;
+}
+
+void simspt_log(const char *format, ...)
+{
+    char line[PATH_MAX + 512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line - 1, format, arguments);
+    va_end(arguments);
+    size_t length = strlen(line);
+    for (char *end = line; (end = strchr(end, '\n'));) *end = ' ';
+    line[length] = '\n';
+    simspt_log_text(line, length + 1);
+}
+
+/* Processes share a monotonic clock if they share a boot and a time namespace. */
+static void log_clock(void)
+{
+    char boot[40] = "", namespace[40] = "";
+    int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (file >= 0) {
+        (void)!read(file, boot, 36);
+        close(file);
+    }
+    (void)!readlink("/proc/self/ns/time", namespace, sizeof namespace - 1);
+    long long to_calendar = (long long)(simspt_read_clock(CLOCK_REALTIME) - simspt_now());
+    simspt_log("clock\t%s\t%s\t%lld", boot, namespace, to_calendar);
+}
+
+bool simspt_open_log(const char *folder)
+{
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
+    mkdir(folder, 0700); /* On a host of its own, nobody has made it yet. */
+    snprintf(stem, sizeof stem, "%s/%s-%d-%llx", folder, host, getpid(),
+             (unsigned long long)simspt_now());
+    snprintf(log_path, sizeof log_path, "%s.log", stem);
+    tracing = true;
+    simspt_log("simspt\t%d\t%s\t%d\t%d", RECORDS_VERSION, host, getpid(), getppid());
+    log_clock();
+    return tracing;
+}
+
+void simspt_close_log(bool keep)
+{
+    if (!keep && *log_path) unlink(log_path);
+    tracing = false;
+    *log_path = '\0';
+}

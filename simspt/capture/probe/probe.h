@@ -1,0 +1,129 @@
+/* The core of the probe. It knows no MPI, so one build serves every program.
+ *
+ * A wrapper of any function looks like this:
+ *
+ *     static struct call call = {.name = "sem_post", .kind = OP_SYNC};
+ *     struct visit visit;
+ *     if (!simspt_enter(&visit, &call, RETURN_ADDRESS)) return next(semaphore);
+ *     int result = next(semaphore);
+ *     simspt_note(...);             // any number of details
+ *     simspt_leave(&visit, (uintptr_t)semaphore);
+ */
+#pragma once
+#define _GNU_SOURCE
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+#include "records.h"
+
+#define EXPORT __attribute__((visibility("default")))
+#define RETURN_ADDRESS ((uintptr_t)__builtin_return_address(0))
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+/* A function that the probe wraps. */
+struct call {
+    const char *name;
+    enum op_kind kind;
+    uint16_t id; /* Given on first use. */
+};
+
+/* One call in progress. */
+struct visit {
+    struct call *call;
+    uintptr_t caller;
+    uint64_t start, cpu_work;
+};
+
+enum { POLL_SITES = 8 };
+
+struct thread {
+    /* Above 0 inside a wrapped call, where nothing is recorded or sampled. A runtime's own
+     * thread sets it to 1 for good. */
+    volatile int depth;
+    bool begun;
+    int number;          /* In order of first appearance within the process. */
+    struct buffer *buffer; /* NULL when nothing is being written. */
+    uint64_t burst_start, cpu_burst_start;
+    uint64_t last_sample;
+    void *next;          /* The MPI function that the call in progress stands in for. */
+    enum op_flag outcome; /* Set by a wrapper between enter and leave. */
+    struct record *polls[POLL_SITES]; /* The current run of failed polls, one record a site. */
+    int poll_sites;
+    unsigned spins;      /* Failed polls in a row with no work between them. */
+};
+
+extern EXPORT __thread struct thread simspt_self __attribute__((tls_model("initial-exec")));
+
+static inline uint64_t simspt_read_clock(clockid_t clock)
+{
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+static inline uint64_t simspt_now(void) { return simspt_read_clock(CLOCK_MONOTONIC); }
+
+/* process.c */
+extern EXPORT int simspt_rank;
+extern bool simspt_cpu_clock;
+bool simspt_begin_thread(void); /* False in a launcher or a forked child. */
+void simspt_end_thread(void);   /* Runs by itself when a thread exits. */
+
+/* log.c: the facts about a process, as lines of tab-separated text. */
+bool simspt_open_log(const char *folder);
+void simspt_close_log(bool keep);
+bool simspt_is_tracing(void);
+const char *simspt_file_stem(void);
+bool simspt_may_grow_to(uint64_t bytes);
+EXPORT void simspt_log(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void simspt_log_text(const char *line, size_t length); /* Safe in a signal handler. */
+void simspt_give_up(const char *reason);
+
+/* buffer.c */
+void simspt_open_buffer(void);
+void simspt_close_buffer(bool keep);
+void simspt_flush(void);
+bool simspt_buffer_is_filling(void);
+/* Only while depth > 0, which keeps the sampler out. Returns the stored record, or NULL. */
+EXPORT struct record *simspt_note(const struct record *record);
+
+/* calls.c */
+bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_address);
+void simspt_leave(const struct visit *visit, uint64_t object);
+bool simspt_has_recorded(void);
+void simspt_measure_own_cost(void);
+
+/* modules.c */
+enum module_role {
+    MODULE_PROGRAM,
+    MODULE_RUNTIME, /* Its time and its calls are charged to whoever called it. */
+    MODULE_LOADER,  /* The dynamic linker and the unwinder, where unwinding is not safe. */
+    MODULE_PYTHON,  /* mpi4py and ctypes, whose calls are charged to a line of Python. */
+    MODULE_UNKNOWN,
+};
+void simspt_scan_modules(void);
+void simspt_forget_modules(void);
+enum module_role simspt_role_of(uintptr_t address); /* Safe in a signal handler. */
+void *simspt_find_next(const char *symbol);         /* The definition that the probe hides. */
+
+/* callers.c */
+uintptr_t simspt_find_caller(uintptr_t return_address);
+uintptr_t simspt_unwind_to_program(uintptr_t from);
+
+/* sampler.c */
+void simspt_start_sampling(void);
+void simspt_stop_sampling(void);
+void simspt_forget_sampler(void);
+void simspt_account_for_gap(uint64_t now);
+void simspt_charge_sleep(uintptr_t return_address, uint64_t start);
+bool simspt_was_preempted(void);
+extern uint64_t simspt_sample_period;
+enum { LONG_GAP_PERIODS = 8 }; /* So long without a sample, a thread was not running. */
+
+/* A library that is built together with the core may define these, to act on a run. They are
+ * called whether or not anything is recorded; the last one from a signal handler. */
+void simspt_on_call(const struct call *call, uintptr_t caller) __attribute__((weak));
+void simspt_on_return(const struct call *call, uintptr_t caller) __attribute__((weak));
+void simspt_on_sample(uintptr_t address, uint64_t weight_ns) __attribute__((weak));

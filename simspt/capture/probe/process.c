@@ -1,0 +1,140 @@
+/* When a process and its threads begin and end being recorded. */
+#include "probe.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+__thread struct thread simspt_self;
+int simspt_rank;
+bool simspt_cpu_clock;
+
+static enum { UNLOADED, FORKED, RUNNING, OFF } state;
+static int threads_begun;
+static pthread_key_t thread_exit;
+
+static const char *const LAUNCHERS[] = {
+    "mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "prte", "hydra_pmi_proxy",
+    "hydra_bstrap_proxy", "srun", "sbatch", "salloc", "slurmstepd", "aprun", "jsrun", "ssh",
+    "sh", "bash", "dash", "env", "ip", "nice", "taskset", "numactl", "timeout", "unshare",
+};
+
+static bool is_launcher(void)
+{
+    const char *name = program_invocation_short_name;
+    size_t length = strcspn(name, "."); /* mpirun.openmpi */
+    for (size_t i = 0; i < COUNT_OF(LAUNCHERS); i++)
+        if (strlen(LAUNCHERS[i]) == length && !strncmp(name, LAUNCHERS[i], length)) return true;
+    return false;
+}
+
+static int rank_from_launcher(void)
+{
+    const char *names[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (getenv(names[i])) return atoi(getenv(names[i]));
+    return 0;
+}
+
+static void log_cores(void)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    char digits[CPU_SETSIZE + 1] = "";
+    for (int core = 0, left = CPU_COUNT(&allowed); left; core++) {
+        digits[core] = CPU_ISSET(core, &allowed) ? '1' : '0';
+        left -= digits[core] == '1';
+    }
+    simspt_log("cores\t%s", digits);
+}
+
+static void begin_process(void)
+{
+    const char *folder = getenv("SIMSPT_FOLDER"), *clock = getenv("SIMSPT_CLOCK");
+    const char *period = getenv("SIMSPT_SAMPLE_NS");
+    simspt_cpu_clock = clock && !strcmp(clock, "cpu");
+    simspt_sample_period = period ? strtoull(period, NULL, 10) : 0;
+    simspt_rank = rank_from_launcher();
+    if (folder && *folder && simspt_open_log(folder)) {
+        simspt_log("bursts\t%s\t%llu", simspt_cpu_clock ? "cpu" : "wall",
+                   (unsigned long long)simspt_sample_period);
+        log_cores();
+    }
+    simspt_scan_modules();
+    state = RUNNING;
+}
+
+bool simspt_begin_thread(void)
+{
+    struct thread *self = &simspt_self;
+    if (self->begun) return true;
+    if (state == UNLOADED || state == OFF) return false;
+    int saved_errno = errno;
+    self->depth++;
+    if (state == FORKED) begin_process();
+    self->begun = true;
+    self->number = __atomic_fetch_add(&threads_begun, 1, __ATOMIC_RELAXED);
+    pthread_setspecific(thread_exit, self);
+    simspt_start_sampling();
+    simspt_open_buffer();
+    self->burst_start = self->last_sample = simspt_now();
+    if (simspt_cpu_clock) self->cpu_burst_start = simspt_read_clock(CLOCK_THREAD_CPUTIME_ID);
+    self->depth--;
+    errno = saved_errno;
+    return true;
+}
+
+void simspt_end_thread(void)
+{
+    static struct call last_work = {.name = "", .kind = OP_COMPUTE};
+    struct visit visit;
+    if (!simspt_self.begun) return;
+    if (simspt_has_recorded() && simspt_enter(&visit, &last_work, 0)) simspt_leave(&visit, 0);
+    simspt_self.depth = 1;
+    simspt_stop_sampling();
+    simspt_close_buffer(simspt_has_recorded());
+}
+
+static void on_thread_exit(void *unused)
+{
+    (void)unused;
+    simspt_end_thread();
+}
+
+/* The child must not write to its parent's files. If it is the one that does the work, as after
+ * a wrapper's fork, it gets files of its own at its first call. */
+static void on_fork_in_child(void)
+{
+    simspt_forget_sampler();
+    simspt_self = (struct thread){.depth = simspt_self.depth};
+    simspt_close_log(true);
+    simspt_forget_modules();
+    state = state == OFF || simspt_has_recorded() ? OFF : FORKED;
+    threads_begun = 0;
+}
+
+__attribute__((constructor)) static void on_load(void)
+{
+    if (is_launcher() || pthread_key_create(&thread_exit, on_thread_exit)) return;
+    pthread_atfork(NULL, NULL, on_fork_in_child);
+    state = FORKED;
+    simspt_begin_thread();
+}
+
+__attribute__((destructor)) static void on_unload(void)
+{
+    if (state != RUNNING) return;
+    simspt_end_thread();
+    simspt_self.depth = 1;
+    if (simspt_has_recorded()) {
+        simspt_scan_modules();
+        simspt_log("exited");
+    } else {
+        simspt_close_log(false); /* A helper of some script. */
+    }
+    state = OFF;
+}

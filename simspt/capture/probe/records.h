@@ -1,0 +1,68 @@
+/* What a thread writes. capture/records.py reads it: change the two together. */
+#pragma once
+#include <stdint.h>
+
+enum { RECORDS_VERSION = 1 };
+
+/* As OpKind in graph/tables.py. */
+enum op_kind {
+    OP_COMPUTE, OP_ENTER, OP_MPI, OP_LOCAL, OP_UNMODELLED, OP_INIT, OP_FINALIZE, OP_SYNC,
+    OP_BEGIN, OP_PAUSE,
+};
+
+enum op_flag { OP_PLAIN, OP_POLL_FAILED, OP_POLL_SUCCEEDED, OP_ENDS_SPIN };
+
+/* Details come before the operation that they belong to, so a record of type OP commits them. */
+enum record_type {
+    RECORD_OP = 1,
+    RECORD_SAMPLE,
+    RECORD_SEND,       /* kind: the mode */
+    RECORD_RECEIVE,
+    RECORD_COLLECTIVE, /* kind: which one; peer: the root */
+    RECORD_START,      /* of a persistent request; size: its handle until now */
+    RECORD_CANCEL,
+    RECORD_COMPLETE,   /* peer and tag: from the status */
+    RECORD_PROBE,
+    RECORD_COLLECT,    /* the receive of a matched message; size: its handle */
+    RECORD_COMM,       /* request: the parent */
+    RECORD_GROUP,      /* part of the last COMM: `size` world ranks from `peer` in steps of `tag` */
+    RECORD_THREADS = 32, /* Types from here on are about threads and markers. */
+};
+
+enum message_flag {
+    MESSAGE_NONBLOCKING = 1,
+    MESSAGE_PERSISTENT = 2, /* Only describes what each START will post. */
+    MESSAGE_ANY_SOURCE = 4,
+    MESSAGE_ANY_TAG = 8,
+    MESSAGE_CANCELLED = 16,
+    MESSAGE_FREED = 32,
+    MESSAGE_NEIGHBOURLY = 64, /* Part of a neighbourhood collective. */
+    MESSAGE_REMOTE = 128,     /* GROUP: the other side of an intercommunicator. */
+    MESSAGE_MATCHED = 256,    /* By a matching probe; request: the message. */
+};
+
+struct record {
+    uint8_t type, kind;
+    uint16_t flags;
+    uint32_t count; /* Visits of an operation. */
+    union {
+        struct { uint64_t caller, start, end, cpu_work, object; } op;
+        struct { uint64_t address, time, weight; } sample;
+        struct { uint64_t request, comm; int64_t peer, tag, size; } message;
+        uint64_t word[5];
+    };
+};
+
+/* An operation's flags hold its call's id, and above it an op_flag. */
+enum { OP_FLAG_SHIFT = 14 };
+
+/* The address of a sample that stands for time in the kernel. */
+enum { ADDRESS_SYSTEM = 1 };
+
+/* The head of a thread's file, mapped into memory so that it outlives a killed process. The
+ * first `flushed` records follow it in the file, and the rest of `total` are in `records`. */
+enum { BUFFER_RECORDS = 4095 };
+struct buffer {
+    uint64_t version, flushed, total, began, unused[2];
+    struct record records[BUFFER_RECORDS];
+};

@@ -1,0 +1,189 @@
+/* Sampling the running function.
+ *
+ * A signal cuts sleeps and polls short, so a wall-clock timer would change the program. These
+ * timers run only while the thread does: the kernel's task clock, which is told to fire in user
+ * code alone, or else a CPU-time timer, which is coarser. */
+#include "probe.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/perf_event.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "python.h"
+
+/* Ignored by default, so one that outlives the handler is harmless. */
+enum { SAMPLE_SIGNAL = SIGURG };
+enum { JUST_POLLED_NS = 100000 };
+
+uint64_t simspt_sample_period;
+
+static __thread struct sampler {
+    enum { NO_TIMER, TASK_CLOCK, CPU_TIMER } source;
+    int handle;
+    struct rusage usage; /* At the last look. */
+} sampler __attribute__((tls_model("initial-exec")));
+
+static uintptr_t program_counter(const ucontext_t *context)
+{
+#if defined __x86_64__
+    return (uintptr_t)context->uc_mcontext.gregs[REG_RIP];
+#elif defined __aarch64__
+    return context->uc_mcontext.pc;
+#elif defined __powerpc64__
+    return context->uc_mcontext.gp_regs[32];
+#else
+    return (void)context, 0;
+#endif
+}
+
+static void note_sample(uintptr_t address, uint64_t time, uint64_t weight)
+{
+    simspt_note(&(struct record){RECORD_SAMPLE, .sample = {address, time, weight}});
+    if (simspt_on_sample) simspt_on_sample(address, weight);
+}
+
+static uint64_t system_time(const struct rusage *usage)
+{
+    return (uint64_t)usage->ru_stime.tv_sec * 1000000000 + (uint64_t)usage->ru_stime.tv_usec * 1000;
+}
+
+static struct rusage look_at_usage(void)
+{
+    struct rusage before = sampler.usage;
+    getrusage(RUSAGE_THREAD, &sampler.usage);
+    return before;
+}
+
+bool simspt_was_preempted(void) { return look_at_usage().ru_nivcsw != sampler.usage.ru_nivcsw; }
+
+/* No timer fires while a thread is blocked or in the kernel. Without a sample of its own, that
+ * time would be shared out among the functions around it. */
+void simspt_account_for_gap(uint64_t now)
+{
+    if (sampler.source == NO_TIMER) return;
+    uint64_t gap = now - simspt_self.last_sample;
+    struct rusage before = look_at_usage();
+    if (gap <= LONG_GAP_PERIODS * simspt_sample_period) return;
+    bool blocked = before.ru_nvcsw != sampler.usage.ru_nvcsw && !simspt_cpu_clock;
+    uint64_t in_kernel = system_time(&sampler.usage) - system_time(&before);
+    if (blocked || in_kernel > gap / 2) note_sample(ADDRESS_SYSTEM, now, gap);
+}
+
+static uintptr_t charged_address(uintptr_t address)
+{
+    uintptr_t in_python = simspt_python_function();
+    if (in_python) return in_python;
+    if (simspt_role_of(address) != MODULE_RUNTIME) return address;
+    uintptr_t caller = simspt_unwind_to_program(address);
+    return caller == address ? address : caller - 1;
+}
+
+/* A CPU-time timer fires on the kernel's tick, however short a period it was given. */
+static uint64_t sample_weight(const siginfo_t *info)
+{
+    uint64_t periods = sampler.source == CPU_TIMER ? 1 + (uint64_t)info->si_overrun : 1;
+    return periods * simspt_sample_period;
+}
+
+static void on_signal(int signal, siginfo_t *info, void *context)
+{
+    struct thread *self = &simspt_self;
+    (void)signal;
+    if (self->depth || sampler.source == NO_TIMER) return;
+    int saved_errno = errno;
+    self->depth = 1;
+    uint64_t now = simspt_now();
+    if (!self->spins || now - self->burst_start > JUST_POLLED_NS) {
+        simspt_account_for_gap(now);
+        note_sample(charged_address(program_counter(context)), now, sample_weight(info));
+    }
+    self->last_sample = simspt_on_sample ? simspt_now() : now;
+    self->depth = 0;
+    errno = saved_errno;
+}
+
+void simspt_charge_sleep(uintptr_t return_address, uint64_t start)
+{
+    struct thread *self = &simspt_self;
+    if (self->depth || sampler.source == NO_TIMER || simspt_cpu_clock) return;
+    int saved_errno = errno;
+    self->depth = 1;
+    uint64_t now = simspt_now();
+    uintptr_t in_python = simspt_python_function();
+    note_sample(in_python ? in_python : simspt_find_caller(return_address) - 1, now, now - start);
+    look_at_usage();
+    self->last_sample = simspt_now();
+    self->depth = 0;
+    errno = saved_errno;
+}
+
+static bool start_task_clock(pid_t thread)
+{
+    struct perf_event_attr event = {
+        .size = sizeof event, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK,
+        .sample_period = simspt_sample_period, .exclude_kernel = 1, .exclude_hv = 1,
+    };
+    int file = (int)syscall(SYS_perf_event_open, &event, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+    if (file < 0) return false;
+    if (fcntl(file, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, thread})
+        || fcntl(file, F_SETSIG, SAMPLE_SIGNAL) || fcntl(file, F_SETFL, O_ASYNC)) {
+        close(file);
+        return false;
+    }
+    sampler.handle = file;
+    return true;
+}
+
+static bool start_cpu_timer(pid_t thread)
+{
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SAMPLE_SIGNAL};
+    event._sigev_un._tid = thread;
+    struct timespec period = {
+        (time_t)(simspt_sample_period / 1000000000), (long)(simspt_sample_period % 1000000000),
+    };
+    return !syscall(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &sampler.handle)
+        && !syscall(SYS_timer_settime, sampler.handle, 0, &(struct itimerspec){period, period}, 0);
+}
+
+/* False if the program uses the signal itself. */
+static bool take_signal(void)
+{
+    struct sigaction present, wanted = {.sa_sigaction = on_signal};
+    wanted.sa_flags = SA_SIGINFO | SA_RESTART;
+    sigaction(SAMPLE_SIGNAL, NULL, &present);
+    if (present.sa_sigaction != on_signal && present.sa_handler != SIG_DFL) return false;
+    if (present.sa_sigaction != on_signal) simspt_unwind_to_program(0); /* It sets itself up. */
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, SAMPLE_SIGNAL);
+    return !sigaction(SAMPLE_SIGNAL, &wanted, NULL) && !sigprocmask(SIG_UNBLOCK, &only, NULL);
+}
+
+void simspt_start_sampling(void)
+{
+    if (!simspt_sample_period || !take_signal()) return;
+    pid_t thread = (pid_t)syscall(SYS_gettid);
+    look_at_usage();
+    if (!getenv("SIMSPT_NO_PERF") && start_task_clock(thread)) sampler.source = TASK_CLOCK;
+    else if (start_cpu_timer(thread)) sampler.source = CPU_TIMER;
+}
+
+void simspt_stop_sampling(void)
+{
+    if (sampler.source == CPU_TIMER) syscall(SYS_timer_delete, sampler.handle);
+    simspt_forget_sampler();
+}
+
+void simspt_forget_sampler(void)
+{
+    /* The program may have closed the descriptor, and its number may now be a file's. */
+    if (sampler.source == TASK_CLOCK && fcntl(sampler.handle, F_GETSIG) == SAMPLE_SIGNAL)
+        close(sampler.handle);
+    sampler.source = NO_TIMER;
+}

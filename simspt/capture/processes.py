@@ -1,0 +1,156 @@
+"""The logs that recorded processes leave, and which of those processes make up the run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from simspt.capture.records import VERSION
+from simspt.errors import InputError
+from simspt.text import counted
+
+
+class NothingRecordedError(InputError):
+    """No process made a call that the probe knows."""
+
+
+class Module(NamedTuple):
+    """A binary or library, mapped from `start` to `end`. Its own addresses count from `base`."""
+
+    start: int
+    end: int
+    base: int
+    build_id: str
+    path: str
+
+
+class PythonPlace(NamedTuple):
+    line: int
+    function: str
+    file: str
+
+
+@dataclass
+class Process:
+    log: Path
+    thread_files: list[Path]  # The main thread first.
+    host: str = ""
+    pid: int = 0
+    parent_pid: int = 0
+    rank: int | None = None
+    world_size: int = 1
+    mpi: str | None = None
+    misfit: str | None = None  # The MPI library for which there was no adapter.
+    spawned: bool = False
+    exited: bool = False
+    stopped: bool = False  # It could write no more.
+    clock: str = ""  # Equal where processes read the same monotonic clock.
+    to_calendar_ns: int = 0
+    cpu_bursts: bool = False
+    sample_period_ns: int = 0
+    cost_inside_ns: int = 0
+    cost_between_ns: int = 0
+    cores: frozenset[int] = frozenset()
+    modules: list[Module] = field(default_factory=list)  # The executable first.
+    calls: dict[int, str] = field(default_factory=dict)
+    python: dict[int, PythonPlace] = field(default_factory=dict)
+    other: list[list[str]] = field(default_factory=list)  # Lines that this file does not know.
+
+
+def read_processes(folders: Iterable[Path]) -> list[Process]:
+    """Every process that logged a call, in the folders and those below them."""
+    files: defaultdict[str, dict[str, Path]] = defaultdict(dict)
+    logs = {}
+    for folder in folders:
+        logs |= {path.stem: path for path in folder.rglob("*.log")}
+        for path in folder.rglob("*.records"):
+            files[path.name.rsplit(".", 2)[0]][path.name] = path
+    found = (
+        _read_log(log, [path for _, path in sorted(files[stem].items())])
+        for stem, log in sorted(logs.items())
+    )
+    return [process for process in found if process.calls or process.stopped]
+
+
+def _read_log(log: Path, thread_files: list[Path]) -> Process:
+    process = Process(log, thread_files)
+    *lines, _unfinished = log.read_text(errors="surrogateescape").split("\n")
+    for number, line in enumerate(lines if lines and lines[0].startswith("simspt\t") else (), 1):
+        try:
+            _read_fact(process, line.split("\t"))
+        except InputError:
+            raise
+        except (ValueError, IndexError) as error:
+            raise InputError(f"{log}, line {number}, is damaged. Copy it again.") from error
+    return process
+
+
+def _read_fact(process: Process, fact: list[str]) -> None:
+    match fact:
+        case ["simspt", version, *_] if int(version) != VERSION:
+            raise InputError(f"{process.log} is from another version of simspt. Merge with that.")
+        case ["simspt", _, host, pid, parent]:
+            process.host, process.pid, process.parent_pid = host, int(pid), int(parent)
+        case ["clock", boot, namespace, to_calendar]:
+            process.clock = f"{boot or process.host} {namespace}"
+            process.to_calendar_ns = int(to_calendar)
+        case ["bursts", clock, period]:
+            process.cpu_bursts, process.sample_period_ns = clock == "cpu", int(period)
+        case ["cores", digits]:
+            process.cores = frozenset(core for core, digit in enumerate(digits) if digit == "1")
+        case ["module", start, end, base, build_id, *path]:
+            addresses = int(start, 16), int(end, 16), int(base, 16)
+            process.modules.append(Module(*addresses, build_id, "\t".join(path)))
+        case ["call", number, name]:
+            process.calls[int(number)] = name
+        case ["python", number, line, function, file]:
+            process.python[int(number)] = PythonPlace(int(line), function, file)
+        case ["cost", inside, between]:
+            process.cost_inside_ns, process.cost_between_ns = int(inside), int(between)
+        case ["rank", rank, size, *mpi]:
+            process.rank, process.world_size = int(rank), int(size)
+            process.mpi = " ".join(" ".join(mpi).split())
+        case ["misfit", *path]:
+            process.misfit = "\t".join(path)
+        case ["spawned" | "exited" | "stopped" as state, *_]:
+            setattr(process, state, True)
+        case _:
+            process.other.append(fact)
+
+
+def ranks_of(processes: Sequence[Process]) -> list[Process]:
+    """The processes of the run, by rank. Helpers of the launcher or of a script are left out."""
+    if misfit := next((process.misfit for process in processes if process.misfit), None):
+        raise InputError(
+            f"The program runs on {misfit}, which no mpicc found here fits, so it ran unrecorded. "
+            "Name that MPI's compiler with --mpicc."
+        )
+    ranked = [process for process in processes if process.rank is not None]
+    if ranked:
+        return _whole_world(ranked)
+    if any(name.startswith("MPI_Init") for p in processes for name in p.calls.values()):
+        raise NothingRecordedError("The program ended inside MPI_Init, so there is no run.")
+    if not processes:
+        raise NothingRecordedError(
+            "The command never started MPI, a thread or a marker, so there is no run. "
+            "A statically linked program cannot be recorded: link it dynamically."
+        )
+    return [max(processes, key=lambda p: sum(path.stat().st_size for path in p.thread_files))]
+
+
+def _whole_world(ranked: list[Process]) -> list[Process]:
+    copies = Counter(process.rank for process in ranked)
+    if (jobs := max(copies.values())) > 1:
+        raise InputError(
+            f"Rank 0 was recorded {jobs} times. Record one MPI job at a time, "
+            "with the launcher of the MPI that the program was built with."
+        )
+    missing = [rank for rank in range(ranked[0].world_size) if rank not in copies]
+    if missing:
+        listed = ", ".join(map(str, missing[:6])) + ", ..." * (len(missing) > 6)
+        raise InputError(
+            f"{counted(len(missing), 'rank')} of {ranked[0].world_size} left no records ({listed}). "
+            "If the hosts share no file system, record with --local-folder."
+        )
+    return sorted(ranked, key=lambda process: process.rank or 0)

@@ -1,0 +1,152 @@
+"""All threads' records as columns, on one clock: the stage between the files and the graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+
+from simspt.arrays import Array, starts_run
+from simspt.capture.processes import Process
+from simspt.capture.records import (
+    MESSAGE,
+    OP_FLAG_SHIFT,
+    OPERATION,
+    SAMPLE,
+    RecordType,
+    read_records,
+)
+from simspt.graph.tables import OpKind
+
+
+@dataclass
+class Calls:
+    """One row for each operation, sorted by thread. The steps of a conversion may change them."""
+
+    thread: Array
+    kind: Array
+    name: Array  # An index into Trace.names.
+    outcome: Array  # An OpFlag.
+    caller: Array  # An address in the process.
+    object: Array  # A lock or the like. In a failed poll, the bursts that were merged into it.
+    visits: Array
+    work: Array
+    start: Array
+    end: Array
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(*(getattr(self, spec.name)[rows] for spec in fields(self)))
+
+
+@dataclass
+class Trace:
+    processes: Sequence[Process]  # By rank.
+    thread_rank: Array
+    thread_number: Array  # As `simspt_self.number` in the probe.
+    names: list[str]
+    calls: Calls
+    details: Array  # Records other than operations and samples.
+    detail_op: Array
+    samples: Array
+    sample_op: Array
+
+    @property
+    def op_rank(self) -> Array:
+        return np.asarray(self.thread_rank[self.calls.thread])
+
+    def without(self, dropped: Array) -> Self:
+        """Leave operations out. Their work, details and samples pass to the next that is kept."""
+        kept = ~dropped | np.roll(starts_run(self.calls.thread), -1)  # A thread's last one stays.
+        heir = np.cumsum(kept) - kept
+        calls = self.calls.take(kept)
+        calls.work = np.bincount(heir, self.calls.work)
+        return replace(
+            self, calls=calls, detail_op=heir[self.detail_op], sample_op=heir[self.sample_op]
+        )
+
+
+def read_trace(processes: Sequence[Process]) -> Trace:
+    names = {"": 0}
+    threads = [
+        thread
+        for rank, process in enumerate(processes)
+        for path in process.thread_files
+        if (thread := _Thread.of(rank, int(path.name.split(".")[-2]), *read_records(path)))
+    ]
+    shifts = _clock_shifts(processes)
+    origin = min((thread.began + shifts[thread.rank] for thread in threads), default=0)
+    calls = [
+        thread.calls(index, processes[thread.rank], names, shifts[thread.rank] - origin)
+        for index, thread in enumerate(threads)
+    ]
+    first_op = np.cumsum([0, *(len(thread.ops) for thread in threads)])
+    trace = Trace(
+        processes,
+        np.array([thread.rank for thread in threads], np.int32),
+        np.array([thread.number for thread in threads], np.int32),
+        list(names),
+        Calls(*(_joined([getattr(part, spec.name) for part in calls]) for spec in fields(Calls))),
+        _joined([thread.details for thread in threads], MESSAGE),
+        _joined([thread.detail_op + first_op[i] for i, thread in enumerate(threads)]),
+        _joined([thread.samples for thread in threads], SAMPLE),
+        _joined([thread.sample_op + first_op[i] for i, thread in enumerate(threads)]),
+    )
+    return trace.without(trace.calls.kind == OpKind.PAUSE)  # The probe's own flushes.
+
+
+def _joined(parts: list[Array], empty: np.dtype[np.void] | None = None) -> Array:
+    return np.concatenate(parts) if parts else np.zeros(0, empty or np.int64)
+
+
+def _clock_shifts(processes: Sequence[Process]) -> list[int]:
+    """A first alignment, by the calendar. Processes that share a clock move together."""
+    to_calendar = {process.clock: process.to_calendar_ns for process in processes}
+    return [to_calendar[process.clock] for process in processes]
+
+
+@dataclass
+class _Thread:
+    rank: int
+    number: int
+    began: int
+    ops: Array
+    details: Array
+    detail_op: Array
+    samples: Array
+    sample_op: Array
+
+    @classmethod
+    def of(cls, rank: int, number: int, began: int, records: Array) -> Self | None:
+        is_op, is_sample = records["type"] == RecordType.OP, records["type"] == RecordType.SAMPLE
+        if not is_op.any():
+            return None
+        ops, samples = records[is_op].view(OPERATION), records[is_sample].view(SAMPLE)
+        op = np.cumsum(is_op)
+        is_detail = ~is_op & ~is_sample & (op < len(ops))
+        if len(samples) and (last := samples["time"][-1]) > ops["end"][-1]:  # It was killed.
+            last_work = (RecordType.OP, OpKind.COMPUTE, 0, 1, 0, last, last, 0, 0)
+            ops = np.append(ops, np.array(last_work, OPERATION))
+        sample_op = np.searchsorted(ops["end"], samples["time"])
+        return cls(rank, number, began, ops, records[is_detail], op[is_detail], samples, sample_op)
+
+    def calls(self, index: int, process: Process, names: dict[str, int], shift: int) -> Calls:
+        ops = self.ops
+        name = np.zeros(1 << OP_FLAG_SHIFT, np.int32)
+        for number, text in process.calls.items():
+            name[number] = names.setdefault(text, len(names))
+        outcome = (ops["flags"] >> OP_FLAG_SHIFT).astype(np.uint8)
+        gap = ops["start"] - np.append(self.began, ops["end"][:-1])
+        bursts = 1 + np.where(ops["count"] > 1, ops["object"], 0) * (ops["kind"] == OpKind.MPI)
+        work = (ops["cpu_work"] if process.cpu_bursts else gap) - bursts * process.cost_between_ns
+        return Calls(
+            thread=np.full(len(ops), index, np.int32),
+            kind=ops["kind"].copy(),
+            name=name[ops["flags"] % (1 << OP_FLAG_SHIFT)],
+            outcome=outcome,
+            caller=ops["caller"].copy(),
+            object=ops["object"].copy(),
+            visits=ops["count"].astype(np.int32),
+            work=np.clip(work, 0, gap).astype(float),
+            start=(ops["start"] + shift).astype(float),
+            end=(ops["end"] + shift).astype(float),
+        )
