@@ -43,7 +43,7 @@ class Meetings:
         return cls(members.post[enters], entered, members.done[leaves], left, count)
 
     def tightest(self, start: Array, end: Array) -> tuple[Array, Array]:
-        """Pairs of operations: the last in with each leaver, and each enterer with the first out."""
+        """Pairs: the last in with each leaver, and each enterer with the first out."""
         last_in = _least(self.enterer, self.entered, -start[self.enterer], self.count)
         first_out = _least(self.leaver, self.left, end[self.leaver], self.count)
         before = np.concatenate([last_in[self.left], self.enterer])

@@ -116,8 +116,9 @@ def _aligned(order: _Order, start: Array, end: Array) -> tuple[Array, Array, lis
         offset = fit_loosely(bounds, order.guess(end))
     if offset.any() or rate.any():
         drift = f" and drift of up to {abs(rate).max() * 1e6:.3g} ppm" if rate.any() else ""
+        moved = int(np.count_nonzero(abs(offset) + abs(rate)))
         repairs.append(
-            f"Corrected the clocks of {counted(np.count_nonzero(abs(offset) + abs(rate)), 'rank')} "
+            f"Corrected the clocks of {counted(moved, 'rank')} "
             f"for offsets of up to {format_time(abs(offset).max())}{drift}."
         )
     return start + offset[order.rank], end + offset[order.rank], repairs

@@ -11,6 +11,7 @@ import numpy as np
 from simspt.arrays import Array
 from simspt.errors import InputError
 from simspt.formats.otf2.definitions import Definitions, Location
+from simspt.formats.otf2.eztrace import tidy
 from simspt.formats.otf2.isolation import CrashError, isolated
 from simspt.formats.otf2.library import Library, LibraryError
 from simspt.formats.otf2.records import FIELDS, KIND, Field, Records, Selection, has_details
@@ -120,8 +121,8 @@ def _whole(path: Path, content: str) -> Path:
     if not path.is_file():
         raise InputError(f"{path}, which holds {content}, is missing. {_COPY_AGAIN}")
     with path.open("rb") as file:
-        file.seek(max((size := path.stat().st_size) - len(_FILE_ENDS_WITH), 0))
-        if file.read() != _FILE_ENDS_WITH:
+        file.seek(max((size := path.stat().st_size) - 8, 0))
+        if not file.read().rstrip(b"\r\n").endswith(_FILE_ENDS_WITH):  # Editors add a newline.
             raise InputError(
                 f"{path}, which holds {content}, is cut short at byte {size:,}. {_COPY_AGAIN}"
             )
@@ -152,6 +153,8 @@ def _joined(
         first_field=np.concatenate([block.first_field for block in threads]),
         details=Selection(detailed, kind[detailed], fields.view(np.int64).T),
     )
+    if definitions.from_eztrace:
+        tidy(records, definitions.threads)
     flushes = records.select("BufferFlush")
     flush_times = flushes.event, nanoseconds(flushes.fields[0].view(np.uint64))
     ignored = _ignored(definitions, blocks, kind, names)

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.arrays import Array, lookup
+from simspt.arrays import Array, lookup, starts_run
 from simspt.formats.nesting import Events, Nested, Region, Step, nest
 from simspt.formats.otf2.archive import Archive
 from simspt.formats.otf2.definitions import Definitions, RegionDefinition, find
 from simspt.formats.otf2.records import KIND, Records, refuse
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, OpKind
+from simspt.graph.tables import NONE, OpKind, Threads
 
 _ROLES = {"critical": 12, "barrier": 15, "implicit barrier": 16, "ordered": 18, "taskwait": 22}
 _MPI_CALL = re.compile(r"MPIX?_[A-Z][a-z0-9_]*$|mpi_[a-z0-9_]+_$")
@@ -27,7 +27,7 @@ _WITH_OTHERS = re.compile(
 _BETWEEN_THREADS = re.compile(
     r"(omp_(un)?set_(nest_)?lock|omp_test_(nest_)?lock|sem_(wait|post)"
     r"|pthread_(create|join|barrier_wait|cond_(timed)?wait|\w+_(try|timed|rd|wr|un)?lock))$"
-    r"|OpenMP (implicit )?barrier"
+    r"|OpenMP ((implicit )?barrier|critical|Ordered|Task wait|.*Lock)$"
 )
 
 # Calls that the records imply, though the tracer gives them no region.
@@ -45,7 +45,7 @@ _IMPLIED = (
 )
 _NOTES = {
     "Mpi(?!Collective)": MESSAGE,
-    ".*Collective": COLLECTIVE,
+    ".*Collective(?!Begin)": COLLECTIVE,
     "Thread.*Lock": LOCK,
     "ThreadTask": TASK,
     "Thread(Create|Wait)": THREAD,
@@ -102,7 +102,7 @@ def find_calls(archive: Archive, sites: SiteTable) -> Calls:
     region[crossing] = lookup(index_of, _definition_rows(archive, crossing))
     refuse(region[crossing] == NONE, crossing, "its region is not defined")
     _mark_teams(records, step, region)
-    _mark_lifetimes(records, step, region)
+    _mark_lifetimes(records, archive.definitions.threads, step, region)
     nested = nest(Events(records.thread, records.time, step, region), regions, sites)
     return Calls(archive, nested, regions, role, step)
 
@@ -169,10 +169,11 @@ def _mark_teams(records: Records, step: Array, region: Array) -> None:
         region[opens] = region[closes] = call
 
 
-def _mark_lifetimes(records: Records, step: Array, region: Array) -> None:
+def _mark_lifetimes(records: Records, threads: Threads, step: Array, region: Array) -> None:
     ends = records.select("ThreadEnd").event
     if len(records.select("ThreadWait")):
         step[ends], region[ends] = Step.NOTE, THREAD
     begins = records.select("ThreadBegin", "ThreadTeamBegin").event
-    begins = begins[(begins > 0) & (records.thread[begins - 1] != records.thread[begins])]
+    thread = records.thread[begins]
+    begins = begins[(records.thread[begins - 1] != thread) & ~starts_run(threads.rank)[thread]]
     step[begins], region[begins] = Step.NOTE, BEGIN

@@ -72,7 +72,7 @@ def _completed(calls: Calls) -> tuple[Selection, Array]:
 
 
 def _places(calls: Calls, found: Selection) -> tuple[Array, Array, Array]:
-    """Each caller's rank in its communicator, that one's size (0 if two groups), and if it is root."""
+    """Each caller's place in its communicator, its size (0 for two groups), and who is root."""
     inside, ranks = np.zeros((2, len(found)), np.int64)
     is_root = np.zeros(len(found), bool)
     for communicator, rows in by_communicator(calls, found.event, found.fields[_COMM]):

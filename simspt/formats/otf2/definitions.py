@@ -151,7 +151,7 @@ class Definitions:
             for _, _, kind, paradigm, _, members in self.raw["Group"]
             if (kind, paradigm) == (_COMM_LOCATIONS, _MPI)
         )
-        world = next(worlds, [])
+        world: list[int] = next(worlds, [])
         if not threads or any(ref not in threads for ref in world):
             raise LibraryError("It defines no thread for some rank")
         # A tracer may put all ranks in one process. The first has the further threads, then.

@@ -19,13 +19,14 @@ from simspt.formats.pairing import pair_messages
 from simspt.graph.assembly import assemble
 from simspt.graph.graph import Graph, Notes
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, Edges, Holds, Members, OpKind, Ops
+from simspt.graph.tables import Edges, Holds, Members, OpKind, Ops
 from simspt.text import counted, percent
 from simspt.units import format_time
 
 _MEASUREMENT_OFF = 2
 _POLLS = "mpi_(test(all|any|some)?|im?probe)_?"
 _BLOCKING = r"pthread_(join|barrier_wait|cond_\w*wait|\w+_(rd|wr)?lock)|sem_wait|omp_set_\w*lock"
+_BLOCKING += "|openmp (critical|ordered|task wait|set .*lock)"
 
 
 def read_otf2(path: Path) -> Graph:
@@ -140,9 +141,10 @@ def _without_flushes(ops: Ops, archive: Archive) -> tuple[Ops, list[str]]:
         if op < last and begins >= ops.start[op] - work[op]:
             work[op] -= max(ends - begins, 0)
     total = np.maximum(stop - archive.records.time[event], 0).sum()
+    flushes = counted(len(event), "buffer flush", "buffer flushes")
     return replace(ops, work=work), [
-        f"The tracer spent {format_time(total)} on {counted(len(event), 'buffer flush', 'buffer flushes')}. "
-        f"Took the {format_time(before - work.sum())} that fell outside calls out of the computation."
+        f"The tracer spent {format_time(total)} on {flushes}. Took the "
+        f"{format_time(before - work.sum())} that fell outside calls out of the computation."
     ]
 
 

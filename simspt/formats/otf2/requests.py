@@ -9,6 +9,7 @@ from simspt.formats.otf2.calls import Calls
 from simspt.graph.tables import NONE
 
 _POLL, _ONE, _ALL = 1, 2, 3
+_STARTS_COLLECTIVE = "mpi_i(all|barrier|bcast|exscan|gather|neighbor|reduce|sca).*"
 
 
 def next_with_key(calls: Calls, event: Array, key: Array, opens: Array) -> Array:
@@ -64,6 +65,10 @@ def infer_completions(calls: Calls, post: Array, request: Array) -> tuple[Array,
         [_ALL, _ONE, _POLL],
     )
     waits = np.flatnonzero(kind)
+    # Non-blocking collectives leave no record of their requests, but waits are spent on them.
+    hidden = np.flatnonzero(calls.named(_STARTS_COLLECTIVE))
+    recorded = len(post)
+    post, request = np.append(post, hidden), np.append(request, -1 - hidden)
     op = np.concatenate([post, waits])
     done, latest = np.full(len(post), NONE), np.full(len(post), NONE)
     order = np.argsort(op, kind="stable")
@@ -78,4 +83,4 @@ def infer_completions(calls: Calls, post: Array, request: Array) -> tuple[Array,
             own.waits.append((call, what))
     for own in pending.values():
         own.settle()
-    return done, latest
+    return done[:recorded], latest[:recorded]

@@ -9,7 +9,7 @@ from simspt.formats.nesting import Step
 from simspt.formats.otf2.calls import FORK, JOIN, LOCK, Calls
 from simspt.formats.otf2.records import UNDEFINED, Selection
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, Edges, Holds, Members
+from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, Edges, Holds, Members, OpKind
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,11 @@ def find_teams(calls: Calls) -> Teams:
     op, thread = calls.op[event], calls.records.thread[event]
     # A worker belongs to the latest fork of its team. The fork may return after it has begun.
     forks = begins & (lookup(calls.nested.region, op) == FORK)
-    time = np.where(forks, calls.nested.ops.start[op], calls.records.time[event])
+    fork_events = calls.records.select("ThreadFork").event
+    opened = np.where(forks, lookup(fork_events, np.searchsorted(fork_events, event) - 1), event)
+    time = calls.records.time[opened]
     group, _ = group_ids(calls.rank[event], found.fields[0])
-    fork = lookup(op, _latest(forks, group, np.lexsort((~forks, time, group))))
+    fork = lookup(calls.op[opened], _latest(forks, group, np.lexsort((~forks, time, group))))
     depth = np.cumsum(np.where(begins, 1, -1))
 
     def open_at(level: Array) -> Array:
@@ -79,12 +81,24 @@ def find_wakeups(calls: Calls, teams: Teams) -> Edges:
         _keyed(calls, "ThreadEnd", "ThreadWait", keys=2),
         *_tasks(calls),
     ]
+    pairs.append(_unclaimed_threads(calls, np.concatenate([target for _, target in pairs])))
     source, target = np.hstack([np.array(pair, np.int64) for pair in pairs])
     edges = Edges(source, target, np.array(EdgeKind.WAKES))
     edges = edges.take((source != NONE) & (target != NONE))
     # Some OpenMP runtimes report the end of a worker's part only when they next wake it.
     in_time = ops.start[edges.source] <= ops.end[edges.target]
     return edges.take(in_time & (ops.thread[edges.source] != ops.thread[edges.target]))
+
+
+def _unclaimed_threads(calls: Calls, woken: Array) -> tuple[Array, Array]:
+    """EZTrace does not say who starts a thread. Take the last call before it that could have."""
+    ops, rank = calls.nested.ops, calls.archive.definitions.threads.rank
+    begins = np.setdiff1d(np.flatnonzero(ops.kind == OpKind.BEGIN), woken)
+    starters = np.flatnonzero(calls.named("fork|pthread_create") & (ops.visits > 0))
+    op = np.concatenate([starters, begins])
+    group, starts = rank[ops.thread[op]], np.arange(len(op)) < len(starters)
+    starter = _latest(starts, group, np.lexsort((ops.start[op], group)))
+    return lookup(op, starter[~starts]), begins
 
 
 def _partners(calls: Calls, first: str, second: str, keys: int) -> tuple[Array, Array]:

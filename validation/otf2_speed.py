@@ -1,0 +1,122 @@
+"""How fast OTF2 archives load, and how their memory grows.
+
+    python validation/otf2_speed.py [--events 4000000]
+
+Writes two archives of a ring exchange, one four times the other. Each is loaded in a fresh
+process, from the file to the checked graph. The library's Python reader is timed beside it.
+"""
+
+import argparse
+import ctypes
+import itertools
+import multiprocessing
+import resource
+import statistics
+import tempfile
+import time
+from ctypes import c_uint64
+from pathlib import Path
+
+import _otf2
+import otf2
+from otf2.enums import GroupType, Paradigm
+
+import simspt
+
+RANKS, EVENTS_A_STEP, TARGET = 8, 17, 1e6
+RAW = (
+    "Enter",
+    "Leave",
+    "MpiIrecvRequest",
+    "MpiIrecv",
+    "MpiSend",
+    "MpiCollectiveBegin",
+    "MpiCollectiveEnd",
+)
+
+
+def write_ring(folder: Path, steps: int) -> None:
+    with otf2.writer.open(str(folder), timer_resolution=10**9) as trace:
+        define = trace.definitions
+        node = define.system_tree_node("node")
+        groups = [define.location_group(str(r), system_tree_parent=node) for r in range(RANKS)]
+        threads = [define.location("main", group=group) for group in groups]
+        mpi = {"paradigm": Paradigm.MPI}
+        define.group("threads", group_type=GroupType.COMM_LOCATIONS, members=threads, **mpi)
+        ranks = define.group("ranks", group_type=GroupType.COMM_GROUP, members=threads, **mpi)
+        define.comm("world", group=ranks)
+        for name in ("step", "solve", "MPI_Irecv", "MPI_Send", "MPI_Wait", "MPI_Allreduce"):
+            define.region(name)
+        for rank, thread in enumerate(threads):
+            write_rank(trace.event_writer_from_location(thread).handle, rank, steps)
+            thread._number_of_events_written = steps * EVENTS_A_STEP
+        for ticks in (0, steps * EVENTS_A_STEP * 1000):
+            trace._update_timestamps(ticks)
+
+
+def write_rank(writer: ctypes.c_void_p, rank: int, steps: int) -> None:
+    """Calls the library directly, as its Python wrappers would take minutes."""
+    functions = [_otf2.Config.conf.lib[f"OTF2_EvtWriter_{name}"] for name in RAW]
+    enter, leave, post, receive, send, begin, end = functions
+    request, size, total = c_uint64(1), c_uint64(4096), c_uint64(8 * RANKS)
+    step = [
+        (enter, 0),
+        *[(enter, 2), (post, request), (leave, 2)],
+        *[(enter, 1), (leave, 1)],
+        *[(enter, 3), (send, (rank + 1) % RANKS, 0, 0, size), (leave, 3)],
+        *[(enter, 4), (receive, (rank - 1) % RANKS, 0, 0, size, request), (leave, 4)],
+        *[
+            (enter, 5),
+            (begin,),
+            (end, _otf2.CollectiveOp.ALLREDUCE, 0, -1, total, total),
+            (leave, 5),
+        ],
+        (leave, 0),
+    ]
+    for number, (function, *fields) in enumerate(step * steps):
+        function(writer, None, c_uint64(1000 * number), *fields)
+
+
+def load(small: Path, folder: Path) -> tuple[float, int, int]:
+    """Seconds, events and added bytes of one load, once the compiled code is in memory."""
+    simspt.load(small)
+    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    graph = simspt.load(folder)
+    seconds = time.perf_counter() - start
+    assert graph.unmatched == 0
+    added = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return seconds, graph.notes.provenance["events"], 1024 * added
+
+
+def python_reader_rate(folder: Path, events: int = 50_000) -> float:
+    with otf2.reader.open(str(folder / "traces.otf2")) as trace:
+        start = time.perf_counter()
+        read = sum(1 for _ in itertools.islice(trace.events, events))
+        return read / (time.perf_counter() - start)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, default=4_000_000)
+    events = parser.parse_args().events
+    print(f"{'events':>10}  {'events/s':>10}  {'bytes/event':>11}  {'x Python reader':>15}")
+    with tempfile.TemporaryDirectory() as scratch:
+        small = Path(scratch, "small")
+        write_ring(small, 2)
+        slowest = float("inf")
+        for size in (events // 4, events):
+            folder, rates, ratios = Path(scratch, str(size)), [], []
+            write_ring(folder, size // (RANKS * EVENTS_A_STEP))
+            for _ in range(3):
+                with multiprocessing.get_context("spawn").Pool(1) as fresh:
+                    seconds, count, added = fresh.apply(load, (small, folder))
+                rates.append(count / seconds)
+                ratios.append(rates[-1] / python_reader_rate(folder))
+            rate, ratio = statistics.median(rates), statistics.median(ratios)
+            print(f"{count:>10,}  {rate:>10,.0f}  {added / count:>11.0f}  {ratio:>15.0f}")
+            slowest = min(slowest, rate)
+    print(f"Target of {TARGET:,.0f} events/s: {'met' if slowest >= TARGET else 'MISSED'}")
+
+
+if __name__ == "__main__":
+    main()
