@@ -25,7 +25,7 @@ class Role(IntEnum):
     PLAIN = 0
     USE = 1  # Starts once its resources are free.
     OFFER = 2  # Likewise, and then puts a message in a mailbox.
-    TAKE = 3  # Waits until its first resource, as booked at ticketing, is free; asks a mailbox.
+    TAKE = 3  # Asks a mailbox. An early ticket first lets its resource work off what is booked.
     ACQUIRE = 4  # Starts once its lock has room and no earlier request is waiting.
     RELEASE = 5
     FLOW = 6  # Lasts longer than its cost while other flows crowd its route.

@@ -1,0 +1,105 @@
+"""`predict`: the run time under one what-if."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Unpack
+
+import numpy as np
+
+from simspt.analysis.no_effect import why_no_effect
+from simspt.analysis.order_stability import order_warnings
+from simspt.analysis.session import Options, open_replay
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change, Scenario
+from simspt.formats.registry import Run, load
+from simspt.machine.targets import error_bounds
+from simspt.results import Result
+from simspt.units import NS_PER_S
+
+if TYPE_CHECKING:
+    from simspt.engine.hook import Hook
+
+_NO_EFFECT = 1e-9  # Of the run time.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Prediction(Result):
+    baseline_s: float
+    predicted_s: float
+    effect_s: float
+    rank_finish_s: list[float]
+    baseline_rank_finish_s: list[float]
+    # 95% limits, and what they cover, where anything is uncertain or random.
+    interval_s: tuple[float, float] | None
+    interval_from: list[str]
+    has_what_if: bool
+    source_machine: str
+    method: str
+
+
+def predict(
+    run: Run,
+    what_if: Scenario | None = None,
+    *,
+    hook: Hook | None = None,
+    **options: Unpack[Options],
+) -> Prediction:
+    """Replay `run` as it was, and again with the what-if.
+
+    `hook` is called with a `Simulation`, and may add SimPy processes and resources to the what-if.
+    """
+    graph = load(run)
+    replay, change = open_replay(graph, what_if, **options)
+    before, *_, after = [*replay.responses([Change(), change][: 1 + bool(change)]).rank_finish] * 2
+    if hook:
+        after = replay.rank_finish_with(change, hook)
+    baseline, predicted = before.max(), after.max()
+    reasons = []
+    if change and not hook and abs(predicted - baseline) <= _NO_EFFECT * baseline:
+        reasons = why_no_effect(replay, change)
+
+    margins = (
+        {} if hook else {"machine's standard errors": _machine_margins(replay, change, predicted)}
+    )
+    if graph.repeats and not hook:
+        others = [open_replay(again, what_if, **options) for again in graph.repeats]
+        times = [predicted, *(again.run_times([same])[0] for again, same in others)]
+        margins[f"spread of {len(times)} recordings"] = _repeat_margins(np.array(times))
+    margins = {name: margin for name, margin in margins.items() if margin is not None}
+    below, above = np.linalg.norm([np.zeros(2), *margins.values()], axis=0)
+    interval = max(predicted - below, 0) / NS_PER_S, (predicted + above) / NS_PER_S
+    unstable = order_warnings(replay, change)
+    return Prediction(
+        baseline_s=float(baseline / NS_PER_S),
+        predicted_s=float(predicted / NS_PER_S),
+        effect_s=float((predicted - baseline) / NS_PER_S),
+        rank_finish_s=(after / NS_PER_S).tolist(),
+        baseline_rank_finish_s=(before / NS_PER_S).tolist(),
+        interval_s=(float(interval[0]), float(interval[1])) if margins else None,
+        interval_from=list(margins),
+        has_what_if=bool(change or hook),
+        source_machine=replay.describe_source(),
+        method=replay.method,
+        warnings=[*reasons, *replay.warnings, *unstable],
+    )
+
+
+def _machine_margins(
+    replay: Replay, change: Change, predicted: float
+) -> tuple[float, float] | None:
+    """How far below and above the prediction the target's calibration errors reach."""
+    target = change.machine or (None if replay.graph.timed else replay.source)
+    bounds = error_bounds(target) if target else None
+    if bounds is None:
+        return None
+    times = replay.run_times([replace(change, machine=machine) for machine in bounds])
+    return max(predicted - times.min(), 0), max(times.max() - predicted, 0)
+
+
+def _repeat_margins(times: np.ndarray) -> tuple[float, float]:
+    """The confidence interval of the mean, stretched to hold the first recording's answer."""
+    from simspt.analysis.effects import mean_interval
+
+    low, high = mean_interval(times)
+    return max(times[0] - low, 0), max(high - times[0], 0)

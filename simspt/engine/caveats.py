@@ -1,0 +1,51 @@
+"""What a reader of a replay's result must know: whatever was guessed, kept or left out."""
+
+import numpy as np
+
+from simspt.engine.lowering.choice import is_task_graph
+from simspt.engine.lowering.retiming import without_processors
+from simspt.engine.scenario import Change
+from simspt.graph.graph import Graph
+from simspt.graph.tables import OpKind
+from simspt.machine.machine import Machine
+from simspt.text import counted
+from simspt.units import format_time
+
+
+def run_caveats(graph: Graph, order: str) -> list[str]:
+    ops, caveats = graph.ops, list(graph.notes.warnings)
+    caveats += [f"The trace was repaired. {repair}" for repair in graph.notes.repairs]
+    if graph.unmatched:
+        caveats.append(
+            f"{counted(graph.unmatched, 'send or receive has', 'sends and receives have')} no "
+            "partner. Their calls keep their recorded time, and no delay passes through them."
+        )
+    unmodelled = np.flatnonzero(ops.kind == OpKind.UNMODELLED)
+    if len(unmodelled) and graph.timed:
+        time = format_time((ops.end[unmodelled] - ops.start[unmodelled]).sum())
+        caveats.append(
+            f"{counted(len(unmodelled), 'call is', 'calls are')} not modelled ({time} over all "
+            "ranks). No delay passes through them; `simspt info` lists them."
+        )
+    if order == "recorded" and not graph.ordered:
+        caveats.append("This input records no order, so --order recorded has nothing to keep.")
+    return caveats
+
+
+def target_caveats(graph: Graph, source: Machine, change: Change) -> list[str]:
+    target = change.machine
+    if target is None:
+        return []
+    caveats = []
+    if target.workers != source.workers and not is_task_graph(graph):
+        caveats.append("`workers` limits task graphs only, and this run is not one.")
+    if without_processors(target) != without_processors(source):
+        if is_task_graph(graph):
+            caveats.append("A task graph sends no messages, so the network plays no part.")
+        elif source.name == "estimated" and not target.is_ideal:
+            caveats.append(
+                f"The recorded machine was estimated from the run ({source.summary()}). "
+                "For a measured one, give `simspt calibrate`'s file to --source-machine."
+            )
+        caveats += [] if target.is_ideal else source.notes
+    return caveats

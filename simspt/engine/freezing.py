@@ -1,0 +1,144 @@
+"""Writing the order that an event loop found into the network, as ordinary edges."""
+
+import numpy as np
+
+from simspt.arrays import Array, lookup
+from simspt.compiled import kernel
+from simspt.engine.draft import link
+from simspt.engine.network import FIRST, ROW, SECOND, Network, Outcome, Prices, Role
+from simspt.graph.tables import NONE
+
+_Edges = tuple[Array, Array, int]
+
+
+def freeze(network: Network, prices: Prices, outcome: Outcome) -> tuple[Network, Array]:
+    """A plain network that gives the same times under `prices`, and an order to evaluate it in.
+
+    Its first tasks are those of `network`; the rest stand for holds on second resources.
+    """
+    if network.is_plain:
+        return network, outcome.order
+    order, role = outcome.order, network.role[outcome.order]
+    users = order[(role >= Role.USE) & (role <= Role.TAKE)]
+    holders = users[(network.role[users] != Role.TAKE) & (network.needs[users, SECOND] != NONE)]
+    weight = np.concatenate([network.weight, network.weight[holders]])
+    price = np.concatenate([network.price, network.second_price[network.price[holders]]])
+    stand_ins = np.arange(network.tasks, len(weight), dtype=np.int32)
+    cost = prices.cost(weight, price)
+    behind = _holders_ahead(network, users, outcome.start, cost)
+    source, target, on_start = network.edges()
+    edges: list[_Edges] = [
+        (source[~on_start], target[~on_start], 0),
+        (source[on_start], target[on_start], 1),
+        (holders, stand_ins, 1),
+        (behind[FIRST], users, 0),
+        (behind[SECOND], users, 0),
+        *_match_edges(network, outcome.partner),
+    ]
+    if len(network.locks.lock):
+        lockers = order[(role == Role.ACQUIRE) | (role == Role.RELEASE)]
+        edges.append((*_lock_edges(network, lockers, outcome.start), 1))
+    frozen = Network(
+        weight,
+        price,
+        np.concatenate([network.finishes, np.full(len(holders), NONE, np.int32)]),
+        *link(len(weight), edges),
+        np.zeros(len(weight), np.uint8),
+        np.zeros((len(weight), 3), np.int32),
+        network.second_price,
+        network.ranks,
+    )
+    return frozen, _topological_order(frozen.successor_start, frozen.successors)
+
+
+def _match_edges(network: Network, partner: Array) -> list[_Edges]:
+    offers, takes = network.offers, network.takes
+    offer, sender = lookup(offers.task, partner), lookup(offers.relay, partner)
+    return [
+        (offer, takes.relay, 0),
+        (takes.task, takes.relay, 1),
+        (offer, sender, 1),
+        (takes.task, sender, 1),
+    ]
+
+
+@kernel
+def _holders_ahead(network: Network, users: Array, start: Array, cost: Array) -> Array:
+    """For each user and each of its resources, the hold that had to end first."""
+    behind = np.full((2, len(users)), NONE, np.int32)
+    latest = np.full(network.resources, NONE, np.int32)
+    earlier, free_at = latest.copy(), np.zeros(network.resources)
+    stand_in = len(start)
+    for index, task in enumerate(users):
+        for column in (FIRST, SECOND):
+            resource = network.needs[task, column]
+            if resource == NONE:
+                continue
+            behind[column, index] = latest[resource]
+            if network.role[task] == Role.TAKE:  # It holds nothing, and may pass a new holder.
+                if free_at[resource] > start[task]:
+                    behind[column, index] = earlier[resource]
+                continue
+            hold = task if column == FIRST else stand_in
+            stand_in += column == SECOND
+            if cost[hold] > 0:  # A hold that takes no time keeps nobody waiting.
+                earlier[resource], latest[resource] = latest[resource], hold
+                free_at[resource] = start[task] + cost[hold]
+    return behind
+
+
+def _lock_edges(network: Network, lockers: Array, start: Array) -> tuple[Array, Array]:
+    """Each grant uses the capacity that has been free for longest; it follows those releases."""
+    locks, row = network.locks, network.needs[lockers, ROW]
+    lock, acquires = locks.lock[row], network.role[lockers] == Role.ACQUIRE
+    by_lock = np.lexsort((start[lockers], lock))
+    return _pair_capacity(
+        lockers[by_lock],
+        lock[by_lock],
+        acquires[by_lock],
+        locks.amount[row][by_lock],
+        locks.capacity,
+    )
+
+
+@kernel
+def _pair_capacity(
+    task: Array, lock: Array, acquires: Array, amount: Array, capacity: Array
+) -> tuple[Array, Array]:
+    source, target = np.empty(len(task), np.int32), np.empty(len(task), np.int32)
+    edges = giver = left = 0
+    for index in range(len(task)):
+        if index == 0 or lock[index] != lock[index - 1]:
+            first, giver, left = index, index - 1, capacity[lock[index]]
+        wanted = amount[index] if acquires[index] else 0
+        while wanted:
+            while not left:
+                giver += 1
+                left = 0 if acquires[giver] else amount[giver]
+            used = min(wanted, left)
+            wanted, left = wanted - used, left - used
+            if giver >= first:
+                source[edges], target[edges] = task[giver], task[index]
+                edges += 1
+    return source[:edges], target[:edges]
+
+
+@kernel
+def _topological_order(successor_start: Array, successors: Array) -> Array:
+    pending = np.zeros(len(successor_start) - 1, np.int32)
+    for entry in successors:
+        pending[entry >> 1] += 1
+    order = np.empty(len(pending), np.int32)
+    known = 0
+    for task in range(len(pending)):
+        order[known] = task
+        known += pending[task] == 0
+    done = 0
+    while done < known:
+        for entry in successors[successor_start[order[done]] : successor_start[order[done] + 1]]:
+            pending[entry >> 1] -= 1
+            if not pending[entry >> 1]:
+                order[known] = entry >> 1
+                known += 1
+        done += 1
+    return order[:known]

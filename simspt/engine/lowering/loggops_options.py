@@ -1,0 +1,34 @@
+"""The `--loggops` option."""
+
+import re
+
+from simspt.errors import InputError
+from simspt.machine.machine import Machine, Piece
+
+_DEFAULTS = {"L": 2500.0, "o": 1500.0, "g": 1000.0, "G": 6.0, "O": 0.0, "S": 65535.0}
+_SETTING = re.compile(r"\s*([LogGOS])\s*=\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d\d?)?)\s*", re.ASCII)
+
+
+def parse_loggops(text: str) -> tuple[Machine, float]:
+    """The machine that `L=2500,o=1500` describes, and its CPU time for each byte (O)."""
+    given: dict[str, float] = {}
+    for part in filter(str.strip, text.split(",")):
+        setting = _SETTING.fullmatch(part)
+        if not setting or setting[1] in given:
+            raise InputError(
+                f"Cannot read {part.strip()!r} in --loggops. Give each of L, o, g, G, O and S at "
+                "most once, in nanoseconds or bytes with no unit, as in L=2500,o=1500,G=0.5."
+            )
+        given[setting[1]] = float(setting[2])
+    value = _DEFAULTS | given
+    machine = Machine().changed(
+        name="LogGOPS " + ",".join(f"{name}={number:.12g}" for name, number in value.items()),
+        unstated=frozenset(),
+        latency_ns=value["L"],
+        send_overhead_ns=value["o"],
+        receive_overhead_ns=value["o"],
+        gap_ns=value["g"],
+        pieces=(Piece(ns_per_byte=value["G"]),),
+        eager_limit=value["S"],
+    )
+    return machine, value["O"]

@@ -1,0 +1,130 @@
+"""What each recorded message took, and what it waited for, as the timestamps show."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from simspt.arrays import Array, lookup
+from simspt.engine.draft import Column
+from simspt.engine.lowering.links import Legs, link_ends, measure_legs
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE, OpKind, Receives, SendMode, Sends
+from simspt.machine.costs import message_costs
+from simspt.machine.machine import Machine
+
+# A call must outlast the model by this much before another rank is blamed for it.
+NOTICEABLE_NS = 2_000.0
+
+
+@dataclass(frozen=True, eq=False)
+class Messages:
+    """The matched messages in the order of their sends, and their measured times."""
+
+    send_row: Array
+    receive_row: Array
+    sends: Sends
+    receives: Receives
+    rendezvous: Array
+    # MPI moves data only inside calls. These are the calls that a transfer needed, or NONE.
+    receiver_call: Array
+    sender_call: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    draining_call: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    legs: Legs = field(default_factory=Legs)
+    crossing: Column = 0.0  # The legs with their queueing.
+    to_receiver: Column = 0.0
+    to_sender: Column = 0.0
+    to_probe: Column = 0.0
+
+    @property
+    def queueing(self) -> float:
+        legs = self.legs
+        return float(np.sum(self.crossing - legs.head - np.maximum(legs.out, legs.into)))
+
+
+def needs_receiver(sends: Sends, eager_limit: float) -> Array:
+    large = (sends.size > eager_limit) & (sends.mode == SendMode.STANDARD)
+    return np.asarray(large | (sends.mode == SendMode.SYNCHRONOUS))
+
+
+def matched_messages(graph: Graph, machine: Machine) -> Messages:
+    receive_of = np.full(len(graph.sends) + 1, NONE, np.int32)
+    receive_of[graph.receives.send] = np.arange(len(graph.receives))
+    send_row = np.flatnonzero(receive_of[:-1] != NONE).astype(np.int32)
+    sends = graph.sends if len(send_row) == len(graph.sends) else graph.sends.take(send_row)
+    receives = graph.receives.take(receive_of[send_row])
+    rendezvous = needs_receiver(sends, machine.eager_limit)
+    return Messages(send_row, receive_of[send_row], sends, receives, rendezvous, receives.post)
+
+
+def anchor_messages(graph: Graph, machine: Machine, ready: Array) -> Messages:
+    """Measure the messages, and raise `ready` to when each call had what it awaited."""
+    messages = matched_messages(graph, machine)
+    sends, receives, start, end = messages.sends, messages.receives, graph.ops.start, graph.ops.end
+    sent, left = start[sends.post], lookup(end, sends.done, np.inf)
+    received = lookup(end, receives.done, np.inf)
+    costs = message_costs(machine, sends.size)
+    transfer = costs.one_way - costs.receive
+    calls = _ProgressCalls(graph)
+
+    rendezvous = messages.rendezvous & (left >= start[receives.post])
+    noticed = calls.first_after(receives.post, sent)
+    receiver_call = np.maximum(noticed, receives.post)
+    in_time = (noticed != NONE) & (start[receiver_call] <= np.minimum(left, received))
+    receiver_call = np.where(in_time, receiver_call, receives.post)
+
+    def raise_ready(times: Array, arrival: Array, release: Array) -> None:
+        raise_to(times, receives.done, np.minimum(arrival, received))
+        raise_to(times, np.where(rendezvous, sends.done, NONE), np.minimum(release, left))
+
+    # Where the model leaves a call's length unexplained, look for the call that it waited for.
+    begin = np.where(rendezvous, np.maximum(sent, start[receiver_call]), sent)
+    explained = ready.copy()
+    raise_ready(explained, begin + transfer, begin + transfer)
+    by_model, awaited = lookup(explained, receives.done, np.inf), start[receives.done]
+    moved_late = (begin + transfer <= awaited) & (awaited <= left)
+    moved_late &= rendezvous & (received >= by_model + np.maximum(transfer / 2, NOTICEABLE_NS))
+    receiver_call = np.where(moved_late & (receives.done != NONE), receives.done, receiver_call)
+    sender_call = calls.first_after(sends.post, begin + costs.send + costs.latency)
+    sender_call[~(rendezvous & _between(by_model, start[sender_call], received))] = NONE
+    unblocked = lookup(explained, sends.done, np.inf) + transfer
+    draining_call = np.where(~rendezvous & _between(unblocked, start[noticed], left), noticed, NONE)
+
+    begin = np.where(rendezvous, np.maximum(sent, start[receiver_call]), sent)
+    begin = np.maximum(begin, lookup(start, sender_call, -np.inf))
+    ends = link_ends(machine, graph.ranks, graph.op_rank[sends.post], sends.dest)
+    deadline = np.minimum(received, np.where(rendezvous, left, np.inf))
+    legs, crossed = measure_legs(machine, ends, sends.size, begin, deadline)
+    to_receiver = np.clip(received - crossed, 0, costs.latency)
+    to_sender = np.clip(np.where(rendezvous, left, np.inf) - crossed, 0, costs.latency)
+    to_probe = np.clip(end[receives.probe] - sent, 0, costs.send + costs.latency)
+    raise_ready(ready, crossed + to_receiver, crossed + to_sender)
+    raise_to(ready, receives.probe, sent + to_probe)
+    raise_to(ready, np.where(draining_call != NONE, sends.done, NONE), start[draining_call])
+    return Messages(
+        *(messages.send_row, messages.receive_row, sends, receives, rendezvous),
+        *(receiver_call, sender_call, draining_call),
+        *(legs, crossed - begin, to_receiver, to_sender, to_probe),
+    )
+
+
+def raise_to(ready: Array, op: Array, time: Array) -> None:
+    np.maximum.at(ready, op[op != NONE], time[op != NONE])
+
+
+def _between(explained: Array, entered: Array, ended: Array) -> Array:
+    return np.asarray((explained + NOTICEABLE_NS < entered) & (entered <= ended))
+
+
+class _ProgressCalls:
+    def __init__(self, graph: Graph) -> None:
+        ops = self._ops = graph.ops
+        self._calls = np.flatnonzero(ops.kind == OpKind.MPI)
+        # Complex numbers sort by their real part first, here by thread and then by time.
+        self._ends = ops.thread[self._calls] + 1j * ops.end[self._calls]
+
+    def first_after(self, beside: Array, time: Array) -> Array:
+        """The first MPI call that ends after `time` on the thread of each operation, or NONE."""
+        thread = self._ops.thread[beside]
+        place = np.searchsorted(self._ends, thread + 1j * time, side="right")
+        call = np.append(self._calls, NONE)[place]
+        return np.where(self._ops.thread[call] == thread, call, NONE)

@@ -1,0 +1,40 @@
+"""Timestamp transformation: what a measured time becomes on another machine.
+
+It is `target + (measured - source) * min(1, target / source)`, where `source` and `target` are the
+two machines' models of it. What the model misses stays on a slower machine and shrinks on a faster.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from simspt.arrays import Array
+from simspt.engine.draft import Tariff
+from simspt.machine.machine import Machine
+
+Model = Callable[[Machine], Array]
+
+
+def retimed(source: Machine | None, model: Model, shrinks_with: Model | None = None) -> Tariff:
+    """The tariff for times that `model` describes. With no `source`, nothing was measured."""
+    if source is None:
+        return lambda target: (0.0, model(target))
+    before = model(source)
+    whole_before = shrinks_with(source) if shrinks_with else before
+
+    def tariff(target: Machine) -> tuple[Array, Array]:
+        after = model(target)
+        whole_after = shrinks_with(target) if shrinks_with else after
+        scale = np.full(len(before), 0.0 if target.is_ideal and not source.is_ideal else 1.0)
+        np.divide(whole_after, whole_before, out=scale, where=whole_after < whole_before)
+        return scale, after - before * scale
+
+    return tariff
+
+
+def without_processors(machine: Machine) -> Machine:
+    """`machine` without what no message depends on, for comparing networks."""
+    plain = Machine()
+    labels = ("name", "description", "source", "notes", "unstated", "processor", "workers")
+    speeds = ("cpu_speed", "kernel_ns", "kernel_error_ns", "site_speeds", "site_transfers")
+    return machine.changed(**{name: getattr(plain, name) for name in (*labels, *speeds)})

@@ -1,0 +1,154 @@
+"""Random durations: what `--noise SPEC` means.
+
+A source of noise is bound to a run, and then draws samples. It draws by operation, so that two
+scenarios with the same generator meet the same luck.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.random import Generator
+
+from simspt.arrays import Array, group_ids, offsets, position_in_group
+from simspt.engine.detours import Detours, periodic_detours, read_detours
+from simspt.errors import InputError
+from simspt.graph.graph import Graph
+from simspt.units import parse_share, parse_time
+
+_SPELLINGS = "uniform:5%, normal:5%, empirical, os:period=10ms,length=25us or os:file=FILE"
+_NORMAL_REACH = 3.0  # Standard deviations.
+
+
+class Luck(NamedTuple):
+    """One sample, by operation. None leaves that part of the run alone."""
+
+    work: Array | None = None  # A factor on its computation.
+    transfer: Array | None = None  # A factor on its call's own cost and on the messages it sends.
+    stolen: Array | None = None  # Time added to its computation, whatever the scenario.
+
+
+class Busy(NamedTuple):
+    """When, without noise, a thread needs its processor on the way to each operation's call."""
+
+    start: Array
+    end: Array
+
+
+class Noise(Protocol):
+    def draw(self, random: Generator, busy: Callable[[], Busy]) -> Luck: ...
+
+
+@dataclass(frozen=True)
+class Uniform:
+    share: float
+    ops: int
+
+    def draw(self, random: Generator, busy: Callable[[], Busy]) -> Luck:
+        return Luck(*random.uniform(1 - self.share, 1 + self.share, (2, self.ops)))
+
+    def quantile(self, chance: Array) -> Array:
+        return np.asarray(1 + self.share * (2 * chance - 1))
+
+
+@dataclass(frozen=True)
+class Normal:
+    """Cut off on both sides alike, so that the mean stays and no time is negative."""
+
+    share: float
+    ops: int
+
+    def draw(self, random: Generator, busy: Callable[[], Busy]) -> Luck:
+        return Luck(*self.quantile(random.random((2, self.ops))))
+
+    def quantile(self, chance: Array) -> Array:
+        from scipy.special import ndtr, ndtri
+
+        tail = ndtr(-min(_NORMAL_REACH, 1 / self.share if self.share else np.inf))
+        return np.asarray(np.maximum(1 + self.share * ndtri(tail + chance * (1 - 2 * tail)), 0))
+
+
+class Empirical:
+    """Each computation takes the time of another visit by the same thread to the same place.
+
+    Visits at which all threads were slow together, such as a periodic rebuild, are another kind
+    of step and not noise, so they draw only from each other.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        ops = graph.ops
+        self._ops = len(ops)
+        self._working = np.flatnonzero(ops.work > 0)
+        self._work, thread = ops.work[self._working], ops.thread[self._working]
+        came_from = np.where(graph.opens_thread, -1, np.roll(ops.site, 1))
+        place, _ = group_ids(*(key[self._working] for key in (ops.site, ops.context, came_from)))
+        step, _ = group_ids(place, position_in_group(group_ids(place, thread)[0]))
+        fastest = np.full(len(step), np.inf)
+        np.minimum.at(fastest, step, self._work)
+        pool, first = group_ids(place, thread, _octave(fastest[step], place))
+        self._by_pool = self._work[np.argsort(pool, kind="stable")]
+        bounds = offsets(pool, len(first))
+        self._first, self._count = bounds[pool], np.diff(bounds)[pool]
+        if not (self._work != self._work[first][pool]).any():
+            raise InputError(
+                "--noise empirical needs a run whose repeated visits vary in length, and this one "
+                "has none. Use uniform:5% or normal:5%."
+            )
+
+    def draw(self, random: Generator, busy: Callable[[], Busy]) -> Luck:
+        factor = np.ones(self._ops)
+        drawn = self._by_pool[self._first + random.integers(self._count)]
+        factor[self._working] = drawn / self._work
+        return Luck(work=factor)
+
+
+def _octave(time: Array, place: Array) -> Array:
+    """Powers of two, centred on each place's typical time so that no edge splits its visits."""
+    logs = np.log2(time)
+    count = np.bincount(place)
+    median = logs[np.lexsort((logs, place))][np.cumsum(count) - (count + 1) // 2]
+    return np.asarray(np.round(logs - median[place]))
+
+
+@dataclass(frozen=True)
+class OperatingSystem:
+    """Every thread meets the same detours, each from its own random point in their cycle."""
+
+    detours: Detours
+    graph: Graph
+
+    def draw(self, random: Generator, busy: Callable[[], Busy]) -> Luck:
+        phase = random.uniform(0, self.detours.cycle, len(self.graph.threads))
+        start, end = (time + phase[self.graph.ops.thread] for time in busy())
+        return Luck(stolen=self.detours.stolen_by(end) - self.detours.stolen_by(start))
+
+
+def parse_noise(spec: str) -> Callable[[Graph], Noise]:
+    """The noise that `spec` names, still to be bound to a run. A bad one is refused here."""
+    kind, _, detail = (part.strip() for part in str(spec).partition(":"))
+    kind = kind.lower()
+    if kind in ("uniform", "normal") and detail:
+        share = parse_share(detail)
+        if not 0 <= share <= 1:
+            raise InputError(f"--noise {spec} would make times negative. Give 0% to 100%.")
+        return lambda graph: (Uniform if kind == "uniform" else Normal)(share, len(graph.ops))
+    if kind == "empirical" and not detail:
+        return Empirical
+    if kind == "os":
+        detours = _detours(detail)
+        return lambda graph: OperatingSystem(detours, graph)
+    raise InputError(f"Cannot read --noise {spec}. Write {_SPELLINGS}.")
+
+
+def _detours(detail: str) -> Detours:
+    key, _, path = detail.partition("=")
+    if key.strip() == "file" and path:
+        return read_detours(Path(path.strip()).expanduser())
+    pairs = [[word.strip() for word in part.split("=")] for part in detail.split(",")]
+    if sorted(pair[0] for pair in pairs if len(pair) == 2) != ["length", "period"] or pairs[2:]:
+        raise InputError(
+            f"Cannot read --noise os:{detail}. Write os:period=10ms,length=25us or os:file=FILE."
+        )
+    return periodic_detours(**{name: parse_time(value) for name, value in pairs})

@@ -1,0 +1,67 @@
+"""A lowered run made ready for some changes: the one place where evaluators get their input."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from simspt.arrays import Array
+from simspt.engine.bursts import Bursts
+from simspt.engine.event_loop import run_event_loop
+from simspt.engine.lowering.lowered import Lowered
+from simspt.engine.network import Network, Outcome, Prices
+from simspt.engine.scenario import Change
+from simspt.engine.stalls import check_finished
+from simspt.engine.work_prices import WorkPrices
+from simspt.graph.tables import NONE
+from simspt.machine.costs import work_factor
+from simspt.machine.machine import Machine
+
+
+class Prepared:
+    def __init__(
+        self,
+        lowered: Lowered,
+        bursts: Bursts,
+        source: Machine,
+        changes: Sequence[Change],
+        jitter: Array | None = None,
+    ) -> None:
+        self.lowered, self.graph, self._source, self._jitter = lowered, bursts.graph, source, jitter
+        targets = (target for c in changes for target, _ in (*c.speedups, *c.delays))
+        self._work_prices = WorkPrices(bursts, targets)
+
+    @cached_property
+    def network(self) -> Network:
+        network, works = self.lowered.network, self.lowered.work != NONE
+        work, price, weight = self.lowered.work[works], network.price.copy(), network.weight
+        price[work] = len(network.second_price) + self._work_prices.of_op[works]
+        if self._jitter is not None:
+            weight = weight.copy()
+            weight[work] *= self._jitter[works]
+        second_price = np.pad(network.second_price, (0, len(self._work_prices.rank)))
+        return network._replace(weight=weight, price=price, second_price=second_price)
+
+    def batch_prices(self, changes: Sequence[Change]) -> Prices:
+        """A column for each change."""
+        machines = [change.machine or self._source for change in changes]
+        known = {id(machine): machine for machine in machines}
+        by_machine = {key: self.lowered.network_prices(machine) for key, machine in known.items()}
+        scale, offset = np.stack([by_machine[id(machine)] for machine in machines], axis=-1)
+        work = self._work_prices.prices(changes)
+        slowness = np.array([work_factor(self._source, machine) for machine in machines])
+        return Prices(np.vstack([scale, work.scale * slowness]), np.vstack([offset, work.offset]))
+
+    def prices(self, change: Change) -> Prices:
+        return Prices(*(column.ravel() for column in self.batch_prices([change])))
+
+    def run(self, prices: Prices, engine: str) -> Outcome:
+        """One scenario through an event loop. A stall is an error."""
+        if engine == "simpy":
+            from simspt.engine.simpy_engine import SimpyReplay
+
+            outcome = SimpyReplay(self.network, prices).run()
+        else:
+            outcome = run_event_loop(self.network, prices)
+        check_finished(self.graph, self.lowered, outcome)
+        return outcome
