@@ -1,0 +1,99 @@
+"""The choices in a run that timing decides: wildcard matches, `MPI_Waitany` and lock grants.
+
+Each race is decided from a timeline's own arrival times. That works even where the replay had to
+keep the recorded order, as it does for a master whose replies are tied to the recorded workers.
+"""
+
+import numpy as np
+
+from simspt.arrays import Array, group_ids, lookup, starts_run
+from simspt.engine.timeline import Timeline
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE
+
+_TAKE_THE_FIRST = ("MPI_Waitany", "MPI_Waitsome", "MPI_Testany", "MPI_Testsome")
+
+
+class Races:
+    """One row for each receive of `graph`, and then one for each lock grant."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        receives, ops = graph.receives, graph.ops
+        takes_first = np.array([site.call in _TAKE_THE_FIRST for site in graph.sites], bool)
+        done_at = lookup(ops.site, receives.done)
+        self._picked = _in_order(np.flatnonzero(lookup(takes_first, done_at, False)), receives.done)
+        self._steers = _steers_a_send(graph, self._picked)
+        chosen_at = ops.site[receives.post]
+        chosen_at[self._picked] = done_at[self._picked]
+        self.site = np.concatenate([chosen_at, graph.holds.site])
+
+    @property
+    def exist(self) -> bool:
+        """False if no timing at all could change the order."""
+        graph, holds = self._graph, self._graph.holds
+        takers = group_ids(holds.lock, graph.ops.thread[holds.acquire])[1]
+        shares_a_lock = len(takers) > len(np.unique(holds.lock))
+        return bool(graph.receives.any_source.any() or self._steers.any() or shares_a_lock)
+
+    def outcomes(self, timeline: Timeline) -> Array:
+        """By row, numbers that are the same in two timelines unless the race ends otherwise."""
+        graph, receives = self._graph, self._graph.receives
+        send_op = lookup(graph.sends.post, timeline.matches)
+        sender, sent = lookup(graph.op_rank, send_op), lookup(timeline.call_start, send_op, np.inf)
+        by_receive = np.column_stack([sender] * 3)
+
+        rank, posted = graph.op_rank[receives.post], timeline.call_start[receives.post]
+        tag = lookup(graph.sends.tag, timeline.matches)
+        for any_tag, keys in ((True, [receives.comm]), (False, [receives.comm, tag])):
+            if (is_wild := receives.any_source & (receives.any_tag == any_tag)).any():
+                mailbox = group_ids(rank, *keys)[0]
+                rivals = np.flatnonzero(np.isin(mailbox, mailbox[is_wild]))
+                rivals = _in_order(rivals, posted, mailbox)
+                wild = rivals[is_wild[rivals]]
+                by_receive[wild, 1] = sender[_in_order(wild, sent, mailbox)]
+                by_receive[wild, 2] = sender[_earliest_left(rivals, sent, mailbox)[is_wild[rivals]]]
+
+        arrived = _in_order(self._picked, sent, graph.ops.thread[receives.post])
+        by_receive[self._picked[self._steers], 1] = sender[arrived[self._steers]]
+
+        asked = timeline.call_start[graph.holds.acquire]
+        after = [previous_holder(graph, time) for time in (timeline.grant_time, asked, asked)]
+        return np.concatenate([by_receive, np.column_stack(after)])
+
+
+def previous_holder(graph: Graph, time: Array) -> Array:
+    """For each hold, the thread that last held its lock exclusively, going by `time`."""
+    holds = graph.holds
+    order = _in_order(np.arange(len(holds)), time, holds.lock)
+    position = np.arange(len(order))
+    last_exclusive = np.maximum.accumulate(np.where(holds.shared[order], NONE, position))
+    before = lookup(order, lookup(last_exclusive, position - 1))
+    holder = np.empty(len(order), np.int64)
+    same_lock = lookup(holds.lock, before) == holds.lock[order]
+    holder[order] = np.where(same_lock, lookup(graph.ops.thread[holds.acquire], before), NONE)
+    return holder
+
+
+def _in_order(rows: Array, time: Array, group: Array | None = None) -> Array:
+    """`rows` by group and then by time. Ties keep their order."""
+    return rows[np.lexsort([time[rows]] if group is None else [time[rows], group[rows]])]
+
+
+def _earliest_left(rows: Array, time: Array, group: Array) -> Array:
+    """For each of `rows`, which are sorted by group: the earliest of its group from it onwards."""
+    by_time = np.lexsort([time[rows], group[rows]])
+    return rows[by_time[np.minimum.accumulate(np.argsort(by_time)[::-1])[::-1]]]
+
+
+def _steers_a_send(graph: Graph, picked: Array) -> Array:
+    """Whether a thread sends after each picked receive while another is still open.
+
+    A halo exchange that merely unpacks in order of arrival does not; a master that replies does.
+    """
+    post, done = graph.receives.post[picked], graph.receives.done[picked]
+    has_next = ~np.roll(starts_run(graph.ops.thread[done]), -1)
+    another_is_open = np.roll(np.minimum.accumulate(post[::-1])[::-1], -1) < done
+    sends = np.sort(graph.sends.post) if len(picked) else picked
+    sends_between = np.searchsorted(sends, np.roll(done, -1)) > np.searchsorted(sends, done)
+    return np.asarray(has_next & another_is_open & sends_between)

@@ -1,0 +1,1 @@
+"""The steps of Synthetic Perturbation Tuning, which `screening` puts together."""

@@ -1,0 +1,106 @@
+"""What an experiment measures: run time, idle time, or when one rank finishes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from simspt.analysis.tuning.factors import within
+from simspt.arrays import Array
+from simspt.engine.bursts import Bursts
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change, Target
+from simspt.engine.selection import select
+from simspt.errors import InputError
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    name: str  # As it reads in a sentence.
+    rank: int | None = None
+    idle_ops: Array | None = None  # True for the operations whose waiting is added up.
+    synchronisations: tuple[int, ...] = ()  # Sites whose idle time is measured beside run time.
+
+    @property
+    def is_run_time(self) -> bool:
+        return self.rank is None and self.idle_ops is None
+
+    def measure(self, replay: Replay, changes: Sequence[Change]) -> Array:
+        """By change: the response itself, and then the idle time at each synchronisation."""
+        if self.rank is not None:
+            return replay.responses(changes).rank_finish[:, [self.rank]]
+        if self.idle_ops is not None:
+            return replay.responses(changes, np.where(self.idle_ops, 0, NONE)).waiting[:, :1]
+        if not self.synchronisations:
+            return replay.run_times(changes)[:, None]
+        group_of_site = np.full(len(replay.graph.sites) + 1, NONE)
+        group_of_site[list(self.synchronisations)] = np.arange(len(self.synchronisations))
+        measured = replay.responses(changes, group_of_site[replay.graph.ops.site])
+        return np.column_stack([measured.run_time, measured.waiting])
+
+
+RUN_TIME = Response("run time")
+
+
+def parse_response(bursts: Bursts, text: str) -> Response:
+    """Read `time`, `idle`, `idle:SITE`, `rank:N` or `all`."""
+    graph = bursts.graph
+    kind, _, subject = (part.strip() for part in text.partition(":"))
+    match kind.lower(), subject:
+        case "time", "":
+            return RUN_TIME
+        case "all", "":
+            sites = np.unique(graph.ops.site[_can_wait(graph)])
+            return Response("run time", synchronisations=tuple(sites[sites != NONE].tolist()))
+        case "idle", "":
+            return Response("idle time", idle_ops=np.ones(len(graph.ops), bool))
+        case "idle", pattern:
+            return Response(f"idle time at {pattern}", idle_ops=_waiting_at(bursts, pattern))
+        case "rank", number if number.isdecimal():
+            if int(number) >= graph.ranks:
+                raise InputError(f"There is no rank {number}. The last is {graph.ranks - 1}.")
+            return Response(f"finish time of rank {int(number)}", rank=int(number))
+    raise InputError(f"Cannot read --response {text}. Write time, idle, idle:SITE, rank:N or all.")
+
+
+def _can_wait(graph: Graph) -> Array:
+    waiters = np.concatenate(
+        [
+            graph.sends.done,
+            graph.receives.done,
+            graph.receives.probe,
+            graph.members.done,
+            graph.holds.acquire,
+            graph.edges.target,
+        ]
+    )
+    can_wait = np.zeros(len(graph.ops), bool)
+    can_wait[waiters[waiters != NONE]] = True
+    return can_wait
+
+
+def _waiting_at(bursts: Bursts, pattern: str) -> Array:
+    graph = bursts.graph
+    chosen = np.zeros(len(graph.ops), bool)
+    for target in select(graph, pattern):
+        chosen |= _calls_of(bursts, target)
+    if not (chosen & _can_wait(graph)).any():
+        raise InputError(
+            f"Nothing can wait at {pattern}. Name a call or lock that --response all lists."
+        )
+    return chosen
+
+
+def _calls_of(bursts: Bursts, target: Target) -> Array:
+    """True for the calls made at a site, or inside it if it is a region."""
+    graph, inside = bursts.graph, within(bursts, target)
+    kind = graph.sites[target.site].kind
+    if kind == "lock":
+        holds = graph.holds.take((graph.holds.site == target.site) & inside[graph.holds.release])
+        return np.isin(np.arange(len(graph.ops)), holds.acquire)
+    at_site = (
+        bursts.share_of(target.site) > 0 if kind == "region" else graph.ops.site == target.site
+    )
+    return np.asarray(at_site & inside)

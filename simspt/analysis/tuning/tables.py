@@ -1,0 +1,118 @@
+"""The tables of a screening, in seconds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.effects import mean_interval
+from simspt.analysis.tuning.factors import Factor
+from simspt.analysis.tuning.gains import NO_GAIN
+from simspt.analysis.tuning.interactions import Interaction
+from simspt.analysis.tuning.measurement import Measurement
+from simspt.analysis.tuning.plan import Step
+from simspt.arrays import Array
+from simspt.units import NS_PER_S
+
+_FIGURES = ("effect", "gain", "ceiling")
+
+
+def factor_table(recordings: Sequence[Measurement]) -> pd.DataFrame:
+    """The first recording's figures by falling gain, with intervals if there are several."""
+    first = recordings[0]
+    factors = list(first.effects)
+    figures = np.stack([_figures(recording, factors) for recording in recordings]) / NS_PER_S
+    times = np.array([factor.time for factor in factors], float)
+    table = pd.DataFrame(
+        {
+            "id": [factor.id for factor in factors],
+            "name": [factor.name for factor in factors],
+            "kind": [factor.kind for factor in factors],
+            "time_s": times / NS_PER_S,
+            "time_share": times / (first.experiment.replay.graph.ops.work.sum() or np.nan),
+            **{f"{figure}_s": figures[0, :, i] for i, figure in enumerate(_FIGURES)},
+            "ceiling_speedup": [first.gains[factor].ceiling_speedup for factor in factors],
+        }
+    )
+    if len(recordings) > 1:
+        for i, figure in enumerate(_FIGURES):
+            table[f"{figure}_interval_s"] = spread(figures[..., i]).tolist()
+    order = ["gain_s", "ceiling_s", "effect_s", "time_s"]
+    return table.sort_values(order, ascending=False, kind="stable", ignore_index=True)
+
+
+def spread(by_recording: Array) -> Array:
+    """The 95% interval of the mean, stretched to hold the first recording's answer."""
+    low, high = np.moveaxis(mean_interval(by_recording), -1, 0)
+    return np.stack([np.minimum(low, by_recording[0]), np.maximum(high, by_recording[0])], axis=-1)
+
+
+def _figures(recording: Measurement, factors: Sequence[Factor]) -> Array:
+    """A site that a recording lacks changes nothing in it."""
+    rows = [
+        (recording.effects.get(f, [0])[0], *recording.gains.get(f, NO_GAIN)[:2]) for f in factors
+    ]
+    return np.array(rows, float).reshape(len(factors), len(_FIGURES))
+
+
+def dropped_table(measured: Measurement) -> pd.DataFrame:
+    sifted = measured.prescreen
+    dropped = [(factor, "slack", 0.0) for factor in sifted.off_path]
+    dropped += [(factor, "tiny", bound) for factor, bound in sifted.tiny.items()]
+    rows = [(f.id, f.name, f.time / NS_PER_S, why, bound / NS_PER_S) for f, why, bound in dropped]
+    return pd.DataFrame(rows, columns=["id", "name", "time_s", "reason", "bound_s"])
+
+
+def interaction_table(pairs: Sequence[Interaction]) -> pd.DataFrame:
+    rows = [
+        (
+            p.a.id,
+            p.b.id,
+            p.effect / NS_PER_S,
+            p.a.name,
+            p.b.name,
+            p.joint_gain / NS_PER_S,
+            p.meaning,
+        )
+        for p in pairs
+    ]
+    columns = ["a", "b", "effect_s", "a_name", "b_name", "joint_gain_s", "meaning"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def plan_table(steps: Sequence[Step]) -> pd.DataFrame:
+    """A row for each factor of each step."""
+    rows = [
+        (
+            number,
+            factor.id,
+            factor.name,
+            step.speedups[factor],
+            step.gain / NS_PER_S,
+            step.takes_over.name if step.takes_over else None,
+        )
+        for number, step in enumerate(steps, start=1)
+        for factor in step.factors
+    ]
+    columns = ["step", "id", "name", "speedup", "cumulative_gain_s", "takes_over"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def idle_tables(measured: Measurement) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The idle time at each synchronisation, and each factor's effect on it."""
+    experiment = measured.experiment
+    sites = [experiment.replay.graph.sites[site] for site in experiment.response.synchronisations]
+    idle = experiment.tidy(experiment.baselines[1:]) / NS_PER_S
+    longest_first = np.argsort(-idle, kind="stable").tolist()
+    effects = [
+        (factor.id, factor.name, sites[i].id, sites[i].name, by_column[1 + i] / NS_PER_S)
+        for factor, by_column in measured.effects.items()
+        for i in longest_first
+    ]
+    return (
+        pd.DataFrame(
+            [(sites[i].id, sites[i].name, idle[i]) for i in longest_first],
+            columns=["id", "name", "idle_s"],
+        ),
+        pd.DataFrame(effects, columns=["id", "name", "at", "at_name", "effect_s"]),
+    )

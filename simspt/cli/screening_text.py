@@ -1,0 +1,135 @@
+"""A screening, for people."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from simspt.cli.output import say, table
+from simspt.text import counted, percent, printable, shorten
+from simspt.units import format_seconds
+
+if TYPE_CHECKING:
+    from simspt.analysis.screening import Screening
+
+_PAIRS, _SYNCHRONISATIONS = 3, 5
+_NAME_WIDTH = 40
+_NOTABLE = 0.001  # Of the response: smaller interactions are left to --json.
+
+
+def show_screening(result: Screening, top: int = 10) -> None:
+    _heading(result)
+    _factors(result, top)
+    _idle_effects(result, top)
+    _interactions(result)
+    _plan(result)
+    say()
+    say(result.conclusion, "bold")
+
+
+def _heading(result: Screening) -> None:
+    baseline = f"Run time {format_seconds(result.baseline_s)}"
+    if result.baseline_interval_s:
+        baseline += f" ({_range(result.baseline_interval_s)} over {result.recordings} recordings)"
+    if result.response != "run time":
+        baseline += f"; {result.response} {format_seconds(result.response_s)}"
+    say(f"{baseline}. {counted(result.scenarios, 'scenario')} ({result.method}).")
+    say(f"Design: {result.design}.")
+    if result.prescreening:
+        say(result.prescreening)
+
+
+def _factors(result: Screening, top: int) -> None:
+    factors = result.factors
+    if not len(factors):
+        return
+    shown = factors.index < (top or len(factors))
+    # What a profiler would put first belongs in the table, however little it gains.
+    shown[factors.time_s.fillna(0).argmax()] = True
+    rows = [
+        (
+            row.id,
+            row.name,
+            "-" if math.isnan(row.time_share) else percent(row.time_share),
+            _time(row.effect_s),
+            _gain(row),
+            _time(row.ceiling_s),
+        )
+        for row in factors[shown].itertuples()
+    ]
+    say()
+    table(("Id", "Factor", "Share", "Effect", "Gain", "Ceiling"), rows, "<<>>>>")
+    if len(rows) < len(factors):
+        say(f"... and {len(factors) - len(rows):,} more; --top 0 shows all.")
+    say(
+        f"Share: of all computation. Effect: on the {result.response}, of {result.treatment}.",
+        "dim",
+    )
+    say("Gain: saved by a 10% speedup alone. Ceiling: the most that any speedup saves.", "dim")
+    if (factors.effect_s < 0).any() and result.aliasing_s:
+        say(f"Effects below {format_seconds(result.aliasing_s)} may be only aliasing.", "dim")
+
+
+def _idle_effects(result: Screening, top: int) -> None:
+    if not len(result.idle_effects):
+        return
+    places = result.synchronisations.head(_SYNCHRONISATIONS)
+    effects = result.idle_effects.pivot(index="id", columns="at", values="effect_s")[places.id]
+    largest = effects.abs().max(axis=1).nlargest(top or len(effects)).index
+    names = result.factors.set_index("id").name
+    letters = "ABCDE"[: len(places)]
+    say()
+    say("Effect on the idle time at each synchronisation:")
+    rows = [(names[factor], *map(_time, effects.loc[factor])) for factor in largest]
+    table(("Factor", *letters), rows, "<" + ">" * len(places))
+    for letter, place in zip(letters, places.itertuples(), strict=True):
+        say(f"{letter}: {shorten(place.name, 60)}, idle {_time(place.idle_s)}", "dim")
+    if (hidden := len(result.synchronisations) - len(places)) > 0:
+        say(f"... and {hidden:,} more; --csv lists all.")
+
+
+def _interactions(result: Screening) -> None:
+    pairs = result.interactions
+    notable = pairs[pairs.effect_s.abs() > _NOTABLE * result.response_s].head(_PAIRS)
+    if len(notable):
+        say()
+        say("Interactions:")
+    for pair in notable.itertuples():
+        names = f"{_short(pair.a_name)} and {_short(pair.b_name)}"
+        say(f"- {names} ({_time(pair.effect_s)}): {pair.meaning}.")
+
+
+def _plan(result: Screening) -> None:
+    if not len(result.plan):
+        return
+    say()
+    say("Plan:")
+    for number, step in result.plan.groupby("step"):
+        first = step.iloc[0]
+        fixes = [f"{_short(row.name)} by {row.speedup * 100:.3g}%" for row in step.itertuples()]
+        successor = first.takes_over
+        until = f", until {_short(successor)} takes over" if isinstance(successor, str) else ""
+        saved = _time(first.cumulative_gain_s)
+        share = percent(first.cumulative_gain_s, result.response_s)
+        say(f"{number}. Cut {' and '.join(fixes)}{until}: {saved} ({share}) saved so far.")
+    if result.verify_command:
+        say("Check it with real runs:")
+        print(f"  {printable(result.verify_command)}")  # Never wrapped, so it can be pasted.
+
+
+def _gain(row: Any) -> str:
+    interval = getattr(row, "gain_interval_s", None)
+    has_spread = interval and interval[1] > interval[0]
+    return f"{_time(row.gain_s)} ({_range(interval)})" if has_spread else _time(row.gain_s)
+
+
+def _range(interval: Any) -> str:
+    return " to ".join(map(_time, interval))
+
+
+def _time(seconds: float) -> str:
+    return "-" if math.isnan(seconds) else format_seconds(seconds) if seconds else "0"
+
+
+def _short(name: str) -> str:
+    return shorten(name, _NAME_WIDTH)
