@@ -80,7 +80,8 @@ def _text(path: Path) -> str:
     if len(content) > _LARGEST_FILE:
         raise InputError(f"{path} is too large to be the output of {_KNOWN}.")
     is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    return text.replace("\N{NO-BREAK SPACE}", " ")  # As copied from a web page.
 
 
 def _tables(path: Path) -> list[_Table]:

@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 _DIGITS = 6
 _HEADER = """\
 # A simspt machine. A message takes send_overhead + latency + startup + size / bandwidth
-# + receive_overhead, by the piece that its size falls in. ± gives a standard error.
+# + receive_overhead, by the piece that its size falls in. +/- gives a standard error.
 """
 
 
@@ -37,7 +37,7 @@ def read_machine(path: PathLike) -> Machine:
             f'{path} is not valid TOML: {error}. Write lines such as latency = "5us".'
         ) from None
     version = parameters.pop("format", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
+    if str(version) != str(FORMAT_VERSION):
         raise InputError(
             f"{path} has format {version!r}, and this simspt reads format {FORMAT_VERSION}. "
             "Upgrade simspt."
@@ -133,13 +133,13 @@ def _piece(piece: Piece) -> dict[str, str]:
 
 
 def _time(ns: float, error: float = 0.0) -> str:
-    return format_time(ns, _DIGITS) + (f" ± {format_time(error, 2)}" if error else "")
+    return format_time(ns, _DIGITS) + (f" +/- {format_time(error, 2)}" if error else "")
 
 
 def _bandwidth(piece: Piece) -> str:
     if not piece.ns_per_byte:
         return "unlimited"
-    error = f" ± {float(f'{100 * piece.rate_error:.2g}'):g}%" if piece.rate_error else ""
+    error = f" +/- {float(f'{100 * piece.rate_error:.2g}'):g}%" if piece.rate_error else ""
     return format_rate(NS_PER_S / piece.ns_per_byte, _DIGITS) + error
 
 

@@ -92,13 +92,11 @@ class Layout:
 
     def _step_time(self, step: Step, members: Array, size: Array) -> Array:
         turns = np.unique(np.linspace(0, step.repeats - 1, _SAMPLED_REPEATS + 2).round())
-        times = [
-            self._round_time(step, *members[np.array(step.pairs(np.array([int(turn)])))], size)
-            for turn in turns
-        ]
+        times = [self._turn_time(step, int(turn), members, size) for turn in turns]
         return np.asarray(step.repeats * np.mean(times, axis=0))
 
-    def _round_time(self, step: Step, source: Array, dest: Array, size: Array) -> Array:
+    def _turn_time(self, step: Step, turn: int, members: Array, size: Array) -> Array:
+        source, dest = (members[ranks] for ranks in step.pairs(np.array([turn])))
         topology, local = self.machine.topology, self.is_local(source, dest)
         crowding = self.crowding(source, dest)
         hops = topology.extra_hops(self.node[source], self.node[dest]).max()

@@ -87,4 +87,4 @@ class Topology:
 def _way_round(source: Array, dest: Array, side: int) -> Array:
     """Signed steps on a ring. Half way round goes forwards."""
     forwards = (dest - source) % side
-    return np.where(2 * forwards <= side, forwards, forwards - side)
+    return np.asarray(np.where(2 * forwards <= side, forwards, forwards - side))
