@@ -10,6 +10,7 @@ from simspt.arrays import Array, group_ids
 # Bounds closer than this come from quick round trips, whose middle is the best estimate.
 _NARROW_NS = 20e3
 _PERIODS = 16
+_MOST_ROWS = 50_000  # More would keep the solver busy for minutes.
 _LARGEST_DRIFT = 1e-2
 
 
@@ -62,6 +63,19 @@ def fit_loosely(bounds: Bounds, guess: Array) -> Array:
         allowance = max(2 * allowance, 16.0)
 
 
+def rates_of_exits(exits: Array) -> Array:
+    """The rates at which ranks (columns) would keep leaving collectives (rows) together."""
+    exits = exits[np.argsort(exits[:, 0])]
+    half = len(exits) // 2
+    elapsed = exits[-half:] - exits[:half] + 1
+    rate = np.median(elapsed[:, :1] / elapsed, axis=0) - 1
+    return np.asarray(np.clip(_from_typical(rate), -_LARGEST_DRIFT, _LARGEST_DRIFT))
+
+
+def _from_typical(rate: Array) -> Array:
+    return np.asarray(rate - np.sort(rate)[(len(rate) - 1) // 2])
+
+
 def fit_rates(bounds: Bounds, ranks: int) -> Array:
     """The rates that leave the most slack between each pair of ranks, by linear programming.
 
@@ -72,6 +86,10 @@ def fit_rates(bounds: Bounds, ranks: int) -> Array:
     from scipy.sparse import coo_array
 
     bounds = bounds.tightest(_PERIODS)
+    if len(bounds.slack) > _MOST_ROWS:
+        bounds = bounds.tightest(3)
+    if len(bounds.slack) > _MOST_ROWS:
+        return np.zeros(ranks)
     source, target, span = bounds.source, bounds.target, np.ptp(bounds.time) + 1
     when = (bounds.time - bounds.time.min()) / span
     pair, first = group_ids(np.minimum(source, target), np.maximum(source, target))
@@ -90,7 +108,7 @@ def fit_rates(bounds: Bounds, ranks: int) -> Array:
     if not best.success:
         return np.zeros(ranks)
     rate = (best.x[ranks : 2 * ranks] - best.x[2 * ranks : 3 * ranks]) * 1e3 / span
-    return np.asarray(rate - np.sort(rate)[np.argmin(abs(np.sort(rate) - np.median(rate)))])
+    return _from_typical(rate)
 
 
 def _centred(bounds: Bounds, guess: Array, fixed: Array) -> Array | None:
@@ -117,11 +135,22 @@ def _reach(bounds: Bounds, fixed: Array) -> tuple[Array, Array] | None:
 
 def _lowered(value: Array, source: Array, target: Array, length: Array) -> Array | None:
     """Bellman and Ford's shortest paths from the given values; None if a cycle is negative."""
-    value = value.copy()
+    value, parent = value.copy(), np.full(len(value) + 1, -1)
     for _ in range(len(value) + 1):
         offer = value[source] + length
         better = offer < value[target]
         if not better.any():
             return value
         np.minimum.at(value, target[better], offer[better])
+        taken = better & (offer == value[target])
+        parent[target[taken]] = source[taken]
+        if _loops(parent):
+            break
     return None
+
+
+def _loops(parent: Array) -> bool:
+    """Whether some chain of parents never reaches -1, which is the last place and its own."""
+    for _ in range(len(parent).bit_length()):
+        parent = parent[parent]
+    return bool((parent != -1).any())

@@ -1,12 +1,13 @@
 """Repairing a trace whose ranks kept different time. docs/otf2.md gives the method."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from simspt.arrays import Array, starts_run
 from simspt.formats.causality import Meetings, binds, postponed, precedences
-from simspt.formats.clock_fit import Bounds, fit_loosely, fit_offsets, fit_rates
+from simspt.formats.clock_fit import Bounds, fit_loosely, fit_offsets, fit_rates, rates_of_exits
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind, OpKind
 from simspt.text import counted, percent
@@ -22,6 +23,7 @@ _LEFT_TOGETHER = (
 _STEADY_LAG_NS = 10e6
 _STEADY_WITHIN = 0.2
 _MOST_ROUNDS = 6
+_FEWEST_EXITS = 6
 
 
 def repair_clocks(graph: Graph) -> Graph:
@@ -106,26 +108,34 @@ def _lags_steadily(exits: Array) -> bool:
 
 
 def _aligned(order: _Order, start: Array, end: Array) -> tuple[Array, Array, list[str]]:
-    offset, bounds = _offsets(order, start, end)
-    rate, repairs = np.zeros(order.ranks), []
+    """Try offsets alone, then with rates, and lastly settle for the offsets that fit best."""
+    origin, rate = start.min(), np.zeros(order.ranks)
+
+    def paced(time: Array) -> Array:
+        return np.asarray(np.rint(time + rate[order.rank] * (time - origin)))
+
+    offset, bounds = _offsets(order, start, end, fit_offsets)
+    if offset is None and len(exits := order.exits(end)) >= _FEWEST_EXITS:
+        rate += rates_of_exits(exits)
+        offset, bounds = _offsets(order, paced(start), paced(end), fit_offsets)
     if offset is None:
-        rate, origin = fit_rates(bounds, order.ranks), start.min()
-        start, end = (np.rint(t + rate[order.rank] * (t - origin)) for t in (start, end))
-        offset, bounds = _offsets(order, start, end)
-    if offset is None:
-        offset = fit_loosely(bounds, order.guess(end))
-    if offset.any() or rate.any():
+        rate += fit_rates(bounds, order.ranks)
+        offset, _ = _offsets(order, paced(start), paced(end), fit_loosely)
+        assert offset is not None
+    repairs = []
+    if moved := int(np.count_nonzero(abs(offset) + abs(rate))):
         drift = f" and drift of up to {abs(rate).max() * 1e6:.3g} ppm" if rate.any() else ""
-        moved = int(np.count_nonzero(abs(offset) + abs(rate)))
         repairs.append(
             f"Corrected the clocks of {counted(moved, 'rank')} "
             f"for offsets of up to {format_time(abs(offset).max())}{drift}."
         )
-    return start + offset[order.rank], end + offset[order.rank], repairs
+    return paced(start) + offset[order.rank], paced(end) + offset[order.rank], repairs
 
 
-def _offsets(order: _Order, start: Array, end: Array) -> tuple[Array | None, Bounds]:
-    """Offsets that leave no fault, if there are any, and the bounds that decided it.
+def _offsets(
+    order: _Order, start: Array, end: Array, fit: Callable[[Bounds, Array], Array | None]
+) -> tuple[Array | None, Bounds]:
+    """The offsets that `fit` finds, and the bounds that decided them.
 
     A collective of n ranks sets n * n bounds. Only those that are tightest under the latest
     offsets are taken, until the offsets meet them all.
@@ -136,11 +146,10 @@ def _offsets(order: _Order, start: Array, end: Array) -> tuple[Array | None, Bou
         found = order.pairs(start + shift, end + shift)
         pairs = np.hstack([pairs, found[:, order.rank[found[0]] != order.rank[found[1]]]])
         before, after = pairs
-        bounds = Bounds(
-            order.rank[before], order.rank[after], end[after] - start[before], end[after]
-        )
-        offset = fit_offsets(bounds, guess) if len(before) else np.nan_to_num(guess)
-        if offset is None:
+        slack = end[after] - start[before]
+        bounds = Bounds(order.rank[before], order.rank[after], slack, end[after])
+        offset = fit(bounds, guess) if len(before) else np.nan_to_num(guess)
+        if offset is None or (offset[order.rank] == shift).all():
             break
         shift = offset[order.rank]
         if not order.faults(start + shift, end + shift):

@@ -147,6 +147,8 @@ def _definition_rows(archive: Archive, event: Array) -> Array:
 def _mark_teams(records: Records, step: Array, region: Array) -> None:
     """A master forks before its team and joins after it. A worker idles between teams."""
     teams = records.select("ThreadFork", "ThreadTeamBegin", "ThreadTeamEnd", "ThreadJoin")
+    if not len(teams):
+        return
     thread = records.thread[teams.event]
     for first, second, call in (
         ("ThreadTeamBegin", None, IDLE),
