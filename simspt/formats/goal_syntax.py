@@ -4,8 +4,11 @@ A token is one integer. Numbers, -1 among them, stand for themselves. A word is 
 letters with the sign bit set, which is exact up to eight letters.
 """
 
+import numpy as np
+
 from simspt.arrays import Array
-from simspt.compiled import inlined, kernel
+from simspt.compiled import hot_kernel, step
+from simspt.graph.tables import EdgeKind
 
 # The columns of a row. In a dependency, LABEL needs AMOUNT.
 VERB, LINE, LABEL, AMOUNT, PEER, TAG, CPU, NIC = range(8)
@@ -13,10 +16,25 @@ ROW_WIDTH = 8
 
 CALC, SEND, RECV, REQUIRES, IREQUIRES, NUM_RANKS, OPEN, CLOSE = range(8)
 # What is wrong with a line takes the place of its verb.
-MALFORMED, OUTSIDE_BLOCK, LEFT_OPEN, WRONG_RANK, REPEATED_LABEL, UNKNOWN_LABEL = range(8, 14)
+MALFORMED, OUTSIDE_BLOCK, LEFT_OPEN, WRONG_RANK, EXTRA_RANK, REPEATED_LABEL = range(8, 14)
+UNKNOWN_FIRST, UNKNOWN_SECOND, NO_SUCH_PEER, BAD_TAG, BAD_UNIT = range(14, 19)
+_FINE = -1
+_AFTER_END, _AFTER_START = int(EdgeKind.AFTER_END), int(EdgeKind.AFTER_START)
+
+# The tables that `link` fills, with their columns.
+OP_TABLE, SEND_TABLE, RECV_TABLE, EDGE_TABLE = range(4)
+COLUMNS = (
+    ("thread", "site", "work", "line", "cpu", "nic"),
+    ("post", "dest", "tag", "size"),
+    ("post", "source", "tag"),
+    ("source", "target", "kind"),
+)
+
+MAX_TAG = 2**32 - 2  # LogGOPSim's tags are unsigned. Those from 2**31 are stored as negative.
+MAX_UNIT = 2**15 - 1
 
 # What carries over from one chunk to the next.
-IN_COMMENT, IN_BLOCK, BLOCKS, OPS, FIRST_OP, LABELS = range(6)
+RANKS, IN_BLOCK, BLOCKS, OPS, FIRST_OP, LABELS = range(6)
 STATE_WIDTH = 6
 
 MAX_TOKENS = 16  # The longest statement has 13.
@@ -40,18 +58,23 @@ _TAB, _NEWLINE, _RETURN, _SPACE, _STAR, _MINUS, _SLASH, _UNDERSCORE = b"\t\n\r *
 _ZERO, _ONE, _NINE, _LOWER_A, _LOWER_Z, _COLON_SIGN, _LEFT_BRACE, _RIGHT_BRACE = b"019az:{}"
 
 
-@inlined
+@step
+def _byte(text: Array, at: int) -> int:
+    """An unsigned index spares the test for a negative one."""
+    return int(text[np.uint64(at)])
+
+
+@step
 def _is_letter(byte: int) -> bool:
     return _LOWER_A <= (byte | 0x20) <= _LOWER_Z
 
 
-@kernel
-def scan(text: Array, line: int, state: Array, tokens: Array, rows: Array) -> int:
-    """Fill one row for each statement, and count them. `text` ends with a newline."""
+@hot_kernel
+def scan(text: Array, line: int, in_comment: int, tokens: Array, rows: Array) -> tuple[int, int]:
+    """Fill one row for each statement. Returns their count, and the line of any open comment."""
     at = count = filled = 0
-    in_comment = state[IN_COMMENT]
     while at < len(text):
-        byte, at = text[at], at + 1
+        byte, at = _byte(text, at), at + 1
         token = _JUNK
         if byte == _NEWLINE:
             if count:
@@ -61,44 +84,43 @@ def scan(text: Array, line: int, state: Array, tokens: Array, rows: Array) -> in
             count, line = 0, line + 1
             continue
         if in_comment:
-            if byte == _STAR and text[at] == _SLASH:
+            if byte == _STAR and _byte(text, at) == _SLASH:
                 in_comment, at = 0, at + 1
             continue
         if byte == _SPACE or byte == _TAB or byte == _RETURN:  # noqa: SIM109
             continue
         if _is_letter(byte):
-            token, byte = 0 + byte, text[at]
+            token, byte = byte, _byte(text, at)
             while _ZERO <= byte <= _NINE or _is_letter(byte) or byte == _UNDERSCORE:
                 token, at = token * _WORD_BASE + byte, at + 1
-                byte = text[at]
+                byte = _byte(text, at)
             token = token & _WORD_MASK | _WORD_BIT
         elif _ZERO <= byte <= _NINE:
             token, first = byte - _ZERO, at
-            while _ZERO <= text[at] <= _NINE:
-                token, at = token * 10 + (text[at] - _ZERO), at + 1
+            while _ZERO <= _byte(text, at) <= _NINE:
+                token, at = token * 10 + (_byte(text, at) - _ZERO), at + 1
             token = token if at - first < _MAX_DIGITS else _JUNK
         elif byte == _COLON_SIGN:
             token = _COLON
-        elif byte == _MINUS and text[at] == _ONE:
+        elif byte == _MINUS and _byte(text, at) == _ONE:
             token, at = -1, at + 1
         elif byte == _LEFT_BRACE:
             token = _OPEN
         elif byte == _RIGHT_BRACE:
             token = _CLOSE
-        elif byte == _SLASH and text[at] == _STAR:
+        elif byte == _SLASH and _byte(text, at) == _STAR:
             in_comment, at = line, at + 1
             continue
-        elif byte == _SLASH and text[at] == _SLASH:
-            while text[at] != _NEWLINE:
+        elif byte == _SLASH and _byte(text, at) == _SLASH:
+            while _byte(text, at) != _NEWLINE:
                 at += 1
             continue
         if count < MAX_TOKENS:
             tokens[count], count = token, count + 1
-    state[IN_COMMENT] = in_comment
-    return filled
+    return filled, in_comment
 
 
-@inlined
+@step
 def _statement(tokens: Array, count: int, rows: Array, row: int) -> int:
     """Fill `row` from one line's tokens, and return its verb."""
     first, second = tokens[0], tokens[1]
@@ -136,7 +158,7 @@ def _statement(tokens: Array, count: int, rows: Array, row: int) -> int:
     return verb if at == count else MALFORMED
 
 
-@inlined
+@step
 def _slot(labels: Array, label: int, first_op: int) -> int:
     """Where `label` is or belongs in a hash table. The entries of earlier blocks count as free."""
     mask = len(labels) - 1
@@ -146,46 +168,79 @@ def _slot(labels: Array, label: int, first_op: int) -> int:
     return slot
 
 
-@kernel
-def link(rows: Array, state: Array, labels: Array) -> int:
-    """Check the blocks, and turn labels into indices. Returns the first bad row, or -1.
-
-    Afterwards an operation's LABEL is its rank.
-    """
+@hot_kernel
+def link(rows: Array, state: Array, labels: Array, out: Array, filled: Array) -> tuple[int, int]:
+    """Check the rows and deal them into `out[table, column]`. Returns the first bad one and why."""
     for row in range(len(rows)):
-        verb, first_op = rows[row, VERB], state[FIRST_OP]
-        if verb == OPEN or verb == NUM_RANKS:  # noqa: SIM109
-            if state[IN_BLOCK]:
-                verb = LEFT_OPEN
-            elif verb == NUM_RANKS:
-                verb = MALFORMED
-            elif rows[row, AMOUNT] != state[BLOCKS]:
-                verb = WRONG_RANK
-            else:
-                state[IN_BLOCK], state[FIRST_OP], state[LABELS] = 1, state[OPS], 0
-        elif verb != MALFORMED and not state[IN_BLOCK]:
-            verb = OUTSIDE_BLOCK
-        elif verb == CLOSE:
-            state[IN_BLOCK], state[BLOCKS] = 0, state[BLOCKS] + 1
+        verb = rows[row, VERB]
+        if verb == MALFORMED or (verb == NUM_RANKS and not state[IN_BLOCK]):
+            fault = MALFORMED
+        elif verb >= NUM_RANKS:
+            fault = _open_or_close(verb, rows[row, AMOUNT], state)
+        elif not state[IN_BLOCK]:
+            fault = OUTSIDE_BLOCK
         elif verb <= RECV:
-            if rows[row, LABEL]:
-                slot = _slot(labels, rows[row, LABEL], first_op)
-                verb = REPEATED_LABEL if labels[slot, 1] >= first_op else verb
-                labels[slot, 0], labels[slot, 1] = rows[row, LABEL], state[OPS]
-                state[LABELS] += 1
-            rows[row, LABEL], state[OPS] = state[BLOCKS], state[OPS] + 1
-        elif verb <= IREQUIRES:
-            for column in range(LABEL, AMOUNT + 1):
-                op = labels[_slot(labels, rows[row, column], first_op), 1]
-                rows[row, column] = op if op >= first_op else -1
-                verb = verb if op >= first_op else UNKNOWN_LABEL
-        if verb >= MALFORMED:
-            rows[row, VERB] = verb
-            return row
-    return -1
+            fault = _add_op(rows, row, state, labels, out, filled)
+        else:
+            fault = _add_edge(rows, row, state[FIRST_OP], labels, out, filled)
+        if fault != _FINE:
+            return row, fault
+    return -1, _FINE
 
 
-@kernel
+@step
+def _open_or_close(verb: int, rank: int, state: Array) -> int:
+    if verb == CLOSE:
+        if not state[IN_BLOCK]:
+            return OUTSIDE_BLOCK
+        state[IN_BLOCK], state[BLOCKS] = 0, state[BLOCKS] + 1
+        return _FINE
+    if state[IN_BLOCK]:
+        return LEFT_OPEN
+    if rank >= state[RANKS]:
+        return EXTRA_RANK
+    state[IN_BLOCK], state[FIRST_OP], state[LABELS] = 1, state[OPS], 0
+    return _FINE if rank == state[BLOCKS] else WRONG_RANK
+
+
+@step
+def _add_op(rows: Array, row: int, state: Array, labels: Array, out: Array, filled: Array) -> int:
+    verb, amount, tag, op = rows[row, VERB], rows[row, AMOUNT], rows[row, TAG], state[OPS]
+    if rows[row, LABEL]:
+        slot = _slot(labels, rows[row, LABEL], state[FIRST_OP])
+        if labels[slot, 1] >= state[FIRST_OP]:
+            return REPEATED_LABEL
+        labels[slot, 0], labels[slot, 1], state[LABELS] = rows[row, LABEL], op, state[LABELS] + 1
+    at = filled[OP_TABLE]
+    out[OP_TABLE, 0, at], out[OP_TABLE, 1, at] = state[BLOCKS], verb
+    out[OP_TABLE, 2, at], out[OP_TABLE, 3, at] = amount * (verb == CALC), rows[row, LINE]
+    out[OP_TABLE, 4, at], out[OP_TABLE, 5, at] = rows[row, CPU], rows[row, NIC]
+    filled[OP_TABLE], state[OPS] = at + 1, op + 1
+    if verb != CALC:
+        table = SEND_TABLE if verb == SEND else RECV_TABLE
+        at, filled[table] = filled[table], filled[table] + 1
+        out[table, 0, at], out[table, 1, at] = op, rows[row, PEER]
+        out[table, 2, at], out[table, 3, at] = tag, amount
+        if rows[row, PEER] >= state[RANKS]:
+            return NO_SUCH_PEER
+        if tag > MAX_TAG or (verb == SEND and tag < 0):
+            return BAD_TAG
+    return BAD_UNIT if max(rows[row, CPU], rows[row, NIC]) > MAX_UNIT else _FINE
+
+
+@step
+def _add_edge(
+    rows: Array, row: int, first_op: int, labels: Array, out: Array, filled: Array
+) -> int:
+    later = labels[_slot(labels, rows[row, LABEL], first_op), 1]
+    earlier = labels[_slot(labels, rows[row, AMOUNT], first_op), 1]
+    at, filled[EDGE_TABLE] = filled[EDGE_TABLE], filled[EDGE_TABLE] + 1
+    out[EDGE_TABLE, 0, at], out[EDGE_TABLE, 1, at] = earlier, later
+    out[EDGE_TABLE, 2, at] = _AFTER_END if rows[row, VERB] == REQUIRES else _AFTER_START
+    return UNKNOWN_FIRST if later < first_op else UNKNOWN_SECOND if earlier < first_op else _FINE
+
+
+@hot_kernel
 def rehash(labels: Array, larger: Array, first_op: int) -> None:
     for old in range(len(labels)):
         if labels[old, 1] >= first_op:

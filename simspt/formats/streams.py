@@ -3,9 +3,11 @@
 import codecs
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +23,8 @@ MAX_WHOLE = 2**32
 MAX_EXPANSION = 200
 FREE_BYTES = 2**26
 CHUNK = 2**20
+
+Found = TypeVar("Found")
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -107,16 +111,44 @@ def quoted(text: str | bytes, width: int = 50) -> str:
 
 
 class Columns:
-    """Named columns that grow in place, so that a large table is never held twice."""
+    """Named columns that grow. Room that is never written costs no memory."""
 
     def __init__(self, **dtypes: Any) -> None:
-        self._dtypes = dtypes
-        self._buffers = {name: bytearray() for name in dtypes}
+        self._columns = {name: np.empty(0, dtype) for name, dtype in dtypes.items()}
+        self._rows = 0
 
     def append(self, **values: Array) -> None:
-        for name, dtype in self._dtypes.items():
-            self._buffers[name].extend(np.ascontiguousarray(values[name], dtype).data)
+        first, self._rows = self._rows, self._rows + len(next(iter(values.values())))
+        for name, column in self._columns.items():
+            if len(column) < self._rows:
+                self._columns[name] = np.empty(4 * self._rows, column.dtype)
+                self._columns[name][:first] = column[:first]
+            self._columns[name][first : self._rows] = values[name]
 
     def finish(self) -> dict[str, Array]:
         """The columns, which the caller now owns."""
-        return {name: np.frombuffer(self._buffers.pop(name), t) for name, t in self._dtypes.items()}
+        columns, self._columns = self._columns, {}
+        for column in columns.values():
+            column.resize(self._rows, refcheck=False)
+        return columns
+
+
+def scanned(
+    chunks: Iterable[tuple[int, bytes]], scan: Callable[[int, bytes, Array], Found], width: int
+) -> Iterator[tuple[int, bytes, Found]]:
+    """Each chunk with what `scan` found in it, while a second thread scans the next.
+
+    `scan` is lent a table `width` wide, with a row for every two bytes.
+    """
+    tables = [np.empty((0, width), np.int64)] * 2
+    started: deque[tuple[int, bytes, Future[Found]]] = deque()
+    with ThreadPoolExecutor(1) as scanner:
+        for number, (line, text) in enumerate(chunks):
+            if len(tables[number % 2]) <= len(text) // 2:
+                tables[number % 2] = np.empty((len(text), width), np.int64)
+            started.append((line, text, scanner.submit(scan, line, text, tables[number % 2])))
+            if len(started) == 2:
+                line, text, found = started.popleft()
+                yield line, text, found.result()
+        for line, text, found in started:
+            yield line, text, found.result()

@@ -10,10 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup, offsets, starts_run
-from simspt.compiled import kernel
+from simspt.arrays import Array, group_ids, lookup, starts_run
+from simspt.compiled import hot_kernel
 from simspt.formats.nesting import Events, Nested, Region, Step, nest
 from simspt.formats.paraver import vocabulary as words
+from simspt.formats.paraver.clock import Clock, in_order
 from simspt.formats.paraver.labels import Labels
 from simspt.formats.paraver.records import Pairs, Records, States
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, Type
@@ -33,46 +34,6 @@ class _Items(Table):
     step: Array = column(np.uint8)
     region: Array = column(np.int32, NONE)
     channel: Array = column(np.uint8, 0)
-
-
-class Clock:
-    """Finds moments among others that are sorted by thread and then by time."""
-
-    def __init__(self, thread: Array, time: Array) -> None:
-        self._bounds = offsets(thread, int(thread.max(initial=0)) + 1)
-        self._time = np.ascontiguousarray(time, np.float64)
-
-    def last_until(self, thread: Array, time: Array) -> Array:
-        """The thread's last moment at or before each time, or NONE."""
-        return self._search(thread, time, after=False)
-
-    def first_from(self, thread: Array, time: Array) -> Array:
-        return self._search(thread, time, after=True)
-
-    def _search(self, thread: Array, time: Array, after: bool) -> Array:
-        found = np.empty(len(thread), np.int64)
-        moments = np.array(self._time) if not self._time.flags.writeable else self._time
-        _bisect(self._bounds, moments, thread.astype(np.int64), time.astype(float), after, found)
-        return found
-
-
-@kernel
-def _bisect(
-    bounds: Array, moments: Array, thread: Array, time: Array, after: bool, found: Array
-) -> None:
-    for query in range(len(thread)):
-        found[query] = NONE
-        if thread[query] + 1 < len(bounds):
-            first, stop = bounds[thread[query]], bounds[thread[query] + 1]
-            low, high, now = first, stop, time[query]
-            while low < high:
-                middle = (low + high) // 2
-                if moments[middle] < now or (moments[middle] == now and not after):
-                    low = middle + 1
-                else:
-                    high = middle
-            low -= not after
-            found[query] = low if first <= low < stop else NONE
 
 
 @dataclass(frozen=True)
@@ -156,13 +117,6 @@ def find_calls(records: Records, labels: Labels, extra: dict[Region, tuple[Array
     return _nested(records.threads, items, regions)
 
 
-def in_order(thread: Array, time: Array) -> Array:
-    """A stable sort by thread and then time, which is quick as traces come sorted by time."""
-    by_time = np.argsort(time, kind="stable")
-    narrow = thread.astype(np.min_scalar_type(int(thread.max(initial=0))))
-    return by_time[np.argsort(narrow[by_time], kind="stable")]
-
-
 def _state_changes(records: Records) -> States:
     """The states without gaps. A worker idles from its rank's start, and between its states."""
     states, events, rank = records.states, records.events, records.threads.rank
@@ -229,7 +183,7 @@ def _nested(threads: Threads, items: _Items, regions: list[Region]) -> Calls:
     return Calls(threads, nested, regions, sites.freeze(), channel, repairs)
 
 
-@kernel
+@hot_kernel
 def _sweep(
     thread: Array,
     time: Array,

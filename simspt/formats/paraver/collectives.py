@@ -7,7 +7,8 @@ import numpy as np
 
 from simspt.arrays import Array, group_ids, offsets, position_in_group, starts_run
 from simspt.formats.paraver import vocabulary as words
-from simspt.formats.paraver.calls import Calls, in_order
+from simspt.formats.paraver.calls import Calls
+from simspt.formats.paraver.clock import in_order
 from simspt.formats.paraver.records import Records
 from simspt.formats.paraver.vocabulary import Type
 from simspt.graph.tables import NONE, CollectiveKind, Members

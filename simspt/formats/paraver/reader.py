@@ -9,7 +9,8 @@ from simspt.arrays import Array, lookup
 from simspt.errors import InputError
 from simspt.formats.clocks import repair_clocks
 from simspt.formats.paraver import vocabulary as words
-from simspt.formats.paraver.calls import Calls, Clock, find_calls
+from simspt.formats.paraver.calls import Calls, find_calls
+from simspt.formats.paraver.clock import Clock
 from simspt.formats.paraver.collectives import any_in, find_collectives, renumbered
 from simspt.formats.paraver.labels import Labels, labels_path, read_labels
 from simspt.formats.paraver.messages import find_ends, likely_waits, message_tables

@@ -12,7 +12,7 @@ from simspt.errors import InputError
 from simspt.formats.paraver import scanner
 from simspt.formats.paraver.header import Header, parse_header
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, Type
-from simspt.formats.streams import Columns, line_chunks, line_error, quoted
+from simspt.formats.streams import Columns, line_chunks, line_error, quoted, scanned
 from simspt.graph.tables import Table, Threads, column
 from simspt.text import counted, percent
 
@@ -42,9 +42,7 @@ class Pairs(Table):
     value: Array = column(np.int64)
 
     def of(self, *types: Type) -> Array:
-        wanted = np.zeros(len(CHANNEL_OF), bool)
-        wanted[[CHANNEL_OF[kind] for kind in types]] = True
-        return np.asarray(wanted[self.channel])
+        return np.asarray(np.logical_or.reduce([self.channel == CHANNEL_OF[t] for t in types]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +86,9 @@ def read_records(path: Path, remarks: Remarks) -> Records:
     line += text.count(b"\n", 0, len(text) - len(text.lstrip()))
     first, _, rest = text.lstrip().partition(b"\n")
     collector = _Collector(path, parse_header(path, line, first))
-    for number, lines in chain([(line + 1, rest)], chunks):
-        collector.feed(number, lines)
+    chunks = chain([(line + 1, rest)], chunks)
+    for _, _, parts in scanned(chunks, collector.scan, scanner.ROW_WIDTH):
+        collector.store(*parts)
     return _one_application(collector.finish(remarks), remarks)
 
 
@@ -107,9 +106,9 @@ class _Collector:
         for event_type, channel in CHANNEL_OF.items():
             self.types[event_type % scanner.TYPE_SLOTS, :2] = event_type, channel
 
-    def feed(self, first_line: int, text: bytes) -> None:
-        header, room = self.header, len(text) // 2 + 16  # Most of it is never touched.
-        fields, rows = np.empty(room, np.int64), np.empty((room, scanner.ROW_WIDTH), np.int64)
+    def scan(self, first_line: int, text: bytes, rows: Array) -> list[Array]:
+        """The columns of the states, events, messages and global operations."""
+        header, fields = self.header, np.empty(len(text) // 2 + 16, np.int64)
         count, fault, lines = scanner.scan(
             np.frombuffer(text, np.uint8),
             header.first_task,
@@ -124,19 +123,18 @@ class _Collector:
             raise line_error(self.path, first_line + lines, f"{record} {_FAULTS[fault]}")
         self.last_line = first_line + lines - 1
         kind = rows[:count, 0].astype(np.uint8)
-        states, events, links, global_ops, texts = (
+        *parts, texts = (
             rows[:count].compress(kind == wanted, axis=0).T[1:]
             for wanted in range(scanner.STATE, scanner.TEXT + 1)
         )
-        self._store(states, events, links)
-        self._store_global_ops(global_ops)
         for at, line in texts[:2].T.tolist():
             self._define(text[at : text.index(b"\n", at)], first_line + line)
+        return parts
 
     def _time(self, times: Array) -> Array:
         return np.asarray(np.minimum(times, self.header.end) * self.header.unit)
 
-    def _store(self, states: Array, events: Array, links: Array) -> None:
+    def store(self, states: Array, events: Array, links: Array, global_ops: Array) -> None:
         thread, begin, end, state = states
         self.states.append(thread=thread, begin=self._time(begin), end=self._time(end), state=state)
         thread, time, channel, value = events
@@ -152,6 +150,7 @@ class _Collector:
             received=received,
             tag=tag,
         )
+        self._store_global_ops(global_ops)
 
     def _store_global_ops(self, rows: Array) -> None:
         """Old traces have a record for what later became three events."""

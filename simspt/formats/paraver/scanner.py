@@ -1,7 +1,9 @@
 """The compiled part of the Paraver reader: lines become rows of integers."""
 
+import numpy as np
+
 from simspt.arrays import Array
-from simspt.compiled import inlined, kernel
+from simspt.compiled import hot_kernel, step
 
 STATE, EVENT, MESSAGE, GLOBAL_OP, TEXT = range(1, 6)
 MALFORMED, NO_SUCH_THREAD, BAD_TIME = range(1, 4)
@@ -22,7 +24,13 @@ _PROBES = 32
 _NEWLINE, _COLON, _MINUS, _ZERO, _NINE, _HASH, _C, _I, _SPACE = b"\n:-09#ci "
 
 
-@inlined
+@step
+def _byte(text: Array, at: int) -> int:
+    """An unsigned index spares the test for a negative one."""
+    return int(text[np.uint64(at)])
+
+
+@step
 def _type_slot(types: Array, event_type: int) -> int:
     for probe in range(_PROBES):
         slot = (event_type + probe * probe) & (TYPE_SLOTS - 1)
@@ -32,7 +40,7 @@ def _type_slot(types: Array, event_type: int) -> int:
     return TYPE_SLOTS
 
 
-@kernel
+@step
 def _thread(fields: Array, at: int, first_task: Array, first_thread: Array) -> int:
     """The index of the thread that three fields name, or -1."""
     application, task, thread = fields[at], fields[at + 1], fields[at + 2]
@@ -46,7 +54,7 @@ def _thread(fields: Array, at: int, first_task: Array, first_thread: Array) -> i
     return int(first_thread[task - 1] + thread - 1)
 
 
-@kernel
+@hot_kernel
 def scan(
     text: Array,
     first_task: Array,
@@ -59,27 +67,27 @@ def scan(
     """Fill `rows`. Returns their count, the first fault or 0, and the lines before that fault."""
     at = row = line = 0
     while at < len(text):
-        byte = text[at]
+        byte = _byte(text, at)
         if byte == _HASH or byte == _C or byte == _I:  # noqa: SIM109
             rows[row, 0], rows[row, 1], rows[row, 2] = TEXT, at, line
             row += 1
-            while text[at] != _NEWLINE:
+            while _byte(text, at) != _NEWLINE:
                 at += 1
-        count, more = 0, byte > _SPACE and text[at] != _NEWLINE
+        count, more = 0, byte > _SPACE and _byte(text, at) != _NEWLINE
         while more:
-            negative = text[at] == _MINUS
+            negative = _byte(text, at) == _MINUS
             at += negative
             first, value = at, 0
-            while _ZERO <= text[at] <= _NINE:
-                value, at = value * 10 + (text[at] - _ZERO), at + 1
+            while _ZERO <= _byte(text, at) <= _NINE:
+                value, at = value * 10 + (_byte(text, at) - _ZERO), at + 1
             # Counters and addresses fill 64 bits; wrapping keeps them distinct.
             if not 0 < at - first <= 20:
                 return row, MALFORMED, line
             fields[count], count = -value if negative else value, count + 1
-            more = text[at] == _COLON
+            more = _byte(text, at) == _COLON
             at += more
-        while text[at] != _NEWLINE:
-            if text[at] > _SPACE or text[at] == 0:
+        while _byte(text, at) != _NEWLINE:
+            if _byte(text, at) > _SPACE or _byte(text, at) == 0:
                 return row, MALFORMED, line
             at += 1
         at += 1
@@ -106,7 +114,7 @@ def scan(
     return row, 0, line
 
 
-@inlined
+@step
 def _store(
     fields: Array, count: int, thread: int, peer: int, types: Array, rows: Array, row: int
 ) -> int:

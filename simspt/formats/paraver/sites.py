@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from simspt.arrays import Array, group_ids, lookup
-from simspt.formats.paraver.calls import Calls, Clock, in_order
+from simspt.formats.paraver.calls import Calls
+from simspt.formats.paraver.clock import Clock, in_order
 from simspt.formats.paraver.labels import Labels
 from simspt.formats.paraver.records import Pairs
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, Type

@@ -4,7 +4,8 @@ import numpy as np
 
 from simspt.arrays import Array, group_ids, lookup, position_in_group, starts_run
 from simspt.formats.paraver import vocabulary as words
-from simspt.formats.paraver.calls import Calls, Clock, in_order
+from simspt.formats.paraver.calls import Calls
+from simspt.formats.paraver.clock import Clock, in_order
 from simspt.formats.paraver.collectives import any_in, renumbered
 from simspt.formats.paraver.records import Pairs
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, Type

@@ -1,0 +1,183 @@
+"""Writing a run, as recorded or as predicted, in a format that other tools open."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simspt.arrays import lookup
+from simspt.engine.scenario import Scenario
+from simspt.errors import InputError, suggestion
+from simspt.files import PathLike, check_writable
+from simspt.formats.execution import Execution, Times
+from simspt.formats.registry import Run, load
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE
+from simspt.graph.window import trim
+from simspt.machine.machine import Machine
+from simspt.results import Result
+from simspt.units import NS_PER_S
+
+if TYPE_CHECKING:
+    from simspt.engine.timeline import Timeline
+
+_BY_SUFFIX = {
+    ".sspt": "sspt",
+    ".goal": "goal",
+    ".csv": "csv",
+    ".parquet": "parquet",
+    ".json": "perfetto",
+    ".json.gz": "perfetto",
+}
+_TABLES = ("operations", "messages", "collectives", "sites")
+# Any of these asks for a replay. The other options only say how one is made.
+_PREDICTING = ("delay", "speedup", "set", "machine", "source_machine", "loggops", "noise")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conversion(Result):
+    output: str
+    format: str
+    table: str | None  # For CSV and Parquet.
+    ranks: int
+    operations: int
+    predicted_s: float | None  # None where the run was written as it was recorded.
+
+
+def convert(
+    run: Run,
+    output: PathLike,
+    what_if: Scenario | None = None,
+    *,
+    to: str | None = None,
+    table: str | None = None,
+    window: str | None = None,
+    **options: Any,
+) -> Conversion:
+    """Write `run` in the format `to`, or else the one that the suffix of `output` names.
+
+    With a what-if, the predicted execution is written. Without one, `window` defaults to `all`.
+    """
+    path = Path(output)
+    to = _format(path, to)
+    table = _table(to, table)
+    check_writable(path)
+    if (
+        isinstance(run, str | os.PathLike)
+        and Path(run).is_file()
+        and path.exists()
+        and path.samefile(run)
+    ):
+        raise InputError(f"{path} is the run itself. Write to another file.")
+    graph = load(run)
+    asked = bool(what_if) or any(options.get(name) for name in _PREDICTING)
+    if asked or (to == "perfetto" and not graph.timed):
+        written = _predicted(graph, what_if, window=window or "mpi", **options)
+    else:
+        graph = trim(graph, window) if window not in (None, "all") else graph
+        times = Times.measured(graph) if graph.timed and to == "perfetto" else None
+        written = _Outcome(Execution(graph, times), Machine(), list(graph.notes.warnings))
+    warnings = written.warnings + _write(written, path, to, table)
+    return Conversion(
+        output=str(path),
+        format=to,
+        table=table,
+        ranks=graph.ranks,
+        operations=len(written.execution.graph.ops),
+        predicted_s=written.predicted_s,
+        warnings=warnings,
+    )
+
+
+def _format(path: Path, asked: str | None) -> str:
+    names = dict.fromkeys(_BY_SUFFIX.values())
+    if asked is not None:
+        if asked.lower() not in names:
+            raise InputError(f"simspt cannot write {asked!r}. {suggestion(asked, names)}")
+        return asked.lower()
+    for suffix, name in _BY_SUFFIX.items():
+        if path.name.lower().endswith(suffix):
+            return name
+    raise InputError(
+        f"Cannot tell what to write from the name {path}. "
+        "End it in .sspt, .goal, .csv, .parquet or .json (for Perfetto), or give --to."
+    )
+
+
+def _table(to: str, asked: str | None) -> str | None:
+    if to not in ("csv", "parquet"):
+        if asked:
+            raise InputError("--table goes with a .csv or .parquet file only.")
+        return None
+    if asked and asked not in _TABLES:
+        raise InputError(f"There is no table {asked!r}. {suggestion(asked, _TABLES)}")
+    return asked or _TABLES[0]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    execution: Execution
+    machine: Machine
+    warnings: list[str]
+    predicted_s: float | None = None
+
+
+def _predicted(graph: Graph, what_if: Scenario | None, **options: Any) -> _Outcome:
+    from simspt.analysis.session import open_replay
+
+    replay, change = open_replay(graph, what_if, **options)
+    timeline = replay.timeline(change)
+    times = Times(*(getattr(timeline, spec.name) for spec in fields(Times)))
+    execution = Execution(_as_predicted(replay.graph, timeline), times)
+    machine = change.machine or replay.source
+    return _Outcome(execution, machine, list(replay.warnings), timeline.run_time / NS_PER_S)
+
+
+def _as_predicted(graph: Graph, timeline: Timeline) -> Graph:
+    """The graph that a recording of the predicted run would give. Delays become computation."""
+    work = timeline.call_start - timeline.work_start
+    if graph.ordered:
+        ops = replace(graph.ops, work=work, start=timeline.call_start, end=timeline.call_end)
+    else:
+        ops = replace(graph.ops, work=np.where(graph.is_call, 0, work))
+    receives, sends, send = graph.receives, graph.sends, timeline.matches
+    sender = lookup(graph.op_rank[sends.post], send)
+    receives = replace(
+        receives,
+        send=send,
+        source=np.where(send != NONE, sender, receives.source),
+        tag=np.where(send != NONE, lookup(sends.tag, send), receives.tag),
+    )
+    provenance = {**graph.notes.provenance, "predicted": True}
+    notes = replace(graph.notes, provenance=provenance, span_ns=None, probe_ns=0.0)
+    return replace(graph, ops=ops, receives=receives, notes=notes, repeats=())
+
+
+def _write(outcome: _Outcome, path: Path, to: str, table: str | None) -> list[str]:
+    """Returns warnings. Writers are imported on use, as pandas and numba are slow to load."""
+    execution, warnings = outcome.execution, []
+    if to == "sspt":
+        execution.graph.save(path)
+    elif to == "goal":
+        from simspt.formats.goal_writer import write_goal
+
+        warnings = write_goal(execution.graph, path, outcome.machine)
+    elif to == "perfetto":
+        from simspt.formats.perfetto import write_perfetto
+
+        write_perfetto(execution, path)
+    else:
+        from simspt.formats.table_writer import write_csv_table, write_parquet_table
+
+        (write_csv_table if to == "csv" else write_parquet_table)(execution, path, str(table))
+    holds_times = to != "goal" and (to != "sspt" or execution.graph.timed)
+    if outcome.predicted_s is not None and not holds_times:
+        warnings.append(
+            f"{path.name} holds the changed computation times, but no timestamps and no machine. "
+            "Write a .json or .csv file to see when things happen."
+        )
+    return warnings
