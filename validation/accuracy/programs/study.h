@@ -29,12 +29,13 @@
 static char **arguments;
 static enum { BY_CLOCK, BY_COUNT, BY_SLEEP } work_mode;
 
-static const char *text_option(const char *name, const char *otherwise) {
+/* The last mention of a name holds. */
+static const char *text_option(const char *name, const char *text) {
     size_t length = strlen(name);
     for (char **argument = arguments + 1; *argument; argument++)
         if (!strncmp(*argument, name, length) && (*argument)[length] == '=')
-            return *argument + length + 1;
-    return otherwise;
+            text = *argument + length + 1;
+    return text;
 }
 
 static double option(const char *name, double otherwise) {

@@ -1,0 +1,75 @@
+"""Carrying out an experiment's runs on this machine, one after another."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from simspt import progress
+from simspt.capture.launching import launch
+from simspt.errors import InputError, ProgramError
+from simspt.lab import real_runs
+from simspt.lab.experiment import Plan, Slot, pending
+from simspt.lab.injection import build_injector
+from simspt.lab.journal import Recorder
+from simspt.text import counted
+
+
+def conduct(
+    plan: Plan, times: Mapping[Slot, float], record: Recorder, journal: Path, *, quiet: bool
+) -> None:
+    """Do the runs that `times` lacks. `record` must add each of them to it."""
+    library, rewind = build_injector(), _input_rewinder()
+    with progress.stage("Running", plan.rounds * len(plan.treatments)) as advance:
+        advance(len(times))
+        for slot in pending(plan, times):
+            rewind()
+            with _keeping_runs(times, journal):
+                record(slot, *_run(plan, slot[1], library, journal.parent, quiet))
+            advance(1)
+
+
+def _run(
+    plan: Plan, treatment: int, library: Path, home: Path, quiet: bool
+) -> tuple[float, list[str]]:
+    # Beside the journal, as the ranks of other hosts cannot see this one's /tmp.
+    with (
+        tempfile.TemporaryDirectory(prefix=".simspt-verify-", dir=home) as scratch,
+        Path(os.devnull).open("wb") as nowhere,
+    ):
+        folder = Path(scratch).resolve() / "run"
+        real_runs.write_injection(plan, treatment, folder)
+        output = nowhere.fileno() if quiet else 2
+        settings = real_runs.settings(plan.subject, folder)
+        if status := launch(plan.command, [library], settings, output=output):
+            label = plan.treatments[treatment].label
+            raise ProgramError(
+                f"`{shlex.join(plan.command)}` failed with status {status} ({label}).", status
+            )
+        return real_runs.read_run(plan, folder)
+
+
+@contextmanager
+def _keeping_runs(times: Mapping[Slot, float], journal: Path) -> Iterator[None]:
+    """Say in any error what has been kept, and how to go on."""
+    kept = f"{journal} keeps {counted(len(times), 'finished run')}; the same command resumes."
+    try:
+        yield
+    except (InputError, ProgramError) as error:
+        if times:
+            error.args = (f"{error}\n{kept}",)
+        raise
+    except KeyboardInterrupt:
+        if times:
+            progress.announce(kept)
+        raise
+
+
+def _input_rewinder() -> Callable[[], object]:
+    """With `< FILE`, every run must read the file from where the first did."""
+    with suppress(OSError):
+        start = os.lseek(0, 0, os.SEEK_CUR)
+        return lambda: os.lseek(0, start, os.SEEK_SET)
+    return lambda: None

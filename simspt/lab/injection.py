@@ -1,0 +1,110 @@
+"""Turning changes into instructions for the injector, whose source is in injector/."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from simspt.capture.building import build_library, core_sources
+from simspt.engine.bursts import Bursts
+from simspt.engine.scenario import Change, Target
+from simspt.errors import InputError
+from simspt.graph.graph import Graph
+from simspt.graph.sites import Site
+from simspt.graph.tables import OpKind
+from simspt.lab.experiment import Point, Subject
+
+_POLLS = ("MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status")
+
+
+def build_injector() -> Path:
+    own = sorted(Path(__file__).with_name("injector").glob("*.c"))
+    return build_library([*core_sources(), *own])
+
+
+def can_inject(site: Site) -> bool:
+    """Whether a running program shows the injector when it is at `site`."""
+    is_python = site.line is not None and site.function is not None and site.file is not None
+    return bool(site.addresses) or site.kind == "region" or is_python
+
+
+def describe(bursts: Bursts, changes: Sequence[Change], window: str) -> tuple[Subject, list[str]]:
+    """What a run must look like, and each change as a plan for the injector.
+
+    All plans hold the same points, so that watching them costs the baseline as much as any run.
+    """
+    graph = bursts.graph
+    slowed = dict.fromkeys(target for change in changes for target, _ in change.speedups)
+    delayed = dict.fromkeys(target for change in changes for target, _ in change.delays)
+    targets = list(slowed | delayed)
+    slowed_kinds = {graph.sites[target.site].kind for target in slowed}
+    program = _program(graph)
+    subject = Subject(
+        ranks=graph.ranks,
+        program=program,
+        build_id=_build_id(graph, program),
+        is_sampled="function" in slowed_kinds,
+        points=[_point(bursts, target.site) for target in targets],
+    )
+    mpi_window = window == "mpi" and bool((graph.ops.kind == OpKind.INIT).any())
+    head = f"{mpi_window:d} {bool(slowed_kinds - {'function'}):d} {len(targets)}\n"
+    return subject, [head + "".join(_lines(graph, targets, change)) for change in changes]
+
+
+def _program(graph: Graph) -> str:
+    return Path(graph.notes.provenance.get("executable", "")).name
+
+
+def _build_id(graph: Graph, module: str | None) -> str:
+    return str(graph.notes.provenance.get("modules", {}).get(module, {}).get("build_id") or "")
+
+
+def _library(graph: Graph, site: Site) -> str:
+    return site.module or "" if site.addresses and site.module != _program(graph) else ""
+
+
+def _point(bursts: Bursts, index: int) -> Point:
+    graph, site = bursts.graph, bursts.graph.sites[index]
+    if not can_inject(site):
+        raise InputError(
+            f"{site.name} has no place in the program's code, so nothing can be injected there. "
+            "Choose another site."
+        )
+    library = _library(graph, site)
+    is_poll = (site.call or "").startswith(_POLLS)
+    visits = int(bursts.site_visits[index])
+    return Point(site.name, library, _build_id(graph, library), visits, is_poll)
+
+
+def _lines(graph: Graph, targets: Sequence[Target], change: Change) -> list[str]:
+    options = [target.option or target for target in targets]
+    lines = []
+    for target, option in zip(targets, options, strict=True):
+        site = graph.sites[target.site]
+        delay = sum(ns for delayed, ns in change.delays if delayed == target)
+        slowdown = -sum(share for slowed, share in change.speedups if slowed == target)
+        visit = -1 if target.visit is None else target.visit
+        name = site.name if site.kind == "region" else site.function or ""
+        fields = (
+            *(site.kind[0], options.index(option), float(delay), float(slowdown), visit),
+            *(site.line or 0, _numbers(_rank_bounds(target.ranks)), _numbers(site.addresses)),
+            *map(_text, (_library(graph, site), name, Path(site.file or "").name)),
+        )
+        lines.append(" ".join(map(str, fields)) + "\n")
+    return lines
+
+
+def _rank_bounds(ranks: tuple[int, ...] | None) -> list[int]:
+    if ranks is None:
+        return []
+    spans = np.split(ranks, np.flatnonzero(np.diff(ranks) > 1) + 1)
+    return [int(bound) for span in spans for bound in (span[0], span[-1])]
+
+
+def _numbers(numbers: Sequence[int]) -> str:
+    return " ".join(map(str, (len(numbers), *numbers)))
+
+
+def _text(text: str) -> str:
+    return f"{len(os.fsencode(text))}:{text}"

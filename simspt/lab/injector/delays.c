@@ -1,0 +1,173 @@
+/* The delays themselves. A thread runs up a debt, and spins it off before others can see its work.
+ *
+ * A sample only adds to the debt. To spin in the signal handler would shift the next samples, and
+ * would not lengthen work that runs until a deadline.
+ */
+#include "injector.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_OPEN = 64 };
+
+/* A region that a thread is in, or a lock that it holds. */
+struct open_point {
+    struct point *point;
+    uintptr_t key;
+    bool treated;
+};
+
+static __thread struct ledger {
+    double debt_ns, burst_ns;
+    uint64_t working_since;
+    int open_count;
+    struct open_point open[MAX_OPEN];
+} ledger __attribute__((tls_model("initial-exec")));
+
+static pthread_key_t thread_exit;
+
+static void pay(void)
+{
+    if (ledger.debt_ns <= 0) return;
+    uint64_t until = simspt_now() + (uint64_t)ledger.debt_ns;
+    ledger.debt_ns = 0;
+    while (simspt_now() < until)
+        if (injection.shares_cores) sched_yield();
+}
+
+static bool is_slowed_already(const struct open_point *inner)
+{
+    for (const struct open_point *outer = ledger.open; outer < inner; outer++)
+        if (outer->treated && outer->point->option == inner->point->option) return true;
+    return false;
+}
+
+/* Slowdowns that overlap multiply, as they do in a replay. */
+static void lengthen(double *work_ns, const struct point *point)
+{
+    ledger.debt_ns += point->slowdown * *work_ns;
+    *work_ns *= 1 + point->slowdown;
+}
+
+/* Charge the work that ends now, with the debt of its samples, to the regions and locks around it. */
+static void stop_work(void)
+{
+    if (!ledger.working_since) return;
+    double work = (double)(simspt_now() - ledger.working_since) + ledger.debt_ns;
+    ledger.working_since = 0;
+    for (struct open_point *open = ledger.open; open < ledger.open + ledger.open_count; open++)
+        if (open->treated && !is_slowed_already(open)) lengthen(&work, open->point);
+    ledger.burst_ns += work;
+}
+
+static void start_work(void)
+{
+    if (injection.times_work) ledger.working_since = simspt_now();
+}
+
+static void open_point(struct point *point, uintptr_t key)
+{
+    bool treated = injector_visit(point);
+    if (treated) ledger.debt_ns += point->delay_ns;
+    if (ledger.open_count < MAX_OPEN)
+        ledger.open[ledger.open_count++] = (struct open_point){point, key, treated};
+}
+
+static void close_point(const struct point *point, uintptr_t key)
+{
+    for (struct open_point *open = ledger.open + ledger.open_count; open-- > ledger.open;)
+        if (open->point == point && open->key == key) {
+            size_t later = (size_t)(ledger.open + --ledger.open_count - open);
+            memmove(open, open + 1, later * sizeof *open);
+            return;
+        }
+}
+
+void simspt_on_call(const struct call *call, uintptr_t caller)
+{
+    if (!injector_in_window || call->kind == OP_ENTER || call->kind == OP_COMPUTE) return;
+    stop_work();
+    injector_find_modules();
+    EACH_POINT(point) {
+        if (point->kind != AT_CALL || !injector_is_at(point, caller)) continue;
+        if (!injector_visit(point)) continue;
+        lengthen(&ledger.burst_ns, point);
+        ledger.debt_ns += point->delay_ns;
+    }
+    ledger.burst_ns = 0;
+    pay();
+    if (call->kind == OP_FINALIZE && injection.mpi_window) injector_close_window();
+}
+
+void simspt_on_return(const struct call *call, uintptr_t caller)
+{
+    (void)caller;
+    if (call->kind == OP_INIT && injection.mpi_window) injector_open_window();
+    if (call->kind == OP_FINALIZE && injection.mpi_window) injector_report();
+    if (injector_in_window && !ledger.working_since) start_work();
+}
+
+void simspt_on_region(const char *name, uintptr_t address, bool entering)
+{
+    if (!injection.folder) return;
+    stop_work();
+    EACH_POINT(point) {
+        if (point->kind != AT_REGION) continue;
+        if (name ? strcmp(name, point->name) : !injector_is_at(point, address)) continue;
+        if (!entering) close_point(point, 0);
+        else if (injector_in_window) open_point(point, 0);
+        else if (ledger.open_count < MAX_OPEN) /* Such as one around all of main. */
+            ledger.open[ledger.open_count++] = (struct open_point){point, 0, !point->rank_bounds};
+    }
+    if (!injector_in_window) ledger.debt_ns = 0;
+    pay();
+    if (injector_in_window) start_work();
+}
+
+void simspt_on_hold(uintptr_t lock, uintptr_t caller, bool taken)
+{
+    if (!injector_in_window) return;
+    stop_work();
+    EACH_POINT(point) {
+        if (point->kind != AT_LOCK) continue;
+        if (!taken) close_point(point, lock);
+        else if (injector_is_at(point, caller)) open_point(point, lock);
+    }
+    pay();
+    if (taken) start_work();
+}
+
+void simspt_on_sample(uintptr_t address, uint64_t weight_ns)
+{
+    if (!injector_in_window) return;
+    EACH_POINT(point)
+        if (point->kind == AT_FUNCTION && injector_is_at(point, address) && injector_visit(point))
+            ledger.debt_ns += point->slowdown * (double)weight_ns;
+    if (ledger.debt_ns > 0) pthread_setspecific(thread_exit, &ledger);
+}
+
+static void settle_up(void *unused)
+{
+    (void)unused;
+    simspt_self.depth++;
+    if (injector_in_window) stop_work(), pay();
+    simspt_self.depth--;
+}
+
+__attribute__((constructor)) static void on_load(void)
+{
+    const char *folder = getenv("SIMSPT_INJECT");
+    if (!folder || pthread_key_create(&thread_exit, settle_up)) return;
+    if (!injector_read_plan(strdup(folder)) || injection.mpi_window) return;
+    injector_open_window();
+    start_work();
+}
+
+__attribute__((destructor)) static void on_unload(void)
+{
+    settle_up(NULL);
+    injector_close_window();
+    injector_report();
+}

@@ -1,0 +1,55 @@
+/* Real delays in an unmodified program. It is built together with the probe's core, which finds
+ * calls, regions, locks and samples just as it does for a recording, but here writes no trace.
+ *
+ * SIMSPT_INJECT names a folder. Its file `plan` says what to do, and each process leaves a report
+ * there. lab/injection.py writes the one and reads the others.
+ */
+#pragma once
+#include "probe.h"
+
+enum point_kind { AT_CALL = 'c', AT_FUNCTION = 'f', AT_REGION = 'r', AT_LOCK = 'l' };
+
+/* A site, and what is done to it. A baseline has the same points, with nothing to do. */
+struct point {
+    enum point_kind kind;
+    int option;      /* Nested points of one option slow their common time once. */
+    double delay_ns; /* At each visit. */
+    double slowdown; /* As a share of the site's time. */
+    long visit;      /* The only one to treat, or -1. */
+    long *ranks, rank_bounds; /* Pairs of first and last; none means all. */
+    long *addresses, address_count; /* In the module's ELF file. */
+    long line;
+    char *module, *name, *file; /* Without addresses: a marker's name, or a place in Python. */
+
+    char *path; /* Of the module, once it is loaded. */
+    uintptr_t bias;
+    long visits;
+};
+
+struct plan {
+    const char *folder;
+    bool mpi_window;   /* From MPI_Init to MPI_Finalize, or else the whole process. */
+    bool shares_cores; /* With other ranks, which a spin must then let run. */
+    bool times_work;   /* Whether any treatment slows a call, region or lock. */
+    long point_count;
+    struct point *points;
+};
+
+extern struct plan injection;
+
+#define EACH_POINT(point) \
+    for (struct point *point = injection.points; point < injection.points + injection.point_count; point++)
+
+/* plan.c */
+bool injector_read_plan(const char *folder);
+
+/* points.c */
+void injector_find_modules(void);
+bool injector_is_at(const struct point *point, uintptr_t address); /* Safe in a signal handler. */
+bool injector_visit(struct point *point); /* Counts a visit, and says whether to treat it. */
+
+/* report.c */
+extern bool injector_in_window;
+void injector_open_window(void);
+void injector_close_window(void);
+void injector_report(void);

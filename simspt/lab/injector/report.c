@@ -1,0 +1,46 @@
+/* Timing the part of the run that counts, and saying what was done in it. */
+#include "injector.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+bool injector_in_window;
+
+static uint64_t opened, closed;
+static pid_t timed_process; /* Its forked children have nothing to report. */
+
+void injector_open_window(void)
+{
+    injector_find_modules();
+    timed_process = getpid();
+    opened = simspt_now();
+    injector_in_window = true;
+}
+
+void injector_close_window(void)
+{
+    if (injector_in_window) closed = simspt_now();
+    injector_in_window = false;
+}
+
+static void write_report(FILE *file)
+{
+    char program[PATH_MAX] = "";
+    if (!realpath("/proc/self/exe", program)) *program = '\0';
+    fprintf(file, "%d %llu %s%c", simspt_rank, (unsigned long long)(closed - opened), program, 0);
+    EACH_POINT(point) fprintf(file, "%ld %s%c", point->visits, point->path ? point->path : "", 0);
+}
+
+void injector_report(void)
+{
+    if (timed_process != getpid() || !simspt_has_recorded()) return;
+    timed_process = 0;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/report-XXXXXX", injection.folder);
+    int descriptor = mkstemp(path);
+    FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
+    if (file) write_report(file);
+    if (!file || fclose(file)) perror(path);
+}

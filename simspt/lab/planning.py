@@ -1,0 +1,165 @@
+"""Choosing the treatments of an experiment, and predicting each before any real run."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from simspt.analysis.designs import resolution_four
+from simspt.analysis.effects import contrasts
+from simspt.analysis.order_stability import order_warnings
+from simspt.analysis.tuning.factors import Factor, choose_factors, parse_treatment
+from simspt.arrays import Array
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change, Scenario, Target
+from simspt.errors import InputError
+from simspt.lab import injection
+from simspt.lab.experiment import Plan, Question, Treatment
+from simspt.text import counted
+from simspt.units import NS_PER_S, parse_share
+
+DEFAULT_RUNS, DEFAULT_ROUNDS = 40, 7  # Whichever is more.
+_RANKING_SPEEDUP = 0.1  # That of `screen`'s gain.
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The factors of an experiment, and by treatment and factor whether it is applied."""
+
+    factors: dict[str, Change]
+    applied: Array
+    design: str
+    notes: list[str] = field(default_factory=list)
+    is_factorial: bool = False
+
+
+def one_at_a_time(replay: Replay, what_if: Scenario, *, together: bool) -> Layout:
+    """Each delay and speedup against the baseline, or all of them as one change."""
+    notes: list[str] = []
+    factors = {
+        f"{site} delayed by {time}": replay.resolve(Scenario(delay={site: time}))
+        for site, time in what_if.delay.items()
+    }
+    for site, share in what_if.speedup.items():
+        what = f"{site} {abs(parse_share(share)) * 100:g}% slower"
+        if what in factors:
+            raise InputError(f"{site} is checked twice as the same slowdown. Give it once.")
+        factors[what] = _matching_slowdown(replay, site, share, notes)
+    if together:
+        factors = {" and ".join(factors): reduce(add, factors.values())}
+    applied = np.eye(len(factors) + 1, len(factors), -1, dtype=bool)
+    return Layout(factors, applied, "each change beside a baseline", notes)
+
+
+def _matching_slowdown(replay: Replay, site: str, share: str, notes: list[str]) -> Change:
+    targets = [target for target, _ in replay.resolve(Scenario(speedup={site: share})).speedups]
+    if (amount := parse_share(share)) > 0:
+        notes.append(
+            f"A speedup cannot be injected, so {site} is made {amount * 100:g}% slower instead. "
+            "That tests the model there; the speedup itself may gain less than this loses."
+        )
+    if (chosen := _of_one_kind(replay, targets)) != targets:
+        kind = replay.graph.sites[chosen[0].site].kind
+        notes.append(f"{site} fits several kinds of site. Only those of kind {kind} are slowed.")
+    return Change(speedups=tuple((target, -abs(amount)) for target in chosen))
+
+
+def _of_one_kind(replay: Replay, targets: Sequence[Target]) -> list[Target]:
+    """A name often fits a function and the region or calls in it, which would be slowed twice."""
+    by_kind: dict[str, list[Target]] = {}
+    for target in targets:
+        by_kind.setdefault(replay.graph.sites[target.site].kind, []).append(target)
+    return max(by_kind.values(), key=lambda ts: replay.bursts.site_time[[t.site for t in ts]].sum())
+
+
+def leaders(replay: Replay, top: int, by: str | None, treatment: str) -> Layout:
+    """The sites whose speedup gains most, in a design that keeps main effects clear of pairs."""
+    if top < 1:
+        raise InputError(f"--top {top} leaves nothing to check. Give 1 or more.")
+    high = parse_treatment(treatment)
+    if high.slowdown < 0:
+        raise InputError(f"A speedup cannot be injected. Use --treatment {-high.slowdown:.0%}.")
+    ranked = _by_falling_gain(replay, choose_factors(replay.bursts, by, (), high))
+    factors, notes = {}, []
+    for factor, target in ranked:
+        if len(factors) == top:
+            break
+        what = f"{factor.name} {high}"
+        if not injection.can_inject(replay.graph.sites[target.site]):
+            notes.append(f"{factor.name} is left out, as it has no place in the program's code.")
+        elif high.delay:
+            factors[what] = Change(delays=((target, high.delay),))
+        else:
+            factors[what] = Change(speedups=((target, -high.slowdown),))
+    if not factors:
+        raise InputError("None of these sites can be injected into. Try --by call.")
+    if len(factors) < top:
+        notes.append(f"This run has only {counted(len(factors), 'such site')} to check.")
+    design = resolution_four(len(factors))
+    return Layout(factors, design.levels > 0, design.name, notes, is_factorial=True)
+
+
+def _by_falling_gain(replay: Replay, factors: Sequence[Factor]) -> list[tuple[Factor, Target]]:
+    sites = [(factor, factor.target) for factor in factors if factor.target is not None]
+    times = replay.run_times([Change(speedups=((t, _RANKING_SPEEDUP),)) for _, t in sites])
+    order = np.lexsort(([-factor.time for factor, _ in sites], np.round(times)))
+    return [sites[index] for index in order]
+
+
+def make_plan(
+    replay: Replay,
+    layout: Layout,
+    command: Sequence[str],
+    *,
+    max_runs: int | None,
+    window: str,
+    stops_early: bool,
+    seed: int | None,
+) -> Plan:
+    names, width = np.array(list(layout.factors), object), len(layout.applied)
+    changes = [
+        reduce(add, (layout.factors[name] for name in names[row]), Change())
+        for row in layout.applied
+    ]
+    if max_runs is not None and max_runs < width:
+        raise InputError(
+            f"--max-runs {max_runs} is less than one round of this experiment, which is {width} "
+            f"runs. An interval needs {2 * width} or more."
+        )
+    subject, injections = injection.describe(replay.bursts, changes, window)
+    predicted = replay.run_times(changes) / NS_PER_S
+    labels = [", ".join(names[row]) or "baseline" for row in layout.applied]
+    unstable = order_warnings(replay, reduce(add, layout.factors.values()))
+    return Plan(
+        command=list(command),
+        subject=subject,
+        design=layout.design,
+        treatments=list(map(Treatment, labels, predicted.tolist(), injections)),
+        questions=_questions(layout, predicted, _analytic_times(replay, changes)),
+        max_runs=max_runs or max(DEFAULT_RUNS, DEFAULT_ROUNDS * width),
+        stops_early=stops_early,
+        seed=secrets.randbelow(10**9) if seed is None else seed,
+        notes=layout.notes,
+        warnings=list(dict.fromkeys([*replay.warnings, *unstable])),
+    )
+
+
+def _analytic_times(replay: Replay, changes: Sequence[Change]) -> Array | None:
+    return None
+
+
+def _questions(layout: Layout, simulated: Array, analytic: Array | None) -> list[Question]:
+    questions = []
+    for what, applied in zip(layout.factors, layout.applied.T, strict=True):
+        rows = np.arange(len(applied))
+        compared = rows if layout.is_factorial else rows[applied | (rows == 0)]
+        signs = np.where(applied[compared], 1, -1)
+        effects = [
+            None if times is None else float(contrasts(signs[:, None], times[compared])[0])
+            for times in (simulated, analytic)
+        ]
+        questions.append(Question(what, compared.tolist(), signs.tolist(), *effects))
+    return questions

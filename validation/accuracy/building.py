@@ -1,0 +1,42 @@
+"""Building and recording the study's programs."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import simspt
+from validation.accuracy.cases import Program
+
+SOURCES = Path(__file__).with_name("programs")
+_MARKERS = next(Path(simspt.__file__).parent.rglob("simspt.h"), SOURCES / "x").parent
+_SHARED_MEMORY = ("--mca", "pml", "ob1", "--mca", "btl", "self,vader")
+
+
+def launch_command(program: Program, folder: Path) -> list[str]:
+    """Build `program` in `folder`, and return the command that runs it."""
+    command = [*_executable(program, folder), *program.arguments.split()]
+    if not program.ranks:
+        return command
+    crowded = ["--oversubscribe"] if program.ranks > 2 else []
+    return ["mpirun", "-np", str(program.ranks), *crowded, *_SHARED_MEMORY, *command]
+
+
+def _executable(program: Program, folder: Path) -> list[str]:
+    source = SOURCES / program.source
+    if source.suffix == ".py":
+        return [sys.executable, str(source)]
+    if source.name.startswith("in."):
+        return ["lmp", "-in", str(source), "-log", "none", "-screen", "none"]
+    compiler = ["mpicc"] if program.ranks else ["cc", "-fopenmp"]
+    compiler = ["mpif90"] if source.suffix == ".f90" else [*compiler, f"-I{_MARKERS}"]
+    binary = folder / source.stem
+    if not binary.exists():
+        subprocess.run([*compiler, "-O2", "-g", source, "-o", binary], check=True, cwd=folder)
+    return [str(binary)]
+
+
+def record(command: list[str], folder: Path) -> Path:
+    """One recording, as a user would make it, after a run that warms the caches."""
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    simspt.record(command, folder / "run.sspt", stdout=subprocess.DEVNULL)
+    return folder / "run.sspt"
