@@ -79,3 +79,10 @@ def lookup(values: Array, index: Array, missing: Any = -1) -> Array:
     return np.where(
         index >= 0, values[index] if len(values) else np.zeros(1, values.dtype), missing
     )
+
+
+def heaviest(group: Array, label: Array, weight: Array) -> Array:
+    """For each group in sorted order, the label whose rows weigh the most; the lowest if tied."""
+    pair, first = group_ids(group, label)
+    order = np.lexsort((-np.bincount(pair, weight), group[first]))
+    return np.asarray(label[first[order][starts_run(group[first[order]])]])

@@ -17,6 +17,8 @@ _WHAT_IF, _REPLAY = "What if", "Replay"
 Run = Annotated[str, Argument(metavar="RUN", help="A .sspt file or another tool's trace.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Csv = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the main table.")]
+Top = Annotated[int, Option("--top", min=0, metavar="N", help="Rows of each table; 0 for all.")]
+ChargedTo = Annotated[str | None, Option("--by", metavar="KIND", help="function, region or call.")]
 
 
 def _text(flag: str, metavar: str, help_text: str, panel: str) -> object:
@@ -46,6 +48,9 @@ Order = Annotated[
 Engine = Annotated[str, _text("--engine", "ENGINE", "auto, simpy or fast.", _REPLAY)]
 Jobs = Annotated[
     int | None, _text("--jobs", "N", "Threads for a batch (default: all cores).", _REPLAY)
+]
+Scheduler = Annotated[
+    str | None, _text("--scheduler", "ADDRESS", "Replay batches on this Dask cluster.", _REPLAY)
 ]
 
 

@@ -70,14 +70,14 @@ class Bursts:
 
     def by_site(self, time: Array, kind: SiteKind, *, innermost: bool = False) -> Array:
         """Charge a time for each operation to sites; regions include those inside them."""
-        shares = self._group_shares(kind, innermost)
+        shares = self.group_shares(kind, innermost)
         by_group = np.bincount(self.group, time, len(self.example))
         charged = by_group[shares.owner] * shares.share
         return np.bincount(shares.site, charged, len(self.graph.sites)).astype(float)
 
     def shares(self, kind: SiteKind, *, innermost: bool = False) -> Shares:
         """Rows of (operation, site, the site's share of its work)."""
-        return _spread(self.group, self._group_shares(kind, innermost))
+        return _spread(self.group, self.group_shares(kind, innermost))
 
     def share_of(self, site: int) -> Array:
         """For each operation, the share of its work that belongs to `site`."""
@@ -102,7 +102,7 @@ class Bursts:
         order = np.argsort(site, kind="stable")
         return Shares(owner[order], site[order], share[order]), offsets(site, len(self._kinds))
 
-    def _group_shares(self, kind: SiteKind, innermost: bool) -> Shares:
+    def group_shares(self, kind: SiteKind, innermost: bool = False) -> Shares:
         if kind == "region" and innermost:
             return _whole(lookup(self.graph.contexts.site, self.graph.ops.context[self.example]))
         return self._shares[kind]

@@ -27,7 +27,7 @@ def command(
     kind: Annotated[
         str | None, Option("--kind", metavar="KIND", help="Only function, region, call or lock.")
     ] = None,
-    top: Annotated[int, Option(min=0, metavar="N", help="Rows of each kind; 0 for all.")] = 15,
+    top: options.Top = 15,
     window: options.Window = "mpi",
     as_json: options.Json = False,
     csv: options.Csv = None,

@@ -1,0 +1,1 @@
+"""The questions that `explain` asks of one replay, one to a module."""

@@ -1,0 +1,67 @@
+"""Following each task back to what held it up."""
+
+import numpy as np
+
+from simspt.arrays import Array, lookup
+from simspt.compiled import kernel
+from simspt.engine.network import Role
+from simspt.engine.timeline import Timeline
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE
+
+
+def op_of_tasks(graph: Graph, timeline: Timeline) -> Array:
+    """The operation that each task is a part of. A message is absorbed for its receive."""
+    lowered = timeline.lowered
+    op = np.full(timeline.network.tasks + 1, NONE, np.int32)
+    if not graph.ordered and len(graph.receives):
+        op[lookup(lowered.arrival, timeline.matches)] = graph.receives.post
+    for task in (lowered.call, lowered.entry, lowered.work):
+        op[task] = np.arange(len(graph.ops), dtype=np.int32)
+    return op[:-1]
+
+
+def uses_resource(timeline: Timeline) -> Array:
+    role = timeline.lowered.network.role
+    uses = np.zeros(timeline.network.tasks, bool)
+    uses[: len(role)] = (role == Role.USE) | (role == Role.OFFER)
+    return uses
+
+
+def trace_back(timeline: Timeline, tasks: Array, stops: Array, op: Array) -> tuple[Array, Array]:
+    """Go back from each of `tasks`, by what set each start, to a task that `stops` marks.
+
+    Returns that task, and the first operation that was met on the way.
+    """
+    return _trace(tasks, timeline.schedule.bound_by, stops, op)
+
+
+def critical_chain(timeline: Timeline) -> Array:
+    """The tasks of one critical path, from the start of the run to its end."""
+    schedule = timeline.schedule
+    finishing = np.flatnonzero(timeline.network.finishes != NONE)
+    return _chain(finishing[schedule.end[finishing].argmax()], schedule.bound_by)
+
+
+@kernel
+def _trace(tasks: Array, bound_by: Array, stops: Array, op: Array) -> tuple[Array, Array]:
+    stop, via = np.full(len(tasks), NONE, np.int32), np.full(len(tasks), NONE, np.int32)
+    for row, task in enumerate(tasks):
+        while stop[row] == NONE and bound_by[task] != NONE:
+            task = bound_by[task]
+            if via[row] == NONE:
+                via[row] = op[task]
+            if stops[task]:
+                stop[row] = task
+    return stop, via
+
+
+@kernel
+def _chain(last: int, bound_by: Array) -> Array:
+    length, task = 0, last
+    while task != NONE:
+        length, task = length + 1, bound_by[task]
+    chain, task = np.empty(length, np.int32), last
+    for place in range(length - 1, -1, -1):
+        chain[place], task = task, bound_by[task]
+    return chain

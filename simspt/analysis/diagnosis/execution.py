@@ -1,0 +1,65 @@
+"""One replayed execution, with the views of it that several questions share."""
+
+from functools import cached_property
+
+import numpy as np
+
+from simspt.analysis.diagnosis.blame import Waits
+from simspt.analysis.diagnosis.ledger import Ledger
+from simspt.analysis.diagnosis.processors import lay_out
+from simspt.analysis.diagnosis.steps import Steps
+from simspt.arrays import Array
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change
+from simspt.engine.timeline import Timeline
+from simspt.graph.tables import NONE
+
+ROUNDING = 1e-11  # Of the run time. Paths that differ by less are tied.
+
+
+class Execution:
+    """Each view is made on first use. `by` is the kind of site that tables name."""
+
+    def __init__(self, replay: Replay, change: Change, by: str | None = None) -> None:
+        self.replay, self.change, self.by = replay, change, by
+        self.graph, self.bursts = replay.graph, replay.bursts
+        self.machine = change.machine or replay.source
+        self.ledger = Ledger(self.bursts, by)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return self.replay.timeline(self.change)
+
+    @cached_property
+    def steps(self) -> Steps:
+        return lay_out(self.graph, self.timeline, self.machine.workers)
+
+    @cached_property
+    def waits(self) -> Waits:
+        return Waits(self.steps, self.ledger)
+
+    @property
+    def run_time(self) -> float:
+        return float(self.steps.end[-1])
+
+    @property
+    def slack(self) -> Array:
+        """By operation, without the dust that rounding leaves on a critical path."""
+        slack = self.timeline.slack
+        return np.where(slack > ROUNDING * self.timeline.run_time, slack, 0.0)
+
+    @property
+    def processors(self) -> int:
+        return len(self.steps.rank)
+
+    @cached_property
+    def ending_call(self) -> Array:
+        """For each group of operations, the call site at which its bursts end."""
+        shares, call = self.bursts.group_shares("call"), np.full(len(self.bursts.example), NONE)
+        call[shares.owner] = shares.site
+        return call
+
+    def keep_only_steps(self) -> None:
+        """Give up the timeline, which is several times as large."""
+        _ = self.steps
+        vars(self).pop("timeline", None)

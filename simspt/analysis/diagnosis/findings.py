@@ -1,0 +1,123 @@
+"""The diagnosis in sentences, the costliest first."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.diagnosis.execution import Execution
+from simspt.text import percent, shorten
+from simspt.units import NS_PER_S, format_seconds
+
+_WORTH_SAYING = 0.01  # Of processor time.
+_MOST_FINDINGS = 5
+_ONE_RANK, _NOTABLE_CHAIN = 0.6, 0.1
+_NAME_WIDTH = 48
+
+
+class Finding(NamedTuple):
+    kind: str
+    id: str | None
+    name: str | None
+    rank: int | None
+    cost_s: float  # Processor time.
+    text: str
+
+
+def findings(
+    run: Execution,
+    root_causes: pd.DataFrame,
+    sensitivity: pd.DataFrame,
+    lost: dict[str, float],
+    ideal_time: float,
+) -> pd.DataFrame:
+    total = sum(lost.values())
+    found = [*_lateness(run, root_causes, sensitivity, total), *_overheads(run, lost, ideal_time)]
+    found = [finding for finding in found if finding.cost_s > _WORTH_SAYING * total]
+    found.sort(key=lambda finding: -finding.cost_s)
+    table = pd.DataFrame(found[:_MOST_FINDINGS] or [_all_is_well(sensitivity, lost)])
+    return table.astype({"rank": "Int64"})
+
+
+def _short(name: str) -> str:
+    return shorten(name, _NAME_WIDTH)
+
+
+def _lateness(
+    run: Execution, causes: pd.DataFrame, sensitivity: pd.DataFrame, total: float
+) -> Iterator[Finding]:
+    sites = causes.groupby(["id", "activity"], dropna=False, sort=False)["cost_s"].transform("sum")
+    worst = causes.assign(site_cost_s=sites).drop_duplicates(["id", "activity"])
+    for cause in worst.nlargest(_MOST_FINDINGS, "site_cost_s").itertuples():
+        cost = cause.site_cost_s
+        text = (
+            f"{_who_and_where(run, cause)}, which causes {format_seconds(cost)} of waiting "
+            f"({percent(cost, total)} of processor time)"
+        )
+        if cause.indirect_s > _NOTABLE_CHAIN * cause.cost_s:
+            text += f", {cause.indirect_s / cause.cost_s:.0%} of it down chains of waits"
+        text += "."
+        if cause.activity == "computation" and isinstance(cause.id, str):
+            text += _on_the_path(run, sensitivity[sensitivity["id"] == cause.id].iloc[0])
+        yield Finding("waiting", cause.id, cause.name, cause.rank, cost, text)
+
+
+def _who_and_where(run: Execution, cause: Any) -> str:
+    where = _short(cause.name)
+    if cause.kind == "call":
+        where = f"the computation before {where}" if cause.activity == "computation" else where
+    elif not isinstance(cause.id, str):
+        where = "starting" if cause.activity == "start-up" else "unnamed computation"
+    elif isinstance(cause.region, str) and cause.region != cause.name:
+        where += f" (region {_short(cause.region)})"
+    who = f"rank {cause.rank}" if run.graph.ranks > 1 else ""
+    if pd.notna(cause.thread):
+        who = f"thread {cause.thread}" + (f" of {who}" if who else "")
+    if not who:
+        return f"Others wait for {where}"
+    if cause.cost_s >= _ONE_RANK * cause.site_cost_s:
+        return f"{who[0].upper()}{who[1:]} is late in {where}"
+    share = cause.cost_s / cause.site_cost_s
+    return f"Several ranks are late in {where}, {who} the most ({share:.0%})"
+
+
+def _on_the_path(run: Execution, site: "pd.Series[Any]") -> str:
+    run_time = run.run_time / NS_PER_S
+    if not site["most_s"]:
+        return " It is off the critical path, so speeding it up saves no run time."
+    if site["least_s"] < site["most_s"] / 2:
+        return " It ties with other paths, which must be shortened together with it."
+    return f" It is {percent(site['least_s'], run_time)} of the critical path."
+
+
+def _overheads(run: Execution, lost: dict[str, float], ideal_time: float) -> Iterator[Finding]:
+    steps, total = run.steps, sum(lost.values())
+    in_call = steps.end - steps.ready
+    saving = f" A free network would save {percent(run.run_time - ideal_time, run.run_time)}."
+    for kind, calls in (
+        ("communication", ~steps.synchronises),
+        ("synchronisation", steps.synchronises),
+    ):
+        by_site = run.ledger.charge_calls(steps.op[calls], in_call[calls]) / NS_PER_S
+        site = run.ledger.columns(np.argmax(by_site))
+        text = (
+            f"{kind.capitalize()} itself, without waiting, takes {percent(by_site.sum(), total)} "
+            f"of processor time, the most in {_short(site['name'])}."
+        )
+        if kind == "communication":
+            if lost["contention"] > _WORTH_SAYING * total:
+                text += f" Of that, {percent(lost['contention'], by_site.sum())} is contention."
+            text += saving
+        yield Finding(kind, site["id"], site["name"], None, float(by_site.sum()), text)
+
+
+def _all_is_well(sensitivity: pd.DataFrame, lost: dict[str, float]) -> Finding:
+    total = sum(lost.values())
+    if not total:
+        return Finding("none", None, None, None, 0.0, "This run takes no time.")
+    text = f"Computation takes {percent(lost['computation'], total)} of processor time, and no "
+    text += f"one cause loses {_WORTH_SAYING:.0%}."
+    if len(sensitivity):
+        text += " simspt screen ranks the code to speed up."
+    return Finding("none", None, None, None, 0.0, text)

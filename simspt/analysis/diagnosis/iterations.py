@@ -1,0 +1,128 @@
+"""The period with which a run repeats itself, and a site's time by rank and iteration."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.diagnosis.execution import Execution
+from simspt.analysis.diagnosis.phases import code_of_steps
+from simspt.arrays import Array, lookup, position_in_group
+from simspt.engine.selection import select
+from simspt.errors import InputError
+from simspt.units import NS_PER_S
+
+_FEWEST_ITERATIONS = 3
+_MOST_BURSTS, _LONGEST_LAG = 12_000, 3_000
+_SMALL_BURST = 0.02  # Of a typical one. Polls and handshakes come and go, and would hide a period.
+# Mismatch is the share of computation that does not line up with a shifted copy of itself.
+_WORST_MISMATCH = 0.5
+_MISMATCH_ALLOWED = 0.2  # Beyond the best, so that a rare extra step does not become the period.
+_CYCLE_GAIN = 0.03
+
+
+@dataclass(frozen=True)
+class Period:
+    iterations: int
+    period_s: float  # The median, without the first iteration, which includes start-up.
+    # The iterations after which the pattern repeats more exactly, as with output every tenth.
+    cycle: int | None
+    _ends: Array  # The steps that end the iterations on the busiest processor.
+
+
+def find_period(run: Execution) -> Period | None:
+    steps = run.steps
+    work = steps.called - steps.begin
+    busiest = np.bincount(steps.lane, work).argmax()
+    own = np.arange(steps.first[busiest], steps.first[busiest + 1])
+    own = own[~steps.is_idle[own]]
+    code = code_of_steps(run)[own]
+    burst, length = _main_bursts(code, work[own])
+    mismatch = _mismatch(code[burst], length)
+    if mismatch.min(initial=1) > _WORST_MISMATCH:
+        return None
+    lag = 1 + int(np.argmax(mismatch <= min(mismatch.min() + _MISMATCH_ALLOWED, _WORST_MISMATCH)))
+    ends = own[_iteration_ends(code, burst, length, lag)]
+    if len(ends) < _FEWEST_ITERATIONS:
+        return None
+    multiples = mismatch[lag - 1 :: lag]
+    closer = (multiples < multiples[0] / 2) & (multiples < multiples[0] - _CYCLE_GAIN)
+    return Period(
+        iterations=len(ends),
+        period_s=float(np.median(np.diff(steps.end[ends]))) / NS_PER_S,
+        cycle=1 + int(closer.argmax()) if closer.any() else None,
+        _ends=ends,
+    )
+
+
+def _main_bursts(code: Array, work: Array) -> tuple[Array, Array]:
+    """The bursts that recur and matter, and their lengths, with one-off giants cut down."""
+    burst = np.flatnonzero((work > 0) & (np.bincount(code)[code] >= _FEWEST_ITERATIONS))
+    if len(burst) < _FEWEST_ITERATIONS:
+        return burst[:0], work[:0]
+    length = np.minimum(work[burst], np.sort(work[burst])[-_FEWEST_ITERATIONS])
+    rising = np.sort(length)
+    typical = rising[np.searchsorted(np.cumsum(rising), rising.sum() / 2)]
+    large = length >= _SMALL_BURST * typical
+    return burst[large], length[large]
+
+
+def _mismatch(code: Array, length: Array) -> Array:
+    """For each lag from 1, over the middle of the run."""
+    skipped = max(len(code) - _MOST_BURSTS, 0) // 2
+    code, length = (values[skipped : skipped + _MOST_BURSTS] for values in (code, length))
+    mismatch = np.ones(min(len(code) // _FEWEST_ITERATIONS, _LONGEST_LAG))
+    for lag in range(1, len(mismatch) + 1):
+        lined_up = np.minimum(length[lag:], length[:-lag])[code[lag:] == code[:-lag]].sum()
+        mismatch[lag - 1] -= 2 * lined_up / (length[lag:].sum() + length[:-lag].sum())
+    return mismatch
+
+
+def _iteration_ends(code: Array, burst: Array, length: Array, lag: int) -> Array:
+    """Count by the heaviest code; cut at the last code that recurs in step with it."""
+    per_iteration = np.rint(np.bincount(code[burst]) * lag / len(burst)).astype(int)
+    heaviest = np.argmax(np.bincount(code[burst], length) * (per_iteration > 0))
+    visits = burst[code[burst] == heaviest]
+    stride = max(per_iteration[heaviest], 1)
+    ends = visits[len(visits) % stride :][stride - 1 :: stride]
+    regular = np.flatnonzero(np.bincount(code)[code] % len(ends) == 0)
+    if len(regular) and regular[-1] > ends[-1]:
+        closing = np.flatnonzero(code == code[regular[-1]]).reshape(len(ends), -1)[:, -1]
+        if (closing >= ends).all() and (closing[:-1] < ends[1:]).all():
+            return closing
+    return ends
+
+
+def iteration_table(run: Execution, period: Period | None, site: str) -> pd.DataFrame:
+    """A row for each rank and iteration: the computation of `site`, and the time in its calls."""
+    if period is None:
+        raise InputError("--iterations needs a run that repeats itself, and this one does not.")
+    graph, steps, targets = run.graph, run.steps, select(run.graph, site)
+    if targets[0].visit is not None:
+        raise InputError(f"--iterations shows every visit. Leave the visit out of {site}.")
+    share = np.minimum(sum(run.bursts.share_of(target.site) for target in targets), 1)
+    work = (steps.called - steps.begin) * lookup(share, steps.op, 0.0)
+    calls = np.isin(lookup(graph.ops.site, steps.op), [target.site for target in targets])
+    iteration, count = _iteration_of_steps(run, period._ends), period.iterations
+    inside = iteration < count
+    cell = (steps.rank[steps.lane].astype(np.int64) * count + iteration)[inside]
+    rank, number = np.divmod(np.arange(graph.ranks * count), count)
+    table = pd.DataFrame({"rank": rank, "iteration": number})
+    for name, time in (("time_s", work), ("call_time_s", (steps.end - steps.called) * calls)):
+        table[name] = np.bincount(cell, time[inside], len(table)) / NS_PER_S
+    if targets[0].ranks is not None:
+        table = table[table["rank"].isin(targets[0].ranks)].reset_index(drop=True)
+    return table
+
+
+def _iteration_of_steps(run: Execution, ends: Array) -> Array:
+    """Processors that run the busiest one's code count their own visits; the rest use its clock."""
+    steps, code = run.steps, code_of_steps(run)
+    visits = np.flatnonzero((code == code[ends[0]]) & ~steps.is_idle)
+    lane = steps.lane[visits]
+    turn, count = position_in_group(lane), np.bincount(lane, minlength=len(steps.rank))
+    alike = count == count[steps.lane[ends[0]]]
+    own_ends = visits[alike[lane] & np.isin(turn, turn[np.isin(visits, ends)])]
+    passed = np.searchsorted(own_ends, np.arange(len(code)))
+    by_clock = np.searchsorted(steps.end[ends], (steps.begin + steps.called) / 2)
+    return np.where(alike[steps.lane], passed - passed[steps.first[steps.lane]], by_clock)

@@ -1,0 +1,162 @@
+"""Laying a replay out on processors: threads, a schedule's CPUs, or the workers of tasks."""
+
+import heapq
+
+import numpy as np
+
+from simspt.analysis.diagnosis.chains import op_of_tasks, trace_back, uses_resource
+from simspt.analysis.diagnosis.steps import Busy, Idle, Pattern, Queueing, Steps, fill, idle_rows
+from simspt.arrays import Array, group_ids, lookup
+from simspt.engine.network import FIRST
+from simspt.engine.timeline import Timeline
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, OpKind
+
+_BARRIERS = (CollectiveKind.BARRIER, CollectiveKind.THREAD_BARRIER)
+# Nobody leaves one of these before everybody has entered it.
+_MEETINGS = (
+    *_BARRIERS,
+    *(CollectiveKind.ALLREDUCE, CollectiveKind.ALLGATHER),
+    *(CollectiveKind.ALLTOALL, CollectiveKind.REDUCE_SCATTER),
+)
+_BETWEEN_THREADS = (OpKind.SYNC, OpKind.BEGIN)
+
+
+def lay_out(graph: Graph, timeline: Timeline, workers: int | None) -> Steps:
+    parts = _threads(graph, timeline) if graph.ordered else _dependencies(graph, timeline, workers)
+    return fill(*parts, graph.ops.kind == OpKind.FINALIZE, timeline.run_time)
+
+
+def _threads(graph: Graph, timeline: Timeline) -> tuple[Busy, Idle, Queueing]:
+    ops, members = graph.ops, graph.members
+    # A pool's thread may idle beyond the end of the run.
+    begin, called, end = (
+        np.minimum(times, timeline.run_time)
+        for times in (timeline.work_start, timeline.call_start, timeline.call_end)
+    )
+    blocking = members.take(np.isin(members.kind, _MEETINGS) & (members.post == members.done))
+    meeting = np.full(len(ops), NONE, np.int32)
+    meeting[blocking.done] = blocking.collective
+    synchronises = np.isin(ops.kind, _BETWEEN_THREADS)
+    synchronises[blocking.done[np.isin(blocking.kind, _BARRIERS)]] = True
+    # Once the partner has entered its call, the rest is transfer and no longer waiting.
+    ready = lookup(called, timeline.cause, 0.0)
+    busy = Busy(
+        *(graph.threads.rank, ops.thread, np.arange(len(ops), dtype=np.int32)),
+        *(begin, called, ready, end, timeline.cause, _patterns(graph, timeline)),
+        *(meeting, synchronises),
+    )
+    row = np.flatnonzero(timeline.queued)
+    arrived = timeline.ready[row] if len(row) else np.zeros(0)
+    return busy, _late_starts(graph, busy), Queueing(row, arrived - timeline.queued[row], arrived)
+
+
+def _patterns(graph: Graph, timeline: Timeline) -> Array:
+    sends, receives, holds, cause = graph.sends, graph.receives, graph.holds, timeline.cause
+    pattern = np.full(len(graph.ops) + 1, Pattern.LATE_SENDER, np.uint8)
+    pattern[:-1][np.isin(graph.ops.kind, _BETWEEN_THREADS)] = Pattern.THREAD
+    pattern[sends.done] = Pattern.LATE_RECEIVER
+    pattern[graph.members.done] = Pattern.COLLECTIVE
+    # A call that completes several requests is named for the last.
+    sender = lookup(sends.post, timeline.matches)
+    pattern[receives.done[cause[receives.done] == sender]] = Pattern.LATE_SENDER
+    wakes = graph.edges.take(graph.edges.kind == EdgeKind.WAKES)
+    pattern[holds.acquire] = Pattern.LOCK
+    pattern[wakes.target[cause[wakes.target] == wakes.source]] = Pattern.THREAD
+    return pattern[:-1]
+
+
+def _late_starts(graph: Graph, busy: Busy) -> Idle:
+    """A thread that an edge holds back waits for the last of its sources."""
+    row, edges = idle_rows(busy.lane, busy.begin, busy.end), graph.edges
+    source = np.full(len(graph.ops), NONE, np.int32)
+    edges = edges.take(busy.called[edges.source] <= busy.begin[edges.target])
+    in_time = np.argsort(busy.called[edges.source], kind="stable")
+    source[edges.target[in_time]] = edges.source[in_time]
+    cause = source[row]
+    until = np.where(cause == NONE, busy.begin[row], busy.called[cause])
+    pattern = np.where(cause == NONE, Pattern.START, Pattern.THREAD)
+    return Idle(row, np.full(len(row), NONE), cause, until, pattern)
+
+
+def _dependencies(
+    graph: Graph, timeline: Timeline, workers: int | None
+) -> tuple[Busy, Idle, Queueing]:
+    """Here the rows are tasks: computations, and the overheads of sending and absorbing."""
+    schedule, op = timeline.schedule, op_of_tasks(graph, timeline)
+    is_work = lookup(timeline.lowered.work, op) == np.arange(len(op))
+    is_busy = (is_work | uses_resource(timeline)) & (op != NONE)
+    task = schedule.order[is_busy[schedule.order]]
+    task = task[np.lexsort((schedule.end[task], schedule.start[task]))]
+    row_of_task = np.full(len(op), NONE, np.int32)
+    row_of_task[task] = np.arange(len(task))
+    bound_by = lookup(row_of_task, trace_back(timeline, task, is_busy, op)[0])
+    lane, rank = _lanes(graph, timeline, task, op[task], bound_by, workers)
+
+    by_lane = np.argsort(lane, kind="stable")
+    task, lane = task[by_lane], lane[by_lane]
+    row_of_task[task] = np.arange(len(task))
+    end = np.minimum(schedule.end[task], timeline.run_time)
+    begin = np.minimum(schedule.start[task], end)
+    for inner in np.flatnonzero((np.diff(lane) == 0) & (begin[1:] < end[:-1])) + 1:
+        stretch = slice(inner, np.searchsorted(lane, lane[inner], "right"))
+        within = inner + np.searchsorted(begin[stretch], end[inner - 1])
+        begin[inner:within] = end[inner - 1]  # Tasks of no length need no free processor.
+        end[inner:within] = np.maximum(end[inner:within], end[inner - 1])
+    called, none = np.where(is_work[task], end, begin), np.full(len(task), NONE, np.int32)
+    busy = Busy(
+        *(rank, lane, op[task], begin, called, called, end),
+        *(none, np.zeros(len(task), np.uint8), none, np.zeros(len(task), bool)),
+    )
+
+    row = idle_rows(lane, begin, end)
+    stop, via = trace_back(timeline, task[row], is_busy, op)
+    cause = lookup(row_of_task, stop)
+    is_awaited = (cause != NONE) & (lane[cause] != lane[row])
+    absorbs = np.isin(task[row], timeline.lowered.arrival)
+    sent = np.isin(via, graph.sends.post) & ~absorbs
+    pattern = np.select(
+        [absorbs, sent], [Pattern.LATE_SENDER, Pattern.LATE_RECEIVER], Pattern.DEPENDENCY
+    )
+    waiter = np.where(sent, via, op[task[row]])
+    idle = Idle(row, waiter, cause, np.where(is_awaited, called[cause], 0.0), pattern)
+    return busy, idle, Queueing(row, timeline.task_ready[task[row]], begin[row])
+
+
+def _lanes(
+    graph: Graph, timeline: Timeline, task: Array, op: Array, bound_by: Array, workers: int | None
+) -> tuple[Array, Array]:
+    """Each task's lane, and each lane's rank. Tasks that name no processor share a pool."""
+    is_placed, schedule = uses_resource(timeline)[task], timeline.schedule
+    free = np.flatnonzero(~is_placed)
+    unit = np.where(is_placed, timeline.lowered.network.needs[task, FIRST], NONE)
+    among_free = np.where(is_placed, NONE, np.cumsum(~is_placed) - 1)
+    times = schedule.start[task[free]], schedule.end[task[free]]
+    unit[free] = -1 - _pack(*times, lookup(among_free, bound_by[free]))
+    # Ranks with nothing to do, and workers that are never needed, are processors too.
+    spare = -1 - np.arange(min(workers or 0, len(task)) if len(free) else 0)
+    silent = np.setdiff1d(np.arange(graph.ranks), graph.op_rank[op])
+    rank = np.concatenate([graph.op_rank[op], np.zeros_like(spare), silent])
+    lane, example = group_ids(rank, np.concatenate([unit, spare, np.zeros_like(silent)]))
+    return lane[: len(task)].astype(np.int32), rank[example].astype(np.int32)
+
+
+def _pack(start: Array, end: Array, follows: Array) -> Array:
+    """The fewest workers that can run these tasks. Each follows its predecessor where it can."""
+    worker: list[int] = []
+    free_at: list[float] = []
+    queue: list[tuple[float, int]] = []
+    for begins, ends, ahead in zip(start.tolist(), end.tolist(), follows.tolist(), strict=True):
+        while queue and queue[0][0] != free_at[queue[0][1]]:
+            heapq.heappop(queue)
+        if 0 <= ahead < len(worker) and free_at[worker[ahead]] <= begins:
+            chosen = worker[ahead]
+        elif queue and queue[0][0] <= begins:
+            chosen = queue[0][1]
+        else:
+            chosen = len(free_at)
+            free_at.append(ends)
+        worker.append(chosen)
+        free_at[chosen] = ends
+        heapq.heappush(queue, (ends, chosen))
+    return np.array(worker, np.int32)
