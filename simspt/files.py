@@ -20,14 +20,14 @@ def check_writable(path: PathLike) -> None:
         raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
     if not target.parent.is_dir():
         raise InputError(f"Cannot write {path}: its folder does not exist.")
-    if not _is_stream(path) and not os.access(target.parent, os.W_OK):
+    if not is_stream(path) and not os.access(target.parent, os.W_OK):
         raise InputError(f"Cannot write {path}: its folder is read-only.")
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` if the block succeeds."""
-    if _is_stream(path):
+    if is_stream(path):
         yield Path(path)
         return
     check_writable(path)
@@ -44,7 +44,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def _is_stream(path: PathLike) -> bool:
+def is_stream(path: PathLike) -> bool:
     """Devices and pipes are written in place: renaming over one would destroy it."""
     return Path(path).is_char_device() or Path(path).is_fifo()
 

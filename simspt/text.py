@@ -33,3 +33,8 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 def percent(part: float, whole: float = 1.0) -> str:
     return f"{round(part / whole, 3) + 0.0:.1%}" if whole and math.isfinite(part / whole) else "-"
+
+
+def signed_percent(change: float, whole: float) -> str:
+    text = percent(change, whole)
+    return text if text.startswith(("-", "0.0%")) else f"+{text}"

@@ -12,16 +12,18 @@ from simspt.engine.freezing import freeze
 from simspt.engine.passes import forward
 from simspt.engine.prepared import Prepared
 from simspt.engine.scenario import Change
-from simspt.engine.tape import LANES, NO_WAITS, Waits, write_tape
+from simspt.engine.tape import LANES, NO_WAITS, Tape, Waits, write_tape
 from simspt.graph.tables import NONE
 from simspt.progress import stage
 
 Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 # Up to this many tasks in all, exact answers from the event loop take about a second.
 _CHEAP_TASKS = 30_000_000
 _FEW_SCENARIOS = 4
 _SPOT_CHECKS = 7
+_MOST_ON_TRIAL = 4096
 _TOLERANCE = 0.01  # Of the run time.
 _EFFECT_TOLERANCE = 0.05  # Of the range of run times in the batch.
 _TASKS_FOR_ONE_THREAD = 20_000_000  # Each event loop has its own state; beyond this, one at a time.
@@ -41,40 +43,59 @@ class Wanted:
     groups: Array | None = None  # By operation: the sum that its waiting goes to, or NONE.
 
 
+class Means(NamedTuple):
+    engine: str
+    jobs: int
+    may_freeze: bool
+
+
 class Batch:
-    def __init__(self, prepared: Prepared, wanted: Wanted, engine: str, jobs: int) -> None:
-        self._prepared, self._wanted, self._engine, self._jobs = prepared, wanted, engine, jobs
+    """The evaluator depends on the batch as a whole, so any part of it gives the same answers."""
+
+    def __init__(
+        self, prepared: Prepared, changes: Sequence[Change], wanted: Wanted, means: Means
+    ) -> None:
+        self._prepared, self._changes, self._wanted = prepared, changes, wanted
+        self._engine, self._jobs, may_freeze = means
         self._waits = _waits(prepared, wanted.groups)
-
-    def evaluate(self, changes: Sequence[Change], *, may_freeze: bool) -> tuple[Responses, str]:
-        """The responses, and how they were found."""
-        network = self._prepared.network
-        if self._engine == "simpy":
-            return self._one_by_one(changes), "SimPy"
-        cheap = network.tasks * len(changes) <= _CHEAP_TASKS and not network.is_plain
-        if len(changes) <= _FEW_SCENARIOS or cheap or len(network.flows.size):
-            return self._one_by_one(changes), "event loop"
+        self._tape: Tape | None = None
+        self._trial: Responses | None = None
+        self.evaluator = "SimPy" if self._engine == "simpy" else "event loop"
+        network = prepared.network
+        if self._engine == "simpy" or len(changes) <= _FEW_SCENARIOS or len(network.flows.size):
+            return
         if network.is_plain:
-            return self._on_tape(changes), "tape (exact)"
-        if may_freeze and len(changes) > 2 * _SPOT_CHECKS:
-            responses = self._on_tape(changes)
-            error, acceptable = self._spot_check(changes, responses)
-            if acceptable:
-                return responses, f"tape (spot checks within {error:.2%})"
-        return self._one_by_one(changes), "event loop"
+            self._tape, self.evaluator = self._write_tape(), "tape (exact)"
+        elif may_freeze and len(changes) > max(2 * _SPOT_CHECKS, _CHEAP_TASKS / network.tasks):
+            self._try_frozen_order()
 
-    def _spot_check(self, changes: Sequence[Change], taped: Responses) -> tuple[float, bool]:
-        """Compare with the event loop over the range of answers, the extremes included."""
-        places = np.linspace(0, len(changes) - 1, _SPOT_CHECKS - 2).round().astype(int)
-        rows = np.unique([0, len(changes) - 1, *np.argsort(taped.run_time, kind="stable")[places]])
+    @property
+    def is_taped(self) -> bool:
+        return self._tape is not None
+
+    def evaluate(self, rows: Array) -> Responses:
+        if self._trial is not None:
+            return Responses(*(column[rows] for column in self._trial))
+        changes = [self._changes[row] for row in rows]
+        return self._on_tape(self._tape, changes) if self._tape else self._one_by_one(changes)
+
+    def _try_frozen_order(self) -> None:
+        """Compare a tape with the event loop over the range of answers, the extremes included."""
+        tape = self._write_tape()
+        changes = [self._changes[row] for row in _spread(len(self._changes), _MOST_ON_TRIAL)]
+        taped = self._on_tape(tape, changes)
+        by_time = np.argsort(taped.run_time, kind="stable")
+        rows = np.unique([0, len(changes) - 1, *by_time[_spread(len(changes), _SPOT_CHECKS - 2)]])
         exact = self._one_by_one([changes[row] for row in rows])
-        worst, acceptable = 0.0, True
+        run_time, worst = max(exact.run_time.min(), 1), 0.0
         for approximate, right in zip(taped, exact, strict=True):
-            error = np.abs(approximate[rows] - right).max(initial=0) / max(exact.run_time.min(), 1)
-            spread = np.ptp(right, axis=0).max(initial=0) / max(exact.run_time.min(), 1)
-            acceptable &= error <= min(_TOLERANCE, _EFFECT_TOLERANCE * spread + 1e-12)
+            error = np.abs(approximate[rows] - right).max(initial=0) / run_time
+            spread = np.ptp(right, axis=0).max(initial=0) / run_time
+            if error > min(_TOLERANCE, _EFFECT_TOLERANCE * spread + 1e-12):
+                return
             worst = max(worst, error)
-        return worst, acceptable
+        self._tape, self.evaluator = tape, f"tape (spot checks within {worst:.2%})"
+        self._trial = taped if len(changes) == len(self._changes) else None
 
     def _one_by_one(self, changes: Sequence[Change]) -> Responses:
         prepared, waits = self._prepared, self._waits
@@ -90,12 +111,12 @@ class Batch:
                 waiting = np.bincount(waits.group[waiter], waited, waits.groups)
             return self._responses(outcome.rank_finish[None], waiting[None])
 
-        alone = self._engine == "simpy" or prepared.network.tasks > _TASKS_FOR_ONE_THREAD
-        return _gather(replay, changes, len(changes), 1 if alone else self._jobs)
+        jobs = event_loop_jobs(prepared, self._engine, self._jobs)
+        return _gather(replay, changes, len(changes), jobs)
 
-    def _on_tape(self, changes: Sequence[Change]) -> Responses:
+    def _write_tape(self) -> Tape:
         prepared, waits = self._prepared, self._waits
-        prices = prepared.prices(changes[len(changes) // 2])
+        prices = prepared.prices(self._changes[len(self._changes) // 2])
         outcome = prepared.run(prices, self._engine)
         network, order = freeze(prepared.network, prices, outcome)
         # In order of time, few values are live at once.
@@ -104,11 +125,12 @@ class Batch:
         if waits.groups:
             padding = (0, network.tasks - len(waits.group))
             waits = waits._replace(group=np.pad(waits.group, padding, constant_values=NONE))
-        tape = write_tape(network, order, waits)
+        return write_tape(network, order, waits)
 
+    def _on_tape(self, tape: Tape, changes: Sequence[Change]) -> Responses:
         def replay(block: Sequence[Change]) -> Responses:
             padded = [*block, *[block[-1]] * (LANES - len(block))]
-            finish, waiting = tape.play(prepared.batch_prices(padded))
+            finish, waiting = tape.play(self._prepared.batch_prices(padded))
             return self._responses(finish.T[: len(block)], waiting.T[: len(block)])
 
         blocks = [changes[first : first + LANES] for first in range(0, len(changes), LANES)]
@@ -117,6 +139,15 @@ class Batch:
     def _responses(self, finish: Array, waiting: Array) -> Responses:
         kept = finish if self._wanted.ranks else finish[:, :0].copy()
         return Responses(finish.max(axis=1), kept, waiting)
+
+
+def _spread(count: int, most: int) -> Array:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def event_loop_jobs(prepared: Prepared, engine: str, jobs: int) -> int:
+    """How many event loops may run side by side."""
+    return 1 if engine == "simpy" or prepared.network.tasks > _TASKS_FOR_ONE_THREAD else jobs
 
 
 def _waits(prepared: Prepared, groups: Array | None) -> Waits:
@@ -134,15 +165,15 @@ def _gather(
 ) -> Responses:
     parts = []
     with stage("Replaying scenarios", scenarios) as advance:
-        for part in _in_threads(replay, items, jobs):
+        for part in in_threads(replay, items, jobs):
             parts.append(part)
             advance(len(part.run_time))
     return Responses(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _in_threads(
-    replay: Callable[[Item], Responses], items: Sequence[Item], jobs: int
-) -> Iterator[Responses]:
+def in_threads(
+    replay: Callable[[Item], Answer], items: Sequence[Item], jobs: int
+) -> Iterator[Answer]:
     if min(jobs, len(items)) == 1:
         yield from map(replay, items)
         return

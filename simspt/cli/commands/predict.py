@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from simspt.cli import options as o
 from simspt.cli.output import emit, say, table
-from simspt.text import percent
+from simspt.text import percent, signed_percent
 from simspt.units import format_seconds
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _show(prediction: Prediction) -> None:
     baseline, effect = prediction.baseline_s, prediction.effect_s
     rows = [("baseline", format_seconds(baseline, 4), "")]
     if prediction.has_what_if:
-        change = f"{'+' if effect > 0 else ''}{percent(effect, baseline)}"
+        change = signed_percent(effect, baseline)
         rows.append(("what-if", format_seconds(prediction.predicted_s, 4), change))
     table(("", "run time", "change" * prediction.has_what_if), rows, "<>>")
     say()

@@ -1,0 +1,1 @@
+"""The parts of `sweep`: its grid, its journal and its workers."""

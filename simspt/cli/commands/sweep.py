@@ -1,0 +1,94 @@
+from __future__ import annotations
+
+from itertools import product
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from simspt.cli import options as o
+from simspt.cli.output import emit, say, table
+from simspt.text import signed_percent
+from simspt.units import format_seconds
+
+if TYPE_CHECKING:
+    from simspt.analysis.sweeping import Sweep
+
+_MOST_ROWS = 64
+_VARY_HELP = (
+    "A machine parameter, machine, speedup:SITE or delay:SITE, with a range (1us..100us:50, "
+    ":log after it for even ratios) or a list (1us,2us). Several make a grid."
+)
+
+
+def command(
+    run: o.Run,
+    vary: Annotated[list[str], Option("--vary", metavar="NAME=VALUES", help=_VARY_HELP)],
+    delay: o.Delay = None,
+    speedup: o.Speedup = None,
+    set_: o.Set = None,
+    machine: o.Machine = None,
+    source_machine: o.SourceMachine = None,
+    loggops: o.Loggops = None,
+    window: o.Window = "mpi",
+    order: o.Order = "auto",
+    engine: o.Engine = "auto",
+    jobs: o.Jobs = None,
+    scheduler: o.Scheduler = None,
+    as_json: o.Json = False,
+    csv: o.Csv = None,
+) -> None:
+    """Predict the run time over a grid of machines and code changes.
+
+    With --csv the table grows as points finish, and the same command resumes after an interruption.
+
+    Example: simspt sweep run.sspt --vary latency=1us..100us:50:log --csv latency.csv
+    """
+    from simspt.analysis.sweeping import sweep
+
+    result = sweep(
+        run,
+        o.what_if(delay, speedup, set_, machine),
+        vary=vary,
+        csv=csv,
+        source_machine=source_machine,
+        loggops=loggops,
+        window=window,
+        order=order,
+        engine=engine,
+        jobs=jobs,
+        scheduler=scheduler,
+    )
+    emit(result, _show, as_json=as_json)
+
+
+def _show(result: Sweep) -> None:
+    axes, times, baseline = result._axes, result.points["predicted_s"], result.baseline_s
+    labels = list(product(*(axis.labels for axis in axes)))
+    last, shown = len(labels) - 1, min(len(labels), _MOST_ROWS)
+    rows = (round(index * last / max(shown - 1, 1)) for index in range(shown))
+    table(
+        (*(axis.name for axis in axes), "run time", "change"),
+        (
+            (
+                *labels[row],
+                format_seconds(times[row], 4),
+                signed_percent(times[row] - baseline, baseline),
+            )
+            for row in rows
+        ),
+        "".join(">" if axis.quantity else "<" for axis in axes) + ">>",
+    )
+    if shown < len(labels):
+        say(f"({shown} of {len(labels):,} points; --csv and --json give them all.)", "dim")
+
+    def point(row: int) -> str:
+        where = ", ".join(f"{a.name} {text}" for a, text in zip(axes, labels[row], strict=True))
+        return f"{format_seconds(times[row], 4)} ({where})"
+
+    say()
+    against = f"The baseline takes {format_seconds(baseline, 4)}."
+    if times.max() - times.min() <= 1e-9 * baseline:
+        say(f"What was varied makes no difference to the run time. {against}")
+    else:
+        say(f"The run takes from {point(times.argmin())} to {point(times.argmax())}. {against}")
+    say(f"Baseline machine: {result.source_machine}. Method: {result.method}.", "dim")
