@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 _INNERMOST_TEMPLATE = re.compile(r"<[^<>]*>")
 _ARGUMENTS = re.compile(r"(?<=[\w>])\((?:[^()]|\([^()]*\))*\)(?: const)?")
@@ -38,3 +39,11 @@ def percent(part: float, whole: float = 1.0) -> str:
 def signed_percent(change: float, whole: float) -> str:
     text = percent(change, whole)
     return text if text.startswith(("-", "0.0%")) else f"+{text}"
+
+
+def listed(items: Sequence[str], most: int = 4) -> str:
+    """`a, b and c`, or `a, b, c and 5 more`."""
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last

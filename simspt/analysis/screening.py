@@ -14,6 +14,7 @@ from simspt.analysis.tuning import advice, tables
 from simspt.analysis.tuning.experiment import Experiment
 from simspt.analysis.tuning.factors import (
     Factor,
+    Treatment,
     choose_factors,
     find_again,
     own_time,
@@ -22,9 +23,9 @@ from simspt.analysis.tuning.factors import (
 from simspt.analysis.tuning.measurement import Measurement, measure
 from simspt.analysis.tuning.plan import Step, make_plan
 from simspt.analysis.tuning.responses import parse_response
-from simspt.engine.scenario import Scenario
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change, Scenario
 from simspt.formats.registry import Run, load
-from simspt.graph.graph import Graph
 from simspt.results import Result
 from simspt.units import NS_PER_S
 
@@ -76,24 +77,33 @@ def screen(
     """
     graph, high_level = load(run), parse_treatment(treatment)
     named = [factor] if isinstance(factor, str) else list(factor or ())
+    opened = [open_replay(each, what_if, **options) for each in (graph, *graph.repeats)]
+    factors = choose_factors(opened[0][0].bursts, by, named, high_level)
+    path = os.fspath(run) if isinstance(run, str | os.PathLike) else "RUN.sspt"
+    while True:
+        orders = [replay.order for replay, _ in opened]
+        recordings = _measure_all(opened, factors, high_level, response, prescreen)
+        result = _summarise(recordings, path, options.get("window", "mpi"))
+        # A free order that stalls gives way for good, and figures from two orders must not mix.
+        if orders == [replay.order for replay, _ in opened]:
+            return result
 
-    def begin(recording: Graph) -> Experiment:
-        replay, change = open_replay(recording, what_if, **options)
-        return Experiment(replay, change, parse_response(replay.bursts, response))
 
-    def measure_with(experiment: Experiment, factors: Sequence[Factor]) -> Measurement:
+def _measure_all(
+    opened: Sequence[tuple[Replay, Change]],
+    factors: Sequence[Factor],
+    treatment: Treatment,
+    response: str,
+    prescreen: bool,
+) -> list[Measurement]:
+    recordings: list[Measurement] = []
+    for replay, change in opened:
+        experiment = Experiment(replay, change, parse_response(replay.bursts, response))
+        if recordings:
+            factors = find_again(list(recordings[0].effects), replay.bursts)
         sift = prescreen and not experiment.response.synchronisations
-        return measure(experiment, factors, high_level, sift=sift)
-
-    first = begin(graph)
-    factors = choose_factors(first.replay.bursts, by, named, high_level)
-    recordings = [measure_with(first, factors)]
-    for again in map(begin, graph.repeats):
-        found = find_again(list(recordings[0].effects), again.replay.bursts)
-        recordings.append(measure_with(again, found))
-    is_on_disk = isinstance(run, str | os.PathLike)
-    path = os.fspath(run) if is_on_disk else "RUN.sspt"  # type: ignore[arg-type]
-    return _summarise(recordings, path, options.get("window", "mpi"))
+        recordings.append(measure(experiment, factors, treatment, sift=sift))
+    return recordings
 
 
 def _summarise(recordings: Sequence[Measurement], path: str, window: str) -> Screening:
@@ -104,7 +114,7 @@ def _summarise(recordings: Sequence[Measurement], path: str, window: str) -> Scr
     contenders = _contenders(first)
     interactions, steps = first.interactions(), _plan(first, contenders)
     run_times = np.array([each.run_time for each in experiments]) / NS_PER_S
-    response_s = experiment.baseline / NS_PER_S
+    contender_ids = [factor.id for factor in contenders]
     synchronisations, idle_effects = tables.idle_tables(first)
     can_verify = experiment.response.is_run_time and not experiment.what_if
     unstable = order_warnings(replay, experiment.what_if)
@@ -112,7 +122,7 @@ def _summarise(recordings: Sequence[Measurement], path: str, window: str) -> Scr
         baseline_s=float(run_times[0]),
         baseline_interval_s=tuple(tables.spread(run_times).tolist()) if experiments[1:] else None,
         response=experiment.response.name,
-        response_s=response_s,
+        response_s=experiment.baseline / NS_PER_S,
         treatment=str(first.treatment),
         design=first.design.name,
         method=replay.method,
@@ -129,9 +139,7 @@ def _summarise(recordings: Sequence[Measurement], path: str, window: str) -> Scr
         verify_command=advice.verify_command(replay.graph, path, steps, window)
         if can_verify
         else None,
-        conclusion=advice.conclusion(
-            experiment, table[table.id.isin([f.id for f in contenders])], steps, response_s
-        ),
+        conclusion=advice.conclusion(experiment, table[table.id.isin(contender_ids)], steps),
         warnings=[*dict.fromkeys(w for e in experiments for w in e.replay.warnings), *unstable],
     )
 
@@ -140,6 +148,7 @@ def _contenders(measured: Measurement) -> list[Factor]:
     """The factors worth naming. `main` gains the most of any region, but that is no advice."""
     bursts = measured.experiment.replay.bursts
     is_wrapper = own_time(bursts) < _OWN_SHARE_OF_A_WRAPPER * bursts.site_time
+    is_wrapper &= bursts.graph.ordered  # What holds tasks is the program that they all run.
     factors = [factor for factor in measured.effects if factor.can_speed_up]
     return [f for f in factors if not (f.target and is_wrapper[f.target.site])] or factors
 

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from simspt.cli.output import say, table
-from simspt.text import counted, percent, printable, shorten
+from simspt.text import counted, listed, percent, printable, shorten
 from simspt.units import format_seconds
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _idle_effects(result: Screening, top: int) -> None:
 
 
 def _interactions(result: Screening) -> None:
-    pairs = result.interactions
+    pairs = result.interactions.query("kind != 'overlap'")
     notable = pairs[pairs.effect_s.abs() > _NOTABLE * result.response_s].head(_PAIRS)
     if len(notable):
         say()
@@ -106,12 +106,16 @@ def _plan(result: Screening) -> None:
     say("Plan:")
     for number, step in result.plan.groupby("step"):
         first = step.iloc[0]
-        fixes = [f"{_short(row.name)} by {row.speedup * 100:.3g}%" for row in step.itertuples()]
-        successor = first.takes_over
-        until = f", until {_short(successor)} takes over" if isinstance(successor, str) else ""
-        saved = _time(first.cumulative_gain_s)
-        share = percent(first.cumulative_gain_s, result.response_s)
-        say(f"{number}. Cut {' and '.join(fixes)}{until}: {saved} ({share}) saved so far.")
+        fixes = [
+            f"{listed([_short(name) for name in alike.name])} by {speedup * 100:.3g}%"
+            for speedup, alike in step.groupby("speedup", sort=False)
+        ]
+        until = ", until that stops paying" if first.speedup < 1 else ""
+        if isinstance(first.takes_over, str):
+            until = f", until {_short(first.takes_over)} takes over"
+        saved = first.cumulative_gain_s
+        total = f"{_time(saved)} ({percent(saved, result.response_s)}) saved so far"
+        say(f"{number}. Speed up {listed(fixes)}{until}: {total}.")
     if result.verify_command:
         say("Check it with real runs:")
         print(f"  {printable(result.verify_command)}")  # Never wrapped, so it can be pasted.

@@ -84,10 +84,15 @@ class Replay:
         return self._networks.bursts
 
     @property
+    def order(self) -> str:
+        """`free` or `recorded`. A stall turns the first into the second."""
+        free = not self.graph.ordered or (self._has_races and self._networks.free_order)
+        return "free" if free else "recorded"
+
+    @property
     def method(self) -> str:
         """The evaluators used so far, and the order."""
-        free = not self.graph.ordered or (self._has_races and self._networks.free_order)
-        return f"{' and '.join(self._evaluators)}, {'free' if free else 'recorded'} order"
+        return f"{' and '.join(self._evaluators)}, {self.order} order"
 
     def describe_source(self) -> str:
         source = self.source

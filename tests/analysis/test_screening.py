@@ -77,7 +77,7 @@ def test_the_biggest_consumer_is_not_the_bottleneck():
     assert list(result.factors.name) == ["slow", "bulk"]
     assert list(result.factors.time_s) == pytest.approx([10 * MS, 18 * MS])
     assert result.dropped[["name", "reason"]].to_numpy().tolist() == [["bulk", "slack"]]
-    assert "bulk takes the most time, but speeding it up saves nothing" in result.conclusion
+    assert "most time goes to bulk, but speeding that up saves nothing" in result.conclusion
     assert "Work on slow: 10% off its time saves 1 ms" in result.conclusion
     assert "more than 4 ms (40.0%)" in result.conclusion
 
@@ -108,6 +108,14 @@ def test_a_region_that_only_wraps_others_is_not_the_advice():
     assert by_name(result, "gain_s") == pytest.approx({"main": 1, "solve": 0.7, "read": 0.3})
     assert result.conclusion.startswith("Work on solve")
     assert list(result.plan.name) == ["solve", "read"]
+    assert set(result.interactions.kind) == {"overlap"}
+
+
+def test_a_run_bound_by_its_network_gets_no_false_advice():
+    builder = branches(1, 1, names="aa")
+    result = screen(builder, source_machine=simspt.Machine(latency="1s"))
+    assert result.conclusion.startswith("No factor matters much")
+    assert result.plan.empty
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -195,6 +203,22 @@ def test_under_contention_the_ceiling_is_short_of_a_full_speedup():
     (row,) = screen(run, factor="early", order="free").factors.itertuples()
     assert (row.ceiling_speedup, row.ceiling_s) == pytest.approx((0.6, 6 * MS))
     assert saved(run, {"early": 1}, order="free") < 0
+
+
+def test_a_stall_in_one_scenario_puts_all_in_the_recorded_order():
+    builder = simspt.GraphBuilder(3)
+    for worker, length in ((1, 10), (2, 30)):
+        builder.compute(worker, f"{length}ms", name=f"task{worker}")
+        builder.send(worker, 0, synchronous=True)
+        builder.recv(0, None)
+        builder.send(0, worker, tag=1, synchronous=True)
+        builder.recv(worker, 0, tag=1)
+        builder.compute(0, "5ms", name="merge")
+    builder.compute(1, "1ms", name="task1")
+    result = screen(builder, treatment="-90%")
+    assert result.method.endswith("recorded order")
+    recorded = screen(builder, treatment="-90%", order="recorded")
+    assert result.factors.equals(recorded.factors)
 
 
 def test_idle_time_and_finish_times_as_responses():

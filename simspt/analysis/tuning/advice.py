@@ -7,46 +7,51 @@ import pandas as pd
 
 from simspt.analysis.tuning.experiment import Experiment
 from simspt.analysis.tuning.gains import PROBE
-from simspt.analysis.tuning.plan import Step
+from simspt.analysis.tuning.plan import WORTHWHILE, Step
 from simspt.analysis.tuning.prescreening import NEGLIGIBLE, Prescreen
 from simspt.graph.graph import Graph
-from simspt.text import counted, percent, shorten
-from simspt.units import format_seconds, format_time
+from simspt.text import counted, listed, percent, shorten
+from simspt.units import NS_PER_S, format_seconds, format_time
 
 _NAME_WIDTH = 60
 _MOST_OF_THE_GAIN = 0.8
+_SUBJECTS = {
+    "call": "the computation before {}",
+    "lock": "the code that holds {}",
+    "parameter": "the machine's {}",
+}
+_LOOK_FURTHER = "Try another --by, or --factor latency --factor bandwidth."
 
 
-def conclusion(
-    experiment: Experiment, contenders: pd.DataFrame, steps: Sequence[Step], baseline_s: float
-) -> str:
+def conclusion(experiment: Experiment, contenders: pd.DataFrame, steps: Sequence[Step]) -> str:
     """Where to work and what that would save. `contenders` are rows of the factor table."""
-    response = experiment.response.name
-    if steps and len(steps[0].factors) > 1:
-        return _work_on_several(experiment, steps[0])
+
+    def saving(ns: float) -> str:
+        share = percent(ns, experiment.baseline)
+        return f"{format_time(ns)} ({share} of the {experiment.response.name})"
+
+    if steps and len(group := steps[0].factors) > 1:
+        together = experiment.gains([dict.fromkeys(group, PROBE)])[0]
+        names = listed([_short(factor.name) for factor in group])
+        return (
+            f"Work on {names} together, as they mask each other: "
+            f"{PROBE:.0%} off their time saves {saving(together)}."
+        )
     if not (contenders.ceiling_s > 0).any():
         return (
-            f"No speedup of one of these factors alone cuts the {response}. "
-            "Try another --by, or --factor latency --factor bandwidth."
+            f"No speedup of one factor alone cuts the {experiment.response.name}. {_LOOK_FURTHER}"
         )
-    best = (
-        contenders.iloc[0] if contenders.gain_s.iloc[0] > 0 else _largest(contenders, "ceiling_s")
-    )
-    text = (
-        f"Work on {_short(best['name'])}: {PROBE:.0%} off its time saves "
-        f"{format_seconds(best.gain_s)} ({percent(best.gain_s, baseline_s)} of the {response}), "
-        f"and no speedup of it saves more than {format_seconds(best.ceiling_s)} "
-        f"({percent(best.ceiling_s, baseline_s)})."
-    )
-    return _misleading_profile(contenders, best) + text
-
-
-def _work_on_several(experiment: Experiment, step: Step) -> str:
+    best = contenders.iloc[0] if contenders.gain_s.max() > 0 else _largest(contenders, "ceiling_s")
+    ceiling = best.ceiling_s * NS_PER_S
+    if contenders.ceiling_s.max() * NS_PER_S < WORTHWHILE * experiment.baseline:
+        return (
+            f"No factor matters much alone. The best is {_subject(best)}, which can save at most "
+            f"{saving(ceiling)}. {_LOOK_FURTHER}"
+        )
     return (
-        f"Work on {listed([factor.name for factor in step.factors])} together, as each masks the "
-        f"other{'s' * (len(step.factors) > 2)}: {step.speedups[step.factors[0]]:.0%} off their "
-        f"time saves {format_time(step.gain)} "
-        f"({percent(step.gain, experiment.baseline)} of the {experiment.response.name})."
+        f"{_misleading_profile(contenders, best)}Work on {_subject(best)}: {PROBE:.0%} off its "
+        f"time saves {saving(best.gain_s * NS_PER_S)}, and no speedup of it saves more than "
+        f"{format_time(ceiling)} ({percent(ceiling, experiment.baseline)})."
     )
 
 
@@ -57,16 +62,15 @@ def _misleading_profile(contenders: pd.DataFrame, best: pd.Series) -> str:
     if largest.gain_s > best.gain_s / 2:
         return ""
     saving = f"at most {format_seconds(largest.ceiling_s)}" if largest.ceiling_s else "nothing"
-    return f"{_short(largest['name'])} takes the most time, but speeding it up saves {saving}. "
+    return f"The most time goes to {_subject(largest)}, but speeding that up saves {saving}. "
+
+
+def _subject(factor: pd.Series) -> str:
+    return _SUBJECTS.get(factor.kind, "{}").format(_short(factor["name"]))
 
 
 def _largest(table: pd.DataFrame, column: str) -> pd.Series:
     return table.loc[table[column].idxmax()]
-
-
-def listed(names: Sequence[str]) -> str:
-    *others, last = map(_short, names)
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _short(name: str) -> str:

@@ -13,6 +13,13 @@ from simspt.analysis.tuning.gains import PROBE
 from simspt.arrays import Array
 
 _MOST_PAIRS = 28
+_MEANINGS = {
+    "parallel": "they run in parallel and mask each other, so both must be fixed",
+    "series": "they lie on one path and use up the same slack",
+    "overlap": "they hold some of the same computation",
+    "weaken": "each weakens the other's effect",
+    "strengthen": "each strengthens the other's effect",
+}
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,11 @@ class Interaction:
     b: Factor
     effect: float
     joint_gain: float  # With both sped up as for `gain_s`.
-    meaning: str
+    kind: str
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS[self.kind]
 
 
 def find_interactions(
@@ -36,14 +47,18 @@ def find_interactions(
     gains = experiment.gains([dict.fromkeys(pair, PROBE) for pair in tunable])
     joint = dict(zip(tunable, gains.tolist(), strict=True))
     return [
-        Interaction(a, b, effect, joint.get((a, b), np.nan), _meaning(experiment, a, b, effect))
+        Interaction(a, b, effect, joint.get((a, b), np.nan), _kind(experiment, a, b, effect))
         for a, b, effect in found
     ]
 
 
-def _meaning(experiment: Experiment, a: Factor, b: Factor, effect: float) -> str:
-    if experiment.response.idle_ops is not None or a.parameter or b.parameter:
-        return f"each {'weakens' if effect < 0 else 'strengthens'} the other's effect"
+def _kind(experiment: Experiment, a: Factor, b: Factor, effect: float) -> str:
+    if experiment.response.idle_ops is not None or not (a.target and b.target):
+        return "weaken" if effect < 0 else "strengthen"
     if effect < 0:
-        return "they run in parallel and mask each other, so both must be fixed"
-    return "they lie on one path and use up the same slack, or one contains the other"
+        return "parallel"
+    bursts = experiment.replay.bursts
+    in_both = np.intersect1d(*(bursts.groups_of(t.site)[0] for t in (a.target, b.target)))
+    # Sampled functions divide a burst between them, and so do the ranks of one site.
+    divide = a.kind == b.kind == "function" or a.target.site == b.target.site
+    return "overlap" if len(in_both) and not divide else "series"

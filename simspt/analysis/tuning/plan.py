@@ -11,7 +11,8 @@ from simspt.analysis.tuning.gains import PROBE
 from simspt.arrays import Array
 
 _MOST_STEPS = 4
-_WORTHWHILE = 0.01  # Of the response. A step that saves less ends the plan.
+WORTHWHILE = 0.01  # Of the response. A step that saves less ends the plan.
+_MATERIAL = 0.1  # Of the hold that a step's factors had. What gains less has not taken over.
 _NUDGE = -0.01  # A slight slowdown, which shows whether a factor is on the critical path.
 
 Group = Sequence[Factor]
@@ -36,7 +37,7 @@ def make_plan(experiment: Experiment, candidates: Sequence[Factor]) -> list[Step
             break
         further = _further(done, group, _knee(experiment, done, group))
         gain = float(experiment.gains([further])[0])
-        if gain - saved <= _WORTHWHILE * experiment.baseline:
+        if gain - saved <= WORTHWHILE * experiment.baseline:
             break
         successor = _successor(experiment, done, further, group, unfinished)
         steps.append(Step(group, further, gain, successor))
@@ -93,8 +94,11 @@ def _knee(experiment: Experiment, done: Speedups, group: Group) -> float:
         gains = _extra_gains(experiment, done, [(group, p / 100) for p in percents.tolist()])
         return int(percents[np.argmax(gains - half_rate * percents / 100)])
 
-    rough = best_of(np.arange(10, 101, 10))
-    return best_of(np.arange(rough - 9, min(rough + 9, 100) + 1)) / 100
+    # Most sites pay all the way; fine steps at the far end spare them a second batch.
+    rough = best_of(np.r_[10:91:10, 91:101])
+    if rough > 90:
+        return rough / 100
+    return best_of(np.arange(rough - 9, rough + 10)) / 100
 
 
 def _successor(
@@ -107,4 +111,6 @@ def _successor(
     nudges: list[tuple[Group, float]] = [([factor], _NUDGE) for factor in others]
     beyond = _further(after, group, 1)
     growth = _extra_gains(experiment, before, nudges) - _extra_gains(experiment, beyond, nudges)
-    return others[int(growth.argmax())] if growth.max() > experiment.rounding else None
+    hold_of_group = -_extra_gains(experiment, before, [(group, _NUDGE)])[0]
+    is_material = growth.max() > max(_MATERIAL * hold_of_group, experiment.rounding)
+    return others[int(growth.argmax())] if is_material else None

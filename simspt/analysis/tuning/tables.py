@@ -72,11 +72,12 @@ def interaction_table(pairs: Sequence[Interaction]) -> pd.DataFrame:
             p.a.name,
             p.b.name,
             p.joint_gain / NS_PER_S,
+            p.kind,
             p.meaning,
         )
         for p in pairs
     ]
-    columns = ["a", "b", "effect_s", "a_name", "b_name", "joint_gain_s", "meaning"]
+    columns = ["a", "b", "effect_s", "a_name", "b_name", "joint_gain_s", "kind", "meaning"]
     return pd.DataFrame(rows, columns=columns)
 
 
