@@ -188,7 +188,7 @@ def _walk(
     # An event adds two rows at most. Pages that stay untouched cost no memory.
     rows, times = np.empty((3 * events, 4), np.int32), np.empty((3 * events, 2))
     tree, stack = np.empty((events, 2), np.int32), np.empty(events, np.int32)
-    children = {0: 0 for _ in range(0)}  # Empty, but of a type that numba can tell.
+    children = {key: key for key in range(0)}  # Empty, but of a type that numba can tell.
     op = np.full(events, NONE, np.int32)
     count, depth, inside, context, call = 0, 0, 0, NONE, NONE
     for event in range(events):

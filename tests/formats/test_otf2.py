@@ -254,6 +254,26 @@ def test_garbled_bytes_never_give_a_traceback(copy):
     assert refused > 10
 
 
+def test_a_claimed_count_of_properties_is_refused(copy):
+    anchor = copy / "traces.otf2"
+    content = bytearray(anchor.read_bytes())
+    count = content.index(b"Score-P 7.0\0") + len(b"Score-P 7.0\0\0")
+    content[count : count + 4] = b"\xff\xff\xff\x7f"
+    anchor.write_bytes(content)
+    with pytest.raises(InputError, match=r"traces\.otf2 is garbled"):
+        simspt.load(anchor)
+
+
+def test_a_worker_may_begin_inside_a_region(tmp_path):
+    with writing(tmp_path / "run", 1) as archive:
+        master, worker = archive.ranks[0], archive.thread(0, "worker")
+        master.record(0, "ThreadFork", OPENMP, 2)
+        for thread in (master, worker):
+            thread.record(5, "ThreadTeamBegin", archive.world)
+        worker.leave(9, "lost")
+    assert simspt.load(tmp_path / "run").notes.repairs[0].startswith("Opened 1 region")
+
+
 def test_a_senseless_record_is_named(tmp_path):
     with writing(tmp_path / "run", 2) as archive:
         archive.ranks[0].call(0, 1, "work")

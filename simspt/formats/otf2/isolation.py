@@ -12,7 +12,8 @@ from typing import NoReturn, TypeVar
 
 Item = TypeVar("Item")
 
-_CPU_SECONDS_AN_ITEM = 60
+# The first item needs only the tiny anchor file, whose claimed counts the library loops over.
+_CPU_SECONDS_AT_FIRST, _CPU_SECONDS_AN_ITEM = 1, 60
 
 
 class CrashError(Exception):
@@ -53,7 +54,7 @@ def _serve(items: Iterator[object], writer: Connection) -> NoReturn:
         faulthandler.disable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The library prints its own stack of errors.
-        signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_AN_ITEM)
+        signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_AT_FIRST)
         for item in items:
             writer.send(item)
             signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_AN_ITEM)

@@ -97,9 +97,11 @@ class Library:
         )
         while read.value == _ROWS_AT_ONCE:
             cursor.value = rows.ctypes.data
-            self._call("Reader_ReadLocalEvents", self._reader, source, most, byref(read))
+            read_block = self._function("Reader_ReadLocalEvents", c_int)
+            code = read_block(self._reader, source, most, byref(read))
             if filled := (cursor.value - rows.ctypes.data) // rows.strides[0]:
-                yield rows[:filled]
+                yield rows[:filled]  # Even before an error, which can then name its record.
+            self._check(code)
         self._call("Reader_CloseEvtReader", self._reader, source)
 
     def _function(self, name: str, returns: Any) -> Any:
@@ -108,12 +110,15 @@ class Library:
         return function
 
     def _call(self, name: str, *arguments: Any) -> None:
-        if code := self._function(name, c_int)(*arguments):
+        self._check(self._function(name, c_int)(*arguments))
+
+    def _check(self, code: int) -> None:
+        if code:
             raise LibraryError(self._function("Error_GetDescription", c_char_p)(code).decode())
 
     def _new(self, name: str, *arguments: Any) -> c_void_p:
         if not (address := self._function(name, c_void_p)(*arguments)):
-            raise LibraryError("Cannot open it")
+            raise LibraryError("The OTF2 library cannot open it")
         return c_void_p(address)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.arrays import Array, lookup
+from simspt.arrays import Array, lookup, starts_run
 from simspt.errors import InputError
 from simspt.formats.nesting import Step
 from simspt.formats.otf2.archive import Archive, read_archive
@@ -113,7 +113,7 @@ def _kinds(
 
 def _waiting_from_the_start(ops: Ops, calls: Calls, edges: Edges) -> Ops:
     """A thread that another starts may begin sooner in a replay than it did."""
-    begins = edges.target[ops.kind[edges.target] == OpKind.BEGIN]
+    begins = edges.target[((ops.kind == OpKind.BEGIN) & starts_run(ops.thread))[edges.target]]
     rank = calls.archive.definitions.threads.rank[ops.thread[begins]]
     start = ops.start.copy()
     start[begins] = np.minimum(start[begins], calls.records.time[np.searchsorted(calls.rank, rank)])
