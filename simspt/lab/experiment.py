@@ -133,6 +133,8 @@ def pending(plan: Plan, times: Mapping[Slot, float]) -> Iterator[Slot]:
     unsettled = plan.questions
     for round_ in range(plan.rounds):
         unsettled = [q for q in unsettled if not _is_settled_after(round_, plan, q, times)]
+        if not unsettled:
+            return
         wanted = {treatment for question in unsettled for treatment in question.treatments}
         for treatment in plan.order(round_):
             if treatment in wanted and (round_, treatment) not in times:
@@ -141,7 +143,7 @@ def pending(plan: Plan, times: Mapping[Slot, float]) -> Iterator[Slot]:
 
 def conclude(plan: Plan, question: Question, times: Mapping[Slot, float], risk: float) -> Finding:
     """The finding at the first look that was clear, or else from all rounds at this `risk`."""
-    table = _whole_rounds(plan, question, times)
+    table = _whole_rounds(question, times)
     for rounds, early_risk in plan.early_risks(question).items():
         if (
             rounds <= len(table)
@@ -156,7 +158,7 @@ def _is_settled_after(
 ) -> bool:
     if not (risk := plan.early_risks(question).get(rounds)):
         return False
-    table = _whole_rounds(plan, question, times)[:rounds]
+    table = _whole_rounds(question, times)[:rounds]
     return len(table) == rounds and _look(question, table, risk).is_clear
 
 
@@ -167,9 +169,9 @@ def _look(question: Question, table: Array, risk: float) -> Finding:
     return Finding(estimate, verdict, len(table))
 
 
-def _whole_rounds(plan: Plan, question: Question, times: Mapping[Slot, float]) -> Array:
+def _whole_rounds(question: Question, times: Mapping[Slot, float]) -> Array:
     """By round and treatment, for the rounds that ran all of the question's treatments."""
-    table = np.array(
-        [[times.get((r, t), np.nan) for t in question.treatments] for r in range(plan.rounds)]
-    )
+    begun = sorted({round_ for round_, _ in times})
+    cells = [times.get((r, t), np.nan) for r in begun for t in question.treatments]
+    table = np.reshape(cells, (len(begun), len(question.treatments)))
     return np.asarray(table[~np.isnan(table).any(axis=1)])

@@ -1,5 +1,6 @@
 """Choosing the treatments of an experiment, and predicting each before any real run."""
 
+import math
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from operator import add
 import numpy as np
 
 from simspt.analysis.designs import resolution_four
+from simspt.analysis.diagnosis.delay_spread import analytic_effect
 from simspt.analysis.effects import contrasts
 from simspt.analysis.order_stability import order_warnings
 from simspt.analysis.tuning.factors import Factor, choose_factors, parse_treatment
@@ -138,7 +140,7 @@ def make_plan(
         subject=subject,
         design=layout.design,
         treatments=list(map(Treatment, labels, predicted.tolist(), injections)),
-        questions=_questions(layout, predicted, _analytic_times(replay, changes)),
+        questions=_questions(layout, predicted, _analytic_effects(replay, changes)),
         max_runs=max_runs or max(DEFAULT_RUNS, DEFAULT_ROUNDS * width),
         stops_early=stops_early,
         seed=secrets.randbelow(10**9) if seed is None else seed,
@@ -147,19 +149,23 @@ def make_plan(
     )
 
 
-def _analytic_times(replay: Replay, changes: Sequence[Change]) -> Array | None:
-    return None
+def _analytic_effects(replay: Replay, changes: Sequence[Change]) -> Array:
+    """NaN for a change with a slowdown, as the analytic model follows delays only."""
+    effects = np.array([np.nan if change.speedups else 0.0 for change in changes])
+    for index, change in enumerate(changes):
+        if change.delays and not change.speedups:
+            effects[index] = analytic_effect(replay, change) / NS_PER_S
+    return effects
 
 
-def _questions(layout: Layout, simulated: Array, analytic: Array | None) -> list[Question]:
+def _questions(layout: Layout, simulated: Array, analytic: Array) -> list[Question]:
     questions = []
     for what, applied in zip(layout.factors, layout.applied.T, strict=True):
         rows = np.arange(len(applied))
         compared = rows if layout.is_factorial else rows[applied | (rows == 0)]
         signs = np.where(applied[compared], 1, -1)
-        effects = [
-            None if times is None else float(contrasts(signs[:, None], times[compared])[0])
-            for times in (simulated, analytic)
-        ]
-        questions.append(Question(what, compared.tolist(), signs.tolist(), *effects))
+        both = np.column_stack([simulated, analytic])[compared]
+        by_replay, by_model = contrasts(signs[:, None], both)[0].tolist()
+        by_model = None if math.isnan(by_model) else by_model
+        questions.append(Question(what, compared.tolist(), signs.tolist(), by_replay, by_model))
     return questions

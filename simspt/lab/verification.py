@@ -217,7 +217,7 @@ def _rows(journal: Journal, plan: Plan) -> pd.DataFrame:
 
 def _doubts(journal: Journal, plan: Plan, baseline_s: float) -> list[str]:
     doubts, recorded_s = [], plan.treatments[0].predicted_s
-    if journal.times and next(pending(plan, journal.times), None):
+    if journal.times and any(pending(plan, journal.times)):
         doubts.append("The experiment is not finished, so its verdicts are provisional.")
     if abs(baseline_s - recorded_s) > _BASELINE_TOLERANCE * recorded_s:
         doubts.append(

@@ -71,6 +71,7 @@ def test_delays_and_slowdowns_land_where_they_are_asked_for(run, command):
     rows = result.to_dict()["rows"]
     for key in ("measured_effect_s", "predicted_effect_s"):
         assert effects_ms(rows, key) == [10, 0, 20, 7, 5, 10]
+    assert effects_ms(rows[:4], "analytic_effect_s") == [10, 0, 20, 7]
     assert result.measured_baseline_s == pytest.approx(0.04, abs=1e-4)
     assert set(result.rows.verdict) == {"inconclusive"}  # One round gives no interval.
     assert rows[4]["what"] == f"{FIRST} 25% slower"

@@ -131,7 +131,7 @@ PROGRAMS = (
             speedup("measure", "75%", "measure=0.25"),
         ),
         arguments="steps=20",
-        rounds=10,
+        rounds=15,
     ),
     Program(
         "LAMMPS",
@@ -142,7 +142,7 @@ PROGRAMS = (
             delay("*CommBrick::exchange*:MPI_Sendrecv*@1", "8ms"),
             slowdown("*PairLJCut::compute*", "100%"),
         ),
-        rounds=10,
+        rounds=15,
     ),
     Program(
         "Fortran relay",

@@ -20,7 +20,7 @@ from validation.accuracy.tables import ms, table, with_margin
 
 Row = dict[str, Any]
 LARGE = 0.05  # Of run time. The relative error of a smaller effect is mostly noise.
-QUICK_TOLERANCE = 0.3
+QUICK_TOLERANCE = 0.5
 
 
 class Target(NamedTuple):
@@ -122,17 +122,23 @@ def error(row: Row) -> float:
     return abs(row["predicted_effect_s"] / row["measured_effect_s"] - 1)
 
 
+def _error_beyond_noise(row: Row) -> float:
+    predicted = row["predicted_effect_s"]
+    nearest = np.clip(predicted, *row["interval_s"])
+    return float(abs(predicted - nearest) / max(abs(predicted), abs(nearest)))
+
+
 def is_large(row: Row) -> bool:
     return abs(row["measured_effect_s"]) > LARGE * row["baseline_s"]
 
 
 def targets(results: dict[str, Any]) -> list[Target]:
     rows = results["cases"]
-    errors = [error(row) for row in rows if is_large(row)] or [np.nan]
-    median, tail = np.percentile(errors, [50, 90])
     if results["quick"]:
-        median = np.median([error(row) for row in rows])
-        return [_at_most("Median error of the effect", median, QUICK_TOLERANCE)]
+        worst = max(map(_error_beyond_noise, rows))
+        return [_at_most("Worst error beyond the measured interval", worst, QUICK_TOLERANCE)]
+    errors = [error(row) for row in rows if is_large(row)]
+    median, tail = np.percentile(errors or [np.nan], [50, 90])
     harmless = [r for r in rows if abs(r["predicted_effect_s"]) < HARMLESS * r["baseline_s"]]
     harm = max((abs(r["measured_effect_s"]) / r["baseline_s"] for r in harmless), default=np.nan)
     threaded = max((error(r) for r in rows if not r["ranks"] and is_large(r)), default=np.nan)

@@ -118,20 +118,17 @@ def _show(result: Verification) -> None:
 
 
 def _show_rows(result: Verification) -> None:
-    table(
-        ("Change", "Analytic", "Simulated", "Real (95%)", "Verdict"),
-        (
-            (
-                row.what,
-                _time(row.analytic_effect_s),
-                _time(row.predicted_effect_s),
-                _with_margin(row.measured_effect_s, row.interval_s[1] - row.measured_effect_s),
-                row.verdict,
-            )
-            for row in result.rows.itertuples()
-        ),
-        "<>>><",
-    )
+    rows = result.rows
+    columns = {
+        "Change": rows.what,
+        "Analytic": rows.analytic_effect_s.map(_time),
+        "Simulated": rows.predicted_effect_s.map(_time),
+        "Real (95%)": map(_with_margin, rows.measured_effect_s, rows.interval_s),
+        "Verdict": rows.verdict,
+    }
+    if rows.analytic_effect_s.isna().all():
+        del columns["Analytic"]
+    table(list(columns), zip(*columns.values(), strict=True), f"<{'>' * (len(columns) - 2)}<")
     say()
     say(
         f"These are effects on a run time of {_time(result.measured_baseline_s)}, from "
@@ -146,5 +143,6 @@ def _time(seconds: float | None) -> str:
     return "-" if seconds is None or math.isnan(seconds) else format_seconds(seconds)
 
 
-def _with_margin(effect: float, margin: float) -> str:
+def _with_margin(effect: float, interval: list[float]) -> str:
+    margin = interval[1] - effect
     return _time(effect) + ("" if math.isnan(margin) else f" ±{format_seconds(margin, 2)}")
