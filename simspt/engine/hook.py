@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import numpy as np
 import simpy
@@ -13,12 +12,10 @@ from simspt.engine.bursts import Bursts
 from simspt.engine.network import Outcome, Prices
 from simspt.engine.prepared import Prepared
 from simspt.engine.selection import select
-from simspt.engine.simpy_engine import SimpyReplay
+from simspt.engine.simpy_engine import Process, SimpyReplay
 from simspt.errors import DeadlockError, InputError
 from simspt.graph.tables import NONE
 from simspt.units import parse_time
-
-_Process = Generator[simpy.Event, Any, None]
 
 
 class Simulation:
@@ -27,10 +24,10 @@ class Simulation:
     def __init__(self, prepared: Prepared, bursts: Bursts, prices: Prices) -> None:
         self._replay = SimpyReplay(prepared.network, prices)
         self._graph, self._bursts, self._work = prepared.graph, bursts, prepared.lowered.work
-        self._cpus: dict[int, simpy.PreemptiveResource] = {}
         self._needs: dict[int, list[simpy.Resource]] = defaultdict(list)
         self.env: simpy.Environment = self._replay.env
         self.ranks: int = prepared.graph.ranks
+        self._cpus = [simpy.PreemptiveResource(self.env) for _ in range(len(self._graph.threads))]
 
     def timeout(self, time: str) -> simpy.Timeout:
         """An event that comes after `time`, such as `"5ms"`."""
@@ -41,13 +38,19 @@ class Simulation:
 
         A request with a negative priority interrupts the computation, which resumes afterwards.
         """
+        if not self._graph.ordered:
+            raise InputError(
+                "Only a run in program order has a CPU for each thread. Use `require`."
+            )
         threads = np.flatnonzero(self._graph.threads.rank == rank)
         if not 0 <= thread < len(threads):
             raise InputError(f"The run has no rank {rank} with a thread {thread}.")
-        return self._cpus.setdefault(int(threads[thread]), simpy.PreemptiveResource(self.env))
+        return self._cpus[int(threads[thread])]
 
     def require(self, site: str, resource: simpy.Resource) -> None:
         """Every burst in which `site` has a share holds one unit of `resource` while it runs."""
+        if self._replay.runners:
+            raise InputError("Call `require` in the hook itself, before the replay starts.")
         chosen = np.zeros(len(self._work), bool)
         for target in select(self._graph, site):
             if target.visit is not None:
@@ -60,39 +63,30 @@ class Simulation:
             self._needs[op].append(resource)
 
     def _run(self) -> Outcome:
-        threads = self._graph.ops.thread
-        ops = np.union1d(np.flatnonzero(np.isin(threads, list(self._cpus))), list(self._needs))
-        for op in ops.astype(int).tolist():
-            if self._work[op] != NONE:
-                runner = partial(self._compute, self._cpus.get(threads[op]), self._needs[op])
-                self._replay.runners[int(self._work[op])] = runner
+        graph = self._graph
+        for op in np.flatnonzero(self._work != NONE).tolist():
+            # The tasks of a schedule run side by side, on CPUs or workers that the engine deals.
+            cpu = self._cpus[graph.ops.thread[op]] if graph.ordered else simpy.Resource(self.env)
+            self._replay.runners[int(self._work[op])] = partial(self._compute, cpu, self._needs[op])
         outcome = self._replay.run()
         if not self._replay.finished:
             raise DeadlockError("The replay stalled: the hook holds a resource that the run needs.")
         return outcome
 
-    def _compute(
-        self, cpu: simpy.PreemptiveResource | None, needs: list[simpy.Resource], left: float
-    ) -> _Process:
+    def _compute(self, cpu: simpy.Resource, needs: list[simpy.Resource], left: float) -> Process:
         with ExitStack() as held:
             for resource in needs if left else ():
                 yield held.enter_context(resource.request())
             while left > 0:
-                left = yield from self._spend(cpu.request() if cpu else None, left)
-
-    def _spend(self, turn: Any, left: float) -> Generator[simpy.Event, Any, float]:
-        """Compute until done or interrupted, and return what is left."""
-        began = None
-        context: AbstractContextManager[Any] = turn or ExitStack()
-        with context:
-            try:
-                if turn:
-                    yield turn
-                began = self.env.now
-                yield self.env.timeout(left)
-            except simpy.Interrupt:
-                return left if began is None else left - (self.env.now - began)
-        return 0.0
+                began = None
+                with cpu.request() as turn:
+                    try:
+                        yield turn
+                        began = self.env.now
+                        yield self.env.timeout(left)
+                        return
+                    except simpy.Interrupt:
+                        left -= 0 if began is None else self.env.now - began
 
 
 Hook = Callable[[Simulation], object]

@@ -24,3 +24,66 @@ def test_tie_free_schedules_finish_as_in_loggopsim(shared, engine):
             wrong.append((entry["file"], loggops))
     assert entries
     assert not wrong
+
+
+def schedule(tmp_path, *ranks):
+    blocks = (
+        f"rank {rank} {{\n{text.replace('; ', chr(10))}\n}}" for rank, text in enumerate(ranks)
+    )
+    path = tmp_path / "schedule.goal"
+    path.write_text("\n".join([f"num_ranks {len(ranks)}", *blocks, ""]))
+    return path
+
+
+@pytest.mark.parametrize("engine", ["fast", "simpy"])
+@pytest.mark.parametrize(
+    ("ranks", "expected"),
+    [
+        # An empty message costs as much as one byte.
+        (("send 0b to 1", "recv 0b from 0"), [1500, 5500]),
+        # A dependency between CPUs carries time.
+        (("a: calc 1000; b: calc 10 cpu 1; b requires a",), [1010]),
+        # The receiver's own CPU absorbs, whichever the sender named.
+        (("send 1b to 1 cpu 1", "calc 9000; recv 1b from 0"), [1500, 10500]),
+        # The sender's size decides the protocol, and the sender is done at the match.
+        (
+            ("send 65537b to 1", "a: calc 500000 cpu 1; b: recv 1b from 0; b requires a"),
+            [500000, 500000],
+        ),
+    ],
+)
+def test_loggopsims_quirks_are_not_imitated(tmp_path, engine, ranks, expected):
+    assert finish_ns(schedule(tmp_path, *ranks), engine=engine) == pytest.approx(expected)
+
+
+def test_delays_and_settings_apply_to_a_schedule(tmp_path):
+    path = schedule(tmp_path, "a: calc 100; b: send 1b to 1; b requires a", "recv 1b from 0")
+    assert finish_ns(path, delay={"send": "1us"}) == pytest.approx([2600, 6600])
+    assert finish_ns(path, speedup={"calc": "50%"}, set={"latency": "x2"}) == pytest.approx(
+        [1550, 8050]
+    )
+    assert finish_ns(path, machine="ideal", loggops="O=5") == pytest.approx([100, 100])
+
+
+@pytest.mark.parametrize("engine", ["fast", "simpy"])
+@pytest.mark.parametrize(
+    ("ranks", "message"),
+    [
+        (
+            ("recv 1b from 1 tag 7", "send 1b to 0"),
+            r"rank 0 \(line 3\) awaits a message from rank 1 with tag 7",
+        ),
+        (("send 70000b to 1", "calc 1"), r"rank 0 \(line 3\) awaits a receive on rank 1"),
+        (("send 1b to 1", "calc 1"), r"rank 1 never receives that of send on rank 0 \(line 3\)"),
+    ],
+)
+def test_a_schedule_that_cannot_finish_is_an_error_with_the_line(tmp_path, engine, ranks, message):
+    with pytest.raises(simspt.SimsptError, match=message):
+        simspt.predict(schedule(tmp_path, *ranks), engine=engine)
+
+
+def test_a_run_in_program_order_can_be_replayed_under_loggops():
+    builder = simspt.GraphBuilder(16)
+    builder.collective("barrier")
+    # LogGOPSim's README gives this time for a dissemination among 16 processes.
+    assert finish_ns(builder.build(), loggops="") == pytest.approx([22000] * 16)

@@ -1,0 +1,136 @@
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import simspt
+from simspt.analysis.studies.journal import Journal, read_journal
+from simspt.engine.replay import Replay
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def ping(tmp_path):
+    """2 ms of work, then 1,000 bytes one way: 2 ms + latency + 1,000 / bandwidth."""
+    builder = simspt.GraphBuilder(2)
+    builder.compute(0, "2ms", "work")
+    builder.send(0, 1, 1000)
+    builder.recv(1, 0)
+    builder.build().save(path := tmp_path / "ping.sspt")
+    return path
+
+
+def test_a_grid_follows_the_closed_form(ping, cli):
+    axes = ["latency=1us..100us:3:log", "bandwidth=1MB/s,1GB/s", "speedup:work=0%..50%:3"]
+    points = cli("sweep", ping, *(f"--vary={axis}" for axis in axes), "--json").json["points"]
+    assert [p["values"]["latency"] for p in points[::6]] == pytest.approx([1e-6, 1e-5, 1e-4])
+    assert len(points) == 18
+    for point in points:
+        latency, bandwidth, share = point["values"].values()
+        assert point["predicted_s"] == pytest.approx(2e-3 * (1 - share) + latency + 1e3 / bandwidth)
+
+
+def test_points_apply_on_top_of_the_what_if_and_of_each_machine(ping):
+    slow = simspt.Machine(name="slow", latency="1ms", bandwidth="unlimited")
+    vary = {"latency": "x1..x3:2", "machine": ["ideal", slow], "work": "1ms"}
+    table = simspt.sweep(ping, vary=vary, speedup={"work": "50%"}).table
+    assert list(table.columns) == ["latency_factor", "machine", "work_s", "predicted_s"]
+    assert list(table.predicted_s) == pytest.approx([2e-3, 3e-3, 2e-3, 5e-3])
+
+
+@pytest.mark.parametrize(
+    ("vary", "message"),
+    [
+        ("latency", "Say what to vary"),
+        ("latency=1us..2us", "at least two points"),
+        ("latency=1..2:3", "needs a unit"),
+        ("latency=1us..2GB/s:3", "units of one kind"),
+        ("latency=0us..2us:3:log", "above zero"),
+        ("latency=1us,,2us", "lacks a value"),
+        ("latncy=1us,2us", "Did you mean latency"),
+        ("latency=1us..2us:999999999999", "the limit is"),
+    ],
+)
+def test_a_bad_grid_is_refused(ping, cli, vary, message):
+    outcome = cli("sweep", ping, "--vary", vary)
+    assert (outcome.status, outcome.out) == (2, "")
+    assert message in outcome.err
+
+
+def test_an_interrupted_study_keeps_its_rows_and_resumes(ping, tmp_path, monkeypatch):
+    table, vary, parts, asked = tmp_path / "t.csv", "latency=1us..9us:9", Replay.parts, []
+
+    def interrupted(replay, changes, rows, wanted):
+        asked.append(len(rows))
+        for part in parts(replay, changes, rows, wanted):
+            yield part
+            if len(asked) == 1:
+                raise KeyboardInterrupt
+
+    whole = simspt.sweep(ping, vary=vary).table
+    monkeypatch.setattr(Replay, "parts", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        simspt.sweep(ping, vary=vary, csv=table, jobs=2)
+    pd.testing.assert_frame_equal(pd.read_csv(table), whole[:2])
+    with Path(f"{table}.journal").open("a") as journal:
+        journal.write('{"points": [7], "run_ti')
+    with pytest.raises(simspt.SimsptError, match="unfinished sweep with another run or other"):
+        simspt.sweep(ping, vary=vary, csv=table, delay={"work": "1us"})
+    simspt.sweep(ping, vary=vary, csv=table, jobs=1)
+    pd.testing.assert_frame_equal(pd.read_csv(table), whole)
+    assert asked == [10, 8]
+    assert not Path(f"{table}.journal").exists()
+
+
+def test_a_version_1_journal_opens():
+    assert read_journal(FIXTURES / "sweep-v1.journal") == ("5eed", {0: 2001100.0, 1: 2002100.0})
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A real scheduler on loopback, and its two worker processes."""
+    distributed = pytest.importorskip("distributed")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    address, local = f"tcp://127.0.0.1:{port}", ["--host", "127.0.0.1", "--no-dashboard"]
+    local += ["--dashboard-address", "127.0.0.1:0"]
+    worker = ["worker", address, "--no-nanny", "--nthreads", "1", "--local-directory", tmp_path]
+    commands = (["scheduler", "--port", str(port)], worker, worker)
+    processes = [
+        subprocess.Popen([sys.executable, "-m", "dask", *words, *local], stderr=subprocess.DEVNULL)
+        for words in commands
+    ]
+    try:
+        with distributed.Client(address, timeout=90, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=90)
+        yield address, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_cluster_gives_the_local_table_even_if_a_worker_dies(cluster, tmp_path, monkeypatch):
+    address, workers = cluster
+    run = "model:master-worker,ranks=8"
+    vary = {"latency": "1us..1ms:40:log", "eager_limit": "16B,1MB", "cpu_speed": "1,2"}
+    local = simspt.sweep(run, vary=vary).table
+    assert simspt.sweep(run, vary=vary, scheduler=address).table.equals(local)
+
+    add = Journal.add
+
+    def add_then_kill(journal, *part):
+        add(journal, *part)
+        workers[0].kill()
+
+    monkeypatch.setattr(Journal, "add", add_then_kill)
+    assert simspt.sweep(run, vary=vary, scheduler=address, csv=tmp_path / "t.csv").table.equals(
+        local
+    )
+    assert workers[0].wait(10) < 0
+    assert workers[1].poll() is None

@@ -1,0 +1,96 @@
+"""Laws that hold for every program, on seeded random ones."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from simspt import Scenario
+from simspt.engine import batch
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change
+from tests.engine.programs import NETWORK, random_program, with_timestamps
+
+WHAT_IFS = [
+    Scenario(),
+    Scenario(speedup={"work*@0,2": "30%"}, delay={"MPI_Barrier@1": "50us"}),
+    Scenario(set={"latency": "x20", "bandwidth": "x0.2", "links": "shared", "gap": "5us"}),
+    Scenario(set={"collectives.allreduce": "ring", "eager_limit": "1MB", "cpu_speed": 3}),
+    Scenario(machine="ideal"),
+]
+
+
+def changes_of(replay, what_ifs=WHAT_IFS):
+    return [replay.resolve(what_if) for what_if in what_ifs]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("rules", ["untimed", "timed", "loggops"])
+def test_the_engines_agree_to_a_nanosecond(seed, rules):
+    graph = random_program(seed, races=True)
+    graph = graph if rules == "untimed" else with_timestamps(graph)
+    options = {"loggops": "G=0.5,S=8192"} if rules == "loggops" else {"source_machine": NETWORK}
+    fast, simpy = (Replay(graph, engine=engine, **options) for engine in ("fast", "simpy"))
+    groups = graph.ops.site
+    for ours, reference in zip(
+        fast.responses(changes_of(fast), groups),
+        simpy.responses(changes_of(simpy), groups),
+        strict=True,
+    ):
+        assert ours == pytest.approx(reference, abs=1, rel=0)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("source", [None, NETWORK], ids=["estimated", "named"])
+def test_replay_returns_the_recorded_timestamps(seed, source):
+    graph = with_timestamps(random_program(seed, races=True))
+    replay = Replay(graph, source, order="recorded")
+    timeline = replay.timeline(Change())
+    assert timeline.call_start == pytest.approx(graph.ops.start, abs=1)
+    assert timeline.call_end == pytest.approx(graph.ops.end, abs=1)
+    # The links are replayed for any other network, and must not make the answer jump.
+    barely_slower = replay.resolve(Scenario(set={"latency": "+0.001ns"}))
+    assert replay.run_times([barely_slower])[0] == pytest.approx(timeline.run_time, rel=1e-4)
+
+
+def test_a_recording_on_one_machine_predicts_another_in_both_directions():
+    slow = NETWORK.changed(latency_ns=40_000.0, pieces=(replace(NETWORK.pieces[0], ns_per_byte=8),))
+    errors = []
+    for program in map(random_program, range(10)):
+        for source, target in ((NETWORK, slow), (slow, NETWORK)):
+            replay = Replay(with_timestamps(program, source), source)
+            truth = with_timestamps(program, target).span_ns
+            errors.append(abs(replay.run_times([Change(machine=target)])[0] / truth - 1))
+    # Timestamps cannot always tell a coincidence from a dependency, so a few are not exact.
+    assert np.quantile(errors, 0.75) < 1e-6
+    assert max(errors) < 0.1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_tape_agrees_with_the_event_loop_and_run_time_is_convex(seed):
+    graph = with_timestamps(random_program(seed), NETWORK.changed(links="unlimited"))
+    taped, looped = (Replay(graph, NETWORK.changed(links="unlimited")) for _ in range(2))
+    slower = [Scenario(speedup={"work1": f"{share}%"}) for share in range(100, -300, -10)]
+    changes = changes_of(taped, slower)
+    together = taped.responses(changes, graph.ops.site)
+    singly = zip(*(looped.responses([change], graph.ops.site) for change in changes), strict=True)
+    assert (taped.method, looped.method) == (
+        "tape (exact), recorded order",
+        "event loop, recorded order",
+    )
+    for ours, reference in zip(together, singly, strict=True):
+        assert ours == pytest.approx(np.concatenate(reference), abs=1e-3)
+    assert (np.diff(together.run_time) >= 0).all()
+    assert (np.diff(together.run_time, 2) >= -1e-3).all()
+
+
+def test_a_frozen_order_is_used_only_where_spot_checks_pass(monkeypatch):
+    monkeypatch.setattr(batch, "_CHEAP_TASKS", 0)
+    graph = random_program(3, steps=60, races=True)
+    for step, expected in ((0.001, "tape"), (40, "event loop")):
+        what_ifs = [Scenario(speedup={"work*@1": f"{-step * k}%"}) for k in range(40)]
+        auto, free = Replay(graph, NETWORK), Replay(graph, NETWORK, order="free")
+        changes = changes_of(auto, what_ifs)
+        assert auto.run_times(changes) == pytest.approx(free.run_times(changes), rel=1e-6)
+        assert auto.method.startswith(expected)
+        assert free.method == "event loop, free order"
