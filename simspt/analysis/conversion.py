@@ -130,6 +130,7 @@ def _predicted(graph: Graph, what_if: Scenario | None, **options: Any) -> _Outco
     from simspt.analysis.session import open_replay
 
     replay, change = open_replay(graph, what_if, **options)
+    replay.keep_typical_sample(change)
     timeline = replay.timeline(change)
     times = Times(*(getattr(timeline, spec.name) for spec in fields(Times)))
     execution = Execution(_as_predicted(replay.graph, timeline), times)

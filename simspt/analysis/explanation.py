@@ -71,6 +71,7 @@ def explain(
     replay, change = open_replay(run, what_if, **options)
     if iterations is not None:
         select(replay.graph, iterations)  # A mistyped name should fail before the work, not after.
+    replay.keep_typical_sample(change)
     execution = Execution(replay, change, by)
     with progress.stage("Explaining", 5) as advance:
         sensitivity = sensitivities(execution)
@@ -85,18 +86,19 @@ def explain(
         advance(1)
         ideal_time = ideal_network_time(execution)
         tolerance = network_tolerance(execution) if network else None
+    by_site = path.by_site()
     run_time = execution.run_time / NS_PER_S
     return Explanation(
         baseline_s=run_time - (delay.simulated_s if delay else 0.0),
         predicted_s=run_time,
         ideal_network_s=ideal_time / NS_PER_S,
         processors=execution.processors,
-        findings=findings(execution, root_causes, sensitivity, lost.total, ideal_time),
+        findings=findings(execution, root_causes, sensitivity, by_site, lost.total, ideal_time),
         efficiency=efficiencies(execution, ideal_time),
         lost_cycles_s=lost.total,
         ranks=lost.by_rank.assign(critical_path_s=path.by_rank() / NS_PER_S),
         regions=lost.by_region,
-        critical_path=path.by_site(),
+        critical_path=by_site,
         critical_stretches=path.longest_stretches(_STRETCHES),
         sensitivity=sensitivity,
         waits=wait_table(execution),

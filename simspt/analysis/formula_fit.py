@@ -6,12 +6,13 @@ each weighted by its evidence, since the choice of form is most of an extrapolat
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import lgamma, log, pi
 
 import numpy as np
 
+from simspt.analysis.formulas import Formula, Term, family, only_grows, term_values
 from simspt.arrays import Array
-from simspt.analysis.formulas import Formula, Term, family, term_values
 
 FEWEST_POINTS = 3
 _MOST_TERMS = 3
@@ -33,18 +34,30 @@ class _Forms:
     coefficients: Array
     spread: Array  # By form: turns unit noise into noise on the coefficients.
     squares: Array  # The sum of squared relative residuals.
-    error: Array  # The relative error at a point left out, as a root mean square.
+    misses: Array  # By form and point: the relative error there when that point is left out.
     surprise: Array
+
+    @cached_property
+    def error(self) -> Array:
+        return np.asarray(np.sqrt((self.misses**2).mean(axis=1)))
 
 
 class Fit:
-    """`values` as a function of `points` (a row each). Errors are relative to `floor` at least."""
+    """`values` as a function of `points` (a row each).
 
-    def __init__(self, points: Array, values: Array, floor: Array | float = 0.0) -> None:
+    Errors are relative to `floor` at least. A third term, or a second that only grows, takes six
+    points unless the values are `exact`: with fewer, it would mostly fit their noise.
+    """
+
+    def __init__(
+        self, points: Array, values: Array, floor: Array | float = 0.0, *, exact: bool = False
+    ) -> None:
         self._points, self._values = points, values
+        self._is_sparse = len(values) < (5 if exact else 6)
         self._family, self._surprise = family(points.shape[1])
+        self._grows = np.array([only_grows(term) for term in self._family])
         self._levels: list[_Forms] = []
-        self.formula, self.error = Formula((), ()), 0.0
+        self.formula, self.error, self.misses = Formula((), ()), 0.0, np.zeros(len(values))
         if not values.any():
             return
         self._floor = np.maximum(floor, np.abs(values[values != 0]).min() / 2)
@@ -55,6 +68,7 @@ class Fit:
         level = min(self._levels, key=lambda forms: self._score(forms).min(initial=np.inf))
         best = self._score(level).argmin()
         self.formula, self.error = self._polished(level, best), float(level.error[best])
+        self.misses = level.misses[best] * self._scale
 
     def __call__(self, points: Array) -> Array:
         return np.maximum(self.formula(points), 0 if self._values.min() >= 0 else -np.inf)
@@ -128,7 +142,7 @@ class Fit:
             coefficients,
             spread,
             squares=(residual**2).sum(axis=1),
-            error=np.sqrt((left_out**2).mean(axis=1)),
+            misses=left_out,
             surprise=surprise,
         )
 
@@ -139,7 +153,8 @@ class Fit:
         error = np.sqrt(
             np.maximum(forms.error, _EXACT) * np.sqrt(forms.squares / spare + _EXACT**2)
         )
-        return np.asarray(spare * np.log(error) + forms.surprise)
+        is_rich = (self._grows[forms.terms].sum(axis=1) > 1) | (forms.terms.shape[1] > 2)
+        return np.where(is_rich & self._is_sparse, np.inf, spare * np.log(error) + forms.surprise)
 
     def _polished(self, forms: _Forms, best: np.intp) -> Formula:
         """Fit again relative to the fitted values, since weighting by noisy ones reads low."""

@@ -57,6 +57,11 @@ def family(parameters: int) -> tuple[list[Term], Array]:
     return terms, np.array([sum(FACTORS[factor] for factor in term) for term in terms])
 
 
+def only_grows(term: Term) -> bool:
+    constant = Factor(Fraction(0))
+    return min(term) >= constant and max(term) > constant
+
+
 def term_values(terms: Sequence[Term], points: Array) -> Array:
     """By point and term. `points` has a column for each parameter."""
     values = np.ones((len(points), len(terms)))
@@ -74,6 +79,12 @@ class Formula:
 
     def __call__(self, points: Array) -> Array:
         return np.asarray(term_values(self.terms, points) @ np.array(self.coefficients))
+
+    def __add__(self, other: "Formula") -> "Formula":
+        total = dict(zip(self.terms, self.coefficients, strict=True))
+        for term, coefficient in zip(other.terms, other.coefficients, strict=True):
+            total[term] = total.get(term, 0.0) + coefficient
+        return Formula(tuple(sorted(total)), tuple(total[term] for term in sorted(total)))
 
     def spelled(self, names: Sequence[str]) -> str:
         """As in `0.5 + 12 / p + 3e-06 * log2(p)`."""

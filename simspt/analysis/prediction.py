@@ -10,6 +10,7 @@ import numpy as np
 from simspt.analysis.no_effect import why_no_effect
 from simspt.analysis.order_stability import order_warnings
 from simspt.analysis.session import Options, open_replay
+from simspt.arrays import Array
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario
 from simspt.formats.registry import Run, load
@@ -18,6 +19,7 @@ from simspt.results import Result
 from simspt.units import NS_PER_S
 
 if TYPE_CHECKING:
+    from simspt.analysis.distribution import Distribution
     from simspt.engine.hook import Hook
 
 _NO_EFFECT = 1e-9  # Of the run time.
@@ -33,6 +35,7 @@ class Prediction(Result):
     # 95% limits, and what they cover, where anything is uncertain or random.
     interval_s: tuple[float, float] | None
     interval_from: list[str]
+    distribution: Distribution | None  # With noise, when the times above are means.
     has_what_if: bool
     source_machine: str
     method: str
@@ -51,10 +54,7 @@ def predict(
     """
     graph = load(run)
     replay, change = open_replay(graph, what_if, **options)
-    before, *_, after = [*replay.responses([Change(), change][: 1 + bool(change)]).rank_finish] * 2
-    if hook:
-        after = replay.rank_finish_with(change, hook)
-    baseline, predicted = before.max(), after.max()
+    baseline, predicted, before, after, distribution = _compare(replay, change, hook)
     reasons = []
     if change and not hook and abs(predicted - baseline) <= _NO_EFFECT * baseline:
         reasons = why_no_effect(replay, change)
@@ -62,6 +62,9 @@ def predict(
     margins = (
         {} if hook else {"machine's standard errors": _machine_margins(replay, change, predicted)}
     )
+    if distribution:
+        low, high = (distribution.percentiles_s[tail] * NS_PER_S for tail in ("2.5", "97.5"))
+        margins["noise"] = max(predicted - low, 0), max(high - predicted, 0)
     if graph.repeats and not hook:
         others = [open_replay(again, what_if, **options) for again in graph.repeats]
         times = [predicted, *(again.run_times([same])[0] for again, same in others)]
@@ -78,11 +81,25 @@ def predict(
         baseline_rank_finish_s=(before / NS_PER_S).tolist(),
         interval_s=(float(interval[0]), float(interval[1])) if margins else None,
         interval_from=list(margins),
-        has_what_if=bool(change or hook),
+        distribution=distribution,
+        has_what_if=bool(change or hook or distribution),
         source_machine=replay.describe_source(),
         method=replay.method,
         warnings=[*reasons, *replay.warnings, *unstable],
     )
+
+
+def _compare(
+    replay: Replay, change: Change, hook: Hook | None
+) -> tuple[float, float, Array, Array, Distribution | None]:
+    """Run time without and with the what-if, and then each rank's finish likewise."""
+    if replay.sampler and not hook:
+        from simspt.analysis.distribution import under_noise
+
+        return under_noise(replay, change)
+    hooked = [replay.rank_finish_with(change, hook)] if hook else []
+    finishes = [*replay.responses([Change(), change][: 1 + bool(change)]).rank_finish, *hooked]
+    return finishes[0].max(), finishes[-1].max(), finishes[0], finishes[-1], None
 
 
 def _machine_margins(

@@ -52,6 +52,18 @@ Jobs = Annotated[
 Scheduler = Annotated[
     str | None, _text("--scheduler", "ADDRESS", "Replay batches on this Dask cluster.", _REPLAY)
 ]
+Noise = Annotated[
+    str | None,
+    _text(
+        "--noise",
+        "SPEC",
+        "Random durations: uniform:5%, normal:5%, empirical, os:period=10ms,length=25us "
+        "or os:file=FILE.",
+        _WHAT_IF,
+    ),
+]
+Samples = Annotated[int | None, _text("--samples", "N", "Noisy replays (default: 100).", _WHAT_IF)]
+Seed = Annotated[int, _text("--seed", "N", "Picks the random numbers.", _WHAT_IF)]
 
 
 def assignments(flag: str, given: list[str] | None, example: str) -> dict[str, str]:

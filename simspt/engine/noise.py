@@ -6,6 +6,7 @@ scenarios with the same generator meet the same luck.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -44,10 +45,10 @@ class Noise(Protocol):
 @dataclass(frozen=True)
 class Uniform:
     share: float
-    ops: int
+    graph: Graph
 
     def draw(self, random: Generator, busy: Callable[[], Busy]) -> Luck:
-        return Luck(*random.uniform(1 - self.share, 1 + self.share, (2, self.ops)))
+        return Luck(*random.uniform(1 - self.share, 1 + self.share, (2, len(self.graph.ops))))
 
     def quantile(self, chance: Array) -> Array:
         return np.asarray(1 + self.share * (2 * chance - 1))
@@ -58,10 +59,10 @@ class Normal:
     """Cut off on both sides alike, so that the mean stays and no time is negative."""
 
     share: float
-    ops: int
+    graph: Graph
 
     def draw(self, random: Generator, busy: Callable[[], Busy]) -> Luck:
-        return Luck(*self.quantile(random.random((2, self.ops))))
+        return Luck(*self.quantile(random.random((2, len(self.graph.ops)))))
 
     def quantile(self, chance: Array) -> Array:
         from scipy.special import ndtr, ndtri
@@ -125,20 +126,28 @@ class OperatingSystem:
         return Luck(stolen=self.detours.stolen_by(end) - self.detours.stolen_by(start))
 
 
-def parse_noise(spec: str) -> Callable[[Graph], Noise]:
-    """The noise that `spec` names, still to be bound to a run. A bad one is refused here."""
+@dataclass(frozen=True)
+class NoiseSpec:
+    """Noise that is not yet bound to a run. It holds what its file held, so it can travel."""
+
+    text: str
+    bind: Callable[[Graph], Noise]
+
+
+def parse_noise(spec: str | NoiseSpec) -> NoiseSpec:
+    if isinstance(spec, NoiseSpec):
+        return spec
     kind, _, detail = (part.strip() for part in str(spec).partition(":"))
     kind = kind.lower()
     if kind in ("uniform", "normal") and detail:
         share = parse_share(detail)
         if not 0 <= share <= 1:
             raise InputError(f"--noise {spec} would make times negative. Give 0% to 100%.")
-        return lambda graph: (Uniform if kind == "uniform" else Normal)(share, len(graph.ops))
+        return NoiseSpec(spec, partial(Uniform if kind == "uniform" else Normal, share))
     if kind == "empirical" and not detail:
-        return Empirical
+        return NoiseSpec(spec, Empirical)
     if kind == "os":
-        detours = _detours(detail)
-        return lambda graph: OperatingSystem(detours, graph)
+        return NoiseSpec(spec, partial(OperatingSystem, _detours(detail)))
     raise InputError(f"Cannot read --noise {spec}. Write {_SPELLINGS}.")
 
 

@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from simspt.arrays import Array
-from simspt.engine.batch import Batch, Means, Responses, Wanted
+from simspt.engine.batch import Batch, Means, Responses, TapeShelf, Wanted
 from simspt.engine.bursts import Bursts
 from simspt.engine.lowering.lowered import Lowered, Lowering, Setting
 from simspt.engine.prepared import Prepared
+from simspt.engine.sampling import NoisyBatch, Sampler
 from simspt.engine.scenario import Change
 from simspt.engine.tape import LANES
 from simspt.graph.graph import Graph
@@ -26,6 +27,7 @@ class Networks:
         self._graph, self._source, self._lowering = graph, source, lowering
         self.free_order = free_order
         self._last: tuple[Hashable, Lowered] | None = None
+        self.shelf = TapeShelf()
 
     @cached_property
     def bursts(self) -> Bursts:
@@ -37,7 +39,7 @@ class Networks:
     def lowered(self, change: Change) -> Lowered:
         shape = self.shape(change)
         if self._last is None or self._last[0] != shape:
-            self._last = None
+            self._last, self.shelf = None, TapeShelf()
             self._last = shape, self._lowering.lower(self._setting(change))
         return self._last[1]
 
@@ -55,13 +57,21 @@ class Plan:
     """Any of its rows can be evaluated, in any parts, with the same answers."""
 
     def __init__(
-        self, networks: Networks, changes: Sequence[Change], wanted: Wanted, means: Means
+        self,
+        networks: Networks,
+        changes: Sequence[Change],
+        wanted: Wanted,
+        means: Means,
+        sampler: Sampler | None = None,
     ) -> None:
         self._networks, self.changes, self.wanted, self._means = networks, changes, wanted, means
+        self._sampler = sampler
         numbers: dict[Hashable, int] = {}
-        shapes = map(networks.shape, changes)
+        shapes = list(map(networks.shape, changes))
+        if sampler and sampler.depends_on_scenario:
+            shapes = list(range(len(changes)))
         self._batch_of = np.array([numbers.setdefault(s, len(numbers)) for s in shapes], int)
-        self._open: tuple[int, Array, Batch] | None = None
+        self._open: tuple[int, Array, Batch | NoisyBatch] | None = None
         self.evaluators: dict[str, None] = {}
 
     def by_batch(self, rows: Array) -> Array:
@@ -88,11 +98,14 @@ class Plan:
         if self._open is None or self._open[0] != number:
             self._open, members = None, np.flatnonzero(self._batch_of == number)
             alike = [self.changes[row] for row in members]
-            batch = Batch(self._networks.prepare(alike), alike, self.wanted, self._means)
+            parts = self._networks.prepare(alike), alike, self.wanted, self._means
+            shelf = self._networks.shelf
+            batch = NoisyBatch(self._sampler, *parts) if self._sampler else Batch(*parts, shelf)
             self._open = number, members, batch
         _, members, batch = self._open
+        responses = batch.evaluate(np.searchsorted(members, rows))
         self.evaluators[batch.evaluator] = None
-        return batch.evaluate(np.searchsorted(members, rows))
+        return responses
 
 
 def in_order(parts: Sequence[tuple[Array, Responses]]) -> Responses:

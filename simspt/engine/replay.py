@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, TypedDict, TypeVar
 import numpy as np
 
 from simspt.arrays import Array
-from simspt.engine.batch import Means, Responses, Wanted
+from simspt.engine.batch import Means, Responses, Wanted, event_loop_jobs
 from simspt.engine.bursts import Bursts
 from simspt.engine.caveats import run_caveats, target_caveats
 from simspt.engine.cluster import Cluster
 from simspt.engine.lowering.choice import choose_lowering
+from simspt.engine.noise import NoiseSpec
 from simspt.engine.plan import Networks, Plan, in_order
 from simspt.engine.resolution import resolve
+from simspt.engine.sampling import choose_sampler
 from simspt.engine.scenario import Change, Scenario
 from simspt.engine.stalls import check_matched
 from simspt.engine.timeline import Timeline
@@ -42,6 +44,9 @@ class ReplayOptions(TypedDict, total=False):
     engine: str
     jobs: int | None
     scheduler: str | None
+    noise: str | None
+    samples: int | None
+    seed: int
 
 
 class Replay:
@@ -55,6 +60,9 @@ class Replay:
         engine: str = "auto",
         jobs: int | None = None,
         scheduler: str | None = None,
+        noise: str | NoiseSpec | None = None,
+        samples: int | None = None,
+        seed: int = 0,
     ) -> None:
         for name, value in (("order", order), ("engine", engine)):
             if value not in _CHOICES[name]:
@@ -62,6 +70,7 @@ class Replay:
         if jobs is not None and jobs < 1:
             raise InputError(f"--jobs {jobs} leaves nobody to do the work. Give 1 or more.")
         self.graph = trim(graph, window)
+        self.sampler = choose_sampler(self.graph, noise, samples, seed)
         check_matched(self.graph)
         self.source, lowering = choose_lowering(self.graph, source_machine, loggops)
         self.warnings = run_caveats(self.graph, order)
@@ -77,7 +86,8 @@ class Replay:
         if scheduler:
             named = source_machine and resolve_machine(source_machine)  # Workers lack its file.
             options = {"source_machine": named, "loggops": loggops, "engine": engine, "jobs": jobs}
-            self._cluster = Cluster(scheduler, self.graph, {**options, "window": "all"})
+            luck = {"noise": self.sampler and self.sampler.spec, "samples": samples, "seed": seed}
+            self._cluster = Cluster(scheduler, self.graph, {**options, **luck, "window": "all"})
 
     @property
     def bursts(self) -> Bursts:
@@ -92,7 +102,8 @@ class Replay:
     @property
     def method(self) -> str:
         """The evaluators used so far, and the order."""
-        return f"{' and '.join(self._evaluators)}, {self.order} order"
+        method = f"{' and '.join(self._evaluators)}, {self.order} order"
+        return f"{method}, {self.sampler}" if self.sampler else method
 
     def describe_source(self) -> str:
         source = self.source
@@ -113,9 +124,11 @@ class Replay:
 
     def order_is_fixed(self, change: Change) -> bool:
         """Whether nothing competes, so that run time is convex in the durations."""
-        return self._networks.lowered(change).network.is_plain
+        is_mean = self.sampler is not None and self.sampler.kept is None
+        return not is_mean and self._networks.lowered(change).network.is_plain
 
     def run_times(self, changes: Sequence[Change]) -> Array:
+        """With noise, this and `responses` give means over samples that all changes share."""
         return self._in_some_order(lambda: self._evaluate(changes, Wanted())).run_time
 
     def responses(self, changes: Sequence[Change], groups: Array | None = None) -> Responses:
@@ -124,7 +137,7 @@ class Replay:
 
     def plan(self, changes: Sequence[Change], wanted: Wanted) -> Plan:
         means = Means(self._engine, self._jobs, may_freeze=self._order != "free")
-        return Plan(self._networks, changes, wanted, means)
+        return Plan(self._networks, changes, wanted, means, self.sampler)
 
     def parts(
         self, changes: Sequence[Change], rows: Array, wanted: Wanted
@@ -142,11 +155,40 @@ class Replay:
 
         def replay() -> Timeline:
             prepared = self._networks.prepare([change], jitter)
-            prices = prepared.prices(change)
+            if self.sampler and self.sampler.kept is not None and jitter is None:
+                prepared = self.sampler.samples_of(prepared, change)(self.sampler.kept)
             self._evaluators["SimPy" if self._engine == "simpy" else "event loop"] = None
-            return Timeline.of(prepared, prices, prepared.run(prices, self._engine))
+            return Timeline.replayed(prepared, change, self._engine)
 
         return self._in_some_order(replay) if jitter is None else replay()
+
+    def by_sample(
+        self, change: Change, read: Callable[[Timeline], Sequence[Array]]
+    ) -> tuple[Array, list[Array]]:
+        """Each noisy sample's run time, and the means of what `read` finds in its timeline."""
+
+        def replay() -> tuple[Array, list[Array]]:
+            assert self.sampler
+            plain, times = self._networks.prepare([change]), np.zeros(len(self.sampler.numbers))
+            sample = self.sampler.samples_of(plain, change)
+
+            def measure(number: int) -> Sequence[Array]:
+                timeline = Timeline.replayed(sample(number), change, self._engine)
+                times[number] = timeline.run_time
+                return read(timeline)
+
+            return times, self.sampler.mean(
+                measure, event_loop_jobs(plain, self._engine, self._jobs)
+            )
+
+        self._evaluators["SimPy" if self._engine == "simpy" else "event loop"] = None
+        return self._in_some_order(replay)
+
+    def keep_typical_sample(self, change: Change) -> None:
+        """With noise, make everything from now on use the sample with the median run time."""
+        if self.sampler and self.sampler.kept is None:
+            self._warn(self.sampler.keep_median(self.by_sample(change, lambda _: ())[0]))
+            self._cluster = None  # Its workers would go on with all samples.
 
     def rank_finish_with(self, change: Change, hook: Hook) -> Array:
         """A replay in SimPy, beside the processes and resources that `hook` adds."""
@@ -154,6 +196,10 @@ class Replay:
 
         if self._engine == "fast":
             raise InputError("A hook runs in SimPy. Leave out engine='fast'.")
+        if self.sampler:
+            raise InputError(
+                "A hook runs once, and noise many times. Draw inside the hook instead."
+            )
         self._evaluators["SimPy"] = None
         prepared = self._networks.prepare([change])
         return run_with_hook(prepared, self.bursts, prepared.prices(change), hook).rank_finish

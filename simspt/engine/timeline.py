@@ -12,6 +12,7 @@ from simspt.engine.lowering.lowered import Lowered
 from simspt.engine.network import Network, Outcome, Prices, Role
 from simspt.engine.passes import Schedule
 from simspt.engine.prepared import Prepared
+from simspt.engine.scenario import Change
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
 
@@ -33,6 +34,11 @@ class Timeline:
         cost[outcome.stretched] = outcome.duration
         schedule = Schedule.of(network, order, cost)
         return cls(prepared.graph, prepared.lowered, schedule, prices.offset, outcome.partner)
+
+    @classmethod
+    def replayed(cls, prepared: Prepared, change: Change, engine: str) -> "Timeline":
+        prices = prepared.prices(change)
+        return cls.of(prepared, prices, prepared.run(prices, engine))
 
     def with_extra_work(self, extra: Array) -> "Timeline":
         """The same order of events, with more (or less) work in each operation."""

@@ -39,7 +39,8 @@ def read_model(text: str) -> Graph:
             program = Program(values.pop("ranks"))
             model(program, **values)
             del numbers["ranks"]
-            provenance = {"format": "model", "model": text, "parameters": numbers}
+            design = [path.stem, *(f"{k}={v}" for k, v in values.items() if k not in numbers)]
+            provenance = {"format": "model", "design": ",".join(design), "parameters": numbers}
             return program.build(Notes(provenance=provenance))
     except MemoryError:
         raise

@@ -43,9 +43,10 @@ def test_a_planted_formula_is_recovered_under_two_percent_noise(text):
     recovered = [fit for fit in fits if fit.formula.terms == planted.terms]
     assert len(recovered) >= 8
     assert all(fit(FAR)[0] == pytest.approx(truth, rel=0.1) for fit in recovered)
-    for fit in fits:
-        low, high = np.quantile(fit.draws(FAR, np.random.default_rng(0)), [0.025, 0.975])
-        assert low < truth < high < 4 * truth
+    draws = np.hstack([fit.draws(FAR, np.random.default_rng(0)) for fit in fits])
+    low, high = np.quantile(draws, [0.025, 0.975], axis=0)
+    assert ((low < truth) & (truth < high)).all()
+    assert np.median(high / low) < 2
 
 
 def test_two_parameters_are_told_apart():

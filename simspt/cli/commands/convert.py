@@ -50,7 +50,11 @@ def command(
     ] = None,
     order: options.Order = "auto",
     engine: options.Engine = "auto",
+    noise: options.Noise = None,
+    samples: options.Samples = None,
+    seed: options.Seed = 0,
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a run in another format; with a what-if, write the predicted run.
@@ -70,7 +74,11 @@ def command(
         window=window,
         order=order,
         engine=engine,
+        noise=noise,
+        samples=samples,
+        seed=seed,
         jobs=jobs,
+        scheduler=scheduler,
     )
     emit(result, show, as_json=as_json)
 

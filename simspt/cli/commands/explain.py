@@ -39,7 +39,11 @@ def command(
     window: options.Window = "mpi",
     order: options.Order = "auto",
     engine: options.Engine = "auto",
+    noise: options.Noise = None,
+    samples: options.Samples = None,
+    seed: options.Seed = 0,
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     csv: options.Csv = None,
 ) -> None:
@@ -61,7 +65,11 @@ def command(
         window=window,
         order=order,
         engine=engine,
+        noise=noise,
+        samples=samples,
+        seed=seed,
         jobs=jobs,
+        scheduler=scheduler,
     )
     asked = {"diagnosis": False, "path": path, "waits": waits, "cycles": cycles, "phases": phases}
     sections = [name for name, wanted in asked.items() if wanted or everything]

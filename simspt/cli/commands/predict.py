@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from simspt.cli import options as o
+from simspt.cli.noise_text import show_distribution
 from simspt.cli.output import emit, say, table
 from simspt.text import percent, signed_percent
 from simspt.units import format_seconds
@@ -24,7 +25,11 @@ def command(
     window: o.Window = "mpi",
     order: o.Order = "auto",
     engine: o.Engine = "auto",
+    noise: o.Noise = None,
+    samples: o.Samples = None,
+    seed: o.Seed = 0,
     jobs: o.Jobs = None,
+    scheduler: o.Scheduler = None,
     as_json: o.Json = False,
     csv: o.Csv = None,
 ) -> None:
@@ -42,7 +47,11 @@ def command(
         window=window,
         order=order,
         engine=engine,
+        noise=noise,
+        samples=samples,
+        seed=seed,
         jobs=jobs,
+        scheduler=scheduler,
     )
     emit(prediction, _show, as_json=as_json, csv=csv, main_table=_by_rank)
 
@@ -79,4 +88,6 @@ def _show(prediction: Prediction) -> None:
         say(
             f"95% interval: {low} to {high}, from the {' and the '.join(prediction.interval_from)}."
         )
+    if prediction.distribution:
+        show_distribution(prediction)
     say(f"Baseline machine: {prediction.source_machine}. Method: {prediction.method}.", "dim")

@@ -40,7 +40,11 @@ def command(
     window: options.Window = "mpi",
     order: options.Order = "auto",
     engine: options.Engine = "auto",
+    noise: options.Noise = None,
+    samples: options.Samples = None,
+    seed: options.Seed = 0,
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     csv: options.Csv = None,
 ) -> None:
@@ -63,7 +67,11 @@ def command(
         window=window,
         order=order,
         engine=engine,
+        noise=noise,
+        samples=samples,
+        seed=seed,
         jobs=jobs,
+        scheduler=scheduler,
     )
     emit(
         result, lambda found: show_screening(found, top), as_json=as_json, csv=csv, main_table=_main

@@ -1,0 +1,66 @@
+"""Which category and which site will limit a program's scaling."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.scaling_model import ScalingModel
+from simspt.analysis.scaling_series import RANKS
+from simspt.arrays import Array
+
+_COMPUTATION = "computation"
+_NOTHING = 1e-9  # Of the run time.
+_STRONG = -0.25  # Work that falls faster than this power of the ranks is being shared out.
+
+
+@dataclass(frozen=True)
+class Limit:
+    """What costs the most at the last point predicted, or else at the last one measured."""
+
+    category: str
+    share: float  # Of the run time there.
+    chance: float  # That it is the largest, given how loosely the data fix the formulas.
+    site: str | None
+    site_id: str | None
+    site_chance: float | None
+
+
+def find_limit(
+    model: ScalingModel,
+    point: Array,
+    sites: pd.DataFrame,
+    draws: Mapping[str, Array],
+    site_draws: Mapping[str, Array],
+) -> Limit | None:
+    """`sites` and the draws (by category, and by site) are for `point`. None if nothing is lost there."""
+    lost = {name: float(fit(point)[0]) for name, fit in model.parts.items()}
+    total, draws, site = sum(lost.values()), dict(draws), (None, None, None)
+    if len(sites):
+        first = model.series.parts[_COMPUTATION][0]
+        needed = _ideal_computation(model, point)
+        lost[_COMPUTATION] -= needed
+        draws[_COMPUTATION] = (draws[_COMPUTATION] - needed) * (lost[_COMPUTATION] > 0)
+        ideal = model.series.sites[sites.id].to_numpy()[0] * (needed / first if first else 0)
+        behind = sites.predicted_s - ideal
+        if behind.max() > _NOTHING * total:
+            row, leaders = behind.idxmax(), (np.hstack(list(site_draws.values())) - ideal).argmax(1)
+            site = sites.name[row], sites.id[row], float(np.mean(leaders == row))
+    worst = max(lost, key=lost.__getitem__)
+    if lost[worst] <= _NOTHING * total:
+        return None
+    chance = np.mean(np.hstack(list(draws.values())).argmax(axis=1) == list(draws).index(worst))
+    return Limit(worst, min(lost[worst] / total, 1), float(chance), *site)
+
+
+def _ideal_computation(model: ScalingModel, point: Array) -> float:
+    """What each processor would compute if a fixed problem were shared out without extra work."""
+    fit = model.parts[_COMPUTATION]
+    if RANKS not in model.parameters:
+        return float(fit(point)[0])
+    axis, both = model.parameters.index(RANKS), np.repeat(point, 3, axis=0)
+    ranks = both[:2, axis] = model.points[:, axis].min(), model.points[:, axis].max()
+    at_fewest, at_most, there = fit(both)
+    is_strong = at_most < at_fewest * (ranks[1] / ranks[0]) ** _STRONG
+    return float(min(at_fewest * ranks[0] / point[0, axis], there) if is_strong else there)

@@ -1,0 +1,142 @@
+"""What `scale` fits: times against parameters, from runs or from an Extra-P file."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.formula_fit import FEWEST_POINTS
+from simspt.analysis.formulas import MOST_PARAMETERS
+from simspt.errors import InputError, suggestion
+from simspt.formats.extrap import read_extrap
+from simspt.text import counted
+
+RANKS = "ranks"
+_NAMES_FOR_RANKS = ("ranks", "p", "np", "procs", "nprocs", "processes")
+_IN_STEP = 0.995  # The correlation of logarithms above which two parameters are one.
+_REPEATS_DIFFER = 1.25
+
+
+@dataclass(frozen=True)
+class Series:
+    """Each frame has a row for each measurement."""
+
+    points: pd.DataFrame  # A column for each parameter.
+    parts: pd.DataFrame  # Seconds that add up to the run time: a column a category or region.
+    sites: pd.DataFrame  # Seconds on the critical path: a column a site's id.
+    warnings: list[str] = field(default_factory=list)
+    is_measured: bool = True  # Or else worked out from a model, without noise.
+
+    @property
+    def is_run(self) -> bool:
+        """Whether the parts are categories of lost cycles."""
+        return len(self.sites.columns) > 0
+
+    def averaged(self, parameters: list[str]) -> "Series":
+        """One row for each point of `parameters`, in rising order."""
+        keys = [self.points[name].to_numpy() for name in parameters]
+        total = self.parts.sum(axis=1).groupby(keys)
+        warnings = list(self.warnings)
+        if (total.max() > _REPEATS_DIFFER * total.min()).any():
+            warnings.append(
+                f"Runs with the same {' and '.join(parameters)} differ by over 25%, and were "
+                "averaged. If they are different cases, tell them apart with record --param; "
+                "if different programs, give one of them with --against."
+            )
+        points, parts, sites = (
+            frame.groupby(keys).mean().reset_index(drop=True)
+            for frame in (self.points, self.parts, self.sites)
+        )
+        return Series(points, parts, sites, warnings, self.is_measured)
+
+
+def extrap_series(path: Path, metric: str | None) -> Series:
+    """The mean of each region's repetitions, for `metric` (default: time, or else the first)."""
+    experiment = read_extrap(path)
+    metrics = list(experiment.data)
+    chosen = metric or next((name for name in metrics if name.lower() == "time"), metrics[0])
+    if chosen not in metrics:
+        hint = suggestion(chosen, metrics) if any(metrics) else "It names none."
+        raise InputError(f"{path} has no metric {chosen!r}. {hint}")
+    warnings = [
+        f"The values in {path.name} are taken as seconds, and their sum over regions as run time."
+    ]
+    if len(metrics) > 1:
+        others = ", ".join(name or "(unnamed)" for name in metrics if name != chosen)
+        warnings.append(f"Only the metric {chosen} is fitted. --metric chooses another: {others}.")
+    points = pd.DataFrame(experiment.points, columns=experiment.parameters)
+    if alias := next((n for known in _NAMES_FOR_RANKS for n in points if n.lower() == known), None):
+        points = points.rename(columns={alias: RANKS})
+    means = {region: list(map(np.mean, rows)) for region, rows in experiment.data[chosen].items()}
+    return Series(points, pd.DataFrame(means), pd.DataFrame(index=points.index), warnings)
+
+
+def parameter_named(name: str, parameters: Collection[str]) -> str:
+    if name in parameters:
+        return name
+    if RANKS in parameters and name.lower() in _NAMES_FOR_RANKS:
+        return RANKS
+    raise InputError(f"The runs have no parameter {name!r}. {suggestion(name, parameters)}")
+
+
+def free_parameters(
+    points: pd.DataFrame, asked: Mapping[str, Sequence[float]]
+) -> tuple[list[str], list[str]]:
+    """The parameters whose effects the points can tell apart, and warnings about the others."""
+    varying = [name for name in points if points[name].nunique() > 1]
+    for name, values in asked.items():
+        if name not in varying and len(varying) and set(values) != {points[name].iloc[0]}:
+            raise InputError(
+                f"Every run has {name}={points[name].iloc[0]:g}, so its effect is unknown. "
+                f"Add runs at {FEWEST_POINTS - 1} other values."
+            )
+    for name in varying:
+        if points[name].min() <= 0:
+            raise InputError(f"{name} must be above 0 to be fitted, not {points[name].min():g}.")
+    free: list[str] = []
+    warnings = []
+    for name in sorted(varying, key=lambda name: (name not in asked, name != RANKS)):
+        leader = next((other for other in free if _in_step(points[name], points[other])), None)
+        if leader is None:
+            free.append(name)
+            continue
+        if name in asked:
+            _check_on_the_line(points, asked, name, leader)
+        warnings.append(
+            f"{name} moves in step with {leader}, so their effects cannot be told apart: "
+            f"the formulas hold only while it goes on doing so."
+        )
+    _check_enough(points, free)
+    return [name for name in points if name in free], warnings
+
+
+def _in_step(first: pd.Series, second: pd.Series) -> bool:
+    return bool(abs(np.corrcoef(np.log(first), np.log(second))[0, 1]) > _IN_STEP)
+
+
+def _check_on_the_line(
+    points: pd.DataFrame, asked: Mapping[str, Sequence[float]], name: str, leader: str
+) -> None:
+    line = np.polyfit(np.log(points[leader]), np.log(points[name]), 1)
+    expected = np.polyval(line, np.log(asked[leader]))
+    if np.abs(np.subtract.outer(np.log(asked[name]), expected)).max() > np.log(1.1):
+        raise InputError(
+            f"{name} moves in step with {leader} in these runs, so it cannot be set apart from it. "
+            f"Ask for {leader} alone, or add runs that vary one without the other."
+        )
+
+
+def _check_enough(points: pd.DataFrame, free: list[str]) -> None:
+    for name in free or [points.columns[0]]:
+        if (count := points[name].nunique()) < FEWEST_POINTS:
+            raise InputError(
+                f"A formula needs at least {FEWEST_POINTS} different values of {name}, and the "
+                f"runs have {count}. Add {counted(FEWEST_POINTS - count, 'more run')} at others."
+            )
+    if len(free) > MOST_PARAMETERS:
+        raise InputError(
+            f"The runs differ in {len(free)} parameters ({', '.join(free)}); "
+            f"the limit is {MOST_PARAMETERS}. Hold the others fixed."
+        )

@@ -1,0 +1,170 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from simspt.cli import options
+from simspt.cli.output import emit, say, table
+from simspt.errors import InputError
+from simspt.text import percent
+from simspt.units import format_seconds
+
+if TYPE_CHECKING:
+    from simspt.analysis.scaling import Scaling
+
+_MOST_ROWS = 20
+
+
+def command(
+    runs: Annotated[
+        list[str], Argument(metavar="RUN...", help="Three or more runs, or one Extra-P text file.")
+    ],
+    at: Annotated[
+        list[str] | None, Option(metavar="NAME=N[,N]", help="Where to predict, as in ranks=1024.")
+    ] = None,
+    against: Annotated[
+        list[str] | None,
+        Option(metavar="RUN", help="A run of another implementation, or a quoted pattern."),
+    ] = None,
+    metric: Annotated[
+        str | None, Option("--metric", metavar="NAME", help="The metric of an Extra-P file.")
+    ] = None,
+    delay: options.Delay = None,
+    speedup: options.Speedup = None,
+    set_: options.Set = None,
+    machine: options.Machine = None,
+    source_machine: options.SourceMachine = None,
+    window: options.Window = "mpi",
+    as_json: options.Json = False,
+    csv: options.Csv = None,
+) -> None:
+    """Fit formulas to a few runs, and predict at more ranks or a larger problem.
+
+    Example: simspt scale p4.sspt p8.sspt p16.sspt p32.sspt p64.sspt --at ranks=1024
+    """
+    from simspt.analysis.scaling import scale
+
+    result = scale(
+        runs,
+        at=_targets(at or []),
+        against=against or (),
+        metric=metric,
+        what_if=options.what_if(delay, speedup, set_, machine),
+        source_machine=source_machine,
+        window=window,
+    )
+    emit(result, _show, as_json=as_json, csv=csv, main_table=lambda result: result.models)
+
+
+def _targets(given: list[str]) -> dict[str, list[Any]]:
+    """`ranks=256,1024,n=4096`: a value without a name belongs to the last one named."""
+    targets: dict[str, list[Any]] = {}
+    for text in given:
+        name = ""
+        for part in text.split(","):
+            new_name, _, value = (word.strip() for word in part.rpartition("="))
+            if not (name := new_name or name):
+                raise InputError(f"Cannot read --at {text}. Write it as in --at ranks=1024.")
+            if len(value) > 1 and value.startswith("0") and value.isdigit():
+                raise InputError(f"Cannot read --at {text}. Commas part values: write 1024.")
+            targets.setdefault(name, []).append(value)
+    return targets
+
+
+def _show(result: Scaling) -> None:
+    _show_program(result)
+    if result.against is not None:
+        say()
+        say("Against:", "bold")
+        _show_program(result.against)
+        say()
+        _show_crossovers(result, result.against)
+    if len(result.predictions):
+        say(
+            "This assumes that nothing new sets in beyond the last measurement, such as a cache "
+            "effect, another collective algorithm or a saturated network."
+        )
+
+
+def _show_program(result: Scaling) -> None:
+    symbols = [f"{short} = {name}" for short, name in result.parameters.items() if short != name]
+    part = "Category" if len(result.sites) else "Region"
+    say(f"Seconds of run time{''.join(f', with {text}' for text in symbols)}:")
+    rows = [
+        (row.category.replace("_", " ") if len(result.sites) else row.category, *_cells(row))
+        for row in result.models.itertuples()
+    ]
+    if len(rows) > _MOST_ROWS:
+        rows = [rows[i] for i in result.models.predicted_s.nlargest(_MOST_ROWS).index]
+    table((part, "Formula", "At last"), rows, "<<>")
+    if len(result.sites):
+        say(f"Run time = {result.formula}")
+    if len(rows) < len(result.models):
+        say(f"These are the largest of {len(result.models):,}; --csv writes all.")
+    if len(result.sites):
+        say()
+        say("Seconds on the critical path, and how each site's effect changes with more ranks:")
+        rows = [(row.name, *_cells(row), row.trend or "") for row in result.sites.itertuples()]
+        table(("Site", "Formula", "At last", "Effect"), rows, "<<><")
+    say()
+    _show_times(result)
+    say()
+    _show_limit(result)
+
+
+def _cells(row: Any) -> tuple[str, str]:
+    return row.formula, format_seconds(row.predicted_s)
+
+
+def _show_times(result: Scaling) -> None:
+    names = list(result.parameters.values())
+    rows = [
+        (*_point(row, names), format_seconds(row["measured_s"]), format_seconds(row["model_s"]), "")
+        for row in result.measurements.to_dict("records")[-_MOST_ROWS:]
+    ]
+    for row in result.predictions.to_dict("records"):
+        interval = " to ".join(map(format_seconds, row["interval_s"]))
+        rows.append((*_point(row, names), "", format_seconds(row["predicted_s"]), interval))
+    table((*names, "Measured", "Formulas", "95% interval"), rows, ">" * (len(names) + 3))
+
+
+def _point(row: Any, names: list[str]) -> list[str]:
+    return [f"{row[name]:,.10g}" for name in names]
+
+
+def _show_limit(result: Scaling) -> None:
+    names = list(result.parameters.values())
+    last = (result.predictions if len(result.predictions) else result.measurements).iloc[-1]
+    where = ", ".join(map("=".join, zip(names, _point(last, names), strict=True)))
+    if (limit := result.limit) is None:
+        say(f"At {where} no time is lost.")
+        return
+    what = "overhead" if len(result.sites) else "region"
+    name = limit.category.replace("_", " ") if len(result.sites) else limit.category
+    name = (
+        "computation that does not divide" if name == "computation" and what == "overhead" else name
+    )
+    say(
+        f"At {where} the largest {what} is {name}{_doubt(limit.chance)}: {percent(limit.share)} of the run."
+    )
+    if limit.site:
+        say(f"The site that falls furthest behind is {limit.site}{_doubt(limit.site_chance)}.")
+
+
+def _doubt(chance: float | None) -> str:
+    return f" (only {chance:.0%} sure)" if chance is not None and chance < 0.9 else ""
+
+
+def _show_crossovers(result: Scaling, against: Scaling) -> None:
+    assert result.crossovers is not None
+    for row in result.crossovers.itertuples():
+        winner = "The first program" if row.faster_beyond == "runs" else "The --against program"
+        low, high = row.interval
+        bounds = [
+            f"{word} {x:,.4g}" for word, x in (("above", low), ("below", high)) if x is not None
+        ]
+        doubt = f"likely {' and '.join(bounds)}" if bounds else "but they are too close to be sure"
+        say(f"{winner} becomes the faster at {row.parameter}={row.value:,.4g} ({doubt}).")
+    if not len(result.crossovers):
+        say("The formulas do not cross between the first measurement and 64 times the last.")

@@ -1,0 +1,79 @@
+"""How well `scale` recovers planted formulas, and predicts the program models at 1,024 ranks.
+
+Run: python validation/scaling_accuracy.py
+"""
+
+import sys
+
+import numpy as np
+
+import simspt
+from simspt.analysis.formula_fit import Fit
+from simspt.formats.program_models import shipped_models
+
+TARGET, TOLERANCE = 1024, 0.1
+RANK_COUNTS = ((4, 8, 16, 32, 64), (2, 4, 8, 16, 32, 64))
+PLANTED = (
+    "3", "9 / p", "0.5 + 20 / p", "1 + 0.5 * log2(p)", "2 + 0.1 * p", "1 + 2 * p^(1/2)",
+    "5 + 0.2 * p * log2(p)", "10 + 0.05 * p^2", "40 / p + 0.3 * log2(p)", "40 / p + 0.05 * p",
+)  # fmt: skip
+TRIALS = 40
+
+
+def evaluate(formula, p):
+    return eval(formula.replace("^", "**"), {"log2": np.log2, "p": p}) + 0 * p
+
+
+def planted(ranks):
+    """The shares of noisy trials that find the form, land within 10%, and hold the truth."""
+    p, far, outcomes = np.array(ranks, float), np.array([[float(TARGET)]]), []
+    random = np.random.default_rng(0)
+    for formula in PLANTED:
+        form, truth = Fit(p[:, None], evaluate(formula, p)).formula.terms, evaluate(formula, TARGET)
+        for _ in range(TRIALS):
+            fit = Fit(p[:, None], evaluate(formula, p) * random.normal(1, 0.02, len(p)))
+            low, high = np.quantile(fit.draws(far, random), [0.025, 0.975])
+            near = abs(fit(far)[0] / truth - 1) < TOLERANCE
+            outcomes.append((fit.formula.terms == form, near, low <= truth <= high))
+    return np.mean(outcomes, axis=0)
+
+
+def runs(model, ranks):
+    return [f"model:{model},ranks={count}" for count in ranks]
+
+
+def replayed(model, ranks):
+    return simspt.predict(f"model:{model},ranks={ranks}").predicted_s
+
+
+def replayed_crossover():
+    """The first even rank count at which the pipelined FFT wins, by bisection."""
+    low, high = 32, 512
+    while high - low > 1:
+        middle = (low + high) // 2
+        wins = replayed("fft-pipelined", 2 * middle) < replayed("fft-transposed", 2 * middle)
+        low, high = (low, middle) if wins else (middle, high)
+    return 2 * high
+
+
+def main():
+    print(f"{len(PLANTED)} planted formulas under 2% noise, {TRIALS} trials each:")
+    for ranks in ((4, 16, 64), RANK_COUNTS[0], (2, 4, 8, 16, 32, 64, 128)):
+        form, near, held = planted(ranks)
+        print(f"  {len(ranks)} points: form {form:.0%}, within 10% {near:.0%}, interval {held:.0%}")
+    errors = []
+    print(f"Error at {TARGET} ranks, fitted on {' and on '.join(map(str, RANK_COUNTS))}:")
+    for model in shipped_models():
+        truth = replayed(model, TARGET)
+        results = [simspt.scale(runs(model, r), at={"ranks": TARGET}) for r in RANK_COUNTS]
+        errors += [result.predictions.predicted_s[0] / truth - 1 for result in results]
+        print(f"  {model:20}{errors[-2]:+8.1%}{errors[-1]:+8.1%}  {results[0].limit}")
+    fits = [runs(model, RANK_COUNTS[0]) for model in ("fft-transposed", "fft-pipelined")]
+    (found,) = simspt.scale(fits[0], against=fits[1]).crossovers.value
+    truth = replayed_crossover()
+    print(f"The FFTs cross at {found:.0f} ranks by the formulas, and at {truth} by replay.")
+    return max(map(abs, [*errors, found / truth - 1])) > TOLERANCE
+
+
+if __name__ == "__main__":
+    sys.exit(int(main()))
