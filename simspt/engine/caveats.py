@@ -1,5 +1,7 @@
 """What a reader of a replay's result must know: whatever was guessed, kept or left out."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from simspt.engine.lowering.choice import is_task_graph
@@ -7,6 +9,8 @@ from simspt.engine.lowering.retiming import without_processors
 from simspt.engine.scenario import Change
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
+from simspt.machine.estimate import recorded_nodes
+from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.text import counted
 from simspt.units import format_time
@@ -48,4 +52,28 @@ def target_caveats(graph: Graph, source: Machine, change: Change) -> list[str]:
                 "For a measured one, give `simspt calibrate`'s file to --source-machine."
             )
         caveats += [] if target.is_ideal else source.notes
+    if target.structure != source.structure and not (target.is_ideal or is_task_graph(graph)):
+        caveats += _structure_caveats(graph, source, target)
     return caveats
+
+
+def _structure_caveats(graph: Graph, source: Machine, target: Machine) -> Iterator[str]:
+    fabric = Fabric(target, graph.ranks)
+    if source.name.startswith("LogGOPS") or not graph.ordered:
+        if not fabric.is_flat or target.links == "shared":
+            yield "LogGOPS knows no nodes, topology or shared links, so those play no part."
+        return
+    nodes, packed = recorded_nodes(graph), fabric.most_on_a_node
+    before = Fabric(source, graph.ranks).most_on_a_node
+    if packed > (before := before if nodes is None else int(np.bincount(nodes).max())):
+        yield (
+            f"This puts {packed} ranks on a node, and the run is known to hold for {before}. "
+            "Memory contention is not modelled, so computation may be slower than predicted."
+        )
+    if packed > 1 and target.node is None:
+        yield (
+            "The machine has no network inside its nodes, so messages there cost as much as "
+            "between nodes. Give one with node.latency and node.bandwidth."
+        )
+    if graph.timed and source.topology.kind != "switch":
+        yield f"Contention in the source's {source.topology.kind} stays in the recorded times."

@@ -10,11 +10,11 @@ from simspt.engine.bursts import Bursts
 from simspt.engine.event_loop import run_event_loop
 from simspt.engine.lowering.lowered import Lowered
 from simspt.engine.network import Network, Outcome, Prices
+from simspt.engine.processors import Processors
 from simspt.engine.scenario import Change
 from simspt.engine.stalls import check_finished
 from simspt.engine.work_prices import WorkPrices
 from simspt.graph.tables import NONE
-from simspt.machine.costs import work_factor
 from simspt.machine.machine import Machine
 
 
@@ -28,8 +28,16 @@ class Prepared:
         jitter: Array | None = None,
     ) -> None:
         self.lowered, self.graph, self._source, self._jitter = lowered, bursts.graph, source, jitter
+        self._processors = Processors(bursts, source)
+        changes = [self._processors.with_site_changes(change) for change in changes]
         targets = (target for c in changes for target, _ in (*c.speedups, *c.delays))
-        self._work_prices = WorkPrices(bursts, targets)
+        by_rank = any((change.machine or source).node_speeds for change in (*changes, Change()))
+        self._work_prices = WorkPrices(bursts, targets, by_rank=by_rank)
+
+    @property
+    def work_price(self) -> Array:
+        """By operation: which of the prices of computation it pays."""
+        return self._work_prices.of_op
 
     @cached_property
     def network(self) -> Network:
@@ -48,8 +56,8 @@ class Prepared:
         known = {id(machine): machine for machine in machines}
         by_machine = {key: self.lowered.network_prices(machine) for key, machine in known.items()}
         scale, offset = np.stack([by_machine[id(machine)] for machine in machines], axis=-1)
-        work = self._work_prices.prices(changes)
-        slowness = np.array([work_factor(self._source, machine) for machine in machines])
+        work = self._work_prices.prices([self._processors.with_site_changes(c) for c in changes])
+        slowness = self._processors.slowness(machines, self._work_prices.rank)
         return Prices(np.vstack([scale, work.scale * slowness]), np.vstack([offset, work.offset]))
 
     def prices(self, change: Change) -> Prices:

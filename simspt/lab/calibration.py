@@ -19,7 +19,7 @@ from simspt.lab.benchmark_tables import read_benchmarks
 from simspt.lab.measurements import Measurements, relative_error, typical
 from simspt.machine.algorithms import ALGORITHMS
 from simspt.machine.costs import message_costs
-from simspt.machine.layout import Layout
+from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.results import Result
 from simspt.text import percent
@@ -89,7 +89,7 @@ def _with_host(machine: Machine, run: BenchmarkRun) -> Machine:
     # A neighbour or a clock that steps can slow every round alike, which they would not show.
     kernel_error = max(relative_error(run.cpu_kernel), 0.02) * kernel_ns
     if run.within_node:
-        machine = machine.changed(node=run.within_node.network(), ranks_per_node=run.ranks_per_node)
+        machine = machine.changed(node=run.within_node.network())
     return machine.changed(
         processor=run.processor, kernel_ns=kernel_ns, kernel_error_ns=kernel_error
     )
@@ -115,7 +115,8 @@ def _with_algorithms(machine: Machine, run: BenchmarkRun) -> Machine:
 
 def _collective_model(machine: Machine, run: BenchmarkRun, kind: CollectiveKind) -> Array:
     sizes = np.array(list(run.collectives[kind]))
-    return Layout(machine, run.ranks).collective_time(kind, np.arange(run.ranks), sizes)
+    as_launched = machine.changed(ranks_per_node=run.ranks_per_node if run.within_node else None)
+    return Fabric(as_launched, run.ranks).collective_time(kind, np.arange(run.ranks), sizes)
 
 
 def _collective_table(machine: Machine, run: BenchmarkRun | None) -> pd.DataFrame:

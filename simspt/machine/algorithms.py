@@ -127,8 +127,8 @@ def _halving(ranks: int) -> list[Step]:
 
 
 def _halve_then_gather(ranks: int) -> list[Step]:
-    gather = [replace(step, share=1 / step.ranks.step) for step in _binomial(ranks)[::-1]]
-    return _halving(ranks) + _reversed(gather)
+    hand_out = [Step(range(d), _shift(d, ranks), 0.5 / d) for d in _doublings(ranks)]
+    return _halving(ranks) + _reversed(hand_out)
 
 
 def _scan(ranks: int) -> list[Step]:

@@ -11,7 +11,7 @@ from simspt.graph.tables import CollectiveKind
 from simspt.machine.algorithms import ALGORITHMS, Step, default_algorithm
 from simspt.machine.machine import Machine
 
-MOST_MESSAGES = 50_000_000
+_MOST_MESSAGES = 50_000_000
 
 
 class Rounds(NamedTuple):
@@ -44,18 +44,27 @@ def collective_messages(
 ) -> Rounds:
     """A rank posts the sends of a step once its part in the earlier steps is complete."""
     which, ranks, root = CollectiveKind(kind), int(ranks), max(root, 0)
+    check_message_count(message_count(machine, which, ranks, size))
     parts, first_step = [Rounds(*np.zeros((4, 0), np.int64))], 0
     for _, sizes, steps in steps_by_size(machine, which, ranks, np.array([size])):
-        if (count := sum(len(step.ranks) * step.repeats for step in steps)) > MOST_MESSAGES:
-            raise InputError(
-                f"One {which.name.lower()} on {ranks:,} ranks would send {count:,} messages; "
-                f"the limit is {MOST_MESSAGES:,}. Choose another algorithm, or fewer ranks."
-            )
         for step in steps:
             parts.append(_messages(step, first_step, sizes[0]))
             first_step += step.repeats
     number, source, dest, sizes = map(np.concatenate, zip(*parts, strict=True))
     return Rounds(number, (source + root) % ranks, (dest + root) % ranks, sizes)
+
+
+def message_count(machine: Machine, kind: int, ranks: int, size: int) -> int:
+    found = steps_by_size(machine, CollectiveKind(kind), int(ranks), np.array([size]))
+    return sum(len(step.ranks) * step.repeats for _, _, steps in found for step in steps)
+
+
+def check_message_count(count: int) -> None:
+    if count > _MOST_MESSAGES:
+        raise InputError(
+            f"These collectives would send {count:,} messages; the limit is {_MOST_MESSAGES:,}. "
+            "Leave their algorithm at auto, or use fewer ranks or a shorter --window."
+        )
 
 
 def steps_by_size(

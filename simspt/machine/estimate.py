@@ -11,7 +11,7 @@ from simspt.machine.collectives import collective_time
 from simspt.machine.costs import message_costs
 from simspt.machine.fit import fit_network, with_overheads
 from simspt.machine.machine import Machine, Piece
-from simspt.machine.transfers import SMALL_BYTES, Transfers
+from simspt.machine.transfers import SMALL_BYTES, Transfers, size_classes
 from simspt.units import format_rate, format_size, format_time
 
 _NOMINAL_LATENCY_NS = 1000.0
@@ -34,7 +34,7 @@ def estimate_machine(graph: Graph) -> Machine:
     inside, between = (m if transfers.watched[m].any() else everything for m in (local, ~local))
     return _network(transfers, between, node).changed(
         name="estimated",
-        placement=tuple(node.tolist()),
+        recorded_placement=tuple(node.tolist()),
         node=_network(transfers, inside, np.arange(graph.ranks)).changed(links="duplex"),
     )
 
@@ -96,7 +96,7 @@ def _with_collectives(graph: Graph, size: Array, time: Array) -> tuple[Array, Ar
     if len(size):
         new = (step_size <= SMALL_BYTES) & (size[0] > 4 * SMALL_BYTES)
         new |= (step_size > 16 * SMALL_BYTES) & (size[-1] <= 4 * SMALL_BYTES)
-    if new.any():
+    if new.sum() >= (_ENOUGH if len(size) else 1):
         more_size, more_time = _typical_times(step_size[new], step_time[new], step_size[new])
         size, time = np.append(size, more_size), np.append(time, more_time)
     order = np.argsort(size)
@@ -121,17 +121,11 @@ def _nominal(reason: str) -> Machine:
     return Machine().changed(latency_ns=_NOMINAL_LATENCY_NS, pieces=pieces, notes=(note,))
 
 
-def _size_classes(size: Array) -> list[Array]:
-    """The rows in each octave of size. What fits in a cache line is all one."""
-    octave = np.round(np.log2(np.maximum(size, 64)))
-    return [np.flatnonzero(octave == value) for value in np.unique(octave)]
-
-
 def _looks_shared(size: Array, time: Array, own_links: Array, all_links: Array) -> bool:
     """Whether large messages move at one steady total rate, alone or among others."""
     crowding, per_byte = all_links / np.maximum(own_links, 1), time / np.maximum(all_links, 1)
     votes = []
-    for rows in _size_classes(size):
+    for rows in size_classes(size):
         alone, crowded = rows[crowding[rows] <= _ALONE], rows[crowding[rows] >= 1.7]
         if size[rows[0]] > 16 * SMALL_BYTES and min(len(alone), len(crowded)) >= _ENOUGH:
             # A slow message overlaps more others on any network, but not in strict proportion.
@@ -144,11 +138,11 @@ def _typical_times(size: Array, time: Array, load: Array) -> tuple[Array, Array]
     """Median sizes and times by octave. A crowded link counts as one message of all its bytes."""
     alone = load <= _ALONE * size + SMALL_BYTES
     keep = np.ones(len(size), bool)
-    for rows in _size_classes(size):
+    for rows in size_classes(size):
         if alone[rows].sum() >= min(_ENOUGH, len(rows)):
             keep[rows] = alone[rows]
     size, time = np.where(alone, size, load)[keep], time[keep]
-    classes = _size_classes(size)
+    classes = size_classes(size)
     # A size that is rare is often a first contact, which sets up the connection as well.
     common = [rows for rows in classes if len(rows) >= _ENOUGH]
     if common:

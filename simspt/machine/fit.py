@@ -30,7 +30,8 @@ def fit_network(
     """
     size, time = np.asarray(size, float), np.asarray(time, float)
     lines = _candidate_lines(size, time)
-    bounds = _best_split(lines, len(size), most_pieces)
+    floor = max(_NOISE_FLOOR, 0.0 if noise is None else float(np.median(noise)))
+    bounds = _best_split(lines, len(size), most_pieces, floor)
     chosen = [lines[span] for span in pairwise(bounds)]
     freedom = len(size) - 2 * len(chosen)
     scatter = math.sqrt(sum(line.squares for line in chosen) / freedom) if freedom else 0.0
@@ -45,7 +46,7 @@ def fit_network(
         pieces.append(
             Piece(
                 first_size=_between(size[first - 1], size[first]) if first else 0.0,
-                startup_ns=line.intercept - latency,
+                startup_ns=round(line.intercept - latency, 6),
                 ns_per_byte=line.slope,
                 startup_error_ns=max(intercept_error - latency_error, 0.0),
                 rate_error=math.hypot(slope_error / line.slope, drift),
@@ -101,7 +102,9 @@ def _bounded_line(sums: list[float], least_intercept: float, least_slope: float)
     return min(lines, key=lambda line: line.squares)
 
 
-def _best_split(lines: dict[tuple[int, int], _Line], points: int, most_pieces: int) -> list[int]:
+def _best_split(
+    lines: dict[tuple[int, int], _Line], points: int, most_pieces: int, noise: float
+) -> list[int]:
     """Where the pieces begin and end: by dynamic programming, with their number chosen by BIC."""
     best: dict[int, tuple[float, list[int]]] = {0: (0.0, [0])}
     scored = []
@@ -115,7 +118,7 @@ def _best_split(lines: dict[tuple[int, int], _Line], points: int, most_pieces: i
             for stop in range(2 * pieces, points + 1)
         }
         squares, bounds = best[points]
-        misfit = points * math.log(max(squares / points, _NOISE_FLOOR**2))
+        misfit = points * math.log(max(squares / points, noise**2))
         scored.append((misfit + 2 * pieces * math.log(points), bounds))
     return min(scored)[1]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from simspt.files import PathLike
@@ -61,6 +61,7 @@ class Machine:
     nodes: int | None = None
     ranks_per_node: int | None = None
     placement: str | tuple[int, ...] | None = None  # A rule, or the node of each rank.
+    recorded_placement: tuple[int, ...] | None = None  # It holds unless those three say otherwise.
     nics: int = 1
     node: Machine | None = None  # The network inside a node.
     topology: Topology = Topology()  # noqa: RUF009 (it is frozen)
@@ -120,6 +121,19 @@ class Machine:
         """The one-way time of an empty message, which is what benchmarks call latency."""
         overheads = self.send_overhead_ns + self.receive_overhead_ns
         return overheads + self.latency_ns + self.pieces[0].startup_ns
+
+    @property
+    def structure(self) -> Hashable:
+        """Machines that agree in this send each message over the same links."""
+        topology = replace(self.topology, hop_latency_ns=0.0)
+        seating = (
+            self.nodes,
+            self.ranks_per_node,
+            self.placement,
+            self.recorded_placement,
+            self.nics,
+        )
+        return *seating, topology, self.links, (self.node or self).links
 
     @property
     def is_ideal(self) -> bool:

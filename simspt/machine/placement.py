@@ -19,6 +19,8 @@ def place(machine: Machine, ranks: int) -> Array:
     nodes = _node_count(machine)
     if isinstance(machine.placement, tuple):
         node = _listed(machine.placement, ranks, machine.ranks_per_node)
+    elif machine.recorded_placement and not is_placed(machine):
+        node = np.array(machine.recorded_placement)
     else:
         per_node = machine.ranks_per_node or -(-ranks // (machine.nodes or ranks))
         used = -(-ranks // per_node)
@@ -31,7 +33,12 @@ def place(machine: Machine, ranks: int) -> Array:
             f"{machine.name} has {counted(nodes, 'node')}, and {counted(ranks, 'rank')} need "
             f"{node.max() + 1:,} as they are placed. Add nodes or raise ranks_per_node."
         )
-    return node
+    return node.astype(np.int32)
+
+
+def is_placed(machine: Machine) -> bool:
+    """Whether the machine itself says where ranks go."""
+    return bool(machine.nodes or machine.ranks_per_node or machine.placement)
 
 
 def _node_count(machine: Machine) -> int | None:

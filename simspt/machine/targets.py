@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import chain
 
 from simspt.machine.machine import Machine
+from simspt.machine.placement import is_placed
 
 _NORMAL_95 = 1.96
 _FIELDS = {
@@ -21,7 +22,8 @@ def completed(target: Machine, source: Machine) -> Machine:
         fields += [f for f in _REST_OF_NETWORK if getattr(target, f) == getattr(Machine, f)]
     if target.cpu_speed is None:
         fields.append("cpu_speed")
-    if not (target.nodes or target.ranks_per_node or target.placement):
+    fields.append("recorded_placement")
+    if not is_placed(target):
         fields += ["ranks_per_node", "placement"]
     if target.node is None and not target.is_ideal:
         fields.append("node")

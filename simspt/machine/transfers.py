@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.arrays import Array
+from simspt.arrays import Array, lookup
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, SendMode
 from simspt.machine.machine import DEFAULT_EAGER_LIMIT
@@ -12,8 +12,9 @@ from simspt.machine.machine import DEFAULT_EAGER_LIMIT
 SMALL_BYTES = 1024
 _MOST_MESSAGES = 100_000
 _MOST_CALLS = 4  # That a receiver may pass through while a message is timed.
-# A send that outlasts this, and ends only after its receive is posted, was waiting for it.
+# A send that ends after its receive is posted waited for it, if that came this much too late.
 _LEAST_WAIT_NS = 5_000.0
+_FASTEST_BYTES_PER_NS = 50  # Beyond what one rank can take in.
 
 
 class Transfers:
@@ -41,7 +42,11 @@ class Transfers:
         left_early = usable & (ops.end[sends.done] < self.posted)
         alone = self._completions[sends.done] == 1
         early_by = self.posted - ops.start[sends.done]
-        waited = usable & alone & ~left_early & (early_by > _LEAST_WAIT_NS)
+        usual, lasted = np.zeros(len(self.size)), ops.end[sends.done] - ops.start[sends.done]
+        for rows in size_classes(self.size):
+            if len(unhindered := rows[usable[rows] & (early_by[rows] <= 0)]):
+                usual[rows] = np.median(lasted[unhindered])
+        waited = usable & alone & ~left_early & (early_by > _LEAST_WAIT_NS + 2 * usual)
         eager, rendezvous = np.sort(self.size[left_early]), np.sort(self.size[waited])
         limits = np.unique(np.concatenate([eager, rendezvous - 1, [DEFAULT_EAGER_LIMIT]]).clip(0))
         mistakes = len(eager) - np.searchsorted(eager, limits, "right")
@@ -55,36 +60,59 @@ class Transfers:
         large = (self.size > self.eager_limit) & (mode == SendMode.STANDARD)
         return np.asarray(large | (mode == SendMode.SYNCHRONOUS))
 
-    @cached_property
+    @property
     def begin(self) -> Array:
-        """When each message could start on its way."""
-        return np.where(self.rendezvous, np.maximum(self.sent, self.posted), self.sent)
+        """When each message set out."""
+        return self._timing[0]
+
+    @property
+    def watched(self) -> Array:
+        """True where a message's duration is the network's doing alone."""
+        return self._timing[1]
 
     @cached_property
     def duration(self) -> Array:
         return np.asarray(self.received - self.begin - self.graph.notes.probe_ns)
 
     @cached_property
-    def watched(self) -> Array:
-        """True where the receiver was in MPI all along, and waited for nothing later."""
-        ops, margin = self.graph.ops, 0.1 * self.duration
-        previous_end = np.where(self.graph.opens_thread, -np.inf, np.roll(ops.end, 1))
-        op, away = self.receives.done, np.zeros(len(self.size))
-        watched, during = self.duration > 0, np.ones(len(self.size), bool)
+    def _timing(self) -> tuple[Array, Array]:
+        """MPI moves most large messages only once they are awaited, however early they are posted.
+
+        Timing from there is the second choice, and is void if the data had moved before.
+        """
+        possible = np.where(self.rendezvous, np.maximum(self.sent, self.posted), self.sent)
+        watched = self._in_plain_view(possible)
+        large = self.rendezvous & (self.size > 16 * SMALL_BYTES)
+        if 2 * watched[large].sum() >= large.sum():
+            return possible, watched
+        sender_waits = lookup(self.graph.ops.start, self.sends.done, np.inf)
+        awaited = np.maximum(self.awaited, np.where(sender_waits < self.received, sender_waits, 0))
+        late = np.where(large, np.maximum(possible, awaited), possible)
+        moved_then = self.size < _FASTEST_BYTES_PER_NS * (self.received - late)
+        if moved_then[large].mean() < 0.75:
+            return possible, watched
+        return late, self._in_plain_view(late) & (moved_then | ~large)
+
+    def _in_plain_view(self, begin: Array) -> Array:
+        """True where the receiver was in MPI from `begin` on, and waited for nothing later."""
+        graph, ops, duration = self.graph, self.graph.ops, self.received - begin
+        last_awaited, margin = self._last_awaited(begin), 0.1 * duration
+        previous_end = np.where(graph.opens_thread, -np.inf, np.roll(ops.end, 1))
+        op, away = self.receives.done, np.zeros(len(begin))
+        watched, during = duration > graph.notes.probe_ns, np.ones(len(begin), bool)
         for _ in range(_MOST_CALLS):
-            watched &= ~during | (self._last_awaited[op] <= self.begin + margin)
-            away += during * (ops.start[op] - np.maximum(previous_end[op], self.begin)).clip(0)
-            during &= previous_end[op] > self.begin
+            watched &= ~during | (last_awaited[op] <= begin + margin)
+            away += during * (ops.start[op] - np.maximum(previous_end[op], begin)).clip(0)
+            during &= previous_end[op] > begin
             op = op - during
         return np.asarray(watched & ~during & (away <= margin))
 
-    @cached_property
-    def _last_awaited(self) -> Array:
-        """By operation, when the last of the transfers that it completes could begin."""
+    def _last_awaited(self, begin: Array) -> Array:
+        """By operation, when the last of the transfers that it completes began."""
         latest = np.full(len(self.graph.ops), -np.inf)
-        np.maximum.at(latest, self.receives.done, self.begin)
+        np.maximum.at(latest, self.receives.done, begin)
         holds_sender = self.rendezvous & (self.sends.done != NONE)
-        np.maximum.at(latest, self.sends.done[holds_sender], self.begin[holds_sender])
+        np.maximum.at(latest, self.sends.done[holds_sender], begin[holds_sender])
         collectives = self.graph.members.done
         latest[collectives[collectives != NONE]] = np.inf
         return latest
@@ -118,6 +146,12 @@ class Transfers:
         graph = self.graph
         done = np.concatenate([graph.sends.done, graph.receives.done, graph.members.done])
         return np.bincount(done[done != NONE], minlength=len(graph.ops))
+
+
+def size_classes(size: Array) -> list[Array]:
+    """The rows in each octave of size. What fits in a cache line is all one."""
+    octave = np.round(np.log2(np.maximum(size, 64)))
+    return [np.flatnonzero(octave == value) for value in np.unique(octave)]
 
 
 def _spread_sample(rows: Array, time: Array) -> Array:

@@ -87,17 +87,14 @@ def test_collectives_of_different_communicators_compete_for_a_nic():
 
 
 def test_a_recording_moves_between_the_inner_and_the_outer_network():
-    def one_message(dest, time):
-        others = [(0, 1, size, -10, 500 + size / 10) for size in (8, MB)]
-        others += [(0, 3, size, -10, None) for size in (8, MB)]
-        return recorded([*others * 5, (0, dest, MB, -10, time)], nodes=[0, 0, 1, 1])
-
-    inside, between = 500 + MB / 10, 5000 + MB / 2
-    for dest, time, effect in ((1, inside, between - inside), (2, between, inside - between)):
-        graph = one_message(dest, time)
-        moved = simspt.predict(graph, set={"placement": "round-robin", "ranks_per_node": 2})
-        change = moved.rank_finish_s[dest] - moved.baseline_rank_finish_s[dest]
-        assert change * 1e9 == pytest.approx(effect, rel=0.01)
+    inside = [(2, 3, size, -10, 500 + size / 10) for size in (8, MB)]
+    between = [(0, 1, size, -10, 5000 + size / 2) for size in (8, MB)]
+    graph = recorded(inside * 5 + between * 5, nodes=[0, 1, 2, 2])
+    difference_s = 5 * (2 * 4500 + 0.4 * (MB + 8)) * 1e-9
+    for per_node, rank, effect in ((1, 3, difference_s), (2, 1, -difference_s)):
+        moved = simspt.predict(graph, set={"ranks_per_node": per_node})
+        change = moved.rank_finish_s[rank] - moved.baseline_rank_finish_s[rank]
+        assert change == pytest.approx(effect, rel=0.02)
 
 
 def working(ranks):

@@ -107,7 +107,7 @@ def test_a_cluster_gets_both_networks_its_links_and_its_algorithms(monkeypatch):
     assert (duplex.links, shared.links) == ("duplex", "shared")
     assert (duplex.latency_ns, duplex.send_overhead_ns) == pytest.approx((4900, 100))
     assert duplex.node.empty_message_ns == pytest.approx(300)
-    assert (duplex.ranks_per_node, duplex.eager_limit) == (2, 4040)
+    assert duplex.eager_limit == 4040
     assert duplex.algorithms == {CollectiveKind.BCAST: "linear"}
     assert work_factor(duplex, shared) == 1
 

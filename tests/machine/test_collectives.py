@@ -8,7 +8,7 @@ from simspt.errors import InputError
 from simspt.graph.tables import CollectiveKind as Kind
 from simspt.machine.algorithms import ALGORITHMS
 from simspt.machine.collectives import collective_messages, collective_time
-from simspt.machine.layout import Layout
+from simspt.machine.fabric import Fabric
 
 L, N, P, LOG_P = 1000, 64_000, 16, 4  # With 1 ns a byte.
 CLOSED_FORMS = {
@@ -52,7 +52,7 @@ def time(machine, kind, ranks=P, size=N):
 def test_each_algorithm_has_its_published_cost(kind, name):
     machine, expected = using(kind, name), CLOSED_FORMS[kind.name.lower(), name]
     assert time(machine, kind) == pytest.approx(expected)
-    laid_out = Layout(machine, P).collective_time(kind, np.arange(P), np.array([N]))
+    laid_out = Fabric(machine, P).collective_time(kind, np.arange(P), np.array([N]))
     assert laid_out == pytest.approx([expected])
 
 

@@ -77,7 +77,7 @@ def test_nodes_get_a_network_of_their_own():
     machine = estimate_machine(run(messages * 5, nodes=[7, 7, 2, 2]))
     assert one_way(machine, 10**5) == pytest.approx([55_000])
     assert one_way(machine.node, 10**5) == pytest.approx([10_500])
-    assert machine.placement == (0, 0, 1, 1)
+    assert machine.recorded_placement == (0, 0, 1, 1)
 
 
 def test_collectives_alone_show_the_latency():

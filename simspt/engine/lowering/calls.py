@@ -1,5 +1,7 @@
 """The price of a call's own time: what is left of it once all waiting is taken out."""
 
+from collections.abc import Callable, Iterator, Sequence
+
 import numpy as np
 
 from simspt.arrays import Array, group_ids, lookup
@@ -7,21 +9,26 @@ from simspt.engine.draft import Draft
 from simspt.engine.lowering.collectives import NOBODY, Collectives
 from simspt.engine.lowering.layout import Layout
 from simspt.engine.lowering.message_anchors import Messages
-from simspt.engine.lowering.retiming import retimed
+from simspt.engine.lowering.retiming import Model, retimed
 from simspt.engine.network import FIXED, FREE
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, CollectiveKind, OpKind
-from simspt.machine.costs import message_costs
+from simspt.graph.tables import NONE, CollectiveKind, OpKind, Sends
+from simspt.machine.costs import MessageCosts
+from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 
 _NOT_MPI = (OpKind.COMPUTE, OpKind.ENTER, OpKind.SYNC, OpKind.BEGIN, OpKind.PAUSE)
 
 
 def call_prices(
-    draft: Draft, graph: Graph, source: Machine, messages: Messages, collectives: Collectives
+    draft: Draft,
+    graph: Graph,
+    fabrics: tuple[Fabric, Fabric],
+    messages: Messages,
+    collectives: Collectives,
 ) -> Array:
-    """By operation."""
-    ops, measured_on = graph.ops, source if graph.timed else None
+    """By operation. `fabrics` are the source's and the target's."""
+    ops, measured_on = graph.ops, fabrics[0].machine if graph.timed else None
     # A call that moves no data keeps its time, except on the ideal network.
     local = draft.prices(1, retimed(measured_on, lambda _: np.zeros(1)))
     names_mpi = np.array([(site.call or "MPI").upper().startswith("MPI") for site in graph.sites])
@@ -31,7 +38,7 @@ def call_prices(
         price[ops.end == ops.start] = FREE
     else:
         price[:] = FREE
-    _price_messages(draft, graph, measured_on, messages, price)
+    _price_messages(draft, graph, fabrics, messages, price)
     _price_collectives(draft, graph, measured_on, collectives, price)
     return price
 
@@ -43,9 +50,11 @@ def lay_posting(layout: Layout, messages: Messages) -> None:
         return
     sending, receiving = _counts(graph, messages)
     both = np.flatnonzero((sending > 0) & (receiving > 0))
-    counts, count_class = np.unique(sending[both], return_inverse=True)
-    tariff = retimed(layout.measured_on, lambda machine: counts * machine.send_overhead_ns)
-    tasks = draft.tasks(len(both), 0.0, draft.prices(len(counts), tariff) + count_class)
+    posted = _Handled(graph, layout.fabrics, messages.sends, messages.sends.post)
+    call_class, first = group_ids(*(key[both] for key in posted.counts()))
+    overheads = posted.total(both[first], lambda costs: costs.send)
+    price = draft.prices(len(first), retimed(layout.measured_on, overheads))
+    tasks = draft.tasks(len(both), 0.0, price + call_class)
     draft.after_end(layout.work[both], tasks)
     draft.after_end(tasks, layout.call[both])
 
@@ -56,24 +65,61 @@ def _counts(graph: Graph, messages: Messages) -> tuple[Array, Array]:
     return sending, np.bincount(messages.receives.done + 1, minlength=len(graph.ops) + 1)[1:]
 
 
+class _Handled:
+    """The messages that each operation handles in one way, such as by posting their sends."""
+
+    def __init__(self, graph: Graph, fabrics: Sequence[Fabric], sends: Sends, op: Array) -> None:
+        self._graph, self._fabrics, self._sends, self._op = graph, fabrics, sends, op
+
+    def counts(self) -> Iterator[Array]:
+        """By operation: how many, and how many of them stay inside a node of each machine."""
+        graph, sends = self._graph, self._sends
+        ends = graph.op_rank[sends.post], sends.dest
+        yield np.bincount(self._op + 1, minlength=len(graph.ops) + 1)[1:]
+        for local in (fabric.is_local(*ends) for fabric in self._fabrics if not fabric.is_flat):
+            yield np.bincount(self._op[local] + 1, minlength=len(graph.ops) + 1)[1:]
+
+    def total(
+        self, ops: Array, part: Callable[[MessageCosts], Array], add: np.ufunc = np.add
+    ) -> Model:
+        """The model that adds up, for each of `ops`, a part of its messages' costs."""
+        place = np.full(len(self._graph.ops) + 1, NONE, np.int32)
+        place[ops] = np.arange(len(ops))
+        rows = np.flatnonzero(place[self._op] != NONE)
+        place, sends, ranks = place[self._op[rows]], self._sends.take(rows), self._graph.ranks
+        source = self._graph.op_rank[sends.post]
+
+        def model(machine: Machine) -> Array:
+            total = np.zeros(len(ops))
+            add.at(total, place, part(Fabric(machine, ranks).costs(source, sends.dest, sends.size)))
+            return total
+
+        return model
+
+
 def _price_messages(
-    draft: Draft, graph: Graph, measured_on: Machine | None, messages: Messages, price: Array
+    draft: Draft, graph: Graph, fabrics: Sequence[Fabric], messages: Messages, price: Array
 ) -> None:
     sends, receives = messages.sends, messages.receives
+    roles = (sends.post, receives.done, sends.done, receives.post, receives.probe)
+    handled = [_Handled(graph, fabrics, sends, op) for op in roles]
+    posted, taken, *_ = handled
     largest = np.full(len(graph.ops) + 1, NONE)
-    for op in (sends.post, sends.done, receives.done, receives.post, receives.probe):
+    for op in roles:
         np.maximum.at(largest, op, sends.size)
     moving = np.flatnonzero(largest[:-1] != NONE)
-    sending, receiving = (count[moving] for count in _counts(graph, messages))
-    sending[receiving > 0] = 0  # See lay_posting.
-    call_class, first = group_ids(largest[moving], sending, receiving)
-    size, sending, receiving = largest[moving[first]], sending[first], receiving[first]
+    told_apart = handled[:2] if all(fabric.is_flat for fabric in fabrics) else handled
+    keys = (key[moving] for role in told_apart for key in role.counts())
+    call_class, first = group_ids(largest[moving], *keys)
+    examples = moving[first]
+    only_sends = _counts(graph, messages)[1][examples] == 0  # See lay_posting.
+    sending = posted.total(examples, lambda costs: costs.send)
+    receiving = taken.total(examples, lambda costs: costs.receive)
+    longest = [role.total(examples, lambda costs: costs.one_way, np.maximum) for role in handled]
     tariff = retimed(
-        measured_on,
-        lambda machine: (
-            sending * machine.send_overhead_ns + receiving * machine.receive_overhead_ns
-        ),
-        shrinks_with=lambda machine: message_costs(machine, size).one_way,
+        fabrics[0].machine if graph.timed else None,
+        lambda machine: only_sends * sending(machine) + receiving(machine),
+        shrinks_with=lambda machine: np.max([model(machine) for model in longest], axis=0),
     )
     price[moving] = draft.prices(len(first), tariff) + call_class
 

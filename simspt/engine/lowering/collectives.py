@@ -13,25 +13,38 @@ from simspt.engine.lowering.message_anchors import NOTICEABLE_NS, raise_to
 from simspt.engine.lowering.retiming import retimed
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind
-from simspt.machine.collectives import collective_messages, collective_time
+from simspt.machine.algorithms import ALGORITHMS
+from simspt.machine.collectives import (
+    check_message_count,
+    collective_messages,
+    collective_time,
+    message_count,
+)
+from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 
 # Whom a member waits for.
 NOBODY, EVERYONE, ROOT, LOWER_RANKS = range(4)
+_MOST_UNASKED_MESSAGES = 2_000_000
 _OUTWARD = (CollectiveKind.BCAST, CollectiveKind.SCATTER)
 _INWARD = (CollectiveKind.REDUCE, CollectiveKind.GATHER)
 
 
 class Groups:
-    """The collectives of a graph, and their classes of equal kind, rank count and size."""
+    """The collectives of a graph, and their classes of equal kind, rank count and size.
 
-    def __init__(self, graph: Graph) -> None:
+    Where it matters which ranks take part, `by_ranks` tells those apart too.
+    """
+
+    def __init__(self, graph: Graph, *, by_ranks: bool = False) -> None:
         members = self.members = graph.members
+        self._graph = graph
         self.first = np.flatnonzero(starts_run(members.collective))
         self.count = np.diff(self.first, append=len(members))
         self.kind, self.size = members.kind[self.first], self.largest(members.size)
         self.root = self.largest(np.where(members.is_root, np.arange(len(members)), NONE))
-        self.cost_class, self._examples = group_ids(self.kind, self.count, self.size)
+        self._team = self._teams() if by_ranks else self.count
+        self.cost_class, self._examples = group_ids(self.kind, self._team, self.size)
         self.classes = len(self._examples)
 
     def largest(self, by_member: Array) -> Array:
@@ -39,8 +52,42 @@ class Groups:
 
     def time(self, machine: Machine) -> Array:
         """By class."""
-        rows = self._examples
-        return collective_time(machine, self.kind[rows], self.count[rows], self.size[rows])
+        rows, fabric = self._examples, Fabric(machine, self._graph.ranks)
+        if fabric.is_flat:
+            return collective_time(machine, self.kind[rows], self.count[rows], self.size[rows])
+        time = np.zeros(len(rows))
+        pattern, first = group_ids(self.kind[rows], self._team[rows])
+        for number, one in enumerate(rows[first]):
+            posts = self.members.post[self.first[one] :][: self.count[one]]
+            ranks = np.roll(self._graph.op_rank[posts], -max(self.root[one] - self.first[one], 0))
+            sizes = self.size[rows[pattern == number]]
+            time[pattern == number] = fabric.collective_time(
+                CollectiveKind(self.kind[one]), ranks, sizes
+            )
+        return time
+
+    def messages(self, machine: Machine, chosen: Array) -> int:
+        """How many messages the chosen collectives send."""
+        calls = np.bincount(self.cost_class[chosen], minlength=self.classes)
+        return sum(
+            int(count) * message_count(machine, self.kind[one], self.count[one], self.size[one])
+            for one, count in zip(self._examples[calls > 0], calls[calls > 0], strict=True)
+        )
+
+    def _teams(self) -> Array:
+        """Equal for collectives with the same ranks in the same order, and the same root."""
+        members = self.members
+        if not len(members):
+            return self.count
+        position = np.arange(len(members)) - self.first[members.collective]
+        by_rank, by_position = np.random.default_rng(0).integers(
+            2**63, size=(2, len(self._graph.threads) + 1)
+        )
+        rank = self._graph.op_rank[members.post]
+        digest = np.add.reduceat(
+            by_rank[rank] * by_position[position % len(by_position)], self.first
+        )
+        return group_ids(self.count, digest, np.maximum(self.root - self.first, 0))[0]
 
     def awaited(self) -> Array:
         """Whom each member must wait for, by the meaning of the call."""
@@ -66,7 +113,8 @@ class Collectives:
 
 def anchor_collectives(graph: Graph, machine: Machine, ready: Array) -> Collectives:
     """Measure the collectives, and raise `ready` to when each member had what it awaited."""
-    groups, members = Groups(graph), graph.members
+    groups = Groups(graph, by_ranks=not Fabric(machine, graph.ranks).is_flat)
+    members = graph.members
     number = members.collective
     entered, left = graph.ops.start[members.post], lookup(graph.ops.end, members.done, np.inf)
     keyed = number + 1j * entered  # Sorts by collective, then by time.
@@ -98,7 +146,7 @@ def lay_collectives(layout: Layout, collectives: Collectives) -> None:
     draft, groups, members = layout.draft, collectives.groups, layout.graph.members
     machine, number = layout.machine, members.collective
     entry = layout.work[members.post]
-    as_messages = np.isin(groups.kind, list(machine.algorithms)) & (layout.wires is not None)
+    as_messages = _needing_messages(layout, groups)
     _lay_as_messages(layout, groups, as_messages)
 
     awaits = np.where(as_messages[number], NOBODY, collectives.awaits)
@@ -124,6 +172,22 @@ def lay_collectives(layout: Layout, collectives: Collectives) -> None:
     draft.after_end(entry[scans], prefix)
     draft.after_end(prefix[:-1][follows], prefix[1:][follows])
     draft.after_end(prefix, np.where(awaits[scans] == LOWER_RANKS, transfer[scans], NONE))
+
+
+def _needing_messages(layout: Layout, groups: Groups) -> Array:
+    """Those with a newly named algorithm, and those that may meet each other on shared links."""
+    machine, recorded = layout.machine, layout.measured_on
+    if layout.wires is None or machine.is_ideal:
+        return np.zeros(len(groups.kind), bool)
+    named = set(machine.chosen_algorithms) - set(recorded.chosen_algorithms if recorded else ())
+    chosen = np.isin(groups.kind, [kind for kind, _ in named])
+    check_message_count(groups.messages(machine, chosen))
+    shares_links = machine.links == "shared" or not layout.wires.target.is_flat
+    if shares_links and not (recorded and recorded.structure == machine.structure):
+        side_by_side = (groups.count < layout.graph.ranks) & np.isin(groups.kind, list(ALGORITHMS))
+        if groups.messages(machine, side_by_side) <= _MOST_UNASKED_MESSAGES:
+            chosen |= side_by_side
+    return chosen
 
 
 class Exchange(NamedTuple):
@@ -173,9 +237,11 @@ def _lay_as_messages(layout: Layout, groups: Groups, chosen: Array) -> None:
         return
     ends = np.stack([layout.work, layout.call])
     exchange = lay_steps(draft, layout.graph, layout.machine, groups, chosen, ends)
-    rank = layout.graph.op_rank
-    route = wires.lay(None, rank[exchange.sender], rank[exchange.receiver], exchange.size, Legs())
+    source, dest = (layout.graph.op_rank[op] for op in (exchange.sender, exchange.receiver))
+    route = wires.lay(None, source, dest, exchange.size, Legs())
     draft.after_end(exchange.send_gate, route.head)
+    rendezvous = exchange.size > wires.target.eager_limit(source, dest)
+    draft.after_end(exchange.receive_gate[rendezvous], route.head[rendezvous])
     draft.after_end(route.out, exchange.send_gate + 1)
     arrival = wires.follow(None, route, slice(None), 0.0, receiving=True)
     draft.after_end(arrival, exchange.receive_gate + 1)

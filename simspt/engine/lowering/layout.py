@@ -6,6 +6,7 @@ from simspt.arrays import Array
 from simspt.engine.draft import Draft
 from simspt.engine.lowering.links import Wires
 from simspt.graph.graph import Graph
+from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 
 
@@ -23,3 +24,7 @@ class Layout:
     @property
     def measured_on(self) -> Machine | None:
         return self.source if self.graph.timed else None
+
+    @property
+    def fabrics(self) -> tuple[Fabric, ...]:
+        return self.wires.fabrics if self.wires else (Fabric(self.source, self.graph.ranks),)

@@ -1,5 +1,6 @@
 """A message's way over the network: overhead, then its links in turn, then latency."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ from simspt.arrays import Array, group_ids
 from simspt.compiled import kernel
 from simspt.engine.draft import Column, Draft
 from simspt.engine.lowering.retiming import retimed
-from simspt.engine.network import Role
+from simspt.engine.network import Flows, Role
 from simspt.graph.tables import NONE
-from simspt.machine.costs import message_costs
+from simspt.machine.costs import MessageCosts
+from simspt.machine.fabric import LINKS_PER_RANK, Fabric
 from simspt.machine.machine import Machine
 
 
@@ -23,21 +25,29 @@ class Legs(NamedTuple):
     into: Column = 0.0
 
 
-def link_ends(machine: Machine, ranks: int, source: Array, dest: Array) -> tuple[Array, Array]:
-    """The link by which each message leaves and the one by which it comes in, or NONE."""
-    if machine.ranks_per_node:
-        source, dest = source // machine.ranks_per_node, dest // machine.ranks_per_node
-    crosses = (source != dest) & (machine.links != "unlimited" and not machine.is_ideal)
-    if machine.links == "shared":
-        return np.where(crosses, np.int32(0), NONE), np.full(len(source), NONE, np.int32)
-    return np.where(crosses, source, NONE), np.where(crosses, dest + ranks, NONE)
+class MessageClasses:
+    """Messages grouped so that those of a class cost the same, on the source and on the target."""
+
+    def __init__(self, fabrics: Sequence[Fabric], source: Array, dest: Array, size: Array) -> None:
+        distances = (fabric.distance(source, dest) for fabric in fabrics if not fabric.is_flat)
+        of_message, first = group_ids(size, source == dest, *distances)
+        self.of_message, self.count = of_message.astype(np.int32), len(first)
+        self._ranks = len(fabrics[0].node)
+        self._ends, self._size = (source[first], dest[first]), size[first].astype(float)
+
+    def costs(self, machine: Machine) -> MessageCosts:
+        return Fabric(machine, self._ranks).costs(*self._ends, self._size)
+
+    def idle(self, machine: Machine) -> Array:
+        """How long the gap keeps a link unused after the message."""
+        gap = Fabric(machine, self._ranks).gap(*self._ends)
+        return np.asarray(np.maximum(gap - self.costs(machine).wire, 0))
 
 
 def measure_legs(
-    machine: Machine, ends: tuple[Array, Array], size: Array, begin: Array, deadline: Array
+    costs: MessageCosts, ends: tuple[Array, Array], begin: Array, deadline: Array
 ) -> tuple[Legs, Array]:
     """The model's legs, cut to meet the recorded deadlines, and when each message cleared them."""
-    costs = message_costs(machine, size)
     deadline = np.maximum(deadline, begin)
     head = np.minimum(costs.send, deadline - begin)
     left_at, out = _queue(ends[0], begin + head, costs.wire, deadline)
@@ -75,48 +85,59 @@ class Route:
     head: Array
     out: Array
     into: Array
-    sizes: Array
-    size_class: Array
+    classes: MessageClasses
 
 
 class Wires:
-    """Lays messages on one machine's links, which all of a network's messages share."""
+    """Lays messages on the target's links, which all of a network's messages share.
 
-    def __init__(self, draft: Draft, machine: Machine) -> None:
-        self._draft, self._machine = draft, machine
-        self._first_link = draft.resources(2 * draft.ranks)
+    On one switch each link is a queue. Longer routes are flows, which share their links fairly.
+    """
+
+    def __init__(self, draft: Draft, source: Fabric, target: Fabric) -> None:
+        self._draft, self.fabrics, self.target = draft, (source, target), target
+        self._first_link = draft.resources(LINKS_PER_RANK * draft.ranks)
+        self._flows: list[tuple[Array, Array, Array, Array]] = []
 
     def lay(
         self, measured_on: Machine | None, source: Array, dest: Array, size: Array, legs: Legs
     ) -> Route:
         draft, count = self._draft, len(size)
-        size_class, first = group_ids(size)
-        sizes, size_class = size[first].astype(float), size_class.astype(np.int32)
-
-        def wire(machine: Machine) -> Array:
-            return message_costs(machine, sizes).wire
+        classes = MessageClasses(self.fabrics, source, dest, size)
 
         def busy(machine: Machine) -> tuple[Column, Column]:
             scale, offset = crossing(machine)
-            idle = np.maximum(machine.gap_ns - wire(machine), 0)
-            if measured_on:
-                idle = np.maximum(idle - np.maximum(measured_on.gap_ns - wire(measured_on), 0), 0)
-            return scale, offset + idle
+            idle = classes.idle(machine) - (classes.idle(measured_on) if measured_on else 0)
+            return scale, offset + np.maximum(idle, 0)
 
-        crossing = retimed(measured_on, wire)
-        sending = retimed(measured_on, lambda machine: message_costs(machine, sizes).send)
-        head = draft.tasks(count, legs.head, draft.prices(len(sizes), sending) + size_class)
-        price = draft.prices(len(sizes), crossing, second=busy) + size_class
-        out = draft.tasks(count, legs.out, price)
+        crossing = retimed(measured_on, lambda machine: classes.costs(machine).wire)
+        sending = retimed(measured_on, lambda machine: classes.costs(machine).send)
+        head = draft.tasks(
+            count, legs.head, draft.prices(classes.count, sending) + classes.of_message
+        )
+        price = draft.prices(classes.count, crossing, second=busy) + classes.of_message
+        out, into = draft.tasks(count, legs.out, price), np.full(count, NONE, np.int32)
         draft.after_end(head, out)
-        leaves_by, comes_by = link_ends(self._machine, draft.ranks, source, dest)
-        leaves, comes = leaves_by != NONE, comes_by != NONE
-        draft.claim(out[leaves], Role.USE, second=self._first_link + leaves_by[leaves])
-        into = np.full(count, NONE, np.int32)
-        into[comes] = draft.tasks(int(comes.sum()), rows_of(legs.into, comes), price[comes])
-        draft.claim(into[comes], Role.USE, first=self._first_link + comes_by[comes])
-        draft.after_start(out, into)
-        return Route(head, out, into, sizes, size_class)
+        if not self.target.is_switched:
+            scale, offset = np.broadcast_arrays(*crossing(self.target.machine))
+            alone = legs.out * scale[classes.of_message] + offset[classes.of_message]
+            self._flows.append((out, source, dest, np.maximum(alone, 0)))
+        elif not self.target.machine.is_ideal:
+            leaves_by, comes_by = self.target.end_links(source, dest)
+            leaves, comes = leaves_by != NONE, comes_by != NONE
+            draft.claim(out[leaves], Role.USE, second=self._first_link + leaves_by[leaves])
+            into[comes] = draft.tasks(int(comes.sum()), rows_of(legs.into, comes), price[comes])
+            draft.claim(into[comes], Role.USE, first=self._first_link + comes_by[comes])
+            draft.after_start(out, into)
+        return Route(head, out, into, classes)
+
+    def finish(self) -> None:
+        """Route the flows. A flow's size is its time alone, so one link carries a rate of 1."""
+        if self._flows:
+            tasks, source, dest, alone = map(np.concatenate, zip(*self._flows, strict=True))
+            start, link, width = self.target.routes(source, dest)
+            self._draft.claim(tasks, Role.FLOW, row=np.arange(len(tasks)))
+            self._draft.parts["flows"] = Flows(alone, start, link.astype(np.int32), width)
 
     def follow(
         self,
@@ -130,12 +151,12 @@ class Wires:
         """Tasks that end a latency after the chosen messages have crossed."""
 
         def model(machine: Machine) -> Array:
-            costs = message_costs(machine, route.sizes)
+            costs = route.classes.costs(machine)
             return np.asarray(costs.latency + receiving * costs.receive)
 
-        draft, size_class = self._draft, route.size_class[rows]
-        price = draft.prices(len(route.sizes), retimed(measured_on, model)) + size_class
-        tasks = draft.tasks(len(size_class), rows_of(weight, rows), price)
+        draft, of_message = self._draft, route.classes.of_message[rows]
+        price = draft.prices(route.classes.count, retimed(measured_on, model)) + of_message
+        tasks = draft.tasks(len(of_message), rows_of(weight, rows), price)
         draft.after_end(route.out[rows], tasks)
         draft.after_end(route.into[rows], tasks)
         return tasks

@@ -6,10 +6,10 @@ import numpy as np
 
 from simspt.arrays import Array, lookup
 from simspt.engine.draft import Column
-from simspt.engine.lowering.links import Legs, link_ends, measure_legs
+from simspt.engine.lowering.links import Legs, measure_legs
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, OpKind, Receives, SendMode, Sends
-from simspt.machine.costs import message_costs
+from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 
 # A call must outlast the model by this much before another rank is blamed for it.
@@ -41,9 +41,13 @@ class Messages:
         return float(np.sum(self.crossing - legs.head - np.maximum(legs.out, legs.into)))
 
 
-def needs_receiver(sends: Sends, eager_limit: float) -> Array:
+def needs_receiver(sends: Sends, eager_limit: Column) -> Array:
     large = (sends.size > eager_limit) & (sends.mode == SendMode.STANDARD)
     return np.asarray(large | (sends.mode == SendMode.SYNCHRONOUS))
+
+
+def eager_limits(graph: Graph, machine: Machine, sends: Sends) -> Column:
+    return Fabric(machine, graph.ranks).eager_limit(graph.op_rank[sends.post], sends.dest)
 
 
 def matched_messages(graph: Graph, machine: Machine) -> Messages:
@@ -52,7 +56,7 @@ def matched_messages(graph: Graph, machine: Machine) -> Messages:
     send_row = np.flatnonzero(receive_of[:-1] != NONE).astype(np.int32)
     sends = graph.sends if len(send_row) == len(graph.sends) else graph.sends.take(send_row)
     receives = graph.receives.take(receive_of[send_row])
-    rendezvous = needs_receiver(sends, machine.eager_limit)
+    rendezvous = needs_receiver(sends, eager_limits(graph, machine, sends))
     return Messages(send_row, receive_of[send_row], sends, receives, rendezvous, receives.post)
 
 
@@ -62,11 +66,13 @@ def anchor_messages(graph: Graph, machine: Machine, ready: Array) -> Messages:
     sends, receives, start, end = messages.sends, messages.receives, graph.ops.start, graph.ops.end
     sent, left = start[sends.post], lookup(end, sends.done, np.inf)
     received = lookup(end, receives.done, np.inf)
-    costs = message_costs(machine, sends.size)
+    fabric, source = Fabric(machine, graph.ranks), graph.op_rank[sends.post]
+    costs = fabric.costs(source, sends.dest, sends.size)
     transfer = costs.one_way - costs.receive
     calls = _ProgressCalls(graph)
 
     rendezvous = messages.rendezvous & (left >= start[receives.post])
+    deadline = np.minimum(received, np.where(rendezvous, left, np.inf))
     noticed = calls.first_after(receives.post, sent)
     receiver_call = np.maximum(noticed, receives.post)
     in_time = (noticed != NONE) & (start[receiver_call] <= np.minimum(left, received))
@@ -85,15 +91,14 @@ def anchor_messages(graph: Graph, machine: Machine, ready: Array) -> Messages:
     moved_late &= rendezvous & (received >= by_model + np.maximum(transfer / 2, NOTICEABLE_NS))
     receiver_call = np.where(moved_late & (receives.done != NONE), receives.done, receiver_call)
     sender_call = calls.first_after(sends.post, begin + costs.send + costs.latency)
-    sender_call[~(rendezvous & _between(by_model, start[sender_call], received))] = NONE
+    sender_call[~(rendezvous & _between(by_model, start[sender_call], deadline))] = NONE
     unblocked = lookup(explained, sends.done, np.inf) + transfer
     draining_call = np.where(~rendezvous & _between(unblocked, start[noticed], left), noticed, NONE)
 
     begin = np.where(rendezvous, np.maximum(sent, start[receiver_call]), sent)
     begin = np.maximum(begin, lookup(start, sender_call, -np.inf))
-    ends = link_ends(machine, graph.ranks, graph.op_rank[sends.post], sends.dest)
-    deadline = np.minimum(received, np.where(rendezvous, left, np.inf))
-    legs, crossed = measure_legs(machine, ends, sends.size, begin, deadline)
+    ends = fabric.end_links(source, sends.dest)
+    legs, crossed = measure_legs(costs, ends, begin, deadline)
     to_receiver = np.clip(received - crossed, 0, costs.latency)
     to_sender = np.clip(np.where(rendezvous, left, np.inf) - crossed, 0, costs.latency)
     to_probe = np.clip(end[receives.probe] - sent, 0, costs.send + costs.latency)

@@ -4,20 +4,24 @@ import numpy as np
 
 from simspt.arrays import Array, group_ids, lookup
 from simspt.engine.lowering.layout import Layout
-from simspt.engine.lowering.links import rows_of
+from simspt.engine.lowering.links import MessageClasses, rows_of
 from simspt.engine.lowering.matching import lay_mailboxes, open_to_wildcards
-from simspt.engine.lowering.message_anchors import Messages, needs_receiver
+from simspt.engine.lowering.message_anchors import Messages, eager_limits, needs_receiver
 from simspt.engine.lowering.retiming import retimed
 from simspt.engine.network import FIXED
 from simspt.graph.tables import NONE
-from simspt.machine.costs import message_costs
 from simspt.machine.machine import Machine
 
 
 def lay_messages(layout: Layout, messages: Messages) -> dict[str, Array]:
     """Returns the fields of Lowered that concern messages."""
     draft, sends, receives = layout.draft, messages.sends, messages.receives
-    rendezvous = _protocol(layout, messages)
+    limit, recorded_limit = (
+        eager_limits(layout.graph, machine, sends) for machine in (layout.machine, layout.source)
+    )
+    # A send that the recording shows to be eager stays so, unless the limit falls below it.
+    rendezvous = needs_receiver(sends, limit)
+    rendezvous &= messages.rendezvous | ~needs_receiver(sends, recorded_limit)
     rematched = open_to_wildcards(receives, sends.dest) & layout.free_order
     first, arrival, release = _lay_transfers(layout, messages, rendezvous)
     draft.after_end(layout.work[sends.post], first)
@@ -29,9 +33,9 @@ def lay_messages(layout: Layout, messages: Messages) -> dict[str, Array]:
     draft.after_end(layout.work[messages.receiver_call[paired]], first[paired])
     if len(messages.sender_call):
         draft.after_end(lookup(layout.work, messages.sender_call[paired]), first[paired])
-        if layout.machine.eager_limit <= layout.source.eager_limit and not layout.machine.is_ideal:
-            draining = lookup(layout.work, messages.draining_call[fixed])
-            draft.after_end(draining, lookup(layout.call, sends.done[fixed]))
+        drains = ~rematched & (limit <= recorded_limit) & (not layout.machine.is_ideal)
+        draining = lookup(layout.work, messages.draining_call[drains])
+        draft.after_end(draining, lookup(layout.call, sends.done[drains]))
     _lay_probes(layout, messages, (receives.probe != NONE) & ~rematched)
 
     by_send = np.full(len(layout.graph.sends), NONE, np.int32)
@@ -45,13 +49,6 @@ def lay_messages(layout: Layout, messages: Messages) -> dict[str, Array]:
         "offered": messages.send_row[rows],
         "taking": messages.receive_row[rows],
     }
-
-
-def _protocol(layout: Layout, messages: Messages) -> Array:
-    """A send that the recording shows to be eager stays so, unless the limit falls below it."""
-    on_target = needs_receiver(messages.sends, layout.machine.eager_limit)
-    on_source = needs_receiver(messages.sends, layout.source.eager_limit)
-    return np.asarray(on_target & (messages.rendezvous | ~on_source))
 
 
 def _lay_transfers(
@@ -75,13 +72,14 @@ def _lay_transfers(
 
 def _lay_probes(layout: Layout, messages: Messages, probed: Array) -> None:
     """A probe waits for the envelope, not for the data."""
+    draft, source = layout.draft, layout.graph.op_rank[messages.sends.post[probed]]
+    classes = MessageClasses(layout.fabrics, source, messages.sends.dest[probed], 0 * source)
 
     def envelope(machine: Machine) -> Array:
-        costs = message_costs(machine, np.zeros(1))
+        costs = classes.costs(machine)
         return np.asarray(costs.send + costs.latency)
 
-    draft = layout.draft
-    price = draft.prices(1, retimed(layout.measured_on, envelope))
+    price = draft.prices(classes.count, retimed(layout.measured_on, envelope)) + classes.of_message
     tasks = draft.tasks(int(probed.sum()), rows_of(messages.to_probe, probed), price)
     draft.after_end(layout.work[messages.sends.post[probed]], tasks)
     draft.after_end(tasks, layout.call[messages.receives.probe[probed]])
@@ -116,16 +114,16 @@ def _lay_rematching(
 
 def _lay_late_data(layout: Layout, messages: Messages, rows: Array, matched: Array) -> None:
     """A receive keeps its recorded size, whichever rendezvous message it now takes."""
-    draft, size = layout.draft, messages.sends.size[rows]
-    size_class, first = group_ids(size)
+    draft, graph, sends = layout.draft, layout.graph, messages.sends.take(rows)
+    classes = MessageClasses(layout.fabrics, graph.op_rank[sends.post], sends.dest, sends.size)
 
     def transfer(machine: Machine) -> Array:
-        costs = message_costs(machine, size[first])
+        costs = classes.costs(machine)
         return np.asarray(costs.one_way - costs.receive)
 
     legs = messages.legs
     weight = rows_of(legs.head + legs.out + messages.to_receiver, rows)
-    price = draft.prices(len(first), retimed(layout.measured_on, transfer)) + size_class
+    price = draft.prices(classes.count, retimed(layout.measured_on, transfer)) + classes.of_message
     data = draft.tasks(len(rows), weight, price)
     draft.after_end(matched, data)
     draft.after_end(layout.work[messages.receiver_call[rows]], data)

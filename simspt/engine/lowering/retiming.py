@@ -36,5 +36,6 @@ def without_processors(machine: Machine) -> Machine:
     """`machine` without what no message depends on, for comparing networks."""
     plain = Machine()
     labels = ("name", "description", "source", "notes", "unstated", "processor", "workers")
-    speeds = ("cpu_speed", "kernel_ns", "kernel_error_ns", "site_speeds", "site_transfers")
-    return machine.changed(**{name: getattr(plain, name) for name in (*labels, *speeds)})
+    speeds = ("cpu_speed", "kernel_ns", "kernel_error_ns", "node_speeds")
+    sites = ("site_speeds", "site_transfers")
+    return machine.changed(**{name: getattr(plain, name) for name in (*labels, *speeds, *sites)})

@@ -1,20 +1,22 @@
-"""A run's ranks laid out on a machine: what each message costs and which links it crosses."""
+"""A run's ranks placed on a machine: what each message costs and which links it crosses."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array, offsets, position_in_group
+from simspt.arrays import Array, group_ids, offsets, position_in_group
 from simspt.errors import InputError
-from simspt.graph.tables import CollectiveKind
+from simspt.graph.tables import NONE, CollectiveKind
 from simspt.machine.algorithms import Step
 from simspt.machine.collectives import steps_by_size
 from simspt.machine.costs import MessageCosts, message_costs
 from simspt.machine.machine import Machine
-from simspt.machine.placement import place
+from simspt.machine.placement import is_placed, place
 from simspt.machine.topology import Crossings
 
+LINKS_PER_RANK = 4
 _SAMPLED_REPEATS = 8
 
 
@@ -26,22 +28,41 @@ class Routes(NamedTuple):
     width: Array  # By link: how many messages it carries at full speed.
 
 
-class Layout:
+class Fabric:
     def __init__(self, machine: Machine, ranks: int) -> None:
         self.machine, self.inner = machine, machine.node or machine
         self.node = place(machine, ranks)
-        self.most_on_a_node = int(np.unique(self.node, return_counts=True)[1].max())
-        self._nic = self.node * machine.nics + position_in_group(self.node) % machine.nics
+
+    @cached_property
+    def most_on_a_node(self) -> int:
+        if not (is_placed(self.machine) or self.machine.recorded_placement):
+            return 1
+        return int(np.unique(self.node, return_counts=True)[1].max())
+
+    @property
+    def is_switched(self) -> bool:
+        """Whether the nodes' own links are the only ones."""
+        return self.machine.topology.kind == "switch"
 
     @property
     def is_flat(self) -> bool:
         """Whether every rank has a node of its own, on one switch."""
-        return self.most_on_a_node == 1 and self.machine.topology.kind == "switch"
+        return self.is_switched and self.most_on_a_node == 1
+
+    def distance(self, source: Array, dest: Array) -> Array:
+        """-1 inside a node, and else the extra hops. Equal distances have equal costs."""
+        hops = self.machine.topology.extra_hops(self.node[source], self.node[dest])
+        return np.where(self.is_local(source, dest), -1, hops)
 
     def is_local(self, source: Array, dest: Array) -> Array:
         return np.asarray(self.node[source] == self.node[dest])
 
-    def eager_limit(self, source: Array, dest: Array) -> Array:
+    def gap(self, source: Array, dest: Array) -> Array:
+        return np.where(self.is_local(source, dest), self.inner.gap_ns, self.machine.gap_ns)
+
+    def eager_limit(self, source: Array, dest: Array) -> Array | float:
+        if self.is_flat or self.inner.eager_limit == self.machine.eager_limit:
+            return self.machine.eager_limit
         local = self.is_local(source, dest)
         return np.where(local, self.inner.eager_limit, self.machine.eager_limit)
 
@@ -63,6 +84,25 @@ class Layout:
                 )
             speed[(self.node >= nodes.start) & (self.node < nodes.stop)] = factor
         return speed
+
+    def end_links(self, source: Array, dest: Array) -> tuple[Array, Array]:
+        """The link by which each message leaves and that by which it comes in, or NONE.
+
+        Their numbers are below LINKS_PER_RANK times the ranks. A shared link counts as the first.
+        """
+        ranks, local = len(self.node), self.is_local(source, dest)
+        leaves, comes = np.full((2, len(source)), NONE, np.int32)
+        inside, between = local & (source != dest), ~local
+        if self.inner.links == "duplex":
+            leaves[inside], comes[inside] = source[inside], ranks + dest[inside]
+        elif self.inner.links == "shared":
+            leaves[inside] = _first_alike(self.node)[source[inside]]
+        if self.machine.links == "duplex":
+            leaves[between] = 2 * ranks + self._nic[source[between]]
+            comes[between] = 3 * ranks + self._nic[dest[between]]
+        elif self.machine.links == "shared":
+            leaves[between] = 2 * ranks
+        return leaves, comes
 
     def routes(self, source: Array, dest: Array) -> Routes:
         messages, links, widths = ([np.zeros(0, np.int64)] for _ in range(3))
@@ -108,16 +148,19 @@ class Layout:
         return time
 
     def _crossings(self, source: Array, dest: Array) -> Iterator[Crossings]:
-        is_local = self.is_local(source, dest)
-        local, remote = np.flatnonzero(is_local & (source != dest)), np.flatnonzero(~is_local)
-        if self.inner.links == "duplex":
-            yield from (Crossings(local, end[local], 1.0) for end in (source, dest))
-        elif self.inner.links == "shared":
-            yield Crossings(local, self.node[source[local]], 1.0)
-        if self.machine.links == "duplex":
-            yield from (Crossings(remote, self._nic[end[remote]], 1.0) for end in (source, dest))
-        elif self.machine.links == "shared":
-            yield Crossings(remote, np.zeros(len(remote), np.int64), 1.0)
+        for link in self.end_links(source, dest):
+            yield Crossings(np.flatnonzero(link != NONE), link[link != NONE], 1.0)
+        remote = np.flatnonzero(~self.is_local(source, dest))
         ends = self.node[source[remote]], self.node[dest[remote]]
         for crossings in self.machine.topology.crossings(*ends, self.machine.nics):
             yield crossings._replace(message=remote[crossings.message])
+
+    @cached_property
+    def _nic(self) -> Array:
+        """By rank, the lowest rank that uses the same NIC."""
+        return _first_alike(self.node, position_in_group(self.node) % self.machine.nics)
+
+
+def _first_alike(*keys: Array) -> Array:
+    group, first = group_ids(*keys)
+    return np.asarray(first[group], np.int32)

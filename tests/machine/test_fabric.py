@@ -5,24 +5,24 @@ import pytest
 from simspt import Machine
 from simspt.errors import InputError
 from simspt.graph.tables import CollectiveKind
-from simspt.machine.layout import Layout
+from simspt.machine.fabric import Fabric
 
 
-def layout(ranks, **parameters):
-    return Layout(Machine(latency="1us", bandwidth="1GB/s", **parameters), ranks)
+def fabric(ranks, **parameters):
+    return Fabric(Machine(latency="1us", bandwidth="1GB/s", **parameters), ranks)
 
 
 def test_placement_rules():
-    assert layout(3).node.tolist() == [0, 1, 2]
-    assert layout(5, ranks_per_node=2).node.tolist() == [0, 0, 1, 1, 2]
-    assert layout(5, nodes=2).node.tolist() == [0, 0, 0, 1, 1]
-    assert layout(5, ranks_per_node=2, placement="round-robin").node.tolist() == [0, 1, 2, 0, 1]
+    assert fabric(3).node.tolist() == [0, 1, 2]
+    assert fabric(5, ranks_per_node=2).node.tolist() == [0, 0, 1, 1, 2]
+    assert fabric(5, nodes=2).node.tolist() == [0, 0, 0, 1, 1]
+    assert fabric(5, ranks_per_node=2, placement="round-robin").node.tolist() == [0, 1, 2, 0, 1]
 
 
 def test_a_placement_file_is_found_beside_the_machine_file(tmp_path):
     (tmp_path / "ranks.txt").write_text("# rank node\n1 0\n0 3\n\n2, 3\n")
     (tmp_path / "m.toml").write_text('placement = "ranks.txt"\n')
-    assert Layout(Machine.load(tmp_path / "m.toml"), 3).node.tolist() == [3, 0, 3]
+    assert Fabric(Machine.load(tmp_path / "m.toml"), 3).node.tolist() == [3, 0, 3]
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_placement_file_is_found_beside_the_machine_file(tmp_path):
 def test_a_bad_placement_file_is_refused(tmp_path, text, message):
     (tmp_path / "ranks.txt").write_text(text)
     with pytest.raises(InputError, match=message):
-        layout(3, placement=tmp_path / "ranks.txt", ranks_per_node=2)
+        fabric(3, placement=tmp_path / "ranks.txt", ranks_per_node=2)
 
 
 @pytest.mark.parametrize(
@@ -52,11 +52,11 @@ def test_a_bad_placement_file_is_refused(tmp_path, text, message):
 )
 def test_a_machine_too_small_is_refused(parameters, message):
     with pytest.raises(InputError, match=message):
-        layout(9, **parameters)
+        fabric(9, **parameters)
 
 
 def test_torus_routes_are_shortest_paths_that_load_all_links_alike():
-    torus = layout(15, links="unlimited", topology={"kind": "torus", "shape": "3x5"})
+    torus = fabric(15, links="unlimited", topology={"kind": "torus", "shape": "3x5"})
     source, dest = np.divmod(np.arange(15 * 15), 15)
     routes = torus.routes(source, dest)
     distance = dict(nx.shortest_path_length(nx.grid_2d_graph(5, 3, periodic=True)))
@@ -70,13 +70,13 @@ def test_torus_routes_are_shortest_paths_that_load_all_links_alike():
 def test_oversubscription_slows_only_traffic_that_leaves_a_switch(routing):
     tree = {"kind": "fat-tree", "shape": "8x2", "oversubscription": "4:1", "routing": routing}
     rank = np.arange(16)
-    assert (layout(16, topology=tree).crowding(rank, (rank + 8) % 16) == 4).all()
-    assert (layout(16, topology=tree).crowding(rank, rank ^ 1) == 1).all()
+    assert (fabric(16, topology=tree).crowding(rank, (rank + 8) % 16) == 4).all()
+    assert (fabric(16, topology=tree).crowding(rank, rank ^ 1) == 1).all()
 
 
 def test_each_further_hop_adds_its_latency():
     tree = {"kind": "fat-tree", "shape": "2x2x2", "hop_latency": "100ns"}
-    packed = layout(16, ranks_per_node=2, node={"latency": "200ns"}, topology=tree)
+    packed = fabric(16, ranks_per_node=2, node={"latency": "200ns"}, topology=tree)
     costs = packed.costs(np.zeros(4, int), np.array([1, 2, 4, 8]), np.zeros(4))
     assert costs.one_way.tolist() == [200, 1000, 1200, 1400]
 
@@ -84,6 +84,6 @@ def test_each_further_hop_adds_its_latency():
 @pytest.mark.parametrize(("nics", "crowding"), [(1, 4), (2, 2), (4, 1)])
 def test_a_collective_on_packed_nodes_shares_their_nics(nics, crowding):
     node = {"latency": "200ns", "bandwidth": "10GB/s"}
-    packed = layout(16, ranks_per_node=4, nics=nics, node=node)
+    packed = fabric(16, ranks_per_node=4, nics=nics, node=node)
     time = packed.collective_time(CollectiveKind.ALLREDUCE, np.arange(16), np.array([1000]))
     assert time == pytest.approx([2 * (200 + 100) + 2 * (1000 + crowding * 1000)])
