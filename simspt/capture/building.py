@@ -82,7 +82,7 @@ def _run(command: list[str]) -> None:
 
 
 def _fingerprint(command: list[str], sources: Sequence[Path]) -> str:
-    """Changes with the code, the compiler, the MPI behind a compiler's name, and the host's kind."""
+    """Changes with the code, the MPI behind a compiler's name, and the kind of host."""
     compiler = Path(command[0]).resolve()
     facts = [*command, str(compiler), platform.machine(), os.confstr("CS_GNU_LIBC_VERSION")]
     facts.append(str(compiler.stat().st_mtime_ns if compiler.exists() else 0))

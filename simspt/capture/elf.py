@@ -51,6 +51,13 @@ def needed_libraries(path: Path | str) -> list[str]:
         return [tag.needed for part in dynamic for tag in part.iter_tags("DT_NEEDED")]
 
 
+def dynamic_names(path: Path | str) -> bytes:
+    """The names that the file offers or asks for, each between two NULs."""
+    with _opened(path) as elf:
+        table = elf.get_section_by_name(".dynstr") if elf else None
+        return bytes(table.data()) if table else b""
+
+
 @dataclass(frozen=True)
 class Functions:
     """Sorted by address. Those of a stripped file are found by its unwind table, and unnamed."""

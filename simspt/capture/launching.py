@@ -1,5 +1,6 @@
 """Running a user's command with a library preloaded into each of its processes."""
 
+import hashlib
 import os
 import signal
 import subprocess
@@ -11,12 +12,21 @@ from types import FrameType
 from typing import IO
 
 from simspt.errors import InputError
+from simspt.files import cache_folder, replacing
 
+_OPEN_MPI_LIST = "OMPI_MCA_mca_base_env_list"
+_OPEN_MPI_4_FILES = "OMPI_MCA_mca_base_envar_file_prefix"
+_OPEN_MPI_5_PATTERNS = "PMIX_MCA_pmdl_ompi_include_envars"
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def preloading(preload: Sequence[Path], env: Mapping[str, str]) -> dict[str, str]:
-    """The variables that put `preload` and `env` into every rank, on any host."""
+def preloading(
+    preload: Sequence[Path], env: Mapping[str, str], folder: Path | None = None
+) -> dict[str, str]:
+    """The variables that put `preload` and `env` into every rank, on any host.
+
+    They refer to a small file, which is written in `folder` or else in the cache.
+    """
     for library in preload:
         if set(str(library)) & set(" :"):
             raise InputError(
@@ -27,7 +37,27 @@ def preloading(preload: Sequence[Path], env: Mapping[str, str]) -> dict[str, str
     # A sanitizer's runtime must come first.
     first = [name for name in present if "san.so" in name]
     libraries = [*first, *map(str, preload), *(name for name in present if name not in first)]
-    return {**env, "LD_PRELOAD": ":".join(libraries)} if libraries else dict(env)
+    variables = {**env, "LD_PRELOAD": ":".join(libraries)} if preload else dict(env)
+    return variables | _forwarding(sorted(variables), folder) if preload else variables
+
+
+def _forwarding(names: list[str], folder: Path | None) -> dict[str, str]:
+    """Slurm and MPICH pass the whole environment to other hosts, but Open MPI must be told."""
+    if listed := os.environ.get(_OPEN_MPI_LIST):
+        return {_OPEN_MPI_LIST: ";".join([listed, *names])}
+    # Open MPI 4 refuses that list together with a user's -x, but takes a file of more -x.
+    options = "".join(f"-x {name}\n" for name in names)
+    digest = hashlib.sha256(options.encode()).hexdigest()[:12]
+    file = (folder or cache_folder("launches")) / f"forward-{digest}.conf"
+    if not file.exists():
+        with replacing(file) as scratch:
+            scratch.write_text(options)
+    files = [*os.environ.get(_OPEN_MPI_4_FILES, "").split(","), str(file)]
+    patterns = [os.environ.get(_OPEN_MPI_5_PATTERNS, "OMPI_*,OPAL_*"), *names]
+    return {
+        _OPEN_MPI_4_FILES: ",".join(dict.fromkeys(filter(None, files))),
+        _OPEN_MPI_5_PATTERNS: ",".join(patterns),
+    }
 
 
 def launch(

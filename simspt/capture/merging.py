@@ -11,9 +11,11 @@ import numpy as np
 from simspt.arrays import Array, group_ids, starts_run
 from simspt.capture.cutting import cut
 from simspt.capture.messages import Traffic, read_traffic
+from simspt.capture.mpi import uses_mpi_4
 from simspt.capture.naming import Namer
 from simspt.capture.polls import fold_spins
 from simspt.capture.processes import NothingRecordedError, Process, ranks_of, read_processes
+from simspt.capture.provenance import read_provenance
 from simspt.capture.trace import Trace, read_trace
 from simspt.graph.assembly import assemble, group_collectives
 from simspt.graph.graph import Graph, Notes
@@ -23,14 +25,19 @@ from simspt.text import counted
 from simspt.units import format_time
 
 
-def merge(folders: Sequence[Path], provenance: Mapping[str, Any]) -> Graph:
+def read_parts(path: Path) -> Graph:
+    """The run beside `path`, in a folder that was never merged."""
+    return merge([path.parent])
+
+
+def merge(folders: Sequence[Path]) -> Graph:
     """The run in `folders`. One that ended early is cut, and its provenance says `partial`."""
     everyone = read_processes(folders)
     processes = ranks_of(everyone)
     trace = fold_spins(read_trace(processes))
     if len(np.unique(trace.thread_rank)) < len(processes):
         raise NothingRecordedError("A process could record nothing. Is the disk full?")
-    graph, stranded = _assembled(trace, _notes(trace, everyone, provenance))
+    graph, stranded = _assembled(trace, _notes(trace, everyone, read_provenance(folders)))
     if len({process.clock for process in processes}) > 1 or not _is_whole(trace):
         graph = _mended(graph, trace, stranded)
     graph = _without_idle_receives(graph)
@@ -139,7 +146,24 @@ def _without_idle_receives(graph: Graph) -> Graph:
 
 def _without_timestamps(graph: Graph) -> Graph:
     """Ranks that take turns on a core stretch every call, so only the CPU times are kept."""
-    return graph
+    ops, rank = graph.ops, graph.op_rank
+    startup = np.full((2, graph.ranks), [[-np.inf], [np.inf]])
+    for edge, kind in zip(startup, (OpKind.INIT, OpKind.FINALIZE), strict=True):
+        edge[rank[ops.kind == kind]] = ops.start[ops.kind == kind]
+    inside = (ops.start > startup[0, rank]) & (ops.start <= startup[1, rank])
+    opaque = np.where(ops.kind == OpKind.UNMODELLED, ops.end - ops.start, 0)
+    work = np.where(inside, ops.work + opaque, 0)
+    warnings = graph.notes.warnings
+    if opaque.any():
+        total = format_time(opaque.sum())
+        warnings += (f"With --clock cpu, {total} in unmodelled calls counts as computation.",)
+    untimed = np.array(np.nan)
+    return replace(
+        graph,
+        ops=replace(ops, work=work, start=untimed, end=untimed),
+        samples=graph.samples.take(inside[graph.samples.op]),
+        notes=replace(graph.notes, span_ns=graph.span_ns, warnings=warnings, probe_ns=0.0),
+    )
 
 
 def _notes(trace: Trace, everyone: Sequence[Process], provenance: Mapping[str, Any]) -> Notes:
@@ -160,11 +184,18 @@ def _notes(trace: Trace, everyone: Sequence[Process], provenance: Mapping[str, A
     ignored = {"spawned processes": spawned, "other processes": others}
     return Notes(
         provenance=facts,
-        warnings=tuple(_crowding(processes)),
+        warnings=(*_crowding(processes), *_unseen_calls(first)),
         ignored={kind: count for kind, count in ignored.items() if count},
         probe_ns=float(np.median([process.cost_inside_ns for process in processes])),
         sample_period_ns=first.sample_period_ns,
     )
+
+
+def _unseen_calls(process: Process) -> list[str]:
+    users = (module.path for module in process.modules if process.unwrapped)
+    user = next((path for path in users if uses_mpi_4(path)), None)
+    remedy = "Name this MPI's compiler with --mpicc."
+    return [f"{user} can make calls of MPI 4, which were not recorded. {remedy}"] if user else []
 
 
 def _crowding(processes: Sequence[Process]) -> list[str]:

@@ -10,65 +10,66 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from simspt.capture import elf
 from simspt.capture.building import BuildError, adapter_sources, build_library
 from simspt.errors import InputError
 
-_LAUNCHER = re.compile(r"(?:mpirun|mpiexec|orterun|prterun)(\..+)?")
-_MPI_LIBRARY = re.compile(r"libmpi(?:ch|_cray|_gnu\w*|_ibm|_abi)?(?:-\w+)?\.so[.\d]*")
+_LAUNCHER = re.compile(r"(mpirun|mpiexec|orterun)(\..+)?")
+_FLAVOURS = {".hydra": ".mpich", "orterun": ".openmpi"}  # As Debian names its compilers.
+_MPI_LIBRARY = re.compile(r"libmpi(?:ch|_cray|_gnu\w*|_intel|_ibm|_abi)?\.so[.\d]*")
 _LINKED = re.compile(r"^\s*(\S+) => (/.*) \(0x", re.MULTILINE)
+_MPI_4_CALL = re.compile(rb"MPI_(?:\w+_c|Isendrecv\w*|Comm_idup_with_info)\0")
+# The probe wraps a newer part of MPI only for a library that has these functions of it.
+_PARTS = {
+    "-DHAS_MPI_4": (b"MPI_Isendrecv\0", b"MPI_Psend_init\0", b"MPI_Bcast_init\0"),
+    "-DHAS_LARGE_COUNTS": (b"MPI_Send_c\0",),
+}
+
+
+@dataclass(frozen=True)
+class Fit:
+    adapters: dict[str, Path]  # By the name of the library that each fits.
+    flags: list[str]  # For building the core.
 
 
 def find_mpi_compilers(command: Sequence[str] = ()) -> list[Path]:
     """Each distinct mpicc, the likeliest to fit `command` first."""
-    candidates = [os.environ.get("MPICC", "")]
-    candidates += [str(path.parents[1] / "bin/mpicc") for path in linked_mpis(command).values()]
-    for program in _programs(command):
-        for launcher in (program, program.resolve()):
-            if named := _LAUNCHER.fullmatch(launcher.name):
-                flavour = (named[1] or "").replace(".hydra", ".mpich")
-                candidates.append(str(launcher.with_name(f"mpicc{flavour}")))
-    candidates += ["mpicc", str(Path(sys.prefix, "bin/mpicc")), "mpicc.openmpi", "mpicc.mpich"]
-    found = [Path(path).absolute() for path in map(shutil.which, candidates) if path]
-    return list(_distinct(found))
-
-
-def _distinct(paths: list[Path]) -> Iterator[Path]:
-    seen = set()
-    for path in paths:
-        if path.resolve() not in seen:
-            seen.add(path.resolve())
-            yield path
+    beside_libraries = [path.parents[1] / "bin/mpicc" for path in linked_mpis(command).values()]
+    usual = ["mpicc", Path(sys.prefix, "bin/mpicc"), "mpicc.openmpi", "mpicc.mpich"]
+    named = os.environ.get("MPICC", "")
+    return _existing([named, *_beside_launchers(command), *beside_libraries, *usual])
 
 
 def linked_mpis(command: Sequence[str]) -> dict[str, Path]:
     """The MPI libraries that the programs in `command` are linked to, by the name they ask for."""
-    found = {}
-    for program in _programs(command):
-        if elf.needed_libraries(program) and shutil.which("ldd"):
-            listing = subprocess.run(["ldd", program], capture_output=True, errors="replace").stdout
-            for name, path in _LINKED.findall(listing):
-                if _MPI_LIBRARY.fullmatch(name):
-                    found[name] = Path(path)
-    return found
+    return {
+        name: path for program in _programs(command) for name, path in _mpis_of(program).items()
+    }
 
 
-def build_adapters(command: Sequence[str], mpicc: str | None = None) -> dict[str, Path]:
-    """An adapter for each MPI that `command` may use, by the name of its library."""
+def uses_mpi_4(module: str) -> bool:
+    is_part_of_mpi = Path(module).name.startswith("libmpi")
+    return not is_part_of_mpi and bool(_MPI_4_CALL.search(elf.dynamic_names(module)))
+
+
+def fit_mpi(command: Sequence[str], mpicc: str | None = None) -> Fit:
+    """What the probe needs for each MPI that `command` may use."""
     if mpicc and not shutil.which(mpicc):
         raise InputError(f"--mpicc {mpicc}: there is no such program.")
-    compilers = [Path(shutil.which(mpicc) or mpicc)] if mpicc else find_mpi_compilers(command)
     linked = linked_mpis(command)
     adapters: dict[str, Path] = {}
-    failures = []
-    for compiler in compilers:
+    failure = ""
+    for compiler in _existing([mpicc]) if mpicc else find_mpi_compilers(command):
         try:
             adapter = build_library(adapter_sources(), compiler)
         except BuildError as error:
-            failures.append(f" {error}")
+            if mpicc:
+                raise
+            failure = f" {error}"
             continue
         for library in filter(_MPI_LIBRARY.fullmatch, elf.needed_libraries(adapter)):
             adapters.setdefault(library, adapter)
@@ -78,18 +79,51 @@ def build_adapters(command: Sequence[str], mpicc: str | None = None) -> dict[str
         what = f"{mpicc} does not fit" if mpicc else "no mpicc found here fits"
         raise InputError(
             f"The program runs on {linked[misfits[0]]}, which {what}. "
-            f"Name that MPI's compiler with --mpicc.{''.join(failures[:1])}"
+            f"Name that MPI's compiler with --mpicc.{failure}"
         )
-    if mpicc and failures:
-        raise BuildError(failures[0].strip())
-    return adapters
+    possible = [*adapters.values()][: 1 if _beside_launchers(command) else None]
+    libraries = [*linked.values()] or [path for a in possible for path in _mpis_of(a).values()]
+    return Fit(adapters, _common_parts(libraries))
+
+
+def _common_parts(libraries: Sequence[Path]) -> list[str]:
+    offers = [elf.dynamic_names(library) for library in libraries]
+    return [
+        flag
+        for flag, names in _PARTS.items()
+        if offers and all(name in offered for name in names for offered in offers)
+    ]
+
+
+def _mpis_of(binary: Path) -> dict[str, Path]:
+    if not elf.needed_libraries(binary) or not shutil.which("ldd"):
+        return {}
+    listing = subprocess.run(["ldd", binary], capture_output=True, errors="replace").stdout
+    return {
+        name: Path(path) for name, path in _LINKED.findall(listing) if _MPI_LIBRARY.fullmatch(name)
+    }
+
+
+def _beside_launchers(command: Sequence[str]) -> list[Path]:
+    candidates = []
+    for launcher in (path for found in _programs(command) for path in (found.resolve(), found)):
+        if named := _LAUNCHER.fullmatch(launcher.name):
+            flavour = _FLAVOURS.get(named[2] or named[1], named[2] or "")
+            candidates += [launcher.with_name(f"mpicc{flavour}"), launcher.with_name("mpicc")]
+    return _existing(candidates)
+
+
+def _existing(programs: Iterable[str | Path]) -> list[Path]:
+    """Those that can be run, without second names for one file."""
+    distinct: dict[Path, Path] = {}
+    for found in filter(None, (shutil.which(str(program)) for program in programs)):
+        distinct.setdefault(Path(found).resolve(), Path(found).absolute())
+    return list(distinct.values())
 
 
 def _programs(command: Sequence[str]) -> list[Path]:
     """The words of `command`, and of `sh -c` text in it, that name an executable file."""
-    words = [part for word in command for part in (word, *_split(word))]
-    found = (shutil.which(word) for word in dict.fromkeys(words) if "\0" not in word)
-    return [Path(path).absolute() for path in found if path]
+    return _existing(part for word in command for part in (word, *_split(word)))
 
 
 def _split(text: str) -> list[str]:

@@ -12,7 +12,7 @@ from simspt.text import counted
 
 
 class NothingRecordedError(InputError):
-    """No process made a call that the probe knows."""
+    """The records hold no run, and no further files would make them one."""
 
 
 class Module(NamedTuple):
@@ -42,6 +42,7 @@ class Process:
     world_size: int = 1
     mpi: str | None = None
     misfit: str | None = None  # The MPI library for which there was no adapter.
+    unwrapped: bool = False  # Its MPI has functions of MPI 4 that the probe was built without.
     spawned: bool = False
     exited: bool = False
     stopped: bool = False  # It could write no more.
@@ -113,7 +114,7 @@ def _read_fact(process: Process, fact: list[str]) -> None:
             process.mpi = " ".join(" ".join(mpi).split())
         case ["misfit", *path]:
             process.misfit = "\t".join(path)
-        case ["spawned" | "exited" | "stopped" as state, *_]:
+        case ["spawned" | "unwrapped" | "exited" | "stopped" as state, *_]:
             setattr(process, state, True)
         case _:
             process.other.append(fact)
@@ -122,7 +123,7 @@ def _read_fact(process: Process, fact: list[str]) -> None:
 def ranks_of(processes: Sequence[Process]) -> list[Process]:
     """The processes of the run, by rank. Helpers of the launcher or of a script are left out."""
     if misfit := next((process.misfit for process in processes if process.misfit), None):
-        raise InputError(
+        raise NothingRecordedError(
             f"The program runs on {misfit}, which no mpicc found here fits, so it ran unrecorded. "
             "Name that MPI's compiler with --mpicc."
         )
@@ -131,6 +132,8 @@ def ranks_of(processes: Sequence[Process]) -> list[Process]:
         return _whole_world(ranked)
     if any(name.startswith("MPI_Init") for p in processes for name in p.calls.values()):
         raise NothingRecordedError("The program ended inside MPI_Init, so there is no run.")
+    if any(process.stopped and not process.calls for process in processes):
+        raise NothingRecordedError("The probe could not write its files. Is the disk full?")
     if not processes:
         raise NothingRecordedError(
             "The command never started MPI, a thread or a marker, so there is no run. "
@@ -142,7 +145,7 @@ def ranks_of(processes: Sequence[Process]) -> list[Process]:
 def _whole_world(ranked: list[Process]) -> list[Process]:
     copies = Counter(process.rank for process in ranked)
     if (jobs := max(copies.values())) > 1:
-        raise InputError(
+        raise NothingRecordedError(
             f"Rank 0 was recorded {jobs} times. Record one MPI job at a time, "
             "with the launcher of the MPI that the program was built with."
         )
@@ -150,7 +153,7 @@ def _whole_world(ranked: list[Process]) -> list[Process]:
     if missing:
         listed = ", ".join(map(str, missing[:6])) + ", ..." * (len(missing) > 6)
         raise InputError(
-            f"{counted(len(missing), 'rank')} of {ranked[0].world_size} left no records ({listed}). "
-            "If the hosts share no file system, record with --local-folder."
+            f"{counted(len(missing), 'rank')} of {ranked[0].world_size} left no records "
+            f"({listed}). If the hosts share no file system, record with --local-folder."
         )
     return sorted(ranked, key=lambda process: process.rank or 0)

@@ -1,22 +1,26 @@
-"""One recording: the folder that its processes write to, and the variables that tell them so."""
+"""Running a command under the probe, so that its records end up in one folder."""
 
-import json
+import secrets
+import shutil
+import socket
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Self
 
-from simspt import __version__
 from simspt.capture.building import build_library, core_sources
-from simspt.capture.mpi import build_adapters
+from simspt.capture.launching import launch, preloading
+from simspt.capture.local_folders import LocalFolders
+from simspt.capture.mpi import fit_mpi
+from simspt.capture.processes import read_processes
 from simspt.errors import InputError, suggestion
 
 CLOCKS = ("wall", "cpu")
 
 # Not a round number, so that it does not keep step with a program's own rhythm.
 _SAMPLE_PERIOD_NS = 997_000
-_PROVENANCE = "simspt.json"
+_PATIENCE_S = 3.0
 
 
 @dataclass(frozen=True)
@@ -28,40 +32,70 @@ class Probe:
 
     @classmethod
     def build(
-        cls, command: Sequence[str], mpicc: str | None, clock: str, sampling: bool
-    ) -> "Probe":
+        cls,
+        command: Sequence[str],
+        mpicc: str | None = None,
+        clock: str = "wall",
+        sampling: bool = True,
+    ) -> Self:
         if clock not in CLOCKS:
             raise InputError(f"There is no clock {clock!r}. {suggestion(clock, CLOCKS)}")
-        adapters = build_adapters(command, mpicc)
-        return cls(build_library(core_sources()), adapters, clock, sampling)
+        fit = fit_mpi(command, mpicc)
+        return cls(build_library(core_sources(), flags=fit.flags), fit.adapters, clock, sampling)
 
     def variables(self, folder: Path) -> dict[str, str]:
+        """What the preloaded core reads."""
         return {
-            "SIMSPT_FOLDER": str(folder.absolute()),
-            "SIMSPT_ADAPTERS": ":".join(f"{name}={path}" for name, path in self.adapters.items()),
+            # Open MPI 4 does not pass a value with `=` in it to other hosts.
+            "SIMSPT_FOLDER": str(folder.absolute()).replace("%", "%25").replace("=", "%3D"),
+            "SIMSPT_ADAPTERS": ":".join(f"{name}:{path}" for name, path in self.adapters.items()),
             "SIMSPT_CLOCK": self.clock,
             "SIMSPT_SAMPLE_NS": str(_SAMPLE_PERIOD_NS if self.sampling else 0),
         }
 
+    def install(self, folder: Path) -> dict[str, str]:
+        """Copy the probe into `folder`. Returns the whole environment for recording there."""
+        folder = folder.absolute()
+        adapters = {name: folder / f"adapter-{name}" for name in self.adapters}
+        copy = replace(self, core=folder / self.core.name, adapters=adapters)
+        environment = preloading([copy.core], copy.variables(folder), folder)
+        shutil.copy(self.core, copy.core)
+        for name, path in adapters.items():
+            shutil.copy(self.adapters[name], path)
+        return environment
 
-def leave_provenance(folder: Path, command: Sequence[str], parameters: Mapping[str, float]) -> None:
-    """Beside the records, so that they can be merged even if this process is killed."""
-    facts: dict[str, Any] = {
-        "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "simspt": __version__,
-        "parameters": dict(parameters),
-    }
-    if command:
-        facts["command"] = list(command)
-    (folder / _PROVENANCE).write_text(json.dumps(facts))
-
-
-def read_provenance(folders: Sequence[Path]) -> dict[str, Any]:
-    for path in (folder / _PROVENANCE for folder in folders):
+    def run(
+        self,
+        command: Sequence[str],
+        folder: Path,
+        env: Mapping[str, str],
+        stdout: int | None = None,
+        local_folder: Path | None = None,
+    ) -> int:
+        """Returns the exit status. With `local_folder`, each host writes there first."""
+        if local_folder is None:
+            status = launch(command, [self.core], {**env, **self.variables(folder)}, stdout)
+            if status:
+                _await_stragglers(folder)
+            return status
+        local = local_folder.absolute() / f"simspt-{secrets.token_hex(4)}"
+        hosts = LocalFolders(command, local)
+        local.mkdir(parents=True)
         try:
-            return dict(json.loads(path.read_text()))
-        except FileNotFoundError:
-            continue
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{path} is damaged. Delete it to merge without it.") from error
-    return {}
+            environment = self.install(local)
+            hosts.send(sorted(local.iterdir()))
+            status = launch(command, env={**env, **environment}, output=stdout)
+        except BaseException:
+            shutil.rmtree(local, ignore_errors=True)
+            raise
+        hosts.fetch(folder)
+        shutil.rmtree(local, ignore_errors=True)
+        return status
+
+
+def _await_stragglers(folder: Path) -> None:
+    """Ranks outlive a launcher that was killed, and go on writing for a moment."""
+    here = [p.pid for p in read_processes([folder]) if p.host == socket.gethostname()]
+    deadline = time.monotonic() + _PATIENCE_S
+    while any(Path(f"/proc/{pid}/exe").exists() for pid in here) and time.monotonic() < deadline:
+        time.sleep(0.05)

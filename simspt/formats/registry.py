@@ -37,6 +37,7 @@ _COMMENTS = rb"(?:\s++|//[^\n]*+|#[^\n]*+|/\*.*?\*/)*+"
 # The first that matches is taken.
 FORMATS = (
     Format(".sspt", rb"\x89S", "graph.sspt:read_sspt"),
+    Format("unmerged records", rb'\{"simspt": ', "capture.merging:read_parts"),
     Format("OTF2", rb"..OTF2\0", "formats.otf2:read_otf2"),
     Format("Paraver", rb"\s*#Paraver", "formats.paraver.reader:read_paraver", gzip=True),
     Format(
@@ -50,7 +51,7 @@ FORMATS = (
     ),
     Format(
         "task CSV",
-        rb"(?!\s*[\[{<])[^\0]*?(?i:duration|time|predecessor|depend|task|after)[^\0]*\Z",
+        rb"(?!\s*[\[{<])[^\0]*?(?i:duration|time|predecessor|depend|task|name|after)[^\0]*\Z",
         "formats.task_csv:read_task_csv",
         distinctive=False,
     ),

@@ -87,9 +87,20 @@ static void log_clock(void)
     simspt_log("clock\t%s\t%s\t%lld", boot, namespace, to_calendar);
 }
 
-bool simspt_open_log(const char *folder)
+static void unescape(char *into, size_t size, const char *text)
 {
-    char host[HOST_NAME_MAX + 1] = "";
+    for (char *end = into + size - 1; *text && into < end; into++) {
+        bool equals = !strncmp(text, "%3D", 3), percent = !strncmp(text, "%25", 3);
+        *into = equals ? '=' : *text;
+        text += equals || percent ? 3 : 1;
+    }
+    *into = '\0';
+}
+
+bool simspt_open_log(const char *escaped_folder)
+{
+    char host[HOST_NAME_MAX + 1] = "", folder[PATH_MAX - 256];
+    unescape(folder, sizeof folder, escaped_folder);
     gethostname(host, sizeof host - 1);
     mkdir(folder, 0700); /* On a host of its own, nobody has made it yet. */
     snprintf(stem, sizeof stem, "%s/%s-%d-%llx", folder, host, getpid(),

@@ -32,18 +32,22 @@ struct entry {
 
 static void *adapter;
 
-/* An entry of SIMSPT_ADAPTERS is `SONAME=PATH`. It fits if the library of that name is loaded,
+/* SIMSPT_ADAPTERS is `SONAME:PATH:...`. An adapter fits if the library of that name is loaded,
  * and is the one that the program's calls go to. */
-static void *load_if_fitting(char *entry, void *mpi_function)
+static void *load_next_if_fitting(char **offers, void *mpi_function)
 {
-    char *path = strchr(entry, '=');
-    if (!path) return NULL;
-    *path++ = '\0';
-    void *library = dlopen(entry, RTLD_LAZY | RTLD_NOLOAD);
+    const char *soname = strsep(offers, ":"), *path = strsep(offers, ":");
+    void *library = path ? dlopen(soname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     if (!library || dlsym(library, "PMPI_Get_version") != mpi_function) return NULL;
     void *loaded = dlopen(path, RTLD_LAZY);
     if (!loaded) fprintf(stderr, "simspt: warning: %s\n", dlerror());
     return loaded;
+}
+
+static void log_if_unwrapped(const char *symbol)
+{
+    void *real = simspt_find_next(symbol), *first = dlsym(RTLD_DEFAULT, symbol);
+    if (real && (!first || first == real)) simspt_log("unwrapped");
 }
 
 static void load_adapter(void)
@@ -51,8 +55,10 @@ static void load_adapter(void)
     void *mpi_function = simspt_find_next("PMPI_Get_version");
     const char *offered = getenv("SIMSPT_ADAPTERS");
     char *entries = strdup(offered ? offered : ""), *rest = entries;
-    while (!adapter && rest) adapter = load_if_fitting(strsep(&rest, ":"), mpi_function);
+    while (!adapter && rest) adapter = load_next_if_fitting(&rest, mpi_function);
     free(entries);
+    log_if_unwrapped("MPI_Send_c");
+    log_if_unwrapped("MPI_Isendrecv");
     Dl_info library;
     if (adapter || !simspt_is_tracing() || !dladdr(mpi_function, &library)) return;
     simspt_log("misfit\t%s", library.dli_fname);
@@ -122,7 +128,7 @@ static int pass(struct entry *entry, uintptr_t return_address, const word *argum
 #define LIST_13(type) LIST_12(type), type m
 
 #define ENTRY(symbol, gate, count)                                                    \
-    EXPORT int symbol(LIST_##count(word))                                             \
+    EXPORT __attribute__((no_sanitize("address"))) int symbol(LIST_##count(word))     \
     {                                                                                 \
         static struct entry entry = {#symbol, &gate};                                 \
         return pass(&entry, RETURN_ADDRESS, (word[MOST_ARGUMENTS]){LIST_##count()});  \
@@ -134,5 +140,12 @@ static int pass(struct entry *entry, uintptr_t return_address, const word *argum
     ENTRY(PMPI_##symbol, gate_##symbol, count)
 
 #define CALL(name, count, kind) GATE(name, name, count, kind)
+
+/* Programs such as mpi4py call a newer function if they find it, so the gate must not offer one
+ * that the MPI lacks. */
+#ifdef HAS_LARGE_COUNTS
 #define SIZED(name, count, kind) CALL(name, count, kind) GATE(name##_c, name, count, kind)
+#else
+#define SIZED CALL
+#endif
 #include "mpi_calls.h"

@@ -9,7 +9,7 @@
 
 #include "python.h"
 
-enum { MAX_PLACES = 8192, CODE_WORDS = 32, MAX_HOPS = 3 };
+enum { MAX_PLACES = 8192, CODE_WORDS = 18, MAX_HOPS = 3 };
 
 static struct {
     int (*Py_IsInitialized)(void);
@@ -149,9 +149,10 @@ static void *name_of(void *code)
     return attribute(code, qualified ? "co_qualname" : "co_name");
 }
 
+/* From the end, as the qualified name follows the plain one and may be the same object. */
 static int find_word(const uintptr_t *words, void *wanted)
 {
-    for (int i = 0; i < CODE_WORDS; i++)
+    for (int i = CODE_WORDS - 1; i > 0; i--)
         if (words[i] == (uintptr_t)wanted) return i;
     return 0;
 }

@@ -1,12 +1,17 @@
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from simspt.cli import options
-from simspt.cli.output import emit
+from simspt.cli.output import emit, say
+from simspt.errors import InputError
+
+if TYPE_CHECKING:
+    from simspt.analysis.recording import Preparation
 
 _STANDARD_ERROR = 2
 
@@ -31,23 +36,51 @@ def command(
     mpicc: Annotated[
         str | None, Option(metavar="PATH", help="The compiler of the program's MPI.")
     ] = None,
+    local_folder: Annotated[
+        Path | None, Option(metavar="DIR", help="For hosts that share no files: where each writes.")
+    ] = None,
+    prepare: Annotated[
+        Path | None, Option(metavar="DIR", help="Run nothing; print exports for a batch script.")
+    ] = None,
+    merge: Annotated[
+        list[Path] | None, Option(metavar="DIR", help="Make the run from the records in DIR.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a program, unmodified, and keep the run as an execution graph.
 
     Example: simspt record -o melt.sspt -- mpirun -np 2 lmp -in in.melt
     """
-    from simspt.analysis.recording import record
+    from simspt.analysis import recording
     from simspt.cli.commands.info import show
 
-    summary = record(
+    parameters = options.assignments("--param", param, "n=4096")
+    if prepare:
+        if merge or local_folder or repeat != 1:
+            raise InputError("--prepare runs nothing: leave out --merge, --local-folder, --repeat.")
+        prepared = recording.prepare(
+            prepare, program or [], param=parameters, clock=clock, sampling=sampling, mpicc=mpicc
+        )
+        emit(prepared, _show_exports, as_json=as_json)
+        return
+    summary = recording.record(
         program or [],
         output,
         repeat=repeat,
-        param=options.assignments("--param", param, "n=4096"),
+        param=parameters,
         clock=clock,
         sampling=sampling,
         mpicc=mpicc,
+        local_folder=local_folder,
+        merge=merge or (),
         stdout=_STANDARD_ERROR if as_json else None,
     )
+    if not as_json:
+        say()
+        say(f"{'Saved':<12} {output}")
     emit(summary, show, as_json=as_json)
+
+
+def _show_exports(prepared: Preparation) -> None:
+    for name, value in prepared.environment.items():
+        print(f"export {name}={shlex.quote(value)}")

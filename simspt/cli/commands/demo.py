@@ -1,0 +1,38 @@
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+from simspt.cli import options
+from simspt.cli.output import emit, say
+from simspt.cli.screening_text import show_screening
+
+if TYPE_CHECKING:
+    from simspt.lab.demonstration import Demonstration
+
+
+def command(
+    folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to leave the files.")] = Path(
+        "simspt-demo"
+    ),
+    as_json: options.Json = False,
+) -> None:
+    """Record and screen a small MPI program whose hot spot is not its bottleneck.
+
+    Example: simspt demo
+    """
+    from simspt.lab.demonstration import demo
+
+    emit(demo(folder), _show, as_json=as_json)
+
+
+def _show(result: Demonstration) -> None:
+    show_screening(result.screening)
+    say()
+    origin = "The run" if result.recorded else "The shipped recording"
+    say(f"{origin} is in {result.run}, and the program in {result.source}. Try:")
+    for what_if in ("solve_fluid=50%", "find_contacts=50%"):
+        say(f"  simspt predict {shlex.quote(result.run)} --speedup {what_if}")

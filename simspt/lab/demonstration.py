@@ -1,0 +1,81 @@
+"""`demo`: record and screen a small program whose biggest time consumer is not its bottleneck."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from simspt.analysis.recording import record
+from simspt.analysis.screening import Screening, screen
+from simspt.capture.building import build_program
+from simspt.capture.mpi import find_mpi_compilers
+from simspt.errors import InputError, SimsptError
+from simspt.files import PathLike, replacing
+from simspt.progress import announce
+from simspt.results import Result
+
+SOURCE = Path(__file__).parent / "demo" / "coupled.c"
+SHIPPED_RUN = SOURCE.with_suffix(".sspt")
+
+_RANKS = 2
+# Open MPI refuses to run as root, or on two threads of one core. This launch is simspt's own.
+_PERMISSIVE = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Demonstration(Result):
+    run: str
+    source: str
+    recorded: bool  # False if the shipped recording stood in.
+    screening: Screening
+
+
+def demo(folder: PathLike = "simspt-demo") -> Demonstration:
+    """Leave the program and its run in `folder`, and screen the run."""
+    home = Path(folder)
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    source, run = home / SOURCE.name, home / SHIPPED_RUN.name
+    _copy(SOURCE, source)
+    try:
+        _record(home / SOURCE.stem, run)
+    except SimsptError as obstacle:
+        announce(f"{obstacle} Using the recording that is shipped with simspt.")
+        _copy(SHIPPED_RUN, run)
+        recorded = False
+    else:
+        recorded = True
+    return Demonstration(run=str(run), source=str(source), recorded=recorded, screening=screen(run))
+
+
+def _record(program: Path, run: Path) -> None:
+    if len(os.sched_getaffinity(0)) < _RANKS:
+        raise SimsptError(f"The program needs {_RANKS} cores.")
+    compiler, launcher = _find_mpi()
+    _copy(build_program([SOURCE], compiler, ["-g"]), program)
+    path = str(program) if program.parent != Path() else f"./{program}"
+    announce(f"Recording {path} on {_RANKS} ranks")
+    record([launcher, "-np", str(_RANKS), path], run, mpicc=str(compiler), env=_PERMISSIVE)
+
+
+def _find_mpi() -> tuple[Path, str]:
+    for compiler in find_mpi_compilers():
+        launcher = compiler.with_name(compiler.name.replace("mpicc", "mpirun"))
+        if launcher != compiler and launcher.exists():
+            on_path = shutil.which(launcher.name) == str(launcher)
+            return compiler, launcher.name if on_path else str(launcher)
+    raise SimsptError("There is no MPI here (no mpicc with an mpirun beside it).")
+
+
+def _copy(original: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        scratch.write_bytes(original.read_bytes())
+        if os.access(original, os.X_OK):
+            scratch.chmod(0o755)
