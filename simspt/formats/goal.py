@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.arrays import Array
+from simspt.arrays import Array, group_ids
 from simspt.errors import InputError
 from simspt.formats import goal_syntax as syntax
 from simspt.formats.cycles import describe_cycle, find_cycle
-from simspt.formats.goal_syntax import AMOUNT, LINE, VERB
+from simspt.formats.goal_syntax import AMOUNT, FIRST_COLLECTIVE_TAG, LINE, VERB
 from simspt.formats.streams import MAX_RANKS, Columns, line_chunks, line_error, quoted, scanned
 from simspt.graph.graph import Graph, Notes
 from simspt.graph.sites import SiteTable
@@ -25,6 +25,7 @@ from simspt.graph.tables import (
     Sends,
     Threads,
 )
+from simspt.text import counted
 
 _DTYPES = {"work": np.float64, "size": np.int64, "kind": np.uint8, "cpu": np.int16, "nic": np.int16}
 _TRIGGERED = re.compile(rb"\s*(\w+\s*:\s*)?(t?put|t?get|t?append|gem5|ct_\w+|t?ct\w*)\s")
@@ -144,6 +145,7 @@ class _Reader:
         is_calc = ops["site"] == calc
         kind = np.where(is_calc, np.uint8(OpKind.COMPUTE), np.uint8(OpKind.MPI))
         any_source, any_tag = receives["source"] == ANY, receives["tag"] == ANY
+        repairs = _shield_collectives(ops["thread"], sends, receives)
         return Graph(
             Threads(np.arange(self.ranks)),
             Ops(**ops, kind=kind, context=np.where(is_calc, np.int32(0), np.int32(NONE))),
@@ -156,8 +158,34 @@ class _Reader:
             edges=edges,
             origins=origins,
             ordered=False,
-            notes=Notes(provenance={"format": "goal"}),
+            notes=Notes(provenance={"format": "goal"}, repairs=repairs),
         )
+
+
+def _shield_collectives(
+    rank: Array, sends: dict[str, Array], receives: dict[str, Array]
+) -> tuple[str, ...]:
+    """Put the messages of Schedgen's collectives on a communicator of their own, as MPI does.
+
+    This is done only where each has a receive that names its tag. A wildcard that took one would
+    starve that receive, so no schedule that LogGOPSim can finish is changed.
+    """
+    if not (receives["tag"] == ANY).any() or not (sends["tag"] >= FIRST_COLLECTIVE_TAG).any():
+        return ()
+    dest, tag = (
+        np.append(sends["dest"], rank[receives["post"]]),
+        np.append(sends["tag"], receives["tag"]),
+    )
+    is_send = np.arange(len(tag)) < len(sends["tag"])
+    group, _ = group_ids(dest, tag)
+    spoken_for = np.bincount(group, np.where(is_send, 1, -1))[group] == 0
+    shielded = spoken_for & (tag >= FIRST_COLLECTIVE_TAG) & np.isin(dest, dest[tag == ANY])
+    sends["comm"], receives["comm"] = shielded[is_send], shielded[~is_send]
+    repair = (
+        f"Kept receives with tag -1 from taking {counted(int(sends['comm'].sum()), 'message')} "
+        f"of collectives (tags from {FIRST_COLLECTIVE_TAG})."
+    )
+    return (repair,) if shielded.any() else ()
 
 
 def _advice(text: bytes) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from simspt.arrays import Array, group_ids, lookup, offsets, starts_run
 from simspt.errors import InputError
-from simspt.formats.goal_syntax import CALC, RECV, SEND
+from simspt.formats.goal_syntax import CALC, FIRST_COLLECTIVE_TAG, RECV, SEND
 from simspt.graph.assembly import match_messages
 from simspt.graph.graph import Graph
 from simspt.graph.tables import (
@@ -18,13 +18,12 @@ from simspt.graph.tables import (
     Edges,
     Members,
     OpKind,
+    SendMode,
     Table,
     column,
 )
 from simspt.machine.collectives import collective_messages
 from simspt.machine.machine import Machine
-
-_FIRST_COLLECTIVE_TAG = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,12 +167,15 @@ class _Program:
             self.warnings.append(f"Left out {graph.unmatched:,} unmatched sends and receives.")
         plain = len(np.unique(sends.comm)) < 2 and ((sends.tag >= 0) & (sends.tag < 2**30)).all()
         tag = sends.tag if plain else group_ids(sends.comm, sends.tag)[0]
-        self._post(Statements(sends.post, np.array(SEND), sends.size, sends.dest, tag), sends.done)
+        # A send that did not wait for its receiver must not do so in LogGOPSim, or it may deadlock.
+        early = graph.ops.end[sends.done] < graph.ops.start[receives.post]
+        done = np.where(early | (sends.mode == SendMode.BUFFERED), NONE, sends.done)
+        self._post(Statements(sends.post, np.array(SEND), sends.size, sends.dest, tag), done)
         source = graph.op_rank[sends.post]
         posted = Statements(receives.post, np.array(RECV), sends.size, source, tag)
         order = np.argsort(receives.post, kind="stable")
         self._post(posted.take(order), receives.done[order])
-        return max(_FIRST_COLLECTIVE_TAG, int(tag.max(initial=0)) + 1)
+        return max(FIRST_COLLECTIVE_TAG, int(tag.max(initial=0)) + 1)
 
     def _add_collectives(self, machine: Machine, first_tag: int) -> None:
         members = self.graph.members

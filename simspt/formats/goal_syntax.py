@@ -31,6 +31,7 @@ COLUMNS = (
 )
 
 MAX_TAG = 2**32 - 2  # LogGOPSim's tags are unsigned. Those from 2**31 are stored as negative.
+FIRST_COLLECTIVE_TAG = 1_000_000  # By the custom of Schedgen.
 MAX_UNIT = 2**15 - 1
 
 # What carries over from one chunk to the next.

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -37,6 +38,7 @@ class _Sheet:
         self.table = read_table(path, _roles_named)
         self.column = self._find_columns()
         self.rows = [row for row in self.table.rows if not self._is_comment(row)]
+        self.unit = self._column_unit()
 
     def _find_columns(self) -> dict[str, int]:
         header = self.table.header
@@ -61,6 +63,16 @@ class _Sheet:
 
     def _is_comment(self, row: Row) -> bool:
         return row[0].startswith("#") and not split_number(self._cell(row, "duration"))
+
+    def _column_unit(self) -> float | None:
+        """The unit in the header, or in a row of units below it, which is then removed."""
+        first = self.rows[0] if self.rows else self.table.header
+        unit = unit_of(self._cell(first, "duration").strip("()[]"))
+        if unit and self.rows and self._cell(first, "name").casefold() in _NOTHING:
+            del self.rows[0]
+            return unit
+        heading = field_of(self._cell(self.table.header, "duration"))
+        return heading.unit if heading else None
 
     def unused_columns(self) -> dict[str, int]:
         return {
@@ -111,17 +123,16 @@ class _Sheet:
         parts = {row.line: split_number(self._cell(row, "duration")) for row in self.rows}
         digits = {line: found[0] for line, found in parts.items() if found}
         mark = decimal_mark(self.path, self.table.separator, digits)
-        heading = field_of(self._cell(self.table.header, "duration"))
-        return [self._duration(row, mark, heading.unit if heading else None) for row in self.rows]
+        return [self._duration(row, mark) for row in self.rows]
 
-    def _duration(self, row: Row, mark: str, column_unit: float | None) -> float:
+    def _duration(self, row: Row, mark: str) -> float:
         cell = self._cell(row, "duration")
         if clock := _CLOCK.fullmatch(cell):
             hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups())
             return (hours * 3600 + minutes * 60 + seconds) * NS_PER_S
         digits, exponent, word = split_number(cell) or ("?", "", "")
         number = to_float(digits, exponent, mark)
-        unit = unit_of(word) if word else column_unit
+        unit = unit_of(word) if word else self.unit
         if number is not None and (unit or not (number or word)):
             return number * (unit or 0)
         if number is not None and not word:
@@ -149,8 +160,9 @@ class _Sheet:
 
 
 def _folded(name: str) -> str:
-    """Without letter case, doubled spaces, or the `.0` that pandas adds to whole numbers."""
-    return re.sub(r"^(\d+)\.0$", r"\1", " ".join(name.casefold().split()))
+    """Without letter case, doubled spaces, a full stop, or the `.0` that pandas adds to numbers."""
+    words = unicodedata.normalize("NFKC", name).casefold().split()
+    return re.sub(r"^(\d+)\.0$", r"\1", " ".join(words).rstrip("."))
 
 
 class _Finder:
