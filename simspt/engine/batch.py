@@ -49,11 +49,31 @@ class Means(NamedTuple):
     may_freeze: bool
 
 
+class TapeShelf:
+    """The last exact tape of one network, as writing a tape costs far more than playing it."""
+
+    def __init__(self) -> None:
+        self._tape: Tape | None = None
+        self._written_for: tuple[Array, ...] = ()
+
+    def tape_for(self, work_price: Array, waits: Waits, write: Callable[[], Tape]) -> Tape:
+        wanted = work_price, waits.group, np.array(waits.groups)
+        if self._tape is None or not all(map(np.array_equal, wanted, self._written_for)):
+            self._tape = None  # Its memory goes before the next is written.
+            self._tape, self._written_for = write(), wanted
+        return self._tape
+
+
 class Batch:
     """The evaluator depends on the batch as a whole, so any part of it gives the same answers."""
 
     def __init__(
-        self, prepared: Prepared, changes: Sequence[Change], wanted: Wanted, means: Means
+        self,
+        prepared: Prepared,
+        changes: Sequence[Change],
+        wanted: Wanted,
+        means: Means,
+        shelf: TapeShelf | None = None,
     ) -> None:
         self._prepared, self._changes, self._wanted = prepared, changes, wanted
         self._engine, self._jobs, may_freeze = means
@@ -65,7 +85,8 @@ class Batch:
         if self._engine == "simpy" or len(changes) <= _FEW_SCENARIOS or len(network.flows.size):
             return
         if network.is_plain:
-            self._tape, self.evaluator = self._write_tape(), "tape (exact)"
+            shelf, self.evaluator = shelf or TapeShelf(), "tape (exact)"
+            self._tape = shelf.tape_for(prepared.work_price, self._waits, self._write_tape)
         elif may_freeze and len(changes) > max(2 * _SPOT_CHECKS, _CHEAP_TASKS / network.tasks):
             self._try_frozen_order()
 
