@@ -103,7 +103,7 @@ def _plan(result: Screening) -> None:
     if not len(result.plan):
         return
     say()
-    say("Plan:")
+    say("Plan, with the total saved after each step:")
     for number, step in result.plan.groupby("step"):
         first = step.iloc[0]
         fixes = [
@@ -114,7 +114,7 @@ def _plan(result: Screening) -> None:
         if isinstance(first.takes_over, str):
             until = f", until {_short(first.takes_over)} takes over"
         saved = first.cumulative_gain_s
-        total = f"{_time(saved)} ({percent(saved, result.response_s)}) saved so far"
+        total = f"{_time(saved)} ({percent(saved, result.response_s)})"
         say(f"{number}. Speed up {listed(fixes)}{until}: {total}.")
     if result.verify_command:
         say("Check it with real runs:")

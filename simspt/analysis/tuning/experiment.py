@@ -1,8 +1,8 @@
 """Replaying a run with some of its factors changed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
@@ -46,14 +46,17 @@ class Experiment:
             and self.replay.order_is_fixed(self.what_if)
         )
 
-    def treating(self, factors: Sequence[Factor], treatment: Treatment) -> Change:
-        """The what-if, with `treatment` given to each of `factors`."""
-        targets = [factor.target for factor in factors if factor.target]
-        if treatment.delay:
-            change = Change(delays=tuple((target, treatment.delay) for target in targets))
-        else:
-            change = Change(speedups=tuple((target, -treatment.slowdown) for target in targets))
-        return self._on_top(change, {f.parameter: f.level for f in factors if f.parameter})
+    def treating(
+        self, levels: Array, factors: Sequence[Factor], treatment: Treatment
+    ) -> Iterator[Change]:
+        """For each run of a design, the what-if with `treatment` given to its high factors."""
+        is_site = np.array([factor.target is not None for factor in factors], bool)
+        sites = [(f.target, treatment.delay or -treatment.slowdown) for f in factors if f.target]
+        settings = [(f.parameter, f.level) for f in factors if f.parameter]
+        for row in levels:
+            treated = tuple(compress(sites, (row[is_site] > 0).tolist()))
+            change = Change(delays=treated) if treatment.delay else Change(speedups=treated)
+            yield self._on_top(change, dict(compress(settings, row[~is_site] > 0)))
 
     def speeding(self, speedups: Speedups) -> Change:
         """The what-if, with each factor sped up by its share."""
@@ -63,8 +66,7 @@ class Experiment:
 
     def run(self, levels: Array, factors: Sequence[Factor], treatment: Treatment) -> Array:
         """Every column of the response, for each run of a design."""
-        runs = ([factors[i] for i in np.flatnonzero(row > 0).tolist()] for row in levels)
-        changes = (self.treating(treated, treatment) for treated in runs)
+        changes = self.treating(levels, factors, treatment)
         return self._measure("Running the design", changes, len(levels))
 
     def gains(self, trials: Sequence[Speedups]) -> Array:

@@ -30,7 +30,8 @@ def prescreen(experiment: Experiment, factors: Sequence[Factor], treatment: Trea
     if not experiment.is_convex(factors):
         return Prescreen(list(factors))
     # No run of any design is faster than the first of these, or has a longer path than the second.
-    fastest, slowest = experiment.what_if, experiment.treating(factors, treatment)
+    none_and_all = np.repeat([[-1], [1]], len(factors), axis=1)
+    fastest, slowest = experiment.treating(none_and_all, factors, treatment)
     if treatment.slowdown < 0:
         fastest, slowest = slowest, fastest
     replay = experiment.replay
