@@ -101,7 +101,7 @@ def _latest(marked: Array) -> Array:
 def _in_causal_order(steps: Steps, waits: Array) -> Array:
     """By time. Where messages are free a chain's waits end together, so then by place in it."""
     cause, ready = steps.cause[waits], steps.ready[waits]
-    ahead = np.searchsorted(waits, cause) - 1
+    ahead = np.searchsorted(waits, cause + (steps.called[cause] < ready)) - 1
     chained = (
         (ahead >= 0) & (ready[ahead] == ready) & (steps.lane[waits[ahead]] == steps.lane[cause])
     )

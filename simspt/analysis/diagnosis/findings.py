@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from simspt.analysis.diagnosis.execution import Execution
-from simspt.text import percent, shorten
+from simspt.text import counted, percent, shorten
 from simspt.units import NS_PER_S, format_seconds
 
 _WORTH_SAYING = 0.01  # Of processor time.
@@ -29,11 +29,14 @@ def findings(
     run: Execution,
     root_causes: pd.DataFrame,
     sensitivity: pd.DataFrame,
+    path: pd.DataFrame,
     lost: dict[str, float],
     ideal_time: float,
 ) -> pd.DataFrame:
     total = sum(lost.values())
     found = [*_lateness(run, root_causes, sensitivity, total), *_overheads(run, lost, ideal_time)]
+    if not run.graph.ordered and not len(run.graph.sends) and len(path):
+        found.insert(0, _dependencies(run, path, lost))
     found = [finding for finding in found if finding.cost_s > _WORTH_SAYING * total]
     found.sort(key=lambda finding: -finding.cost_s)
     table = pd.DataFrame(found[:_MOST_FINDINGS] or [_all_is_well(sensitivity, lost)])
@@ -66,9 +69,9 @@ def _lateness(
 def _who_and_where(run: Execution, cause: Any) -> str:
     where = _short(cause.name)
     if cause.kind == "call":
-        where = f"the computation before {where}" if cause.activity == "computation" else where
+        where = f"the {'computation before' if cause.activity == 'computation' else 'call'} {where}"
     elif not isinstance(cause.id, str):
-        where = "starting" if cause.activity == "start-up" else "unnamed computation"
+        where = "start-up" if cause.activity == "start-up" else "unnamed computation"
     elif isinstance(cause.region, str) and cause.region != cause.name:
         where += f" (region {_short(cause.region)})"
     who = f"rank {cause.rank}" if run.graph.ranks > 1 else ""
@@ -89,6 +92,17 @@ def _on_the_path(run: Execution, site: "pd.Series[Any]") -> str:
     if site["least_s"] < site["most_s"] / 2:
         return " It ties with other paths, which must be shortened together with it."
     return f" It is {percent(site['least_s'], run_time)} of the critical path."
+
+
+def _dependencies(run: Execution, path: pd.DataFrame, lost: dict[str, float]) -> Finding:
+    run_time, longest = run.run_time / NS_PER_S, path.iloc[0]
+    text = (
+        f"On average the tasks keep {lost['computation'] / run_time:.1f} of "
+        f"{counted(run.processors, 'worker')} busy. The longest on the critical path is "
+        f"{_short(longest['name'])}, with {percent(longest['time_s'], run_time)} of the run."
+    )
+    idle = sum(lost.values()) - lost["computation"]
+    return Finding("dependencies", longest["id"], longest["name"], None, idle, text)
 
 
 def _overheads(run: Execution, lost: dict[str, float], ideal_time: float) -> Iterator[Finding]:

@@ -7,9 +7,10 @@ import pandas as pd
 
 from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.phases import code_of_steps
-from simspt.arrays import Array, lookup, position_in_group
+from simspt.arrays import Array, group_ids, lookup, position_in_group, starts_run
 from simspt.engine.selection import select
 from simspt.errors import InputError
+from simspt.graph.tables import NONE, OpKind
 from simspt.units import NS_PER_S
 
 _FEWEST_ITERATIONS = 3
@@ -81,9 +82,11 @@ def _mismatch(code: Array, length: Array) -> Array:
 def _iteration_ends(code: Array, burst: Array, length: Array, lag: int) -> Array:
     """Count by the heaviest code; cut at the last code that recurs in step with it."""
     per_iteration = np.rint(np.bincount(code[burst]) * lag / len(burst)).astype(int)
+    if not per_iteration.any():
+        return burst[:0]
     heaviest = np.argmax(np.bincount(code[burst], length) * (per_iteration > 0))
     visits = burst[code[burst] == heaviest]
-    stride = max(per_iteration[heaviest], 1)
+    stride = per_iteration[heaviest]
     ends = visits[len(visits) % stride :][stride - 1 :: stride]
     regular = np.flatnonzero(np.bincount(code)[code] % len(ends) == 0)
     if len(regular) and regular[-1] > ends[-1]:
@@ -116,13 +119,33 @@ def iteration_table(run: Execution, period: Period | None, site: str) -> pd.Data
 
 
 def _iteration_of_steps(run: Execution, ends: Array) -> Array:
-    """Processors that run the busiest one's code count their own visits; the rest use its clock."""
+    """Processors count their own iterations where they can, or else use the busiest one's clock."""
+    steps = run.steps
+    alike, regular = _ends_in_the_same_code(run, ends), _ends_at_a_regular_site(run, len(ends))
+    own = np.union1d(alike, regular[~np.isin(steps.lane[regular], steps.lane[alike])])
+    passed = np.searchsorted(own, np.arange(len(steps.op)))
+    by_clock = np.searchsorted(steps.end[ends], (steps.begin + steps.called) / 2)
+    counts = np.bincount(steps.lane[own], minlength=run.processors) > 0
+    return np.where(counts[steps.lane], passed - passed[steps.first[steps.lane]], by_clock)
+
+
+def _ends_in_the_same_code(run: Execution, ends: Array) -> Array:
     steps, code = run.steps, code_of_steps(run)
     visits = np.flatnonzero((code == code[ends[0]]) & ~steps.is_idle)
     lane = steps.lane[visits]
-    turn, count = position_in_group(lane), np.bincount(lane, minlength=len(steps.rank))
-    alike = count == count[steps.lane[ends[0]]]
-    own_ends = visits[alike[lane] & np.isin(turn, turn[np.isin(visits, ends)])]
-    passed = np.searchsorted(own_ends, np.arange(len(code)))
-    by_clock = np.searchsorted(steps.end[ends], (steps.begin + steps.called) / 2)
-    return np.where(alike[steps.lane], passed - passed[steps.first[steps.lane]], by_clock)
+    turn, count = position_in_group(lane), np.bincount(lane)
+    is_alike = count[lane] == count[steps.lane[ends[0]]]
+    return visits[is_alike & np.isin(turn, turn[np.isin(visits, ends)])]
+
+
+def _ends_at_a_regular_site(run: Execution, iterations: int) -> Array:
+    """On each processor, at the last site that it visits equally often in every iteration."""
+    steps, ops = run.steps, run.graph.ops
+    can_end = (ops.site != NONE) & (ops.kind != OpKind.ENTER)
+    visits = np.flatnonzero(can_end[steps.op] & ~steps.is_idle)
+    series, _ = group_ids(steps.lane[visits], ops.site[steps.op[visits]])
+    stride, rest = np.divmod(np.bincount(series)[series], iterations)
+    regular = np.flatnonzero(rest == 0)
+    last = regular[np.roll(starts_run(steps.lane[visits[regular]]), -1)]
+    closes = (position_in_group(series) + 1) % np.maximum(stride, 1) == 0
+    return visits[np.isin(series, series[last]) & closes]

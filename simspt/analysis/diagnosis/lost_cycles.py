@@ -53,7 +53,7 @@ def _parts(run: Execution) -> Iterator[tuple[str, Array | slice, Array]]:
     in_call = steps.end - steps.ready
     in_call[steps.queued_step] -= steps.queued_time
     yield "contention", steps.queued_step, steps.queued_time
-    paused = lookup(run.graph.ops.kind == OpKind.PAUSE, steps.op, False)
+    paused = _paused(run)
     yield "contention", paused, in_call[paused]
     yield "synchronisation", steps.synchronises, in_call[steps.synchronises]
     in_call[paused | steps.synchronises] = 0
@@ -91,16 +91,31 @@ def ideal_network_time(run: Execution) -> float:
 
 
 def efficiencies(run: Execution, ideal_time: float) -> dict[str, float]:
-    """POP's multiplicative scheme, over processors. With no time to lose, nothing is lost."""
+    """POP's multiplicative scheme, over processors.
+
+    A tracer's pauses are not useful, yet they are no dependency either. As in POP's published
+    figures, they count against transfer.
+    """
     steps = run.steps
     useful = np.bincount(steps.lane, steps.called - steps.begin)
+    paused = _paused(run)
+    busy = useful + np.bincount(steps.lane[paused], (steps.end - steps.ready)[paused], len(useful))
+    communication = _ratio(useful.max(), run.run_time)
     # A replay on the ideal network can find a worse order; the order at hand is still possible.
-    ideal_time = min(ideal_time, run.run_time)
-    ratios = {
-        "parallel": (useful.mean(), run.run_time),
-        "load_balance": (useful.mean(), useful.max()),
-        "communication": (useful.max(), run.run_time),
-        "serialisation": (useful.max(), ideal_time),
-        "transfer": (ideal_time, run.run_time),
+    serialisation = _ratio(busy.max(), min(ideal_time, run.run_time))
+    return {
+        "parallel": _ratio(useful.mean(), run.run_time),
+        "load_balance": _ratio(useful.mean(), useful.max()),
+        "communication": communication,
+        "serialisation": serialisation,
+        "transfer": _ratio(communication, serialisation),
     }
-    return {name: min(float(a / b), 1.0) if b else 1.0 for name, (a, b) in ratios.items()}
+
+
+def _ratio(part: float, whole: float) -> float:
+    """Where there is no time to lose, none is lost."""
+    return min(float(part / whole), 1.0) if whole else 1.0
+
+
+def _paused(run: Execution) -> Array:
+    return lookup(run.graph.ops.kind == OpKind.PAUSE, run.steps.op, False)

@@ -1,0 +1,123 @@
+"""Phases, periods, the rank-by-iteration table and `compare`, on runs in which they are planted."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import simspt
+from simspt.errors import InputError
+from tests.explain.runs import FREE, steps
+
+RANKS = 4
+
+
+def looping(lengths_ms, iterations, *, noise=0.03, factor=lambda rank, iteration, burst: 1):
+    """Unnamed bursts that all end at the same call, after a long start-up."""
+    random, b = np.random.default_rng(7), simspt.GraphBuilder(RANKS)
+    b.compute(0, "900ms")
+    b.collective("bcast")
+    for iteration in range(iterations):
+        for burst, length in enumerate(lengths_ms):
+            for rank in range(RANKS):
+                planned = length * factor(rank, iteration, burst)
+                b.compute(rank, f"{planned * random.normal(1, noise)}ms")
+            b.collective("allreduce")
+    return b.build()
+
+
+@pytest.mark.parametrize("lengths", [[5], [2, 6], [1, 8, 3], [4, 4, 4, 4, 12]])
+def test_a_planted_period_and_planted_phases_are_recovered(lengths):
+    result = simspt.explain(looping(lengths, 40), **FREE)
+    assert result.period.iterations == 40
+    assert result.period.period_s * 1e3 == pytest.approx(sum(lengths), rel=0.05)
+    phases = result.phases.query("call == 'MPI_Allreduce'").sort_values("mean_s")
+    assert (phases["mean_s"] * 1e3).tolist() == pytest.approx(sorted(set(lengths)), rel=0.02)
+    assert phases["bursts"].tolist() == [160 * lengths.count(n) for n in sorted(set(lengths))]
+
+
+def test_a_rare_heavier_step_is_a_cycle_and_not_the_period():
+    run = looping([2, 6], 60, factor=lambda rank, i, burst: 3 if (i % 10, burst) == (9, 0) else 1)
+    period = simspt.explain(run, **FREE).period
+    assert (period.iterations, period.cycle) == (60, 10)
+
+
+def test_a_run_that_never_repeats_has_no_period():
+    random, b = np.random.default_rng(0), simspt.GraphBuilder(1)
+    for _ in range(300):
+        b.compute(0, "1ms", name=f"job{random.integers(20)}")
+    assert simspt.explain(b.build()).period is None
+
+
+def test_the_table_shows_a_straggler_and_a_drift(tmp_path, cli):
+    def factor(rank, iteration, burst):
+        return (1.5 if rank == 2 else 1) * (1 + iteration / 50)
+
+    run = looping([2, 6], 20, noise=0, factor=factor)
+    table = simspt.explain(run, iterations="MPI_Allreduce", **FREE).iterations
+    expected = [8e-3 * factor(rank, i, 0) for rank in range(RANKS) for i in range(20)]
+    assert table["time_s"].tolist() == pytest.approx(expected)
+    run.save(tmp_path / "run.sspt")
+    text = cli("explain", tmp_path / "run.sspt", "--iterations", "MPI_Allreduce").out
+    assert "Rank 2 is the slowest" in text
+    assert "It drifts" in text
+
+
+def test_the_stages_of_a_pipeline_count_their_own_iterations():
+    b = simspt.GraphBuilder(3)
+    for item in range(8):
+        for rank in range(3):
+            if rank:
+                b.recv(rank, rank - 1)
+            b.compute(rank, f"{20 + item}ms", name="stage")
+            if rank < 2:
+                b.send(rank, rank + 1)
+    table = simspt.explain(b.build(), iterations="stage", **FREE).iterations
+    assert (table["time_s"] * 1e3).tolist() == pytest.approx(list(range(20, 28)) * 3)
+
+
+def test_compare_says_what_grew_and_its_sites_add_up_to_run_time():
+    old = steps([{"solve": "4s", "smooth": "2s"}] * 2, rounds=3)
+    new = steps([{"solve": "2s", "smooth": "5s", "log": "1s"}] * 4, rounds=3)
+    result = simspt.compare(old, new, **FREE)
+    assert result.sites[["name", "time_s", "growth_s"]].to_numpy().tolist() == [
+        ["smooth", [6, 15], 9],
+        ["log", [0, 3], 3],
+        ["solve", [12, 6], -6],
+    ]
+    assert result.runs["time_s"].tolist() == [18, 24]
+    assert result.phases["mean_s"][0] == [2, 5]
+    assert "grew the most is computation in smooth" in result.conclusion
+
+
+def test_compare_follows_phases_of_one_site_by_their_lengths():
+    result = simspt.compare([looping([1, 8], 10, noise=0), looping([1.2, 14], 10, noise=0)], **FREE)
+    means = [pytest.approx([8e-3, 14e-3]), pytest.approx([1e-3, 1.2e-3])]
+    assert result.phases["mean_s"][:2].tolist() == means
+
+
+def test_compare_knows_a_call_whose_line_has_moved():
+    def version(line, time):
+        b = simspt.GraphBuilder(1)
+        for offset in (0, 5):
+            b.compute(0, time if offset else "1s")
+            b.collective("barrier", name=f"main:MPI_Barrier:{line + offset}")
+        graph = b.build()
+        sites = (replace(s, function="main", line=int(s.name[-2:])) for s in graph.sites)
+        return replace(graph, sites=tuple(sites))
+
+    sites = simspt.compare(version(10, "2s"), version(15, "7s"), **FREE).sites
+    assert sites["time_s"].tolist() == [[2, 7], [1, 1]]
+
+
+def test_compare_on_the_command_line(tmp_path, cli):
+    paths = [tmp_path / "a.sspt", tmp_path / "b.sspt"]
+    steps([{"solve": "1s"}] * 2).save(paths[0])
+    steps([{"other": "1s"}, {"other": "3s"}]).save(paths[1])
+    outcome = cli("compare", *paths, "--csv", tmp_path / "sites.csv")
+    assert "Run time went from 1 s to 3 s" in outcome.out
+    assert "Are they one program?" in outcome.err
+    assert (tmp_path / "sites.csv").read_text().startswith("name,kind,run,id,")
+    assert cli("compare", *paths, "--json").json["phases"][0]["mean_s"][0] is None
+    with pytest.raises(InputError, match="two runs or more"):
+        simspt.compare(paths[0])
