@@ -21,7 +21,7 @@ def conduct(
     plan: Plan, times: Mapping[Slot, float], record: Recorder, journal: Path, *, quiet: bool
 ) -> None:
     """Do the runs that `times` lacks. `record` must add each of them to it."""
-    library, rewind = build_injector(), _input_rewinder()
+    library, rewind = build_injector(plan.command), _input_rewinder()
     with progress.stage("Running", plan.rounds * len(plan.treatments)) as advance:
         advance(len(times))
         for slot in pending(plan, times):

@@ -8,7 +8,6 @@ import json
 import random
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Self
 
 import numpy as np
 
@@ -82,16 +81,6 @@ class Plan:
                 raise ValueError(f"{question.what} is no contrast of the plan's treatments.")
         if not self.questions or self.max_runs < len(known):
             raise ValueError("The plan has no round.")
-
-    @classmethod
-    def from_dict(cls, fields: Mapping[str, Any]) -> Self:
-        points = [Point(**point) for point in fields["subject"]["points"]]
-        nested = {
-            "subject": Subject(**{**fields["subject"], "points": points}),
-            "treatments": [Treatment(**treatment) for treatment in fields["treatments"]],
-            "questions": [Question(**question) for question in fields["questions"]],
-        }
-        return cls(**{**fields, **nested})
 
     @property
     def rounds(self) -> int:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.capture.building import build_library, core_sources
+from simspt.capture.building import BuildError, build_library, core_sources
+from simspt.capture.mpi import fit_mpi
 from simspt.engine.bursts import Bursts
 from simspt.engine.scenario import Change, Target
 from simspt.errors import InputError
@@ -18,9 +19,13 @@ from simspt.lab.experiment import Point, Subject
 _POLLS = ("MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status")
 
 
-def build_injector() -> Path:
+def build_injector(command: Sequence[str]) -> Path:
     own = sorted(Path(__file__).with_name("injector").glob("*.c"))
-    return build_library([*core_sources(), *own])
+    try:
+        flags = fit_mpi(command).flags
+    except (InputError, BuildError):  # It needs no mpicc, and then only misses the calls of MPI 4.
+        flags = []
+    return build_library([*core_sources(), *own], flags=flags)
 
 
 def can_inject(site: Site) -> bool:

@@ -6,9 +6,9 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, is_dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast, get_args, get_origin, get_type_hints
 
 from simspt.errors import InputError
 from simspt.files import check_writable
@@ -111,13 +111,25 @@ def _read_plan(path: Path, line: bytes) -> Plan:
     try:
         fields = json.loads(line)
         if fields["format"] == FORMAT and fields["version"] <= VERSION:
-            return Plan.from_dict(fields["plan"])
+            return cast(Plan, _rebuilt(Plan, fields["plan"]))
         is_newer = fields["format"] == FORMAT
     except (ValueError, KeyError, TypeError):
         is_newer = False
     if is_newer:
         raise InputError(f"{path} is a journal of version {fields['version']}. Upgrade simspt.")
-    raise InputError(f"{path}, line 1: not the plan of a verify journal. Name another file.")
+    raise InputError(f"{path}, line 1: no verify plan, or a damaged one. Name another file.")
+
+
+def _rebuilt(kind: Any, value: Any) -> Any:
+    """`value`, which is from JSON, as the dataclass, list or plain type `kind`."""
+    if is_dataclass(kind) and isinstance(kind, type):
+        hints = get_type_hints(kind)
+        return kind(**{name: _rebuilt(hint, value[name]) for name, hint in hints.items()})
+    if get_origin(kind) is list:
+        return [_rebuilt(get_args(kind)[0], item) for item in _rebuilt(list, value)]
+    if isinstance(value, kind) or (type(value) is int and isinstance(0.0, kind)):
+        return value
+    raise TypeError
 
 
 def _read_run(journal: Journal, run: dict[str, Any]) -> None:

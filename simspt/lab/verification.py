@@ -110,7 +110,7 @@ def verify(
     if dry_run:
         return _result(Journal(plan), plan)
     if slurm is not None:
-        script = write_job(plan, build_injector(), Path(slurm))
+        script = write_job(plan, build_injector(command), Path(slurm))
         return replace(_result(Journal(plan), plan), script=str(script))
     return _carry_out(plan, journal, quiet)
 

@@ -45,9 +45,10 @@ def test_a_journal_that_was_cut_short_resumes(path, plan, lost_bytes, runs_left)
     ("old", "new", "message"),
     [
         ('"version": 1', '"version": 2', "version 2. Upgrade simspt"),
-        ('"format"', "format", "line 1: not the plan"),
-        ('"signs": [-1, 1]', '"signs": [-1]', "line 1: not the plan"),
-        ('"max_runs": 40', '"max_runs": "40"', "line 1: not the plan"),
+        ('"format"', "format", "line 1: no verify plan"),
+        ('"signs": [-1, 1]', '"signs": [-1]', "line 1: no verify plan"),
+        ('"max_runs": 40', '"max_runs": "40"', "line 1: no verify plan"),
+        ('"predicted_s": ', '"predicted_s": null, "was": ', "line 1: no verify plan"),
         ('"round": 1', '"round": 0', "line 4: not a new run"),
         ('"time_s": ', '"time_s": -', "line 2: not a new run"),
     ],
