@@ -50,7 +50,7 @@ class Measurements:
         rows = np.unique(np.linspace(0, len(size) - 1, _MOST_SIZES).round().astype(int))
         machine = fit_network(size[rows], time[rows], noise=self.noise()[rows])
         overheads = typical(self.send_overhead), typical(self.receive_overhead)
-        machine = with_overheads(machine, *overheads).changed(gap_ns=typical(self.gap))
+        machine = with_overheads(machine, *overheads, most=0.9).changed(gap_ns=typical(self.gap))
         if (self.two_way_slowdown() or 1.0) > 1.5:
             machine = machine.changed(links="shared")
         if self.eager_limit is not None:

@@ -27,10 +27,12 @@ def message_costs(machine: Machine, size: Array) -> MessageCosts:
         [(piece.first_size, piece.startup_ns, piece.ns_per_byte) for piece in machine.pieces]
     ).T
     piece = np.searchsorted(first_size, size, side="right") - 1
+    # On a shared medium, the handshake and copying behind `startup` keep others off it too.
+    busy = startup[piece] * (machine.links == "shared")
     return MessageCosts(
         send=np.full(np.shape(size), machine.send_overhead_ns),
-        latency=machine.latency_ns + startup[piece],
-        wire=size * ns_per_byte[piece],
+        latency=machine.latency_ns + startup[piece] - busy,
+        wire=size * ns_per_byte[piece] + busy,
         receive=np.full(np.shape(size), machine.receive_overhead_ns),
     )
 

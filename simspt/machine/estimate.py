@@ -63,7 +63,8 @@ def _network(transfers: Transfers, chosen: Array, link: Array) -> Machine:
         size, time = _with_collectives(transfers.graph, size, time)
     machine = _through(size, time) if len(size) else _unwatched(transfers, chosen)
     machine = machine.changed(links="shared" if shared else "duplex")
-    machine = with_overheads(machine, *transfers.overheads(chosen))
+    # Half stays latency, so that multiplying it means something.
+    machine = with_overheads(machine, *transfers.overheads(chosen), most=0.5)
     return machine.changed(eager_limit=transfers.eager_limit, unstated=frozenset())
 
 

@@ -60,10 +60,13 @@ def fit_network(
     )
 
 
-def with_overheads(machine: Machine, send_ns: float, receive_ns: float) -> Machine:
-    """Move the overheads out of the latency, which keeps at least half of its time."""
+def with_overheads(machine: Machine, send_ns: float, receive_ns: float, most: float) -> Machine:
+    """Move the overheads out of the latency, up to the share `most` of it.
+
+    They can add up to more, as a message may arrive before its send returns.
+    """
     total = send_ns + receive_ns
-    scale = min(1.0, machine.latency_ns / 2 / total) if total else 0.0
+    scale = min(1.0, most * machine.latency_ns / total) if total else 0.0
     return machine.changed(
         latency_ns=machine.latency_ns - total * scale,
         send_overhead_ns=send_ns * scale,

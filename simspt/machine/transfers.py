@@ -10,10 +10,13 @@ from simspt.graph.tables import NONE, SendMode
 from simspt.machine.machine import DEFAULT_EAGER_LIMIT
 
 SMALL_BYTES = 1024
+_SHARED_MEMORY_EAGER_LIMITS = {"Open MPI": 4040.0, "MPICH": 8192.0}
 _MOST_MESSAGES = 100_000
 _MOST_CALLS = 4  # That a receiver may pass through while a message is timed.
 # A send that ends after its receive is posted waited for it, if that came this much too late.
 _LEAST_WAIT_NS = 5_000.0
+_QUICK_CALL_NS = 1_500.0
+_ALWAYS_EAGER = 256  # Such a send is slow only when its rank has lost its core.
 _FASTEST_BYTES_PER_NS = 50  # Beyond what one rank can take in.
 
 
@@ -37,22 +40,40 @@ class Transfers:
     @cached_property
     def eager_limit(self) -> float:
         """The limit that best parts the sends that left early from those that waited."""
-        ops, sends = self.graph.ops, self.sends
+        ops, sends, usual = self.graph.ops, self.sends, _usual_eager_limit(self.graph)
         usable = (sends.done != NONE) & (sends.mode == SendMode.STANDARD)
-        left_early = usable & (ops.end[sends.done] < self.posted)
-        alone = self._completions[sends.done] == 1
-        early_by = self.posted - ops.start[sends.done]
-        usual, lasted = np.zeros(len(self.size)), ops.end[sends.done] - ops.start[sends.done]
-        for rows in size_classes(self.size):
-            if len(unhindered := rows[usable[rows] & (early_by[rows] <= 0)]):
-                usual[rows] = np.median(lasted[unhindered])
-        waited = usable & alone & ~left_early & (early_by > _LEAST_WAIT_NS + 2 * usual)
+        left = ops.end[sends.done]
+        receiver_away = (ops.end[self.receives.done - 1] <= self.sent) & (left < self.awaited)
+        left_early = usable & ((left < self.posted) | receiver_away)
+        waited = usable & ~left_early & self._waited_for_receiver(usable)
+        waited &= self.size > _ALWAYS_EAGER
         eager, rendezvous = np.sort(self.size[left_early]), np.sort(self.size[waited])
-        limits = np.unique(np.concatenate([eager, rendezvous - 1, [DEFAULT_EAGER_LIMIT]]).clip(0))
+        limits = np.unique(np.concatenate([eager, rendezvous - 1, [usual]]).clip(0))
         mistakes = len(eager) - np.searchsorted(eager, limits, "right")
         mistakes += np.searchsorted(rendezvous, limits, "right")
         best = limits[mistakes == mistakes.min()]
-        return float(best[np.abs(best - DEFAULT_EAGER_LIMIT).argmin()])
+        return float(best[np.abs(best - usual).argmin()])
+
+    def _waited_for_receiver(self, usable: Array) -> Array:
+        """True where only a late call of the receiver explains why the send ended late."""
+        ops, done = self.graph.ops, self.sends.done
+        left = ops.end[done]
+        # The call may await receives, and larger sends, as well.
+        free = np.maximum(ops.start, self._latest(self.receives.done, self.sent))[done]
+        largest = self.size >= self._latest(done, self.size)[done]
+        late_by = np.where(self.awaited <= left, self.awaited, self.posted) - free
+        unhindered = np.zeros(len(done))
+        for rows in size_classes(self.size):
+            if len(on_time := rows[usable[rows] & (late_by[rows] <= 0)]):
+                unhindered[rows] = np.median((left - free)[on_time])
+        return np.asarray(largest & (late_by > _LEAST_WAIT_NS + 2 * unhindered))
+
+    def _latest(self, op: Array, value: Array) -> Array:
+        """By operation, the greatest of these values; infinite if it completes a collective."""
+        latest = np.full(len(self.graph.ops) + 1, -np.inf)
+        np.maximum.at(latest, op, value)
+        latest[self.graph.members.done] = np.inf
+        return latest[:-1]
 
     @cached_property
     def rendezvous(self) -> Array:
@@ -82,13 +103,15 @@ class Transfers:
         """
         possible = np.where(self.rendezvous, np.maximum(self.sent, self.posted), self.sent)
         watched = self._in_plain_view(possible)
-        large = self.rendezvous & (self.size > 16 * SMALL_BYTES)
+        large = self.rendezvous & (self.size > 4 * SMALL_BYTES)
         if 2 * watched[large].sum() >= large.sum():
             return possible, watched
         sender_waits = lookup(self.graph.ops.start, self.sends.done, np.inf)
         awaited = np.maximum(self.awaited, np.where(sender_waits < self.received, sender_waits, 0))
         late = np.where(large, np.maximum(possible, awaited), possible)
-        moved_then = self.size < _FASTEST_BYTES_PER_NS * (self.received - late)
+        moved_then = self.received - late > np.maximum(
+            self.size / _FASTEST_BYTES_PER_NS, _QUICK_CALL_NS
+        )
         if moved_then[large].mean() < 0.75:
             return possible, watched
         return late, self._in_plain_view(late) & (moved_then | ~large)
@@ -96,7 +119,11 @@ class Transfers:
     def _in_plain_view(self, begin: Array) -> Array:
         """True where the receiver was in MPI from `begin` on, and waited for nothing later."""
         graph, ops, duration = self.graph, self.graph.ops, self.received - begin
-        last_awaited, margin = self._last_awaited(begin), 0.1 * duration
+        holding = np.where(self.rendezvous, self.sends.done, NONE)
+        last_awaited = np.maximum(
+            *(self._latest(op, begin) for op in (self.receives.done, holding))
+        )
+        margin = 0.1 * duration
         previous_end = np.where(graph.opens_thread, -np.inf, np.roll(ops.end, 1))
         op, away = self.receives.done, np.zeros(len(begin))
         watched, during = duration > graph.notes.probe_ns, np.ones(len(begin), bool)
@@ -107,20 +134,12 @@ class Transfers:
             op = op - during
         return np.asarray(watched & ~during & (away <= margin))
 
-    def _last_awaited(self, begin: Array) -> Array:
-        """By operation, when the last of the transfers that it completes began."""
-        latest = np.full(len(self.graph.ops), -np.inf)
-        np.maximum.at(latest, self.receives.done, begin)
-        holds_sender = self.rendezvous & (self.sends.done != NONE)
-        np.maximum.at(latest, self.sends.done[holds_sender], begin[holds_sender])
-        collectives = self.graph.members.done
-        latest[collectives[collectives != NONE]] = np.inf
-        return latest
-
     def overheads(self, chosen: Array) -> tuple[float, float]:
         """Typical times of calls that only send a small message, or take one that has come."""
         ops, post, done = self.graph.ops, self.sends.post, self.receives.done
-        small = chosen & (self.size <= SMALL_BYTES) & ~self.rendezvous
+        eager = chosen & ~self.rendezvous
+        smallest = self.size[eager].min(initial=4 * SMALL_BYTES)
+        small = eager & (self.size <= max(smallest, SMALL_BYTES))
         only_sends = small & (self._completions[post] == (self.sends.done == post))
         arrived = small & (self._completions[done] == 1) & (ops.end[post] < self.awaited)
         own = (ops.end - ops.start) / np.maximum(ops.visits, 1) - self.graph.notes.probe_ns
@@ -146,6 +165,16 @@ class Transfers:
         graph = self.graph
         done = np.concatenate([graph.sends.done, graph.receives.done, graph.members.done])
         return np.bincount(done[done != NONE], minlength=len(graph.ops))
+
+
+def _usual_eager_limit(graph: Graph) -> float:
+    """The default of the run's MPI, for the sizes that the run does not decide."""
+    node, mpi = graph.threads.node, str(graph.notes.provenance.get("mpi"))
+    if (node == node[0]).all():
+        for name, limit in _SHARED_MEMORY_EAGER_LIMITS.items():
+            if name in mpi:
+                return limit
+    return DEFAULT_EAGER_LIMIT
 
 
 def size_classes(size: Array) -> list[Array]:

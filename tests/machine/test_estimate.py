@@ -71,6 +71,26 @@ def test_a_shared_link_shows_where_two_pairs_talk_at_once(slowdown, links):
     assert machine.bandwidth_bytes_per_s == pytest.approx(2e9, rel=0.01)
 
 
+def halo(held_until):
+    """Both post a 16 KiB exchange and compute. Rank 1 waits from 500 us, and rank 0 from 1 ms."""
+    steps = np.arange(20)[:, None] * 2e6
+    start = (steps + np.array([[[0, 100, 1e6]], [[0, 100, 5e5]]])).ravel()
+    end = (steps + np.array([[[50, 200, 1.005e6]], [[50, 200, held_until]]])).ravel()
+    first, peer = np.arange(0, 120, 3), np.repeat([1, 0], 20)
+    return assemble(
+        Threads(np.arange(2)),
+        Ops(np.arange(120) // 60, np.array(OpKind.MPI), start=start, end=end),
+        sites=(),
+        sends=Sends(first + 1, first + 2, peer, 16384),
+        receives=Receives(first, first + 2, peer),
+    )
+
+
+def test_a_waitall_that_ends_with_its_partners_shows_a_rendezvous():
+    assert estimate_machine(halo(held_until=1.005e6)).eager_limit < 16384
+    assert estimate_machine(halo(held_until=5.05e5)).eager_limit >= 16384
+
+
 def test_nodes_get_a_network_of_their_own():
     messages = [(0, 1, size, -10, 500 + size / 10) for size in (8, 10**5)]
     messages += [(0, 3, size, -10, None) for size in (8, 10**5)]

@@ -32,11 +32,11 @@ NETWORKS = {
     "1 Gbit/s": ["unshare", "--net", "sh", "-c", _THROTTLE, "sh", *_TCP],
 }
 PROGRAMS = {
-    "halo": "steps=100 bytes=75000 interior=400 boundary=300 skew=1.2",
-    "transpose": "steps=100 bytes=131072 rows=300 columns=400 logging=100",
-    "pipeline": "steps=150 bytes=200000 produce=500 consume=600",
-    "wavefront": "steps=200 bytes=2048 sweep=40 source=100",
-    "jacobi": "steps=300 width=4096 height=32",
+    "halo": "steps=350 bytes=75000 interior=400 boundary=300 skew=1.2",
+    "transpose": "steps=350 bytes=131072 rows=300 columns=400 logging=100",
+    "pipeline": "steps=450 bytes=200000 produce=500 consume=600",
+    "wavefront": "steps=600 bytes=2048 sweep=40 source=100",
+    "jacobi": "steps=700 width=4096 height=32",
 }
 
 

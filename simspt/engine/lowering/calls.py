@@ -9,7 +9,7 @@ from simspt.engine.draft import Draft
 from simspt.engine.lowering.collectives import NOBODY, Collectives
 from simspt.engine.lowering.layout import Layout
 from simspt.engine.lowering.message_anchors import Messages
-from simspt.engine.lowering.retiming import Model, retimed
+from simspt.engine.lowering.retiming import retimed
 from simspt.engine.network import FIXED, FREE
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind, OpKind, Sends
@@ -52,8 +52,8 @@ def lay_posting(layout: Layout, messages: Messages) -> None:
     both = np.flatnonzero((sending > 0) & (receiving > 0))
     posted = _Handled(graph, layout.fabrics, messages.sends, messages.sends.post)
     call_class, first = group_ids(*(key[both] for key in posted.counts()))
-    overheads = posted.total(both[first], lambda costs: costs.send)
-    price = draft.prices(len(first), retimed(layout.measured_on, overheads))
+    overheads = posted.total(both[first])
+    price = draft.prices(len(first), retimed(layout.measured_on, lambda m: overheads(m).send))
     tasks = draft.tasks(len(both), 0.0, price + call_class)
     draft.after_end(layout.work[both], tasks)
     draft.after_end(tasks, layout.call[both])
@@ -79,20 +79,20 @@ class _Handled:
         for local in (fabric.is_local(*ends) for fabric in self._fabrics if not fabric.is_flat):
             yield np.bincount(self._op[local] + 1, minlength=len(graph.ops) + 1)[1:]
 
-    def total(
-        self, ops: Array, part: Callable[[MessageCosts], Array], add: np.ufunc = np.add
-    ) -> Model:
-        """The model that adds up, for each of `ops`, a part of its messages' costs."""
+    def total(self, ops: Array, add: np.ufunc = np.add) -> Callable[[Machine], MessageCosts]:
+        """The costs of the messages of each of `ops`, added up."""
         place = np.full(len(self._graph.ops) + 1, NONE, np.int32)
         place[ops] = np.arange(len(ops))
         rows = np.flatnonzero(place[self._op] != NONE)
         place, sends, ranks = place[self._op[rows]], self._sends.take(rows), self._graph.ranks
         source = self._graph.op_rank[sends.post]
 
-        def model(machine: Machine) -> Array:
-            total = np.zeros(len(ops))
-            add.at(total, place, part(Fabric(machine, ranks).costs(source, sends.dest, sends.size)))
-            return total
+        def model(machine: Machine) -> MessageCosts:
+            total = np.zeros((4, len(ops)))
+            costs = Fabric(machine, ranks).costs(source, sends.dest, sends.size)
+            for part, cost in zip(total, costs, strict=True):
+                add.at(part, place, cost)
+            return MessageCosts(*total)
 
         return model
 
@@ -113,12 +113,11 @@ def _price_messages(
     call_class, first = group_ids(largest[moving], *keys)
     examples = moving[first]
     only_sends = _counts(graph, messages)[1][examples] == 0  # See lay_posting.
-    sending = posted.total(examples, lambda costs: costs.send)
-    receiving = taken.total(examples, lambda costs: costs.receive)
-    longest = [role.total(examples, lambda costs: costs.one_way, np.maximum) for role in handled]
+    sending, receiving = posted.total(examples), taken.total(examples)
+    longest = [role.total(examples, np.maximum) for role in handled]
     tariff = retimed(
         fabrics[0].machine if graph.timed else None,
-        lambda machine: only_sends * sending(machine) + receiving(machine),
+        lambda machine: only_sends * sending(machine).send + receiving(machine).receive,
         shrinks_with=lambda machine: np.max([model(machine) for model in longest], axis=0),
     )
     price[moving] = draft.prices(len(first), tariff) + call_class

@@ -14,6 +14,7 @@ from simspt.machine.machine import Machine
 
 # A call must outlast the model by this much before another rank is blamed for it.
 NOTICEABLE_NS = 2_000.0
+_FEWEST_WITNESSES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +90,15 @@ def anchor_messages(graph: Graph, machine: Machine, ready: Array) -> Messages:
     by_model, awaited = lookup(explained, receives.done, np.inf), start[receives.done]
     moved_late = (begin + transfer <= awaited) & (awaited <= left)
     moved_late &= rendezvous & (received >= by_model + np.maximum(transfer / 2, NOTICEABLE_NS))
+    moved_late |= _moved_when_awaited(messages, calls, rendezvous, begin, transfer)
     receiver_call = np.where(moved_late & (receives.done != NONE), receives.done, receiver_call)
     sender_call = calls.first_after(sends.post, begin + costs.send + costs.latency)
     sender_call[~(rendezvous & _between(by_model, start[sender_call], deadline))] = NONE
     unblocked = lookup(explained, sends.done, np.inf) + transfer
-    draining_call = np.where(~rendezvous & _between(unblocked, start[noticed], left), noticed, NONE)
+    draining_call = np.full(len(sent), NONE)
+    for call in (receives.done, noticed):
+        drains = ~rendezvous & (call != NONE) & _between(unblocked, start[call], left)
+        draining_call[drains] = call[drains]
 
     begin = np.where(rendezvous, np.maximum(sent, start[receiver_call]), sent)
     begin = np.maximum(begin, lookup(start, sender_call, -np.inf))
@@ -112,6 +117,25 @@ def anchor_messages(graph: Graph, machine: Machine, ready: Array) -> Messages:
     )
 
 
+def _moved_when_awaited(
+    messages: Messages, calls: "_ProgressCalls", rendezvous: Array, begin: Array, transfer: Array
+) -> Array:
+    """Transfers that could have overlapped computation, in a run where hardly any is seen to.
+
+    A long wait for something else hides when they moved, which matters on a slower network.
+    """
+    ops, done = calls.ops, messages.receives.done
+    awaited, lasted = ops.start[done], ops.end[done] - ops.start[done]
+    head_start = np.minimum(awaited - begin, transfer)
+    computing = awaited - calls.last_end_before(done) > (awaited - begin) / 2
+    could_overlap = rendezvous & (done != NONE) & computing & (head_start > NOTICEABLE_NS)
+    overlapped = lasted < transfer - head_start / 2
+    overlapped |= lookup(ops.end, messages.sends.done, np.inf) < awaited
+    if 4 * (could_overlap & overlapped).sum() >= could_overlap.sum() - _FEWEST_WITNESSES:
+        return np.zeros(len(done), bool)
+    return np.asarray(could_overlap & ~overlapped)
+
+
 def raise_to(ready: Array, op: Array, time: Array) -> None:
     np.maximum.at(ready, op[op != NONE], time[op != NONE])
 
@@ -122,14 +146,20 @@ def _between(explained: Array, entered: Array, ended: Array) -> Array:
 
 class _ProgressCalls:
     def __init__(self, graph: Graph) -> None:
-        ops = self._ops = graph.ops
+        ops = self.ops = graph.ops
         self._calls = np.flatnonzero(ops.kind == OpKind.MPI)
         # Complex numbers sort by their real part first, here by thread and then by time.
         self._ends = ops.thread[self._calls] + 1j * ops.end[self._calls]
 
     def first_after(self, beside: Array, time: Array) -> Array:
         """The first MPI call that ends after `time` on the thread of each operation, or NONE."""
-        thread = self._ops.thread[beside]
+        thread = self.ops.thread[beside]
         place = np.searchsorted(self._ends, thread + 1j * time, side="right")
         call = np.append(self._calls, NONE)[place]
-        return np.where(self._ops.thread[call] == thread, call, NONE)
+        return np.where(self.ops.thread[call] == thread, call, NONE)
+
+    def last_end_before(self, op: Array) -> Array:
+        """When the MPI call before each operation ended, on its thread."""
+        call = np.append(self._calls, NONE)[np.searchsorted(self._calls, op) - 1]
+        same_thread = (call != NONE) & (self.ops.thread[call] == self.ops.thread[op])
+        return np.where(same_thread, self.ops.end[call], -np.inf)

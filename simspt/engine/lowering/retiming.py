@@ -16,17 +16,21 @@ Model = Callable[[Machine], Array]
 
 
 def retimed(source: Machine | None, model: Model, shrinks_with: Model | None = None) -> Tariff:
-    """The tariff for times that `model` describes. With no `source`, nothing was measured."""
+    """The tariff for times that `model` describes. With no `source`, nothing was measured.
+
+    `shrinks_with` gives, a row each, other times over which the model's miss is spread.
+    """
     if source is None:
         return lambda target: (0.0, model(target))
     before = model(source)
-    whole_before = shrinks_with(source) if shrinks_with else before
+    parts_before = np.atleast_2d(shrinks_with(source) if shrinks_with else before)
+    whole = parts_before.sum(axis=0)
 
     def tariff(target: Machine) -> tuple[Array, Array]:
         after = model(target)
-        whole_after = shrinks_with(target) if shrinks_with else after
+        kept = np.minimum(shrinks_with(target) if shrinks_with else after, parts_before).sum(axis=0)
         scale = np.full(len(before), 0.0 if target.is_ideal and not source.is_ideal else 1.0)
-        np.divide(whole_after, whole_before, out=scale, where=whole_after < whole_before)
+        np.divide(kept, whole, out=scale, where=kept < whole)
         return scale, after - before * scale
 
     return tariff
