@@ -24,15 +24,15 @@ REPEATS = 3
 TARGET_S = 10
 
 
-def ring(sites, operations):
+def ring(sites, operations, ranks=RANKS):
     """Uneven work at every site, each followed by an exchange, so that no site can be dropped."""
-    mpi, random = simspt.Program(RANKS), np.random.default_rng(0)
+    mpi, random = simspt.Program(ranks), np.random.default_rng(0)
     weights = random.uniform(0.2, 2, sites)
-    for _ in range(math.ceil(operations / (2 * sites * RANKS))):
+    for _ in range(math.ceil(operations / (2 * sites * ranks))):
         for site, weight in enumerate(weights):
-            mpi.compute("100us", weight * random.uniform(0.7, 1.3, RANKS), name=f"site{site}")
+            mpi.compute("100us", weight * random.uniform(0.7, 1.3, ranks), name=f"site{site}")
             step = 1 if site % 2 else -1
-            mpi.sendrecv((mpi.rank + step) % RANKS, (mpi.rank - step) % RANKS, "4KiB")
+            mpi.sendrecv((mpi.rank + step) % ranks, (mpi.rank - step) % ranks, "4KiB")
         mpi.collective("allreduce", 8)
     return mpi.build()
 
