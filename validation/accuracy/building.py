@@ -2,9 +2,12 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import simspt
+from simspt.graph.graph import Graph
+from simspt.graph.window import trim
 from validation.accuracy.cases import Program
 
 SOURCES = Path(__file__).with_name("programs")
@@ -33,6 +36,14 @@ def _executable(program: Program, folder: Path) -> list[str]:
     if not binary.exists():
         subprocess.run([*compiler, "-O2", "-g", source, "-o", binary], check=True, cwd=folder)
     return [str(binary)]
+
+
+def typical_recording(command: list[str], folder: Path) -> Graph:
+    """The middle one of three by length, as a stall of the host spoils a short recording."""
+    simspt.record(command, folder / "run.sspt", repeat=3, stdout=subprocess.DEVNULL)
+    first = simspt.load(folder / "run.sspt")
+    recordings = [replace(first, repeats=()), *first.repeats]
+    return sorted(recordings, key=lambda graph: trim(graph, "mpi").span_ns)[1]
 
 
 def record(command: list[str], folder: Path) -> Path:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import simspt
+from simspt.graph.graph import Graph
 from simspt.lab.verdicts import HARMLESS, ONLY_RISK, estimate
 from validation.accuracy import building, cases
 from validation.accuracy.cases import Case, Program
@@ -42,7 +43,7 @@ def study(quick: bool = False, programs: Sequence[str] = ()) -> dict[str, Any]:
 
 def _study_program(program: Program, folder: Path) -> list[Row]:
     command = building.launch_command(program, folder)
-    run = simspt.load(building.record(command, folder))
+    run = building.typical_recording(command, folder)
     found: dict[Case, Row] = {}
     for batch in _batches([case for case in program.cases if case.kind != "speedup"]):
         found |= _inject(run, command, batch, program.rounds, folder)
@@ -61,7 +62,7 @@ def _batches(waiting: list[Case]) -> Iterator[list[Case]]:
 
 
 def _inject(
-    run: Any, command: list[str], batch: list[Case], rounds: int, folder: Path
+    run: Graph, command: list[str], batch: list[Case], rounds: int, folder: Path
 ) -> dict[Case, Row]:
     journal = folder / "journal.jsonl"
     result = simspt.verify(
@@ -85,14 +86,14 @@ def _inject(
     }
 
 
-def _function(run: Any, site: str) -> str:
+def _function(run: Graph, site: str) -> str:
     """A piece is both a function and a region. Its id picks the one that is slowed by samples."""
     name, at, ranks = site.partition("@")
     (found,) = (s for s in run.sites if s.kind == "function" and fnmatchcase(s.name, name))
     return found.id + at + ranks
 
 
-def _speed_up(run: Any, command: list[str], speedups: list[Case], rounds: int) -> dict[Case, Row]:
+def _speed_up(run: Graph, command: list[str], speedups: list[Case], rounds: int) -> dict[Case, Row]:
     """Timed by the program itself, with no part of simspt loaded."""
     predictions = [simspt.predict(run, speedup={case.site: case.amount}) for case in speedups]
     commands = [command, *([*command, case.argument] for case in speedups)]

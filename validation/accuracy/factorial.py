@@ -19,7 +19,7 @@ def study(quick: bool = False) -> dict[str, Any]:
 def _experiment(program: cases.Program) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as folder:
         command = building.launch_command(program, Path(folder))
-        run = building.record(command, Path(folder))
+        run = building.typical_recording(command, Path(folder))
         journal = Path(folder, "journal.jsonl")
         result = simspt.verify(
             run, command=command, top=3, max_runs=_RUNS, all_runs=True, journal=journal, quiet=True

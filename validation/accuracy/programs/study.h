@@ -8,6 +8,7 @@
 #define STUDY_H
 
 #include <errno.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,7 @@
 /* A function that keeps its name and its frame, so that samples and call sites can name it. */
 #define PIECE static __attribute__((noipa, optimize("no-optimize-sibling-calls")))
 
+#define WAKING_US 150
 #define STEPS_PER_US 400 /* Of the arithmetic below, on a processor of about 3 GHz. */
 
 static char **arguments;
@@ -56,10 +58,12 @@ static inline double now_us(void) {
     return time.tv_sec * 1e6 + time.tv_nsec * 1e-3;
 }
 
+/* Waking takes a while, so it wakes early and lets others run until the deadline. */
 static inline void sleep_until(double deadline_us) {
-    long long ns = (long long)(deadline_us * 1e3);
+    long long ns = (long long)((deadline_us - WAKING_US) * 1e3);
     struct timespec until = {ns / 1000000000, ns % 1000000000};
     while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) {}
+    while (now_us() < deadline_us) sched_yield();
 }
 
 static inline __attribute__((always_inline)) void arithmetic(long steps) {
