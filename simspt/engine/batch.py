@@ -85,8 +85,10 @@ class Batch:
         if self._engine == "simpy" or len(changes) <= _FEW_SCENARIOS or len(network.flows.size):
             return
         if network.is_plain:
-            shelf, self.evaluator = shelf or TapeShelf(), "tape (exact)"
-            self._tape = shelf.tape_for(prepared.work_price, self._waits, self._write_tape)
+            write, self.evaluator = self._write_tape, "tape (exact)"
+            self._tape = (
+                shelf.tape_for(prepared.work_price, self._waits, write) if shelf else write()
+            )
         elif may_freeze and len(changes) > max(2 * _SPOT_CHECKS, _CHEAP_TASKS / network.tasks):
             self._try_frozen_order()
 
