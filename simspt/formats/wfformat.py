@@ -13,7 +13,7 @@ from simspt.graph.graph import Graph, Notes
 from simspt.units import NS_PER_S, format_time
 
 _REQUIRED: Any = object()
-_KINDS = {dict: "an object", list: "a list", str: "text"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
 
 @dataclass(frozen=True)

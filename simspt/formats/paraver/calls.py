@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup, starts_run
+from simspt.arrays import Array, group_ids, starts_run
 from simspt.compiled import hot_kernel
 from simspt.formats.nesting import Events, Nested, Region, Step, nest
 from simspt.formats.paraver import vocabulary as words
@@ -70,23 +70,23 @@ class Calls:
 
     def around(self, among: Array, thread: Array, time: Array, *, latest: bool) -> Array:
         """The first or latest operation `among` a mask whose call spans each moment, or NONE."""
-        ops, chosen = self.ops, np.flatnonzero(among)
-        if latest:
-            op = lookup(
-                chosen, Clock(ops.thread[chosen], ops.start[chosen]).last_until(thread, time)
-            )
-        else:
-            op = lookup(chosen, Clock(ops.thread[chosen], ops.end[chosen]).first_from(thread, time))
-        return np.where((op != NONE) & (ops.start[op] <= time) & (time <= ops.end[op]), op, NONE)
+        chosen = np.flatnonzero(among)
+        if not len(chosen) or not len(time):
+            return np.full(len(time), NONE)
+        start, end = self.ops.start[chosen], self.ops.end[chosen]
+        clock = Clock(self.ops.thread[chosen], start if latest else end)
+        found = clock.last_until(thread, time) if latest else clock.first_from(thread, time)
+        spans = time <= end[found] if latest else start[found] <= time
+        return np.where((found != NONE) & spans, chosen[found], NONE)
 
     def detail(self, events: Pairs, kind: Type, among: Array, missing: int = 0) -> Array:
         """By operation, the value of an event that comes during its call."""
-        given = events.take(np.flatnonzero(events.channel == CHANNEL_OF[kind]))
-        op = self.around(among, given.thread, given.time, latest=True)
-        usable = (op != NONE) & (given.value != missing)
-        values = np.full(len(self.ops), missing, np.int64)
-        values[op[usable]] = given.value[usable]
-        return values
+        rows = np.flatnonzero(events.of(kind))
+        rows = rows[events.value[rows] != missing]
+        op = self.around(among, events.thread[rows], events.time[rows], latest=True)
+        values = np.full(len(self.ops) + 1, missing, np.int64)  # The last takes what fits no call.
+        values[op] = events.value[rows]
+        return values[:-1]
 
 
 def find_calls(records: Records, labels: Labels, extra: dict[Region, tuple[Array, Array]]) -> Calls:
@@ -120,10 +120,8 @@ def find_calls(records: Records, labels: Labels, extra: dict[Region, tuple[Array
 def _state_changes(records: Records) -> States:
     """The states without gaps. A worker idles from its rank's start, and between its states."""
     states, events, rank = records.states, records.events, records.threads.rank
-    states = states.take(
-        np.flatnonzero((states.end > states.begin) & (states.state != words.NOT_CREATED))
-    )
-    states = states.take(in_order(states.thread, states.begin))
+    real = np.flatnonzero((states.end > states.begin) & (states.state != words.NOT_CREATED))
+    states = states.take(real[in_order(states.thread[real], states.begin[real])])
     is_last = np.roll(starts_run(states.thread), -1)
     stops = np.flatnonzero(is_last | (states.end < np.roll(states.begin, -1)))
     afterwards = np.where(is_last[stops], words.RUNNING, words.IDLE_STATE)
@@ -168,7 +166,17 @@ def _nested(threads: Threads, items: _Items, regions: list[Region]) -> Calls:
     is_call = np.array([region.kind != OpKind.ENTER for region in regions], bool)
     steps = np.empty((3 * len(items), 3), np.int32)  # Most of it is never touched.
     below, top = np.empty(len(items), np.int32), np.empty(_CHANNELS, np.int32)
-    count, strays = _sweep(*items.columns().values(), is_call, below, top, steps)
+    count, strays = _sweep(
+        items.thread,
+        items.time,
+        items.step,
+        items.region,
+        items.channel,
+        is_call,
+        below,
+        top,
+        steps,
+    )
     item, step, region = (np.ascontiguousarray(values) for values in steps[:count].T)
     sites = SiteTable()
     events = Events(

@@ -129,7 +129,9 @@ def _sizes(kind: Array, is_vector: Array, sent: Array, received: Array, ranks: A
 def _roots(collective: Array, kind: Array, flag: Array, sent: Array, received: Array) -> Array:
     """The flagged member or, in old traces, the one that sends or receives the most."""
     spreads = np.isin(kind, _FROM_ROOT)
-    order = np.lexsort((-np.where(spreads, sent, received), flag == 0, collective))
+    rooted = np.flatnonzero(spreads | np.isin(kind, _TO_ROOT))
+    keys = (-np.where(spreads, sent, received), flag == 0, collective)
+    order = rooted[np.lexsort([key[rooted] for key in keys])]
     is_root = np.zeros(len(kind), bool)
     is_root[order[starts_run(collective[order])]] = True
-    return np.asarray(is_root & (spreads | np.isin(kind, _TO_ROOT)))
+    return is_root

@@ -67,7 +67,7 @@ def _graph(records: Records, labels: Labels, remarks: Remarks) -> Graph:
     kind = calls.ops.kind.copy()
     kind[loose] = OpKind.UNMODELLED
     kind[sends.post] = kind[receives.done] = OpKind.MPI
-    if lone := np.count_nonzero(~calls.named(words.MAKES_COMMUNICATOR)[loose]):
+    if lone := int((~calls.named(words.MAKES_COMMUNICATOR)[loose]).sum()):
         remarks.repairs.append(
             f"Kept the recorded times of {counted(lone, 'collective call')} whose partners are "
             "not all in the trace."
@@ -79,15 +79,13 @@ def _graph(records: Records, labels: Labels, remarks: Remarks) -> Graph:
     sites = SiteTable()
     op_site, context_site = name_ops(calls, records.events, labels, holds.acquire, sites)
     samples, period = find_samples(calls, records.events, labels, sites)
-    header = records.header
     notes = Notes(
-        provenance={"format": "paraver", "date": header.date},
+        provenance={"format": "paraver", "date": records.header.date},
         repairs=(*calls.repairs, *remarks.repairs),
         warnings=tuple(remarks.warnings),
         ignored=remarks.ignored,
         sample_period_ns=period,
-        # A cut may keep the times of the whole trace.
-        span_ns=float(header.end * header.unit - _beginning(records, calls)),
+        span_ns=_span(records),
     )
     return assemble(
         records.threads,
@@ -105,11 +103,11 @@ def _graph(records: Records, labels: Labels, remarks: Remarks) -> Graph:
     )
 
 
-def _beginning(records: Records, calls: Calls) -> float:
-    first = min(calls.ops.start.min(), *(
-        times.min(initial=2**62) for times in (records.states.begin, records.events.time)
-    ))  # fmt: skip
-    return float(first) if first > 0.01 * records.header.end * records.header.unit else 0.0
+def _span(records: Records) -> float:
+    """The header's length, except in a cut that keeps the times of the whole trace."""
+    end = records.header.end * records.header.unit
+    first = min(times.min(initial=end) for times in (records.states.begin, records.events.time))
+    return float(end - first if first > 0.01 * end else end)
 
 
 def _calls_and_messages(
@@ -150,7 +148,7 @@ def _with_waits(
     if not pending.any():
         return sends, members
     done[pending] = likely_waits(calls, post[pending], receives.done)
-    if guessed := np.count_nonzero(done[pending] != NONE):
+    if guessed := int((done[pending] != NONE).sum()):
         remarks.repairs.append(
             f"Gave {counted(guessed, 'nonblocking request')} to the likeliest wait, as Paraver "
             "does not record which wait completes a send or a collective."

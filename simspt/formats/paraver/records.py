@@ -87,8 +87,8 @@ def read_records(path: Path, remarks: Remarks) -> Records:
     first, _, rest = text.lstrip().partition(b"\n")
     collector = _Collector(path, parse_header(path, line, first))
     chunks = chain([(line + 1, rest)], chunks)
-    for _, _, parts in scanned(chunks, collector.scan, scanner.ROW_WIDTH):
-        collector.store(*parts)
+    for first_line, lines, rows in scanned(chunks, collector.scan, scanner.ROW_WIDTH):
+        collector.feed(first_line, lines, rows)
     return _one_application(collector.finish(remarks), remarks)
 
 
@@ -106,8 +106,7 @@ class _Collector:
         for event_type, channel in CHANNEL_OF.items():
             self.types[event_type % scanner.TYPE_SLOTS, :2] = event_type, channel
 
-    def scan(self, first_line: int, text: bytes, rows: Array) -> list[Array]:
-        """The columns of the states, events, messages and global operations."""
+    def scan(self, first_line: int, text: bytes, rows: Array) -> Array:
         header, fields = self.header, np.empty(len(text) // 2 + 16, np.int64)
         count, fault, lines = scanner.scan(
             np.frombuffer(text, np.uint8),
@@ -122,19 +121,22 @@ class _Collector:
             record = quoted(text.split(b"\n")[lines])
             raise line_error(self.path, first_line + lines, f"{record} {_FAULTS[fault]}")
         self.last_line = first_line + lines - 1
-        kind = rows[:count, 0].astype(np.uint8)
+        return rows[:count]
+
+    def feed(self, first_line: int, text: bytes, rows: Array) -> None:
+        kind = rows[:, 0].astype(np.uint8)
         *parts, texts = (
-            rows[:count].compress(kind == wanted, axis=0).T[1:]
+            rows.compress(kind == wanted, axis=0).T[1:]
             for wanted in range(scanner.STATE, scanner.TEXT + 1)
         )
         for at, line in texts[:2].T.tolist():
             self._define(text[at : text.index(b"\n", at)], first_line + line)
-        return parts
+        self._store(*parts)
 
     def _time(self, times: Array) -> Array:
         return np.asarray(np.minimum(times, self.header.end) * self.header.unit)
 
-    def store(self, states: Array, events: Array, links: Array, global_ops: Array) -> None:
+    def _store(self, states: Array, events: Array, links: Array, global_ops: Array) -> None:
         thread, begin, end, state = states
         self.states.append(thread=thread, begin=self._time(begin), end=self._time(end), state=state)
         thread, time, channel, value = events
@@ -201,7 +203,7 @@ def _one_application(records: Records, remarks: Remarks) -> Records:
     """Keep the application with the most MPI calls, and of its threads those that do anything."""
     header, states, events, links = records.header, records.states, records.events, records.links
     bounds = header.first_thread[header.first_task]
-    callers = events.thread[events.of(*MPI_TYPES)]
+    callers = events.thread[events.of(*MPI_TYPES) if len(bounds) > 2 else slice(0)]
     calls = np.bincount(np.searchsorted(bounds, callers, "right") - 1, minlength=len(bounds) - 1)
     chosen = int(calls.argmax())
     if np.count_nonzero(calls) > 1:
@@ -213,7 +215,7 @@ def _one_application(records: Records, remarks: Remarks) -> Records:
     seen = np.zeros(bounds[-1], bool)
     for thread in (states.thread, events.thread, links.thread, links.receiver):
         seen[thread] = True
-    if silent := np.count_nonzero(~seen[mains]):
+    if silent := int((~seen[mains]).sum()):
         remarks.warnings.append(f"The trace has no records of {counted(silent, 'rank')}.")
     seen[mains] = True
     kept = bounds[chosen] + np.flatnonzero(seen[bounds[chosen] : bounds[chosen + 1]])
