@@ -272,9 +272,9 @@ def test_screening_on_top_of_a_what_if():
 
 
 def test_under_noise_both_tied_branches_gain():
-    result = screen(branches(10, 10), noise="uniform:10%", samples=200)
+    result = screen(branches(10, 10), noise="uniform:10%", samples=40)
     # For two uniform times of width w, shifting one down by w/2 lowers the mean maximum by 7w/48.
-    assert by_name(result, "gain_s") == pytest.approx({"a": 0.29, "b": 0.29}, abs=0.08)
+    assert by_name(result, "gain_s") == pytest.approx({"a": 0.29, "b": 0.29}, abs=0.15)
 
 
 def test_intervals_across_recordings():

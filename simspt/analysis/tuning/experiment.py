@@ -36,7 +36,8 @@ class Experiment:
     @property
     def is_cheap(self) -> bool:
         """Whether a scenario costs so little that larger designs and finer searches are free."""
-        return len(self.replay.graph.ops) <= _SMALL_GRAPH
+        samples = len(self.replay.sampler.numbers) if self.replay.sampler else 1
+        return len(self.replay.graph.ops) * samples <= _SMALL_GRAPH
 
     def is_convex(self, factors: Iterable[Factor]) -> bool:
         """Whether the response is the length of the longest path in one fixed graph."""
