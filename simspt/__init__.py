@@ -21,8 +21,10 @@ _HOMES = {
     "info": "analysis.summary",
     "load": "formats.registry",
     "machines": "machine.presets",
+    "point": "markers",
     "predict": "analysis.prediction",
     "record": "analysis.recording",
+    "region": "markers",
     "scale": "analysis.scaling",
     "screen": "analysis.screening",
     "sites": "analysis.profile",
@@ -36,7 +38,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'simspt' has no attribute {name!r}")
-    return getattr(import_module(f"simspt.{_HOMES[name]}"), name)
+    globals()[name] = found = getattr(import_module(f"simspt.{_HOMES[name]}"), name)
+    return found
 
 
 def __dir__() -> list[str]:

@@ -16,6 +16,8 @@ from simspt.capture.naming import Namer
 from simspt.capture.polls import fold_spins
 from simspt.capture.processes import NothingRecordedError, Process, ranks_of, read_processes
 from simspt.capture.provenance import read_provenance
+from simspt.capture.threads.assembly import read_threading
+from simspt.capture.threads.tidying import tidy
 from simspt.capture.trace import Trace, read_trace
 from simspt.graph.assembly import assemble, group_collectives
 from simspt.graph.graph import Graph, Notes
@@ -34,7 +36,7 @@ def merge(folders: Sequence[Path]) -> Graph:
     """The run in `folders`. One that ended early is cut, and its provenance says `partial`."""
     everyone = read_processes(folders)
     processes = ranks_of(everyone)
-    trace = fold_spins(read_trace(processes))
+    trace = fold_spins(tidy(read_trace(processes)))
     if len(np.unique(trace.thread_rank)) < len(processes):
         raise NothingRecordedError("A process could record nothing. Is the disk full?")
     graph, stranded = _assembled(trace, _notes(trace, everyone, read_provenance(folders)))
@@ -59,22 +61,27 @@ def _assembled(trace: Trace, notes: Notes) -> tuple[Graph, Array]:
     )
     members, stranded = _collectives(threads, ops, traffic)
     samples = _samples(trace, namer)
+    threading = read_threading(trace, namer, ops, members)
     notes = replace(
         notes,
         provenance={**notes.provenance, "modules": namer.modules()},
-        warnings=(*notes.warnings, *namer.warnings()),
+        warnings=(*notes.warnings, *namer.warnings(), *threading.warnings),
+        repairs=(*notes.repairs, *threading.repairs),
     )
     graph = assemble(
         threads,
-        ops,
+        threading.ops,
         sites=namer.sites.freeze(),
+        contexts=threading.contexts,
         sends=traffic.sends,
         receives=traffic.receives,
-        members=members,
+        members=threading.members,
+        edges=threading.edges,
+        holds=threading.holds,
         samples=samples,
         notes=notes,
     )
-    return graph, stranded
+    return graph, np.concatenate([stranded, threading.stranded])
 
 
 def _collectives(threads: Threads, ops: Ops, traffic: Traffic) -> tuple[Members, Array]:

@@ -57,6 +57,7 @@ static void remember(uintptr_t address, uint64_t route)
 __attribute__((no_sanitize("address")))
 static uintptr_t learn_route(uintptr_t address, const uintptr_t *stack)
 {
+    simspt_self.setting_up = true;
     simspt_scan_modules();
     enum module_role role = simspt_role_of(address);
     if (role != MODULE_RUNTIME) {

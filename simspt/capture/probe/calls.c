@@ -15,6 +15,7 @@ bool simspt_has_recorded(void) { return __atomic_load_n(&calls_named, __ATOMIC_R
 static void name_call(struct call *call)
 {
     uint16_t id = __atomic_add_fetch(&calls_named, 1, __ATOMIC_RELAXED);
+    simspt_self.setting_up = true;
     simspt_log("call\t%d\t%s", id, call->name);
     __atomic_store_n(&call->id, id, __ATOMIC_RELEASE);
 }
@@ -22,6 +23,21 @@ static void name_call(struct call *call)
 static uint64_t cpu_now(void)
 {
     return simspt_cpu_clock ? simspt_read_clock(CLOCK_THREAD_CPUTIME_ID) : 0;
+}
+
+static uint64_t note_pause(uint64_t start, uint64_t cpu_work)
+{
+    uint64_t end = simspt_now();
+    simspt_note(&(struct record){RECORD_OP, OP_PAUSE, 0, 1, .op = {0, start, end, cpu_work}});
+    simspt_self.poll_sites = 0;
+    return end;
+}
+
+void simspt_discount_setup(struct visit *visit)
+{
+    visit->start = note_pause(visit->start, visit->cpu_work);
+    visit->cpu_work = 0;
+    simspt_self.setting_up = false;
 }
 
 bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_address)
@@ -36,6 +52,7 @@ bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_addre
     if (!__atomic_load_n(&call->id, __ATOMIC_ACQUIRE)) name_call(call);
     visit->call = call;
     visit->caller = return_address ? simspt_find_caller(return_address) : 0;
+    if (self->setting_up) simspt_discount_setup(visit);
     self->outcome = OP_PLAIN;
     if (simspt_on_call && return_address) simspt_on_call(call, visit->caller);
     return true;
@@ -87,9 +104,7 @@ static uint64_t flush_as_pause(uint64_t start)
 {
     simspt_flush();
     simspt_scan_modules();
-    uint64_t end = simspt_now();
-    simspt_note(&(struct record){RECORD_OP, OP_PAUSE, 0, 1, .op = {0, start, end}});
-    return end;
+    return note_pause(start, 0);
 }
 
 void simspt_leave(const struct visit *visit, uint64_t object)
@@ -97,6 +112,7 @@ void simspt_leave(const struct visit *visit, uint64_t object)
     struct thread *self = &simspt_self;
     if (simspt_on_return && visit->caller) simspt_on_return(visit->call, visit->caller);
     if (!__atomic_load_n(&measured, __ATOMIC_RELAXED)) simspt_measure_own_cost();
+    if (visit->call->kind == OP_INIT) simspt_scan_modules(); /* MPI has loaded its plugins. */
     enum op_flag outcome = self->outcome;
     if (outcome == OP_POLL_SUCCEEDED && was_spinning(self, visit->start - self->burst_start))
         outcome = OP_ENDS_SPIN;

@@ -32,11 +32,20 @@ static const struct {
     {"libmpifort", MODULE_RUNTIME},   {"libmpicxx", MODULE_RUNTIME},
     {"libopen-pal", MODULE_RUNTIME},  {"ld-", MODULE_LOADER},
     {"libgcc_s", MODULE_LOADER},      {"MPI.", MODULE_PYTHON},
+    {"libgomp", MODULE_RUNTIME},      {"libc++.so", MODULE_RUNTIME},
+    {"python", MODULE_INTERPRETER},   {"libpython", MODULE_INTERPRETER},
+    {"libomp", MODULE_PRIVATE},       {"libiomp", MODULE_PRIVATE},
+    {"libnvomp", MODULE_PRIVATE},     {"libopenblas", MODULE_PRIVATE},
+    {"libscipy_openblas", MODULE_PRIVATE}, {"libblas.so", MODULE_PRIVATE},
+    {"libuc", MODULE_PRIVATE},        {"libfabric", MODULE_PRIVATE},
+    {"libpmix", MODULE_PRIVATE},      {"libhwloc", MODULE_PRIVATE},
+    {"libcuda", MODULE_PRIVATE},      {"libjemalloc", MODULE_PRIVATE},
+    {"libtcmalloc", MODULE_PRIVATE},  {"libasan", MODULE_PRIVATE},
 };
 
 static enum module_role role_by_name(const char *path)
 {
-    const char *name = basename(path);
+    const char *name = *path ? basename(path) : program_invocation_short_name;
     for (size_t i = 0; i < COUNT_OF(ROLES); i++)
         if (!strncmp(name, ROLES[i].prefix, strlen(ROLES[i].prefix))) return ROLES[i].role;
     return MODULE_PROGRAM;
@@ -65,7 +74,8 @@ static void add_module(const struct dl_phdr_info *info)
 {
     struct module found = {UINTPTR_MAX, 0, role_by_name(info->dlpi_name)};
     char build_id[2 * MAX_BUILD_ID + 1] = "", path[PATH_MAX];
-    for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
+    for (int i = 0; i < info->dlpi_phnum; i++) {
+        const ElfW(Phdr) *part = &info->dlpi_phdr[i];
         uintptr_t start = info->dlpi_addr + part->p_vaddr, end = start + part->p_memsz;
         if (part->p_type == PT_NOTE) read_build_id((const char *)start, part->p_memsz, build_id);
         if (part->p_type != PT_LOAD) continue;

@@ -105,7 +105,10 @@ static int pass(struct entry *entry, uintptr_t return_address, const word *argum
     struct visit visit;
     if (!__atomic_load_n(&entry->next, __ATOMIC_RELAXED)) find_next(entry);
     if (!simspt_enter(&visit, &gate->call, return_address)) return invoke(entry->next, arguments);
-    if (!__atomic_load_n(&gate->looked_up, __ATOMIC_ACQUIRE)) look_up(gate);
+    if (!__atomic_load_n(&gate->looked_up, __ATOMIC_ACQUIRE)) {
+        look_up(gate);
+        simspt_discount_setup(&visit);
+    }
     simspt_self.next = entry->next;
     int result = invoke(gate->adapted ? gate->adapted : entry->next, arguments);
     simspt_leave(&visit, 0);

@@ -51,6 +51,7 @@ struct thread {
     enum op_flag outcome; /* Set by a wrapper between enter and leave. */
     struct record *polls[POLL_SITES]; /* The current run of failed polls, one record a site. */
     int poll_sites;
+    bool setting_up;     /* The probe did slow work that it does once, such as naming a call. */
     unsigned spins;      /* Failed polls in a row with no work between them. */
 };
 
@@ -92,6 +93,7 @@ EXPORT struct record *simspt_note(const struct record *record);
 /* calls.c */
 bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_address);
 void simspt_leave(const struct visit *visit, uint64_t object);
+void simspt_discount_setup(struct visit *visit); /* The call begins now, and not at enter. */
 bool simspt_has_recorded(void);
 void simspt_measure_own_cost(void);
 
@@ -101,6 +103,8 @@ enum module_role {
     MODULE_RUNTIME, /* Its time and its calls are charged to whoever called it. */
     MODULE_LOADER,  /* The dynamic linker and the unwinder, where unwinding is not safe. */
     MODULE_PYTHON,  /* mpi4py and ctypes, whose calls are charged to a line of Python. */
+    MODULE_INTERPRETER, /* Python itself, whose mutexes and conditions are its own affair. */
+    MODULE_PRIVATE, /* A library whose threads and locks are its own affair. */
     MODULE_UNKNOWN,
 };
 void simspt_scan_modules(void);
@@ -122,8 +126,20 @@ bool simspt_was_preempted(void);
 extern uint64_t simspt_sample_period;
 enum { LONG_GAP_PERIODS = 8 }; /* So long without a sample, a thread was not running. */
 
+/* threads.c */
+void simspt_look_for_spin(uintptr_t sampled_address); /* Safe in a signal handler. */
+
 /* A library that is built together with the core may define these, to act on a run. They are
  * called whether or not anything is recorded; the last one from a signal handler. */
 void simspt_on_call(const struct call *call, uintptr_t caller) __attribute__((weak));
 void simspt_on_return(const struct call *call, uintptr_t caller) __attribute__((weak));
 void simspt_on_sample(uintptr_t address, uint64_t weight_ns) __attribute__((weak));
+
+/* A marker has a name, and an OpenMP region or task an address. */
+void simspt_on_region(const char *name, uintptr_t address, bool entering) __attribute__((weak));
+/* Just after a lock is won, and just before it is given up. */
+void simspt_on_hold(uintptr_t lock, uintptr_t caller, bool taken) __attribute__((weak));
+/* What a team's leader is inside as it forks, which each worker is then told. */
+struct surroundings { const void *first; int count; };
+struct surroundings simspt_on_fork(void) __attribute__((weak));
+void simspt_on_team(struct surroundings surroundings) __attribute__((weak));

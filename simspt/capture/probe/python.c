@@ -227,7 +227,8 @@ static void peek_string(char *into, size_t size, uintptr_t string)
     peek(&state, string + 32, 1);
     size_t width = state >> 2 & 7;
     if (width != 1 && width != 2 && width != 4) return;
-    peek(raw, string + (uintptr_t)(state & 0x40 ? layout.ascii_text : layout.other_text), sizeof raw);
+    bool is_ascii = state & 0x40;
+    peek(raw, string + (uintptr_t)(is_ascii ? layout.ascii_text : layout.other_text), sizeof raw);
     char *end = into;
     for (size_t at = 0; at + width <= sizeof raw && end + 5 < into + size; at += width) {
         uint32_t point = 0;
@@ -241,7 +242,8 @@ uintptr_t simspt_python_function(void)
 {
     const struct path *path = __atomic_load_n(&layout.path, __ATOMIC_ACQUIRE);
     uintptr_t code = path && py.Py_IsInitialized() ? follow(path) : 0, words[CODE_WORDS] = {0};
-    if (!code || !peek(words, code, sizeof words) || words[1] != (uintptr_t)py.PyCode_Type) return 0;
+    if (!code || !peek(words, code, sizeof words)) return 0;
+    if (words[1] != (uintptr_t)py.PyCode_Type) return 0;
     int line;
     memcpy(&line, (const char *)words + path->first_line, sizeof line);
     bool is_new;

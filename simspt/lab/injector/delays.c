@@ -126,6 +126,20 @@ void simspt_on_region(const char *name, uintptr_t address, bool entering)
     if (injector_in_window) start_work();
 }
 
+struct surroundings simspt_on_fork(void)
+{
+    return (struct surroundings){ledger.open, ledger.open_count};
+}
+
+/* A team's workers are inside the regions that its leader is in, but hold none of its locks. */
+void simspt_on_team(struct surroundings surroundings)
+{
+    const struct open_point *outer = surroundings.first;
+    ledger.open_count = 0;
+    for (int i = 0; i < surroundings.count; i++)
+        if (outer[i].point->kind == AT_REGION) ledger.open[ledger.open_count++] = outer[i];
+}
+
 void simspt_on_hold(uintptr_t lock, uintptr_t caller, bool taken)
 {
     if (!injector_in_window) return;

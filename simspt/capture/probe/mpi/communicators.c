@@ -131,7 +131,8 @@ ADAPT(Comm_idup, MPI_Comm comm, MPI_Comm *made, MPI_Request *request)
 
 ADAPT(Comm_idup_with_info, MPI_Comm comm, MPI_Info info, MPI_Comm *made, MPI_Request *request)
 {
-    return note_duplicate(NEXT(Comm_idup_with_info)(comm, info, made, request), comm, made, request);
+    int error = NEXT(Comm_idup_with_info)(comm, info, made, request);
+    return note_duplicate(error, comm, made, request);
 }
 
 /* The handle may come back for a communicator that the probe did not see being made. */

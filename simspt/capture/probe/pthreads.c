@@ -1,0 +1,160 @@
+/* POSIX locks, conditions, barriers, semaphores and joins. */
+#include "threads.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <semaphore.h>
+
+#if !__GLIBC_PREREQ(2, 30)
+#define SINCE_2_30(line)
+#else
+#define SINCE_2_30(line) line
+#endif
+
+#define PLAIN(type) (type *object), (object)
+#define TIMED(type) (type *object, const struct timespec *until), (object, until)
+#define CLOCKED(type) \
+    (type *object, clockid_t clock, const struct timespec *until), (object, clock, until)
+
+/* X(how it is wrapped, name, parameters, arguments) */
+#define EACH_FUNCTION(X)                                                                      \
+    X(TAKE, pthread_mutex_lock, PLAIN(pthread_mutex_t))                                       \
+    X(TAKE, pthread_mutex_trylock, PLAIN(pthread_mutex_t))                                    \
+    X(TAKE, pthread_mutex_timedlock, TIMED(pthread_mutex_t))                                  \
+    X(RELEASE, pthread_mutex_unlock, PLAIN(pthread_mutex_t))                                  \
+    X(TAKE, pthread_spin_lock, PLAIN(pthread_spinlock_t))                                     \
+    X(TAKE, pthread_spin_trylock, PLAIN(pthread_spinlock_t))                                  \
+    X(RELEASE, pthread_spin_unlock, PLAIN(pthread_spinlock_t))                                \
+    X(TAKE, pthread_rwlock_wrlock, PLAIN(pthread_rwlock_t))                                   \
+    X(TAKE, pthread_rwlock_trywrlock, PLAIN(pthread_rwlock_t))                                \
+    X(TAKE, pthread_rwlock_timedwrlock, TIMED(pthread_rwlock_t))                              \
+    X(SHARE, pthread_rwlock_rdlock, PLAIN(pthread_rwlock_t))                                  \
+    X(SHARE, pthread_rwlock_tryrdlock, PLAIN(pthread_rwlock_t))                               \
+    X(SHARE, pthread_rwlock_timedrdlock, TIMED(pthread_rwlock_t))                             \
+    X(RELEASE, pthread_rwlock_unlock, PLAIN(pthread_rwlock_t))                                \
+    X(WAIT, pthread_cond_wait, (pthread_cond_t *object, pthread_mutex_t *mutex),              \
+      (object, mutex))                                                                        \
+    X(WAIT, pthread_cond_timedwait,                                                           \
+      (pthread_cond_t *object, pthread_mutex_t *mutex, const struct timespec *until),         \
+      (object, mutex, until))                                                                 \
+    X(SIGNAL, pthread_cond_signal, PLAIN(pthread_cond_t))                                     \
+    X(SIGNAL, pthread_cond_broadcast, PLAIN(pthread_cond_t))                                  \
+    X(MEET, pthread_barrier_wait, PLAIN(pthread_barrier_t))                                   \
+    X(GIVE, sem_post, PLAIN(sem_t))                                                           \
+    X(DRAW, sem_wait, PLAIN(sem_t))                                                           \
+    X(DRAW, sem_trywait, PLAIN(sem_t))                                                        \
+    X(DRAW, sem_timedwait, TIMED(sem_t))                                                      \
+    X(JOIN, pthread_join, (pthread_t object, void **value), (object, value))                  \
+    X(JOIN, pthread_tryjoin_np, (pthread_t object, void **value), (object, value))            \
+    X(JOIN, pthread_timedjoin_np,                                                             \
+      (pthread_t object, void **value, const struct timespec *until), (object, value, until)) \
+    SINCE_2_30(EACH_CLOCKED_FUNCTION(X))
+
+#define EACH_CLOCKED_FUNCTION(X)                                      \
+    X(TAKE, pthread_mutex_clocklock, CLOCKED(pthread_mutex_t))        \
+    X(TAKE, pthread_rwlock_clockwrlock, CLOCKED(pthread_rwlock_t))    \
+    X(SHARE, pthread_rwlock_clockrdlock, CLOCKED(pthread_rwlock_t))   \
+    X(DRAW, sem_clockwait, CLOCKED(sem_t))                            \
+    X(WAIT, pthread_cond_clockwait,                                   \
+      (pthread_cond_t *object, pthread_mutex_t *mutex, clockid_t clock, \
+       const struct timespec *until),                                 \
+      (object, mutex, clock, until))
+
+#define DECLARE(how, name, ...) __typeof__(name) *name;
+static struct { EACH_FUNCTION(DECLARE) } next;
+
+/* Conditions have an older version too, which plain dlsym may prefer. */
+static void *find(const char *name)
+{
+    void *found = dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2");
+    return found ? found : dlsym(RTLD_NEXT, name);
+}
+
+/* All at once and early: a later search could wait for a dlopen that waits for this thread.
+ * False within the search, when an allocator locks. There is then only one thread. */
+static bool find_all(void)
+{
+    static THREAD_LOCAL volatile bool searching;
+    if (searching) return false;
+    searching = true;
+#define FIND_PLAIN(how, name, ...) if (!next.name) next.name = dlsym(RTLD_NEXT, #name);
+    next.pthread_cond_wait = find("pthread_cond_wait");
+    next.pthread_cond_timedwait = find("pthread_cond_timedwait");
+    next.pthread_cond_signal = find("pthread_cond_signal");
+    next.pthread_cond_broadcast = find("pthread_cond_broadcast");
+    EACH_FUNCTION(FIND_PLAIN)
+    searching = false;
+    return true;
+}
+
+__attribute__((constructor)) static void on_load(void) { find_all(); }
+
+/* A robust mutex is won even if its owner died. */
+#define LOCK(act, real)                                                   \
+    struct lock_call taking;                                              \
+    simspt_before_lock(&taking, &call, (uintptr_t)object, RETURN_ADDRESS); \
+    int result = real;                                                    \
+    simspt_after_lock(&taking, act, !result || result == EOWNERDEAD);
+
+#define TAKE(real) LOCK(ACT_TAKE, real)
+#define SHARE(real) LOCK(ACT_SHARE, real)
+
+#define RELEASE(real)                                                          \
+    struct lock_call releasing;                                                \
+    simspt_before_unlock(&releasing, &call, (uintptr_t)object, RETURN_ADDRESS); \
+    int result = real;                                                         \
+    simspt_after_unlock(&releasing);
+
+#define WAIT(real)                                                        \
+    struct lock_call waiting;                                             \
+    simspt_before_wait(&waiting, &call, (uintptr_t)mutex, RETURN_ADDRESS); \
+    int result = real;                                                    \
+    simspt_after_wait(&waiting, (uintptr_t)object, result != 0);
+
+#define SYNC(wanted, real, done)                                                    \
+    struct visit visit;                                                             \
+    bool recorded = (wanted) && simspt_enter_sync(&visit, &call, RETURN_ADDRESS);   \
+    int result = real, saved_errno = errno;                                         \
+    if (recorded) simspt_leave(&visit, done);                                       \
+    errno = saved_errno;
+
+#define SIGNAL(real) \
+    SYNC(!is_interpreter(RETURN_ADDRESS), real, simspt_object(ACT_SIGNAL, (uintptr_t)object, 0))
+#define MEET(real) SYNC(true, real, simspt_object(ACT_MEET, (uintptr_t)object, 0))
+#define GIVE(real) SYNC(true, real, result ? 0 : simspt_object(ACT_GIVE, (uintptr_t)object, 0))
+#define DRAW(real) SYNC(true, real, polled(!result) ? drawn(object) : 0)
+#define JOIN(real) SYNC(true, real, polled(!result) ? simspt_object(ACT_JOIN, object, 0) : 0)
+
+/* Python's conditions hand its global lock around. */
+static bool is_interpreter(uintptr_t address)
+{
+    return simspt_is_threaded() && !simspt_self.depth
+        && simspt_role_of_caller(address) == MODULE_INTERPRETER;
+}
+
+static bool polled(bool succeeded)
+{
+    simspt_self.outcome = succeeded ? OP_POLL_SUCCEEDED : OP_POLL_FAILED;
+    return succeeded;
+}
+
+/* What is left tells how many of the latest posts this wait did not need. */
+static uint64_t drawn(sem_t *semaphore)
+{
+    int left = 0;
+    sem_getvalue(semaphore, &left);
+    if (left > MOST_EXTRA) left = MOST_EXTRA;
+    return simspt_object(ACT_DRAW, (uintptr_t)semaphore, left > 0 ? (uint64_t)left : 0);
+}
+
+#define WRAP(...) DEFINE(__VA_ARGS__)
+#define DEFINE(how, function, parameters, arguments)                   \
+    EXPORT int function parameters                                     \
+    {                                                                  \
+        static struct call call = {.name = #function, .kind = OP_SYNC}; \
+        if (!next.function && !find_all()) return 0;                   \
+        how(next.function arguments)                                   \
+        return result;                                                 \
+    }
+EACH_FUNCTION(WRAP)

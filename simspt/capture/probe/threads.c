@@ -1,0 +1,158 @@
+/* Which threads and calls are the program's own, and how its threads begin. */
+#include "threads.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+
+THREAD_LOCAL uintptr_t simspt_body, simspt_stack_base;
+
+static bool threaded;
+
+/* The linker marks the probe's own code with these. */
+extern const char __ehdr_start[] __attribute__((visibility("hidden")));
+extern const char __etext[] __attribute__((visibility("hidden")));
+
+uint64_t simspt_new_key(void)
+{
+    static THREAD_LOCAL uint64_t made;
+    return (uint64_t)simspt_self.number << 40 | ++made;
+}
+
+/* A tail call at the end of a routine returns to the probe, so the routine stands in for it. */
+uintptr_t simspt_call_site(uintptr_t address)
+{
+    bool is_own = (uintptr_t)__ehdr_start <= address && address < (uintptr_t)__etext;
+    return is_own && simspt_body ? simspt_body + 2 : address;
+}
+
+enum module_role simspt_role_of_caller(uintptr_t address)
+{
+    static uint64_t known[1024]; /* address << 8 | role */
+    uint64_t *slot = &known[address * 0x9e3779b97f4a7c15 >> 54];
+    uint64_t entry = __atomic_load_n(slot, __ATOMIC_RELAXED);
+    if (entry >> 8 == address) return entry & 0xff;
+    simspt_self.depth++;
+    if (simspt_role_of(address) == MODULE_UNKNOWN) simspt_scan_modules();
+    simspt_self.depth--;
+    enum module_role role = simspt_role_of(address);
+    if (role == MODULE_UNKNOWN) role = MODULE_PROGRAM; /* Compiled at run time. */
+    __atomic_store_n(slot, address << 8 | role, __ATOMIC_RELAXED);
+    return role;
+}
+
+bool simspt_is_threaded(void) { return __atomic_load_n(&threaded, __ATOMIC_RELAXED); }
+
+void simspt_become_threaded(void)
+{
+    if (!__atomic_exchange_n(&threaded, true, __ATOMIC_RELAXED)) simspt_record_earlier_holds();
+}
+
+/* For calls that may come through a library, as std::thread's do. */
+bool simspt_enter_sync(struct visit *visit, struct call *call, uintptr_t return_address)
+{
+    if (simspt_self.depth || !simspt_self.begun || !simspt_is_threaded()) return false;
+    uintptr_t site = simspt_call_site(return_address);
+    enum module_role role = simspt_role_of_caller(site);
+    bool is_programs = role == MODULE_PROGRAM || role == MODULE_RUNTIME || role == MODULE_INTERPRETER;
+    return is_programs && simspt_enter(visit, call, site);
+}
+
+void simspt_begin_after(uint64_t key)
+{
+    static struct call begin = {.name = "", .kind = OP_BEGIN};
+    struct visit visit;
+    simspt_stack_base = (uintptr_t)__builtin_frame_address(0);
+    if (!simspt_enter(&visit, &begin, 0)) return;
+    simspt_detail(RECORD_AWAIT, 0, key, 0, 0);
+    simspt_leave(&visit, simspt_object(ACT_BEGIN, (uintptr_t)pthread_self(), 0));
+    if (simspt_on_return) simspt_on_return(&begin, 0);
+}
+
+struct start {
+    void *(*routine)(void *), *argument;
+    uint64_t key; /* 0 for a thread that a runtime makes for itself. */
+};
+
+static void *run_thread(void *given)
+{
+    simspt_self.depth = 1;
+    struct start start = *(struct start *)given;
+    free(given);
+    if (start.key) {
+        simspt_self.depth = 0;
+        simspt_body = (uintptr_t)start.routine;
+        simspt_begin_after(start.key);
+    }
+    void *result = start.routine(start.argument);
+    simspt_body = 0;
+    return result;
+}
+
+static bool makes_programs_thread(uintptr_t site)
+{
+    if (!simspt_begin_thread()) return false;
+    enum module_role role = simspt_role_of_caller(site);
+    simspt_self.depth++;
+    if (role == MODULE_RUNTIME) role = simspt_role_of(simspt_unwind_to_program(site));
+    simspt_self.depth--;
+    return role == MODULE_PROGRAM || role == MODULE_INTERPRETER;
+}
+
+EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                          void *(*routine)(void *), void *argument)
+{
+    static struct call call = {.name = "pthread_create", .kind = OP_SYNC};
+    static __typeof__(pthread_create) *next;
+    if (!next) next = simspt_find_next("pthread_create");
+    uintptr_t site = simspt_call_site(RETURN_ADDRESS);
+    bool is_runtimes = simspt_self.depth;
+    if (!is_runtimes && !makes_programs_thread(site))
+        return next(thread, attributes, routine, argument);
+    struct start *start = malloc(sizeof *start);
+    if (!start) return EAGAIN;
+    if (!is_runtimes) simspt_become_threaded();
+    struct visit visit;
+    uint64_t key = simspt_enter(&visit, &call, site) ? simspt_new_key() : 0;
+    *start = (struct start){routine, argument, key};
+    int error = next(thread, attributes, run_thread, start);
+    if (error) free(start);
+    if (key) {
+        simspt_detail(RECORD_POST, 0, key, 0, 0);
+        simspt_leave(&visit, 0);
+    }
+    return error;
+}
+
+/* A wait that the program writes itself shows only by how it spins. */
+EXPORT int sched_yield(void)
+{
+    enum { MANY = 1000 };
+    static __typeof__(sched_yield) *next;
+    static THREAD_LOCAL int yields;
+    if (!next) next = simspt_find_next("sched_yield");
+    if (!simspt_self.depth && simspt_self.begun && simspt_is_threaded() && yields < MANY
+        && simspt_role_of_caller(RETURN_ADDRESS) == MODULE_PROGRAM && ++yields == MANY)
+        simspt_log("yields");
+    return next();
+}
+
+void simspt_look_for_spin(uintptr_t address)
+{
+#if defined __x86_64__
+    const uint8_t *code = (const uint8_t *)address;
+    bool after_pause = address % 4096 >= 2 && code[-2] == 0xf3 && code[-1] == 0x90;
+    if (after_pause && simspt_role_of(address) == MODULE_PROGRAM)
+        simspt_detail(RECORD_SPIN, 0, address, 0, 0);
+#else
+    (void)address;
+#endif
+}
+
+static void on_fork_in_child(void) { threaded = false; }
+
+__attribute__((constructor)) static void on_load(void)
+{
+    pthread_atfork(NULL, NULL, on_fork_in_child);
+}

@@ -1,0 +1,78 @@
+/* What the wrappers of threads, locks, OpenMP and markers share.
+ * capture/threads/events.py reads what they write: change the two together. */
+#pragma once
+#include "probe.h"
+
+/* What an operation does to the object at an address. */
+enum act {
+    ACT_TAKE = 1,
+    ACT_SHARE,
+    ACT_RELEASE,
+    ACT_WAIT, /* Gives up the mutex and takes it again. */
+    ACT_SIGNAL,
+    ACT_GIVE, /* A semaphore. */
+    ACT_DRAW,
+    ACT_MEET,
+    ACT_BEGIN, /* The address is the thread's handle. */
+    ACT_JOIN,
+};
+
+enum { ACT_SHIFT = 48, EXTRA_SHIFT = 52, MOST_EXTRA = 2047 };
+
+/* An operation's object. `extra` is a lock's call path, or what is left in a semaphore. */
+static inline uint64_t simspt_object(enum act act, uintptr_t address, uint64_t extra)
+{
+    return address % (UINT64_C(1) << ACT_SHIFT) | (uint64_t)act << ACT_SHIFT | extra << EXTRA_SHIFT;
+}
+
+/* Details. The first word is a key. */
+enum thread_record {
+    RECORD_POST = RECORD_THREADS,
+    RECORD_AWAIT,     /* The call returns after every call that posts the key is entered. */
+    RECORD_BARRIER,   /* then the round, and the size of the team */
+    RECORD_DEPEND,    /* then the parent and the address; kind: whether it writes */
+    RECORD_CONDITION, /* then the length of the wait; kind: whether it timed out */
+    RECORD_OPEN,      /* kind: which sort of region; then the key that its fork posted */
+    RECORD_CLOSE,
+    RECORD_RESUME,    /* The operation goes on with a call that a task interrupted. */
+    RECORD_SPIN,      /* A sample found a spin loop. */
+};
+
+enum region_sort { REGION_MARKED, REGION_PARALLEL, REGION_TASK };
+
+static inline void simspt_detail(enum thread_record type, int kind, uint64_t key, uint64_t second,
+                                 uint64_t third)
+{
+    simspt_note(&(struct record){type, (uint8_t)kind, .word = {key, second, third}});
+}
+
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
+/* threads.c */
+extern THREAD_LOCAL uintptr_t simspt_body;        /* The thread's routine, region or task. */
+extern THREAD_LOCAL uintptr_t simspt_stack_base;
+uint64_t simspt_new_key(void);
+uintptr_t simspt_call_site(uintptr_t return_address);
+enum module_role simspt_role_of_caller(uintptr_t call_site);
+bool simspt_is_threaded(void); /* Until then, locks order nothing and are not recorded. */
+void simspt_become_threaded(void);
+void simspt_begin_after(uint64_t key);
+bool simspt_enter_sync(struct visit *visit, struct call *call, uintptr_t return_address);
+
+/* holds.c */
+struct lock_call {
+    struct visit visit;
+    uintptr_t lock, site;
+    bool followed, recorded;
+};
+void simspt_before_lock(struct lock_call *, struct call *, uintptr_t lock, uintptr_t return_address);
+void simspt_after_lock(struct lock_call *, enum act act, bool won);
+void simspt_before_unlock(struct lock_call *, struct call *, uintptr_t lock, uintptr_t return_address);
+void simspt_after_unlock(struct lock_call *);
+void simspt_before_wait(struct lock_call *, struct call *, uintptr_t lock, uintptr_t return_address);
+void simspt_after_wait(struct lock_call *, uintptr_t condition, bool timed_out);
+void simspt_record_earlier_holds(void);
+
+/* markers.c */
+void simspt_open_region(enum region_sort sort, uintptr_t address, uint64_t fork);
+void simspt_close_region(enum region_sort sort, uintptr_t address); /* Within an operation. */

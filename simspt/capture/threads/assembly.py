@@ -1,0 +1,65 @@
+"""The parts of a graph that come from threads and markers."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from simspt.arrays import Array, group_ids
+from simspt.capture.naming import Namer
+from simspt.capture.threads import links
+from simspt.capture.threads.caveats import thread_caveats
+from simspt.capture.threads.conditions import condition_links
+from simspt.capture.threads.events import Events
+from simspt.capture.threads.locks import Held, read_holds
+from simspt.capture.threads.regions import read_regions
+from simspt.capture.trace import Trace
+from simspt.graph.tables import Contexts, EdgeKind, Edges, Holds, Members, Ops
+
+
+@dataclass(frozen=True)
+class Threading:
+    ops: Ops  # Now with their regions.
+    members: Members  # Now with the barriers of threads.
+    contexts: Contexts
+    edges: Edges
+    holds: Holds
+    stranded: Array  # Operations that left a barrier with threads missing.
+    warnings: list[str]
+    repairs: list[str]
+
+
+def read_threading(trace: Trace, namer: Namer, ops: Ops, members: Members) -> Threading:
+    events = Events(trace)
+    regions, held = read_regions(events, namer), read_holds(events, namer)
+    site = ops.site.copy()
+    site[regions.entries] = regions.entered
+    barriers, stranded = links.barriers(events)
+    number = barriers.collective + members.collective.max(initial=-1) + 1
+    return Threading(
+        replace(ops, site=site, context=regions.context),
+        Members.concatenate([members, replace(barriers, collective=number)]),
+        regions.contexts,
+        _edges(events, held),
+        held.holds,
+        stranded,
+        thread_caveats(events, namer),
+        regions.repairs,
+    )
+
+
+def _edges(events: Events, held: Held) -> Edges:
+    found = (
+        links.keyed_links(events),
+        links.joins(events),
+        links.semaphores(events),
+        condition_links(events, held),
+    )
+    source, target = map(np.concatenate, zip(*found, strict=True))
+    calls = events.calls
+    # An edge that went back in time could close a cycle.
+    useful = (calls.thread[source] != calls.thread[target]) & (
+        calls.start[source] <= calls.end[target]
+    )
+    source, target = source[useful], target[useful]
+    once = group_ids(target, source)[1]
+    return Edges(source[once], target[once], np.array(EdgeKind.WAKES))

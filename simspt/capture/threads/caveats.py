@@ -1,0 +1,109 @@
+"""Where a recording of threads shows that a replay may be wrong."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from simspt.capture.naming import Namer
+from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
+from simspt.capture.threads.events import Act, Detail, Events, RegionSort
+from simspt.graph.tables import OpKind
+from simspt.text import counted, listed
+from simspt.units import format_time
+
+_NOTABLE = 0.1
+_NOTABLE_SPINNING = 0.02  # Only some of a spin loop's samples can be told from work.
+_OTHER_RUNTIMES = ("libomp.", "libomp-", "libiomp5", "libnvomp")
+
+
+def thread_caveats(events: Events, namer: Namer) -> list[str]:
+    caveats = list(_unseen_runtimes(events))
+    if len(events.trace.thread_rank) > len(events.trace.processes):
+        caveats += [*_dealt_work(events), *_own_waits(events, namer), *_timeouts(events)]
+        caveats += [*_blocking(events), *_crowding(events)]
+    return caveats
+
+
+def _modules(events: Events) -> list[str]:
+    return [Path(module.path).name for module in events.trace.processes[0].modules]
+
+
+def _unseen_runtimes(events: Events) -> Iterator[str]:
+    other = next((name for name in _modules(events) if name.startswith(_OTHER_RUNTIMES)), None)
+    if other and "GOMP_parallel_end" not in events.trace.names:
+        yield (
+            f"The threads of {other} are not recorded, so each of its parallel regions counts as "
+            "computation of the thread that starts it. GCC's OpenMP is recorded in full."
+        )
+    is_python = any(name.startswith(("python", "libpython")) for name in _modules(events))
+    if is_python and "pthread_create" in events.trace.names:
+        yield "A wait for Python's global lock counts as computation, and no delay passes through it."
+
+
+def _dealt_work(events: Events) -> Iterator[str]:
+    has_tasks = (events.details(Detail.OPEN).kind == RegionSort.TASK).any()
+    sorts = ["OpenMP tasks"] * bool(has_tasks)
+    sorts += ["dynamic OpenMP schedules"] * bool(events.logged("dynamic"))
+    if sorts:
+        yield (
+            f"With {listed(sorts)}, work goes to whichever thread is free. A replay keeps it on "
+            "the thread that ran it, so a change that unbalances the threads may be misjudged."
+        )
+    if len(events.doing(Act.SIGNAL)):
+        yield (
+            "Who needed whom at a condition variable is inferred, and work stays on the thread "
+            "that ran it. Check large changes with `simspt verify`."
+        )
+
+
+def _own_waits(events: Events, namer: Namer) -> Iterator[str]:
+    spins, effect = events.details(Detail.SPIN), "counts as computation, and passes on no delay."
+    if len(spins.op) > max(_NOTABLE_SPINNING * len(events.trace.samples), 2):
+        site = np.bincount(namer.functions(spins.rank, spins.key)).argmax()
+        yield f"Threads spin in {namer.sites.freeze()[site].name}. Such a wait {effect}"
+    elif events.logged("yields"):
+        yield f"Threads spin on sched_yield. Such a wait {effect}"
+
+
+def _timeouts(events: Events) -> Iterator[str]:
+    calls, waits = events.calls, events.details(Detail.CONDITION)
+    is_last = np.diff(waits.op, append=-1) != 0
+    kept = (calls.outcome == OpFlag.POLL_FAILED) & (calls.kind == OpKind.SYNC)
+    kept[waits.op[is_last & (waits.kind != 0)]] = True
+    longest = np.bincount(calls.thread[kept], (calls.end - calls.start)[kept]).max(initial=0)
+    if longest > _NOTABLE * calls.end.max():
+        yield (
+            f"A thread spent {format_time(longest)} in waits that timed out or failed. They keep "
+            "their length in a replay, which may hide the gain of a speedup."
+        )
+
+
+def _blocking(events: Events) -> Iterator[str]:
+    samples = events.trace.samples
+    blocked = samples["weight"][samples["address"] == ADDRESS_SYSTEM].sum()
+    if blocked > _NOTABLE * events.calls.work.sum():
+        yield (
+            f"Threads spent {format_time(blocked)} in system calls, which counts as computation. "
+            "If they waited for each other there (pipes, std::future), no delay passes through."
+        )
+
+
+def _crowding(events: Events) -> Iterator[str]:
+    """Looks at the first host, and at how many of its threads were computing at each moment."""
+    calls, processes = events.calls, events.trace.processes
+    here = [rank for rank, process in enumerate(processes) if process.host == processes[0].host]
+    cores = len(frozenset().union(*(processes[rank].cores for rank in here)))
+    if processes[0].cpu_bursts or cores < len(here):  # Too many ranks have a warning of their own.
+        return
+    ops = np.flatnonzero(np.isin(events.rank, here))
+    time = np.concatenate([calls.start[ops] - calls.work[ops], calls.start[ops]])
+    order = np.argsort(time, kind="stable")
+    busy = np.cumsum(np.where(order < len(ops), 1, -1))[:-1]
+    excess = (np.maximum(busy - cores, 0) * np.diff(time[order])).sum()
+    if excess > _NOTABLE * calls.work[ops].sum():
+        yield (
+            f"Up to {busy.max()} threads computed at once on {counted(cores, 'core')}, and a "
+            "replay gives each its own. Unless they mostly sleep, record with fewer threads or "
+            "with --clock cpu."
+        )

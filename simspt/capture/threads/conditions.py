@@ -1,0 +1,221 @@
+"""What the holds of a mutex with a condition variable depended on, whether or not they waited.
+
+A consumer that finds its item ready makes no call to say so, yet it needed the producer. Code that
+ever waits on a condition is taken to *pass* a guard each time, and code that ever signals it to
+*supply* one. Passes use supplies in order, and each real wait shows exactly where that count stands.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.arrays import group_ids
+from simspt.capture.threads.events import Act, Detail, Events
+from simspt.capture.threads.links import Pairs
+from simspt.capture.threads.locks import Held
+
+_Link = tuple[int, int]
+_Condition = tuple[int, int]  # A rank and an address.
+
+
+class _Wait(NamedTuple):
+    condition: _Condition
+    began: float
+    timed_out: bool
+
+
+class _Supply(NamedTuple):
+    time: float
+    op: int
+    thread: int
+    signalled: bool
+
+
+@dataclass(slots=True)
+class _Hold:
+    lock: int
+    path: int  # The code that locked.
+    thread: int
+    acquire: int
+    release: int
+    count: int
+    granted: float
+    released: float
+    after: _Wait | None  # The wait that it begins with.
+    before: _Wait | None  # The wait that it ends in.
+    signals: dict[_Condition, _Supply] = field(default_factory=dict)
+
+    def woken_at(self, condition: _Condition) -> _Wait | None:
+        wait = self.after
+        return wait if wait and wait.condition == condition and not wait.timed_out else None
+
+
+def condition_links(events: Events, held: Held) -> Pairs:
+    links: list[_Link] = []
+    if len(events.doing(Act.SIGNAL)):
+        for condition, holds, loose in _monitors(events, held):
+            links += _links(condition, holds, loose)
+    source, target = np.array(links, np.int64).reshape(-1, 2).T
+    return source, target
+
+
+def _monitors(
+    events: Events, held: Held
+) -> Iterator[tuple[_Condition, list[_Hold], list[_Supply]]]:
+    """Each condition, the holds of its mutex, and its signals outside any of those."""
+    holds = _holds(events, held)
+    by_lock: defaultdict[int, list[_Hold]] = defaultdict(list)
+    locks: defaultdict[_Condition, set[int]] = defaultdict(set)
+    for hold in holds:
+        by_lock[hold.lock].append(hold)
+        if hold.after:
+            locks[hold.after.condition].add(hold.lock)
+    loose = _place_signals(events, holds, locks)
+    for hold in holds:
+        for condition in hold.signals:
+            locks[condition].add(hold.lock)
+    for condition, used in locks.items():
+        for lock in used:
+            yield condition, by_lock[lock], loose[condition]
+
+
+def _holds(events: Events, held: Held) -> list[_Hold]:
+    """Those of the locks that are waited with, or held around or just before a signal."""
+    calls, holds, found = events.calls, held.holds, events.details(Detail.CONDITION)
+    signals = events.doing(Act.SIGNAL)
+    near = np.searchsorted(signals, holds.release + 1, "right") > np.searchsorted(
+        signals, holds.acquire
+    )
+    wanted = np.isin(holds.lock, holds.lock[near | (events.act[holds.acquire] == Act.WAIT)])
+    holds, origin = holds.take(wanted), held.origin[wanted]
+    began = calls.end[found.op] - found.second
+    columns = (found.op, found.rank, found.key, began, found.kind)
+    waits = {
+        op: _Wait((rank, address), time, bool(timed_out))
+        for op, rank, address, time, timed_out in zip(*(c.tolist() for c in columns), strict=True)
+    }
+    path = group_ids(calls.caller[origin], events.extra(origin))[0]
+    facts = (holds.lock, path, calls.thread[origin], holds.acquire, holds.release)
+    counts = (calls.visits[holds.release], calls.end[holds.acquire], calls.start[holds.release])
+    rows = zip(*(column.tolist() for column in (*facts, *counts)), strict=True)
+    return [_Hold(*row, waits.get(row[3]), waits.get(row[4])) for row in rows]  # type: ignore[call-arg]
+
+
+def _place_signals(
+    events: Events, holds: list[_Hold], locks: dict[_Condition, set[int]]
+) -> dict[_Condition, list[_Supply]]:
+    """Give each signal to the hold that it lies in or just follows. Returns the others."""
+    calls, ops = events.calls, events.doing(Act.SIGNAL)
+    coming = sorted(holds, key=lambda hold: -hold.acquire)
+    around: list[_Hold] = []
+    loose: defaultdict[_Condition, list[_Supply]] = defaultdict(list)
+    columns = (ops, events.rank[ops], events.address(ops), calls.start[ops], calls.thread[ops])
+    first = previous = -1
+    for op, rank, address, time, thread in zip(*(c.tolist() for c in columns), strict=True):
+        while coming and coming[-1].acquire < op:
+            around.append(coming.pop())
+        first = op if op != previous + 1 else first  # Signals may come in a row.
+        around, previous = [h for h in around if h.thread == thread and h.release >= first - 1], op
+        known = locks.get((rank, address))
+        hold = next((h for h in reversed(around) if not known or h.lock in known), None)
+        if hold is None:
+            loose[rank, address].append(_Supply(time, op, thread, True))
+        else:
+            supply = _Supply(min(time, hold.released), min(op, hold.release), thread, True)
+            hold.signals.setdefault((rank, address), supply)
+    return loose
+
+
+def _links(condition: _Condition, holds: list[_Hold], loose: list[_Supply]) -> Iterator[_Link]:
+    guarded = {hold.path for hold in holds if hold.after and hold.after.condition == condition}
+    signalling = {hold.path for hold in holds if condition in hold.signals}
+    yield from _wakeups(condition, holds, loose)
+    if not guarded:
+        passes = [hold for hold in holds if hold.path not in signalling and not hold.before]
+        supplies = _supplies(condition, holds, signalling, loose)
+        if _never_runs_short(passes, supplies):
+            yield from _counted(condition, passes, supplies)
+        return
+    # Guards share a count, unless they supply each other, as both ends of a bounded queue do.
+    outside = _supplies(condition, holds, signalling - guarded, loose)
+    among = sum(condition in hold.signals for hold in holds if hold.path in guarded)
+    for paths in [guarded] if 2 * len(outside) >= among else [{path} for path in guarded]:
+        passes = [hold for hold in holds if hold.path in paths and _passes(hold, condition)]
+        supplies = _supplies(condition, holds, signalling - paths, loose)
+        if paths & signalling and 2 * len(supplies) < len(passes):
+            yield from _recorded_order(holds)  # Peers wait for each other, as at a barrier.
+        else:
+            yield from _counted(condition, passes, supplies)
+
+
+def _passes(hold: _Hold, condition: _Condition) -> bool:
+    if hold.after:
+        return hold.woken_at(condition) is not None
+    return not (hold.before and hold.before.condition == condition)
+
+
+def _supplies(
+    condition: _Condition, holds: list[_Hold], paths: set[int], loose: list[_Supply]
+) -> list[_Supply]:
+    """Holds that do not signal count too, as all but the last of a countdown do not."""
+    inside = (
+        hold.signals.get(condition) or _Supply(hold.released, hold.release, hold.thread, False)
+        for hold in holds
+        if hold.path in paths and (condition in hold.signals or not hold.before)
+    )
+    return sorted([*inside, *loose])
+
+
+def _wakeups(condition: _Condition, holds: list[_Hold], loose: list[_Supply]) -> Iterator[_Link]:
+    """The first signal during each wait."""
+    signals = sorted([*(h.signals[condition] for h in holds if condition in h.signals), *loose])
+    for hold in holds:
+        if wait := hold.woken_at(condition):
+            first = bisect_left(signals, (wait.began,))
+            if first < len(signals) and signals[first].time <= hold.granted:
+                yield signals[first].op, hold.acquire
+
+
+def _never_runs_short(passes: list[_Hold], supplies: list[_Supply]) -> bool:
+    """Whether a supply came before each pass, but for each thread's last look."""
+    times, last_looks = [supply.time for supply in supplies], len({h.thread for h in passes})
+    checked = passes[: max(len(passes) - last_looks, 1)]
+    return all(bisect_right(times, hold.granted) > turn for turn, hold in enumerate(checked))
+
+
+def _counted(
+    condition: _Condition, passes: list[_Hold], supplies: list[_Supply]
+) -> Iterator[_Link]:
+    used = 0
+    for hold, needed in zip(passes, _needs(condition, passes, supplies), strict=True):
+        fresh = supplies[max(min(used, needed - 1), 0) : needed]
+        yield from ((op, hold.acquire) for op in {s.thread: s.op for s in fresh}.values())
+        used = needed
+
+
+def _needs(condition: _Condition, passes: list[_Hold], supplies: Sequence[_Supply]) -> list[int]:
+    """How many supplies each pass had to follow."""
+    times = [supply.time for supply in supplies]
+    signalled = [row for row, supply in enumerate(supplies) if supply.signalled]
+    stride = max(round(len(supplies) / max(sum(hold.count for hold in passes), 1)), 1)
+    needs, needed, first_wait = [], 0, None
+    for turn, hold in enumerate(passes):
+        needed += stride * hold.count
+        if wait := hold.woken_at(condition):
+            waker = bisect_left(signalled, bisect_left(times, wait.began))
+            needed = max(needed, signalled[waker] + 1 if waker < len(signalled) else 0)
+            first_wait = turn if first_wait is None else first_wait
+        needs.append(needed := min(needed, bisect_right(times, hold.granted)))
+    # The first wait shows how much there was at the start, such as the room in an empty queue.
+    for turn in reversed(range(first_wait or 0)):
+        needs[turn] = max(min(needs[turn], needs[turn + 1] - stride * passes[turn + 1].count), 0)
+    return needs
+
+
+def _recorded_order(holds: list[_Hold]) -> Iterator[_Link]:
+    return ((ahead.release, behind.acquire) for ahead, behind in pairwise(holds))

@@ -1,0 +1,97 @@
+"""What the probe says about threads. probe/threads.h defines it: change the two together."""
+
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.arrays import Array, group_ids
+from simspt.capture.records import RecordType
+from simspt.capture.trace import Trace
+
+_ACT_SHIFT, _EXTRA_SHIFT = 48, 52
+_DETAIL = np.dtype(
+    {
+        "names": ["type", "kind", "key", "second", "third"],
+        "formats": ["u1", "u1", "i8", "i8", "i8"],
+        "offsets": [0, 1, 8, 16, 24],
+        "itemsize": 48,
+    }
+)
+
+
+class Act(IntEnum):
+    TAKE = 1
+    SHARE = 2
+    RELEASE = 3
+    WAIT = 4
+    SIGNAL = 5
+    GIVE = 6
+    DRAW = 7
+    MEET = 8
+    BEGIN = 9
+    JOIN = 10
+
+
+class Detail(IntEnum):
+    POST = RecordType.THREADS
+    AWAIT = 33
+    BARRIER = 34
+    DEPEND = 35
+    CONDITION = 36
+    OPEN = 37
+    CLOSE = 38
+    RESUME = 39
+    SPIN = 40
+
+
+class RegionSort(IntEnum):
+    MARKED = 0
+    PARALLEL = 1
+    TASK = 2
+
+
+class Details(NamedTuple):
+    op: Array
+    rank: Array
+    type: Array
+    kind: Array
+    key: Array
+    second: Array
+    third: Array
+
+
+class Events:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.calls, self.rank = trace, trace.calls, trace.op_rank
+        self._types = trace.details["type"].copy()
+
+    @cached_property
+    def act(self) -> Array:
+        """By operation; 0 where it acts on no object."""
+        return np.asarray(self.calls.object >> _ACT_SHIFT & 15, np.uint8)
+
+    def doing(self, *acts: Act) -> Array:
+        return np.flatnonzero(np.isin(self.act, acts))
+
+    def address(self, ops: Array) -> Array:
+        return np.asarray(self.calls.object[ops] % (1 << _ACT_SHIFT))
+
+    def extra(self, ops: Array) -> Array:
+        return np.asarray(self.calls.object[ops] >> _EXTRA_SHIFT)
+
+    def objects(self, ops: Array) -> Array:
+        """A number for what each operation acts on, from 0."""
+        return group_ids(self.rank[ops], self.address(ops))[0]
+
+    def details(self, *types: Detail) -> Details:
+        """In program order."""
+        rows = np.flatnonzero(np.isin(self._types, types))
+        records, op = self.trace.details[rows].view(_DETAIL), self.trace.detail_op[rows]
+        return Details(op, self.rank[op], *(records[name] for name in Details._fields[2:]))
+
+    def logged(self, fact: str) -> list[list[str]]:
+        """What follows `fact` in the logs of all processes."""
+        lines = (line for process in self.trace.processes for line in process.other)
+        return [line[1:] for line in lines if line[0] == fact]
