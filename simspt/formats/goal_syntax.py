@@ -40,6 +40,7 @@ STATE_WIDTH = 6
 
 MAX_TOKENS = 16  # The longest statement has 13.
 _MAX_DIGITS = 18
+_PROBE_STRIDE = 67  # Odd, to reach every slot, and longer than a run of neighbours.
 _WORD_BASE, _WORD_MASK, _WORD_BIT = 131, 2**62 - 1, -(2**63)
 
 
@@ -55,8 +56,9 @@ _REQUIRES, _IREQUIRES, _BYTES, _TO, _FROM = map(_word, ("requires", "irequires",
 _TAG, _CPU, _NIC = map(_word, ("tag", "cpu", "nic"))
 _LAST_WORD = _WORD_BIT + _WORD_MASK
 _COLON, _OPEN, _CLOSE, _JUNK = -2, -3, -4, -5
-_TAB, _NEWLINE, _RETURN, _SPACE, _STAR, _MINUS, _SLASH, _UNDERSCORE = b"\t\n\r *-/_"
+_TAB, _NEWLINE, _RETURN, _SPACE, _STAR, _MINUS, _SLASH = b"\t\n\r *-/"
 _ZERO, _ONE, _NINE, _LOWER_A, _LOWER_Z, _COLON_SIGN, _LEFT_BRACE, _RIGHT_BRACE = b"019az:{}"
+_IN_WORD = np.array([bytes([byte]).isalnum() or byte == ord("_") for byte in range(256)])
 
 
 @step
@@ -92,7 +94,7 @@ def scan(text: Array, line: int, in_comment: int, tokens: Array, rows: Array) ->
             continue
         if _is_letter(byte):
             token, byte = byte, _byte(text, at)
-            while _ZERO <= byte <= _NINE or _is_letter(byte) or byte == _UNDERSCORE:
+            while _IN_WORD[byte]:
                 token, at = token * _WORD_BASE + byte, at + 1
                 byte = _byte(text, at)
             token = token & _WORD_MASK | _WORD_BIT
@@ -117,7 +119,8 @@ def scan(text: Array, line: int, in_comment: int, tokens: Array, rows: Array) ->
                 at += 1
             continue
         if count < MAX_TOKENS:
-            tokens[count], count = token, count + 1
+            tokens[np.uint64(count)], count = token, count + 1
+        at += _byte(text, at) == _SPACE  # Spares most tokens a turn of the loop.
     return filled, in_comment
 
 
@@ -163,9 +166,10 @@ def _statement(tokens: Array, count: int, rows: Array, row: int) -> int:
 def _slot(labels: Array, label: int, first_op: int) -> int:
     """Where `label` is or belongs in a hash table. The entries of earlier blocks count as free."""
     mask = len(labels) - 1
-    slot = ((label * 0x5851F42D4C957F2D) >> 32) & mask
+    # Labels that differ only in their last digit are used together, so they stay neighbours.
+    slot = ((((label >> 6) * 0x5851F42D4C957F2D) >> 32) + (label & 63)) & mask
     while labels[slot, 1] >= first_op and labels[slot, 0] != label:
-        slot = (slot + 1) & mask
+        slot = (slot + _PROBE_STRIDE) & mask
     return slot
 
 
