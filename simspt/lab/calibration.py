@@ -140,7 +140,9 @@ def _result(
     if (noise := float(np.median(measured.noise()))) > _POOR:
         warnings.append(f"Repeats differ by {percent(noise)}. Calibrate again on idle cores.")
     if error > _POOR:
-        warnings.append(f"The fit misses the measured times by a median of {percent(error)}.")
+        warnings.append(
+            f"The fit misses the times by a median of {percent(error)}. Was the machine busy?"
+        )
     return Calibration(
         latency_s=machine.empty_message_ns / NS_PER_S,
         latency_error_s=machine.latency_error_ns / NS_PER_S,

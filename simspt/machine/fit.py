@@ -12,6 +12,7 @@ from simspt.machine.machine import Machine, Piece
 MOST_PIECES = 5
 # Benchmarks do not repeat more closely than this, so a closer fit earns no further piece.
 _NOISE_FLOOR = 0.01
+_LEAST_SPAN = 1.5  # A piece's sizes must differ by this factor, or its slope is noise.
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,9 @@ def _candidate_lines(size: Array, time: Array) -> dict[tuple[int, int], _Line]:
     for first in range(len(size) - 1):
         sums = np.cumsum(terms[first:], axis=0).tolist()
         for stop in range(first + 2, len(size) + 1):
-            least_intercept = quickest if first else 0.0
+            if size[stop - 1] < _LEAST_SPAN * size[first] and stop - first < len(size):
+                continue
+            least_intercept = quickest if first else quickest / 2 * (size[0] <= 64)
             lines[first, stop] = _bounded_line(sums[stop - first - 1], least_intercept, least_slope)
     return lines
 
@@ -111,15 +114,15 @@ def _best_split(
     """Where the pieces begin and end: by dynamic programming, with their number chosen by BIC."""
     best: dict[int, tuple[float, list[int]]] = {0: (0.0, [0])}
     scored = []
-    for pieces in range(1, min(most_pieces, points // 2) + 1):
-        best = {
-            stop: min(
-                (squares + lines[first, stop].squares, [*bounds, stop])
-                for first, (squares, bounds) in best.items()
-                if (first, stop) in lines
-            )
-            for stop in range(2 * pieces, points + 1)
-        }
+    for pieces in range(1, most_pieces + 1):
+        shorter, best = best, {}
+        for (first, stop), line in lines.items():
+            if first in shorter:
+                squares, bounds = shorter[first]
+                longer = squares + line.squares, [*bounds, stop]
+                best[stop] = min(best.get(stop, longer), longer)
+        if points not in best:
+            break
         squares, bounds = best[points]
         misfit = points * math.log(max(squares / points, noise**2))
         scored.append((misfit + 2 * pieces * math.log(points), bounds))

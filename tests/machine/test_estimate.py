@@ -113,6 +113,12 @@ def test_collectives_alone_show_the_latency():
     assert estimate_machine(graph).latency_ns == pytest.approx(LATENCY)
 
 
+def test_sizes_that_lie_close_together_get_no_piece_of_their_own():
+    size = np.sort([*2.0 ** np.arange(21), 65480, 65481])
+    time = 10_000 + 0.3 * size + 20_000 * (np.abs(size - 65500) < 100)
+    assert all(piece.startup_error_ns < time[-1] for piece in fit_network(size, time).pieces)
+
+
 def test_the_fit_finds_a_protocol_switch_and_its_errors_cover_the_truth():
     size = 2.0 ** np.arange(23)
     truth = np.where(size <= 4096, 1000 + 0.5 * size, 6000 + 0.1 * size)

@@ -132,7 +132,8 @@ def anchor_collectives(graph: Graph, machine: Machine, ready: Array) -> Collecti
     model = groups.time(machine)[groups.cost_class][number]
     begin = np.where(awaits == NOBODY, entered, last_entry)
     by_entry = np.argsort(keyed, kind="stable")
-    latest = by_entry[np.searchsorted(keyed[by_entry], number + 1j * left, side="right") - 1]
+    until = np.minimum(left, entered.max(initial=0))  # A complex infinity would not sort.
+    latest = by_entry[np.searchsorted(keyed[by_entry], number + 1j * until, side="right") - 1]
     explained = np.maximum(begin + model, graph.ops.start[members.done]) + NOTICEABLE_NS
     held_by = np.where((entered[latest] > explained) & (members.done != NONE), latest, NONE)
     begin = np.where(held_by != NONE, entered[held_by], begin)

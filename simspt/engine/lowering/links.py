@@ -91,7 +91,7 @@ class Route:
 class Wires:
     """Lays messages on the target's links, which all of a network's messages share.
 
-    On one switch each link is a queue. Longer routes are flows, which share their links fairly.
+    In a node and on one switch, a link is a queue. Longer routes are flows, which share fairly.
     """
 
     def __init__(self, draft: Draft, source: Fabric, target: Fabric) -> None:
@@ -118,17 +118,20 @@ class Wires:
         price = draft.prices(classes.count, crossing, second=busy) + classes.of_message
         out, into = draft.tasks(count, legs.out, price), np.full(count, NONE, np.int32)
         draft.after_end(head, out)
+        if self.target.machine.is_ideal:
+            return Route(head, out, into, classes)
+        leaves_by, comes_by = self.target.end_links(source, dest)
         if not self.target.is_switched:
+            flows = ~self.target.is_local(source, dest)
             scale, offset = np.broadcast_arrays(*crossing(self.target.machine))
-            alone = legs.out * scale[classes.of_message] + offset[classes.of_message]
-            self._flows.append((out, source, dest, np.maximum(alone, 0)))
-        elif not self.target.machine.is_ideal:
-            leaves_by, comes_by = self.target.end_links(source, dest)
-            leaves, comes = leaves_by != NONE, comes_by != NONE
-            draft.claim(out[leaves], Role.USE, second=self._first_link + leaves_by[leaves])
-            into[comes] = draft.tasks(int(comes.sum()), rows_of(legs.into, comes), price[comes])
-            draft.claim(into[comes], Role.USE, first=self._first_link + comes_by[comes])
-            draft.after_start(out, into)
+            alone = np.maximum(legs.out * scale[classes.of_message] + offset[classes.of_message], 0)
+            self._flows.append((out[flows], source[flows], dest[flows], alone[flows]))
+            leaves_by[flows] = comes_by[flows] = NONE
+        leaves, comes = leaves_by != NONE, comes_by != NONE
+        draft.claim(out[leaves], Role.USE, second=self._first_link + leaves_by[leaves])
+        into[comes] = draft.tasks(int(comes.sum()), rows_of(legs.into, comes), price[comes])
+        draft.claim(into[comes], Role.USE, first=self._first_link + comes_by[comes])
+        draft.after_start(out, into)
         return Route(head, out, into, classes)
 
     def finish(self) -> None:

@@ -7,15 +7,15 @@
 
 static void messages(int rank, int count, char **words) {
     MPI_Request *requests = malloc(2 * count * sizeof *requests);
-    int posted = 0;
+    MPI_Request *next = requests;
     for (; count--; words += 3) {
         int source = atoi(words[0]), dest = atoi(words[1]), bytes = atoi(words[2]);
         if (rank == dest)
-            MPI_Irecv(malloc(bytes), bytes, MPI_BYTE, source, 0, MPI_COMM_WORLD, &requests[posted++]);
+            MPI_Irecv(malloc(bytes), bytes, MPI_BYTE, source, 0, MPI_COMM_WORLD, next++);
         if (rank == source)
-            MPI_Isend(malloc(bytes), bytes, MPI_BYTE, dest, 0, MPI_COMM_WORLD, &requests[posted++]);
+            MPI_Isend(malloc(bytes), bytes, MPI_BYTE, dest, 0, MPI_COMM_WORLD, next++);
     }
-    MPI_Waitall(posted, requests, MPI_STATUSES_IGNORE);
+    MPI_Waitall(next - requests, requests, MPI_STATUSES_IGNORE);
 }
 
 static void collective(const char *name, int bytes, int ranks) {
