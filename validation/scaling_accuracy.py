@@ -67,7 +67,7 @@ def main():
         truth = replayed(model, TARGET)
         results = [simspt.scale(runs(model, r), at={"ranks": TARGET}) for r in RANK_COUNTS]
         errors += [result.predictions.predicted_s[0] / truth - 1 for result in results]
-        print(f"  {model:20}{errors[-2]:+8.1%}{errors[-1]:+8.1%}  {results[0].limit}")
+        print(f"  {model:20}{errors[-2]:+8.1%}{errors[-1]:+8.1%}")
     fits = [runs(model, RANK_COUNTS[0]) for model in ("fft-transposed", "fft-pipelined")]
     (found,) = simspt.scale(fits[0], against=fits[1]).crossovers.value
     truth = replayed_crossover()

@@ -20,7 +20,7 @@ _FORMS_PER_STEP = 12_000
 _EXACT = 1e-9  # A relative error that is only rounding.
 _NEGATIVE_SURPRISE = 1.5
 # Intervals assume this much noise, with the weight of this many points, however well a form fits.
-_ASSUMED_NOISE, _ASSUMED_POINTS = 0.01, 2
+_NOISE_OF_MEASURED, _NOISE_OF_EXACT, _ASSUMED_POINTS = 0.01, 1e-4, 2
 # The true power may lie between those of the family: by this much with many points, and with three.
 _LEAST_DRIFT, _MOST_DRIFT = 0.03, 0.12
 _DRAWS = 4000
@@ -50,11 +50,18 @@ class Fit:
     """
 
     def __init__(
-        self, points: Array, values: Array, floor: Array | float = 0.0, *, exact: bool = False
+        self,
+        points: Array,
+        values: Array,
+        floor: Array | float = 0.0,
+        *,
+        exact: bool = False,
+        ranks_axis: int | None = None,
     ) -> None:
         self._points, self._values = points, values
-        self._is_sparse = len(values) < (5 if exact else 6)
-        self._family, self._surprise = family(points.shape[1])
+        self._assumed_noise = _NOISE_OF_EXACT if exact else _NOISE_OF_MEASURED
+        self._is_sparse = len(values) < (4 if exact else 6)
+        self._family, self._surprise = family(points.shape[1], ranks_axis)
         self._grows = np.array([only_grows(term) for term in self._family])
         self._levels: list[_Forms] = []
         self.formula, self.error, self.misses = Formula((), ()), 0.0, np.zeros(len(values))
@@ -79,6 +86,8 @@ class Fit:
             return np.zeros((_DRAWS, len(points)))
         evidence = [self._evidence(forms) for forms in self._levels]
         weights = np.exp(np.concatenate(evidence) - np.concatenate(evidence).max())
+        chosen = np.concatenate([self._score(forms) for forms in self._levels]).argmin()
+        weights[chosen] += weights.sum() / 4  # The printed formula is always well inside.
         counts = random.multinomial(_DRAWS, weights / weights.sum())
         by_level = np.split(counts, np.cumsum([len(each) for each in evidence])[:-1])
         basis = term_values(self._family, points)
@@ -171,7 +180,7 @@ class Fit:
     def _noise(self, forms: _Forms) -> tuple[Array, int]:
         """The sum of squares with the assumed noise in it, and its degrees of freedom."""
         spare = len(self._values) - forms.terms.shape[1] + _ASSUMED_POINTS
-        return forms.squares + _ASSUMED_POINTS * _ASSUMED_NOISE**2, spare
+        return forms.squares + _ASSUMED_POINTS * self._assumed_noise**2, spare
 
     def _evidence(self, forms: _Forms) -> Array:
         """The log marginal likelihood of each form, times its prior."""

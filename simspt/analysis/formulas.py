@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 
 from simspt.arrays import Array
+from simspt.graph.program import grid_shape
 
 
 @dataclass(frozen=True, order=True)
@@ -16,18 +17,31 @@ class Factor:
 
     power: Fraction
     logs: int = 0
+    # With side(x) for the square root. A grid of 8 or 32 ranks is not square, so what goes with
+    # its sides zigzags about the root, enough to make another power fit better.
+    on_grid: bool = False
 
     def __call__(self, x: Array) -> Array:
+        if self.on_grid:
+            return np.asarray(np.array([_side(ranks) for ranks in x]) / x ** (self.power < 0))
         return np.asarray(x ** float(self.power) * np.log2(x) ** self.logs)
 
     def spelled(self, name: str) -> tuple[str, str]:
         """What it multiplies by and what it divides by, each with its operator."""
+        if self.on_grid:
+            return f" * side({name})", f" / {name}" * (self.power < 0)
         size = abs(self.power)
         exponent = "" if size == 1 else f"^{size}" if size.denominator == 1 else f"^({size})"
         times = f" * {name}{exponent}" if self.power > 0 else ""
         if self.logs:
             times += f" * log2({name})" + (f"^{self.logs}" if self.logs > 1 else "")
         return times, f" / {name}{exponent}" if self.power < 0 else ""
+
+
+def _side(ranks: float) -> float:
+    """The mean side of the squarest 2-D grid of so many ranks."""
+    is_count = float(ranks).is_integer() and ranks <= 1e9
+    return sum(grid_shape(int(ranks), 2)) / 2 if is_count else float(ranks**0.5)
 
 
 Term = tuple[Factor, ...]  # One factor for each parameter.
@@ -47,14 +61,16 @@ FACTORS = {
     for logs, powers in _SURPRISE.items()
     for power, surprise in powers.items()
 }
+_ON_GRID = {Factor(Fraction(sign, 2), on_grid=True): 4 for sign in (1, -1)}
 MOST_PARAMETERS = 3
 
 
-def family(parameters: int) -> tuple[list[Term], Array]:
+def family(parameters: int, ranks_axis: int | None) -> tuple[list[Term], Array]:
     """Every term, the constant first, and the surprise of each."""
-    factors = [f for f, surprise in FACTORS.items() if parameters < 3 or surprise <= 3]
-    terms = list(product(factors, repeat=parameters))
-    return terms, np.array([sum(FACTORS[factor] for factor in term) for term in terms])
+    plain = [f for f, surprise in FACTORS.items() if parameters < 3 or surprise <= 3]
+    axes = ([*plain, *_ON_GRID] if axis == ranks_axis else plain for axis in range(parameters))
+    terms, surprise = list(product(*axes)), FACTORS | _ON_GRID
+    return terms, np.array([sum(surprise[factor] for factor in term) for term in terms])
 
 
 def only_grows(term: Term) -> bool:

@@ -34,7 +34,7 @@ def find_limit(
     draws: Mapping[str, Array],
     site_draws: Mapping[str, Array],
 ) -> Limit | None:
-    """`sites` and the draws (by category, and by site) are for `point`. None if nothing is lost there."""
+    """`sites` and the draws (by category, and by site) are for `point`. None if nothing is lost."""
     lost = {name: float(fit(point)[0]) for name, fit in model.parts.items()}
     total, draws, site = sum(lost.values()), dict(draws), (None, None, None)
     if len(sites):

@@ -38,16 +38,16 @@ class ScalingModel:
         self.summands = self._best_grouping()
 
     def fit(self, table: pd.DataFrame) -> dict[str, Fit]:
-        fits = {}
+        fits, exact = {}, not self.series.is_measured
+        ranks_axis = self.parameters.index(RANKS) if RANKS in self.parameters else None
         with progress.stage("Fitting formulas", table.shape[1]) as advance:
             for name, column in table.items():
                 values = column.to_numpy(float)
                 values = np.where(np.abs(values) < _ROUNDING * self.measured, 0, values)
                 # Where a part is a sliver of the run it is mostly noise, and must not steer.
                 floor = np.minimum(0.01 * self.measured, 0.25 * np.abs(values).max())
-                exact = not self.series.is_measured
                 floor *= self.series.is_run and not exact
-                fits[name] = Fit(self.points, values, floor, exact=exact)
+                fits[name] = Fit(self.points, values, floor, exact=exact, ranks_axis=ranks_axis)
                 advance(1)
         return fits
 

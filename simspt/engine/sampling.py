@@ -149,6 +149,14 @@ class Sample(Prepared):
     def network(self) -> Network:
         return self._network
 
+    @property
+    def work_price(self) -> Array:
+        return self._plain.work_price
+
+    def rank_finish(self, change: Change, engine: str) -> Array:
+        """Never by the shortcut, which reads the graph's own durations."""
+        return self.run(self.prices(change), engine).rank_finish
+
     def batch_prices(self, changes: Sequence[Change]) -> Prices:
         plain, factor = self._plain.batch_prices(changes), self._factor[:, None]
         return Prices(*(np.vstack([part, part[self._copied] * factor]) for part in plain))

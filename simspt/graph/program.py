@@ -72,7 +72,7 @@ class Program:
         if not 1 <= dimensions <= 8:
             raise InputError(f"A grid has from 1 to 8 dimensions, not {dimensions}.")
         pairs, stride = [], 1
-        for extent in _grid_shape(self.ranks, dimensions):
+        for extent in grid_shape(self.ranks, dimensions):
             here = self._rank // stride % extent
             before, after = (
                 np.where(
@@ -245,7 +245,7 @@ def _frozen(values: Array) -> Array:
     return values
 
 
-def _grid_shape(ranks: int, dimensions: int) -> list[int]:
+def grid_shape(ranks: int, dimensions: int) -> list[int]:
     """Extents whose product is `ranks`, as even as its divisors allow."""
     shape = []
     for left in range(dimensions, 1, -1):

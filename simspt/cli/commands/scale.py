@@ -100,6 +100,8 @@ def _show_program(result: Scaling) -> None:
     table((part, "Formula", "At last"), rows, "<<>")
     if len(result.sites):
         say(f"Run time = {result.formula}")
+    if "side(" in "".join([result.formula, *result.models.formula, *result.sites.formula]):
+        say("side(p) is the mean side of the squarest 2-D grid: p^(1/2) for a square.")
     if len(rows) < len(result.models):
         say(f"These are the largest of {len(result.models):,}; --csv writes all.")
     if len(result.sites):
@@ -140,14 +142,12 @@ def _show_limit(result: Scaling) -> None:
     if (limit := result.limit) is None:
         say(f"At {where} no time is lost.")
         return
-    what = "overhead" if len(result.sites) else "region"
-    name = limit.category.replace("_", " ") if len(result.sites) else limit.category
-    name = (
-        "computation that does not divide" if name == "computation" and what == "overhead" else name
-    )
-    say(
-        f"At {where} the largest {what} is {name}{_doubt(limit.chance)}: {percent(limit.share)} of the run."
-    )
+    what, name = "region", limit.category
+    if len(result.sites):
+        what = "overhead"
+        name = name.replace("_", " ").replace("computation", "computation that does not divide")
+    share = percent(limit.share)
+    say(f"At {where} the largest {what} is {name}{_doubt(limit.chance)}: {share} of the run.")
     if limit.site:
         say(f"The site that falls furthest behind is {limit.site}{_doubt(limit.site_chance)}.")
 
