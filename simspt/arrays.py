@@ -6,6 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_ROWS_AT_ONCE = 1 << 20
+
+
+def flat(values: Array, dtype: type | None = None) -> Array:
+    """Contiguous and read-only, so that one compiled version of a kernel serves every caller."""
+    view = np.ascontiguousarray(values, dtype).view()
+    view.flags.writeable = False
+    return view
 
 
 def group_ids(*keys: Array) -> tuple[Array, Array]:
@@ -17,24 +25,30 @@ def group_ids(*keys: Array) -> tuple[Array, Array]:
     if not count:
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     # Packing the keys into one integer makes this one sort at most, and often none.
-    packed, bound = np.zeros(count, np.int64), 1
+    packed, bound = np.zeros(count, np.int32), 1
     for key in keys:
         digits, base = _digits(key)
         if bound * base >= 2**62:
             packed, bound = _ranked(packed)
-        packed, bound = packed * base + digits, bound * base
+        if base > 1:
+            bound *= base
+            packed = packed.astype(np.int32 if bound < 2**31 else np.int64, copy=False)
+            packed *= base
+            packed += digits
     if bound > 4 * count:
         packed, bound = _ranked(packed)
     first = np.full(bound, count)
-    np.minimum.at(first, packed, np.arange(count))
+    for start in range(0, count, _ROWS_AT_ONCE):
+        part = packed[start : start + _ROWS_AT_ONCE]
+        np.minimum.at(first, part, np.arange(start, start + len(part)))
     present = first < count
     return (np.cumsum(present) - 1)[packed], first[present]
 
 
 def _digits(key: Array) -> tuple[Array, int]:
     if key.dtype.kind != "f" and (base := int(key.max()) - int(key.min()) + 1) < 2**31:
-        wide = key if key.dtype == np.uint64 else key.astype(np.int64)
-        return (wide - wide.min()).astype(np.int64, copy=False), base
+        wide = key if key.dtype.itemsize >= 4 else key.astype(np.int32)
+        return (wide - wide.min()).astype(np.int32, copy=False), base
     return _ranked(key)
 
 

@@ -1,13 +1,31 @@
-"""The one decorator for compiled kernels."""
+"""The decorators for compiled kernels."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 from simspt.files import cache_folder
+from simspt.progress import announce
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _CompilingNote(event.Listener):  # type: ignore[misc]
+    """Explains the wait, once. numba raises this event only when its cache has no answer."""
+
+    said = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.said and compiling.data["dispatcher"].py_func.__module__.startswith("simspt"):
+            self.said = announce("Compiling simspt's kernels. Later runs will skip this wait.")
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilingNote())
 
 
 def kernel(function: Function) -> Function:

@@ -15,10 +15,11 @@ class Listener(Protocol):
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
-def announce(text: str) -> None:
-    """Say something that the user should know before the result is ready."""
+def announce(text: str) -> bool:
+    """Say something that the user should know before the result is ready, if anyone listens."""
     if current := listener.get():
         current.announce(text)
+    return current is not None
 
 
 @contextmanager

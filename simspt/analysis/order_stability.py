@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _JITTER = "10%"
+_LARGEST_QUICK_CHECK = 2_000_000  # Operations.
 _QUICK_SAMPLES = 2
 _UNNAMED = Site("", "call", "(no site)")
 
@@ -116,6 +117,11 @@ def order_warnings(replay: Replay, change: Change) -> list[str]:
     """Warn if a result rests on an unstable order. A run without races costs no replay."""
     if not Races(replay.graph).exist:
         return []
+    if len(replay.graph.ops) > _LARGEST_QUICK_CHECK:
+        return [
+            "The order of this run can depend on timing, and the run is too large to check that in "
+            "passing. simspt stability does."
+        ]
     tally = _perturb(replay, change, parse_share(_JITTER), _QUICK_SAMPLES, seed=0)
     if not tally.unstable:
         return []

@@ -1,5 +1,6 @@
 """The `simspt` command."""
 
+import io
 import os
 import pkgutil
 import signal
@@ -50,6 +51,8 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the locale.
     token = progress.listener.set(ProgressBar())
     try:
         build_app()(arguments, prog_name="simspt")

@@ -26,7 +26,7 @@ _SPOT_CHECKS = 7
 _MOST_ON_TRIAL = 4096
 _TOLERANCE = 0.01  # Of the run time.
 _EFFECT_TOLERANCE = 0.05  # Of the range of run times in the batch.
-_TASKS_FOR_ONE_THREAD = 20_000_000  # Each event loop has its own state; beyond this, one at a time.
+_LARGEST_FOR_THREADS = 8_000_000  # Operations and messages. Each event loop has its own state.
 
 
 class Responses(NamedTuple):
@@ -81,8 +81,10 @@ class Batch:
         self._tape: Tape | None = None
         self._trial: Responses | None = None
         self.evaluator = "SimPy" if self._engine == "simpy" else "event loop"
+        if self._engine == "simpy" or len(changes) <= _FEW_SCENARIOS:
+            return
         network = prepared.network
-        if self._engine == "simpy" or len(changes) <= _FEW_SCENARIOS or len(network.flows.size):
+        if len(network.flows.size):
             return
         if network.is_plain:
             write, self.evaluator = self._write_tape, "tape (exact)"
@@ -125,13 +127,14 @@ class Batch:
         waiter = np.flatnonzero(waits.group != NONE)
 
         def replay(change: Change) -> Responses:
+            if not len(waiter):
+                finish = prepared.rank_finish(change, self._engine)
+                return self._responses(finish[None], np.zeros((1, waits.groups)))
             prices = prepared.prices(change)
             outcome = prepared.run(prices, self._engine)
-            waiting = np.zeros(waits.groups)
-            if len(waiter):
-                end = outcome.start + outcome.cost(prepared.network, prices)
-                waited = outcome.start[waiter] - end[waits.since[waiter]]
-                waiting = np.bincount(waits.group[waiter], waited, waits.groups)
+            end = outcome.start + outcome.cost(prepared.network, prices)
+            waited = outcome.start[waiter] - end[waits.since[waiter]]
+            waiting = np.bincount(waits.group[waiter], waited, waits.groups)
             return self._responses(outcome.rank_finish[None], waiting[None])
 
         jobs = event_loop_jobs(prepared, self._engine, self._jobs)
@@ -170,7 +173,9 @@ def _spread(count: int, most: int) -> Array:
 
 def event_loop_jobs(prepared: Prepared, engine: str, jobs: int) -> int:
     """How many event loops may run side by side."""
-    return 1 if engine == "simpy" or prepared.network.tasks > _TASKS_FOR_ONE_THREAD else jobs
+    graph = prepared.graph
+    large = len(graph.ops) + len(graph.sends) > _LARGEST_FOR_THREADS
+    return 1 if engine == "simpy" or large else jobs
 
 
 def _waits(prepared: Prepared, groups: Array | None) -> Waits:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from simspt.arrays import Array
+from simspt.arrays import Array, flat
 from simspt.compiled import kernel
 from simspt.engine.network import FIRST, FREE, ROW, SECOND, Network, Role
 from simspt.errors import InputError
@@ -13,6 +13,7 @@ from simspt.graph.tables import NONE
 from simspt.machine.machine import Machine
 
 Column = Array | float
+Edges = tuple[Array, Array, Array | int]  # Sources, targets, and whether each hangs on a start.
 # The scale and the offset of a block of prices, on a given machine.
 Tariff = Callable[[Machine], tuple[Column, Column]]
 
@@ -26,7 +27,7 @@ class Draft:
         self.parts: dict[str, Any] = {}  # Further fields of the network.
         self._tasks = self._resources = 0
         self._blocks: list[tuple[slice, Column, Column]] = []
-        self._edges: list[tuple[Array, Array, int]] = []
+        self._edges: list[Edges] = []
         self._claims: list[tuple[Array, Role, Column, Column, Column]] = []
         self._finishes: list[tuple[Array, Column]] = []
         self._second_prices: list[tuple[int, int, int]] = []
@@ -99,21 +100,23 @@ class Draft:
         )
 
     def _add_edges(self, source: Array, target: Array, on_start: int) -> None:
-        source, target = (np.require(tasks, np.int32, "CW") for tasks in (source, target))
+        source, target = (flat(tasks, np.int32) for tasks in (source, target))
         if source.shape != target.shape:
             raise ValueError("Each edge needs a source and a target.")
         self._edges.append((source, target, on_start))
 
 
-def link(tasks: int, edges: list[tuple[Array, Array, int]]) -> tuple[Array, Array]:
-    """Successor lists from blocks of (sources, targets, on start), which are used up."""
+def link(tasks: int, edges: list[Edges]) -> tuple[Array, Array]:
+    """Successor lists from blocks of edges, which are used up."""
     bounds = np.zeros(tasks + 1, np.int32)
     for source, target, _ in edges:
-        _count(source, target, bounds)
-    np.cumsum(bounds, out=bounds)
+        _count(flat(source, np.int32), flat(target, np.int32), bounds)
+    np.cumsum(bounds, dtype=np.int32, out=bounds)
     successors = np.empty(bounds[-1], np.int32)
     while edges:
-        _place(*edges.pop(), bounds, successors)
+        source, target, on_start = edges.pop()
+        flags = flat(np.broadcast_to(on_start, len(source)), np.bool_)
+        _place(flat(source, np.int32), flat(target, np.int32), flags, bounds, successors)
     return bounds, successors
 
 
@@ -125,9 +128,9 @@ def _count(source: Array, target: Array, count: Array) -> None:
 
 
 @kernel
-def _place(source: Array, target: Array, on_start: int, bounds: Array, successors: Array) -> None:
+def _place(source: Array, target: Array, on_start: Array, bounds: Array, successors: Array) -> None:
     """Fill each list from its end, which leaves `bounds` at the beginnings."""
     for edge in range(len(source) - 1, -1, -1):
         if source[edge] != NONE and target[edge] != NONE:
             bounds[source[edge]] -= 1
-            successors[bounds[source[edge]]] = 2 * target[edge] + on_start
+            successors[bounds[source[edge]]] = 2 * target[edge] + on_start[edge]

@@ -15,7 +15,6 @@ from simspt.engine import mailboxes, sharing
 from simspt.engine.mailboxes import Mailboxes
 from simspt.engine.network import FIRST, ROW, SECOND, Network, Outcome, Prices, Role
 from simspt.engine.queues import (
-    HEAD,
     LEFT,
     RIGHT,
     TICKET,
@@ -30,6 +29,7 @@ from simspt.engine.queues import (
 )
 from simspt.engine.sharing import NEXT_END, Traffic
 from simspt.graph.tables import NONE
+from simspt.pointers import unchecked
 
 # Python gets a turn after this many tasks, so that Ctrl-C works.
 _TASKS_A_CALL = 1 << 19
@@ -91,7 +91,7 @@ def _initial_state(network: Network) -> _State:
         room=network.locks.capacity.copy(),
         lock_lines=Lines.empty(len(network.locks.capacity), holds),
         lock_task=np.empty(holds, np.int32),
-        boxes=Mailboxes.empty(network),
+        boxes=Mailboxes.empty(network.queues, network.offers.queues, network.takes.queues),
         traffic=Traffic.empty(network.flows),
         flow_end=np.zeros(len(network.flows.size)),
         rank_finish=np.zeros(network.ranks),
@@ -116,6 +116,11 @@ def _release_roots(network: Network, state: _State) -> None:
 @hot_kernel
 def _run(network: Network, prices: Prices, state: _State, pause_at: int) -> bool:
     """Go on until `pause_at` tasks have started, and say whether there is more to do."""
+    return _advance(*unchecked((network, prices, state)), pause_at)
+
+
+@step
+def _advance(network: Network, prices: Prices, state: _State, pause_at: int) -> bool:
     counts, agenda, traffic = state.counts, state.agenda, state.traffic
     while True:
         while counts[_STARTING]:
@@ -215,7 +220,8 @@ def _queue_released(network: Network, state: _State) -> None:
     state.counts[_RELEASED] = 0
     if network.early_tickets:
         sort_few(released, count)
-    for task in released[:count]:
+    for index in range(count):
+        task = released[index]
         time, busy = state.time[task], NONE
         state.nodes[task, TICKET] = _NO_TICKET
         if network.early_tickets:
@@ -313,10 +319,9 @@ def _send_next_scout(state: _State, resource: int) -> None:
 def _match(network: Network, prices: Prices, state: _State, role: int, row: int) -> None:
     offers, takes = network.offers, network.takes
     if role == Role.OFFER:
-        offer, take = row, mailboxes.offer(state.boxes, offers, row)
+        offer, take = row, mailboxes.offer(state.boxes, row)
     else:
-        width, turn = offers.queues.shape[1], state.counts[_STARTED]
-        offer, take = mailboxes.take(state.boxes, takes, row, width, turn), row
+        offer, take = mailboxes.take(state.boxes, row, state.counts[_STARTED]), row
     if offer == NONE or take == NONE:
         return
     task, now = offers.task[offer], state.now[0]
@@ -329,8 +334,8 @@ def _match(network: Network, prices: Prices, state: _State, role: int, row: int)
 @step
 def _grant(network: Network, state: _State, lock: int) -> None:
     lines, amount = state.lock_lines, network.locks.amount
-    while lines.ends[lock, HEAD] != NONE and amount[lines.ends[lock, HEAD]] <= state.room[lock]:
-        row = lines.ends[lock, HEAD]
+    while lines.head[lock] != NONE and amount[lines.head[lock]] <= state.room[lock]:
+        row = lines.head[lock]
         leave(lines, lock)
         state.room[lock] -= amount[row]
         state.time[state.lock_task[row]] = state.now[0]

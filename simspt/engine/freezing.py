@@ -4,11 +4,9 @@ import numpy as np
 
 from simspt.arrays import Array, lookup
 from simspt.compiled import kernel
-from simspt.engine.draft import link
+from simspt.engine.draft import Edges, link
 from simspt.engine.network import FIRST, ROW, SECOND, Network, Outcome, Prices, Role
 from simspt.graph.tables import NONE
-
-_Edges = tuple[Array, Array, int]
 
 
 def freeze(network: Network, prices: Prices, outcome: Outcome) -> tuple[Network, Array]:
@@ -26,10 +24,8 @@ def freeze(network: Network, prices: Prices, outcome: Outcome) -> tuple[Network,
     stand_ins = np.arange(network.tasks, len(weight), dtype=np.int32)
     cost = prices.cost(weight, price)
     behind = _holders_ahead(network, users, outcome.start, cost)
-    source, target, on_start = network.edges()
-    edges: list[_Edges] = [
-        (source[~on_start], target[~on_start], 0),
-        (source[on_start], target[on_start], 1),
+    edges: list[Edges] = [
+        network.edges(),
         (holders, stand_ins, 1),
         (behind[FIRST], users, 0),
         (behind[SECOND], users, 0),
@@ -51,7 +47,7 @@ def freeze(network: Network, prices: Prices, outcome: Outcome) -> tuple[Network,
     return frozen, _topological_order(frozen.successor_start, frozen.successors)
 
 
-def _match_edges(network: Network, partner: Array) -> list[_Edges]:
+def _match_edges(network: Network, partner: Array) -> list[Edges]:
     offers, takes = network.offers, network.takes
     offer, sender = lookup(offers.task, partner), lookup(offers.relay, partner)
     return [

@@ -1,4 +1,4 @@
-"""Matching offers with takes in the event loop, oldest first and without scanning."""
+"""Matching offers with takes in the event loops, oldest first and without scanning."""
 
 from typing import NamedTuple
 
@@ -6,61 +6,68 @@ import numpy as np
 
 from simspt.arrays import Array
 from simspt.compiled import step
-from simspt.engine.network import Letters, Network
-from simspt.engine.queues import HEAD, Lines, join, leave
+from simspt.engine.queues import Lines, join, leave
 from simspt.graph.tables import NONE
 
 
 class Mailboxes(NamedTuple):
+    width: int
+    offer_queues: Array  # `width` items for each offer, which stands in all of its queues.
+    take_queue: Array
     posted: Lines
-    unexpected: Lines  # An offer stands in each of its queues, as item `row * width + column`.
+    unexpected: Lines
     posted_at: Array
     taken: Array
     partner: Array
 
     @classmethod
-    def empty(cls, network: Network) -> "Mailboxes":
-        offers, takes = len(network.offers.task), len(network.takes.task)
+    def empty(cls, queues: int, offer_queues: Array, take_queues: Array) -> "Mailboxes":
+        (offers, width), takes = offer_queues.shape, len(take_queues)
         return cls(
-            Lines.empty(network.queues, takes),
-            Lines.empty(network.queues, network.offers.queues.size),
+            *(width, offer_queues.ravel(), take_queues.ravel()),
+            Lines.empty(queues, takes),
+            Lines.empty(queues, offers * width),
             np.empty(takes, np.int32),
-            np.zeros(offers, bool),
+            np.zeros(offers, np.uint8),
             np.full(takes, NONE, np.int32),
         )
 
 
 @step
-def offer(boxes: Mailboxes, offers: Letters, row: int) -> int:
+def offer(boxes: Mailboxes, row: int) -> int:
     """The oldest posted take that fits, or NONE after leaving the offer for a later one."""
-    width = offers.queues.shape[1]
+    items = range(row * boxes.width, (row + 1) * boxes.width)
     oldest = oldest_queue = NONE
-    for column in range(width):
-        queue = offers.queues[row, column]
-        take = boxes.posted.ends[queue, HEAD] if queue != NONE else NONE
+    for item in items:
+        queue = boxes.offer_queues[item]
+        take = boxes.posted.head[queue] if queue != NONE else NONE
         if take != NONE and (oldest == NONE or boxes.posted_at[take] < boxes.posted_at[oldest]):
             oldest, oldest_queue = take, queue
     if oldest != NONE:
         leave(boxes.posted, oldest_queue)
         boxes.partner[oldest] = row
         return oldest
-    for column in range(width):
-        if offers.queues[row, column] != NONE:
-            join(boxes.unexpected, offers.queues[row, column], row * width + column)
+    for item in items:
+        if boxes.offer_queues[item] != NONE:
+            join(boxes.unexpected, boxes.offer_queues[item], item)
     return NONE
 
 
 @step
-def take(boxes: Mailboxes, takes: Letters, row: int, width: int, turn: int) -> int:
+def take(boxes: Mailboxes, row: int, turn: int) -> int:
     """The oldest waiting offer that fits, or NONE after posting the take."""
-    queue = takes.queues[row, 0]
-    while boxes.unexpected.ends[queue, HEAD] != NONE:
-        item = boxes.unexpected.ends[queue, HEAD]
+    queue = boxes.take_queue[row]
+    while boxes.unexpected.head[queue] != NONE:
+        found: int = boxes.unexpected.head[queue]
         leave(boxes.unexpected, queue)
-        found: int = item // width if width > 1 else item
-        if not boxes.taken[found]:  # It may have left through another of its queues.
-            boxes.taken[found], boxes.partner[row] = True, found
-            return found
-    boxes.posted_at[row] = turn
+        if boxes.width > 1:  # The offer may have left through another of its queues.
+            found //= boxes.width
+            if boxes.taken[found]:
+                continue
+            boxes.taken[found] = 1
+        boxes.partner[row] = found
+        return found
+    if boxes.width > 1:
+        boxes.posted_at[row] = turn
     join(boxes.posted, queue, row)
     return NONE

@@ -1,8 +1,8 @@
 """Sorting changes into batches that can share one network."""
 
 import time
-from collections.abc import Hashable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from simspt.arrays import Array
 from simspt.engine.batch import Batch, Means, Responses, TapeShelf, Wanted
 from simspt.engine.bursts import Bursts
 from simspt.engine.lowering.lowered import Lowered, Lowering, Setting
+from simspt.engine.lowering.schedule import ScheduleLowering
 from simspt.engine.prepared import Prepared
 from simspt.engine.sampling import NoisyBatch, Sampler
 from simspt.engine.scenario import Change
+from simspt.engine.shortcut import Shortcut
 from simspt.engine.tape import LANES
 from simspt.graph.graph import Graph
 from simspt.machine.machine import Machine
@@ -26,8 +28,11 @@ class Networks:
     def __init__(self, graph: Graph, source: Machine, lowering: Lowering, free_order: bool) -> None:
         self._graph, self._source, self._lowering = graph, source, lowering
         self.free_order = free_order
-        self._last: tuple[Hashable, Lowered] | None = None
+        self._last: tuple[Hashable, Callable[[], Lowered]] | None = None
         self.shelf = TapeShelf()
+        self._shortcut = None
+        if isinstance(lowering, ScheduleLowering):
+            self._shortcut = Shortcut(graph, lowering.cpu_per_byte)
 
     @cached_property
     def bursts(self) -> Bursts:
@@ -37,16 +42,19 @@ class Networks:
         return self._lowering.shape(self._setting(change)), self.free_order
 
     def lowered(self, change: Change) -> Lowered:
-        shape = self.shape(change)
-        if self._last is None or self._last[0] != shape:
-            self._last, self.shelf = None, TapeShelf()
-            self._last = shape, self._lowering.lower(self._setting(change))
-        return self._last[1]
+        return self._lowering_for(change)()
 
     def prepare(self, changes: Sequence[Change], jitter: Array | None = None) -> Prepared:
         """`changes` must be of one shape."""
-        bursts = self.bursts
-        return Prepared(self.lowered(changes[0]), bursts, self._source, changes, jitter)
+        lower = self._lowering_for(changes[0])
+        return Prepared(lower, self.bursts, self._source, changes, jitter, self._shortcut)
+
+    def _lowering_for(self, change: Change) -> Callable[[], Lowered]:
+        shape = self.shape(change)
+        if self._last is None or self._last[0] != shape:
+            self._last = shape, cache(partial(self._lowering.lower, self._setting(change)))
+            self.shelf = TapeShelf()
+        return self._last[1]
 
     def _setting(self, change: Change) -> Setting:
         delayed = frozenset(target.site for target, _ in change.delays)

@@ -1,6 +1,7 @@
 """A lowered run made ready for some changes: the one place where evaluators get their input."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ from simspt.engine.lowering.lowered import Lowered
 from simspt.engine.network import Network, Outcome, Prices
 from simspt.engine.processors import Processors
 from simspt.engine.scenario import Change
+from simspt.engine.shortcut import Shortcut
 from simspt.engine.stalls import check_finished
 from simspt.engine.work_prices import WorkPrices
 from simspt.graph.tables import NONE
@@ -19,20 +21,29 @@ from simspt.machine.machine import Machine
 
 
 class Prepared:
+    _shortcut: Shortcut | None = None
+
     def __init__(
         self,
-        lowered: Lowered,
+        lower: Callable[[], Lowered],
         bursts: Bursts,
         source: Machine,
         changes: Sequence[Change],
         jitter: Array | None = None,
+        shortcut: Shortcut | None = None,
     ) -> None:
-        self.lowered, self.graph, self._source, self._jitter = lowered, bursts.graph, source, jitter
+        self._lower, self.graph, self._source, self._jitter = lower, bursts.graph, source, jitter
+        self._shortcut, self._lock = shortcut, threading.Lock()
         self._processors = Processors(bursts, source)
         changes = [self._processors.with_site_changes(change) for change in changes]
         targets = (target for c in changes for target, _ in (*c.speedups, *c.delays))
         by_rank = any((change.machine or source).node_speeds for change in (*changes, Change()))
         self._work_prices = WorkPrices(bursts, targets, by_rank=by_rank)
+
+    @cached_property
+    def lowered(self) -> Lowered:
+        with self._lock:  # Threads that replay side by side must not each lower the run.
+            return self._lower()
 
     @property
     def work_price(self) -> Array:
@@ -56,9 +67,23 @@ class Prepared:
         known = {id(machine): machine for machine in machines}
         by_machine = {key: self.lowered.network_prices(machine) for key, machine in known.items()}
         scale, offset = np.stack([by_machine[id(machine)] for machine in machines], axis=-1)
+        work = self._prices_of_work(changes)
+        return Prices(np.vstack([scale, work.scale]), np.vstack([offset, work.offset]))
+
+    def _prices_of_work(self, changes: Sequence[Change]) -> Prices:
+        machines = [change.machine or self._source for change in changes]
         work = self._work_prices.prices([self._processors.with_site_changes(c) for c in changes])
         slowness = self._processors.slowness(machines, self._work_prices.rank)
-        return Prices(np.vstack([scale, work.scale * slowness]), np.vstack([offset, work.offset]))
+        return Prices(work.scale * slowness, work.offset)
+
+    def rank_finish(self, change: Change, engine: str) -> Array:
+        """One scenario, by the shortest way."""
+        machine, shortcut = change.machine or self._source, self._shortcut
+        if engine != "simpy" and shortcut and shortcut.fits(change, machine):
+            work = Prices(*(column.ravel() for column in self._prices_of_work([change])))
+            if (finish := shortcut.rank_finish(machine, self.work_price, work)) is not None:
+                return finish
+        return self.run(self.prices(change), engine).rank_finish
 
     def prices(self, change: Change) -> Prices:
         return Prices(*(column.ravel() for column in self.batch_prices([change])))

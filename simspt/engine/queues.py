@@ -22,7 +22,7 @@ class Agenda(NamedTuple):
 
 
 @step
-def _precedes(time: float, key: int, other_time: float, other_key: int) -> bool:
+def precedes(time: float, key: int, other_time: float, other_key: int) -> bool:
     return (time < other_time) | ((time == other_time) & (key < other_key))
 
 
@@ -30,7 +30,7 @@ def _precedes(time: float, key: int, other_time: float, other_key: int) -> bool:
 def _rise(agenda: Agenda, hole: int, time: float, key: int) -> None:
     while hole:
         parent = (hole - 1) >> 1
-        if not _precedes(time, key, agenda.time[parent], agenda.key[parent]):
+        if not precedes(time, key, agenda.time[parent], agenda.key[parent]):
             break
         agenda.time[hole], agenda.key[hole] = agenda.time[parent], agenda.key[parent]
         hole = parent
@@ -51,7 +51,7 @@ def pop(agenda: Agenda) -> int:
     agenda.size[0] = last
     hole, child = 0, 1
     while child < last:
-        child += _precedes(times[child + 1], keys[child + 1], times[child], keys[child])
+        child += precedes(times[child + 1], keys[child + 1], times[child], keys[child])
         times[hole], keys[hole] = times[child], keys[child]
         hole, child = child, 2 * child + 1
     _rise(agenda, hole, times[last], keys[last])
@@ -77,33 +77,31 @@ def meld(nodes: Array, one: int, other: int) -> int:
     return root
 
 
-HEAD, TAIL = range(2)
-
-
 class Lines(NamedTuple):
     """First-in, first-out lists. An item stands in one list at most."""
 
-    ends: Array
+    head: Array
+    tail: Array
     behind: Array
 
     @classmethod
     def empty(cls, lists: int, items: int) -> "Lines":
-        return cls(np.full((lists, 2), NONE, np.int32), np.empty(items, np.int32))
+        return cls(np.full(lists, NONE, np.int32), *(np.empty(n, np.int32) for n in (lists, items)))
 
 
 @step
 def join(lines: Lines, line: int, item: int) -> None:
     lines.behind[item] = NONE
-    if lines.ends[line, HEAD] == NONE:
-        lines.ends[line, HEAD] = item
+    if lines.head[line] == NONE:
+        lines.head[line] = item
     else:
-        lines.behind[lines.ends[line, TAIL]] = item
-    lines.ends[line, TAIL] = item
+        lines.behind[lines.tail[line]] = item
+    lines.tail[line] = item
 
 
 @step
 def leave(lines: Lines, line: int) -> None:
-    lines.ends[line, HEAD] = lines.behind[lines.ends[line, HEAD]]
+    lines.head[line] = lines.behind[lines.head[line]]
 
 
 @step

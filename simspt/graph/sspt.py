@@ -98,7 +98,7 @@ def _decode_runs(runs: list[dict[str, Any]], blocks: memoryview) -> Iterator[Gra
 def _encode(table: Table) -> pa.Buffer:
     arrays = {}
     for name, values in table.columns().items():
-        raw = values.view(np.uint8) if values.dtype == bool else values
+        raw = np.ascontiguousarray(values, np.uint8 if values.dtype == bool else None)
         arrays[name] = pa.Array.from_buffers(
             pa.from_numpy_dtype(raw.dtype), len(raw), [None, pa.py_buffer(raw)]
         )

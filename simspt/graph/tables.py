@@ -11,11 +11,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from simspt.arrays import Array
+from simspt.arrays import Array, flat
 from simspt.errors import InputError
 
 NONE = -1
 ANY = -1
+_LONG_COLUMN = 1 << 20
 
 
 class OpKind(IntEnum):
@@ -64,6 +65,13 @@ def column(dtype: type, default: Any = MISSING, refers_to: str | None = None) ->
     return field(default=default, metadata={"dtype": dtype, "refers_to": refers_to})
 
 
+def _stored(values: Array, rows: int, dtype: type) -> Array:
+    """A long column that holds one value throughout takes no memory."""
+    if rows >= _LONG_COLUMN and (not any(values.strides) or values.min() == values.max()):
+        return np.broadcast_to(values.flat[0].astype(dtype), rows)
+    return flat(values if values.ndim else np.full(rows, values, dtype), dtype)
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Read-only columns of one length. It takes over the arrays that it is given."""
@@ -75,11 +83,8 @@ class Table:
             raise InputError(f"The columns of {type(self).__name__} differ in length.")
         (rows,) = lengths
         for spec in fields(self):
-            values, dtype = given[spec.name], spec.metadata["dtype"]
-            values = values if values.ndim else np.full(rows, values, dtype)
-            values = np.ascontiguousarray(values, dtype).view()
-            values.flags.writeable = False
-            object.__setattr__(self, spec.name, values)
+            stored = _stored(given[spec.name], rows, spec.metadata["dtype"])
+            object.__setattr__(self, spec.name, stored)
 
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import simspt
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change
 
 
 def finish_ns(run, **options):
@@ -87,3 +89,14 @@ def test_a_run_in_program_order_can_be_replayed_under_loggops():
     builder.collective("barrier")
     # LogGOPSim's README gives this time for a dissemination among 16 processes.
     assert finish_ns(builder.build(), loggops="") == pytest.approx([22000] * 16)
+
+
+def test_the_short_loop_agrees_with_the_general_one_on_ties_too(shared):
+    folder = shared / "data" / "loggops"
+    slower = simspt.Scenario(speedup={"calc@0": "-30%"}, delay={"calc": "7ns"}, set={"gap": "0"})
+    for entry in json.loads((folder / "expected.json").read_text()):
+        loggops = ",".join(f"{name}={value}" for name, value in entry["params"].items())
+        replay = Replay(simspt.load(folder / entry["file"]), loggops=loggops)
+        changes = [Change(), replay.resolve(slower)]
+        general = [replay.timeline(change).rank_finish for change in changes]
+        assert (replay.responses(changes).rank_finish == general).all(), entry["file"]

@@ -73,17 +73,25 @@ def lay_traffic(
     return Traffic(send, np.where(rendezvous, matched, send), take, received, absorb)
 
 
+def wire_time_per_byte(machine: Machine, size: Array) -> Array:
+    """G. Rounding undoes its trip through a bandwidth, so that whole numbers stay whole."""
+    return np.asarray((message_costs(machine, size).wire / np.maximum(size, 1)).round(12))
+
+
+def cpu_time_per_byte(machine: Machine, given: float) -> float:
+    """O, which machines lack: it is as `--loggops` gave it, except on `ideal`."""
+    return 0.0 if machine.name == "ideal" else given
+
+
 def _prices(draft: Draft, size: Array, cpu_per_byte: float) -> tuple[int, int, int]:
     """The first price of absorbing, of sending and of the flight, each by size."""
     further_bytes = np.maximum(size - 1, 0)
 
     def on_wire(machine: Machine) -> Array:
-        # Rounding undoes the trip through a bandwidth, so that whole numbers stay whole.
-        per_byte = message_costs(machine, size).wire / np.maximum(size, 1)
-        return np.asarray(further_bytes * per_byte.round(12))
+        return np.asarray(further_bytes * wire_time_per_byte(machine, size))
 
     def on_cpu(machine: Machine) -> Array:
-        return further_bytes * (0.0 if machine.name == "ideal" else cpu_per_byte)
+        return further_bytes * cpu_time_per_byte(machine, cpu_per_byte)
 
     def fixed(model: Callable[[Machine], Array]) -> Tariff:
         return lambda machine: (0.0, model(machine))

@@ -15,7 +15,7 @@ from simspt.graph.tables import NONE, EdgeKind, OpKind
 
 class ScheduleLowering:
     def __init__(self, graph: Graph, cpu_per_byte: float) -> None:
-        self._graph, self._cpu_per_byte = graph, cpu_per_byte
+        self._graph, self.cpu_per_byte = graph, cpu_per_byte
 
     def shape(self, setting: Setting) -> Hashable:
         return setting.machine.eager_limit, self._delayed_calls(setting)
@@ -27,7 +27,7 @@ class ScheduleLowering:
         traffic = lay_traffic(
             draft,
             setting.machine,
-            self._cpu_per_byte,
+            self.cpu_per_byte,
             (sends, units.of(sends.post), units.absorbing()),
             (receives, units.of(receives.post)),
         )
