@@ -106,7 +106,7 @@ def prepare(
 
 def _words(command: Command) -> list[str]:
     try:
-        words = shlex.split(command) if isinstance(command, str) else [*map(os.fspath, command)]
+        words = shlex.split(command) if isinstance(command, str) else [*map(str, command)]
     except ValueError as error:
         raise InputError(f"Cannot split {command!r} into words: {error}.") from error
     if not words:

@@ -22,6 +22,7 @@ _LAUNCHER = re.compile(r"(mpirun|mpiexec|orterun)(\..+)?")
 _FLAVOURS = {".hydra": ".mpich", "orterun": ".openmpi"}  # As Debian names its compilers.
 _MPI_LIBRARY = re.compile(r"libmpi(?:ch|_cray|_gnu\w*|_intel|_ibm|_abi)?\.so[.\d]*")
 _LINKED = re.compile(r"^\s*(\S+) => (/.*) \(0x", re.MULTILINE)
+_LONGEST_SCRIPT = 1 << 16
 _MPI_4_CALL = re.compile(rb"MPI_(?:\w+_c|Isendrecv\w*|Comm_idup_with_info)\0")
 # The probe wraps a newer part of MPI only for a library that has these functions of it.
 _PARTS = {
@@ -39,7 +40,7 @@ class Fit:
 def find_mpi_compilers(command: Sequence[str] = ()) -> list[Path]:
     """Each distinct mpicc, the likeliest to fit `command` first."""
     beside_libraries = [path.parents[1] / "bin/mpicc" for path in linked_mpis(command).values()]
-    usual = ["mpicc", Path(sys.prefix, "bin/mpicc"), "mpicc.openmpi", "mpicc.mpich"]
+    usual = ["mpicc", f"{sys.prefix}/bin/mpicc", "mpicc.openmpi", "mpicc.mpich"]
     named = os.environ.get("MPICC", "")
     return _existing([named, *_beside_launchers(command), *beside_libraries, *usual])
 
@@ -62,10 +63,11 @@ def fit_mpi(command: Sequence[str], mpicc: str | None = None) -> Fit:
         raise InputError(f"--mpicc {mpicc}: there is no such program.")
     linked = linked_mpis(command)
     adapters: dict[str, Path] = {}
+    built: dict[Path, Path] = {}
     failure = ""
     for compiler in _existing([mpicc]) if mpicc else find_mpi_compilers(command):
         try:
-            adapter = build_library(adapter_sources(), compiler)
+            adapter = built[compiler] = build_library(adapter_sources(), compiler)
         except BuildError as error:
             if mpicc:
                 raise
@@ -81,7 +83,8 @@ def fit_mpi(command: Sequence[str], mpicc: str | None = None) -> Fit:
             f"The program runs on {linked[misfits[0]]}, which {what}. "
             f"Name that MPI's compiler with --mpicc.{failure}"
         )
-    possible = [*adapters.values()][: 1 if _beside_launchers(command) else None]
+    launched = [built[path] for path in _beside_launchers(command) if path in built]
+    possible = launched or [*adapters.values()]
     libraries = [*linked.values()] or [path for a in possible for path in _mpis_of(a).values()]
     return Fit(adapters, _common_parts(libraries))
 
@@ -105,12 +108,28 @@ def _mpis_of(binary: Path) -> dict[str, Path]:
 
 
 def _beside_launchers(command: Sequence[str]) -> list[Path]:
-    candidates = []
-    for launcher in (path for found in _programs(command) for path in (found.resolve(), found)):
-        if named := _LAUNCHER.fullmatch(launcher.name):
-            flavour = _FLAVOURS.get(named[2] or named[1], named[2] or "")
-            candidates += [launcher.with_name(f"mpicc{flavour}"), launcher.with_name("mpicc")]
-    return _existing(candidates)
+    """The compiler of each launcher that `command`, or a script in it, names."""
+    words = [word for text in command for word in (text, *_split(text), *_script_words(text))]
+    compilers = []
+    for launcher in _existing(word for word in words if _LAUNCHER.fullmatch(Path(word).name)):
+        candidates = []
+        for path in (launcher.resolve(), launcher):
+            if named := _LAUNCHER.fullmatch(path.name):
+                flavour = _FLAVOURS.get(named[2] or named[1], named[2] or "")
+                candidates += [path.with_name(f"mpicc{flavour}"), path.with_name("mpicc")]
+        compilers += _existing(candidates)[:1]
+    return _existing(compilers)
+
+
+def _script_words(word: str) -> list[str]:
+    path = Path(shutil.which(word) or word)
+    try:
+        is_script = path.is_file() and path.stat().st_size < _LONGEST_SCRIPT
+        content = path.read_bytes() if is_script else b""
+    except OSError:
+        return []
+    is_shell = path.suffix == ".sh" or re.match(rb"#![^\n]*sh\b", content)
+    return re.findall(r"[\w./+-]+", content.decode(errors="replace")) if is_shell else []
 
 
 def _existing(programs: Iterable[str | Path]) -> list[Path]:

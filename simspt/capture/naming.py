@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids
+from simspt.arrays import Array, group_ids, offsets
 from simspt.capture.processes import Process
 from simspt.capture.records import ADDRESS_SYSTEM, PYTHON_ADDRESS
 from simspt.capture.symbols import Place, Symbols
 from simspt.graph.sites import SiteKind, SiteTable
+from simspt.graph.tables import NONE
 
 SYSTEM = "[system calls and I/O]"
 UNKNOWN = "[unknown code]"
@@ -37,6 +38,7 @@ class Namer:
     def __init__(self, processes: Sequence[Process], sites: SiteTable) -> None:
         self._processes, self.sites = processes, sites
         self._symbols: dict[tuple[str, str], Symbols] = {}
+        self._files: dict[tuple[str, str], int] = {}  # By path and build id.
         self._stripped: set[str] = set()
 
     def callers(
@@ -44,15 +46,16 @@ class Namer:
     ) -> Array:
         """The call or lock site of each return address in `caller`; `name` indexes `call`."""
         group, first = group_ids(rank, caller, name)
-        found = self._resolve(rank[first], caller[first], self._call_codes)
-        codes = [replace(code, call=call[i]) for code, i in zip(found, name[first], strict=True)]
-        return np.asarray(self._add(kind, codes)[group])
+        found, which = self._resolve(rank[first], caller[first], self._call_codes)
+        pair, example = group_ids(which, name[first])
+        codes = [replace(found[which[row]], call=call[name[first[row]]]) for row in example]
+        return np.asarray(self._add(kind, codes)[pair][group])
 
     def functions(self, rank: Array, address: Array) -> Array:
         """The site of the function that each address lies in."""
         group, first = group_ids(rank, address)
-        codes = self._resolve(rank[first], address[first], self._function_codes)
-        return np.asarray(self._add("function", codes)[group])
+        codes, which = self._resolve(rank[first], address[first], self._function_codes)
+        return np.asarray(self._add("function", codes)[which][group])
 
     def modules(self) -> dict[str, dict[str, str]]:
         """The files that sites lie in."""
@@ -79,24 +82,36 @@ class Namer:
 
     def _resolve(
         self, rank: Array, address: Array, describe: Callable[[Symbols, Array], list[_Code]]
-    ) -> list[_Code]:
+    ) -> tuple[list[_Code], Array]:
+        """Some codes, and which of them each row is. The rows are sorted by rank."""
+        file, offset = self._locate(rank, address)
         codes: list[_Code] = []
-        native: defaultdict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
-        for process, at in zip(
-            map(self._processes.__getitem__, rank), address.tolist(), strict=True
-        ):
-            module = next((m for m in reversed(process.modules) if m.start <= at < m.end), None)
-            if module:
-                native[module.path, module.build_id].append((len(codes), at - module.base))
-            codes.append(_not_native(process, at))
-        for identity, wanted in native.items():
-            if identity not in self._symbols:
-                self._symbols[identity] = Symbols(*identity)
-            offsets, which = np.unique([offset for _, offset in wanted], return_inverse=True)
-            described = describe(self._symbols[identity], offsets)
-            for (row, _), index in zip(wanted, which, strict=True):
-                codes[row] = described[index]
-        return codes
+        which = np.zeros(len(rank), np.int64)
+        for identity, number in self._files.items():
+            if (rows := file == number).any():
+                if identity not in self._symbols:
+                    self._symbols[identity] = Symbols(*identity)
+                distinct, index = np.unique(offset[rows], return_inverse=True)
+                which[rows] = len(codes) + index
+                codes += describe(self._symbols[identity], distinct)
+        for row in np.flatnonzero(file == NONE):
+            which[row] = len(codes)
+            codes.append(_not_native(self._processes[rank[row]], int(address[row])))
+        return codes, which
+
+    def _locate(self, rank: Array, address: Array) -> tuple[Array, Array]:
+        """The number of the file that holds each address, or NONE, and the address in that."""
+        file, offset = np.full(len(rank), NONE), address.copy()
+        bounds = offsets(rank, len(self._processes))
+        for process, first, last in zip(self._processes, bounds, bounds[1:], strict=False):
+            own = address[first:last]
+            for module in process.modules:
+                rows = first + np.flatnonzero((own >= module.start) & (own < module.end))
+                if len(rows):
+                    identity = module.path, module.build_id
+                    file[rows] = self._files.setdefault(identity, len(self._files))
+                    offset[rows] = address[rows] - module.base
+        return file, offset
 
     def _call_codes(self, symbols: Symbols, returns: Array) -> list[_Code]:
         places = symbols.calls(returns - 1)  # Inside the call, not on the line after it.

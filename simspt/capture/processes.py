@@ -62,7 +62,7 @@ class Process:
 def read_processes(folders: Iterable[Path]) -> list[Process]:
     """Every process that logged a call, in the folders and those below them."""
     files: defaultdict[str, dict[str, Path]] = defaultdict(dict)
-    logs = {}
+    logs: dict[str, Path] = {}
     for folder in folders:
         logs |= {path.stem: path for path in folder.rglob("*.log")}
         for path in folder.rglob("*.records"):
@@ -130,8 +130,10 @@ def ranks_of(processes: Sequence[Process]) -> list[Process]:
     ranked = [process for process in processes if process.rank is not None]
     if ranked:
         return _whole_world(ranked)
-    if any(name.startswith("MPI_Init") for p in processes for name in p.calls.values()):
-        raise NothingRecordedError("The program ended inside MPI_Init, so there is no run.")
+    if any(name.startswith("MPI_") for p in processes for name in p.calls.values()):
+        raise NothingRecordedError(
+            "MPI_Init never returned, so there is no run. MPI sessions alone cannot be recorded."
+        )
     if any(process.stopped and not process.calls for process in processes):
         raise NothingRecordedError("The probe could not write its files. Is the disk full?")
     if not processes:

@@ -21,7 +21,10 @@ def leave_provenance(folder: Path, command: Sequence[str], parameters: Mapping[s
     }
     if command:
         facts |= {"command": list(command)}
-    (folder / _PROVENANCE).write_text(json.dumps(facts))
+    try:
+        (folder / _PROVENANCE).write_text(json.dumps(facts))
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder.parent}: {error.strerror}.") from error
 
 
 def read_provenance(folders: Sequence[Path]) -> dict[str, Any]:

@@ -18,8 +18,9 @@ from simspt.errors import InputError, suggestion
 
 CLOCKS = ("wall", "cpu")
 
-# Not a round number, so that it does not keep step with a program's own rhythm.
-_SAMPLE_PERIOD_NS = 997_000
+# A sample costs up to 25 us in a virtual machine. The period is not a round number, so that it
+# does not keep step with a program's own rhythm.
+_SAMPLE_PERIOD_NS = 1_531_000
 _PATIENCE_S = 3.0
 
 

@@ -57,7 +57,7 @@ class Trace:
     def without(self, dropped: Array) -> Self:
         """Leave operations out. Their work, details and samples pass to the next that is kept."""
         kept = ~dropped | np.roll(starts_run(self.calls.thread), -1)  # A thread's last one stays.
-        heir = np.cumsum(kept) - kept
+        heir: Array = np.cumsum(kept) - kept
         calls = self.calls.take(kept)
         calls.work = np.bincount(heir, self.calls.work)
         return replace(
@@ -91,7 +91,7 @@ def read_trace(processes: Sequence[Process]) -> Trace:
         _joined([thread.samples for thread in threads], SAMPLE),
         _joined([thread.sample_op + first_op[i] for i, thread in enumerate(threads)]),
     )
-    return trace.without(trace.calls.kind == OpKind.PAUSE)  # The probe's own flushes.
+    return trace.without(trace.calls.kind == OpKind.PAUSE)  # The probe's flushes and set-up.
 
 
 def _joined(parts: list[Array], empty: np.dtype[np.void] | None = None) -> Array:

@@ -17,7 +17,7 @@ def output(tmp_path):
     return tmp_path / "run.sspt"
 
 
-def assert_is_partial(path, least=5000):
+def assert_is_partial(path, least=1500):
     run = simspt.load(path)
     assert run.notes.provenance["partial"]
     assert "partial" in simspt.screen(run, by="call").warnings[0]

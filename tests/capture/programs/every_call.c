@@ -137,7 +137,8 @@ static void collectives(void)
          rank == 2 ? 63 : 0, MPI_BYTE, 2);
     BOTH(Gatherv, Igatherv, out, 64, MPI_BYTE, in[0], rank == 2 ? EACH(64) : NULL, at, MPI_BYTE, 2);
     BOTH(Scatter, Iscatter, out, 65, MPI_BYTE, in[0], 65, MPI_BYTE, 2);
-    BOTH(Scatterv, Iscatterv, out, rank == 2 ? EACH(66) : NULL, at, MPI_BYTE, in[0], 66, MPI_BYTE, 2);
+    BOTH(Scatterv, Iscatterv, out, rank == 2 ? EACH(66) : NULL, at, MPI_BYTE,
+         in[0], 66, MPI_BYTE, 2);
     BOTH(Allgather, Iallgather, MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, in[0], 67, MPI_BYTE);
     BOTH(Allgatherv, Iallgatherv, out, 68, MPI_BYTE, in[0], EACH(68), at, MPI_BYTE);
     BOTH(Alltoall, Ialltoall, out, 69, MPI_BYTE, in[0], 69, MPI_BYTE);

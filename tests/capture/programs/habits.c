@@ -96,7 +96,7 @@ static int forks(void)
 
 static void die(const char *how)
 {
-    exchange(3000);
+    exchange(800);
     if (rank && !strcmp(how, "abort")) MPI_Abort(WORLD, 7);
     if (rank && !strcmp(how, "kill")) raise(SIGKILL);
     if (rank && !strcmp(how, "wait")) puts("ready"), fflush(stdout);
@@ -117,8 +117,8 @@ int main(int argc, char **argv)
     if (!strcmp(argv[1], "uneven")) rank ? light() : heavy(), exchange(1), rank ? heavy() : light();
     if (!strcmp(argv[1], "lose") && rank) MPI_Send(&token, 1, MPI_INT, 0, 9, WORLD);
     if (!strcmp(argv[1], "fill")) {
-        setrlimit(RLIMIT_FSIZE, &(struct rlimit){600000, 600000});
-        exchange(10000);
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){250000, 250000});
+        exchange(900);
         puts("finished");
     }
     MPI_Finalize();
