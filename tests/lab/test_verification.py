@@ -12,7 +12,7 @@ import pytest
 import simspt
 
 PROGRAMS = Path(__file__).with_name("programs")
-MARKERS = next(Path(simspt.__file__).parent.rglob("simspt.h"), PROGRAMS / "x").parent
+MARKERS = Path(simspt.__file__).with_name("include")
 MPIRUN = ["mpirun", "--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "self,vader", "-np"]
 FIRST, SECOND = "first:MPI_Barrier", "second:MPI_Barrier"
 ONE_DELAY = ("--delay", f"{FIRST}=1ms")
@@ -77,6 +77,26 @@ def test_delays_and_slowdowns_land_where_they_are_asked_for(run, command):
     assert rows[4]["what"] == f"{FIRST} 25% slower"
     assert len(result.notes) == 1
     assert "A speedup cannot be injected" in result.notes[0]
+
+
+def test_regions_are_delayed_and_slowed_and_nested_slowdowns_multiply(run, command):
+    delay, speedup = {"inner@0:2": "5ms"}, {"inner": "-50%", 'outer 100% "sure"': "-100%"}
+    result = simspt.verify(
+        run, command=command, delay=delay, speedup=speedup, together=True, max_runs=2
+    )
+    for key in ("measured_effect_s", "predicted_effect_s"):
+        assert effects_ms(result.to_dict()["rows"], key) == [5 + 10 * (1 + 2)]
+
+
+def test_locks_and_sampled_functions_are_slowed(command):
+    """`crunch` takes 80 ms of processor time, which only samples can see."""
+    command = [*MPIRUN, "1", command[-1], "1", "more"]
+    simspt.record(command, "more.sspt")
+    delay, speedup = {"update:mutex": "3ms"}, {"update:mutex": "-50%", "crunch": "-200%"}
+    result = simspt.verify("more.sspt", command=command, delay=delay, speedup=speedup, max_runs=4)
+    *locks, function = result.rows.measured_effect_s * 1e3
+    assert locks == pytest.approx([3, 1], abs=0.3)
+    assert function == pytest.approx(160, rel=0.3)
 
 
 def test_it_shows_the_plan_then_stops_once_the_verdict_is_clear(cli, run, command):

@@ -11,7 +11,7 @@ from simspt.graph.window import trim
 from validation.accuracy.cases import Program
 
 SOURCES = Path(__file__).with_name("programs")
-_MARKERS = next(Path(simspt.__file__).parent.rglob("simspt.h"), SOURCES / "x").parent
+_MARKERS = Path(simspt.__file__).with_name("include")
 _SHARED_MEMORY = ("--mca", "pml", "ob1", "--mca", "btl", "self,vader")
 
 

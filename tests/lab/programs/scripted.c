@@ -7,22 +7,18 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <mpi.h>
+#include <pthread.h>
+#include <simspt.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-#if __has_include(<simspt.h>)
-#include <simspt.h>
-#else
-#define simspt_begin(name) ((void)0)
-#define simspt_end(name) ((void)0)
-#endif
-
 #define KEPT __attribute__((noipa, optimize("no-optimize-sibling-calls")))
 
-static __thread long long now_ns = 1000000000;
+static long long origin_ns = 1000000000; /* Where the clock of a new thread begins. */
+static __thread long long now_ns;
 
 static int is_simspt(void *caller) {
     static __thread void *last;
@@ -35,7 +31,7 @@ static int is_simspt(void *caller) {
 int clock_gettime(clockid_t clock, struct timespec *time) {
     if (clock != CLOCK_MONOTONIC || !is_simspt(__builtin_return_address(0)))
         return syscall(SYS_clock_gettime, clock, time);
-    now_ns += 100;
+    now_ns = (now_ns ? now_ns : origin_ns) + 100;
     *time = (struct timespec){now_ns / 1000000000, now_ns % 1000000000};
     return 0;
 }
@@ -57,6 +53,28 @@ KEPT void second(void) {
     simspt_end("outer 100% \"sure\"");
 }
 
+/* Real processor time, for samples to land in. */
+KEPT void crunch(int ms) {
+    for (clock_t until = clock() + ms * (CLOCKS_PER_SEC / 1000); clock() < until;)
+        for (volatile int i = 0; i < 100000; i++) {}
+}
+
+static void *idle(void *unused) { return unused; }
+
+/* Locks count only once there has been a second thread. */
+KEPT void update(void) {
+    static pthread_mutex_t table = PTHREAD_MUTEX_INITIALIZER;
+    pthread_t other;
+    origin_ns = now_ns;
+    pthread_create(&other, NULL, idle, NULL);
+    pthread_join(other, NULL);
+    work(1);
+    pthread_mutex_lock(&table);
+    work(2);
+    pthread_mutex_unlock(&table);
+}
+
+/* Arguments: the number of steps, and any word for an ending with real work and a lock. */
 int main(int argc, char **argv) {
     int rank;
     work(500);
@@ -66,6 +84,7 @@ int main(int argc, char **argv) {
         first(rank);
         second();
     }
+    if (argc > 2) crunch(40), update(), crunch(40);
     MPI_Finalize();
     work(500);
 }
