@@ -44,7 +44,7 @@ def main() -> int:
         except Exception:  # The other parts still deserve their turn.
             traceback.print_exc()
             failed.append(f"{part} could not run")
-    print("; ".join(failed) or "Every target is met.")
+    print("; ".join(failed) or "No target was missed.")
     return bool(failed)
 
 
