@@ -9,6 +9,7 @@ import numpy as np
 
 from simspt.arrays import Array
 from simspt.engine.freezing import freeze
+from simspt.engine.network import Prices
 from simspt.engine.passes import forward
 from simspt.engine.prepared import Prepared
 from simspt.engine.scenario import Change
@@ -20,7 +21,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 # Up to this many tasks in all, exact answers from the event loop take about a second.
-_CHEAP_TASKS = 30_000_000
+_CHEAP_TASKS = 10_000_000
 _FEW_SCENARIOS = 4
 _SPOT_CHECKS = 7
 _MOST_ON_TRIAL = 4096
@@ -50,16 +51,16 @@ class Means(NamedTuple):
 
 
 class TapeShelf:
-    """The last exact tape of one network, as writing a tape costs far more than playing it."""
+    """The last tape of one network, as writing a tape costs far more than playing it."""
 
     def __init__(self) -> None:
         self._tape: Tape | None = None
         self._written_for: tuple[Array, ...] = ()
+        self.has_passed = False  # Whether spot checks have vouched for it in some batch.
 
-    def tape_for(self, work_price: Array, waits: Waits, write: Callable[[], Tape]) -> Tape:
-        wanted = work_price, waits.group, np.array(waits.groups)
+    def tape_for(self, wanted: tuple[Array, ...], write: Callable[[], Tape]) -> Tape:
         if self._tape is None or not all(map(np.array_equal, wanted, self._written_for)):
-            self._tape = None  # Its memory goes before the next is written.
+            self._tape, self.has_passed = None, False  # Its memory goes before the next is written.
             self._tape, self._written_for = write(), wanted
         return self._tape
 
@@ -78,6 +79,7 @@ class Batch:
         self._prepared, self._changes, self._wanted = prepared, changes, wanted
         self._engine, self._jobs, may_freeze = means
         self._waits = _waits(prepared, wanted.groups)
+        self._shelf = shelf or TapeShelf()
         self._tape: Tape | None = None
         self._trial: Responses | None = None
         self.evaluator = "SimPy" if self._engine == "simpy" else "event loop"
@@ -87,11 +89,10 @@ class Batch:
         if len(network.flows.size):
             return
         if network.is_plain:
-            write, self.evaluator = self._write_tape, "tape (exact)"
-            self._tape = (
-                shelf.tape_for(prepared.work_price, self._waits, write) if shelf else write()
-            )
-        elif may_freeze and len(changes) > max(2 * _SPOT_CHECKS, _CHEAP_TASKS / network.tasks):
+            self._tape, self.evaluator = self._shelved_tape(), "tape (exact)"
+            return
+        worth_checking = len(changes) > 2 * _SPOT_CHECKS or self._shelf.has_passed
+        if may_freeze and worth_checking and len(changes) * network.tasks > _CHEAP_TASKS:
             self._try_frozen_order()
 
     @property
@@ -106,11 +107,13 @@ class Batch:
 
     def _try_frozen_order(self) -> None:
         """Compare a tape with the event loop over the range of answers, the extremes included."""
-        tape = self._write_tape()
+        tape = self._shelved_tape()
         changes = [self._changes[row] for row in _spread(len(self._changes), _MOST_ON_TRIAL)]
         taped = self._on_tape(tape, changes)
         by_time = np.argsort(taped.run_time, kind="stable")
         rows = np.unique([0, len(changes) - 1, *by_time[_spread(len(changes), _SPOT_CHECKS - 2)]])
+        if self._shelf.has_passed:
+            rows = by_time[[0, -1]]
         exact = self._one_by_one([changes[row] for row in rows])
         run_time, worst = max(exact.run_time.min(), 1), 0.0
         for approximate, right in zip(taped, exact, strict=True):
@@ -120,6 +123,7 @@ class Batch:
                 return
             worst = max(worst, error)
         self._tape, self.evaluator = tape, f"tape (spot checks within {worst:.2%})"
+        self._shelf.has_passed = True
         self._trial = taped if len(changes) == len(self._changes) else None
 
     def _one_by_one(self, changes: Sequence[Change]) -> Responses:
@@ -140,9 +144,15 @@ class Batch:
         jobs = event_loop_jobs(prepared, self._engine, self._jobs)
         return _gather(replay, changes, len(changes), jobs)
 
-    def _write_tape(self) -> Tape:
+    def _shelved_tape(self) -> Tape:
         prepared, waits = self._prepared, self._waits
-        prices = prepared.prices(self._changes[len(self._changes) // 2])
+        prices = prepared.prices(_common_ground(self._changes))
+        wanted: tuple[Array, ...] = prepared.work_price, waits.group, np.array(waits.groups)
+        wanted += () if prepared.network.is_plain else prices
+        return self._shelf.tape_for(wanted, lambda: self._write_tape(prices))
+
+    def _write_tape(self, prices: Prices) -> Tape:
+        prepared, waits = self._prepared, self._waits
         outcome = prepared.run(prices, self._engine)
         network, order = freeze(prepared.network, prices, outcome)
         # In order of time, few values are live at once.
@@ -165,6 +175,21 @@ class Batch:
     def _responses(self, finish: Array, waiting: Array) -> Responses:
         kept = finish if self._wanted.ranks else finish[:, :0].copy()
         return Responses(finish.max(axis=1), kept, waiting)
+
+
+def _common_ground(changes: Sequence[Change]) -> Change:
+    """Where to freeze the order: at what all the changes share, on the middle one's machine."""
+    middle = changes[len(changes) // 2]
+    speedups, delays = set(middle.speedups), set(middle.delays)
+    for change in changes:
+        if speedups or delays:
+            speedups.intersection_update(change.speedups)
+            delays.intersection_update(change.delays)
+    return Change(
+        tuple(speedup for speedup in middle.speedups if speedup in speedups),
+        tuple(delay for delay in middle.delays if delay in delays),
+        middle.machine,
+    )
 
 
 def _spread(count: int, most: int) -> Array:
