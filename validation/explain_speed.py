@@ -14,12 +14,12 @@ from pathlib import Path
 
 from screen_speed import as_recorded, ring
 
-SITES = 100
+SITES, RANKS = 100, 256
 TARGET_S, TARGET_GB = 60, 4
 
 
 def save(path, operations):
-    graph = as_recorded(ring(SITES, operations))
+    graph = as_recorded(ring(SITES, operations, RANKS))
     graph.save(path)
     return len(graph.ops), len(graph.sends)
 

@@ -182,7 +182,7 @@ def _track_phases(accounts: Sequence[_Account], sites: pd.DataFrame) -> pd.DataF
     """Phases of the same code are paired with the nearest in length and in count."""
     tracks: dict[Hashable, list[dict[int, Any]]] = {}
     for column, account in enumerate(accounts):
-        row_of = {ids[column]: row for row, ids in enumerate(sites["ids"])}
+        row_of: dict[str, int | None] = {ids[column]: row for row, ids in enumerate(sites["ids"])}
         row_of |= {s.name: row_of.get(s.id) for s in account.sites if s.kind == "call"}
         by_code: dict[Hashable, list[Any]] = {}
         for phase in account.phases.itertuples():

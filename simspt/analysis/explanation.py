@@ -68,24 +68,24 @@ def explain(
     bandwidth, and `iterations` names a site to tabulate by rank and iteration. A delay in the
     what-if is followed through the run. The other options are those of `predict`.
     """
-    replay, change = open_replay(run, what_if, **options)
+    execution = Execution(*open_replay(run, what_if, **options), by)
     if iterations is not None:
-        select(replay.graph, iterations)  # A mistyped name should fail before the work, not after.
-    replay.keep_typical_sample(change)
-    execution = Execution(replay, change, by)
+        select(execution.graph, iterations)  # A mistyped name should fail now, not after the work.
+    execution.replay.keep_typical_sample(execution.change)
+    # The questions go from those that need the most memory to those that need the least.
     with progress.stage("Explaining", 5) as advance:
-        sensitivity = sensitivities(execution)
-        delay = follow_delay(execution) if change.delays else None
+        ideal_time = ideal_network_time(execution)
+        tolerance = network_tolerance(execution) if network else None
         advance(1)
-        path = CriticalPath(execution)
+        delay = follow_delay(execution) if execution.change.delays else None
+        about = execution.keep_only_timeline()
+        advance(1)
+        sensitivity, path = sensitivities(execution), CriticalPath(execution)
         execution.keep_only_steps()
         advance(1)
         lost, root_causes = lost_cycles(execution), root_cause_table(execution)
         advance(1)
         period, phases = find_period(execution), find_phases(execution)
-        advance(1)
-        ideal_time = ideal_network_time(execution)
-        tolerance = network_tolerance(execution) if network else None
     by_site = path.by_site()
     run_time = execution.run_time / NS_PER_S
     return Explanation(
@@ -108,7 +108,5 @@ def explain(
         iterations=None if iterations is None else iteration_table(execution, period, iterations),
         network=tolerance,
         delay=delay,
-        source_machine=replay.describe_source(),
-        method=replay.method,
-        warnings=list(replay.warnings),
+        **about,
     )

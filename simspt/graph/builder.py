@@ -4,7 +4,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -66,7 +65,7 @@ class GraphBuilder:
     """
 
     def __init__(self, ranks: int) -> None:
-        if not isinstance(ranks, Integral) or ranks < 1:
+        if not isinstance(ranks, int | np.integer) or ranks < 1:
             raise InputError(f"A graph needs a whole number of ranks, at least 1, not {ranks!r}.")
         self._ranks = ranks
         self._threads = [Thread(rank, rank) for rank in range(ranks)]
@@ -232,7 +231,7 @@ class GraphBuilder:
         return actor if isinstance(actor, Thread) else self._threads[self._rank(actor)]
 
     def _rank(self, rank: int) -> int:
-        if not isinstance(rank, Integral) or not 0 <= rank < self._ranks:
+        if not isinstance(rank, int | np.integer) or not 0 <= rank < self._ranks:
             raise InputError(f"There is no rank {rank!r}. Ranks run from 0 to {self._ranks - 1}.")
         return rank
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, fields
 from enum import IntEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -90,7 +90,7 @@ def _collectives(graph: Graph) -> pd.DataFrame:
     )
 
 
-_FRAMES = {
+_FRAMES: dict[str, Callable[[Graph], pd.DataFrame]] = {
     "operations": _operations,
     "messages": _messages,
     "collectives": _collectives,
@@ -129,7 +129,7 @@ def digraph(graph: Graph) -> nx.DiGraph:
     return result
 
 
-def _dependencies(graph: Graph) -> Iterator[tuple[str, list[object], list[object], Array]]:
+def _dependencies(graph: Graph) -> Iterator[tuple[str, list[Any], list[Any], Array]]:
     following = np.arange(1, len(graph.ops) + 1)
     following[np.roll(graph.opens_thread, -1)] = NONE
     if graph.ordered:
@@ -141,6 +141,6 @@ def _dependencies(graph: Graph) -> Iterator[tuple[str, list[object], list[object
     sends = graph.sends.take(taken.send)
     yield "message", sends.post.tolist(), taken.done.tolist(), sends.size
     members = graph.members
-    meetings: list[object] = [("collective", number) for number in members.collective.tolist()]
+    meetings: list[Any] = [("collective", number) for number in members.collective.tolist()]
     yield "collective", members.post.tolist(), meetings, members.size
     yield "collective", meetings, lookup(following, members.done).tolist(), members.size

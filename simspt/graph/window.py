@@ -77,8 +77,8 @@ def _cut_by_time(graph: Graph, start: float, end: float) -> _Cut:
             f"Nothing happens in the window that starts at {format_time(start)}. "
             f"The run lasts {format_time(ops.end.max() - origin)}."
         )
-    everywhere = (np.broadcast_to(bound, len(ops)) for bound in (opens, closes))
-    return _Cut(*everywhere, before, after, ops.start >= closes, ops.end > closes)
+    opens, closes = np.broadcast_to(opens, len(ops)), np.broadcast_to(closes, len(ops))
+    return _Cut(opens, closes, before, after, ops.start >= closes, ops.end > closes)
 
 
 def _cut_by_mpi(graph: Graph) -> _Cut:

@@ -35,6 +35,12 @@ def test_a_straggler_is_charged_for_its_excess_and_not_for_what_it_did_last():
     assert result.findings["text"][0].startswith("Rank 1 is late in solve")
 
 
+def test_a_rank_that_is_slow_everywhere_is_named_without_a_site():
+    usual, slow = ({f"part{n}": time for n in range(20)} for time in ("4s", "5s"))
+    first = simspt.explain(steps([usual, usual, slow]), **FREE).findings.iloc[0]
+    assert first[["kind", "rank", "cost_s"]].tolist() == ["scattered", 2, approx(40)]
+
+
 def test_work_that_one_rank_does_alone_is_insufficient_parallelism():
     usual = {"solve": "4s"}
     result = simspt.explain(steps([usual | {"output": "2s"}, usual, usual]), **FREE)

@@ -40,7 +40,10 @@ def critical_chain(timeline: Timeline) -> Array:
     """The tasks of one critical path, from the start of the run to its end."""
     schedule = timeline.schedule
     finishing = np.flatnonzero(timeline.network.finishes != NONE)
-    return _chain(finishing[schedule.end[finishing].argmax()], schedule.bound_by)
+    return _chain(
+        finishing[np.argmax(schedule.start[finishing] + schedule.cost[finishing])],
+        schedule.bound_by,
+    )
 
 
 @kernel

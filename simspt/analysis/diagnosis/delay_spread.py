@@ -64,7 +64,7 @@ def _injected(run: Execution, change: Change) -> Array:
     injected = np.zeros(len(run.graph.ops))
     for target, delay in change.delays:
         ops = delayed_ops(run.bursts, target)
-        once = target.visit is not None or run.graph.sites[target.site].kind == "lock"
+        once = target.visit is not None
         np.add.at(injected, ops, delay * (1 if once else run.bursts.delay_count[ops]))
     return injected
 

@@ -1,13 +1,15 @@
 """One replayed execution, with the views of it that several questions share."""
 
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from simspt.analysis.diagnosis.blame import Waits
 from simspt.analysis.diagnosis.ledger import Ledger
 from simspt.analysis.diagnosis.processors import lay_out
-from simspt.analysis.diagnosis.steps import Steps
+from simspt.analysis.diagnosis.steps import Steps, fill
 from simspt.arrays import Array
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
@@ -32,7 +34,7 @@ class Execution:
 
     @cached_property
     def steps(self) -> Steps:
-        return lay_out(self.graph, self.timeline, self.machine.workers)
+        return fill(*lay_out(self.graph, self.timeline, self.machine.workers))
 
     @cached_property
     def waits(self) -> Waits:
@@ -45,7 +47,7 @@ class Execution:
     @property
     def slack(self) -> Array:
         """By operation, without the dust that rounding leaves on a critical path."""
-        slack = self.timeline.slack
+        slack = _bare(self.timeline).slack
         return np.where(slack > ROUNDING * self.timeline.run_time, slack, 0.0)
 
     @property
@@ -59,7 +61,23 @@ class Execution:
         call[shares.owner] = shares.site
         return call
 
+    def keep_only_timeline(self) -> dict[str, Any]:
+        """Give up the replay, to free memory. Returns what a result has to say about it."""
+        _, replay = self.timeline, vars(self).pop("replay")
+        return {
+            "source_machine": replay.describe_source(),
+            "method": replay.method,
+            "warnings": replay.warnings,
+        }
+
     def keep_only_steps(self) -> None:
         """Give up the timeline, which is several times as large."""
-        _ = self.steps
-        vars(self).pop("timeline", None)
+        self.timeline = _bare(self.timeline)
+        parts = lay_out(self.graph, self.timeline, self.machine.workers)
+        del self.timeline
+        self.steps = fill(*parts)
+
+
+def _bare(timeline: Timeline) -> Timeline:
+    """A copy without the arrays that `timeline` has worked out, and that keeps its own apart."""
+    return replace(timeline, schedule=replace(timeline.schedule))

@@ -12,7 +12,7 @@ from simspt.units import NS_PER_S, format_seconds
 
 _WORTH_SAYING = 0.01  # Of processor time.
 _MOST_FINDINGS = 5
-_ONE_RANK, _NOTABLE_CHAIN = 0.6, 0.1
+_ONE_RANK, _ONE_SITE, _NOTABLE_CHAIN = 0.6, 0.2, 0.1  # Shares of some waiting.
 _NAME_WIDTH = 48
 
 
@@ -37,6 +37,7 @@ def findings(
     found = [*_lateness(run, root_causes, sensitivity, total), *_overheads(run, lost, ideal_time)]
     if not run.graph.ordered and not len(run.graph.sends) and len(path):
         found.insert(0, _dependencies(run, path, lost))
+    found += _scattered_waiting(run, root_causes, total)
     found = [finding for finding in found if finding.cost_s > _WORTH_SAYING * total]
     found.sort(key=lambda finding: -finding.cost_s)
     table = pd.DataFrame(found[:_MOST_FINDINGS] or [_all_is_well(sensitivity, lost)])
@@ -64,6 +65,23 @@ def _lateness(
         if cause.activity == "computation" and isinstance(cause.id, str):
             text += _on_the_path(run, sensitivity[sensitivity["id"] == cause.id].iloc[0])
         yield Finding("waiting", cause.id, cause.name, cause.rank, cost, text)
+
+
+def _scattered_waiting(run: Execution, causes: pd.DataFrame, total: float) -> Iterator[Finding]:
+    """Where no site stands out, a slow processor or noise is the likely cause."""
+    by_site = causes.groupby("id", dropna=False)["cost_s"].sum()
+    waiting = by_site.sum()
+    if not run.graph.ordered or not waiting or by_site.max() >= _ONE_SITE * waiting:
+        return
+    by_rank = causes.groupby("rank")["cost_s"].sum()
+    worst = int(by_rank.idxmax()) if by_rank.max() >= _ONE_RANK * waiting else None
+    text = (
+        f"Waiting takes {percent(waiting, total)} of processor time, and is scattered: the worst "
+        f"of {counted(len(by_site), 'site')} causes {by_site.max() / waiting:.0%} of it."
+    )
+    if worst is not None and run.graph.ranks > 1:
+        text += f" Rank {worst} causes {by_rank.max() / waiting:.0%}; is its processor slower?"
+    yield Finding("scattered", None, None, worst, waiting, text)
 
 
 def _who_and_where(run: Execution, cause: Any) -> str:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.diagnosis.blame import Loss
+from simspt.analysis.diagnosis.excess import Loss
 from simspt.analysis.diagnosis.execution import Execution
+from simspt.analysis.diagnosis.steps import Pattern
 from simspt.arrays import Array, lookup
 from simspt.graph.tables import NONE, OpKind
 from simspt.machine.presets import resolve_machine
@@ -93,13 +94,13 @@ def ideal_network_time(run: Execution) -> float:
 def efficiencies(run: Execution, ideal_time: float) -> dict[str, float]:
     """POP's multiplicative scheme, over processors.
 
-    A tracer's pauses are not useful, yet they are no dependency either. As in POP's published
-    figures, they count against transfer.
+    A late start and a tracer's pauses are not useful, yet they are no dependency either. As in
+    POP's published figures, they count against transfer and not against serialisation.
     """
     steps = run.steps
     useful = np.bincount(steps.lane, steps.called - steps.begin)
-    paused = _paused(run)
-    busy = useful + np.bincount(steps.lane[paused], (steps.end - steps.ready)[paused], len(useful))
+    held = _paused(run) | (steps.pattern == Pattern.START)
+    busy = useful + np.bincount(steps.lane[held], (steps.end - steps.called)[held], len(useful))
     communication = _ratio(useful.max(), run.run_time)
     # A replay on the ideal network can find a worse order; the order at hand is still possible.
     serialisation = _ratio(busy.max(), min(ideal_time, run.run_time))

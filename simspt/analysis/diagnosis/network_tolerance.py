@@ -24,7 +24,7 @@ def network_tolerance(run: Execution) -> pd.DataFrame:
     `cost_s` is the run time that the parameter costs at the margin: 1% worse adds 1% of it.
     `limit_1`, `limit_2` and `limit_5` are its values at that many percent more run time.
     """
-    machine, run_time = run.machine, run.run_time
+    machine, run_time = run.machine, run.replay.run_times([run.change])[0]
     latency, bandwidth = machine.latency_ns, machine.bandwidth_bytes_per_s
 
     def later(added: Array) -> Array:

@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 
 from simspt.analysis.diagnosis.chains import op_of_tasks, trace_back, uses_resource
-from simspt.analysis.diagnosis.steps import Busy, Idle, Pattern, Queueing, Steps, fill, idle_rows
+from simspt.analysis.diagnosis.steps import Busy, Idle, Pattern, Queueing, idle_rows
 from simspt.arrays import Array, group_ids, lookup
 from simspt.engine.network import FIRST
 from simspt.engine.timeline import Timeline
@@ -22,16 +22,19 @@ _MEETINGS = (
 _BETWEEN_THREADS = (OpKind.SYNC, OpKind.BEGIN)
 
 
-def lay_out(graph: Graph, timeline: Timeline, workers: int | None) -> Steps:
+def lay_out(
+    graph: Graph, timeline: Timeline, workers: int | None
+) -> tuple[Busy, Idle, Queueing, Array, float]:
+    """The arguments of `fill`."""
     parts = _threads(graph, timeline) if graph.ordered else _dependencies(graph, timeline, workers)
-    return fill(*parts, graph.ops.kind == OpKind.FINALIZE, timeline.run_time)
+    return *parts, graph.ops.kind == OpKind.FINALIZE, timeline.run_time
 
 
 def _threads(graph: Graph, timeline: Timeline) -> tuple[Busy, Idle, Queueing]:
     ops, members = graph.ops, graph.members
     # A pool's thread may idle beyond the end of the run.
     begin, called, end = (
-        np.minimum(times, timeline.run_time)
+        np.minimum(times, timeline.run_time) if times.max() > timeline.run_time else times
         for times in (timeline.work_start, timeline.call_start, timeline.call_end)
     )
     blocking = members.take(np.isin(members.kind, _MEETINGS) & (members.post == members.done))

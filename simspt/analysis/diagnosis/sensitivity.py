@@ -33,7 +33,9 @@ class _Tasks(NamedTuple):
 
 def sensitivities(run: Execution) -> pd.DataFrame:
     """One row for each site in the window, by falling `least_s`."""
-    bursts, timeline, paths = run.bursts, run.timeline, _CriticalPaths(run)
+    bursts, timeline = run.bursts, run.timeline
+    op, site_of_visit = _visits(bursts)
+    tolerance, paths = _least_slack(run, op, site_of_visit), _CriticalPaths(run)
     work = timeline.work_end - timeline.work_start
     kinds = np.array([site.kind for site in run.graph.sites], str)
 
@@ -44,7 +46,6 @@ def sensitivities(run: Execution) -> pd.DataFrame:
     for site in np.flatnonzero(shares > np.where(kinds == "function", 0, 1)):
         least[site], most[site] = paths.extremes(work * bursts.share_of(site))
 
-    op, site_of_visit = _visits(bursts)
     count = bursts.delay_count[op]
     visits = np.bincount(site_of_visit, count * (paths.certain | paths.contested)[op], len(kinds))
     for site in np.flatnonzero(np.bincount(site_of_visit, paths.contested[op]) > 1):
@@ -59,7 +60,7 @@ def sensitivities(run: Execution) -> pd.DataFrame:
             "least_s": least / NS_PER_S,
             "most_s": most / NS_PER_S,
             "visits": np.rint(visits).astype(np.int64),
-            "tolerance_s": _least_slack(run, op, site_of_visit) / NS_PER_S,
+            "tolerance_s": tolerance / NS_PER_S,
         }
     )[(time > 0) | (bursts.site_visits > 0)]
     order = ["least_s", "most_s", "time_s"]
@@ -67,14 +68,18 @@ def sensitivities(run: Execution) -> pd.DataFrame:
 
 
 def _by_site(bursts: Bursts, time: Array) -> Array:
-    return np.asarray(np.sum([bursts.by_site(time, kind) for kind in SITE_KINDS], axis=0))
+    by_group, sites = np.bincount(bursts.group, time), len(bursts.graph.sites)
+    owner, site, share = map(
+        np.concatenate, zip(*map(bursts.group_shares, SITE_KINDS), strict=True)
+    )
+    return np.bincount(site, by_group[owner] * share, sites).astype(float)
 
 
 def _visits(bursts: Bursts) -> tuple[Array, Array]:
     """The operations at which a delay of some site lands, and those sites."""
     graph = bursts.graph
     is_visited = np.array([*(site.kind != "lock" for site in graph.sites), False])
-    op = np.flatnonzero(is_visited[graph.ops.site] & (bursts.delay_count > 0))
+    op = np.flatnonzero(is_visited[graph.ops.site] & (bursts.delay_count > 0)).astype(np.int32)
     holds = graph.holds.take(graph.holds.site != NONE)
     return np.append(op, holds.release), np.append(graph.ops.site[op], holds.site)
 
@@ -95,7 +100,10 @@ class _CriticalPaths:
         timeline = run.timeline
         network, schedule = timeline.network, timeline.schedule
         margin = ROUNDING * timeline.run_time
-        ends_run = (network.finishes != NONE) & (schedule.end >= timeline.run_time - margin)
+        ends_run = network.finishes != NONE
+        ends_run[ends_run] = (
+            schedule.start[ends_run] + schedule.cost[ends_run] >= timeline.run_time - margin
+        )
         work, entry = timeline.lowered.work, timeline.lowered.entry
         self._work_task, is_call = np.where(work == NONE, entry, work), np.zeros_like(ends_run)
         is_call[entry[work == NONE]] = True

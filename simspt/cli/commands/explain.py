@@ -6,6 +6,7 @@ from typer import Option
 
 from simspt.cli import options
 from simspt.cli.output import emit
+from simspt.cli.what_if import Keywords, takes_what_if
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,6 +18,7 @@ def _detail(flag: str, help_text: str) -> object:
     return Option(flag, help=help_text)
 
 
+@takes_what_if
 def command(
     run: options.Run,
     path: Annotated[bool, _detail("--path", "The critical path, sensitivity and slack.")] = False,
@@ -30,22 +32,10 @@ def command(
     ] = None,
     by: options.ChargedTo = None,
     top: options.Top = 10,
-    delay: options.Delay = None,
-    speedup: options.Speedup = None,
-    set_: options.Set = None,
-    machine: options.Machine = None,
-    source_machine: options.SourceMachine = None,
-    loggops: options.Loggops = None,
-    window: options.Window = "mpi",
-    order: options.Order = "auto",
-    engine: options.Engine = "auto",
-    noise: options.Noise = None,
-    samples: options.Samples = None,
-    seed: options.Seed = 0,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     csv: options.Csv = None,
+    *,
+    shared: Keywords,
 ) -> None:
     """Say why a run takes as long as it does. With --delay, follow that delay.
 
@@ -54,23 +44,7 @@ def command(
     from simspt.analysis.explanation import explain
     from simspt.cli.explain_text import show
 
-    result = explain(
-        run,
-        options.what_if(delay, speedup, set_, machine),
-        by=by,
-        network=network or everything,
-        iterations=iterations,
-        source_machine=source_machine,
-        loggops=loggops,
-        window=window,
-        order=order,
-        engine=engine,
-        noise=noise,
-        samples=samples,
-        seed=seed,
-        jobs=jobs,
-        scheduler=scheduler,
-    )
+    result = explain(run, by=by, network=network or everything, iterations=iterations, **shared)
     asked = {"diagnosis": False, "path": path, "waits": waits, "cycles": cycles, "phases": phases}
     sections = [name for name, wanted in asked.items() if wanted or everything]
     emit(
