@@ -8,15 +8,25 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from simspt.errors import InputError
+from simspt.files import check_writable
 
 if TYPE_CHECKING:
     from simspt.engine.scenario import Scenario
 
 _WHAT_IF, _REPLAY = "What if", "Replay"
 
+
+def _writable(path: Path | None) -> Path | None:
+    if path:
+        check_writable(path)
+    return path
+
+
 Run = Annotated[str, Argument(metavar="RUN", help="A .sspt file or another tool's trace.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Csv = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the main table.")]
+Csv = Annotated[
+    Path | None, Option("--csv", metavar="FILE", callback=_writable, help="Write the main table.")
+]
 Top = Annotated[int, Option("--top", min=0, metavar="N", help="Rows of each table; 0 for all.")]
 ChargedTo = Annotated[str | None, Option("--by", metavar="KIND", help="function, region or call.")]
 

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from simspt.cli import options
 from simspt.cli.output import emit, say
+from simspt.cli.what_if import Keywords, takes_what_if
 from simspt.text import counted
 from simspt.units import format_seconds
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from simspt.analysis.conversion import Conversion
 
 
+@takes_what_if
 def command(
     run: options.Run,
     output: Annotated[
@@ -34,12 +36,6 @@ def command(
             "--table", metavar="NAME", help="operations (default), messages, collectives or sites."
         ),
     ] = None,
-    delay: options.Delay = None,
-    speedup: options.Speedup = None,
-    set_: options.Set = None,
-    machine: options.Machine = None,
-    source_machine: options.SourceMachine = None,
-    loggops: options.Loggops = None,
     window: Annotated[
         str | None,
         Option(
@@ -48,14 +44,9 @@ def command(
             help="mpi, all or START:END (default: all; mpi with a what-if).",
         ),
     ] = None,
-    order: options.Order = "auto",
-    engine: options.Engine = "auto",
-    noise: options.Noise = None,
-    samples: options.Samples = None,
-    seed: options.Seed = 0,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
+    *,
+    shared: Keywords,
 ) -> None:
     """Write a run in another format; with a what-if, write the predicted run.
 
@@ -63,23 +54,7 @@ def command(
     """
     from simspt.analysis.conversion import convert
 
-    result = convert(
-        run,
-        output,
-        options.what_if(delay, speedup, set_, machine),
-        to=to,
-        table=table,
-        source_machine=source_machine,
-        loggops=loggops,
-        window=window,
-        order=order,
-        engine=engine,
-        noise=noise,
-        samples=samples,
-        seed=seed,
-        jobs=jobs,
-        scheduler=scheduler,
-    )
+    result = convert(run, output, to=to, table=table, window=window, **shared)
     emit(result, show, as_json=as_json)
 
 

@@ -2,9 +2,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from simspt.cli import options as o
+from simspt.cli import options
 from simspt.cli.noise_text import show_distribution
 from simspt.cli.output import emit, say, table
+from simspt.cli.what_if import Keywords, takes_what_if
 from simspt.text import percent, signed_percent
 from simspt.units import format_seconds
 
@@ -14,24 +15,13 @@ if TYPE_CHECKING:
     from simspt.analysis.prediction import Prediction
 
 
+@takes_what_if
 def command(
-    run: o.Run,
-    delay: o.Delay = None,
-    speedup: o.Speedup = None,
-    set_: o.Set = None,
-    machine: o.Machine = None,
-    source_machine: o.SourceMachine = None,
-    loggops: o.Loggops = None,
-    window: o.Window = "mpi",
-    order: o.Order = "auto",
-    engine: o.Engine = "auto",
-    noise: o.Noise = None,
-    samples: o.Samples = None,
-    seed: o.Seed = 0,
-    jobs: o.Jobs = None,
-    scheduler: o.Scheduler = None,
-    as_json: o.Json = False,
-    csv: o.Csv = None,
+    run: options.Run,
+    as_json: options.Json = False,
+    csv: options.Csv = None,
+    *,
+    shared: Keywords,
 ) -> None:
     """Predict the run time with delays, speedups or another machine.
 
@@ -39,20 +29,7 @@ def command(
     """
     from simspt.analysis.prediction import predict
 
-    prediction = predict(
-        run,
-        o.what_if(delay, speedup, set_, machine),
-        source_machine=source_machine,
-        loggops=loggops,
-        window=window,
-        order=order,
-        engine=engine,
-        noise=noise,
-        samples=samples,
-        seed=seed,
-        jobs=jobs,
-        scheduler=scheduler,
-    )
+    prediction = predict(run, **shared)
     emit(prediction, _show, as_json=as_json, csv=csv, main_table=_by_rank)
 
 
@@ -80,14 +57,12 @@ def _show(prediction: Prediction) -> None:
         say("The what-if leaves the run time as it is.")
     else:
         verb = "adds" if effect > 0 else "saves"
-        say(
-            f"The what-if {verb} {format_seconds(abs(effect))}, {percent(abs(effect), baseline)} of the run."
-        )
+        amount = f"{format_seconds(abs(effect))}, {percent(abs(effect), baseline)} of the run"
+        say(f"The what-if {verb} {amount}.")
     if prediction.interval_s:
         low, high = (format_seconds(limit, 4) for limit in prediction.interval_s)
-        say(
-            f"95% interval: {low} to {high}, from the {' and the '.join(prediction.interval_from)}."
-        )
+        causes = " and the ".join(prediction.interval_from)
+        say(f"95% interval: {low} to {high}, from the {causes}.")
     if prediction.distribution:
         show_distribution(prediction)
     say(f"Baseline machine: {prediction.source_machine}. Method: {prediction.method}.", "dim")

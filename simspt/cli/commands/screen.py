@@ -7,6 +7,7 @@ from typer import Option
 from simspt.cli import options
 from simspt.cli.output import emit
 from simspt.cli.screening_text import show_screening
+from simspt.cli.what_if import Keywords, takes_what_if
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from simspt.analysis.screening import Screening
 
 
+@takes_what_if
 def command(
     run: options.Run,
     by: Annotated[
@@ -31,22 +33,10 @@ def command(
     ] = "time",
     prescreen: Annotated[bool, Option(help="First drop sites that provably cannot matter.")] = True,
     top: Annotated[int, Option(min=0, metavar="N", help="Rows to show; 0 for all.")] = 10,
-    delay: options.Delay = None,
-    speedup: options.Speedup = None,
-    set_: options.Set = None,
-    machine: options.Machine = None,
-    source_machine: options.SourceMachine = None,
-    loggops: options.Loggops = None,
-    window: options.Window = "mpi",
-    order: options.Order = "auto",
-    engine: options.Engine = "auto",
-    noise: options.Noise = None,
-    samples: options.Samples = None,
-    seed: options.Seed = 0,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     csv: options.Csv = None,
+    *,
+    shared: Keywords,
 ) -> None:
     """Rank code points by what speeding them up would save.
 
@@ -56,22 +46,12 @@ def command(
 
     result = screen(
         run,
-        options.what_if(delay, speedup, set_, machine),
         by=by,
         factor=factor,
         treatment=treatment,
         response=response,
         prescreen=prescreen,
-        source_machine=source_machine,
-        loggops=loggops,
-        window=window,
-        order=order,
-        engine=engine,
-        noise=noise,
-        samples=samples,
-        seed=seed,
-        jobs=jobs,
-        scheduler=scheduler,
+        **shared,
     )
     emit(
         result, lambda found: show_screening(found, top), as_json=as_json, csv=csv, main_table=_main

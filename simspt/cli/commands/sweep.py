@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from simspt.cli import options as o
+from simspt.cli import options
 from simspt.cli.output import emit, say, table
+from simspt.cli.what_if import Keywords, takes_what_if
 from simspt.text import signed_percent
 from simspt.units import format_seconds
 
@@ -20,25 +21,14 @@ _VARY_HELP = (
 )
 
 
+@takes_what_if
 def command(
-    run: o.Run,
+    run: options.Run,
     vary: Annotated[list[str], Option("--vary", metavar="NAME=VALUES", help=_VARY_HELP)],
-    delay: o.Delay = None,
-    speedup: o.Speedup = None,
-    set_: o.Set = None,
-    machine: o.Machine = None,
-    source_machine: o.SourceMachine = None,
-    loggops: o.Loggops = None,
-    window: o.Window = "mpi",
-    order: o.Order = "auto",
-    engine: o.Engine = "auto",
-    noise: o.Noise = None,
-    samples: o.Samples = None,
-    seed: o.Seed = 0,
-    jobs: o.Jobs = None,
-    scheduler: o.Scheduler = None,
-    as_json: o.Json = False,
-    csv: o.Csv = None,
+    as_json: options.Json = False,
+    csv: options.Csv = None,
+    *,
+    shared: Keywords,
 ) -> None:
     """Predict the run time over a grid of machines and code changes.
 
@@ -48,22 +38,7 @@ def command(
     """
     from simspt.analysis.sweeping import sweep
 
-    result = sweep(
-        run,
-        o.what_if(delay, speedup, set_, machine),
-        vary=vary,
-        csv=csv,
-        source_machine=source_machine,
-        loggops=loggops,
-        window=window,
-        order=order,
-        engine=engine,
-        noise=noise,
-        samples=samples,
-        seed=seed,
-        jobs=jobs,
-        scheduler=scheduler,
-    )
+    result = sweep(run, vary=vary, csv=csv, **shared)
     emit(result, _show, as_json=as_json)
 
 

@@ -71,11 +71,8 @@ def command(
 
     Example: simspt verify run.sspt --delay 'halo:MPI_Send@0=200us' -- mpirun -np 4 ./app
     """
-    from simspt.files import check_writable
     from simspt.lab.verification import verify
 
-    if csv:
-        check_writable(csv)
     result = verify(
         run,
         options.what_if(delay, speedup, None, None),
