@@ -76,8 +76,8 @@ def _run(command: list[str]) -> None:
     except OSError as error:
         raise BuildError(f"Cannot run {command[0]}: {error.strerror}.") from error
     if done.returncode:
-        lines = done.stderr.strip().splitlines() or ["it gave no reason"]
-        reason = next((line for line in lines if "error" in line), lines[-1])
+        lines = [line for line in done.stderr.splitlines() if line.strip("- ")]
+        reason = next((line for line in lines if "error" in line), " ".join(lines[:2]))
         raise BuildError(f"{command[0]} could not compile simspt's C code: {reason}")
 
 

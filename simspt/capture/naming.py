@@ -18,7 +18,7 @@ from simspt.graph.tables import NONE
 SYSTEM = "[system calls and I/O]"
 UNKNOWN = "[unknown code]"
 
-_ARGUMENTS = re.compile(r"(?<=[\w>\]])(?<!operator)\((?:[^()]|\([^()]*\))*\)(?: const)?$")
+_ARGUMENTS = re.compile(r"(?<!operator)\((?:[^()]|\([^()]*\))*\)(?: const)?$")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from simspt.analysis.recording import record
 from simspt.analysis.screening import Screening, screen
-from simspt.capture.building import build_program
+from simspt.capture.building import build_program, c_compiler
 from simspt.capture.mpi import find_mpi_compilers
 from simspt.errors import InputError, SimsptError
 from simspt.files import PathLike, replacing
@@ -59,6 +59,7 @@ def _record(program: Path, run: Path) -> None:
     if len(os.sched_getaffinity(0)) < _RANKS:
         raise SimsptError(f"The program needs {_RANKS} cores.")
     compiler, launcher = _find_mpi()
+    c_compiler()  # Its absence is told more plainly here than by mpicc.
     _copy(build_program([SOURCE], compiler, ["-g"]), program)
     path = str(program) if program.parent != Path() else f"./{program}"
     announce(f"Recording {path} on {_RANKS} ranks")

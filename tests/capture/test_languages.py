@@ -92,3 +92,15 @@ def test_a_stripped_program_gets_offsets_and_one_hint(recorded, compiled, mpirun
     (site,) = (site for site in run.sites if site.call == "MPI_Send")
     assert site.name == f"ring+{site.addresses[0]:#x}:MPI_Send"
     assert sum("Stripped" in warning for warning in simspt.info(run).warnings) == 1
+
+
+def test_cpp_names_are_as_short_as_they_can_be(recorded, need, mpirun, programs, tmp_path):
+    build = [need("mpicxx"), "-g", "-DOMPI_SKIP_MPICXX", programs / "overloads.cpp", "-o", "app"]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    run = recorded(*mpirun(1), tmp_path / "app")
+    assert {site.name: site.function for site in run.sites if site.call == "MPI_Barrier"} == {
+        "mesh::Halo::operator():MPI_Barrier": "mesh::Halo::operator()(int) const",
+        "mesh::swap:MPI_Barrier:9": "mesh::swap(int)",
+        "mesh::swap:MPI_Barrier:12": "mesh::swap(double)",
+        "mesh::swap:MPI_Barrier:13": "mesh::swap(double)",
+    }

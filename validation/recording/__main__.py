@@ -54,7 +54,7 @@ def compiled(name: str) -> str:
 
 def calls() -> None:
     added: dict[str, list[float]] = {}
-    for pair in in_pairs(["mpirun", "-np", "1", compiled("calls.c")], 7):
+    for pair in in_pairs(["mpirun", "-np", "1", compiled("calls.c")], 15):
         plain, probed = (dict(line.split("\t") for line in text.splitlines()) for text in pair)
         for name in plain:
             added.setdefault(name, []).append(float(probed[name]) - float(plain[name]))
@@ -100,7 +100,7 @@ def hpcc() -> None:
     summary = simspt.record(["mpirun", "--oversubscribe", "-np", "4", "hpcc"], "hpcc.sspt")
     ideal = simspt.predict("hpcc.sspt", simspt.Scenario(machine="ideal"))
     print(
-        f"hpcc: {summary.messages:,} messages, {summary.unmatched} unmatched; replays in "
+        f"hpcc: {summary.messages:,} messages, {summary.unmatched} unmatched; replayed run time "
         f"{ideal.baseline_s:.2f} s, and {ideal.predicted_s:.2f} s on an ideal network"
     )
 
