@@ -59,18 +59,12 @@ def predict(
     if change and not hook and abs(predicted - baseline) <= _NO_EFFECT * baseline:
         reasons = why_no_effect(replay, change)
 
-    margins = (
-        {} if hook else {"machine's standard errors": _machine_margins(replay, change, predicted)}
-    )
-    if distribution:
-        low, high = (distribution.percentiles_s[tail] * NS_PER_S for tail in ("2.5", "97.5"))
-        margins["noise"] = max(predicted - low, 0), max(high - predicted, 0)
+    margins = {} if hook else _margins(replay, change, predicted, distribution)
     if graph.repeats and not hook:
         others = [open_replay(again, what_if, **options) for again in graph.repeats]
         times = [predicted, *(again.run_times([same])[0] for again, same in others)]
         margins[f"spread of {len(times)} recordings"] = _repeat_margins(np.array(times))
-    margins = {name: margin for name, margin in margins.items() if margin is not None}
-    below, above = np.linalg.norm([np.zeros(2), *margins.values()], axis=0)
+    below, above = np.linalg.norm([(0.0, 0.0), *margins.values()], axis=0)
     interval = max(predicted - below, 0) / NS_PER_S, (predicted + above) / NS_PER_S
     unstable = order_warnings(replay, change)
     return Prediction(
@@ -102,19 +96,25 @@ def _compare(
     return finishes[0].max(), finishes[-1].max(), finishes[0], finishes[-1], None
 
 
-def _machine_margins(
-    replay: Replay, change: Change, predicted: float
-) -> tuple[float, float] | None:
-    """How far below and above the prediction the target's calibration errors reach."""
+def _margins(
+    replay: Replay, change: Change, predicted: float, distribution: Distribution | None
+) -> dict[str, tuple[float, float]]:
+    """How far below and above the prediction each source of doubt reaches."""
+    limits = {}
     target = change.machine or (None if replay.graph.timed else replay.source)
-    bounds = error_bounds(target) if target else None
-    if bounds is None:
-        return None
-    times = replay.run_times([replace(change, machine=machine) for machine in bounds])
-    return max(predicted - times.min(), 0), max(times.max() - predicted, 0)
+    if bounds := error_bounds(target) if target else None:
+        times = replay.run_times([replace(change, machine=machine) for machine in bounds])
+        limits["machine's standard errors"] = times.min(), times.max()
+    if distribution:
+        percentiles = distribution.percentiles_s
+        limits["noise"] = percentiles["2.5"] * NS_PER_S, percentiles["97.5"] * NS_PER_S
+    return {
+        cause: (max(predicted - low, 0), max(high - predicted, 0))
+        for cause, (low, high) in limits.items()
+    }
 
 
-def _repeat_margins(times: np.ndarray) -> tuple[float, float]:
+def _repeat_margins(times: Array) -> tuple[float, float]:
     """The confidence interval of the mean, stretched to hold the first recording's answer."""
     from simspt.analysis.effects import mean_interval
 

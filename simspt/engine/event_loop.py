@@ -116,7 +116,8 @@ def _release_roots(network: Network, state: _State) -> None:
 @hot_kernel
 def _run(network: Network, prices: Prices, state: _State, pause_at: int) -> bool:
     """Go on until `pause_at` tasks have started, and say whether there is more to do."""
-    return _advance(*unchecked((network, prices, state)), pause_at)
+    network_view, price_view, state_view = unchecked((network, prices, state))
+    return _advance(network_view, price_view, state_view, pause_at)
 
 
 @step
@@ -133,7 +134,7 @@ def _advance(network: Network, prices: Prices, state: _State, pause_at: int) -> 
         if counts[_RESHARE] and next_turn > state.now[0]:
             sharing.share(traffic, network.flows)
             counts[_RESHARE] = False
-        if traffic.count[0] and traffic.clock[NEXT_END] <= next_turn:
+        if traffic.active[0] and traffic.clock[NEXT_END] <= next_turn:
             _end_flows(network, state)
         elif agenda.size[0]:
             state.now[0] = next_turn
@@ -144,7 +145,7 @@ def _advance(network: Network, prices: Prices, state: _State, pause_at: int) -> 
 
 @step
 def _cost(network: Network, prices: Prices, task: int, price: int) -> float:
-    return max(network.weight[task] * prices.scale[price] + prices.offset[price], 0.0)  # type: ignore[no-any-return]
+    return max(network.weight[task] * prices.scale[price] + prices.offset[price], 0.0)
 
 
 @step
@@ -203,7 +204,7 @@ def _end_flows(network: Network, state: _State) -> None:
     state.now[0] = now = traffic.clock[NEXT_END]
     sharing.advance(traffic, now)
     state.counts[_RESHARE] = True
-    for place in range(traffic.count[0] - 1, -1, -1):
+    for place in range(traffic.active[0] - 1, -1, -1):
         task, row = traffic.task[place], traffic.row[place]
         if traffic.left[place] <= sharing.TOLERANCE * network.flows.size[row]:
             sharing.remove(traffic, place)

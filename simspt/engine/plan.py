@@ -105,7 +105,7 @@ class Plan:
         number = self._batch_of[rows[0]]
         if self._open is None or self._open[0] != number:
             self._open, members = None, np.flatnonzero(self._batch_of == number)
-            alike = [self.changes[row] for row in members]
+            alike = [self.changes[row] for row in members.tolist()]
             parts = self._networks.prepare(alike), alike, self.wanted, self._means
             shelf = self._networks.shelf
             batch = NoisyBatch(self._sampler, *parts) if self._sampler else Batch(*parts, shelf)

@@ -14,9 +14,9 @@ UPDATED, NEXT_END, STEP = range(3)
 
 
 class Traffic(NamedTuple):
-    """Active flows fill the first `count[0]` places; `spare` and `users` go by link."""
+    """Active flows fill the first `active[0]` places; `spare` and `users` go by link."""
 
-    count: Array
+    active: Array
     clock: Array
     task: Array
     row: Array
@@ -51,22 +51,22 @@ def advance(traffic: Traffic, now: float) -> None:
     # The planned step is exact even where it is too small to show in `now`.
     elapsed = clock[STEP] if now == clock[NEXT_END] else now - clock[UPDATED]
     if elapsed:
-        for place in range(traffic.count[0]):
+        for place in range(traffic.active[0]):
             traffic.left[place] -= traffic.rate[place] * elapsed
     clock[UPDATED], clock[NEXT_END] = now, np.inf
 
 
 @step
 def begin(traffic: Traffic, task: int, row: int, size: float, cost: float) -> None:
-    place = traffic.count[0]
-    traffic.count[0] += 1
+    place = traffic.active[0]
+    traffic.active[0] += 1
     traffic.task[place], traffic.row[place] = task, row
     traffic.left[place], traffic.top_rate[place] = size, size / cost
 
 
 @step
 def remove(traffic: Traffic, place: int) -> None:
-    traffic.count[0] = last = traffic.count[0] - 1
+    traffic.active[0] = last = traffic.active[0] - 1
     traffic.task[place], traffic.row[place] = traffic.task[last], traffic.row[last]
     traffic.left[place], traffic.top_rate[place] = traffic.left[last], traffic.top_rate[last]
 
@@ -83,7 +83,7 @@ def _fair_rate(traffic: Traffic, flows: Flows, place: int) -> float:
 @step
 def share(traffic: Traffic, flows: Flows) -> None:
     """Raise all rates together; a flow stops rising at its top rate or when a link is full."""
-    rising = traffic.count[0]
+    rising = traffic.active[0]
     for place in range(rising):
         traffic.rising[place] = place
         row = traffic.row[place]

@@ -10,7 +10,7 @@ import numpy as np
 from numba import uint64
 
 from simspt.arrays import Array
-from simspt.compiled import hot_kernel, step
+from simspt.compiled import hot_kernel, kernel, step
 from simspt.engine.network import FREE, Network, Prices
 from simspt.graph.tables import NONE
 
@@ -90,6 +90,7 @@ class _Writer(NamedTuple):
     weight: Array
     counts: Array
     users: Array  # By slot.
+    made: Array  # By slot: the step that wrote it, and those that wrote that step's operands.
     spare: Array
     heard: Array  # By task: up to two slots that hold its predecessors' times.
     wait_slot: Array
@@ -104,16 +105,32 @@ def write_tape(network: Network, order: Array, waits: Waits = NO_WAITS) -> Tape:
         np.empty(most),
         np.array([0, 1, 0]),
         np.zeros(most, np.int32),
+        np.zeros((most, 3), np.int32),
         np.empty(most, np.int32),
         np.zeros((network.tasks, 2), np.int32),
         np.zeros(len(waits.group), np.int32),
         np.zeros(network.ranks, np.int32),
     )
-    _write(network, order, waits, writer)
+    _write(network._replace(finishes=_last_of_ranks(network, order)), order, waits, writer)
     steps, slots = writer.counts[_STEPS], int(writer.counts[_SLOTS])
     return Tape(
         writer.steps[:steps], writer.weight[:steps], slots, writer.finish_slot, waits.groups
     )
+
+
+@kernel
+def _last_of_ranks(network: Network, order: Array) -> Array:
+    """`network.finishes`, without the tasks that a later one of the same rank outlasts."""
+    finishes, covered = network.finishes.copy(), network.finishes.copy()
+    for task in order[::-1]:
+        for edge in range(network.successor_start[task], network.successor_start[task + 1]):
+            entry = network.successors[edge]
+            if not entry & 1:
+                if covered[entry >> 1] == finishes[task]:
+                    finishes[task] = NONE
+                if covered[task] == NONE:
+                    covered[task] = covered[entry >> 1]
+    return finishes
 
 
 @hot_kernel
@@ -125,10 +142,7 @@ def _write(network: Network, order: Array, waits: Waits, writer: _Writer) -> Non
         waits_here = waits.groups > 0 and waits.group[task] != NONE
         rank, start_is_used = network.finishes[task], waits_here
         for entry in edges:
-            if entry & 1:
-                start_is_used = True
-            elif network.finishes[entry >> 1] == rank:
-                rank = NONE  # A later task finishes the rank.
+            start_is_used |= entry & 1 == 1
         start, other = writer.heard[task, 0], writer.heard[task, 1]
         if start_is_used:
             start, other = _emit(writer, start, other, 0.0, FREE), _ZERO
@@ -153,17 +167,27 @@ def _write(network: Network, order: Array, waits: Waits, writer: _Writer) -> Non
 @step
 def _hear(writer: _Writer, task: int, slot: int) -> None:
     heard = writer.heard[task]
-    if heard[1] != _ZERO or heard[0] == _ZERO:
-        heard[0] = _emit(writer, heard[0], heard[1], 0.0, FREE)
-    heard[1] = slot
+    if _is_no_earlier(writer, slot, heard[1]) or _is_no_earlier(writer, heard[1], slot):
+        heard[1] = _emit(writer, heard[1], slot, 0.0, FREE)
+    else:
+        heard[0], heard[1] = _emit(writer, heard[0], heard[1], 0.0, FREE), slot
+
+
+@step
+def _is_no_earlier(writer: _Writer, a: int, b: int) -> bool:
+    """Whether `t[a] >= t[b]` in every scenario, because `a` is `b` or was made from it."""
+    made, source = writer.made[a], writer.made[b, 0]
+    return b == _ZERO or (source == made[0]) | (source == made[1]) | (source == made[2])
 
 
 @step
 def _emit(writer: _Writer, a: int, b: int, weight: float, price: int) -> int:
     """A slot that holds `max(a, b) + cost`. It takes over the caller's use of `a` and `b`."""
-    if price == FREE and (a == b or min(a, b) == _ZERO):
-        _drop(writer, min(a, b))
-        return max(a, b)
+    if _is_no_earlier(writer, b, a):
+        a, b = b, a
+    if price == FREE and _is_no_earlier(writer, a, b):
+        _drop(writer, b)
+        return a
     # The result never overwrites an operand: the lanes would then fall back to scalar code.
     counts = writer.counts
     if counts[_SPARE]:
@@ -173,6 +197,8 @@ def _emit(writer: _Writer, a: int, b: int, weight: float, price: int) -> int:
         to = counts[_SLOTS]
         counts[_SLOTS] += 1
     _append(writer, to, a, b, weight, price)
+    made = writer.made
+    made[to, 0], made[to, 1], made[to, 2] = counts[_STEPS], made[a, 0], made[b, 0]
     _drop(writer, a)
     _drop(writer, b)
     return _keep(writer, to)

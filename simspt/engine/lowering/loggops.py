@@ -91,7 +91,7 @@ def _prices(draft: Draft, size: Array, cpu_per_byte: float) -> tuple[int, int, i
         return np.asarray(further_bytes * wire_time_per_byte(machine, size))
 
     def on_cpu(machine: Machine) -> Array:
-        return further_bytes * cpu_time_per_byte(machine, cpu_per_byte)
+        return np.asarray(further_bytes * cpu_time_per_byte(machine, cpu_per_byte))
 
     def fixed(model: Callable[[Machine], Array]) -> Tariff:
         return lambda machine: (0.0, model(machine))

@@ -113,7 +113,8 @@ def anchor_messages(graph: Graph, machine: Machine, ready: Array) -> Messages:
     return Messages(
         *(messages.send_row, messages.receive_row, sends, receives, rendezvous),
         *(receiver_call, sender_call, draining_call),
-        *(legs, crossed - begin, to_receiver, to_sender, to_probe),
+        legs,
+        *(crossed - begin, to_receiver, to_sender, to_probe),
     )
 
 

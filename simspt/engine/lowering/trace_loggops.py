@@ -42,9 +42,10 @@ class TraceLoggopsLowering:
         steps = lay_steps(
             draft, graph, setting.machine, groups, networked, np.stack([entered, call])
         )
-        step_sends = Sends(steps.sender, NONE, graph.op_rank[steps.receiver], steps.size)
+        extra = np.full(len(steps.size), NONE)
+        step_sends = Sends(steps.sender, extra, graph.op_rank[steps.receiver], steps.size)
         sends = Sends.concatenate([messages.sends, step_sends])
-        receives = Receives.concatenate([messages.receives, Receives(steps.receiver, NONE, 0)])
+        receives = Receives.concatenate([messages.receives, Receives(steps.receiver, extra, extra)])
         sends, receives = _pinned(graph, sends, receives, len(messages.sends), setting.free_order)
         receivers = place(receives.post)
         traffic = lay_traffic(
@@ -74,7 +75,7 @@ class TraceLoggopsLowering:
         machine = setting.machine
         lay_threads(Layout(graph, machine, machine, setting.free_order, draft, work, call, None))
 
-        arrival, extra = np.full(len(graph.sends), NONE), np.full(len(step_sends), NONE)
+        arrival = np.full(len(graph.sends), NONE)
         arrival[messages.send_row] = traffic.absorb[: len(messages.sends)]
         rows = (np.concatenate([row, extra]) for row in (messages.send_row, messages.receive_row))
         return Lowered(draft.network(), draft.tariffs, work, work, call, arrival, *rows)
