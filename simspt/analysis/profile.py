@@ -43,6 +43,10 @@ def site_profile(graph: Graph, bursts: Bursts) -> pd.DataFrame:
     ops, table = graph.ops, site_frame(graph.sites)
     named = ops.site != NONE
     inside = np.bincount(ops.site[named], (ops.end - ops.start)[named], len(graph.sites))
+    # A lock is charged the calls that take it, but not the waits on its conditions.
+    holds = graph.holds.take(~np.isin(graph.holds.acquire, graph.holds.release))
+    holds = holds.take((holds.site != NONE) & (holds.site != ops.site[holds.acquire]))
+    inside = inside + np.bincount(holds.site, (ops.end - ops.start)[holds.acquire], len(inside))
     return table.assign(
         visits=bursts.site_visits.astype(np.int64),
         time_s=bursts.site_time / NS_PER_S,

@@ -55,7 +55,7 @@ class Bursts:
         """Visits to each site; 0 for a function, as samples do not count them."""
         ops, holds, sites = self.graph.ops, self.graph.holds, len(self.graph.sites)
         visits = np.bincount(ops.site + 1, ops.visits, sites + 1)[1:].astype(np.int64)
-        taken = np.bincount(holds.site + 1, ops.visits[holds.release], sites + 1)[1:]
+        taken = np.bincount(holds.site + 1, self.delay_count[holds.release], sites + 1)[1:]
         return np.where(self._kinds == "lock", taken.astype(np.int64), visits)
 
     @cached_property
@@ -66,7 +66,8 @@ class Bursts:
         for done in (graph.sends.done, graph.receives.done, graph.receives.probe):
             count[done[done != NONE]] = 1
         count[graph.members.done[graph.members.done != NONE]] = 1
-        count[graph.holds.acquire] = graph.ops.visits[graph.holds.release]
+        held = np.maximum(graph.ops.visits[graph.holds.release], 1)  # Quick holds are merged.
+        count[graph.holds.acquire] = count[graph.holds.release] = held
         return count
 
     def by_site(self, time: Array, kind: SiteKind, *, innermost: bool = False) -> Array:

@@ -104,7 +104,7 @@ class WorkPrices:
         if target not in self._visits:
             bursts = self._bursts
             price = np.unique(self.of_op[delayed_ops(bursts, target)])
-            once = target.visit is not None or bursts.graph.sites[target.site].kind == "lock"
+            once = target.visit is not None
             visits = np.ones(len(price)) if once else bursts.delay_count[self._example[price]]
             self._visits[target] = _Part(price, visits)
         return self._visits[target]

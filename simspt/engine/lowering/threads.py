@@ -45,12 +45,18 @@ def lay_threads(layout: Layout) -> None:
         first = np.setdiff1d(np.flatnonzero(graph.opens_thread), edges.target[starts])
         began = graph.work_start
         draft.after_end(draft.tasks(len(first), began[first] - began.min(), FIXED), work[first])
+    _lay_finishes(layout)
+
+
+def _lay_finishes(layout: Layout) -> None:
+    """A pool's thread that idles until the program ends does not make the program last."""
+    graph = layout.graph
     last = np.flatnonzero(np.roll(graph.opens_thread, -1))
-    # A pool's thread idles until the program ends; that does not make the program last.
-    idles = (graph.ops.kind[last] == OpKind.SYNC) & ~starts_run(graph.threads.rank)[
-        graph.ops.thread[last]
-    ]
-    draft.finishing(np.where(idles, work[last], call[last]), graph.op_rank[last])
+    is_main = starts_run(graph.threads.rank)[graph.ops.thread[last]]
+    idles = (graph.ops.kind[last] == OpKind.SYNC) & ~is_main
+    counts = ~np.isin(graph.ops.thread[last], graph.notes.provenance.get("abandoned_threads", ()))
+    tasks = np.where(idles, layout.work[last], layout.call[last])
+    layout.draft.finishing(tasks[counts], graph.op_rank[last[counts]])
 
 
 def _source_times(graph: Graph) -> Array:
