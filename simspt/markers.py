@@ -1,4 +1,4 @@
-"""Markers for Python programs. They import nothing heavy, and do nothing unless simspt runs them."""
+"""Markers for Python programs. They import little, and do nothing unless simspt runs them."""
 
 import os
 from collections.abc import Callable

@@ -64,7 +64,7 @@ def _assembled(trace: Trace, notes: Notes) -> tuple[Graph, Array]:
     threading = read_threading(trace, namer, ops, members)
     notes = replace(
         notes,
-        provenance={**notes.provenance, "modules": namer.modules()},
+        provenance={**notes.provenance, **threading.provenance, "modules": namer.modules()},
         warnings=(*notes.warnings, *namer.warnings(), *threading.warnings),
         repairs=(*notes.repairs, *threading.repairs),
     )

@@ -74,7 +74,8 @@ void simspt_after_lock(struct lock_call *taking, enum act act, bool won)
     struct hold *hold = find_hold(taking->lock);
     if (won && !hold) {
         hold = &own.holds[own.count++];
-        *hold = (struct hold){taking->lock, taking->site, taking->visit.call, act, 0, taking->recorded};
+        *hold = (struct hold){taking->lock, taking->site, taking->visit.call, act};
+        hold->recorded = taking->recorded;
     }
     if (won) hold->nesting++;
     if (!taking->recorded) return;

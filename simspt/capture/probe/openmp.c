@@ -13,7 +13,9 @@ THREAD_LOCAL struct runtime_call simspt_in_runtime;
 static void *find_beside(uintptr_t caller, const char *name)
 {
     Dl_info module, found, own;
-    void *library = dladdr((void *)caller, &module) ? dlopen(module.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    void *library = NULL;
+    if (dladdr((void *)caller, &module))
+        library = dlopen(module.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
     void *function = library ? dlsym(library, name) : NULL;
     bool is_own = function && dladdr(function, &found) && dladdr(find_beside, &own)
         && found.dli_fbase == own.dli_fbase;
@@ -32,7 +34,8 @@ openmp_function simspt_runtime_function(struct entry_point *entry, uintptr_t ret
     __typeof__(*known) *slot = &known[caller * 0x9e3779b97f4a7c15 >> 58];
     if (slot->entry == entry && slot->caller == caller) return slot->next;
     simspt_self.depth++;
-    next = dlsym(RTLD_NEXT, entry->call.name);
+    next = dlvsym(RTLD_NEXT, entry->call.name, "OMP_3.0"); /* Locks have an older layout too. */
+    if (!next) next = dlsym(RTLD_NEXT, entry->call.name);
     __atomic_store_n(&entry->next, next, __ATOMIC_RELAXED);
     if (!next) next = find_beside(caller, entry->call.name);
     simspt_self.depth--;
@@ -42,7 +45,8 @@ openmp_function simspt_runtime_function(struct entry_point *entry, uintptr_t ret
 
 bool simspt_enter_runtime(struct call *call, uintptr_t return_address)
 {
-    if (!simspt_enter(&simspt_in_runtime.visit, call, simspt_call_site(return_address))) return false;
+    uintptr_t site = simspt_call_site(return_address);
+    if (!simspt_enter(&simspt_in_runtime.visit, call, site)) return false;
     return simspt_in_runtime.is_open = true;
 }
 
@@ -125,10 +129,10 @@ static word fork_team(struct entry_point *entry, uintptr_t return_address, const
     return result;
 }
 
-#define PARALLEL(function, has_reductions, ...)                                     \
-    EXPORT word function(word a, word b, word c, word d, ##__VA_ARGS__)             \
-    {                                                                               \
-        ENTRY_POINT(function);                                                      \
+#define PARALLEL(function, has_reductions, ...)                                         \
+    EXPORT word function(word a, word b, word c, word d, ##__VA_ARGS__)                 \
+    {                                                                                   \
+        ENTRY_POINT(function);                                                          \
         return fork_team(&entry, RETURN_ADDRESS, (word[8]){ARGUMENTS}, has_reductions); \
     }
 
@@ -160,14 +164,14 @@ static void leave_barrier(void)
     simspt_leave_runtime(0);
 }
 
-#define BARRIER(function, has_met)                                                             \
-    EXPORT word function(word a)                                                               \
-    {                                                                                          \
-        ENTRY_POINT(function);                                                                 \
+#define BARRIER(function, has_met)                                                              \
+    EXPORT word function(word a)                                                                \
+    {                                                                                           \
+        ENTRY_POINT(function);                                                                  \
         bool recorded = simspt_scope.team && simspt_enter_runtime(&entry.call, RETURN_ADDRESS); \
-        word result = FORWARD(a, 0, 0, 0);                                                     \
-        if (recorded) has_met ? leave_barrier() : simspt_leave_runtime(0);                     \
-        return result;                                                                         \
+        word result = FORWARD(a, 0, 0, 0);                                                      \
+        if (recorded) has_met ? leave_barrier() : simspt_leave_runtime(0);                      \
+        return result;                                                                          \
     }
 
 BARRIER(GOMP_barrier, true)
@@ -180,13 +184,13 @@ BARRIER(GOMP_single_copy_start, result) /* The thread that gets no data meets th
 BARRIER(GOMP_single_copy_end, true)
 
 /* Ordered blocks hand on one token, like a semaphore. */
-#define ORDERED(function, act)                                                             \
-    EXPORT void function(void)                                                             \
-    {                                                                                      \
-        ENTRY_POINT(function);                                                             \
-        struct visit visit;                                                                \
-        bool recorded = simspt_enter_sync(&visit, &entry.call, RETURN_ADDRESS);            \
-        FORWARD(0, 0, 0, 0);                                                               \
+#define ORDERED(function, act)                                                              \
+    EXPORT void function(void)                                                              \
+    {                                                                                       \
+        ENTRY_POINT(function);                                                              \
+        struct visit visit;                                                                 \
+        bool recorded = simspt_enter_sync(&visit, &entry.call, RETURN_ADDRESS);             \
+        FORWARD(0, 0, 0, 0);                                                                \
         if (recorded) simspt_leave(&visit, simspt_object(act, (word)simspt_scope.team, 0)); \
     }
 
@@ -197,7 +201,7 @@ ORDERED(GOMP_ordered_end, ACT_GIVE)
 static void note_dealt_work(void)
 {
     static bool noted;
-    if (simspt_self.depth || !simspt_scope.team || __atomic_load_n(&noted, __ATOMIC_RELAXED)) return;
+    if (__atomic_load_n(&noted, __ATOMIC_RELAXED) || !simspt_scope.team) return;
     if (!__atomic_exchange_n(&noted, true, __ATOMIC_RELAXED)) simspt_log("dynamic");
 }
 
@@ -222,15 +226,15 @@ SCHEDULE(ordered_dynamic)
 SCHEDULE(ordered_guided)
 SCHEDULE(ordered_runtime)
 
-#define LOCK(function, lock, won)                                        \
-    EXPORT word function(word a)                                         \
-    {                                                                    \
-        ENTRY_POINT(function);                                           \
-        struct lock_call taking;                                         \
-        simspt_before_lock(&taking, &entry.call, lock, RETURN_ADDRESS);  \
-        word result = FORWARD(a, 0, 0, 0);                               \
-        simspt_after_lock(&taking, ACT_TAKE, won);                       \
-        return result;                                                   \
+#define LOCK(function, lock, won)                                       \
+    EXPORT word function(word a)                                        \
+    {                                                                   \
+        ENTRY_POINT(function);                                          \
+        struct lock_call taking;                                        \
+        simspt_before_lock(&taking, &entry.call, lock, RETURN_ADDRESS); \
+        word result = FORWARD(a, 0, 0, 0);                              \
+        simspt_after_lock(&taking, ACT_TAKE, won);                      \
+        return result;                                                  \
     }
 
 #define UNLOCK(function, lock)                                               \

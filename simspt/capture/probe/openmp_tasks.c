@@ -59,7 +59,8 @@ static void run_task(void *given)
     end_task(task, region);
     simspt_scope = outer;
     simspt_body = outer_body;
-    if (interrupted.is_open) simspt_resume_runtime(interrupted.visit.call, interrupted.visit.caller);
+    if (interrupted.is_open)
+        simspt_resume_runtime(interrupted.visit.call, interrupted.visit.caller);
 }
 
 static void note_dependence(uint64_t key, word address, bool writes)
@@ -125,8 +126,10 @@ void GOMP_task(word body, word data, word copy, word size, word alignment, word 
         task.ended = simspt_new_key(); /* The key after the task's own. */
         note_dependences(task.key, (const word *)dependences);
     }
-    const word a[11] = {body, data, copy, size, alignment, deferred, flags, dependences, priority, event};
-    spawn(next, a, task);
+    const word arguments[11] = {
+        body, data, copy, size, alignment, deferred, flags, dependences, priority, event,
+    };
+    spawn(next, arguments, task);
     simspt_leave_runtime(0);
 }
 

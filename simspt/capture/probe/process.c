@@ -1,5 +1,5 @@
 /* When a process and its threads begin and end being recorded. */
-#include "probe.h"
+#include "threads.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -93,7 +93,8 @@ void simspt_end_thread(void)
     static struct call last_work = {.name = "", .kind = OP_COMPUTE};
     struct visit visit;
     if (!simspt_self.begun) return;
-    if (simspt_has_recorded() && simspt_enter(&visit, &last_work, 0)) simspt_leave(&visit, 0);
+    if (simspt_has_recorded() && simspt_enter(&visit, &last_work, 0))
+        simspt_leave(&visit, simspt_object(ACT_END, 0, 0));
     simspt_self.depth = 1;
     simspt_stop_sampling();
     simspt_close_buffer(simspt_has_recorded());

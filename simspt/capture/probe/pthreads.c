@@ -6,10 +6,10 @@
 #include <pthread.h>
 #include <semaphore.h>
 
-#if !__GLIBC_PREREQ(2, 30)
-#define SINCE_2_30(line)
-#else
+#if __GLIBC_PREREQ(2, 30)
 #define SINCE_2_30(line) line
+#else
+#define SINCE_2_30(line)
 #endif
 
 #define PLAIN(type) (type *object), (object)
@@ -51,21 +51,21 @@
       (pthread_t object, void **value, const struct timespec *until), (object, value, until)) \
     SINCE_2_30(EACH_CLOCKED_FUNCTION(X))
 
-#define EACH_CLOCKED_FUNCTION(X)                                      \
-    X(TAKE, pthread_mutex_clocklock, CLOCKED(pthread_mutex_t))        \
-    X(TAKE, pthread_rwlock_clockwrlock, CLOCKED(pthread_rwlock_t))    \
-    X(SHARE, pthread_rwlock_clockrdlock, CLOCKED(pthread_rwlock_t))   \
-    X(DRAW, sem_clockwait, CLOCKED(sem_t))                            \
-    X(WAIT, pthread_cond_clockwait,                                   \
+#define EACH_CLOCKED_FUNCTION(X)                                        \
+    X(TAKE, pthread_mutex_clocklock, CLOCKED(pthread_mutex_t))          \
+    X(TAKE, pthread_rwlock_clockwrlock, CLOCKED(pthread_rwlock_t))      \
+    X(SHARE, pthread_rwlock_clockrdlock, CLOCKED(pthread_rwlock_t))     \
+    X(DRAW, sem_clockwait, CLOCKED(sem_t))                              \
+    X(WAIT, pthread_cond_clockwait,                                     \
       (pthread_cond_t *object, pthread_mutex_t *mutex, clockid_t clock, \
-       const struct timespec *until),                                 \
+       const struct timespec *until),                                   \
       (object, mutex, clock, until))
 
 #define DECLARE(how, name, ...) __typeof__(name) *name;
 static struct { EACH_FUNCTION(DECLARE) } next;
 
 /* Conditions have an older version too, which plain dlsym may prefer. */
-static void *find(const char *name)
+static void *find_condition(const char *name)
 {
     void *found = dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2");
     return found ? found : dlsym(RTLD_NEXT, name);
@@ -79,10 +79,10 @@ static bool find_all(void)
     if (searching) return false;
     searching = true;
 #define FIND_PLAIN(how, name, ...) if (!next.name) next.name = dlsym(RTLD_NEXT, #name);
-    next.pthread_cond_wait = find("pthread_cond_wait");
-    next.pthread_cond_timedwait = find("pthread_cond_timedwait");
-    next.pthread_cond_signal = find("pthread_cond_signal");
-    next.pthread_cond_broadcast = find("pthread_cond_broadcast");
+    next.pthread_cond_wait = find_condition("pthread_cond_wait");
+    next.pthread_cond_timedwait = find_condition("pthread_cond_timedwait");
+    next.pthread_cond_signal = find_condition("pthread_cond_signal");
+    next.pthread_cond_broadcast = find_condition("pthread_cond_broadcast");
     EACH_FUNCTION(FIND_PLAIN)
     searching = false;
     return true;
@@ -91,32 +91,32 @@ static bool find_all(void)
 __attribute__((constructor)) static void on_load(void) { find_all(); }
 
 /* A robust mutex is won even if its owner died. */
-#define LOCK(act, real)                                                   \
-    struct lock_call taking;                                              \
+#define LOCK(act, real)                                                    \
+    struct lock_call taking;                                               \
     simspt_before_lock(&taking, &call, (uintptr_t)object, RETURN_ADDRESS); \
-    int result = real;                                                    \
+    int result = real;                                                     \
     simspt_after_lock(&taking, act, !result || result == EOWNERDEAD);
 
 #define TAKE(real) LOCK(ACT_TAKE, real)
 #define SHARE(real) LOCK(ACT_SHARE, real)
 
-#define RELEASE(real)                                                          \
-    struct lock_call releasing;                                                \
+#define RELEASE(real)                                                           \
+    struct lock_call releasing;                                                 \
     simspt_before_unlock(&releasing, &call, (uintptr_t)object, RETURN_ADDRESS); \
-    int result = real;                                                         \
+    int result = real;                                                          \
     simspt_after_unlock(&releasing);
 
-#define WAIT(real)                                                        \
-    struct lock_call waiting;                                             \
+#define WAIT(real)                                                         \
+    struct lock_call waiting;                                              \
     simspt_before_wait(&waiting, &call, (uintptr_t)mutex, RETURN_ADDRESS); \
-    int result = real;                                                    \
+    int result = real;                                                     \
     simspt_after_wait(&waiting, (uintptr_t)object, result != 0);
 
-#define SYNC(wanted, real, done)                                                    \
-    struct visit visit;                                                             \
-    bool recorded = (wanted) && simspt_enter_sync(&visit, &call, RETURN_ADDRESS);   \
-    int result = real, saved_errno = errno;                                         \
-    if (recorded) simspt_leave(&visit, done);                                       \
+#define SYNC(wanted, real, done)                                                  \
+    struct visit visit;                                                           \
+    bool recorded = (wanted) && simspt_enter_sync(&visit, &call, RETURN_ADDRESS); \
+    int result = real, saved_errno = errno;                                       \
+    if (recorded) simspt_leave(&visit, done);                                     \
     errno = saved_errno;
 
 #define SIGNAL(real) \
@@ -149,12 +149,12 @@ static uint64_t drawn(sem_t *semaphore)
 }
 
 #define WRAP(...) DEFINE(__VA_ARGS__)
-#define DEFINE(how, function, parameters, arguments)                   \
-    EXPORT int function parameters                                     \
-    {                                                                  \
+#define DEFINE(how, function, parameters, arguments)                    \
+    EXPORT int function parameters                                      \
+    {                                                                   \
         static struct call call = {.name = #function, .kind = OP_SYNC}; \
-        if (!next.function && !find_all()) return 0;                   \
-        how(next.function arguments)                                   \
-        return result;                                                 \
+        if (!next.function && !find_all()) return 0;                    \
+        how(next.function arguments)                                    \
+        return result;                                                  \
     }
 EACH_FUNCTION(WRAP)

@@ -55,8 +55,8 @@ bool simspt_enter_sync(struct visit *visit, struct call *call, uintptr_t return_
     if (simspt_self.depth || !simspt_self.begun || !simspt_is_threaded()) return false;
     uintptr_t site = simspt_call_site(return_address);
     enum module_role role = simspt_role_of_caller(site);
-    bool is_programs = role == MODULE_PROGRAM || role == MODULE_RUNTIME || role == MODULE_INTERPRETER;
-    return is_programs && simspt_enter(visit, call, site);
+    return (role == MODULE_PROGRAM || role == MODULE_RUNTIME || role == MODULE_INTERPRETER)
+        && simspt_enter(visit, call, site);
 }
 
 void simspt_begin_after(uint64_t key)
@@ -75,7 +75,8 @@ struct start {
     uint64_t key; /* 0 for a thread that a runtime makes for itself. */
 };
 
-static void *run_thread(void *given)
+/* A sanitizer that is loaded first sets the thread up only within `routine`. */
+__attribute__((no_sanitize("address"))) static void *run_thread(void *given)
 {
     simspt_self.depth = 1;
     struct start start = *(struct start *)given;
@@ -100,6 +101,19 @@ static bool makes_programs_thread(uintptr_t site)
     return role == MODULE_PROGRAM || role == MODULE_INTERPRETER;
 }
 
+/* The probe and its signals need stack too. The copy shares what the original owns. */
+static const pthread_attr_t *with_room(const pthread_attr_t *attributes, pthread_attr_t *copy)
+{
+    enum { ROOM = 64 << 10 };
+    void *stack;
+    size_t size;
+    if (!attributes || pthread_attr_getstack(attributes, &stack, &size)) return attributes;
+    bool is_provided = (uintptr_t)stack + size;
+    if (is_provided || !size || size >= 4 * ROOM) return attributes;
+    *copy = *attributes;
+    return pthread_attr_setstacksize(copy, size + ROOM) ? attributes : copy;
+}
+
 EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                           void *(*routine)(void *), void *argument)
 {
@@ -108,6 +122,8 @@ EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
     if (!next) next = simspt_find_next("pthread_create");
     uintptr_t site = simspt_call_site(RETURN_ADDRESS);
     bool is_runtimes = simspt_self.depth;
+    pthread_attr_t roomier;
+    attributes = with_room(attributes, &roomier);
     if (!is_runtimes && !makes_programs_thread(site))
         return next(thread, attributes, routine, argument);
     struct start *start = malloc(sizeof *start);
@@ -143,7 +159,7 @@ void simspt_look_for_spin(uintptr_t address)
 #if defined __x86_64__
     const uint8_t *code = (const uint8_t *)address;
     bool after_pause = address % 4096 >= 2 && code[-2] == 0xf3 && code[-1] == 0x90;
-    if (after_pause && simspt_role_of(address) == MODULE_PROGRAM)
+    if (after_pause && simspt_role_of(address) != MODULE_PRIVATE)
         simspt_detail(RECORD_SPIN, 0, address, 0, 0);
 #else
     (void)address;

@@ -15,6 +15,7 @@ enum act {
     ACT_MEET,
     ACT_BEGIN, /* The address is the thread's handle. */
     ACT_JOIN,
+    ACT_END,
 };
 
 enum { ACT_SHIFT = 48, EXTRA_SHIFT = 52, MOST_EXTRA = 2047 };
@@ -65,11 +66,11 @@ struct lock_call {
     uintptr_t lock, site;
     bool followed, recorded;
 };
-void simspt_before_lock(struct lock_call *, struct call *, uintptr_t lock, uintptr_t return_address);
+void simspt_before_lock(struct lock_call *, struct call *, uintptr_t lock, uintptr_t from);
 void simspt_after_lock(struct lock_call *, enum act act, bool won);
-void simspt_before_unlock(struct lock_call *, struct call *, uintptr_t lock, uintptr_t return_address);
+void simspt_before_unlock(struct lock_call *, struct call *, uintptr_t lock, uintptr_t from);
 void simspt_after_unlock(struct lock_call *);
-void simspt_before_wait(struct lock_call *, struct call *, uintptr_t lock, uintptr_t return_address);
+void simspt_before_wait(struct lock_call *, struct call *, uintptr_t lock, uintptr_t from);
 void simspt_after_wait(struct lock_call *, uintptr_t condition, bool timed_out);
 void simspt_record_earlier_holds(void);
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids
+from simspt.arrays import Array, group_ids, starts_run
 from simspt.capture.naming import Namer
 from simspt.capture.threads import links
 from simspt.capture.threads.caveats import thread_caveats
 from simspt.capture.threads.conditions import condition_links
-from simspt.capture.threads.events import Events
+from simspt.capture.threads.events import Act, Detail, Events
 from simspt.capture.threads.locks import Held, read_holds
 from simspt.capture.threads.regions import read_regions
 from simspt.capture.trace import Trace
@@ -24,6 +24,7 @@ class Threading:
     edges: Edges
     holds: Holds
     stranded: Array  # Operations that left a barrier with threads missing.
+    provenance: dict[str, list[int]]
     warnings: list[str]
     repairs: list[str]
 
@@ -42,6 +43,7 @@ def read_threading(trace: Trace, namer: Namer, ops: Ops, members: Members) -> Th
         _edges(events, held),
         held.holds,
         stranded,
+        {"abandoned_threads": abandoned} if (abandoned := _abandoned(events)) else {},
         thread_caveats(events, namer),
         regions.repairs,
     )
@@ -63,3 +65,15 @@ def _edges(events: Events, held: Held) -> Edges:
     source, target = source[useful], target[useful]
     once = group_ids(target, source)[1]
     return Edges(source[once], target[once], np.array(EdgeKind.WAKES))
+
+
+def _abandoned(events: Events) -> list[int]:
+    """Threads that were still running when their process exited, and so did not hold it up."""
+    calls, trace = events.calls, events.trace
+    ended = calls.thread[events.doing(Act.END)]
+    exited = np.array([process.exited for process in trace.processes])[trace.thread_rank]
+    running = exited & ~starts_run(trace.thread_rank)
+    running[ended] = False
+    last_op = np.flatnonzero(np.roll(starts_run(calls.thread), -1))
+    running &= ~np.isin(last_op, events.details(Detail.POST).op)  # OpenMP's idle workers.
+    return np.flatnonzero(running).tolist()

@@ -38,7 +38,7 @@ def _unseen_runtimes(events: Events) -> Iterator[str]:
         )
     is_python = any(name.startswith(("python", "libpython")) for name in _modules(events))
     if is_python and "pthread_create" in events.trace.names:
-        yield "A wait for Python's global lock counts as computation, and no delay passes through it."
+        yield "A wait for Python's global lock counts as computation, and passes on no delay."
 
 
 def _dealt_work(events: Events) -> Iterator[str]:
@@ -101,7 +101,10 @@ def _crowding(events: Events) -> Iterator[str]:
     order = np.argsort(time, kind="stable")
     busy = np.cumsum(np.where(order < len(ops), 1, -1))[:-1]
     excess = (np.maximum(busy - cores, 0) * np.diff(time[order])).sum()
-    if excess > _NOTABLE * calls.work[ops].sum():
+    by_thread = np.bincount(calls.thread[ops], calls.work[ops])
+    # Threads that sleep between short bursts queue for a core inside their calls instead.
+    crowd = busy.max() if (by_thread > _NOTABLE * by_thread.max()).sum() > cores else 0
+    if excess > _NOTABLE * by_thread.sum() or crowd > cores:
         yield (
             f"Up to {busy.max()} threads computed at once on {counted(cores, 'core')}, and a "
             "replay gives each its own. Unless they mostly sleep, record with fewer threads or "

@@ -2,7 +2,7 @@
 
 A consumer that finds its item ready makes no call to say so, yet it needed the producer. Code that
 ever waits on a condition is taken to *pass* a guard each time, and code that ever signals it to
-*supply* one. Passes use supplies in order, and each real wait shows exactly where that count stands.
+*supply* one. Passes use supplies in order, and each real wait shows where that count stands.
 """
 
 from bisect import bisect_left, bisect_right
@@ -135,12 +135,14 @@ def _links(condition: _Condition, holds: list[_Hold], loose: list[_Supply]) -> I
     guarded = {hold.path for hold in holds if hold.after and hold.after.condition == condition}
     signalling = {hold.path for hold in holds if condition in hold.signals}
     yield from _wakeups(condition, holds, loose)
-    if not guarded:
-        passes = [hold for hold in holds if hold.path not in signalling and not hold.before]
-        supplies = _supplies(condition, holds, signalling, loose)
-        if _never_runs_short(passes, supplies):
-            yield from _counted(condition, passes, supplies)
-        return
+    # Code that never waited may have a guard too, if it kept in step with those that supply it.
+    suppliers = signalling & guarded if guarded else signalling
+    passes = [
+        h for h in holds if h.path not in guarded and h.path not in suppliers and not h.before
+    ]
+    supplies = _supplies(condition, holds, suppliers, [] if guarded else loose)
+    if _never_runs_short(passes, supplies):
+        yield from _counted(condition, passes, supplies)
     # Guards share a count, unless they supply each other, as both ends of a bounded queue do.
     outside = _supplies(condition, holds, signalling - guarded, loose)
     among = sum(condition in hold.signals for hold in holds if hold.path in guarded)

@@ -32,6 +32,7 @@ class Act(IntEnum):
     MEET = 8
     BEGIN = 9
     JOIN = 10
+    END = 11
 
 
 class Detail(IntEnum):
