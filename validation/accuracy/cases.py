@@ -145,6 +145,42 @@ PROGRAMS = (
         rounds=15,
     ),
     Program(
+        "critical section",
+        "critical.c",
+        (
+            delay("update:mutex", "400us"),
+            delay("update:pthread_mutex_lock", "200us"),  # A thread queues for 500 us a step.
+            delay("update:pthread_mutex_lock", "1500us"),
+            delay("meet:pthread_barrier_wait", "8ms"),
+            speedup("update:mutex", "60%", "insert=600"),
+        ),
+        ranks=0,
+    ),
+    Program(
+        "OpenMP tasks",
+        "tasks.c",
+        (
+            delay("major", "1500us"),
+            delay("minor", "1ms"),  # It has 2 ms of slack.
+            delay("minor", "4ms"),
+            delay("*:omp_task", "500us"),
+            speedup("major", "75%", "major=1000"),
+        ),
+        ranks=0,
+    ),
+    Program(
+        "bounded queue",
+        "queue.c",
+        (
+            delay("produce", "500us"),  # The producer is 1 ms an item ahead.
+            delay("produce", "2ms"),
+            delay("produce@0:30", "40ms"),  # A full queue lasts 16 ms.
+            delay("consume", "1ms"),
+            speedup("consume", "75%", "consume=500"),
+        ),
+        ranks=0,
+    ),
+    Program(
         "Fortran relay",
         "relay.f90",
         (delay("*:MPI_Ssend*", "500us"), delay("*:MPI_Ssend*", "2ms")),

@@ -15,7 +15,8 @@ PIECE void update(double us) {
     pthread_mutex_unlock(&table);
 }
 
-PIECE void *worker(void *unused) {
+PIECE void *worker(void *is_other) {
+    bind_to_core(is_other != NULL);
     int steps = option("steps", 50);
     double outside = option("search", 1000), inside = option("insert", 1500);
     for (int step = 1; step <= steps; step++) {
@@ -23,7 +24,7 @@ PIECE void *worker(void *unused) {
         update(inside);
         if (step % 10 == 0) meet();
     }
-    return unused;
+    return NULL;
 }
 
 int main(int argc, char **argv) {
@@ -32,7 +33,7 @@ int main(int argc, char **argv) {
     double started = now_us();
     pthread_t other;
     pthread_barrier_init(&meeting, NULL, 2);
-    pthread_create(&other, NULL, worker, NULL);
+    pthread_create(&other, NULL, worker, &other);
     worker(NULL);
     pthread_join(other, NULL);
     printf("elapsed %.6f\n", (now_us() - started) / 1e6);

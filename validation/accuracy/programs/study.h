@@ -7,6 +7,7 @@
 #ifndef STUDY_H
 #define STUDY_H
 
+#define _GNU_SOURCE
 #include <errno.h>
 #include <sched.h>
 #include <stdio.h>
@@ -50,6 +51,17 @@ static void read_arguments(char **argv) {
     const char *mode = text_option("work", "clock");
     work_mode = !strcmp(mode, "sleep") ? BY_SLEEP : !strcmp(mode, "count") ? BY_COUNT : BY_CLOCK;
     prctl(PR_SET_TIMERSLACK, 1);
+}
+
+/* Keeps a thread on a core of its own, as mpirun keeps a rank. A new thread inherits its
+ * creator's cores, so create threads first. */
+static inline void bind_to_core(int index) {
+    cpu_set_t allowed, one;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    CPU_ZERO(&one);
+    for (int core = 0; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, &allowed) && !index--) CPU_SET(core, &one);
+    sched_setaffinity(0, sizeof one, &one);
 }
 
 static inline double now_us(void) {

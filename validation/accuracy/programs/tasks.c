@@ -1,5 +1,6 @@
 /* An OpenMP task graph: in each step a long and a short branch lie between a split and a merge. */
 #include "study.h"
+#include <omp.h>
 
 PIECE void split(double us) { work("split", us); }
 PIECE void major(double us) { work("major", us); }
@@ -12,6 +13,8 @@ int main(int argc, char **argv) {
     int steps = option("steps", 25), whole, left, right;
     double ends = option("ends", 1000), longer = option("major", 4000);
     double shorter = option("minor", 2000), started = now_us();
+#pragma omp parallel num_threads(2)
+    bind_to_core(omp_get_thread_num());
 #pragma omp parallel num_threads(2)
 #pragma omp single
     for (int step = 0; step < steps; step++) {
