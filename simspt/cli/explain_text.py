@@ -26,11 +26,9 @@ def show(result: Explanation, sections: Sequence[str], top: int) -> None:
     """The sections asked for, and what else was worked out on request; or else the diagnosis."""
     extras = {"network": result.network, "iterations": result.iterations, "delay": result.delay}
     chosen = [*sections, *(name for name, extra in extras.items() if extra is not None)]
-    say(
-        f"Run time is {format_seconds(result.predicted_s)} on "
-        f"{counted(result.processors, 'processor')}, and would be "
-        f"{format_seconds(result.ideal_network_s)} with a free network."
-    )
+    run_time, ideal = format_seconds(result.predicted_s), format_seconds(result.ideal_network_s)
+    free = f", and would be {ideal} with a free network" if ideal != run_time else ""
+    say(f"Run time is {run_time} on {counted(result.processors, 'processor')}{free}.")
     for name in chosen or ["diagnosis"]:
         say()
         _SECTIONS[name](result, top)
@@ -190,7 +188,7 @@ def _cycles(result: Explanation, top: int) -> None:
         shown = result.regions[fields].sum(axis=1).sort_values(ascending=False, kind="stable").index
         regions = result.regions.loc[[*sorted(shown[:top]), *sorted(shown[top:])]]
         split(regions, ("Region", "<", lambda row: "  " * row.depth + row.name))
-    say("Serial is insufficient parallelism; Cont. is contention for links and processors.")
+    say("Serial is insufficient parallelism, and Cont. is contention.")
 
 
 def _network(result: Explanation, top: int) -> None:
@@ -211,7 +209,7 @@ def _network(result: Explanation, top: int) -> None:
         _share("Of run", "cost_s", result.predicted_s),
         *((f"{x}% slower at", ">", value(f"limit_{x}")) for x in (1, 2, 5)),
     )
-    say(f"Recorded on: {result.source_machine}.")
+    say(f"The baseline machine: {result.source_machine}.")
 
 
 def _phases(result: Explanation, top: int) -> None:

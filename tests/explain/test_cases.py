@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import simspt
-from tests.explain.runs import FREE, PLAIN, steps
+from tests.explain.runs import FREE, PLAIN, as_recorded, steps
 
 approx = pytest.approx
 
@@ -106,6 +106,7 @@ def test_waiting_for_a_lock_is_synchronisation_and_is_charged_to_the_holder():
     assert rows(result.waits, "name", "pattern", "time_s") == [["queue", "lock", 3]]
     assert rows(result.root_causes, "name", "thread", "cost_s") == [["update", 0, 3]]
     assert lost(result) == approx({"computation": 9, "synchronisation": 3})
+    assert result.findings["text"][0].startswith("The lock queue is held through update")
 
 
 def test_a_delay_that_reorders_a_lock_parts_the_analytic_from_the_simulated_effect():
@@ -129,6 +130,17 @@ def test_queueing_for_a_shared_medium_is_contention():
     assert result.predicted_s == approx(2)
     assert result.lost_cycles_s["contention"] == approx(1)
     assert result.efficiency["transfer"] == 0
+
+
+def test_calls_far_slower_than_the_machine_raise_a_doubt():
+    b = simspt.GraphBuilder(2)
+    b.send(0, 1, 1000, synchronous=True)
+    b.recv(1, 0)
+    for latency, doubted in (("1us", False), ("1ms", True)):
+        run = as_recorded(b.build(), simspt.Machine(latency=latency, bandwidth="1GB/s"))
+        text = simspt.explain(run, source_machine=PLAIN).findings["text"][0]
+        assert text.startswith("Communication itself")
+        assert ("shared their cores" in text) == doubted
 
 
 def test_regions_include_those_inside_them():

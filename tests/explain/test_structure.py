@@ -42,6 +42,14 @@ def test_a_rare_heavier_step_is_a_cycle_and_not_the_period():
     assert (period.iterations, period.cycle) == (60, 10)
 
 
+def test_a_noisy_machine_does_not_hide_the_period():
+    stalls = np.random.default_rng(3).random((RANKS, 100, 2)) < 0.12
+    run = looping(
+        [0.1, 2], 100, noise=0.2, factor=lambda *place: 8 if stalls[place] and place[2] else 1
+    )
+    assert simspt.explain(run, **FREE).period.iterations == 100
+
+
 def test_a_run_that_never_repeats_has_no_period():
     random, b = np.random.default_rng(0), simspt.GraphBuilder(1)
     for _ in range(300):

@@ -60,7 +60,7 @@ class CriticalPath:
             ledger.columns(np.where(is_work, largest, ledger.site_of_call(op)))
             | {
                 "rank": graph.op_rank[op],
-                "activity": np.where(is_work, "computation", "communication"),
+                "activity": np.where(is_work, "computation", "call"),
                 "start_s": self.start[first[chosen]] / NS_PER_S,
                 "time_s": length[chosen] / NS_PER_S,
             }

@@ -7,12 +7,18 @@ import numpy as np
 import pandas as pd
 
 from simspt.analysis.diagnosis.execution import Execution
+from simspt.analysis.diagnosis.steps import Pattern
+from simspt.arrays import Array, lookup
+from simspt.graph.tables import OpKind
+from simspt.machine.collectives import collective_time
+from simspt.machine.costs import message_costs
 from simspt.text import counted, percent, shorten
 from simspt.units import NS_PER_S, format_seconds
 
 _WORTH_SAYING = 0.01  # Of processor time.
 _MOST_FINDINGS = 5
 _ONE_RANK, _ONE_SITE, _NOTABLE_CHAIN = 0.6, 0.2, 0.1  # Shares of some waiting.
+_SUSPICIOUS = 10  # Times the machine's own figures.
 _NAME_WIDTH = 48
 
 
@@ -93,6 +99,10 @@ def _who_and_where(run: Execution, cause: Any) -> str:
     elif isinstance(cause.region, str) and cause.region != cause.name:
         where += f" (region {_short(cause.region)})"
     who = f"rank {cause.rank}" if run.graph.ranks > 1 else ""
+    if isinstance(cause.lock, str) and (run.steps.pattern[run.waits.step] == Pattern.LOCK).any():
+        return f"The lock {_short(cause.lock)} is held through {where}" + (
+            f" on {who}" if who else ""
+        )
     if pd.notna(cause.thread):
         who = f"thread {cause.thread}" + (f" of {who}" if who else "")
     if not who:
@@ -140,8 +150,26 @@ def _overheads(run: Execution, lost: dict[str, float], ideal_time: float) -> Ite
         if kind == "communication":
             if lost["contention"] > _WORTH_SAYING * total:
                 text += f" Of that, {percent(lost['contention'], by_site.sum())} is contention."
-            text += saving
+            text += saving + _doubt(run, in_call)
         yield Finding(kind, site["id"], site["name"], None, float(by_site.sum()), text)
+
+
+def _doubt(run: Execution, in_call: Array) -> str:
+    """A rank that loses its core inside a call looks just like a slow transfer."""
+    graph, members = run.graph, run.graph.members
+    if not graph.timed or run.machine.is_ideal:
+        return ""
+    sizes, count = np.unique(graph.sends.size, return_counts=True)
+    ranks = np.bincount(members.collective)[members.collective]
+    modelled = 2 * message_costs(run.machine, sizes).one_way @ count
+    modelled += collective_time(run.machine, members.kind, ranks, members.size).sum()
+    spent = in_call[lookup(graph.ops.kind == OpKind.MPI, run.steps.op, False)].sum()
+    if not modelled or spent - run.steps.queued_time.sum() < _SUSPICIOUS * modelled:
+        return ""
+    return (
+        f" But the calls take {spent / modelled:,.0f} times as long as their sizes explain: "
+        "check whether ranks shared their cores."
+    )
 
 
 def _all_is_well(sensitivity: pd.DataFrame, lost: dict[str, float]) -> Finding:

@@ -15,10 +15,13 @@ from simspt.units import NS_PER_S
 
 _FEWEST_ITERATIONS = 3
 _MOST_BURSTS, _LONGEST_LAG = 12_000, 3_000
-_SMALL_BURST = 0.02  # Of a typical one. Polls and handshakes come and go, and would hide a period.
+# Polls and handshakes come and go, and would hide a period. They are cut off at the widest gap
+# among the lengths between these shares of a typical burst.
+_SMALL_BURSTS = np.array([0.01, 0.25])
+_USUAL = 0.85  # Bursts beyond this quantile of their code are noise or a rare extra step.
 # Mismatch is the share of computation that does not line up with a shifted copy of itself.
 _WORST_MISMATCH = 0.5
-_MISMATCH_ALLOWED = 0.2  # Beyond the best, so that a rare extra step does not become the period.
+_MISMATCH_ALLOWED = 0.15  # Beyond the best, so that the shortest period wins.
 _CYCLE_GAIN = 0.03
 
 
@@ -39,14 +42,13 @@ def find_period(run: Execution) -> Period | None:
     own = own[~steps.is_idle[own]]
     code = code_of_steps(run)[own]
     burst, length = _main_bursts(code, work[own])
-    mismatch = _mismatch(code[burst], length)
-    if mismatch.min(initial=1) > _WORST_MISMATCH:
+    lag = _best_lag(code[burst], length)
+    if lag is None:
         return None
-    lag = 1 + int(np.argmax(mismatch <= min(mismatch.min() + _MISMATCH_ALLOWED, _WORST_MISMATCH)))
     ends = own[_iteration_ends(code, burst, length, lag)]
     if len(ends) < _FEWEST_ITERATIONS:
         return None
-    multiples = mismatch[lag - 1 :: lag]
+    multiples = _mismatch(code[burst], length)[lag - 1 :: lag]
     closer = (multiples < multiples[0] / 2) & (multiples < multiples[0] - _CYCLE_GAIN)
     return Period(
         iterations=len(ends),
@@ -64,8 +66,22 @@ def _main_bursts(code: Array, work: Array) -> tuple[Array, Array]:
     length = np.minimum(work[burst], np.sort(work[burst])[-_FEWEST_ITERATIONS])
     rising = np.sort(length)
     typical = rising[np.searchsorted(np.cumsum(rising), rising.sum() / 2)]
-    large = length >= _SMALL_BURST * typical
+    low, high = _SMALL_BURSTS * typical
+    between = np.concatenate([[low], rising[(low < rising) & (rising < high)], [high]])
+    large = length > between[np.argmax(between[1:] / between[:-1])]
     return burst[large], length[large]
+
+
+def _best_lag(code: Array, length: Array) -> int | None:
+    """By code and length; or by code alone, where lengths are too uneven to show a pattern."""
+    by_code = pd.Series(length).groupby(code)
+    usual = np.minimum(length, by_code.transform("quantile", _USUAL, "higher").to_numpy())
+    for lengths in (usual, by_code.transform("median").to_numpy()):
+        mismatch = _mismatch(code, lengths)
+        fits = mismatch <= min(mismatch.min(initial=1) + _MISMATCH_ALLOWED, _WORST_MISMATCH)
+        if fits.any():
+            return 1 + int(fits.argmax())
+    return None
 
 
 def _mismatch(code: Array, length: Array) -> Array:
@@ -99,7 +115,9 @@ def _iteration_ends(code: Array, burst: Array, length: Array, lag: int) -> Array
 def iteration_table(run: Execution, period: Period | None, site: str) -> pd.DataFrame:
     """A row for each rank and iteration: the computation of `site`, and the time in its calls."""
     if period is None:
-        raise InputError("--iterations needs a run that repeats itself, and this one does not.")
+        raise InputError(
+            "--iterations needs a run that repeats itself. Choose such a part with --window."
+        )
     graph, steps, targets = run.graph, run.steps, select(run.graph, site)
     if targets[0].visit is not None:
         raise InputError(f"--iterations shows every visit. Leave the visit out of {site}.")

@@ -11,8 +11,13 @@ from simspt.graph.tables import NONE
 from simspt.units import NS_PER_S
 
 PATTERNS = np.array([pattern.name.lower().replace("_", " ") for pattern in Pattern], object)
-_EDGES_OF_THE_RUN = {"start": "(start of run)", "finish": "(end of run)"}
-_CAUSES_LOCATED = 20
+_EDGES_OF_THE_RUN = {
+    "start": "(start of run)",
+    "finish": "(end of run)",
+    "thread": "(start of thread)",
+}
+_CAUSES_LOCATED, _MOST = 20, 0.6
+_PLACE = ["thread", "region", "before", "lock"]
 
 
 def wait_table(run: Execution) -> pd.DataFrame:
@@ -57,7 +62,7 @@ def root_cause_table(run: Execution) -> pd.DataFrame:
         run.ledger.columns(blame.site[account])
         | {
             "rank": blame.rank[account],
-            "activity": np.where(blame.in_call[account], "communication", "computation"),
+            "activity": np.where(blame.in_call[account], "call", "computation"),
             "cost_s": cost[account] / NS_PER_S,
             "direct_s": blame.direct[account] / NS_PER_S,
             "indirect_s": blame.indirect[account] / NS_PER_S,
@@ -66,26 +71,33 @@ def root_cause_table(run: Execution) -> pd.DataFrame:
     outside = blame.in_call[account] & (blame.site[account] == run.ledger.unnamed)
     table.loc[outside, ["name", "activity"]] = _EDGES_OF_THE_RUN["start"], "start-up"
     places = [_locate(run, blame, each) for each in account[:_CAUSES_LOCATED]]
-    return table.join(pd.DataFrame(places, columns=["thread", "region", "before"], dtype=object))
+    return table.join(pd.DataFrame(places, columns=_PLACE, dtype=object))
 
 
-def _locate(run: Execution, blame: Blame, account: int) -> tuple[int | str | None, ...]:
-    """The thread, the innermost region and the ending call that bear most of an account's cost."""
+def _locate(run: Execution, blame: Blame, account: int) -> dict[str, int | str]:
+    """The thread, innermost region, ending call and held lock that bear most of a cause's cost."""
     steps, ledger, graph = run.steps, run.ledger, run.graph
     lanes = np.searchsorted(steps.rank, blame.rank[account] + np.arange(2))
     own = np.arange(*steps.first[lanes])
     own = own[blame.by_step[own] > 0]
     if blame.in_call[account] or not len(own):
-        return None, None, None
+        return {}
     rows, op = ledger.site == blame.site[account], steps.op[own]
     share = np.bincount(ledger.owner[rows], ledger.share[rows], len(ledger.bounds))
-    cost = blame.by_step[own] * share[ledger.group[op]]
-    region = lookup(graph.contexts.site, graph.ops.context[op])
-    inside, before, lane = (
-        int(np.bincount(label + 1, cost).argmax()) - 1
-        for label in (region, run.ending_call[ledger.group[op]], steps.lane[own] - lanes[0])
-    )
-    return (
-        lane if graph.ordered and lanes[1] - lanes[0] > 1 else None,
-        *(None if site == NONE else graph.sites[site].name for site in (inside, before)),
-    )
+    group, held = ledger.group[op], run.bursts.group_shares("lock")
+    cost, lock = blame.by_step[own] * share[group], np.full(len(share), NONE)
+    lock[held.owner] = held.site
+    labels = {
+        "region": lookup(graph.contexts.site, graph.ops.context[op]),
+        "before": run.ending_call[group],
+        "lock": lock[group],
+    }
+    if graph.ordered and lanes[1] - lanes[0] > 1:
+        labels["thread"] = steps.lane[own] - lanes[0]
+    place: dict[str, int | str] = {}
+    for column, label in labels.items():
+        by_label = np.bincount(label + 1, cost, 2)[1:]
+        if by_label.max() > _MOST * cost.sum():
+            index = int(by_label.argmax())
+            place[column] = index if column == "thread" else graph.sites[index].name
+    return place

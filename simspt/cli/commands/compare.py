@@ -58,7 +58,7 @@ def _changes(heading: str, frame: pd.DataFrame, field: str, top: int) -> None:
     count = len(frame[field].iloc[0])
     say()
     table(
-        [heading, *(f"Run {number + 1}" for number in range(count)), "Growth"],
+        [heading, *(f"Run {number + 1}" for number in range(count)), "Run time"],
         [
             (
                 name,
