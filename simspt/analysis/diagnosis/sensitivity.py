@@ -4,60 +4,46 @@ Run time is the longest of all paths. Where several tie, a slowdown acts through
 the most of the site, and a speedup through the one that holds the least.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.diagnosis.execution import ROUNDING, Execution
+from simspt.analysis.diagnosis.execution import Execution
+from simspt.analysis.diagnosis.tied_paths import TiedPaths, Weights
 from simspt.arrays import Array
-from simspt.compiled import inlined, kernel
 from simspt.engine.bursts import Bursts
 from simspt.graph.sites import SITE_KINDS
 from simspt.graph.tables import NONE
 from simspt.units import NS_PER_S
 
-_OFF, _CONTESTED, _CERTAIN = range(3)  # A task ends on no critical path, on some, or on all.
-
-
-class _Tasks(NamedTuple):
-    bounds: Array
-    successors: Array
-    start: Array
-    cost: Array
-    ends_run: Array
-    # A schedule's sends and receives have no work: a delay comes before they start.
-    is_call: Array
-    margin: float
-
 
 def sensitivities(run: Execution) -> pd.DataFrame:
     """One row for each site in the window, by falling `least_s`."""
-    bursts, timeline = run.bursts, run.timeline
-    op, site_of_visit = _visits(bursts)
-    tolerance, paths = _least_slack(run, op, site_of_visit), _CriticalPaths(run)
-    work = timeline.work_end - timeline.work_start
-    kinds = np.array([site.kind for site in run.graph.sites], str)
+    bursts, sites, weights = run.bursts, len(run.graph.sites), _weights(run.bursts)
+    tolerance, paths = _least_slack(run, weights), TiedPaths(run)
+    work = run.timeline.work_end - run.timeline.work_start
 
-    least = _by_site(bursts, work * paths.certain)
-    most = least + _by_site(bursts, work * paths.contested)
-    # One contested operation adds all of its time to one path, and none to another.
-    shares = _by_site(bursts, paths.contested & (work > 0))
-    for site in np.flatnonzero(shares > np.where(kinds == "function", 0, 1)):
-        least[site], most[site] = paths.extremes(work * bursts.share_of(site))
+    def by_column(chosen: Array) -> Array:
+        time, count = (np.bincount(bursts.group, x)[weights.group] for x in (work * chosen, chosen))
+        added = weights.per_work * time + weights.fixed * count
+        return np.bincount(weights.column, added, 3 * sites).astype(float)
 
-    count = bursts.delay_count[op]
-    visits = np.bincount(site_of_visit, count * (paths.certain | paths.contested)[op], len(kinds))
-    for site in np.flatnonzero(np.bincount(site_of_visit, paths.contested[op]) > 1):
-        here = site_of_visit == site
-        visits[site] = paths.extremes(np.bincount(op[here], count[here], len(work)))[1]
+    certain, contested = by_column(paths.certain), by_column(paths.contested)
+    heaviest = certain + np.maximum(contested, 0)
+    # That is right where one path has a site's one contested operation, and another has not.
+    count = np.bincount(bursts.group, paths.contested)[weights.group]
+    unsettled = (np.bincount(weights.column, count, 3 * sites) > 1) & (contested != 0)
+    if unsettled.any():
+        open_ = Weights(*(column[unsettled[weights.column]] for column in weights))
+        open_ = open_._replace(column=(np.cumsum(unsettled) - 1)[open_.column])
+        heaviest[unsettled] = paths.heaviest(open_, work, np.count_nonzero(unsettled))
+    most, minus_least, visits = heaviest.reshape(3, sites)
 
-    time = _by_site(bursts, work)
+    time = by_column(np.ones(len(work), bool))[:sites]
     table = pd.DataFrame(
-        run.ledger.columns(np.arange(len(kinds)))
+        run.ledger.columns(np.arange(sites))
         | {
             "time_s": time / NS_PER_S,
-            "least_s": least / NS_PER_S,
+            "least_s": np.abs(minus_least) / NS_PER_S,
             "most_s": most / NS_PER_S,
             "visits": np.rint(visits).astype(np.int64),
             "tolerance_s": tolerance / NS_PER_S,
@@ -67,127 +53,34 @@ def sensitivities(run: Execution) -> pd.DataFrame:
     return table.sort_values(order, ascending=False, kind="stable", ignore_index=True)
 
 
-def _by_site(bursts: Bursts, time: Array) -> Array:
-    by_group, sites = np.bincount(bursts.group, time), len(bursts.graph.sites)
-    owner, site, share = map(
-        np.concatenate, zip(*map(bursts.group_shares, SITE_KINDS), strict=True)
-    )
-    return np.bincount(site, by_group[owner] * share, sites).astype(float)
-
-
-def _visits(bursts: Bursts) -> tuple[Array, Array]:
-    """The operations at which a delay of some site lands, and those sites."""
-    graph = bursts.graph
-    is_visited = np.array([*(site.kind != "lock" for site in graph.sites), False])
-    op = np.flatnonzero(is_visited[graph.ops.site] & (bursts.delay_count > 0)).astype(np.int32)
+def _weights(bursts: Bursts) -> Weights:
+    """Three blocks of a column for each site: its time, minus its time, and its visits."""
+    graph, sites = bursts.graph, len(bursts.graph.sites)
+    shares = zip(*map(bursts.group_shares, SITE_KINDS), strict=True)
+    group, site, share = map(np.concatenate, shares)
+    # A lock is delayed at its release, and any other site at the operation that visits it.
+    visited = graph.ops.site[bursts.example]
+    is_visited = np.array([*(each.kind != "lock" for each in graph.sites), False])
+    visiting = np.flatnonzero(is_visited[visited])
     holds = graph.holds.take(graph.holds.site != NONE)
-    return np.append(op, holds.release), np.append(graph.ops.site[op], holds.site)
+    releasing, hold = np.unique(bursts.group[holds.release], return_index=True)
+    count = np.append(bursts.delay_count[bursts.example[visiting]], np.ones(len(hold)))
+    return Weights(
+        np.concatenate([group, group, visiting, releasing]),
+        np.concatenate(
+            [site, sites + site, 2 * sites + np.append(visited[visiting], holds.site[hold])]
+        ),
+        np.concatenate([share, -share, np.zeros(len(count))]),
+        np.append(np.zeros(2 * len(group)), count),
+    )
 
 
-def _least_slack(run: Execution, op: Array, site: Array) -> Array:
+def _least_slack(run: Execution, weights: Weights) -> Array:
     """By site: the longest delay that any one visit, or any one burst of a function, absorbs."""
-    bursts, slack = run.bursts, run.slack
-    least, by_group = np.full(len(run.graph.sites), np.inf), np.full(len(bursts.example), np.inf)
-    np.minimum.at(least, site, slack[op])
-    np.minimum.at(by_group, bursts.group, slack)
-    sampled = bursts.group_shares("function")
+    bursts, sites = run.bursts, len(run.graph.sites)
+    least, by_group = np.full(sites, np.inf), np.full(len(bursts.example), np.inf)
+    np.minimum.at(by_group, bursts.group, run.slack)
+    visits, sampled = weights.fixed > 0, bursts.group_shares("function")
+    np.minimum.at(least, weights.column[visits] - 2 * sites, by_group[weights.group[visits]])
     np.minimum.at(least, sampled.site, by_group[sampled.owner])
     return least
-
-
-class _CriticalPaths:
-    def __init__(self, run: Execution) -> None:
-        timeline = run.timeline
-        network, schedule = timeline.network, timeline.schedule
-        margin = ROUNDING * timeline.run_time
-        ends_run = network.finishes != NONE
-        ends_run[ends_run] = (
-            schedule.start[ends_run] + schedule.cost[ends_run] >= timeline.run_time - margin
-        )
-        work, entry = timeline.lowered.work, timeline.lowered.entry
-        self._work_task, is_call = np.where(work == NONE, entry, work), np.zeros_like(ends_run)
-        is_call[entry[work == NONE]] = True
-        self._tasks = _Tasks(
-            *(network.successor_start, network.successors, schedule.start, schedule.cost),
-            *(ends_run, is_call, margin),
-        )
-        self._starts_on, standing = _mark(self._tasks, schedule.order)
-        self._order = schedule.order[self._starts_on[schedule.order]]
-        _find_unavoidable(self._tasks, self._order, self._starts_on, standing)
-        standing[is_call & self._starts_on] = _CONTESTED
-        self.certain = standing[self._work_task] == _CERTAIN
-        self.contested = standing[self._work_task] == _CONTESTED
-
-    def extremes(self, by_op: Array) -> tuple[float, float]:
-        """The least and the most of `by_op` that any critical path collects."""
-        op, weight = np.flatnonzero(by_op), np.zeros(len(self._starts_on))
-        np.add.at(weight, self._work_task[op], by_op[op])
-        most = _heaviest(self._tasks, self._order, self._starts_on, weight)
-        np.negative(weight, out=weight)
-        return -_heaviest(self._tasks, self._order, self._starts_on, weight), most
-
-
-@inlined
-def _critical_successor(tasks: _Tasks, starts_on: Array, task: int, edge: int) -> int:
-    successor = tasks.successors[edge] >> 1
-    time = tasks.start[task] + (0.0 if tasks.successors[edge] & 1 else tasks.cost[task])
-    is_tight = starts_on[successor] and time >= tasks.start[successor] - tasks.margin
-    return int(successor) if is_tight else NONE
-
-
-@kernel
-def _mark(tasks: _Tasks, order: Array) -> tuple[Array, Array]:
-    """Whether each task starts on a critical path, and whether it ends on one."""
-    starts_on, standing = tasks.ends_run.copy(), tasks.ends_run.astype(np.uint8)
-    for task in order[::-1]:
-        for edge in range(tasks.bounds[task], tasks.bounds[task + 1]):
-            if _critical_successor(tasks, starts_on, task, edge) != NONE:
-                starts_on[task] = True
-                if not tasks.successors[edge] & 1:
-                    standing[task] = _CONTESTED
-    return starts_on, standing
-
-
-@kernel
-def _find_unavoidable(tasks: _Tasks, order: Array, starts_on: Array, standing: Array) -> None:
-    """A task is on every critical path if nothing leaps over it in topological order."""
-    position, reach = np.empty(len(starts_on), np.int32), 0
-    position[order] = np.arange(len(order), dtype=np.int32)
-    entered = np.zeros(len(starts_on), np.bool_)
-    for task in order:
-        for edge in range(tasks.bounds[task], tasks.bounds[task + 1]):
-            successor = _critical_successor(tasks, starts_on, task, edge)
-            if successor != NONE:
-                entered[successor] = True
-    for place, task in enumerate(order):
-        if not entered[task]:
-            reach = place
-    for place, task in enumerate(order):
-        from_end = len(order) if tasks.ends_run[task] else 0
-        for edge in range(tasks.bounds[task], tasks.bounds[task + 1]):
-            successor = _critical_successor(tasks, starts_on, task, edge)
-            if successor == NONE:
-                continue
-            if tasks.successors[edge] & 1:
-                reach = max(reach, position[successor])
-            else:
-                from_end = max(from_end, position[successor])
-        if reach <= place and standing[task]:
-            standing[task] = _CERTAIN
-        reach = max(reach, from_end)
-
-
-@kernel
-def _heaviest(tasks: _Tasks, order: Array, starts_on: Array, weight: Array) -> float:
-    collected, best = np.full(len(weight), -np.inf), -np.inf
-    for task in order:
-        at_start = collected[task] if collected[task] > -np.inf else 0.0
-        if tasks.ends_run[task]:
-            best = max(best, at_start + weight[task])
-        for edge in range(tasks.bounds[task], tasks.bounds[task + 1]):
-            successor = _critical_successor(tasks, starts_on, task, edge)
-            if successor != NONE:
-                bypasses = tasks.successors[edge] & 1 and not tasks.is_call[task]
-                passed = at_start if bypasses else at_start + weight[task]
-                collected[successor] = max(collected[successor], passed)
-    return best
