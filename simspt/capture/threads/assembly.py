@@ -34,17 +34,18 @@ def read_threading(trace: Trace, namer: Namer, ops: Ops, members: Members) -> Th
     regions, held = read_regions(events, namer), read_holds(events, namer)
     site = ops.site.copy()
     site[regions.entries] = regions.entered
+    edges = _edges(events, held)
     barriers, stranded = links.barriers(events)
     number = barriers.collective + members.collective.max(initial=-1) + 1
     return Threading(
         replace(ops, site=site, context=regions.context),
         Members.concatenate([members, replace(barriers, collective=number)]),
         regions.contexts,
-        _edges(events, held),
+        edges,
         held.holds,
         stranded,
         {"abandoned_threads": abandoned} if (abandoned := _abandoned(events)) else {},
-        thread_caveats(events, namer),
+        thread_caveats(events, namer, held.holds, edges),
         regions.repairs,
     )
 

@@ -8,20 +8,22 @@ import numpy as np
 from simspt.capture.naming import Namer
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
 from simspt.capture.threads.events import Act, Detail, Events, RegionSort
-from simspt.graph.tables import OpKind
+from simspt.graph.tables import Edges, Holds, OpKind
 from simspt.text import counted, listed
 from simspt.units import format_time
 
 _NOTABLE = 0.1
 _NOTABLE_SPINNING = 0.02  # Only some of a spin loop's samples can be told from work.
+_MANY_THREADS = 100
 _OTHER_RUNTIMES = ("libomp.", "libomp-", "libiomp5", "libnvomp")
 
 
-def thread_caveats(events: Events, namer: Namer) -> list[str]:
+def thread_caveats(events: Events, namer: Namer, holds: Holds, edges: Edges) -> list[str]:
     caveats = list(_unseen_runtimes(events))
     if len(events.trace.thread_rank) > len(events.trace.processes):
         caveats += [*_dealt_work(events), *_own_waits(events, namer), *_timeouts(events)]
-        caveats += [*_blocking(events), *_crowding(events)]
+        caveats += [*_blocking(events), *_crowding(events), *_handovers(events, holds)]
+        caveats += _short_lives(events, edges)
     return caveats
 
 
@@ -76,6 +78,31 @@ def _timeouts(events: Events) -> Iterator[str]:
         yield (
             f"A thread spent {format_time(longest)} in waits that timed out or failed. They keep "
             "their length in a replay, which may hide the gain of a speedup."
+        )
+
+
+def _handovers(events: Events, holds: Holds) -> Iterator[str]:
+    """The time from a lock's release until a thread that was queueing for it ran again."""
+    calls, order = events.calls, np.argsort(holds.lock, kind="stable")
+    release, acquire = holds.release[order][:-1], holds.acquire[order][1:]
+    queued = (np.diff(holds.lock[order]) == 0) & (calls.start[acquire] < calls.start[release])
+    queued &= events.act[acquire] != Act.WAIT
+    total = np.maximum(calls.end[acquire] - calls.start[release], 0)[queued].sum()
+    if total > _NOTABLE * calls.end.max():
+        yield (
+            f"Handing locks from thread to thread took {format_time(total)}. A replay keeps that "
+            "cost however contention changes, so check what-ifs with `simspt verify`."
+        )
+
+
+def _short_lives(events: Events, edges: Edges) -> Iterator[str]:
+    calls, starts = events.calls, edges.take(events.act[edges.target] == Act.BEGIN)
+    lag = calls.start[starts.target] - calls.start[starts.source]
+    on_first_rank = lag[events.rank[starts.target] == 0]
+    if len(on_first_rank) > _MANY_THREADS and on_first_rank.sum() > _NOTABLE * calls.end.max():
+        yield (
+            f"Starting {len(on_first_rank):,} threads took {format_time(on_first_rank.sum())}. "
+            "Much of that is the probe opening their files, and it stays in the run time."
         )
 
 

@@ -36,9 +36,10 @@ class MpiLowering:
     def __init__(self, graph: Graph, source: Machine) -> None:
         self._graph, self._source = graph, source
         self._own: Column = 0.0
+        self._waking = None
         if graph.timed:
             ready = graph.ops.start.copy()
-            anchor_threads(graph, ready)
+            self._waking = anchor_threads(graph, ready)
             self._messages = anchor_messages(graph, source, ready)
             self._collectives = anchor_collectives(graph, source, ready)
             self._own = np.maximum(graph.ops.end - ready - graph.notes.probe_ns, 0)
@@ -75,7 +76,7 @@ class MpiLowering:
         draft.after_end(call[follows] - 1, work[follows])
         wires = None if self.shape(setting) is None else Wires(draft, *fabrics)
         layout = Layout(graph, self._source, machine, free_order, draft, work, call, wires)
-        lay_threads(layout)
+        lay_threads(layout, self._waking)
         lay_posting(layout, self._messages)
         lay_collectives(layout, collectives)
         by_message = lay_messages(layout, self._messages)

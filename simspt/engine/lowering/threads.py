@@ -12,16 +12,27 @@ from simspt.graph.tables import NONE, EdgeKind, OpKind
 _ALL_OF_A_LOCK = 2**30
 
 
-def anchor_threads(graph: Graph, ready: Array) -> None:
-    """Raise `ready` to when each call was woken, or found its lock free."""
-    edges, holds, start = graph.edges, graph.holds, graph.ops.start
+def anchor_threads(graph: Graph, ready: Array) -> Array:
+    """Raise `ready` to when each call was woken, or found its lock free.
+
+    Returns, by edge, how long waking took. A call that no longer waits does not pay that.
+    """
+    ops, edges, holds = graph.ops, graph.edges, graph.holds
     wakes = (edges.kind == EdgeKind.WAKES) & ~_starts_thread(graph)
-    raise_to(ready, edges.target[wakes], start[edges.source[wakes]])
+    raise_to(ready, edges.target[wakes], ops.start[edges.source[wakes]])
+    signalled = ready[edges.target]
     ahead, behind = _recorded_grants(graph)
-    raise_to(ready, holds.acquire[behind], start[holds.release[ahead]])
+    raise_to(ready, holds.acquire[behind], ops.start[holds.release[ahead]])
+
+    awake, unlocked = ops.end[edges.target] - graph.notes.probe_ns, ready[edges.target]
+    slept = wakes & (signalled > ops.start[edges.target]) & (ops.kind[edges.target] == OpKind.SYNC)
+    slept &= unlocked - signalled < awake - unlocked  # Otherwise it mostly waited for the mutex.
+    slept &= ~np.isin(edges.target, graph.members.done)
+    ready[edges.target[slept]] = awake[slept]
+    return np.where(slept, awake - signalled, 0.0)
 
 
-def lay_threads(layout: Layout) -> None:
+def lay_threads(layout: Layout, waking: Array | None = None) -> None:
     graph, draft, work, call = layout.graph, layout.draft, layout.work, layout.call
     edges, holds = graph.edges, graph.holds
     woken = call
@@ -36,6 +47,10 @@ def lay_threads(layout: Layout) -> None:
     target = np.where(edges.kind == EdgeKind.WAKES, woken[edges.target], work[edges.target])
     target[starts] = draft.tasks(int(starts.sum()), _lags(graph, starts), FIXED)
     draft.after_end(target[starts], work[edges.target[starts]])
+    if waking is not None and (slow := waking > 0).any():
+        wakeups = draft.tasks(int(slow.sum()), waking[slow], FIXED)
+        draft.after_end(wakeups, target[slow])
+        target[slow] = wakeups
     source = np.where(edges.kind == EdgeKind.AFTER_END, call[edges.source], work[edges.source])
     on_start = edges.kind == EdgeKind.AFTER_START
     draft.after_start(source[on_start], target[on_start])
