@@ -51,7 +51,7 @@ static void lengthen(double *work_ns, const struct point *point)
     *work_ns *= 1 + point->slowdown;
 }
 
-/* Charge the work that ends now, with the debt of its samples, to the regions and locks around it. */
+/* Charge the work that ends now, with its samples' debt, to the regions and locks around it. */
 static void stop_work(void)
 {
     if (!ledger.working_since) return;

@@ -37,8 +37,9 @@ struct plan {
 
 extern struct plan injection;
 
-#define EACH_POINT(point) \
-    for (struct point *point = injection.points; point < injection.points + injection.point_count; point++)
+#define EACH_POINT(point)                        \
+    for (struct point *point = injection.points; \
+         point != injection.points + injection.point_count; point++)
 
 /* plan.c */
 bool injector_read_plan(const char *folder);

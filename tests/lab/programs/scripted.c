@@ -24,7 +24,8 @@ static int is_simspt(void *caller) {
     static __thread void *last;
     static __thread int answer;
     Dl_info found;
-    if (caller != last) answer = dladdr(last = caller, &found) && strstr(found.dli_fname, "libsimspt");
+    if (caller != last) answer = dladdr(caller, &found) && strstr(found.dli_fname, "libsimspt");
+    last = caller;
     return answer;
 }
 
