@@ -3,9 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from simspt.files import PathLike
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SCHEMA = 1
 
@@ -20,6 +25,17 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         return dict(plain(self))
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """The main figures as a matplotlib figure, which is also saved if `path` is given."""
+        from simspt.views.plotting import plot
+
+        return plot(self, path)
+
+    def _repr_html_(self) -> str:
+        from simspt.views.notebook import as_html
+
+        return as_html(self)
 
 
 def plain(value: Any) -> Any:

@@ -72,6 +72,13 @@ def explain(
     if iterations is not None:
         select(execution.graph, iterations)  # A mistyped name should fail now, not after the work.
     execution.replay.keep_typical_sample(execution.change)
+    return explain_execution(execution, network, iterations)
+
+
+def explain_execution(
+    execution: Execution, network: bool = False, iterations: str | None = None
+) -> Explanation:
+    """Only its steps are left to `execution` afterwards."""
     # The questions go from those that need the most memory to those that need the least.
     with progress.stage("Explaining", 5) as advance:
         ideal_time = ideal_network_time(execution)

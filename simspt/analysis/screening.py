@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Unpack
 
 import numpy as np
@@ -56,6 +56,7 @@ class Screening(Result):
     plan: pd.DataFrame
     verify_command: str | None
     conclusion: str
+    _contenders: list[str] = field(repr=False)  # The ids of the factors worth naming.
 
 
 def screen(
@@ -80,10 +81,24 @@ def screen(
     opened = [open_replay(each, what_if, **options) for each in (graph, *graph.repeats)]
     factors = choose_factors(opened[0][0].bursts, by, named, high_level)
     path = os.fspath(run) if isinstance(run, str | os.PathLike) else "RUN.sspt"
+    window = options.get("window", "mpi")
+    return screen_replays(opened, factors, high_level, path, window, response, prescreen)
+
+
+def screen_replays(
+    opened: Sequence[tuple[Replay, Change]],
+    factors: Sequence[Factor],
+    treatment: Treatment,
+    path: str,
+    window: str,
+    response: str = "time",
+    prescreen: bool = True,
+) -> Screening:
+    """`opened` has each recording of a run. `path` and `window` go into the advice."""
     while True:
         orders = [replay.order for replay, _ in opened]
-        recordings = _measure_all(opened, factors, high_level, response, prescreen)
-        result = _summarise(recordings, path, options.get("window", "mpi"))
+        recordings = _measure_all(opened, factors, treatment, response, prescreen)
+        result = _summarise(recordings, path, window)
         # A free order that stalls gives way for good, and figures from two orders must not mix.
         if orders == [replay.order for replay, _ in opened]:
             return result
@@ -140,6 +155,7 @@ def _summarise(recordings: Sequence[Measurement], path: str, window: str) -> Scr
         if can_verify
         else None,
         conclusion=advice.conclusion(experiment, table[table.id.isin(contender_ids)], steps),
+        _contenders=contender_ids,
         warnings=[*dict.fromkeys(w for e in experiments for w in e.replay.warnings), *unstable],
     )
 

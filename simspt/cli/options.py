@@ -22,10 +22,22 @@ def _writable(path: Path | None) -> Path | None:
     return path
 
 
+def _plottable(path: Path | None) -> Path | None:
+    if path:
+        from simspt.views.plotting import check_plot_file
+
+        check_plot_file(path)
+    return path
+
+
 Run = Annotated[str, Argument(metavar="RUN", help="A .sspt file or another tool's trace.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Csv = Annotated[
     Path | None, Option("--csv", metavar="FILE", callback=_writable, help="Write the main table.")
+]
+Plot = Annotated[
+    Path | None,
+    Option("--plot", metavar="FILE", callback=_plottable, help="Draw it: .png, .svg, .pdf, .html."),
 ]
 Top = Annotated[int, Option("--top", min=0, metavar="N", help="Rows of each table; 0 for all.")]
 ChargedTo = Annotated[str | None, Option("--by", metavar="KIND", help="function, region or call.")]

@@ -27,6 +27,7 @@ def emit(
     as_json: bool,
     csv: Path | None = None,
     main_table: Callable[[AnyResult], pd.DataFrame] | None = None,
+    plot: Path | None = None,
 ) -> None:
     """Print `result` as JSON or through `show`, after writing its main table to `csv`."""
     if csv and main_table:
@@ -40,6 +41,8 @@ def emit(
     sys.stdout.flush()
     for warning in result.warnings:
         tell(f"warning: {warning}")
+    if plot:  # Last, so that a failure here loses no result.
+        result.plot(plot)
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -44,7 +44,7 @@ def takes_what_if(command: Callable[..., None]) -> Callable[..., None]:
         keywords = _keywords(**{option.name: given.pop(option.name) for option in added})
         command(**given, shared={name: keywords[name] for name in keywords.keys() - own.keys()})
 
-    last = [own.pop(name) for name in ("as_json", "csv") if name in own]
+    last = [own.pop(name) for name in ("as_json", "csv", "plot") if name in own]
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *added, *last)]
     expanded.__doc__ = command.__doc__
     expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -1,18 +1,15 @@
-"""`demo`: record and screen a small program whose biggest time consumer is not its bottleneck."""
+"""Recording the demo: a small program whose biggest time consumer is not its bottleneck."""
 
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 from simspt.analysis.recording import record
-from simspt.analysis.screening import Screening, screen
 from simspt.capture.building import build_program, c_compiler
 from simspt.capture.mpi import find_mpi_compilers
 from simspt.errors import InputError, SimsptError
 from simspt.files import PathLike, replacing
 from simspt.progress import announce
-from simspt.results import Result
 
 SOURCE = Path(__file__).parent / "demo" / "coupled.c"
 SHIPPED_RUN = SOURCE.with_suffix(".sspt")
@@ -27,16 +24,8 @@ _PERMISSIVE = {
 }
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Demonstration(Result):
-    run: str
-    source: str
-    recorded: bool  # False if the shipped recording stood in.
-    screening: Screening
-
-
-def demo(folder: PathLike = "simspt-demo") -> Demonstration:
-    """Leave the program and its run in `folder`, and screen the run."""
+def record_example(folder: PathLike) -> tuple[Path, Path, bool]:
+    """Its source and its run in `folder`, and False if the shipped recording had to stand in."""
     home = Path(folder)
     try:
         home.mkdir(parents=True, exist_ok=True)
@@ -49,10 +38,8 @@ def demo(folder: PathLike = "simspt-demo") -> Demonstration:
     except SimsptError as obstacle:
         announce(f"{obstacle} Using the recording that is shipped with simspt.")
         _copy(SHIPPED_RUN, run)
-        recorded = False
-    else:
-        recorded = True
-    return Demonstration(run=str(run), source=str(source), recorded=recorded, screening=screen(run))
+        return source, run, False
+    return source, run, True
 
 
 def _record(program: Path, run: Path) -> None:

@@ -28,6 +28,7 @@ def command(
     ] = None,
     as_json: options.Json = False,
     csv: options.Csv = None,
+    plot: options.Plot = None,
 ) -> None:
     """Measure a network and write its machine file.
 
@@ -36,7 +37,7 @@ def command(
     from simspt.lab.calibration import calibrate
 
     result = calibrate(launcher, output=output, from_=from_)
-    emit(result, show, as_json=as_json, csv=csv, main_table=lambda result: result.fit)
+    emit(result, show, as_json=as_json, csv=csv, main_table=lambda result: result.fit, plot=plot)
 
 
 def show(result: Calibration) -> None:

@@ -11,7 +11,7 @@ from simspt.cli.output import emit, say
 from simspt.cli.screening_text import show_screening
 
 if TYPE_CHECKING:
-    from simspt.lab.demonstration import Demonstration
+    from simspt.views.demo import Demonstration
 
 
 def command(
@@ -20,11 +20,11 @@ def command(
     ),
     as_json: options.Json = False,
 ) -> None:
-    """Record and screen a small MPI program whose hot spot is not its bottleneck.
+    """Record, screen and report on a small MPI program whose hot spot is not its bottleneck.
 
     Example: simspt demo
     """
-    from simspt.lab.demonstration import demo
+    from simspt.views.demo import demo
 
     emit(demo(folder), _show, as_json=as_json)
 
@@ -36,3 +36,4 @@ def _show(result: Demonstration) -> None:
     say(f"{origin} is in {result.run}, and the program in {result.source}. Try:")
     for what_if in ("solve_fluid=50%", "find_contacts=50%"):
         say(f"  simspt predict {shlex.quote(result.run)} --speedup {what_if}")
+    say(f"The report is {result.report}. Open it in a browser.")

@@ -38,6 +38,7 @@ def command(
     window: options.Window = "mpi",
     as_json: options.Json = False,
     csv: options.Csv = None,
+    plot: options.Plot = None,
 ) -> None:
     """Fit formulas to a few runs, and predict at more ranks or a larger problem.
 
@@ -54,7 +55,9 @@ def command(
         source_machine=source_machine,
         window=window,
     )
-    emit(result, _show, as_json=as_json, csv=csv, main_table=lambda result: result.models)
+    emit(
+        result, _show, as_json=as_json, csv=csv, main_table=lambda result: result.models, plot=plot
+    )
 
 
 def _targets(given: list[str]) -> dict[str, list[Any]]:
@@ -107,8 +110,8 @@ def _show_program(result: Scaling) -> None:
     if len(result.sites):
         say()
         say("Seconds on the critical path, and how each site's effect changes with more ranks:")
-        rows = [(row.name, *_cells(row), row.trend or "") for row in result.sites.itertuples()]
-        table(("Site", "Formula", "At last", "Effect"), rows, "<<><")
+        sites = [(row.name, *_cells(row), row.trend or "") for row in result.sites.itertuples()]
+        table(("Site", "Formula", "At last", "Effect"), sites, "<<><")
     say()
     _show_times(result)
     say()

@@ -27,6 +27,7 @@ def command(
     vary: Annotated[list[str], Option("--vary", metavar="NAME=VALUES", help=_VARY_HELP)],
     as_json: options.Json = False,
     csv: options.Csv = None,
+    plot: options.Plot = None,
     *,
     shared: Keywords,
 ) -> None:
@@ -39,7 +40,7 @@ def command(
     from simspt.analysis.sweeping import sweep
 
     result = sweep(run, vary=vary, csv=csv, **shared)
-    emit(result, _show, as_json=as_json)
+    emit(result, _show, as_json=as_json, plot=plot)
 
 
 def _show(result: Sweep) -> None:

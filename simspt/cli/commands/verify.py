@@ -66,6 +66,7 @@ def command(
     order: options.Order = "auto",
     as_json: options.Json = False,
     csv: options.Csv = None,
+    plot: options.Plot = None,
 ) -> None:
     """Test predictions against real runs with real delays.
 
@@ -93,7 +94,7 @@ def command(
         window=window,
         order=order,
     )
-    emit(result, _show, as_json=as_json, csv=csv, main_table=_flat_rows)
+    emit(result, _show, as_json=as_json, csv=csv, main_table=_flat_rows, plot=plot)
 
 
 def _flat_rows(result: Verification) -> pd.DataFrame:

@@ -1,0 +1,1 @@
+"""The parts of the HTML report. Its template, style and scripts are in assets/."""

@@ -1,0 +1,103 @@
+// The sliders. A point is a list of costs, one for each slider; 1 leaves the run as it is.
+
+/** The two neighbours of `value` among `rising`, each as [index, weight]. */
+function neighbours(rising, value) {
+  const low = Math.min(lastAtMost(rising, value), rising.length - 2);
+  const weight = clamp((value - rising[low]) / (rising[low + 1] - rising[low]), 0, 1);
+  return [[low, 1 - weight], [low + 1, weight]];
+}
+
+class Surface {
+  constructor({ start, axes, grid }) {
+    Object.assign(this, { start, axes });
+    const extend = (points, axis) => points.flatMap((p) => axis.together.map((cost) => [...p, cost]));
+    this.corners = axes.reduce(extend, [[]]).map((point, index) => ({ point, time: grid[index] }));
+    const alone = axes.flatMap((axis, moved) =>
+      axis.alone.map((cost, index) => ({
+        point: axes.map((_, each) => (each === moved ? cost : 1)),
+        time: axis.times[index],
+      })),
+    );
+    this.replayed = [...alone, ...this.corners];
+  }
+
+  /** The run time if the sliders' effects simply added up. */
+  additive(point) {
+    let time = this.start;
+    this.axes.forEach((axis, each) => {
+      for (const [index, weight] of neighbours(axis.alone, point[each])) {
+        time += weight * (axis.times[index] - this.start);
+      }
+    });
+    return time;
+  }
+
+  /** What the surrounding corners say that adding up misses. */
+  interaction(point) {
+    let corners = [[0, 1]];
+    this.axes.forEach(({ together }, each) => {
+      const pair = neighbours(together, point[each]);
+      corners = corners.flatMap(([at, share]) =>
+        pair.map(([index, weight]) => [at * together.length + index, share * weight]),
+      );
+    });
+    const missed = ({ point, time }) => time - this.additive(point);
+    return corners.reduce((sum, [at, weight]) => sum + weight * missed(this.corners[at]), 0);
+  }
+
+  /** The time, and unless it was replayed, the nearest replayed times on either side. */
+  at(point) {
+    const timesWhere = (holds) =>
+      this.replayed
+        .filter((known) => known.point.every((cost, each) => holds(cost, point[each])))
+        .map((known) => known.time);
+    const [exact] = timesWhere((cost, asked) => cost === asked);
+    if (exact !== undefined) return { time: exact };
+    const cheaper = Math.max(0, ...timesWhere((cost, asked) => cost <= asked));
+    const dearer = Math.min(...timesWhere((cost, asked) => cost >= asked));
+    const bounds = [Math.min(cheaper, dearer), Math.max(cheaper, dearer)];
+    return { time: clamp(this.additive(point) + this.interaction(point), ...bounds), bounds };
+  }
+}
+
+function describeBounds([low, high]) {
+  const [from, to] = [low, high].map((seconds) => formatTime(seconds * 1e9));
+  return low > 0
+    ? `Not replayed. The replayed points on either side give ${from} and ${to}.`
+    : `Not replayed. The nearest slower point that was gives ${to}.`;
+}
+
+function showAnswer({ time, bounds }, start) {
+  const change = start ? Math.round(1000 * (time / start - 1)) / 10 : 0;
+  byId("predicted").textContent = bounds ? `≈ ${formatTime(time * 1e9, 3)}` : formatTime(time * 1e9);
+  byId("predicted").dataset.seconds = time;
+  byId("change").textContent = `${change > 0 ? "+" : ""}${change.toFixed(1)}%`;
+  byId("basis").textContent = byId("basis").className = bounds ? "interpolated" : "replayed";
+  byId("bounds").textContent = bounds ? describeBounds(bounds) : "This very point was replayed.";
+}
+
+function showSliders(data) {
+  const inputs = [...document.querySelectorAll("#sliders input")];
+  if (!inputs.length) return;
+  const surface = new Surface(data);
+  const chosen = (list) => inputs.map((input, each) => data.axes[each][list][input.value]);
+
+  function update() {
+    const point = chosen("stops");
+    chosen("labels").forEach((label, each) => {
+      inputs[each].previousElementSibling.textContent = label;
+      inputs[each].setAttribute("aria-valuetext", label);
+    });
+    showAnswer(surface.at(point), data.start);
+    const options = chosen("options").filter((_, each) => point[each] !== 1);
+    byId("command").textContent = [data.command, ...options].join(" ");
+  }
+
+  byId("command").hidden = !data.command;
+  byId("sliders").oninput = update;
+  byId("rest").onclick = () => {
+    for (const input of inputs) input.value = input.defaultValue;
+    update();
+  };
+  update();
+}

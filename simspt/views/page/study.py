@@ -1,0 +1,129 @@
+"""Everything that a report shows, worked out on one shared replay."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from simspt import progress
+from simspt.analysis.diagnosis.execution import Execution
+from simspt.analysis.diagnosis.iterations import iteration_table
+from simspt.analysis.explanation import Explanation, explain_execution
+from simspt.analysis.screening import Screening, screen_replays
+from simspt.analysis.session import open_replay
+from simspt.analysis.tuning.experiment import Experiment
+from simspt.analysis.tuning.factors import Factor, choose_factors
+from simspt.analysis.tuning.responses import RUN_TIME
+from simspt.arrays import Array
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change
+from simspt.graph.graph import Graph
+from simspt.units import NS_PER_S
+from simspt.views.page.comparisons import (
+    TREATMENT,
+    Machines,
+    against_synchronisations,
+    on_other_machines,
+)
+from simspt.views.page.grids import Grid, iteration_grid, shift_grid
+from simspt.views.page.request import Request
+from simspt.views.page.sliders import Sliders, replay_sliders
+from simspt.views.page.timeline import timeline_view
+
+_LEADERS, _HEAT_MAPS = 5, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    request: Request
+    replay: Replay
+    screening: Screening | None  # None if the run has no sites.
+    explanation: Explanation
+    baseline_s: float
+    timelines: list[dict[str, Any]]  # Without the what-if, and with it if there is one.
+    shift: Grid | None
+    iterations: dict[Factor, Grid]
+    sliders: Sliders
+    synchronisations: pd.DataFrame | None
+    machines: Machines | None
+    warnings: list[str]
+
+    @property
+    def findings(self) -> list[str]:
+        advice = [self.screening.conclusion] if self.screening else []
+        return [*advice, *self.explanation.findings["text"]]
+
+    @property
+    def is_aggregated(self) -> bool:
+        return any("cells" in view for view in self.timelines)
+
+
+def make_study(graph: Graph, request: Request) -> Study:
+    opened = [open_replay(g, request.what_if, **request.options) for g in (graph, *graph.repeats)]
+    for replay, change in opened:
+        replay.keep_typical_sample(change)
+    replay, change = opened[0]
+    screening = _screen(opened, request)
+    leaders = _leaders(replay, screening) if screening else []
+    timelines, shift, execution = _draw(replay, change, request.by)
+    explanation = explain_execution(execution)
+    iterations = {
+        factor: iteration_grid(iteration_table(execution, explanation.period, factor.id))
+        for factor in (leaders[:_HEAT_MAPS] if explanation.period else ())
+    }
+    del execution  # Its steps are as large as the replays to come.
+    # Taken now, as the machines that the report goes on to try have caveats of their own.
+    warnings = list(dict.fromkeys([*(screening.warnings if screening else ()), *replay.warnings]))
+    return Study(
+        request=request,
+        replay=replay,
+        screening=screening,
+        explanation=explanation,
+        baseline_s=timelines[0]["runTime"] / NS_PER_S,
+        timelines=timelines,
+        shift=shift,
+        iterations=iterations,
+        synchronisations=against_synchronisations(replay, change, leaders),
+        sliders=replay_sliders(Experiment(replay, change, RUN_TIME), leaders),
+        machines=on_other_machines(replay, change),
+        warnings=warnings,
+    )
+
+
+def _screen(opened: Sequence[tuple[Replay, Change]], request: Request) -> Screening | None:
+    bursts = opened[0][0].bursts
+    if not (bursts.site_time.any() or bursts.site_visits.any()):
+        return None
+    window = request.options.get("window", "mpi")
+    factors = choose_factors(bursts, request.by, (), TREATMENT)
+    return screen_replays(opened, factors, TREATMENT, request.path or "RUN.sspt", window)
+
+
+def _leaders(replay: Replay, screening: Screening) -> list[Factor]:
+    """The plan's first steps, the site that a profiler would name, and then the best gains."""
+    factors = screening.factors[screening.factors["time_s"] > 0]
+    contenders = factors[factors["id"].isin(screening._contenders)]
+    first = contenders[contenders["ceiling_s"] > 0]["id"][:1]
+    largest = contenders.nlargest(1, "time_s")["id"]
+    planned = screening.plan["id"]
+    ids = list(dict.fromkeys([*first, *planned[:2], *largest, *planned, *contenders["id"]]))
+    if not ids:
+        return []
+    return choose_factors(replay.bursts, None, ids[:_LEADERS], TREATMENT)
+
+
+def _draw(
+    replay: Replay, change: Change, by: str | None
+) -> tuple[list[dict[str, Any]], Grid | None, Execution]:
+    """The timelines, how far the what-if moves each rank, and the execution with the what-if."""
+    changes = [Change(), change] if change else [change]
+    views: list[dict[str, Any]] = []
+    ends: list[Array] = []
+    with progress.stage("Drawing the timeline", len(changes)) as advance:
+        for each in changes:
+            execution = Execution(replay, each, None if by == "lock" else by)
+            views.append(timeline_view(execution))
+            ends.append(execution.timeline.call_end)
+            advance(1)
+    return views, shift_grid(replay.graph, ends[0], ends[1]) if change else None, execution

@@ -1,0 +1,222 @@
+"""The plot of each kind of result. Data keep the result's units; only the ticks are converted."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import singledispatch
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from simspt.analysis.comparison import Comparison
+from simspt.analysis.diagnosis.lost_cycles import CATEGORIES
+from simspt.analysis.explanation import Explanation
+from simspt.analysis.prediction import Prediction
+from simspt.analysis.profile import Profile
+from simspt.analysis.scaling import Scaling
+from simspt.analysis.screening import Screening
+from simspt.analysis.studies.grid import Axis
+from simspt.analysis.sweeping import Sweep
+from simspt.errors import InputError
+from simspt.lab.calibration import Calibration
+from simspt.lab.verification import Verification
+from simspt.results import Result
+from simspt.text import printable, shorten
+from simspt.units import format_seconds, format_size
+from simspt.views.colours import CATEGORY_COLOURS
+
+_MOST_BARS, _MOST_LINES, _MOST_TICKS = 15, 10, 12
+_NAME_WIDTH = 40
+_GREY = "#777777"
+
+
+@singledispatch
+def draw(result: Result, axes: Axes) -> None:
+    raise InputError(
+        "This result has no plot. Those of sites, predict, sweep, screen, explain, compare, scale, "
+        "calibrate and verify have."
+    )
+
+
+@draw.register
+def _sweep(result: Sweep, axes: Axes) -> None:
+    """A line along the longest numeric axis for each setting of the others; many make a map."""
+    along = max(result._axes, key=lambda axis: (axis.quantity is not None, len(axis.settings)))
+    others = [axis for axis in result._axes if axis is not along]
+    times = result.points["predicted_s"].to_numpy().reshape([len(a.settings) for a in result._axes])
+    lines = np.moveaxis(times, result._axes.index(along), -1).reshape(-1, len(along.settings))
+    names = [", ".join(labels) for labels in product(*(axis.labels for axis in others))]
+    varied = ", ".join(_name(axis.name) for axis in others)
+    if len(lines) > _MOST_LINES:
+        _sweep_map(axes, lines, along, names)
+        axes.set(xlabel=_name(along.name), ylabel=varied)
+        return
+    if along.quantity is None:
+        _bars(axes, along.labels, dict(zip(names, lines, strict=True)), "Run time")
+        axes.axvline(result.baseline_s, color=_GREY, linestyle=":", label="baseline")
+    else:
+        _sweep_lines(axes, lines, along, names)
+        axes.axhline(result.baseline_s, color=_GREY, linestyle=":", label="baseline")
+    axes.legend(title=varied or None, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _sweep_lines(axes: Axes, lines: Any, along: Axis, names: Sequence[str]) -> None:
+    quantity, order = along.quantity, np.argsort(along.values)
+    assert quantity is not None
+    x = np.array(along.values)[order]
+    for name, line in zip(names, lines, strict=True):
+        axes.plot(x, line[order], marker="." if len(x) <= 60 else None, label=_name(name))
+    is_evenly_spaced = np.allclose(np.diff(x), np.ptp(x) / max(len(x) - 1, 1), 1e-6, 0)
+    if x[0] > 0 and x[-1] >= 20 * x[0] and not is_evenly_spaced:
+        axes.set_xscale("log")
+    _label(axes.xaxis, _name(along.name), lambda value: quantity.show(value * quantity.per_unit))
+    _label(axes.yaxis, "Run time")
+
+
+def _sweep_map(axes: Axes, lines: Any, along: Axis, names: Sequence[str]) -> None:
+    image = axes.imshow(lines, aspect="auto", origin="lower", interpolation="nearest")
+    axes.figure.colorbar(image, label="Run time", format=lambda s, _: format_seconds(s, 4))
+    axes.grid(False)
+    for axis, labels, most in ((axes.xaxis, along.labels, 7), (axes.yaxis, names, _MOST_TICKS)):
+        shown = np.unique(np.linspace(0, len(labels) - 1, most).round().astype(int))
+        axis.set_ticks(shown, [_name(labels[index]) for index in shown], parse_math=False)
+
+
+@draw.register
+def _scaling(result: Scaling, axes: Axes) -> None:
+    """Against the first parameter, with a line for each setting of the others."""
+    along, *others = result.parameters.values()
+    programs = {"": result} | ({"--against": result.against} if result.against else {})
+    for title, program in programs.items():
+        points = pd.concat([program.measurements, program.predictions], ignore_index=True)
+        for setting, group in points.groupby(others) if others else [((), points)]:
+            words = [f"{name}={value:g}" for name, value in zip(others, setting, strict=True)]
+            _scaling_series(
+                axes, group.sort_values(along), along, " ".join([title, *words]).strip()
+            )
+    axes.set_xscale("log", base=2)
+    if axes.dataLim.y0 > 0 and axes.dataLim.y1 > 10 * axes.dataLim.y0:
+        axes.set_yscale("log")
+    _label(axes.xaxis, _name(along), "{:,.10g}".format)
+    _label(axes.yaxis, "Run time")
+    axes.plot([], [], "o", color=_GREY, label="measured")
+    axes.plot([], [], "s", color=_GREY, fillstyle="none", label="predicted (95%)")
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _scaling_series(axes: Axes, points: pd.DataFrame, along: str, name: str) -> None:
+    measured, ahead = points.dropna(subset="measured_s"), points[points["measured_s"].isna()]
+    formula = points["model_s"].fillna(ahead.get("predicted_s", np.nan))
+    (line,) = axes.plot(points[along], formula, label=_name(name) or "formula")
+    colour = line.get_color()
+    axes.plot(measured[along], measured["measured_s"], "o", color=colour)
+    if len(ahead):
+        axes.plot(ahead[along], ahead["predicted_s"], "s", color=colour, fillstyle="none")
+        axes.vlines(ahead[along], *zip(*ahead["interval_s"], strict=True), color=colour)
+
+
+@draw.register
+def _calibration(result: Calibration, axes: Axes) -> None:
+    fit = result.fit
+    axes.plot(fit["bytes"], fit["model_s"], label="model")
+    axes.plot(fit["bytes"], fit["measured_s"], "o", markersize=4, label="measured")
+    axes.set_xscale("symlog", base=2, linthresh=1)  # It has room for the empty message.
+    axes.set(yscale="log", xlim=(-0.3, None))
+    axes.set_xticks([0, *(16**n for n in range(1, 10) if 16**n <= fit["bytes"].max())])
+    _label(axes.xaxis, "Message size", format_size)
+    _label(axes.yaxis, "One-way time")
+    axes.legend(frameon=False)
+
+
+@draw.register
+def _verification(result: Verification, axes: Axes) -> None:
+    rows = result.rows
+    y = np.arange(len(rows))
+    low, high = np.array(rows["interval_s"].tolist(), float).T
+    axes.hlines(y, low, high)
+    axes.plot(rows["measured_effect_s"].astype(float), y, "o", label="real (95%)")
+    axes.plot(rows["predicted_effect_s"], y, "x", markersize=9, label="predicted")
+    axes.axvline(0, color=_GREY, linewidth=0.8)
+    labels = [f"{_name(row.what)}\n{row.verdict}" for row in rows.itertuples()]
+    axes.set_yticks(y, labels, parse_math=False)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    _label(axes.xaxis, "Effect on run time")
+    axes.figure.legend(frameon=False, loc="outside upper right", ncols=2)
+
+
+@draw.register
+def _screening(result: Screening, axes: Axes) -> None:
+    top = result.factors.head(_MOST_BARS)
+    gains = {"10% off it saves": top["gain_s"], "at most": top["ceiling_s"]}
+    _bars(axes, top["name"], gains, f"Saving in {result.response}")
+    axes.legend(frameon=False)
+
+
+@draw.register
+def _profile(result: Profile, axes: Axes) -> None:
+    top = result.sites.head(_MOST_BARS)
+    _bars(axes, top["name"], {"": top["time_s"]}, "Time, summed over ranks")
+
+
+@draw.register
+def _comparison(result: Comparison, axes: Axes) -> None:
+    top = result.sites.head(_MOST_BARS)
+    by_run = enumerate(zip(*top["time_s"], strict=True), 1)
+    _bars(axes, top["name"], {f"run {n}": times for n, times in by_run}, "Time on a processor")
+    axes.legend(frameon=False)
+
+
+@draw.register
+def _prediction(result: Prediction, axes: Axes) -> None:
+    edges = np.arange(len(result.rank_finish_s) + 1) - 0.5
+    axes.stairs(result.baseline_rank_finish_s, edges, fill=True, color="#d5dbe1", label="baseline")
+    axes.stairs(result.rank_finish_s, edges, baseline=None, linewidth=2, label="predicted")
+    _by_rank(axes, "Finish")
+
+
+@draw.register
+def _explanation(result: Explanation, axes: Axes) -> None:
+    edges, below = np.arange(len(result.ranks) + 1) - 0.5, np.zeros(len(result.ranks))
+    for category in CATEGORIES:
+        above = below + result.ranks[f"{category}_s"].to_numpy()
+        colour, label = CATEGORY_COLOURS[category], category.replace("_", " ")
+        axes.stairs(above, edges, baseline=below, fill=True, color=colour, label=label)
+        below = above
+    _by_rank(axes, "Processor time")
+
+
+def _by_rank(axes: Axes, title: str) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_xlabel("Rank")
+    _label(axes.yaxis, title)
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _bars(axes: Axes, names: Iterable[str], series: dict[str, Any], title: str) -> None:
+    labels, thickness = list(map(_name, names)), 0.8 / max(len(series), 1)
+    y = np.arange(len(labels))
+    for place, (name, values) in enumerate(series.items()):
+        axes.barh(y - 0.4 + (place + 0.5) * thickness, values, thickness, label=_name(name))
+    axes.set_yticks(y, labels, parse_math=False)
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+    _label(axes.xaxis, title)
+
+
+def _label(axis: Any, title: str, show: Callable[[float], str] | None = None) -> None:
+    """Ticks are seconds unless `show` says otherwise."""
+    axis.set_label_text(title)
+    spell = show or (lambda seconds: format_seconds(seconds, 6) if seconds else "0")
+    axis.set_major_formatter(FuncFormatter(lambda value, _: spell(value)))
+    axis.set_minor_formatter(NullFormatter())
+    low, high = axis.get_data_interval()
+    if axis.get_scale() == "linear":
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    elif axis.axis_name == "y" and high < 300 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+
+
+def _name(text: str) -> str:
+    return printable(shorten(text, _NAME_WIDTH))

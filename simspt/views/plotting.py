@@ -1,0 +1,58 @@
+"""`Result.plot` and `--plot`: making the figure, and saving it. plots.py draws in it."""
+
+import io
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from simspt.errors import InputError
+from simspt.files import PathLike, check_writable, replacing
+from simspt.results import Result
+from simspt.views.plots import draw
+
+_FORMATS = (".png", ".svg", ".pdf", ".html")
+
+
+class Plot(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        return _encoded(self, "png", dpi=100)
+
+
+def check_plot_file(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in _FORMATS:
+        raise InputError(f"Cannot draw into {path}. End its name in one of {', '.join(_FORMATS)}.")
+    check_writable(path)
+
+
+def plot(result: Result, path: PathLike | None) -> Figure:
+    if path is not None:
+        check_plot_file(path)
+    # Without the setting, a name with two dollar signs would be read as a formula.
+    with rc_context({"text.parse_math": False, "text.usetex": False}):
+        figure = Plot(figsize=(8, 4.5), layout="constrained")
+        axes = figure.subplots()
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="#e1e6eb")
+        axes.set_axisbelow(True)
+        draw(result, axes)
+    if path is not None:
+        _save(figure, Path(path))
+    return figure
+
+
+def _save(figure: Figure, path: Path) -> None:
+    kind = path.suffix.lower().removeprefix(".")
+    content = _encoded(figure, "svg" if kind == "html" else kind, dpi=150)
+    if kind == "html":
+        head = b'<!doctype html>\n<meta charset="utf-8">\n<title>simspt</title>\n'
+        content = head + content[content.index(b"<svg") :]
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def _encoded(figure: Figure, kind: str, dpi: int) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format=kind, dpi=dpi)
+    return buffer.getvalue()

@@ -1,0 +1,75 @@
+"""`report`: a screening, a diagnosis and some what-ifs of one run, as one HTML file."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Unpack
+
+from simspt import progress
+from simspt.analysis.screening import Screening
+from simspt.analysis.session import Options, split_options
+from simspt.engine.scenario import Scenario
+from simspt.errors import InputError
+from simspt.files import PathLike, check_writable, replacing
+from simspt.formats.registry import Run, load
+from simspt.lab.verification import Verification
+from simspt.results import Result
+from simspt.views.page.rendering import render
+from simspt.views.page.request import Request
+from simspt.views.page.study import make_study
+from simspt.views.page.trust import read_checks
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Report(Result):
+    output: str
+    bytes: int
+    baseline_s: float
+    predicted_s: float  # With the what-if. This is the run that the report describes.
+    findings: list[str]
+    aggregated: bool  # Whether the timeline shows shares of time instead of single operations.
+    _screening: Screening | None = field(repr=False)
+
+
+def report(
+    run: Run,
+    output: PathLike,
+    what_if: Scenario | None = None,
+    *,
+    by: str | None = None,
+    verify: Verification | PathLike | None = None,
+    **options: Unpack[Options],
+) -> Report:
+    """Write one page about `run` that needs no other file and no network.
+
+    `by` is the kind of site to rank. `verify` is a result of `verify`, or a file with its JSON or
+    its journal. The other options are those of `predict`.
+    """
+    _check_output(output, run, verify)
+    path = os.fspath(run) if isinstance(run, str | os.PathLike) else None
+    request = Request(path, *split_options(what_if, options), by)
+    checks = None if verify is None else read_checks(verify)
+    study = make_study(load(run), request)
+    with progress.stage("Writing the report"):
+        page = render(study, checks).encode(errors="backslashreplace")
+        with replacing(output) as scratch:
+            scratch.write_bytes(page)
+    return Report(
+        output=os.fspath(output),
+        bytes=len(page),
+        baseline_s=study.baseline_s,
+        predicted_s=study.explanation.predicted_s,
+        findings=study.findings,
+        aggregated=study.is_aggregated,
+        _screening=study.screening,
+        warnings=study.warnings,
+    )
+
+
+def _check_output(output: PathLike, *inputs: object) -> None:
+    if not isinstance(output, str | os.PathLike):
+        raise InputError('Name the file to write second, as in report(run, "run.html", what_if).')
+    check_writable(output)
+    paths = [Path(each).resolve() for each in inputs if isinstance(each, str | os.PathLike)]
+    if Path(output).resolve() in paths or Path(output).suffix == ".sspt":
+        raise InputError(f"A report cannot take the place of {output}. Name an .html file.")
