@@ -116,8 +116,11 @@ def test_a_thread_that_never_ends_does_not_hold_up_the_run(recorded, threaded):
     assert simspt.predict(graph, speedup={"solve": "100%"}).effect_s < -0.099
 
 
-def test_a_spin_of_the_programs_own_is_warned_of(recorded, threaded):
-    assert any("sched_yield" in text for text in recorded(threaded, "spinning").notes.warnings)
+@pytest.mark.parametrize(
+    ("pattern", "place"), [("spinning", "Threads spin"), ("staring", "in stare")]
+)
+def test_a_spin_of_the_programs_own_is_warned_of(recorded, threaded, pattern, place):
+    assert any(place in text for text in recorded(threaded, pattern).notes.warnings)
 
 
 def test_standard_threads(recorded, programs, need, tmp_path):
@@ -202,7 +205,8 @@ def test_compressors_are_unchanged(need, tmp_path, command):
         simspt.record(words, run, stdout=packed.fileno())
     plain = subprocess.run(words, capture_output=True, check=True).stdout
     assert (tmp_path / "packed").read_bytes() == plain
-    assert replays_its_span(simspt.load(run))
+    assert replays_its_span(graph := simspt.load(run))
+    assert not any("spin" in text for text in graph.notes.warnings)
     assert len(simspt.screen(run).factors)
 
 

@@ -155,6 +155,7 @@ PROGRAMS = (
             speedup("update:mutex", "60%", "insert=600"),
         ),
         ranks=0,
+        rounds=12,
     ),
     Program(
         "OpenMP tasks",

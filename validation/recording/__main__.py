@@ -105,8 +105,8 @@ def hpcc() -> None:
     )
 
 
-def main() -> None:
-    studies = {"calls": calls, "lammps": lammps, "cpu-clock": cpu_clock, "hpcc": hpcc}
+def run_studies(studies: dict[str, Callable[[], None]]) -> None:
+    """Those named on the command line, or all."""
     os.environ |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for name in sys.argv[1:] or studies:
@@ -114,4 +114,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_studies({"calls": calls, "lammps": lammps, "cpu-clock": cpu_clock, "hpcc": hpcc})

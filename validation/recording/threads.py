@@ -8,9 +8,7 @@ It needs two free cores, and Debian's pigz, xz-utils and gromacs.
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
-from contextlib import chdir
 from pathlib import Path
 from statistics import median
 
@@ -18,7 +16,7 @@ import numpy as np
 
 import simspt
 from simspt.capture.building import build_program
-from validation.recording.__main__ import HERE, in_pairs, timer
+from validation.recording.__main__ import HERE, in_pairs, run_studies, timer
 
 WATER = """#include "oplsaa.ff/forcefield.itp"
 #include "oplsaa.ff/spce.itp"
@@ -90,13 +88,5 @@ def gromacs() -> None:
     print(f"GROMACS, 1 rank of 2 threads: the probe adds {added:.1%}")
 
 
-def main() -> None:
-    studies = {"costs": costs, "compressors": compressors, "gromacs": gromacs}
-    os.environ |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        for name in sys.argv[1:] or studies:
-            studies[name]()
-
-
 if __name__ == "__main__":
-    main()
+    run_studies({"costs": costs, "compressors": compressors, "gromacs": gromacs})

@@ -127,7 +127,7 @@ extern uint64_t simspt_sample_period;
 enum { LONG_GAP_PERIODS = 8 }; /* So long without a sample, a thread was not running. */
 
 /* threads.c */
-void simspt_look_for_spin(uintptr_t sampled_address); /* Safe in a signal handler. */
+void simspt_look_for_spin(const void *signal_context); /* Safe in a signal handler. */
 
 /* A library that is built together with the core may define these, to act on a run. They are
  * called whether or not anything is recorded; the last one from a signal handler. */

@@ -102,7 +102,7 @@ static void on_signal(int signal, siginfo_t *info, void *context)
     if (!self->spins || now - self->burst_start > JUST_POLLED_NS) {
         simspt_account_for_gap(now);
         note_sample(charged_address(program_counter(context)), now, sample_weight(info));
-        simspt_look_for_spin(program_counter(context));
+        simspt_look_for_spin(context);
     }
     self->last_sample = simspt_on_sample ? simspt_now() : now;
     self->depth = 0;

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <ucontext.h>
 
 THREAD_LOCAL uintptr_t simspt_body, simspt_stack_base;
 
@@ -154,17 +155,37 @@ EXPORT int sched_yield(void)
     return next();
 }
 
-void simspt_look_for_spin(uintptr_t address)
-{
 #if defined __x86_64__
+static bool follows_pause(uintptr_t address)
+{
     const uint8_t *code = (const uint8_t *)address;
-    bool after_pause = address % 4096 >= 2 && code[-2] == 0xf3 && code[-1] == 0x90;
-    if (after_pause && simspt_role_of(address) != MODULE_PRIVATE)
-        simspt_detail(RECORD_SPIN, 0, address, 0, 0);
-#else
-    (void)address;
-#endif
+    return address % 4096 >= 2 && code[-2] == 0xf3 && code[-1] == 0x90;
 }
+
+/* Real work changes some counter or pointer from one sample to the next. */
+static bool stands_still(const greg_t *registers)
+{
+    static THREAD_LOCAL uint64_t before;
+    uint64_t digest = 0, last = before;
+    for (int i = REG_R8; i <= REG_RSP; i++)
+        digest = digest * 0x100000001b3 ^ (uint64_t)registers[i];
+    before = digest;
+    return digest == last;
+}
+
+void simspt_look_for_spin(const void *context)
+{
+    const greg_t *registers = ((const ucontext_t *)context)->uc_mcontext.gregs;
+    uintptr_t address = (uintptr_t)registers[REG_RIP];
+    bool is_still = stands_still(registers), pauses = follows_pause(address);
+    if (!simspt_is_threaded() || !(is_still || pauses)) return;
+    enum module_role role = simspt_role_of(address);
+    if (role == MODULE_PROGRAM || (role == MODULE_RUNTIME && pauses))
+        simspt_detail(RECORD_SPIN, 0, address, 0, 0);
+}
+#else
+void simspt_look_for_spin(const void *context) { (void)context; }
+#endif
 
 static void on_fork_in_child(void) { threaded = false; }
 

@@ -6,6 +6,7 @@
 #include <simspt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #define PIECE static __attribute__((noipa, optimize("no-optimize-sibling-calls")))
@@ -153,6 +154,12 @@ PIECE void *spin(void *unused)
     return unused;
 }
 
+PIECE void *stare(void *unused)
+{
+    while (!flag) {}
+    return unused;
+}
+
 static pthread_t start(void *(*routine)(void *), void *argument)
 {
     pthread_t thread;
@@ -204,6 +211,11 @@ int main(int argc, char **argv)
     } else if (!strcmp(pattern, "spinning")) {
         pthread_t spinner = start(spin, NULL);
         while (__atomic_load_n(&count, __ATOMIC_RELAXED) < 2000) usleep(100);
+        flag = 1;
+        pthread_join(spinner, NULL);
+    } else if (!strcmp(pattern, "staring")) {
+        pthread_t spinner = start(stare, NULL);
+        while (clock() < CLOCKS_PER_SEC / 10) usleep(5000);
         flag = 1;
         pthread_join(spinner, NULL);
     } else if (!strcmp(pattern, "alone")) {
