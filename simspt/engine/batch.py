@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from simspt.arrays import Array
+from simspt.engine.footprint import reserve_pass
 from simspt.engine.freezing import freeze
 from simspt.engine.network import Prices
 from simspt.engine.passes import forward
@@ -153,6 +154,7 @@ class Batch:
 
     def _write_tape(self, prices: Prices) -> Tape:
         prepared, waits = self._prepared, self._waits
+        reserve_pass(prepared.network.tasks)
         outcome = prepared.run(prices, self._engine)
         network, order = freeze(prepared.network, prices, outcome)
         # In order of time, few values are live at once.

@@ -7,6 +7,7 @@ import numpy as np
 
 from simspt.arrays import Array, flat
 from simspt.compiled import kernel
+from simspt.engine.footprint import reserve_pass
 from simspt.engine.network import FIRST, FREE, ROW, SECOND, Network, Role
 from simspt.errors import InputError
 from simspt.graph.tables import NONE
@@ -74,6 +75,7 @@ class Draft:
 
     def network(self) -> Network:
         """The finished network. The draft gives up its arrays on the way, to spare memory."""
+        reserve_pass(self._tasks)
         successor_start, successors = link(self._tasks, self._edges)
         weight, price = np.zeros(self._tasks), np.zeros(self._tasks, np.int32)
         while self._blocks:

@@ -9,6 +9,7 @@ import numpy as np
 from simspt.arrays import Array
 from simspt.engine.batch import Batch, Means, Responses, TapeShelf, Wanted
 from simspt.engine.bursts import Bursts
+from simspt.engine.footprint import reserve_network
 from simspt.engine.lowering.lowered import Lowered, Lowering, Setting
 from simspt.engine.lowering.schedule import ScheduleLowering
 from simspt.engine.prepared import Prepared
@@ -52,13 +53,19 @@ class Networks:
     def _lowering_for(self, change: Change) -> Callable[[], Lowered]:
         shape = self.shape(change)
         if self._last is None or self._last[0] != shape:
-            self._last = shape, cache(partial(self._lowering.lower, self._setting(change)))
+            lower = partial(_lower, self._graph, self._lowering, self._setting(change))
+            self._last = shape, cache(lower)
             self.shelf = TapeShelf()
         return self._last[1]
 
     def _setting(self, change: Change) -> Setting:
         delayed = frozenset(target.site for target, _ in change.delays)
         return Setting(change.machine or self._source, self.free_order, delayed)
+
+
+def _lower(graph: Graph, lowering: Lowering, setting: Setting) -> Lowered:
+    reserve_network(graph)
+    return lowering.lower(setting)
 
 
 class Plan:

@@ -13,6 +13,7 @@ import numpy as np
 
 from simspt.arrays import Array
 from simspt.errors import InputError
+from simspt.memory import Forecast, reserve
 from simspt.progress import stage
 from simspt.text import printable
 
@@ -23,6 +24,7 @@ MAX_WHOLE = 2**32
 MAX_EXPANSION = 200
 FREE_BYTES = 2**26
 CHUNK = 2**20
+_PARSED_BYTES_A_BYTE = 5
 
 Found = TypeVar("Found")
 
@@ -35,6 +37,7 @@ def blocks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as raw, stage(f"Reading {path.name}", path.stat().st_size) as advance:
         stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
         consumed = produced = 0
+        forecast = Forecast(path, path.stat().st_size)
         try:
             while block := stream.read(CHUNK):
                 advance(raw.tell() - consumed)
@@ -44,6 +47,7 @@ def blocks(path: Path) -> Iterator[bytes]:
                         f"{path} expands more than {MAX_EXPANSION} times, which no real trace "
                         "does. If it is one, unpack it with gunzip first."
                     )
+                forecast.reached(consumed)
                 yield block
         except (EOFError, zlib.error, gzip.BadGzipFile):
             raise InputError(
@@ -90,6 +94,7 @@ def whole_text(path: Path) -> str:
         content += block
         if len(content) > MAX_WHOLE:
             raise InputError(f"{path} is over the limit of {MAX_WHOLE >> 30} GiB for its format.")
+    reserve(_PARSED_BYTES_A_BYTE * len(content), f"Reading {path}", "Give a smaller file")
     if content.startswith(_UTF16_MARKS):
         return content.decode("utf-16", errors="replace")
     try:

@@ -22,9 +22,11 @@ from simspt.graph.tables import (
     Table,
     Threads,
 )
+from simspt.memory import reserve
 
 # A call counts once, and once more for each of its partners.
 LIMITS = {"calls": 100_000, "operations": 2**25, "sends": 2**24, "receives": 2**24}
+_BYTES_TO_BUILD = {"operations": 90, "sends": 80, "receives": 80}
 
 Batch = dict[str, Any]  # Columns by name; a scalar stands for a whole column.
 AnyTable = TypeVar("AnyTable", bound=Table)
@@ -96,6 +98,8 @@ class Log:
     def graph(self, notes: Notes) -> Graph:
         if not self._counts["operations"]:
             raise InputError("The model does nothing. Let it compute or communicate.")
+        size = sum(each * self._counts[what] for what, each in _BYTES_TO_BUILD.items())
+        reserve(size, "Building the model", "Use fewer iterations or ranks")
         ops, new_index, contexts = self._in_program_order()
         graph = assemble(
             Threads(np.arange(self._ranks)),

@@ -17,6 +17,7 @@ from simspt.files import PathLike, replacing
 from simspt.graph.graph import TABLES, Graph, Notes
 from simspt.graph.sites import Site
 from simspt.graph.tables import Table
+from simspt.memory import SHORTER_RUN, reserve
 
 MAGIC = b"\x89SSPT\r\n\x1a"
 FORMAT_VERSION = 1
@@ -37,6 +38,7 @@ def write_sspt(graph: Graph, path: PathLike) -> None:
                 "notes": {spec.name: getattr(run.notes, spec.name) for spec in fields(Notes)},
                 "sites": [asdict(site) for site in run.sites],
                 "tables": {name: block.size for name, block in encoded.items()},
+                "unpacked": sum(_bytes_in(getattr(run, name)) for name in TABLES),
             }
         )
     header = json.dumps({"runs": runs}, default=dict).encode()
@@ -50,10 +52,12 @@ def write_sspt(graph: Graph, path: PathLike) -> None:
 
 
 def read_sspt(path: PathLike) -> Graph:
+    reserve(Path(path).stat().st_size, f"Reading {path}", SHORTER_RUN)
     content = memoryview(Path(path).read_bytes())
     header_end = _check_envelope(content, path)
     try:
         header = json.loads(bytes(content[_PREFIX.size : header_end]))
+        reserve(sum(run.get("unpacked", 0) for run in header["runs"]), "Unpacking", SHORTER_RUN)
         first, *repeats = _decode_runs(header["runs"], content[header_end:])
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
@@ -92,6 +96,10 @@ def _decode_runs(runs: list[dict[str, Any]], blocks: memoryview) -> Iterator[Gra
         yield Graph(
             sites=tuple(sites), ordered=run["ordered"], notes=Notes(**run["notes"]), **tables
         )
+
+
+def _bytes_in(table: Table) -> int:
+    return sum(values.nbytes for values in table.columns().values())
 
 
 # Columns cross as raw buffers, since Arrow's own conversions import pandas, which is slow.

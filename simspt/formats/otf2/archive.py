@@ -15,10 +15,12 @@ from simspt.formats.otf2.eztrace import tidy
 from simspt.formats.otf2.isolation import CrashError, isolated
 from simspt.formats.otf2.library import Library, LibraryError
 from simspt.formats.otf2.records import FIELDS, KIND, Field, Records, Selection, has_details
+from simspt.memory import SHORTER_RUN, reserve
 from simspt.progress import stage
 from simspt.text import counted
 
 _FILE_ENDS_WITH = b"\x02\x01"
+_MEMORY_A_FILE_BYTE = 5  # An event takes about 12 bytes on disk, and 100 at the peak of reading.
 _COPY_AGAIN = "Copy the whole archive again."
 # Interpolated clock offsets can set a thread's time back, but never by more.
 _LARGEST_STEP_BACK_S = 1e-3
@@ -57,6 +59,7 @@ def read_archive(anchor: Path) -> Archive:
         )
     library, blocks, reading = Library(anchor), [], anchor
     total = sum(path.stat().st_size for path in anchor.with_suffix("").glob("*.evt"))
+    reserve(_MEMORY_A_FILE_BYTE * total, f"Reading {anchor}", SHORTER_RUN)
     try:
         with stage(f"Reading {anchor.name}", total) as advance:
             for item in isolated(_contents(library, anchor)):

@@ -21,9 +21,11 @@ from simspt.graph.assembly import assemble
 from simspt.graph.graph import Graph, Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, Edges, Holds, Members, OpKind, Receives, Sends
+from simspt.memory import SHORTER_RUN, reserve
 from simspt.text import counted
 from simspt.units import format_time
 
+_BYTES_A_RECORD = 50  # While the graph is made of them.
 _COUNTERS = range(41_999_999, 47_000_000)
 _CALL_STACKS = (range(30_000_000, 30_000_200), range(70_000_000, 90_000_000))
 _THREAD_WAITS = (
@@ -34,6 +36,8 @@ _THREAD_WAITS = (
 def read_paraver(path: Path) -> Graph:
     remarks = Remarks()
     records = read_records(path, remarks)
+    kept = len(records.states) + len(records.events) + len(records.links)
+    reserve(_BYTES_A_RECORD * kept, f"Reading {path}", SHORTER_RUN)
     pcf = labels_path(path)
     labels = read_labels(pcf) if pcf.is_file() else Labels()
     if not pcf.is_file() and records.events.of(words.Type.CALLER, words.Type.USER_FUNCTION).any():
