@@ -12,6 +12,8 @@ from simspt.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+_unfinished: set[Path] = set()
+
 
 def check_writable(path: PathLike) -> None:
     """Refuse an output path now, before any long work is spent on filling it."""
@@ -33,6 +35,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     check_writable(path)
     target = Path(path).resolve()
     scratch = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.part")
+    _unfinished.add(scratch)
     try:
         yield scratch
         with scratch.open("rb") as written:
@@ -41,6 +44,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
             shutil.copymode(target, scratch)
         scratch.replace(target)
     finally:
+        scratch.unlink(missing_ok=True)
+        _unfinished.discard(scratch)
+
+
+def discard_unfinished() -> None:
+    """For a process that is about to end without unwinding."""
+    for scratch in list(_unfinished):
         scratch.unlink(missing_ok=True)
 
 

@@ -1,5 +1,7 @@
 """The `simspt` command."""
 
+import atexit
+import gc
 import io
 import os
 import pkgutil
@@ -12,6 +14,7 @@ import typer
 
 from simspt import __version__, progress
 from simspt.cli import commands
+from simspt.cli.interrupts import Terminated, heed_signals
 from simspt.cli.output import tell
 from simspt.cli.progress_bar import ProgressBar
 from simspt.errors import SimsptError
@@ -51,6 +54,9 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # The process is ours.
+        heed_signals()
+        atexit.register(gc.freeze)  # Searching numba's objects for cycles would delay the exit.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the locale.
     token = progress.listener.set(ProgressBar())
@@ -61,6 +67,8 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(error.exit_status)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+    except Terminated as ending:
+        sys.exit(ending.exit_status)
     except Exception as error:
         if os.environ.get("SIMSPT_DEBUG"):
             raise
