@@ -6,16 +6,14 @@ python -m validation.accuracy --quick            a short check that writes nothi
 """
 
 import argparse
-import datetime
 import os
-import re
 import sys
 import time
 import traceback
 from importlib import import_module
 from pathlib import Path
 
-from simspt.files import replacing
+from validation.pages import provenance, rewrite
 
 PARTS = ("effects", "factorial", "networks", "topologies", "partdiff")
 PAGE = Path(__file__).parents[2] / "docs" / "accuracy.md"
@@ -52,7 +50,8 @@ def run_part(part: str, *, writes: bool, **options: object) -> bool:
     """A part is a module with `study`, `markdown` and, if it has targets, `met`."""
     module, started = import_module(f"validation.accuracy.{part}"), time.monotonic()
     results = module.study(**options)
-    text = f"{module.markdown(results).strip()}\n\n{_provenance(part, time.monotonic() - started)}"
+    source = provenance(f"python -m validation.accuracy {part}", time.monotonic() - started)
+    text = f"{module.markdown(results).strip()}\n\n{source}"
     print(text, end="\n\n", flush=True)
     if writes:
         rewrite(PAGE, part, text)
@@ -61,26 +60,6 @@ def run_part(part: str, *, writes: bool, **options: object) -> bool:
 
         draw(results["cases"], PAGE.with_suffix(".svg"))
     return module.met(results) if hasattr(module, "met") else True
-
-
-def rewrite(page: Path, part: str, text: str) -> None:
-    """Put `text` between the page's two comments that name `part`."""
-    begin, end = f"<!-- {part} -->\n", f"<!-- /{part} -->\n"
-    before, _, rest = page.read_text().partition(begin)
-    _, found, after = rest.partition(end)
-    if not found:
-        raise ValueError(f"{page} has no place for {part}.")
-    with replacing(page) as scratch:
-        scratch.write_text(f"{before}{begin}{text}\n{end}{after}")
-
-
-def _provenance(part: str, seconds: float) -> str:
-    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    processor = models[0] if models else os.uname().machine
-    return (
-        f"Measured by `python -m validation.accuracy {part}` in {seconds:.0f} s on "
-        f"{datetime.date.today()}, on {os.cpu_count()} cores of {processor}."
-    )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,131 @@
+"""What ten times the operations, ranks, sites or scenarios costs each command."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from validation.accuracy.tables import table
+from validation.speed.findings import Findings, Setup, Target
+from validation.speed.measuring import Timing, in_turns, run, worker
+
+MOST = 12
+# RUN, HALF and QUARTER are recordings with that share of the ranks. N is a number of scenarios.
+COMMANDS = {
+    "info": "info RUN",
+    "sites": "sites RUN",
+    "predict": "predict RUN --speedup site0=20% --set latency=x10",
+    "sweep": "sweep RUN --vary site0=1%..50%:{N}",
+    "screen": "screen RUN",
+    "explain": "explain RUN",
+    "stability": "stability RUN --samples {N}",
+    "compare": "compare HALF RUN",
+    "scale": "scale QUARTER HALF RUN --at ranks=100000",
+    "convert": "convert RUN {OUT}.json",
+    "report": "report RUN -o {OUT}.html",
+    "predict --noise": "predict RUN --noise uniform:5% --samples {N}",
+}
+
+
+class Size(NamedTuple):
+    operations: int
+    ranks: int
+    sites: int
+    scenarios: int = 8
+
+
+_TINY = Size(1000, 16, 10)
+
+
+def _cases(quick: bool) -> Iterator[tuple[str, str, Size, Size]]:
+    base = 5_000 if quick else 50_000
+    pairs = {
+        "operations": (Size(base, 16, 10), Size(10 * base, 16, 10)),
+        "ranks": (Size(base, base // 100, 10), Size(10 * base, base // 10, 10)),
+        "sites": (Size(2 * base, 16, base // 500), Size(2 * base, 16, base // 50)),
+    }
+    for name, command in COMMANDS.items():
+        yield from ((name, what, *pair) for what, pair in pairs.items())
+        if "{N}" in command:
+            few = base // 25 if name == "sweep" else base // 2500
+            yield name, "scenarios", Size(base, 16, 10, few), Size(base, 16, 10, 10 * few)
+
+
+def study(setup: Setup) -> Findings:
+    rows, worst_time, worst_memory, starts = [], (0.0, ""), (0.0, ""), {}
+    with worker() as maker, worker() as inside:
+
+        def words(name: str, size: Size) -> list[str]:
+            return maker.submit(_arguments, COMMANDS[name], size, setup.folder).result()
+
+        def forked(arguments: list[str]) -> Timing:
+            return inside.submit(_in_a_fork, arguments).result()
+
+        for name, what, small, large in _cases(setup.quick):
+            if name not in starts:
+                inside.submit(_quietly, words(name, _TINY)).result()
+                starts[name] = run([sys.executable, "-m", "simspt", *words(name, _TINY)]).seconds
+            contestants = {size: partial(forked, words(name, size)) for size in (small, large)}
+            one, ten = in_turns(contestants, setup.budget_s(2)).values()
+            whole = (starts[name] + ten.seconds) / (starts[name] + one.seconds)
+            memory = ten.peak_bytes / one.peak_bytes
+            ratios = (f"{ratio:.1f}×" for ratio in (ten.seconds / one.seconds, whole, memory))
+            sizes = f"{getattr(small, what):,} {what}"
+            rows.append((f"`{name}`", sizes, f"{one.seconds:.2f}", f"{ten.seconds:.2f}", *ratios))
+            print(*rows[-1], file=sys.stderr)
+            worst_time = max(worst_time, (whole, f"`{name}`, {what}"))
+            worst_memory = max(worst_memory, (memory, f"`{name}`, {what}"))
+    headers = "Command", "From", "Work (s)", "At ten times (s)", "Work", "With start-up", "Memory"
+    target = Target(
+        "Ten times the operations, ranks, sites or scenarios",
+        f"at most {MOST}× the time and memory",
+        "at most {:.1f}× the time ({}) and {:.1f}× the memory ({})".format(
+            *worst_time, *worst_memory
+        ),
+        max(worst_time[0], worst_memory[0]) <= MOST,
+    )
+    return Findings(table(headers, rows, "<<>>>>>"), [target])
+
+
+def _arguments(command: str, size: Size, folder: Path) -> list[str]:
+    divisors = {"RUN": 1, "HALF": 2, "QUARTER": 4}
+    return [
+        str(_recording(size, divisors[word], folder))
+        if word in divisors
+        else word.format(N=size.scenarios, OUT=folder / "out")
+        for word in command.split()
+    ]
+
+
+def _recording(size: Size, divisor: int, folder: Path) -> Path:
+    from validation.screen_speed import as_recorded, ring
+
+    shape = size.sites, size.operations // divisor, size.ranks // divisor
+    path = folder / "{}-{}-{}.sspt".format(*shape)
+    if not path.exists():
+        as_recorded(ring(*shape)).save(path)
+    return path
+
+
+def _quietly(arguments: list[str]) -> None:
+    from simspt.cli.app import build_app
+
+    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+        build_app()(arguments, standalone_mode=False)
+
+
+def _in_a_fork(arguments: list[str]) -> Timing:
+    """A fork of a warm process has no start-up, and a CPU time and peak memory of its own."""
+    if not (child := os.fork()):
+        try:
+            _quietly(arguments)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    _, status, usage = os.wait4(child, 0)
+    if status:
+        raise RuntimeError(f"simspt {' '.join(arguments)} failed.")
+    return Timing(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
