@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
-from simspt.files import cache_folder
+from simspt.kernel_cache import keep_on_disk
 from simspt.progress import announce
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -34,12 +34,9 @@ def kernel(function: Function) -> Function:
 
 
 def _cached(function: Function, **options: bool) -> Function:
-    compile_cached = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
-    try:
-        return cast(Function, compile_cached(function))
-    except RuntimeError:  # Neither the install nor the home folder can be written.
-        numba.config.CACHE_DIR = str(cache_folder("kernels"))
-        return cast(Function, compile_cached(function))
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    keep_on_disk(compiled)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
