@@ -60,6 +60,7 @@ class Fit:
     ) -> None:
         self._points, self._values = points, values
         self._assumed_noise = _NOISE_OF_EXACT if exact else _NOISE_OF_MEASURED
+        self._lowest = 0 if values.min() >= 0 else -np.inf
         self._is_sparse = len(values) < (4 if exact else 6)
         self._family, self._surprise = family(points.shape[1], ranks_axis)
         self._grows = np.array([only_grows(term) for term in self._family])
@@ -78,7 +79,7 @@ class Fit:
         self.misses = level.misses[best] * self._scale
 
     def __call__(self, points: Array) -> Array:
-        return np.maximum(self.formula(points), 0 if self._values.min() >= 0 else -np.inf)
+        return np.maximum(self.formula(points), self._lowest)
 
     def draws(self, points: Array, random: np.random.Generator) -> Array:
         """By draw and point: values that a run there could plausibly give."""
@@ -99,7 +100,7 @@ class Fit:
         spare = min(len(np.unique(x)) for x in self._points.T) - FEWEST_POINTS + 1
         drift = random.normal(0, max(_MOST_DRIFT / max(spare, 1), _LEAST_DRIFT), (_DRAWS, 1))
         drawn = random.permutation(np.concatenate(parts)) * np.maximum(beyond, 1).prod(1) ** drift
-        return np.maximum(drawn, 0 if self._values.min() >= 0 else -np.inf)
+        return np.asarray(np.maximum(drawn, self._lowest))
 
     def _search(self) -> None:
         """Try every form where that is cheap, and otherwise extend and vary the best."""
@@ -143,7 +144,7 @@ class Fit:
         left_out = np.where(freedom > 1e-9, residual / np.maximum(freedom, 1e-9), np.inf)
         surprise = self._surprise[terms].sum(axis=1)
         surprise += _NEGATIVE_SURPRISE * (coefficients < 0).sum(axis=1)
-        if self._values.min() >= 0:
+        if self._lowest == 0:
             far = np.einsum("pfj,fj->fp", self._far[:, terms], coefficients)
             surprise[far.min(axis=1) < 0] = np.inf
         return _Forms(

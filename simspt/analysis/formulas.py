@@ -48,7 +48,7 @@ Term = tuple[Factor, ...]  # One factor for each parameter.
 
 # The powers that go with each count of logarithms, and how surprising each is in a parallel
 # program. The surprise only decides between forms that the data can hardly tell apart.
-_SURPRISE = {
+_SURPRISE: dict[int, dict[str, float]] = {
     0: {
         "0": 0, "-1": 1, "1": 1, "1/2": 2, "2": 2, "-1/2": 2.5, "3": 3, "1/3": 3.5, "-2/3": 3.5,
         "3/2": 3.5, "2/3": 4, "-1/3": 4, "-2": 4,

@@ -177,9 +177,10 @@ def _doubts(model: ScalingModel, predictions: pd.DataFrame) -> list[str]:
             )
     for name, fit in model.parts.items():
         matters = (model.series.parts[name] / model.measured).max() > 0.05
+        label = name.replace("_", " ") if model.series.is_run else name
         if matters and fit.error > _POOR_FIT:
             doubts.append(
-                f"No formula fits {name} well: a point left out is missed by about "
+                f"No formula fits {label} well: a point left out is missed by about "
                 f"{percent(fit.error)}. Its behaviour may change between the points measured."
             )
     if len(predictions):

@@ -36,7 +36,8 @@ def find_limit(
 ) -> Limit | None:
     """`sites` and the draws (by category, and by site) are for `point`. None if nothing is lost."""
     lost = {name: float(fit(point)[0]) for name, fit in model.parts.items()}
-    total, draws, site = sum(lost.values()), dict(draws), (None, None, None)
+    total, draws = sum(lost.values()), dict(draws)
+    site: tuple[str | None, str | None, float | None] = None, None, None
     if len(sites):
         first = model.series.parts[_COMPUTATION][0]
         needed = _ideal_computation(model, point)

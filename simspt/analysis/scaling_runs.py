@@ -14,6 +14,7 @@ from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.lost_cycles import lost_cycles
 from simspt.analysis.scaling_series import RANKS, Series, free_parameters, parameter_named
 from simspt.analysis.session import open_replay
+from simspt.arrays import Array
 from simspt.engine.scenario import Change, Scenario, Target
 from simspt.errors import InputError
 from simspt.formats.registry import Run, load
@@ -52,7 +53,8 @@ class Runs:
 
     def series(self) -> Series:
         """Lost cycles are for each processor, so that they add up to the run time."""
-        parts, sites, processors, warnings = [], [], [], {}
+        parts, sites, processors = [], [], []
+        warnings: dict[str, list[str]] = {}
         with progress.stage("Replaying runs", len(self._graphs)) as advance:
             for graph, label in zip(self._graphs, self._labels, strict=True):
                 run = self._replayed(graph)
@@ -90,7 +92,7 @@ class Runs:
             }
         )
 
-    def _effects(self, run: Execution, ids: list[str], delays: Any) -> list[float]:
+    def _effects(self, run: Execution, ids: list[str], delays: Array) -> list[float]:
         """Computation is slowed by a share; a call is delayed alike at each visit in both runs."""
         index = {site.id: row for row, site in enumerate(run.graph.sites)}
         changes = [run.change]
@@ -156,7 +158,7 @@ def leading_sites(series: Series) -> list[str]:
     return list((last * growth**2).nlargest(_LEADING_SITES).index)
 
 
-def _visits_a_rank(run: Execution, ids: list[str]) -> Any:
+def _visits_a_rank(run: Execution, ids: list[str]) -> Array:
     visits = dict(zip((site.id for site in run.graph.sites), run.bursts.site_visits, strict=True))
     return np.array([visits.get(site, 0) / run.graph.ranks for site in ids])
 

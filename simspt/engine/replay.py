@@ -13,6 +13,7 @@ from simspt.engine.batch import Means, Responses, Wanted, event_loop_jobs
 from simspt.engine.bursts import Bursts
 from simspt.engine.caveats import run_caveats, target_caveats
 from simspt.engine.cluster import Cluster
+from simspt.engine.footprint import reserve_pass, reserve_replay, reserve_responses
 from simspt.engine.lowering.choice import choose_lowering
 from simspt.engine.noise import NoiseSpec
 from simspt.engine.plan import Networks, Plan, in_order
@@ -70,10 +71,12 @@ class Replay:
         if jobs is not None and jobs < 1:
             raise InputError(f"--jobs {jobs} leaves nobody to do the work. Give 1 or more.")
         self.graph = trim(graph, window)
+        reserve_replay(self.graph)
         self.sampler = choose_sampler(self.graph, noise, samples, seed)
         check_matched(self.graph)
         self.source, lowering = choose_lowering(self.graph, source_machine, loggops)
         self.warnings = run_caveats(self.graph, order)
+        self.warnings += self.sampler.caveats if self.sampler else []
         self._order, self._engine = order, engine
         self._jobs = jobs or len(os.sched_getaffinity(0))
         matched = self.graph.receives.send != NONE
@@ -133,6 +136,8 @@ class Replay:
 
     def responses(self, changes: Sequence[Change], groups: Array | None = None) -> Responses:
         """Run time, each rank's finish, and the waiting of each group of operations."""
+        sums = 0 if groups is None else int(groups.max(initial=NONE)) + 1
+        reserve_responses(len(changes), self.graph.ranks + sums)
         return self._in_some_order(lambda: self._evaluate(changes, Wanted(True, groups)))
 
     def plan(self, changes: Sequence[Change], wanted: Wanted) -> Plan:
@@ -155,6 +160,7 @@ class Replay:
 
         def replay() -> Timeline:
             prepared = self._networks.prepare([change], jitter)
+            reserve_pass(prepared.lowered.network.tasks)
             if self.sampler and self.sampler.kept is not None and jitter is None:
                 prepared = self.sampler.samples_of(prepared, change)(self.sampler.kept)
             self._evaluators["SimPy" if self._engine == "simpy" else "event loop"] = None

@@ -56,6 +56,17 @@ class Sampler:
         """Detours strike by the clock, so what they hit differs from one scenario to the next."""
         return isinstance(self.noise, OperatingSystem)
 
+    @property
+    def caveats(self) -> list[str]:
+        noise = self.noise
+        if (
+            isinstance(noise, OperatingSystem)
+            and not noise.graph.ordered
+            and len(noise.graph.sends)
+        ):
+            return ["In a schedule, detours strike only computation, not the overhead of messages."]
+        return []
+
     def keep_median(self, run_times: Array) -> str:
         """Choose one sample, and say so."""
         self.kept = int(np.argsort(run_times, kind="stable")[len(run_times) // 2])
@@ -82,7 +93,8 @@ class Sampler:
         totals: list[Array] = []
         with stage("Replaying samples", len(self.numbers)) as advance:
             for arrays in in_threads(measure, self.numbers, jobs):
-                totals = list(map(np.add, totals or [0.0] * len(arrays), arrays))
+                totals = totals or [np.zeros(array.shape) for array in arrays]
+                totals = [total + array for total, array in zip(totals, arrays, strict=True)]
                 advance(1)
         return [total / len(self.numbers) for total in totals]
 

@@ -117,6 +117,14 @@ def test_a_measured_trace_of_detours(tmp_path, text):
     assert prediction.predicted_s == pytest.approx(22e-3)
 
 
+def test_a_schedule_says_what_detours_miss(tmp_path):
+    (path := tmp_path / "ping.goal").write_text(
+        "num_ranks 2\nrank 0 {\nl1: send 8b to 1 tag 0\n}\nrank 1 {\nl1: recv 8b from 0 tag 0\n}\n"
+    )
+    prediction = simspt.predict(path, noise="os:period=1us,length=100ns", samples=2)
+    assert any("only computation" in warning for warning in prediction.warnings)
+
+
 def test_empirical_noise_draws_from_like_visits_and_keeps_slow_steps():
     mpi = simspt.Program(2)
     for step in range(40):

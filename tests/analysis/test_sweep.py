@@ -121,6 +121,10 @@ def test_a_cluster_gives_the_local_table_even_if_a_worker_dies(cluster, tmp_path
     vary = {"latency": "1us..1ms:40:log", "eager_limit": "16B,1MB", "cpu_speed": "1,2"}
     local = simspt.sweep(run, vary=vary).table
     assert simspt.sweep(run, vary=vary, scheduler=address).table.equals(local)
+    (trace := tmp_path / "detours.txt").write_text("0 1ms\n7ms 2ms\n")
+    noisy = {"vary": {"latency": "1us,1ms"}, "noise": f"os:file={trace}", "samples": 3, "seed": 5}
+    remote = simspt.sweep(run, scheduler=address, **noisy).table
+    assert remote.equals(simspt.sweep(run, **noisy).table)
 
     add = Journal.add
 

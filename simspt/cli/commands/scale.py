@@ -109,9 +109,11 @@ def _show_program(result: Scaling) -> None:
         say(f"These are the largest of {len(result.models):,}; --csv writes all.")
     if len(result.sites):
         say()
-        say("Seconds on the critical path, and how each site's effect changes with more ranks:")
+        tested = result.sites.trend.notna().any()
+        trends = ", and how each site's effect changes with more ranks" if tested else ""
+        say(f"Seconds on the critical path{trends}:")
         sites = [(row.name, *_cells(row), row.trend or "") for row in result.sites.itertuples()]
-        table(("Site", "Formula", "At last", "Effect"), sites, "<<><")
+        table(("Site", "Formula", "At last", "Effect" if tested else ""), sites, "<<><")
     say()
     _show_times(result)
     say()
@@ -159,15 +161,21 @@ def _doubt(chance: float | None) -> str:
     return f" (only {chance:.0%} sure)" if chance is not None and chance < 0.9 else ""
 
 
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def _show_crossovers(result: Scaling, against: Scaling) -> None:
     assert result.crossovers is not None
     for row in result.crossovers.itertuples():
         winner = "The first program" if row.faster_beyond == "runs" else "The --against program"
         low, high = row.interval
         bounds = [
-            f"{word} {x:,.4g}" for word, x in (("above", low), ("below", high)) if x is not None
+            f"{word} {_rounded(x)}"
+            for word, x in (("above", low), ("below", high))
+            if x is not None
         ]
         doubt = f"likely {' and '.join(bounds)}" if bounds else "but they are too close to be sure"
-        say(f"{winner} becomes the faster at {row.parameter}={row.value:,.4g} ({doubt}).")
+        say(f"{winner} becomes the faster at {row.parameter}={_rounded(row.value)} ({doubt}).")
     if not len(result.crossovers):
         say("The formulas do not cross between the first measurement and 64 times the last.")
