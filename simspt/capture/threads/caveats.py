@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from simspt.arrays import Array, starts_run
 from simspt.capture.naming import Namer
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
 from simspt.capture.threads.events import Act, Detail, Events, RegionSort
@@ -137,3 +138,15 @@ def _crowding(events: Events) -> Iterator[str]:
             "replay gives each its own. Unless they mostly sleep, record with fewer threads or "
             "with --clock cpu."
         )
+    elif (alive := _most_alive(events, ops)) > cores and by_thread.sum() > cores * np.ptp(time) / 2:
+        yield (
+            f"{alive} threads kept {counted(cores, 'core')} busy, and a replay gives each its own. "
+            "So it understates a delay on a thread that mostly waits."
+        )
+
+
+def _most_alive(events: Events, ops: Array) -> int:
+    first = starts_run(events.calls.thread[ops])
+    began, ended = events.calls.start[ops[first]], events.calls.end[ops[np.roll(first, -1)]]
+    gone = np.searchsorted(np.sort(ended), np.sort(began))
+    return int((np.arange(1, len(began) + 1) - gone).max())
