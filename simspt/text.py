@@ -5,8 +5,19 @@ import re
 from collections.abc import Sequence
 
 _INNERMOST_TEMPLATE = re.compile(r"<[^<>]*>")
-_ARGUMENTS = re.compile(r"(?<=[\w>])\((?:[^()]|\([^()]*\))*\)(?: const)?")
+_NOTES = re.compile(r" \[(?:with|clone) .*\]|\[abi:\w+\]")
+_RESULT_TYPE = re.compile(r"^[\w:]+[*&]* (?=[\w:*& ]+::~?\w+$)")
+_CLASS_OF_CALLER = re.compile(r"^\w+::(?=\w+:\w)")
+_ARGUMENTS = re.compile(r"(?<=[\w>)\]])(?<!operator)\((?:[^()]|\([^()]*\))*\)(?: const)?")
 _OUTER_SCOPE = re.compile(r"^(?:\w+|\(anonymous namespace\))::(?=.*::)")
+_LEAST_USEFUL_FIRST = (
+    _NOTES,
+    _ARGUMENTS,
+    _INNERMOST_TEMPLATE,
+    _RESULT_TYPE,
+    _OUTER_SCOPE,
+    _CLASS_OF_CALLER,
+)
 
 
 def printable(text: str) -> str:
@@ -18,7 +29,7 @@ def printable(text: str) -> str:
 
 def shorten(name: str, width: int) -> str:
     """Fit a C++ name: drop its arguments, templates and outer scopes, and lastly its middle."""
-    for pattern in (_ARGUMENTS, _INNERMOST_TEMPLATE, _OUTER_SCOPE):
+    for pattern in _LEAST_USEFUL_FIRST:
         while len(name) > width and pattern.search(name):
             name = pattern.sub("", name)
     if len(name) <= width:

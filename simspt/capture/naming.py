@@ -74,7 +74,7 @@ class Namer:
                 (changed, "Missing here or rebuilt since the run, so its sites are offsets: {}."),
                 (
                     stripped,
-                    "Stripped, so sites are offsets: {}. Build with -g for names and lines.",
+                    "Stripped, so only exported functions have names: {}. Build with -g for all.",
                 ),
             )
             if names

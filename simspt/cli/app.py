@@ -8,18 +8,30 @@ import pkgutil
 import signal
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from simspt import __version__, progress
 from simspt.cli import commands
+from simspt.cli.help_page import HelpPage, with_example_apart
 from simspt.cli.interrupts import Terminated, heed_signals
-from simspt.cli.output import tell
+from simspt.cli.output import WORKING, tell
 from simspt.cli.progress_bar import ProgressBar
-from simspt.errors import SimsptError
+from simspt.errors import InputError, SimsptError
 
-_FIRST = ("demo", "record", "info", "sites", "screen", "predict", "sweep", "explain", "verify")
+_FIRST = (
+    *("demo", "record", "info", "sites", "screen", "predict", "sweep", "explain", "compare"),
+    *("report", "verify", "stability", "scale", "calibrate", "machines"),
+)
+
+
+class _Command(HelpPage):
+    def invoke(self, ctx: Any) -> Any:
+        if self.name == "record":  # The terminal is its program's.
+            return super().invoke(ctx)
+        with progress.stage(WORKING):
+            return super().invoke(ctx)
 
 
 def _print_version(asked: bool) -> None:
@@ -29,27 +41,35 @@ def _print_version(asked: bool) -> None:
 
 
 def _simspt(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
     """Record one run of a parallel program, then find what limits it by replay.
 
-    Example: simspt record -o run.sspt -- mpirun -np 4 ./app && simspt screen run.sspt
+    Example: simspt record -o run.sspt -- mpirun -np 4 ./app
+      simspt screen run.sspt
     """
+    if context.invoked_subcommand is None:
+        tell(context.get_help(), wrap=False)
+        raise typer.Exit(InputError.exit_status)
 
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
         callback=_simspt,
-        no_args_is_help=True,
+        help=with_example_apart(_simspt.__doc__),
+        invoke_without_command=True,
+        subcommand_metavar="COMMAND ...",
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     found = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     for name in sorted(found, key=lambda name: (*_FIRST, name).index(name)):
-        app.command(name)(import_module(f"{commands.__name__}.{name}").command)
+        command = import_module(f"{commands.__name__}.{name}").command
+        app.command(name, cls=_Command, help=with_example_apart(command.__doc__))(command)
     return app
 
 
@@ -61,7 +81,10 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the locale.
     token = progress.listener.set(ProgressBar())
     try:
-        build_app()(arguments, prog_name="simspt")
+        sys.exit(build_app()(arguments, prog_name="simspt", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        tell(f"error: {_describe_usage(error)}")
+        sys.exit(InputError.exit_status)
     except SimsptError as error:
         tell(f"error: {error}")
         sys.exit(error.exit_status)
@@ -76,6 +99,13 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(1)
     finally:
         progress.listener.reset(token)
+
+
+def _describe_usage(error: typer.TyperException) -> str:
+    context = getattr(error, "ctx", None)
+    command = context.command_path if context else "simspt"
+    text = error.format_message()
+    return f"{text}{'' if text.endswith(('.', '?')) else '.'} See {command} --help."
 
 
 def _describe(error: Exception) -> str:

@@ -1,7 +1,6 @@
 """How `explain` reads in a terminal."""
 
 import math
-import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,8 +9,8 @@ import pandas as pd
 
 from simspt.analysis.diagnosis.delay_spread import DelaySpread
 from simspt.analysis.explanation import Explanation
-from simspt.cli.output import console, say, table
-from simspt.text import counted, percent, printable
+from simspt.cli.output import say, table
+from simspt.text import counted, percent
 from simspt.units import format_rate, format_seconds
 
 _IN_BRIEF = 3
@@ -33,6 +32,7 @@ def show(result: Explanation, sections: Sequence[str], top: int) -> None:
         say()
         _SECTIONS[name](result, top)
     if not chosen:
+        say()
         say("More: --path, --waits, --cycles, --network, --phases, --iterations SITE.", "dim")
 
 
@@ -65,7 +65,7 @@ def _share(heading: str, field: str, whole: float) -> Column:
 
 def _diagnosis(result: Explanation, top: int) -> None:
     for number, text in enumerate(result.findings["text"].head(_IN_BRIEF), 1):
-        _hanging(f"{number}. {text}")
+        say(f"{number}. {text}", indent=3)
     say()
     _efficiency(result)
     total = result.processors * result.predicted_s
@@ -80,25 +80,17 @@ def _diagnosis(result: Explanation, top: int) -> None:
         _print(result.waits, _IN_BRIEF, *where, *columns, count_rest=False)
 
 
-def _hanging(text: str) -> None:
-    out = console()
-    if out.is_terminal:
-        text = textwrap.fill(printable(text), out.width, subsequent_indent="   ")
-        out.print(text, soft_wrap=True)
-    else:
-        say(text)
-
-
 def _efficiency(result: Explanation) -> None:
     total = sum(result.lost_cycles_s.values())
     parts = sorted(result.lost_cycles_s.items(), key=lambda part: -part[1])
     shares = [f"{n.replace('_', ' ')} {percent(t, total)}" for n, t in parts if t > total / 2000]
     if shares:
-        _hanging(f"Processor time: {', '.join(shares)}.")
+        say(f"Processor time: {', '.join(shares)}.", indent=2)
     rates = {name: percent(value) for name, value in result.efficiency.items()}
-    _hanging(
+    say(
         "Efficiency: parallel {parallel} = load balance {load_balance} × serialisation "
-        "{serialisation} × transfer {transfer}.".format(**rates)
+        "{serialisation} × transfer {transfer}.".format(**rates),
+        indent=2,
     )
 
 

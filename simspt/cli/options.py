@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,7 +31,22 @@ def _plottable(path: Path | None) -> Path | None:
     return path
 
 
-Run = Annotated[str, Argument(metavar="RUN", help="A .sspt file or another tool's trace.")]
+def one_of(*words: str) -> Callable[[], list[str]]:
+    """What the shell offers for an option's value."""
+    return lambda: list(words)
+
+
+def _machine_names() -> list[str]:
+    from simspt.machine.presets import preset_files
+
+    return list(preset_files())
+
+
+KINDS = one_of("function", "region", "call", "lock")
+
+Run = Annotated[
+    str, Argument(metavar="RUN", help="A .sspt file, a trace, a task graph or model:NAME.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Csv = Annotated[
     Path | None, Option("--csv", metavar="FILE", callback=_writable, help="Write the main table.")
@@ -40,11 +56,27 @@ Plot = Annotated[
     Option("--plot", metavar="FILE", callback=_plottable, help="Draw it: .png, .svg, .pdf, .html."),
 ]
 Top = Annotated[int, Option("--top", min=0, metavar="N", help="Rows of each table; 0 for all.")]
-ChargedTo = Annotated[str | None, Option("--by", metavar="KIND", help="function, region or call.")]
+ChargedTo = Annotated[
+    str | None,
+    Option(
+        "--by",
+        metavar="KIND",
+        autocompletion=one_of("function", "region", "call"),
+        help="Charge time to a function, region or call.",
+    ),
+]
 
 
-def _text(flag: str, metavar: str, help_text: str, panel: str) -> object:
-    return Option(flag, metavar=metavar, help=help_text, rich_help_panel=panel)
+def _text(
+    flag: str,
+    metavar: str,
+    help_text: str,
+    panel: str,
+    offered: Callable[[], list[str]] | None = None,
+) -> object:
+    return Option(
+        flag, metavar=metavar, help=help_text, rich_help_panel=panel, autocompletion=offered
+    )
 
 
 Delay = Annotated[list[str] | None, _text("--delay", "SITE=TIME", "Wait at each visit.", _WHAT_IF)]
@@ -55,19 +87,42 @@ Set = Annotated[
     list[str] | None,
     _text("--set", "NAME=VALUE", "Set a machine parameter: 5us, x10 or +5us.", _WHAT_IF),
 ]
-Machine = Annotated[str | None, _text("--machine", "NAME|FILE", "Target machine.", _WHAT_IF)]
+Machine = Annotated[
+    str | None,
+    _text(
+        "--machine", "NAME|FILE", "Target machine; see simspt machines.", _WHAT_IF, _machine_names
+    ),
+]
 SourceMachine = Annotated[
     str | None,
-    _text("--source-machine", "NAME|FILE", "The machine recorded on (default: estimate).", _REPLAY),
+    _text(
+        "--source-machine",
+        "NAME|FILE",
+        "The machine recorded on (default: estimate).",
+        _REPLAY,
+        _machine_names,
+    ),
 ]
 Loggops = Annotated[
     str | None, _text("--loggops", "L=2500,o=1500", "Use LogGOPSim's rules (ns, bytes).", _REPLAY)
 ]
-Window = Annotated[str, _text("--window", "PART", "mpi, all or START:END.", _REPLAY)]
-Order = Annotated[
-    str, _text("--order", "ORDER", "Matches and lock grants: auto, recorded or free.", _REPLAY)
+Window = Annotated[
+    str, _text("--window", "PART", "mpi, all or START:END.", _REPLAY, one_of("mpi", "all"))
 ]
-Engine = Annotated[str, _text("--engine", "ENGINE", "auto, simpy or fast.", _REPLAY)]
+Order = Annotated[
+    str,
+    _text(
+        "--order",
+        "ORDER",
+        "Matches and lock grants: auto, recorded or free.",
+        _REPLAY,
+        one_of("auto", "recorded", "free"),
+    ),
+]
+Engine = Annotated[
+    str,
+    _text("--engine", "ENGINE", "auto, simpy or fast.", _REPLAY, one_of("auto", "simpy", "fast")),
+]
 Jobs = Annotated[
     int | None, _text("--jobs", "N", "Threads for a batch (default: all cores).", _REPLAY)
 ]

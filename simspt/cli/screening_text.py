@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from simspt.cli.output import say, table
-from simspt.text import counted, listed, percent, printable, shorten
+from simspt.cli.output import say, say_command, table
+from simspt.text import counted, listed, percent, shorten
 from simspt.units import format_seconds
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ def _heading(result: Screening) -> None:
         baseline += f" ({_range(result.baseline_interval_s)} over {result.recordings} recordings)"
     if result.response != "run time":
         baseline += f"; {result.response} {format_seconds(result.response_s)}"
-    say(f"{baseline}. {counted(result.scenarios, 'scenario')} ({result.method}).")
-    say(f"Design: {result.design}.")
+    say(f"{baseline}. Replayed {counted(result.scenarios, 'scenario')}.")
+    say(f"Design: {result.design}. Method: {result.method}.", "dim")
     if result.prescreening:
         say(result.prescreening)
 
@@ -96,7 +96,7 @@ def _interactions(result: Screening) -> None:
         say("Interactions:")
     for pair in notable.itertuples():
         names = f"{_short(pair.a_name)} and {_short(pair.b_name)}"
-        say(f"- {names} ({_time(pair.effect_s)}): {pair.meaning}.")
+        say(f"- {names} ({_time(pair.effect_s)}): {pair.meaning}.", indent=2)
 
 
 def _plan(result: Screening) -> None:
@@ -115,10 +115,10 @@ def _plan(result: Screening) -> None:
             until = f", until {_short(first.takes_over)} takes over"
         saved = first.cumulative_gain_s
         total = f"{_time(saved)} ({percent(saved, result.response_s)})"
-        say(f"{number}. Speed up {listed(fixes)}{until}: {total}.")
+        say(f"{number}. Speed up {listed(fixes)}{until}: {total}.", indent=3)
     if result.verify_command:
         say("Check it with real runs:")
-        print(f"  {printable(result.verify_command)}")  # Never wrapped, so it can be pasted.
+        say_command(result.verify_command)
 
 
 def _gain(row: Any) -> str:

@@ -29,7 +29,7 @@ def run_caveats(graph: Graph, order: str) -> list[str]:
         time = format_time((ops.end[unmodelled] - ops.start[unmodelled]).sum())
         caveats.append(
             f"{counted(len(unmodelled), 'call is', 'calls are')} not modelled ({time} over all "
-            "ranks). No delay passes through them; `simspt info` lists them."
+            "ranks). No delay passes through them; simspt info lists them."
         )
     if order == "recorded" and not graph.ordered:
         caveats.append("This input records no order, so --order recorded has nothing to keep.")
@@ -49,7 +49,7 @@ def target_caveats(graph: Graph, source: Machine, change: Change) -> list[str]:
         elif source.name == "estimated" and not target.is_ideal:
             caveats.append(
                 f"The recorded machine was estimated from the run ({source.summary()}). "
-                "For a measured one, give `simspt calibrate`'s file to --source-machine."
+                "For a measured one, give the file from simspt calibrate to --source-machine."
             )
         caveats += [] if target.is_ideal else source.notes
     if target.structure != source.structure and not (target.is_ideal or is_task_graph(graph)):

@@ -53,6 +53,6 @@ def _advice(sites: tuple[Site, ...], pattern: str) -> str:
     word = pattern.strip("*").lower()
     near = [name for name in names if word in name.lower()]
     near = near or difflib.get_close_matches(pattern.strip("*"), names, _NEAR_NAMES, cutoff=0.3)
-    listing = "`simspt sites` lists them all."
+    listing = "For all of them, see simspt sites."
     near = near or names
     return f"Near names: {', '.join(near[:_NEAR_NAMES])}. {listing}" if near else "It has none."

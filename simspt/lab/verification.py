@@ -135,7 +135,7 @@ def _recording(run: Run | None, command: Sequence[str]) -> Graph:
         name = run if isinstance(run, str | Path) else "This run"
         raise InputError(
             f"{name} does not say where its sites are in the program. "
-            "Record the program with `simspt record`, and verify that."
+            "Record the program with simspt record, and verify that."
         )
     if not command:
         recorded = shlex.join(provenance.get("command") or ["mpirun", "-np", "4", "./app"])

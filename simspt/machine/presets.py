@@ -32,7 +32,7 @@ def machines(name: PathLike | None = None) -> MachineList:
     """The presets, or one machine with its file's text. `latency_s` includes the overheads."""
     import pandas as pd
 
-    listed = [resolve_machine(name)] if name else list(map(preset, _preset_files()))
+    listed = [resolve_machine(name)] if name else list(map(preset, preset_files()))
     rows = [
         {
             "name": machine.name,
@@ -54,20 +54,20 @@ def resolve_machine(machine: Machine | PathLike) -> Machine:
         return machine
     text = os.fspath(machine)
     is_name = isinstance(machine, str) and os.sep not in text and not text.endswith(".toml")
-    if is_name and (text.lower() in _preset_files() or not Path(text).exists()):
+    if is_name and (text.lower() in preset_files() or not Path(text).exists()):
         return preset(text)
     return read_machine(text)
 
 
 @cache
 def preset(name: str) -> Machine:
-    files = _preset_files()
+    files = preset_files()
     if name.lower() not in files:
         raise InputError(f"No machine is called {name!r}. {suggestion(name, files)}")
     return read_machine(files[name.lower()])
 
 
 @cache
-def _preset_files() -> dict[str, Path]:
+def preset_files() -> dict[str, Path]:
     paths = (models_folder() / "machines").glob("*.toml")
     return dict(sorted((path.stem, path) for path in paths))

@@ -17,6 +17,9 @@ def test_a_name_loses_its_least_useful_parts_first():
     assert shorten(NAME, 100) == NAME
     assert shorten(NAME, 30) == "LAMMPS_NS::PairLJCut::compute"
     assert shorten(NAME, 20) == "PairLJCut::compute"
+    assert shorten("ns::CommBrick::reverse_comm:MPI_Irecv", 25) == "reverse_comm:MPI_Irecv"
+    assert shorten("void ns::Grid<T>::swap(int) [with T = double]", 15) == "ns::Grid::swap"
+    assert shorten("Kernel::operator()(int, int) const", 20) == "Kernel::operator()"
     assert all(len(shorten(NAME, width)) <= width for width in range(1, 80))
 
 

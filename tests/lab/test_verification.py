@@ -194,7 +194,7 @@ def test_bad_options_are_refused_before_any_run(cli, run, command, options, mess
 
 def test_it_needs_a_recording_and_a_command(cli, run, command):
     assert f"as in -- {shlex.join(command)}" in cli("verify", run).err
-    assert "`simspt record`" in cli("verify", "model:halo,ranks=4", "--", *command).err
+    assert "simspt record" in cli("verify", "model:halo,ranks=4", "--", *command).err
 
 
 def test_a_dry_run_runs_nothing(cli, run, command):

@@ -56,7 +56,7 @@ def _dealt_work(events: Events) -> Iterator[str]:
     if len(events.doing(Act.SIGNAL)):
         yield (
             "Who needed whom at a condition variable is inferred, and work stays on the thread "
-            "that ran it. Check large changes with `simspt verify`."
+            "that ran it. Check large changes with simspt verify."
         )
 
 
@@ -92,7 +92,7 @@ def _handovers(events: Events, holds: Holds) -> Iterator[str]:
     if total > _NOTABLE * calls.end.max():
         yield (
             f"Handing locks from thread to thread took {format_time(total)}. A replay keeps that "
-            "cost however contention changes, so check what-ifs with `simspt verify`."
+            "cost however contention changes, so check what-ifs with simspt verify."
         )
 
 

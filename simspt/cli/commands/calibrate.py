@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from simspt.cli import options
-from simspt.cli.output import emit, say, table
+from simspt.cli.output import emit, facts, say, table
 from simspt.text import counted, percent
 from simspt.units import format_rate, format_seconds, format_size
 
@@ -47,8 +47,7 @@ def show(result: Calibration) -> None:
     ]
     table(["Bytes", "One way", "Model", "Error"], rows, ">>>>")
     say()
-    for label, value in _facts(result):
-        say(f"{label:<12} {value}")
+    facts(_facts(result))
     say()
     advice = "Add -o FILE.toml to keep it."
     if result.output:
@@ -62,22 +61,20 @@ def show(result: Calibration) -> None:
 def _facts(result: Calibration) -> list[tuple[str, str]]:
     latency = f"{format_seconds(result.latency_s)} ± {format_seconds(result.latency_error_s, 2)}"
     spread = percent(result.bandwidth_error_bytes_per_s, result.bandwidth_bytes_per_s)
-    facts = [
+    rows = [
         ("Latency", f"{latency} (an empty message, one way)"),
         ("Bandwidth", f"{format_rate(result.bandwidth_bytes_per_s)} ± {spread}"),
     ]
     if result.send_overhead_s or result.receive_overhead_s:
         send, receive = map(format_seconds, (result.send_overhead_s, result.receive_overhead_s))
-        facts.append(("Overheads", f"{send} to send and {receive} to receive, of the latency"))
+        rows.append(("Overheads", f"{send} to send and {receive} to receive, of the latency"))
     if result.gap_s:
-        facts.append(("Gap", format_seconds(result.gap_s)))
+        rows.append(("Gap", format_seconds(result.gap_s)))
     if result.eager_limit_bytes is not None:
-        facts.append(("Eager limit", format_size(result.eager_limit_bytes)))
+        rows.append(("Eager limit", format_size(result.eager_limit_bytes)))
     if slowdown := result.two_way_slowdown:
-        facts.append(("Links", f"{result.links} (two ways take {slowdown:.2f} times one way)"))
+        rows.append(("Links", f"{result.links} (two ways take {slowdown:.2f} times one way)"))
     if len(result.collectives):
         ratio = result.collectives.measured_s / result.collectives.model_s
-        facts.append(
-            ("Collectives", f"take {ratio.min():.2f} to {ratio.max():.2f} times the model")
-        )
-    return facts
+        rows.append(("Collectives", f"take {ratio.min():.2f} to {ratio.max():.2f} times the model"))
+    return rows

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     from simspt.analysis.comparison import Comparison
 
+_ROUNDING_S = 1e-11
+
 
 def command(
     runs: Annotated[list[str], Argument(metavar="RUN RUN...", help="From old to new.")],
@@ -24,7 +26,7 @@ def command(
     as_json: options.Json = False,
     csv: options.Csv = None,
 ) -> None:
-    """Say what grew between runs with other inputs, rank counts or code.
+    """Say what grew between runs with other inputs, ranks or code.
 
     Example: simspt compare before.sspt after.sspt
     """
@@ -58,17 +60,23 @@ def _changes(heading: str, frame: pd.DataFrame, field: str, top: int) -> None:
     count = len(frame[field].iloc[0])
     say()
     table(
-        [heading, *(f"Run {number + 1}" for number in range(count)), "Run time"],
+        [heading, *(f"Run {number + 1}" for number in range(count)), "Adds to run"],
         [
             (
                 name,
                 *(format_seconds(value) if value > 0 else "-" for value in values),
-                f"{'+' if growth > 0 else ''}{format_seconds(growth)}",
+                _signed(growth),
             )
             for name, values, growth in largest[["name", field, "growth_s"]].itertuples(index=False)
         ],
         "<" + ">" * (count + 1),
     )
+
+
+def _signed(seconds: float) -> str:
+    if abs(seconds) < _ROUNDING_S:
+        return "0"
+    return f"{'+' if seconds > 0 else ''}{format_seconds(seconds)}"
 
 
 def _by_run(result: Comparison) -> pd.DataFrame:

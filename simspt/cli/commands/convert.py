@@ -48,7 +48,9 @@ def command(
     *,
     shared: Keywords,
 ) -> None:
-    """Write a run in another format; with a what-if, write the predicted run.
+    """Write a run in another format.
+
+    With a what-if, it writes the predicted run.
 
     Example: simspt convert melt.sspt slow.json --set latency=x10
     """

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from simspt.cli import options
-from simspt.cli.output import emit, say
+from simspt.cli.output import emit, say, say_command
 from simspt.cli.screening_text import show_screening
 
 if TYPE_CHECKING:
@@ -20,7 +20,9 @@ def command(
     ),
     as_json: options.Json = False,
 ) -> None:
-    """Record, screen and report on a small MPI program whose hot spot is not its bottleneck.
+    """Try simspt on a small MPI program.
+
+    Its hot spot is not its bottleneck. The demo records it, screens it and writes a report.
 
     Example: simspt demo
     """
@@ -35,5 +37,5 @@ def _show(result: Demonstration) -> None:
     origin = "The run" if result.recorded else "The shipped recording"
     say(f"{origin} is in {result.run}, and the program in {result.source}. Try:")
     for what_if in ("solve_fluid=50%", "find_contacts=50%"):
-        say(f"  simspt predict {shlex.quote(result.run)} --speedup {what_if}")
+        say_command(f"simspt predict {shlex.quote(result.run)} --speedup {what_if}")
     say(f"The report is {result.report}. Open it in a browser.")

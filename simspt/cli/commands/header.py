@@ -11,7 +11,7 @@ def command(
         bool, Option("--folder", help="Print its folder instead, for the compiler's -I.")
     ] = False,
 ) -> None:
-    """Print simspt.h, with which C, C++ and Fortran programs mark regions.
+    """Print simspt.h, to mark regions in C, C++ and Fortran.
 
     Example: simspt header > simspt.h
     """

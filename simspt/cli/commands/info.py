@@ -4,7 +4,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from simspt.cli import options
-from simspt.cli.output import emit, say, table
+from simspt.cli.output import emit, facts, say, table
 from simspt.text import counted
 from simspt.units import format_seconds, format_size
 
@@ -17,7 +17,7 @@ _PROVENANCE = ("format", "command", "host", "mpi", "date")
 
 
 def command(run: options.Run, as_json: options.Json = False, csv: options.Csv = None) -> None:
-    """Describe a run: its size, its origin, and what was repaired or left out.
+    """Describe a run's size and origin, and any repairs.
 
     Example: simspt info melt.sspt
     """
@@ -27,8 +27,7 @@ def command(run: options.Run, as_json: options.Json = False, csv: options.Csv = 
 
 
 def show(summary: Summary) -> None:
-    for label, value in _facts(summary):
-        say(f"{label:<12} {value}")
+    facts(_facts(summary))
     if len(summary.unmodelled):
         say()
         say("These calls are not modelled, so they keep their recorded time in every replay:")
@@ -43,14 +42,14 @@ def show(summary: Summary) -> None:
         kinds = ", ".join(f"{kind} ({count:,})" for kind, count in summary.ignored.items())
         say(f"Left out: {kinds}.")
     for repair in summary.repairs:
-        say(f"Repaired: {repair}")
+        say(f"Repaired: {repair}", indent=2)
     say(_verdict(summary))
 
 
 def _facts(summary: Summary) -> list[tuple[str, str]]:
     threads = f" ({counted(summary.threads, 'thread')})" if summary.threads > summary.ranks else ""
     span = "not measured" if summary.span_s is None else format_seconds(summary.span_s)
-    facts = [
+    rows = [
         ("Ranks", f"{summary.ranks:,}{threads}"),
         ("Span", span),
         ("Computation", f"{format_seconds(summary.computation_s)} in all"),
@@ -62,9 +61,9 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
         "Locks": summary.locks,
         "Samples": summary.samples,
     }
-    facts += [(label, f"{count:,}") for label, count in counts.items() if count]
+    rows += [(label, f"{count:,}") for label, count in counts.items() if count]
     if summary.recordings > 1:
-        facts.append(("Recordings", str(summary.recordings)))
+        rows.append(("Recordings", str(summary.recordings)))
     for key in _PROVENANCE:
         if value := summary.provenance.get(key):
             text = (
@@ -72,8 +71,8 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
                 if key == "command" and isinstance(value, list)
                 else value
             )
-            facts.append(("MPI" if key == "mpi" else key.capitalize(), str(text)))
-    return facts
+            rows.append(("MPI" if key == "mpi" else key.capitalize(), str(text)))
+    return rows
 
 
 def _verdict(summary: Summary) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from simspt.cli import options
-from simspt.cli.output import emit, say
+from simspt.cli.output import emit, facts, say
 from simspt.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def command(
         list[str] | None, Option(metavar="NAME=NUMBER", help="A problem size, for simspt scale.")
     ] = None,
     clock: Annotated[
-        str, Option(metavar="wall|cpu", help="cpu suits more ranks than cores.")
+        str, Option(metavar="wall|cpu", help="Use cpu for more ranks than cores.")
     ] = "wall",
     sampling: Annotated[bool, Option(help="Sample functions inside computation.")] = True,
     mpicc: Annotated[
@@ -47,7 +47,7 @@ def command(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run a program, unmodified, and keep the run as an execution graph.
+    """Run a program, unmodified, and keep its execution graph.
 
     Example: simspt record -o melt.sspt -- mpirun -np 2 lmp -in in.melt
     """
@@ -77,7 +77,7 @@ def command(
     )
     if not as_json:
         say()
-        say(f"{'Saved':<12} {output}")
+        facts([("Saved", output)])
     emit(summary, show, as_json=as_json)
 
 

@@ -21,7 +21,12 @@ def command(
         Path, Option("-o", "--output", metavar="OUT.html", help="The page to write.")
     ],
     by: Annotated[
-        str | None, Option(metavar="KIND", help="Rank by function, region, call or lock.")
+        str | None,
+        Option(
+            metavar="KIND",
+            autocompletion=options.KINDS,
+            help="Rank by function, region, call or lock.",
+        ),
     ] = None,
     verify: Annotated[
         Path | None, Option(metavar="FILE", help="The output of verify --json, or its journal.")
@@ -30,7 +35,7 @@ def command(
     *,
     shared: Keywords,
 ) -> None:
-    """Write the findings, a timeline and what-if sliders as one HTML file.
+    """Write findings, a timeline and sliders as one HTML file.
 
     Example: simspt report melt.sspt -o melt.html --speedup '*PairLJCut*=20%'
     """

@@ -40,9 +40,9 @@ def command(
     csv: options.Csv = None,
     plot: options.Plot = None,
 ) -> None:
-    """Fit formulas to a few runs, and predict at more ranks or a larger problem.
+    """Predict more ranks or a larger problem from a few runs.
 
-    Example: simspt scale p4.sspt p8.sspt p16.sspt p32.sspt p64.sspt --at ranks=1024
+    Example: simspt scale p4.sspt p8.sspt p16.sspt p32.sspt --at ranks=1024
     """
     from simspt.analysis.scaling import scale
 
@@ -100,7 +100,8 @@ def _show_program(result: Scaling) -> None:
     ]
     if len(rows) > _MOST_ROWS:
         rows = [rows[i] for i in result.models.predicted_s.nlargest(_MOST_ROWS).index]
-    table((part, "Formula", "At last"), rows, "<<>")
+    at_last = f"At {', '.join(_last_point(result))}"
+    table((part, "Formula", at_last), rows, "<=>")
     if len(result.sites):
         say(f"Run time = {result.formula}")
     if "side(" in "".join([result.formula, *result.models.formula, *result.sites.formula]):
@@ -110,10 +111,10 @@ def _show_program(result: Scaling) -> None:
     if len(result.sites):
         say()
         tested = result.sites.trend.notna().any()
-        trends = ", and how each site's effect changes with more ranks" if tested else ""
+        trends = ", and how each effect changes with more ranks" if tested else ""
         say(f"Seconds on the critical path{trends}:")
         sites = [(row.name, *_cells(row), row.trend or "") for row in result.sites.itertuples()]
-        table(("Site", "Formula", "At last", "Effect" if tested else ""), sites, "<<><")
+        table(("Site", "Formula", at_last, "Effect" if tested else ""), sites, "<=>=")
     say()
     _show_times(result)
     say()
@@ -140,10 +141,14 @@ def _point(row: Any, names: list[str]) -> list[str]:
     return [f"{row[name]:,.10g}" for name in names]
 
 
-def _show_limit(result: Scaling) -> None:
-    names = list(result.parameters.values())
+def _last_point(result: Scaling) -> list[str]:
     last = (result.predictions if len(result.predictions) else result.measurements).iloc[-1]
-    where = ", ".join(map("=".join, zip(names, _point(last, names), strict=True)))
+    return _point(last, list(result.parameters.values()))
+
+
+def _show_limit(result: Scaling) -> None:
+    names = result.parameters.values()
+    where = ", ".join(map("=".join, zip(names, _last_point(result), strict=True)))
     if (limit := result.limit) is None:
         say(f"At {where} no time is lost.")
         return

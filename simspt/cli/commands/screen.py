@@ -19,7 +19,13 @@ if TYPE_CHECKING:
 def command(
     run: options.Run,
     by: Annotated[
-        str | None, Option("--by", metavar="KIND", help="function, region, call or lock.")
+        str | None,
+        Option(
+            "--by",
+            metavar="KIND",
+            autocompletion=options.KINDS,
+            help="function, region, call or lock.",
+        ),
     ] = None,
     factor: Annotated[
         list[str] | None,

@@ -25,7 +25,13 @@ _MEANINGS = {
 def command(
     run: options.Run,
     kind: Annotated[
-        str | None, Option("--kind", metavar="KIND", help="Only function, region, call or lock.")
+        str | None,
+        Option(
+            "--kind",
+            metavar="KIND",
+            autocompletion=options.KINDS,
+            help="Only function, region, call or lock.",
+        ),
     ] = None,
     top: options.Top = 15,
     window: options.Window = "mpi",

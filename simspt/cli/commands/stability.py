@@ -61,7 +61,7 @@ def _show(result: Stability) -> None:
         say(f"... and {hidden:,} more; --csv lists all.")
     say()
     say(
-        f"Unstable (distance {result.distance:.2g}): that share of {decisions} changes partner "
-        f"{trial}. A replay cannot show what the program would do about other partners, so check "
-        "its predictions with simspt verify."
+        f"Unstable (distance {result.distance:.2g}): {percent(result.distance)} of {decisions} "
+        f"change partner {trial}. A replay cannot show what the program would do about other "
+        "partners, so check its predictions with simspt verify."
     )

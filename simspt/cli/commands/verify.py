@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from simspt.cli import options
-from simspt.cli.output import emit, say, table
+from simspt.cli.output import emit, say, say_command, table
 from simspt.text import counted
 from simspt.units import format_seconds
 
@@ -40,7 +40,12 @@ def command(
         int | None, Option(metavar="N", help="Check the screen's leaders (default: 3).")
     ] = None,
     by: Annotated[
-        str | None, Option(metavar="KIND", help="For --top: function, region, call or lock.")
+        str | None,
+        Option(
+            metavar="KIND",
+            autocompletion=options.KINDS,
+            help="For --top: function, region, call or lock.",
+        ),
     ] = None,
     treatment: Annotated[
         str | None, Option(metavar="N%|TIME", help="For --top (default: 50% slower).")
@@ -70,7 +75,7 @@ def command(
 ) -> None:
     """Test predictions against real runs with real delays.
 
-    Example: simspt verify run.sspt --delay 'halo:MPI_Send@0=200us' -- mpirun -np 4 ./app
+    Example: simspt verify run.sspt --speedup solve=50% -- mpirun -np 4 ./app
     """
     from simspt.lab.verification import verify
 
@@ -109,8 +114,9 @@ def _show(result: Verification) -> None:
         say(note)
     if result.script:
         folder = shlex.quote(str(Path(result.script).parent))
-        say(f"Submit it with: sbatch {shlex.quote(result.script)}")
-        say(f"Then analyse it with: simspt verify --from {folder}")
+        say("Submit the job, and analyse it once it has run:")
+        say_command(f"sbatch {shlex.quote(result.script)}")
+        say_command(f"simspt verify --from {folder}")
     elif not result.runs:
         say("Nothing was run.")
 
