@@ -13,7 +13,7 @@ from simspt.capture.cutting import cut
 from simspt.capture.messages import Traffic, read_traffic
 from simspt.capture.mpi import uses_mpi_4
 from simspt.capture.naming import Namer
-from simspt.capture.polls import fold_spins
+from simspt.capture.polls import fold_polls
 from simspt.capture.processes import NothingRecordedError, Process, ranks_of, read_processes
 from simspt.capture.provenance import read_provenance
 from simspt.capture.threads.assembly import read_threading
@@ -36,7 +36,7 @@ def merge(folders: Sequence[Path]) -> Graph:
     """The run in `folders`. One that ended early is cut, and its provenance says `partial`."""
     everyone = read_processes(folders)
     processes = ranks_of(everyone)
-    trace = fold_spins(tidy(read_trace(processes)))
+    trace = fold_polls(tidy(read_trace(processes)))
     if len(np.unique(trace.thread_rank)) < len(processes):
         raise NothingRecordedError("A process could record nothing. Is the disk full?")
     graph, stranded = _assembled(trace, _notes(trace, everyone, read_provenance(folders)))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from simspt.arrays import lookup, starts_run
 from simspt.engine.lowering.choice import is_task_graph
 from simspt.engine.lowering.retiming import without_processors
 from simspt.engine.scenario import Change
@@ -12,8 +13,11 @@ from simspt.graph.tables import OpKind
 from simspt.machine.estimate import recorded_nodes
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
-from simspt.text import counted
+from simspt.text import counted, shorten
 from simspt.units import format_time
+
+_POLLS = ("MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status")
+_NOTABLE_POLLING = 0.02  # Of the busiest thread's computation.
 
 
 def run_caveats(graph: Graph, order: str) -> list[str]:
@@ -29,11 +33,37 @@ def run_caveats(graph: Graph, order: str) -> list[str]:
         time = format_time((ops.end[unmodelled] - ops.start[unmodelled]).sum())
         caveats.append(
             f"{counted(len(unmodelled), 'call is', 'calls are')} not modelled ({time} over all "
-            "ranks). No delay passes through them; simspt info lists them."
+            "ranks). No delay passes through them, and no speedup shortens the waiting in them; "
+            "simspt info lists them."
         )
     if order == "recorded" and not graph.ordered:
         caveats.append("This input records no order, so --order recorded has nothing to keep.")
-    return caveats
+    return caveats + _polling_caveats(graph)
+
+
+def _polling_caveats(graph: Graph) -> list[str]:
+    """Work between polls may be fixed, or may go on for as long as the message takes."""
+    ops = graph.ops
+    polling_sites = np.array([(site.call or "").startswith(_POLLS) for site in graph.sites], bool)
+    if not polling_sites.any():
+        return []
+    polls = np.flatnonzero(lookup(polling_sites, ops.site, False))
+    ends = graph.sends.done, graph.receives.done, graph.receives.probe, graph.members.done
+    succeeds = np.isin(polls, np.concatenate(ends))
+    begins = starts_run(polls - np.arange(len(polls))) | np.roll(succeeds, 1)
+    loop = np.cumsum(begins) - 1
+    # The work before a loop's first poll is not inside it, unless later polls were merged in.
+    inside = ~begins | (~succeeds & (ops.visits[polls] > 1))
+    polls = polls[inside & (np.bincount(loop, succeeds) > 0)[loop]]
+    between = np.bincount(ops.thread[polls], ops.work[polls], len(graph.threads))
+    if not (between > _NOTABLE_POLLING * np.bincount(ops.thread, ops.work).max(initial=0)).any():
+        return []
+    site = graph.sites[np.bincount(ops.site[polls], ops.work[polls]).argmax()]
+    return [
+        f"The loop that polls at {shorten(site.name, 60)} computes between polls, and is replayed "
+        "with as many turns as were recorded. If it really runs until its message comes, gains on "
+        "the sender's side are understated; check with simspt verify."
+    ]
 
 
 def target_caveats(graph: Graph, source: Machine, change: Change) -> list[str]:

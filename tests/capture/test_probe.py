@@ -41,6 +41,23 @@ def test_a_spin_is_one_wait(habit):
     assert faster.baseline_s - faster.predicted_s > 0.02
 
 
+def test_a_loop_that_sleeps_between_polls_is_one_wait(habit):
+    run = habit(2, "poll", "sleeps")
+    (done,) = run.receives.done
+    assert run.ops.visits[done] > 2
+    assert 19 * MS < run.ops.work[done] < run.ops.end[done] - run.ops.start[done]
+    faster = simspt.predict(run, simspt.Scenario(speedup={"*MPI_Send": "50%"}))
+    assert faster.effect_s < -0.04
+    assert not any("polls" in text for text in faster.warnings)
+
+
+@pytest.mark.parametrize("how", ["computes", "fixed"])
+def test_work_between_polls_stays_and_is_warned_of(habit, how):
+    faster = simspt.predict(habit(2, "poll", how), simspt.Scenario(speedup={"*MPI_Send": "50%"}))
+    assert faster.effect_s > -0.02
+    assert any("computes between polls" in text for text in faster.warnings)
+
+
 def test_many_calls_take_bounded_memory_and_polls_merge(habit, capfd):
     run = habit(1, "many")
     assert int(capfd.readouterr().out.split()[1]) < 4096  # KiB; the records alone are 19 MB.

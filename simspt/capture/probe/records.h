@@ -12,10 +12,12 @@ enum op_kind {
 
 enum op_flag { OP_PLAIN, OP_POLL_FAILED, OP_POLL_SUCCEEDED, OP_ENDS_SPIN };
 
+enum sample_kind { SAMPLE_PLAIN, SAMPLE_SLEEP };
+
 /* Details come before the operation that they belong to, so a record of type OP commits them. */
 enum record_type {
     RECORD_OP = 1,
-    RECORD_SAMPLE,
+    RECORD_SAMPLE,     /* kind: a sample_kind */
     RECORD_SEND,       /* kind: the mode */
     RECORD_RECEIVE,
     RECORD_COLLECTIVE, /* kind: which one; peer: the root */
