@@ -15,6 +15,7 @@ from simspt.capture import elf
 
 # What a compiler adds to the names of the copies and pieces that it makes of a function.
 _CLONE = re.compile(r"(\.(constprop|isra|part|cold|lto_priv|localalias|llvm)(\.\d+)?)+$")
+_NAMES_AT_ONCE = 200
 _FORTRAN_MODULE = re.compile(r"__(\w+?)_MOD_(\w+)")
 _FORTRAN_FILE = re.compile(r"\.f(or|\d\d)?$", re.IGNORECASE)
 _SYSTEM_HEADER = re.compile(r"^/usr/(include|lib)/|/include/c\+\+/|/lib/(gcc|clang)/")
@@ -78,11 +79,14 @@ class Symbols:
         symbols, stacks = self.functions.containing(addresses).tolist(), self._stacks(addresses)
         found = {}
         for symbol, stack in set(zip(symbols, stacks, strict=True)):
-            frames = _frames(stack)
+            *inner, outer = _frames(stack)
+            frames = [
+                *inner,
+                outer._replace(function=self.functions.name(symbol) or outer.function),
+            ]
             level = choose(frames)
             inlined = level < len(frames) - 1
             name, file, line = frames[level]
-            name = name if inlined else self.functions.name(symbol) or name
             found[symbol, stack] = Place(name and _CLONE.sub("", name), file, line, symbol, inlined)
         plain = _demangled({place.function for place in found.values() if place.function})
         for key, place in found.items():
@@ -119,24 +123,36 @@ def _counted_in(frames: list[_Frame]) -> int:
     """Inlined code counts in the function that holds it. But a compiler inlines much of a small
     program into its main function, so the functions that main calls keep their names."""
     level = len(frames) - 1
-    while level > _written_in(frames) and frames[level].function in _MAIN:
+    while level > _written_in(frames) and _is_main(frames[level:]):
         level -= 1
     return level
 
 
-def _ask(command: list[str], question: str) -> str | None:
-    if not question or not shutil.which(command[0]):
+def _is_main(frames: list[_Frame]) -> bool:
+    """A Fortran program has a name of the user's, and is all that the generated `main` calls."""
+    is_program = [frame.function for frame in frames[1:]] == ["main"]
+    return frames[0].function in _MAIN or (
+        is_program and bool(_FORTRAN_FILE.search(frames[0].file or ""))
+    )
+
+
+def _ask(command: list[str], question: str | None = None) -> str | None:
+    if question == "" or not shutil.which(command[0]):
         return None
     done = subprocess.run(
-        command, input=question, capture_output=True, text=True, errors="backslashreplace"
+        command, input=question or "", capture_output=True, text=True, errors="backslashreplace"
     )
     return None if done.returncode else done.stdout
 
 
 def _demangled(names: set[str]) -> dict[str, str]:
     mangled = sorted(name for name in names if name.startswith("_Z"))
-    answer = (_ask(["c++filt"], "".join(f"{name}\n" for name in mangled)) or "").splitlines()
-    return {name: name for name in names} | dict(zip(mangled, answer, strict=False))
+    readable = {name: name for name in names}
+    # On standard input, c++filt takes a letter outside ASCII for the end of a name.
+    for first in range(0, len(mangled), _NAMES_AT_ONCE):
+        batch = mangled[first : first + _NAMES_AT_ONCE]
+        readable.update(zip(batch, (_ask(["c++filt", *batch]) or "").splitlines(), strict=False))
+    return readable
 
 
 def _as_written(name: str, file: str | None) -> str:

@@ -103,4 +103,5 @@ def test_cpp_names_are_as_short_as_they_can_be(recorded, need, mpirun, programs,
         "mesh::swap:MPI_Barrier:9": "mesh::swap(int)",
         "mesh::swap:MPI_Barrier:12": "mesh::swap(double)",
         "mesh::swap:MPI_Barrier:13": "mesh::swap(double)",
+        "mesh::größe:MPI_Barrier": "mesh::größe()",
     }
