@@ -14,6 +14,7 @@ from operator import xor
 import numpy as np
 
 from simspt.arrays import Array
+from simspt.memory import reserve
 
 Term = tuple[int, ...]  # Factor numbers: (2,) is a main effect, (0, 3) an interaction.
 
@@ -47,6 +48,7 @@ class Design:
     @cached_property
     def levels(self) -> Array:
         """By run and factor: +1 where treated, else -1. Run 0 treats nothing."""
+        reserve(2 * self.runs * self.factors, f"A {self.name}", "Name fewer sites with --factor")
         masks = np.array(self.masks, np.int64)
         levels = np.full((1, self.factors), -1, np.int8)
         while len(levels) < self.runs:

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from itertools import chain, count
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,6 +12,9 @@ from simspt.arrays import Array, group_ids, offsets, position_in_group, ranges
 from simspt.engine.bursts import Bursts
 from simspt.engine.network import Prices
 from simspt.engine.scenario import Change, Target
+
+Key = TypeVar("Key")
+_Sites = Target | tuple[Target, ...]  # Their common time is sped up once.
 
 
 class _Part(NamedTuple):
@@ -64,37 +69,44 @@ class WorkPrices:
             self.of_op, self._example = group_ids(self.of_op, bursts.graph.op_rank, alone)
         self.rank = bursts.graph.op_rank[self._example]
         self._bounds = offsets(bursts.group[self._example], len(bursts.example))
-        self._shares: dict[tuple[Target, ...], _Part] = {}
+        self._shares: dict[_Sites, _Part] = {}
+        self._is_sampled: dict[_Sites, bool] = {}
         self._visits: dict[Target, _Part] = {}
 
     def prices(self, changes: Sequence[Change]) -> Prices:
         """A column for each change. Sampled functions share a burst; other sites overlap in it."""
         shape = len(self._example), len(changes)
         by_function, by_others, offset = np.ones(shape), np.ones(shape), np.zeros(shape)
-        remaining, delays = _by_target(changes)
-        for targets, kept in remaining.items():
-            price, share = self._shares_of(targets)
-            removed = share[:, None] * (1 - np.array(kept))
-            if all(self._bursts.graph.sites[target.site].kind == "function" for target in targets):
-                by_function[price] -= removed
-            else:
-                by_others[price] *= 1 - removed
-        for target, delay in delays.items():
-            price, visits = self._visits_to(target)
-            offset[price] += visits[:, None] * np.array(delay)
+        sites, cells, shares = _tabulated([_by_option(change.speedups) for change in changes])
+        kept = np.ones((len(sites), len(changes)))
+        np.multiply.at(kept, cells, 1 - shares)
+        row, (price, share) = _joined([self._shares_of(each) for each in sites])
+        removed = share[:, None] * (1 - kept[row])
+        sampled = np.array([self._is_sampled[each] for each in sites], bool)[row]
+        np.subtract.at(by_function, price[sampled], removed[sampled])
+        np.multiply.at(by_others, price[~sampled], 1 - removed[~sampled])
+
+        targets, cells, lengths = _tabulated([change.delays for change in changes])
+        delay = np.zeros((len(targets), len(changes)))
+        np.add.at(delay, cells, lengths)
+        row, (price, visits) = _joined([self._visits_to(target) for target in targets])
+        np.add.at(offset, price, visits[:, None] * delay[row])
         return Prices(np.maximum(by_function, 0) * by_others, offset)
 
-    def _shares_of(self, targets: tuple[Target, ...]) -> _Part:
-        if targets not in self._shares:
-            price, share = map(np.concatenate, zip(*map(self._share, targets), strict=True))
+    def _shares_of(self, sites: _Sites) -> _Part:
+        if sites not in self._shares:
+            targets = [sites] if isinstance(sites, Target) else sites
+            _, (price, share) = _joined([self._share(target) for target in targets])
             price, row = np.unique(price, return_inverse=True)
-            self._shares[targets] = _Part(price, np.minimum(np.bincount(row, share), 1))
-        return self._shares[targets]
+            self._shares[sites] = _Part(price, np.minimum(np.bincount(row, share), 1))
+            kinds = {self._bursts.graph.sites[target.site].kind for target in targets}
+            self._is_sampled[sites] = kinds == {"function"}
+        return self._shares[sites]
 
     def _share(self, target: Target) -> _Part:
         groups, share = self._bursts.groups_of(target.site)
-        count = self._bounds[groups + 1] - self._bounds[groups]
-        price, share = ranges(self._bounds[groups], count), np.repeat(share, count)
+        many = self._bounds[groups + 1] - self._bounds[groups]
+        price, share = ranges(self._bounds[groups], many), np.repeat(share, many)
         chosen = np.isin(self.rank[price], target.ranks) if target.ranks else slice(None)
         if target.visit is not None:
             chosen = np.isin(price, self.of_op[hastened_ops(self._bursts, target)])
@@ -110,21 +122,34 @@ class WorkPrices:
         return self._visits[target]
 
 
-def _by_target(
-    changes: Sequence[Change],
-) -> tuple[dict[tuple[Target, ...], list[float]], dict[Target, list[float]]]:
-    """For each change: the share that remains of each set of sites, and each site's delay."""
-    remaining: dict[tuple[Target, ...], list[float]] = defaultdict(lambda: [1.0] * len(changes))
-    delays: dict[Target, list[float]] = defaultdict(lambda: [0.0] * len(changes))
-    for column, change in enumerate(changes):
-        options: dict[tuple[str, float], list[Target]] = defaultdict(list)
-        for target, share in change.speedups:
-            if target.option is None:
-                remaining[(target,)][column] *= 1 - share
-            else:
-                options[target.option, share].append(target)
-        for (_, share), targets in options.items():
-            remaining[tuple(targets)][column] *= 1 - share
-        for target, delay in change.delays:
-            delays[target][column] += delay
-    return remaining, delays
+def _by_option(speedups: Sequence[tuple[Target, float]]) -> Sequence[tuple[_Sites, float]]:
+    """`speedups`, with those that one SITE option matched taken together."""
+    alone = [speedup for speedup in speedups if speedup[0].option is None]
+    if len(alone) == len(speedups):
+        return alone
+    options: dict[tuple[str, float], list[Target]] = defaultdict(list)
+    for target, share in speedups:
+        if target.option is not None:
+            options[target.option, share].append(target)
+    return [*alone, *((tuple(targets), share) for (_, share), targets in options.items())]
+
+
+def _tabulated(
+    columns: Sequence[Sequence[tuple[Key, float]]],
+) -> tuple[list[Key], tuple[Array, Array], Array]:
+    """The distinct keys, and each pair's row and column, and its value.
+
+    A screening design names half of all sites in each change, so this is done in bulk.
+    """
+    pairs = list(chain.from_iterable(columns))
+    rows: dict[Key, int] = defaultdict(count().__next__)
+    row = np.fromiter(map(rows.__getitem__, map(itemgetter(0), pairs)), int, len(pairs))
+    column = np.repeat(np.arange(len(columns)), [len(each) for each in columns])
+    return list(rows), (row, column), np.fromiter(map(itemgetter(1), pairs), float, len(pairs))
+
+
+def _joined(parts: Sequence[_Part]) -> tuple[Array, _Part]:
+    """All of `parts` as one, and which of them each row came from."""
+    origin = np.repeat(np.arange(len(parts)), [len(part.price) for part in parts])
+    empty = _Part(np.zeros(0, int), np.zeros(0))
+    return origin, _Part(*map(np.concatenate, zip(empty, *parts, strict=True)))

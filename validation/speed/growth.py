@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
@@ -123,6 +124,8 @@ def _in_a_fork(arguments: list[str]) -> Timing:
         try:
             _quietly(arguments)
             os._exit(0)
+        except Exception:
+            traceback.print_exc()
         finally:
             os._exit(1)
     _, status, usage = os.wait4(child, 0)
