@@ -4,5 +4,5 @@ from simspt.analysis.diagnosis.lost_cycles import CATEGORIES
 
 LEADER_COLOURS = ("#0077bb", "#ee7733", "#009988", "#ee3377", "#777777")
 CATEGORY_COLOURS = dict(
-    zip(CATEGORIES, ("#9cc3e4", "#f2b84b", "#ee8866", "#aa4499", "#2a9d8f", "#555555"), strict=True)
+    zip(CATEGORIES, ("#9cc3e4", "#f2b84b", "#ee8866", "#aa4499", "#5fbfa9", "#555555"), strict=True)
 )

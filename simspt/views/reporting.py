@@ -11,8 +11,8 @@ from simspt.analysis.session import Options, split_options
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError
 from simspt.files import PathLike, check_writable, replacing
-from simspt.formats.registry import Run, load
 from simspt.lab.verification import Verification
+from simspt.loading import Run, load
 from simspt.results import Result
 from simspt.views.page.rendering import render
 from simspt.views.page.request import Request

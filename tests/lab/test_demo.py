@@ -19,6 +19,8 @@ def test_without_an_mpi_the_shipped_recording_tells_the_story(cli, tmp_path, mon
     biggest = max(factors, key=lambda factor: factor["time_s"])
     assert (factors[0]["name"], biggest["name"]) == ("find_contacts", "solve_fluid")
     assert biggest["gain_s"] < 0.05 * factors[0]["gain_s"]
+    assert outcome.json["report"] == str(tmp_path / "coupled.html")
+    assert "Work on find_contacts" in (tmp_path / "coupled.html").read_text()
 
 
 def test_the_shipped_recording_names_no_machine():

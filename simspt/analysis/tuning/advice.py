@@ -20,7 +20,7 @@ _SUBJECTS = {
     "lock": "the code that holds {}",
     "parameter": "the machine's {}",
 }
-_LOOK_FURTHER = "Try another --by, or --factor latency --factor bandwidth."
+_LOOK_FURTHER = "Try screen with another --by, or --factor latency --factor bandwidth."
 
 
 def conclusion(experiment: Experiment, contenders: pd.DataFrame, steps: Sequence[Step]) -> str:

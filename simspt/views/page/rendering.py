@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 from importlib.resources import files
 from typing import Any
 
@@ -73,6 +74,7 @@ def _environment() -> jinja2.Environment:
         "change": text.signed_percent,
         "counted": text.counted,
         "short": text.shorten,
+        "breakable": _breakable,
         "width": lambda part, whole: f"{100 * min(max(part / whole, 0), 1) if whole else 0:.2f}%",
     }
     return environment
@@ -80,6 +82,11 @@ def _environment() -> jinja2.Environment:
 
 def _visible(value: object) -> object:
     return text.printable(value) if type(value) is str else value
+
+
+def _breakable(name: str) -> Markup:
+    """Lets a line break after each scope of a name."""
+    return Markup("<wbr>").join(re.split(r"(?<=:)(?!:)", text.printable(name)))
 
 
 def _asset(name: str) -> Markup:

@@ -115,10 +115,11 @@ def _network_sliders(experiment: Experiment, size: int) -> Iterator[Slider]:
             continue
         stops = [round(m * 10.0**e, 2) for e in range(-1, decades) for m in _STOPS_IN_A_DECADE]
         stops.append(10.0**decades)
+        together = (1, 10 * (decades - 1), stops[-1]) if size <= _SMALL_RUN else (1, stops[-1])
         yield Slider(
             Factor(name, name, "parameter"),
             stops=stops if name == "latency" else stops[::-1],
             alone=stops[:: 2 if size <= LARGE_RUN else len(_STOPS_IN_A_DECADE)],
-            together=(1, 10 * (decades - 1), stops[-1]) if size <= _SMALL_RUN else (1, stops[-1]),
+            together=together if size <= LARGE_RUN else (1,),  # Another network is a slow replay.
             base=base,
         )

@@ -16,6 +16,7 @@ from simspt.analysis.tuning.experiment import Experiment
 from simspt.analysis.tuning.factors import Factor, choose_factors
 from simspt.analysis.tuning.responses import RUN_TIME
 from simspt.arrays import Array
+from simspt.engine.lowering.choice import is_task_graph
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 from simspt.graph.graph import Graph
@@ -32,13 +33,14 @@ from simspt.views.page.sliders import Sliders, replay_sliders
 from simspt.views.page.timeline import timeline_view
 
 _LEADERS, _HEAT_MAPS = 5, 3
+_MINOR = 0.02  # Of the first leader's time.
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
     request: Request
     replay: Replay
-    screening: Screening | None  # None if the run has no sites.
+    screening: Screening | None  # None if no site takes any time.
     explanation: Explanation
     baseline_s: float
     timelines: list[dict[str, Any]]  # Without the what-if, and with it if there is one.
@@ -55,6 +57,10 @@ class Study:
         return [*advice, *self.explanation.findings["text"]]
 
     @property
+    def is_task_graph(self) -> bool:
+        return is_task_graph(self.replay.graph)
+
+    @property
     def is_aggregated(self) -> bool:
         return any("cells" in view for view in self.timelines)
 
@@ -66,11 +72,12 @@ def make_study(graph: Graph, request: Request) -> Study:
     replay, change = opened[0]
     screening = _screen(opened, request)
     leaders = _leaders(replay, screening) if screening else []
+    has_ranks = not is_task_graph(graph)
     timelines, shift, execution = _draw(replay, change, request.by)
     explanation = explain_execution(execution)
     iterations = {
         factor: iteration_grid(iteration_table(execution, explanation.period, factor.id))
-        for factor in (leaders[:_HEAT_MAPS] if explanation.period else ())
+        for factor in (leaders[:_HEAT_MAPS] if explanation.period and has_ranks else ())
     }
     del execution  # Its steps are as large as the replays to come.
     # Taken now, as the machines that the report goes on to try have caveats of their own.
@@ -82,7 +89,7 @@ def make_study(graph: Graph, request: Request) -> Study:
         explanation=explanation,
         baseline_s=timelines[0]["runTime"] / NS_PER_S,
         timelines=timelines,
-        shift=shift,
+        shift=shift if has_ranks else None,
         iterations=iterations,
         synchronisations=against_synchronisations(replay, change, leaders),
         sliders=replay_sliders(Experiment(replay, change, RUN_TIME), leaders),
@@ -93,7 +100,7 @@ def make_study(graph: Graph, request: Request) -> Study:
 
 def _screen(opened: Sequence[tuple[Replay, Change]], request: Request) -> Screening | None:
     bursts = opened[0][0].bursts
-    if not (bursts.site_time.any() or bursts.site_visits.any()):
+    if not bursts.site_time.any():
         return None
     window = request.options.get("window", "mpi")
     factors = choose_factors(bursts, request.by, (), TREATMENT)
@@ -108,9 +115,8 @@ def _leaders(replay: Replay, screening: Screening) -> list[Factor]:
     largest = contenders.nlargest(1, "time_s")["id"]
     planned = screening.plan["id"]
     ids = list(dict.fromkeys([*first, *planned[:2], *largest, *planned, *contenders["id"]]))
-    if not ids:
-        return []
-    return choose_factors(replay.bursts, None, ids[:_LEADERS], TREATMENT)
+    leaders = choose_factors(replay.bursts, None, ids[:_LEADERS], TREATMENT) if ids else []
+    return [factor for factor in leaders if factor.time >= _MINOR * leaders[0].time]
 
 
 def _draw(

@@ -55,7 +55,7 @@ def read_checks(given: Verification | PathLike) -> Checks:
         raise InputError(f"Cannot read {given}: {error.strerror}.") from error
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise InputError(
-            f"{given} is no result of verify. Give the output of simspt verify --json, or a journal."
+            f"{given} is no result of verify. Give the output of verify --json, or a journal."
         ) from error
 
 
@@ -108,11 +108,13 @@ def _real_runs(study: Study, checks: Checks | None) -> Point:
 def _replay(study: Study) -> Point:
     graph, replayed = study.replay.graph, study.baseline_s * NS_PER_S
     if not graph.timed:
-        text = "The input has no timestamps, so its times come from the machine model alone."
+        text = "The input has no timestamps, so nothing measured checks the replayed times."
         return Point("Replay", False, text)
     measured = float(graph.ops.end.max() - graph.work_start.min())
-    text = f"The recording took {format_time(measured, 4)}, and its replay takes "
-    text += f"{format_time(replayed, 4)}."
+    text = (
+        f"The recording took {format_time(measured, 4)}, and its replay takes "
+        f"{format_time(replayed, 4)}. They are meant to agree, so this tests no what-if."
+    )
     return Point("Replay", abs(replayed - measured) <= _CLOSE * measured, text)
 
 

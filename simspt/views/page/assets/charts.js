@@ -9,7 +9,7 @@ function drawChart(element, { data, layout }) {
     showlegend: false,
     dragmode: false,
     ...layout,
-    xaxis: { ...axis, ...layout.xaxis },
+    xaxis: { ...axis, ticks: "outside", tickcolor: axis.gridcolor, ...layout.xaxis },
     yaxis: { ...axis, ...layout.yaxis },
   };
   element.style.height = `${styled.height}px`;

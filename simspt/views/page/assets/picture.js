@@ -2,12 +2,13 @@
 
 const AXIS_HEIGHT = 22;
 const TEXT_HEIGHT = 14;
+const MOST_INK = 0.4; // Any more messages would hide the lanes.
 
 class Picture {
   constructor(canvas, view, { rowCount, longestName, mostHeight }) {
     Object.assign(this, { canvas, view, pen: canvas.getContext("2d") });
     this.lanes = view.steps ? new Steps(view.steps) : new Cells(view.cells, view.runTime);
-    this.height = Math.min(rowCount * 44, mostHeight);
+    this.height = Math.max((Math.min(rowCount * 44, mostHeight) * view.rows.length) / rowCount, 16);
     this.font = `11px ${getComputedStyle(canvas).fontFamily}`;
     this.pen.font = this.font;
     this.left = Math.ceil(this.pen.measureText(longestName).width) + 10;
@@ -28,28 +29,29 @@ class Picture {
   }
 
   describe({ time, row }) {
-    if (row >= this.view.rows.length || time > this.view.runTime) return "";
+    if (time > this.view.runTime) return "";
     return [this.view.rows[row], ...this.lanes.describe(row, time)].join("\n");
   }
 
   /** Returns false if there were too many messages in view to draw. */
   draw(frame, { path, links }) {
     const { canvas, pen } = this;
+    const bottom = Math.min(frame.bottom, this.view.rows.length); // The other picture may have more.
+    frame = { ...frame, top: Math.min(frame.top, bottom - 1), bottom };
     Object.assign(this, { frame, unshaded: null });
     this.width = Math.max(canvas.clientWidth - this.left, 1);
     canvas.width = canvas.clientWidth * devicePixelRatio;
     canvas.height = canvas.clientHeight * devicePixelRatio;
     pen.scale(devicePixelRatio, devicePixelRatio);
     Object.assign(pen, { font: this.font, textBaseline: "middle", imageSmoothingEnabled: false });
-    const rows = { ...frame, bottom: Math.min(frame.bottom, this.view.rows.length) };
-    this.drawAxes(rows);
+    this.drawAxes(frame);
     pen.beginPath();
     pen.rect(this.left, 0, this.width, this.height);
     pen.clip();
-    if (rows.bottom > rows.top) this.drawLanes(rows);
+    this.drawLanes(frame);
     const isComplete = !(links && this.view.links) || this.drawLinks();
     if (path) this.drawPath();
-    if (this.view.steps && this.rowHeight >= TEXT_HEIGHT) this.drawNames(rows);
+    if (this.view.steps && this.rowHeight >= TEXT_HEIGHT) this.drawNames(frame);
     return isComplete;
   }
 
@@ -74,8 +76,7 @@ class Picture {
   }
 
   drawLanes(rows) {
-    const { pen } = this;
-    const height = this.y(rows.bottom);
+    const { pen, height } = this;
     const lines = Math.min(rows.bottom - rows.top, Math.ceil(height));
     pen.drawImage(paintLanes(this.lanes, rows, this.width, lines), this.left, 0, this.width, height);
     if (this.rowHeight < 6) return;
@@ -92,6 +93,7 @@ class Picture {
       this.lanes.spans(row, from, to, (_state, start, end, _weight, name) => {
         const left = this.x(Math.max(start, from)) + 4;
         const room = this.x(Math.min(end, to)) - left - 2;
+        if (room > 8 && start > from) pen.clearRect(left - 4, this.y(row), 0.7, this.rowHeight);
         if (room < 20 || pen.measureText(name).width > room) return;
         pen.fillText(name, left, this.y(row + 0.45));
       });
@@ -102,20 +104,24 @@ class Picture {
     const { pen, frame } = this;
     const { from, to, gaps, lengths } = this.view.links;
     const [lines, heads] = [new Path2D(), new Path2D()];
-    let room = (this.width * this.height) / 150; // Any more would hide the lanes.
+    let ink = 0; // The length of the lines, for each pixel of the picture.
     for (let i = 0, sent = gaps[0]; i < gaps.length && sent <= frame.to; sent += gaps[++i]) {
       const [upper, lower] = [Math.min(from[i], to[i]), Math.max(from[i], to[i])];
       if (sent + lengths[i] < frame.from || lower < frame.top || upper >= frame.bottom) continue;
-      room -= 1 + (Math.min(lower - upper, frame.bottom - frame.top) * this.rowHeight) / 10;
-      if (room < 0) return false;
+      const across = Math.min(this.x(lengths[i]) - this.x(0), this.width);
+      const down = Math.min((lower - upper) * this.rowHeight, this.height);
+      ink += (10 + Math.hypot(across, down)) / (this.width * this.height);
+      if (ink > MOST_INK) return false;
       const [x, y] = [this.x(sent + lengths[i]), this.y(to[i] + 0.5)];
       lines.moveTo(this.x(sent), this.y(from[i] + 0.5));
       lines.lineTo(x, y);
       heads.rect(x - 1.5, y - 1.5, 3, 3);
     }
-    Object.assign(pen, { strokeStyle: "#1c273399", fillStyle: "#1c2733cc", lineWidth: 0.7 });
+    Object.assign(pen, { strokeStyle: cssValue("--ink"), fillStyle: cssValue("--ink"), lineWidth: 0.7 });
+    pen.globalAlpha = 0.7 - (0.5 * ink) / MOST_INK;
     pen.stroke(lines);
     pen.fill(heads);
+    pen.globalAlpha = 1;
     return true;
   }
 

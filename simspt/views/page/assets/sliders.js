@@ -2,6 +2,7 @@
 
 /** The two neighbours of `value` among `rising`, each as [index, weight]. */
 function neighbours(rising, value) {
+  if (rising.length === 1) return [[0, 1]];
   const low = Math.min(lastAtMost(rising, value), rising.length - 2);
   const weight = clamp((value - rising[low]) / (rising[low + 1] - rising[low]), 0, 1);
   return [[low, 1 - weight], [low + 1, weight]];
@@ -62,9 +63,10 @@ class Surface {
 
 function describeBounds([low, high]) {
   const [from, to] = [low, high].map((seconds) => formatTime(seconds * 1e9));
-  return low > 0
-    ? `Not replayed. The replayed points on either side give ${from} and ${to}.`
-    : `Not replayed. The nearest slower point that was gives ${to}.`;
+  if (low > 0 && high < Infinity) return `Not replayed. Replayed points on either side give ${from} and ${to}.`;
+  if (low > 0) return `Not replayed, and only a faster point bounds it, at ${from}.`;
+  if (high < Infinity) return `Not replayed, and only a slower point bounds it, at ${to}.`;
+  return "Not replayed, and no replayed point bounds it.";
 }
 
 function showAnswer({ time, bounds }, start) {

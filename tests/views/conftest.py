@@ -1,0 +1,26 @@
+import pytest
+
+import simspt
+from validation.browser import Browser
+
+
+@pytest.fixture(scope="session")
+def browser(need):
+    with Browser(need("chromium")) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="session")
+def two_sides():
+    """Ten steps in which rank 0 works for 4 ms and rank 1 for 3 ms, and then they swap data."""
+
+    def build(slow="slow", quick="quick"):
+        builder = simspt.GraphBuilder(2)
+        for _ in range(10):
+            for rank, (name, time) in enumerate([(slow, "4ms"), (quick, "3ms")]):
+                builder.compute(rank, time, name=name)
+                builder.send(rank, 1 - rank, 8, name=f"{name} out")
+                builder.recv(rank, 1 - rank, name=f"{name} in")
+        return builder.build()
+
+    return build
