@@ -12,7 +12,7 @@ from simspt.units import format_size, parse_size
 
 PROC = Path("/proc")
 SHORTER_WINDOW = "Choose a part of the run with --window START:END"
-SHORTER_RUN = "Record a shorter run"
+SHORTER_RUN = "Give a shorter run"
 
 _NOT_WORTH_ASKING = 2**25
 # The files of a limit and of the usage, and the key of the file cache, by type of mount.
@@ -30,7 +30,7 @@ def reserve(size: float, work: str, remedy: str = SHORTER_WINDOW) -> None:
     if size > room:
         raise InputError(
             f"{work} needs about {format_size(size, 2)} more memory, but {limit} leaves "
-            f"{format_size(max(room, 0), 2)}.\n{remedy}, or use a machine or job with more. "
+            f"{format_size(max(room, 0), 2)}.\n{remedy}, or run with more memory. "
             "SIMSPT_MEMORY=SIZE overrules the limit."
         )
 
@@ -58,19 +58,21 @@ def resident() -> float:
 class Forecast:
     """For reading a file, whose size alone says little: the rest will cost what the start did."""
 
-    _SETTLED = 2**26  # Bytes of growth, beyond the reader's code and buffers.
+    _WARM_UP_BLOCKS = 16  # These also pay for loading or compiling the reader.
+    _TELLING_GROWTH = 2**26
 
     def __init__(self, path: Path, total: int) -> None:
         self._work, self._total = f"Reading {path}", total
-        self._first: tuple[int, float] | None = None
+        self._blocks, self._start = 0, (0, 0.0)
 
     def reached(self, done: int) -> None:
-        now = resident()
-        self._first = self._first or (done, now)
-        read, grown = done - self._first[0], now - self._first[1]
-        if read <= 0 or grown < self._SETTLED:
-            return
-        reserve(grown / read * (self._total - done), self._work, SHORTER_RUN)
+        """Call this after each block."""
+        self._blocks += 1
+        if self._blocks <= self._WARM_UP_BLOCKS:
+            self._start = done, resident()
+        read, grown = done - self._start[0], resident() - self._start[1]
+        if read and grown >= self._TELLING_GROWTH:
+            reserve(grown / read * (self._total - done), self._work, SHORTER_RUN)
 
 
 def _cgroup_rooms() -> Iterator[float]:

@@ -78,13 +78,16 @@ def test_the_variable_overrules_the_machine(machine, monkeypatch):
 
 
 def test_a_file_is_refused_once_its_start_shows_the_cost(machine, tmp_path):
-    forecast = memory.Forecast(tmp_path / "run.prv", total=101)
-    for done, resident_kb in ((0, 2**20), (1, 2**20 + 1000)):
-        machine({"self/status": f"VmRSS: {resident_kb} kB"})
-        forecast.reached(done)
-    machine({"self/status": f"VmRSS: {2**21} kB"})
-    with pytest.raises(InputError, match=r"run\.prv needs about 100 GiB"):
-        forecast.reached(1)
+    forecast = memory.Forecast(tmp_path / "run.prv", total=10_000)
+
+    def read(blocks):
+        for block in blocks:  # Compiling the reader takes 500 MiB once, and each block 1 MiB.
+            machine({"self/status": f"VmRSS: {(block + 500 * (block > 2)) * 1024} kB"})
+            forecast.reached(block)
+
+    read(range(1, 80))
+    with pytest.raises(InputError, match=r"run\.prv needs about 9\.7 GiB"):
+        read([80])
 
 
 @pytest.fixture
