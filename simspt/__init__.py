@@ -19,7 +19,7 @@ _HOMES = {
     "demo": "views.demo",
     "explain": "analysis.explanation",
     "info": "analysis.summary",
-    "load": "formats.registry",
+    "load": "loading",
     "machines": "machine.presets",
     "point": "markers",
     "predict": "analysis.prediction",

@@ -17,9 +17,9 @@ from simspt.analysis.diagnosis.phases import find_phases
 from simspt.analysis.session import open_replay
 from simspt.arrays import Array
 from simspt.errors import InputError
-from simspt.formats.registry import Run, load
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
+from simspt.loading import Run, load
 from simspt.results import Result
 from simspt.text import percent, shorten
 from simspt.units import NS_PER_S, format_seconds

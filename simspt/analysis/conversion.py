@@ -14,10 +14,10 @@ from simspt.engine.scenario import Scenario
 from simspt.errors import InputError, suggestion
 from simspt.files import PathLike, check_writable
 from simspt.formats.execution import Execution, Times
-from simspt.formats.registry import Run, load
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
 from simspt.graph.window import trim
+from simspt.loading import Run, load
 from simspt.machine.machine import Machine
 from simspt.results import Result
 from simspt.units import NS_PER_S

@@ -19,7 +19,7 @@ from simspt.analysis.diagnosis.waiting import root_cause_table, wait_table
 from simspt.analysis.session import Options, open_replay
 from simspt.engine.scenario import Scenario
 from simspt.engine.selection import select
-from simspt.formats.registry import Run
+from simspt.loading import Run
 from simspt.results import Result
 from simspt.units import NS_PER_S
 

@@ -17,11 +17,11 @@ from simspt.arrays import Array, group_ids, lookup, position_in_group
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 from simspt.errors import InputError
-from simspt.formats.registry import Run, load
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
 from simspt.graph.tables import ANY, NONE
 from simspt.graph.window import trim
+from simspt.loading import Run, load
 from simspt.results import Result
 from simspt.text import shorten
 from simspt.units import parse_share

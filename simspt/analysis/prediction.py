@@ -13,7 +13,7 @@ from simspt.analysis.session import Options, open_replay
 from simspt.arrays import Array
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario
-from simspt.formats.registry import Run, load
+from simspt.loading import Run, load
 from simspt.machine.targets import error_bounds
 from simspt.results import Result
 from simspt.units import NS_PER_S

@@ -7,12 +7,12 @@ import pandas as pd
 
 from simspt.engine.bursts import Bursts
 from simspt.errors import InputError, suggestion
-from simspt.formats.registry import Run, load
 from simspt.graph.frames import site_frame
 from simspt.graph.graph import Graph
 from simspt.graph.sites import SITE_KINDS
 from simspt.graph.tables import NONE
 from simspt.graph.window import trim
+from simspt.loading import Run, load
 from simspt.results import Result
 from simspt.units import NS_PER_S
 

@@ -20,7 +20,7 @@ from simspt.arrays import Array
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError
 from simspt.formats.extrap import is_extrap
-from simspt.formats.registry import Run
+from simspt.loading import Run
 from simspt.results import Result
 from simspt.text import percent
 

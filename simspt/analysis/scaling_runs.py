@@ -17,8 +17,8 @@ from simspt.analysis.session import open_replay
 from simspt.arrays import Array
 from simspt.engine.scenario import Change, Scenario, Target
 from simspt.errors import InputError
-from simspt.formats.registry import Run, load
 from simspt.graph.graph import Graph
+from simspt.loading import Run, load
 from simspt.units import NS_PER_S
 
 _LEADING_SITES = 8

@@ -25,7 +25,7 @@ from simspt.analysis.tuning.plan import Step, make_plan
 from simspt.analysis.tuning.responses import parse_response
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario
-from simspt.formats.registry import Run, load
+from simspt.loading import Run, load
 from simspt.results import Result
 from simspt.units import NS_PER_S
 

@@ -7,7 +7,7 @@ from simspt.engine.replay import Replay, ReplayOptions
 from simspt.engine.scenario import Change, Scenario
 from simspt.errors import InputError, suggestion
 from simspt.files import PathLike
-from simspt.formats.registry import Run, load
+from simspt.loading import Run, load
 from simspt.machine.machine import Machine
 
 _WHAT_IF = ("speedup", "delay", "machine", "set")

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from simspt.arrays import lookup
-from simspt.formats.registry import Run, load
 from simspt.graph.graph import Graph
 from simspt.graph.tables import CollectiveKind, OpKind
+from simspt.loading import Run, load
 from simspt.results import Result
 from simspt.units import NS_PER_S
 

@@ -18,7 +18,7 @@ from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario
 from simspt.errors import DeadlockError
 from simspt.files import PathLike, check_writable, is_stream
-from simspt.formats.registry import Run, load
+from simspt.loading import Run, load
 from simspt.progress import announce, stage
 from simspt.results import Result
 from simspt.spreadsheet import write_csv

@@ -14,7 +14,6 @@ from simspt.engine.replay import Replay
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError
 from simspt.files import PathLike
-from simspt.formats.registry import Run, load
 from simspt.graph.graph import Graph
 from simspt.lab import planning, verdicts
 from simspt.lab.conducting import conduct
@@ -22,6 +21,7 @@ from simspt.lab.experiment import Plan, conclude, pending
 from simspt.lab.injection import build_injector
 from simspt.lab.journal import Journal, keeping, read_journal
 from simspt.lab.slurm import read_job, write_job
+from simspt.loading import Run, load
 from simspt.machine.machine import Machine
 from simspt.results import Result
 from simspt.text import counted

@@ -4,7 +4,7 @@ import pytest
 
 import simspt
 from simspt.errors import InputError
-from simspt.formats.registry import detect
+from simspt.loading import detect
 from tests.graph.examples import ping
 
 PARAVER = b"#Paraver (01/01/2020 at 10:00):100_ns:1(1):1:1(1:1)\n"
