@@ -19,7 +19,7 @@ from simspt.lab.experiment import Point, Subject
 _POLLS = (
     "MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status",
     "pthread_cond_wait", "pthread_cond_timedwait", "pthread_cond_clockwait", "sem_trywait",
-    "pthread_mutex_trylock", "pthread_rwlock_try", "pthread_spin_trylock", "omp_test_",
+    "pthread_mutex_trylock", "pthread_rwlock_try", "pthread_spin_trylock", "omp_test_", "futex_",
 )  # fmt: skip
 
 

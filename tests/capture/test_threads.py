@@ -221,3 +221,11 @@ def test_clean_under_sanitizers(recorded, threaded, openmp, need, monkeypatch, c
         assert len(recorded(*shell, threaded, *command, env=options).threads) > 1
     recorded(*shell, openmp, "constructs", env=options)
     assert capfd.readouterr().out.endswith(CONSTRUCTS)
+
+
+def test_a_critical_section_is_one_visit_however_often_it_waits(recorded, threaded):
+    graph = recorded(threaded, "bounded", "30")
+    calls = visits(graph, "call")
+    assert any("pthread_cond_wait" in name for name in calls)
+    locked = sum(count for name, count in calls.items() if "pthread_mutex_lock" in name)
+    assert sum(visits(graph, "lock").values()) == delays_paid(graph, "*:mutex") == locked

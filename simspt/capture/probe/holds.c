@@ -102,14 +102,13 @@ void simspt_before_wait(struct lock_call *waiting, struct call *call, uintptr_t 
     waiting->lock = lock;
     waiting->recorded = hold && hold->recorded
         && simspt_enter(&waiting->visit, call, simspt_call_site(return_address));
-    if (waiting->recorded && simspt_on_hold) simspt_on_hold(lock, hold->site, false);
 }
 
 void simspt_after_wait(struct lock_call *waiting, uintptr_t condition, bool timed_out)
 {
     if (!waiting->recorded) return;
     simspt_detail(RECORD_CONDITION, timed_out, condition, simspt_now() - waiting->visit.start, 0);
-    note_taken(find_hold(waiting->lock));
+    count_turn(waiting->lock);
     simspt_leave(&waiting->visit, simspt_object(ACT_WAIT, waiting->lock, 0));
 }
 
@@ -120,6 +119,7 @@ void simspt_before_unlock(struct lock_call *releasing, struct call *call, uintpt
     releasing->recorded = false;
     if (!hold || simspt_self.depth || --hold->nesting) return;
     simspt_before_wait(releasing, call, lock, return_address);
+    if (releasing->recorded && simspt_on_hold) simspt_on_hold(lock, hold->site, false);
     *hold = own.holds[--own.count];
 }
 

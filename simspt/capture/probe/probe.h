@@ -11,6 +11,7 @@
  */
 #pragma once
 #define _GNU_SOURCE
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -121,10 +122,15 @@ void simspt_start_sampling(void);
 void simspt_stop_sampling(void);
 void simspt_forget_sampler(void);
 void simspt_account_for_gap(uint64_t now);
+uint64_t simspt_begin_sleep(void);
 void simspt_charge_sleep(uintptr_t return_address, uint64_t start);
 bool simspt_was_preempted(void);
 extern uint64_t simspt_sample_period;
 enum { LONG_GAP_PERIODS = 8 }; /* So long without a sample, a thread was not running. */
+
+/* signals.c */
+enum { SAMPLE_SIGNAL = SIGURG }; /* Ignored by default, so one that outlives an exec is harmless. */
+bool simspt_take_signal(void (*on_sample)(const siginfo_t *, void *context));
 
 /* threads.c */
 void simspt_look_for_spin(const void *signal_context); /* Safe in a signal handler. */
@@ -137,7 +143,7 @@ void simspt_on_sample(uintptr_t address, uint64_t weight_ns) __attribute__((weak
 
 /* A marker has a name, and an OpenMP region or task an address. */
 void simspt_on_region(const char *name, uintptr_t address, bool entering) __attribute__((weak));
-/* Just after a lock is won, and just before it is given up. */
+/* Just after a lock is won, and just before it is given up; not around a condition's wait. */
 void simspt_on_hold(uintptr_t lock, uintptr_t caller, bool taken) __attribute__((weak));
 /* What a team's leader is inside as it forks, which each worker is then told. */
 struct surroundings { const void *first; int count; };

@@ -17,8 +17,6 @@
 
 #include "python.h"
 
-/* Ignored by default, so one that outlives the handler is harmless. */
-enum { SAMPLE_SIGNAL = SIGURG };
 enum { JUST_POLLED_NS = 100000 };
 
 uint64_t simspt_sample_period;
@@ -42,9 +40,9 @@ static uintptr_t program_counter(const ucontext_t *context)
 #endif
 }
 
-static void note_sample(uintptr_t address, uint64_t time, uint64_t weight)
+static void note_sample(enum sample_kind kind, uintptr_t address, uint64_t time, uint64_t weight)
 {
-    simspt_note(&(struct record){RECORD_SAMPLE, .sample = {address, time, weight}});
+    simspt_note(&(struct record){RECORD_SAMPLE, kind, .sample = {address, time, weight}});
     if (simspt_on_sample) simspt_on_sample(address, weight);
 }
 
@@ -72,7 +70,7 @@ void simspt_account_for_gap(uint64_t now)
     if (gap <= LONG_GAP_PERIODS * simspt_sample_period) return;
     bool blocked = before.ru_nvcsw != sampler.usage.ru_nvcsw && !simspt_cpu_clock;
     uint64_t in_kernel = system_time(&sampler.usage) - system_time(&before);
-    if (blocked || in_kernel > gap / 2) note_sample(ADDRESS_SYSTEM, now, gap);
+    if (blocked || in_kernel > gap / 2) note_sample(SAMPLE_PLAIN, ADDRESS_SYSTEM, now, gap);
 }
 
 static uintptr_t charged_address(uintptr_t address)
@@ -91,22 +89,36 @@ static uint64_t sample_weight(const siginfo_t *info)
     return periods * simspt_sample_period;
 }
 
-static void on_signal(int signal, siginfo_t *info, void *context)
+static void on_signal(const siginfo_t *info, void *context)
 {
     struct thread *self = &simspt_self;
-    (void)signal;
     if (self->depth || sampler.source == NO_TIMER) return;
     int saved_errno = errno;
     self->depth = 1;
     uint64_t now = simspt_now();
     if (!self->spins || now - self->burst_start > JUST_POLLED_NS) {
         simspt_account_for_gap(now);
-        note_sample(charged_address(program_counter(context)), now, sample_weight(info));
+        uintptr_t address = charged_address(program_counter(context));
+        note_sample(SAMPLE_PLAIN, address, now, sample_weight(info));
         simspt_look_for_spin(context);
     }
     self->last_sample = simspt_on_sample ? simspt_now() : now;
     self->depth = 0;
     errno = saved_errno;
+}
+
+/* Returns the time. What kept the thread from its samples until now is no part of the sleep. */
+uint64_t simspt_begin_sleep(void)
+{
+    struct thread *self = &simspt_self;
+    uint64_t now = simspt_now();
+    if (self->depth || now - self->last_sample <= LONG_GAP_PERIODS * simspt_sample_period)
+        return now;
+    self->depth = 1;
+    simspt_account_for_gap(now);
+    self->last_sample = now;
+    self->depth = 0;
+    return now;
 }
 
 void simspt_charge_sleep(uintptr_t return_address, uint64_t start)
@@ -117,7 +129,8 @@ void simspt_charge_sleep(uintptr_t return_address, uint64_t start)
     self->depth = 1;
     uint64_t now = simspt_now();
     uintptr_t in_python = simspt_python_function();
-    note_sample(in_python ? in_python : simspt_find_caller(return_address) - 1, now, now - start);
+    uintptr_t sleeper = in_python ? in_python : simspt_find_caller(return_address) - 1;
+    note_sample(SAMPLE_SLEEP, sleeper, now, now - start);
     look_at_usage();
     self->last_sample = simspt_now();
     self->depth = 0;
@@ -152,23 +165,9 @@ static bool start_cpu_timer(pid_t thread)
         && !syscall(SYS_timer_settime, sampler.handle, 0, &(struct itimerspec){period, period}, 0);
 }
 
-/* False if the program uses the signal itself. */
-static bool take_signal(void)
-{
-    struct sigaction present, wanted = {.sa_sigaction = on_signal};
-    wanted.sa_flags = SA_SIGINFO | SA_RESTART;
-    sigaction(SAMPLE_SIGNAL, NULL, &present);
-    if (present.sa_sigaction != on_signal && present.sa_handler != SIG_DFL) return false;
-    if (present.sa_sigaction != on_signal) simspt_unwind_to_program(0); /* It sets itself up. */
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, SAMPLE_SIGNAL);
-    return !sigaction(SAMPLE_SIGNAL, &wanted, NULL) && !sigprocmask(SIG_UNBLOCK, &only, NULL);
-}
-
 void simspt_start_sampling(void)
 {
-    if (!simspt_sample_period || !take_signal()) return;
+    if (!simspt_sample_period || !simspt_take_signal(on_signal)) return;
     pid_t thread = (pid_t)syscall(SYS_gettid);
     look_at_usage();
     if (!getenv("SIMSPT_NO_PERF") && start_task_clock(thread)) sampler.source = TASK_CLOCK;

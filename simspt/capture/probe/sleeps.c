@@ -8,7 +8,7 @@
     {                                                               \
         static __typeof__(name) *next;                              \
         if (!next) next = simspt_find_next(#name);                  \
-        uint64_t start = simspt_now();                              \
+        uint64_t start = simspt_begin_sleep();                      \
         type result = next arguments;                               \
         simspt_charge_sleep(RETURN_ADDRESS, start);                 \
         return result;                                              \

@@ -67,6 +67,11 @@ def _own_waits(events: Events, namer: Namer) -> Iterator[str]:
         yield f"Threads spin in {namer.sites.freeze()[site].name}. Such a wait {effect}"
     elif events.logged("yields"):
         yield f"Threads spin on sched_yield. Such a wait {effect}"
+    if "futex_wait" in events.trace.names:
+        yield (
+            "A future, latch or other futex shows only where a thread slept on it, and who woke "
+            "it. A change that makes other threads wait is misjudged; check it with simspt verify."
+        )
 
 
 def _timeouts(events: Events) -> Iterator[str]:
@@ -113,7 +118,7 @@ def _blocking(events: Events) -> Iterator[str]:
     if blocked > _NOTABLE * events.calls.work.sum():
         yield (
             f"Threads spent {format_time(blocked)} in system calls, which counts as computation. "
-            "If they waited for each other there (pipes, std::future), no delay passes through."
+            "If they waited for each other there, as on a pipe, no delay passes through."
         )
 
 

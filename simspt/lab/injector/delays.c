@@ -70,7 +70,7 @@ static void start_work(void)
 static void open_point(struct point *point, uintptr_t key)
 {
     bool treated = injector_visit(point);
-    if (treated) ledger.debt_ns += point->delay_ns;
+    if (treated && point->kind == AT_REGION) ledger.debt_ns += point->delay_ns;
     if (ledger.open_count < MAX_OPEN)
         ledger.open[ledger.open_count++] = (struct open_point){point, key, treated};
 }
@@ -79,6 +79,7 @@ static void close_point(const struct point *point, uintptr_t key)
 {
     for (struct open_point *open = ledger.open + ledger.open_count; open-- > ledger.open;)
         if (open->point == point && open->key == key) {
+            if (open->treated && point->kind == AT_LOCK) ledger.debt_ns += point->delay_ns;
             size_t later = (size_t)(ledger.open + --ledger.open_count - open);
             memmove(open, open + 1, later * sizeof *open);
             return;

@@ -1,0 +1,46 @@
+"""What a program does beside the calls that the probe records: signals, futexes and sleeps."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import simspt
+
+INCLUDE = f"-I{Path(simspt.__file__).with_name('include')}"
+
+
+def function_times(graph):
+    table = simspt.sites(graph).sites
+    return table[table.kind == "function"].set_index("name").time_s
+
+
+@pytest.fixture
+def built(need, programs, tmp_path):
+    def build(compiler, source, *flags):
+        command = [need(compiler), "-g", *flags, programs / source, "-o", "program"]
+        subprocess.run(command, check=True, cwd=tmp_path)
+        return tmp_path / "program"
+
+    return build
+
+
+@pytest.mark.parametrize("env", [{}, {"SIMSPT_NO_PERF": "1"}], ids=["task clock", "CPU timer"])
+def test_a_program_never_sees_a_sample(recorded, compiled, env):
+    program = compiled("signals.c", INCLUDE, compiler="gcc")
+    subprocess.run([program], check=True)
+    assert function_times(recorded(program, env=env)).idxmax() == "burn"
+
+
+def test_a_future_passes_on_a_delay_and_a_sleep_takes_only_its_own_time(recorded, built):
+    graph = recorded(built("g++", "futures.cpp", "-O1", "-pthread", INCLUDE))
+    assert round(simspt.predict(graph, delay={"answer": "100s", "use": "100s"}).effect_s) == 200
+    assert any("futex" in warning for warning in graph.notes.warnings)
+    times = function_times(graph)
+    assert times["[system calls and I/O]"] >= 0.098
+    assert times["tidy"] < times["[system calls and I/O]"]
+
+
+def test_what_is_inlined_into_a_fortran_program_keeps_its_name(recorded, built, mpirun):
+    graph = recorded(*mpirun(1), built("mpif90", "inlined.f90", "-O2"))
+    assert function_times(graph).idxmax() == "sleeping::doze"
