@@ -26,6 +26,10 @@ from simspt.graph.tables import NONE, Members, OpKind, Ops, Samples, Threads
 from simspt.text import counted
 from simspt.units import format_time
 
+# A run is disturbed if it is long enough to tell, and samples cover less than this share of it.
+_FEWEST_PERIODS = 200
+_LEAST_SAMPLED = 0.6
+
 
 def read_parts(path: Path) -> Graph:
     """The run beside `path`, in a folder that was never merged."""
@@ -191,7 +195,7 @@ def _notes(trace: Trace, everyone: Sequence[Process], provenance: Mapping[str, A
     ignored = {"spawned processes": spawned, "other processes": others}
     return Notes(
         provenance=facts,
-        warnings=(*_crowding(processes), *_unseen_calls(first)),
+        warnings=(*(_crowding(processes) or _disturbance(trace)), *_unseen_calls(first)),
         ignored={kind: count for kind, count in ignored.items() if count},
         probe_ns=float(np.median([process.cost_inside_ns for process in processes])),
         sample_period_ns=first.sample_period_ns,
@@ -217,3 +221,16 @@ def _crowding(processes: Sequence[Process]) -> list[str]:
                 "their computation. Unless they mostly sleep, record with --clock cpu."
             ]
     return []
+
+
+def _disturbance(trace: Trace) -> list[str]:
+    """Samples count running time and sleep, so what they miss is mostly waiting for a core."""
+    first, work, sampled = trace.processes[0], trace.calls.work.sum(), trace.samples["weight"].sum()
+    is_telling = first.rank is not None and work > _FEWEST_PERIODS * first.sample_period_ns
+    if first.cpu_bursts or not is_telling or not 0 < sampled < _LEAST_SAMPLED * work:
+        return []
+    return [
+        f"The ranks ran their own code for only {sampled / work:.0%} of what counts as "
+        "computation, and else waited for a core or for the kernel. If the host was busy, shares "
+        "and gains are distorted: record again on a quiet one, or with --clock cpu."
+    ]

@@ -78,10 +78,12 @@ def _naps(trace: Trace, ending: Array) -> Array:
     last = np.searchsorted(loop, loop, side="right") - 1
     is_nap = (last - np.arange(len(loop)) < retries) & (address == address[last])
     earliest = np.maximum(last - retries.astype(int) + 1, 0).clip(max=last)
-    stretch = woke[last] - woke[earliest] + length[earliest]
+    polling = np.bincount(ending, calls.end - calls.start)[loop]
+    stretch = woke[last] - woke[earliest] + length[earliest] - polling
     dozes = (calls.outcome[loop] == OpFlag.POLL_SUCCEEDED) & (total(is_nap) == retries)
     dozes &= (retries >= _FEWEST_NAPS) & (total(length * is_nap) > _MOSTLY * stretch)
     # Sleep that goes on after the success stands for work, and polls only let it overlap.
     later = np.minimum(last + 2, len(loop) - 1)
     goes_on = (later == last + 2) & (loop[later] == ending[np.minimum(loop + 1, len(ending) - 1)])
-    return sleeps[is_nap & dozes & ~(goes_on & (address[later] == address[last]))]
+    goes_on &= address[later] == address[last]
+    return np.asarray(sleeps[is_nap & dozes & ~goes_on])

@@ -32,6 +32,18 @@ def test_samples_find_functions_and_interrupt_no_sleep(habit, env):
     assert time["[system calls and I/O]"] >= 99
 
 
+def test_a_recording_on_a_busy_core_is_warned_of(recorded, compiled, need):
+    pinned = [need("taskset"), "-c", str(min(os.sched_getaffinity(0)))]
+    rivals = [subprocess.Popen([*pinned, "sh", "-c", "while :; do :; done"]) for _ in range(3)]
+    try:
+        run = recorded(*pinned, compiled("habits.c"), "toil")
+    finally:
+        for rival in rivals:
+            rival.kill()
+            rival.wait()
+    assert any("If the host was busy" in warning for warning in run.notes.warnings)
+
+
 def test_a_spin_is_one_wait(habit):
     run = habit(2, "spin")
     (done,) = run.receives.done
@@ -43,18 +55,18 @@ def test_a_spin_is_one_wait(habit):
 
 def test_a_loop_that_sleeps_between_polls_is_one_wait(habit):
     run = habit(2, "poll", "sleeps")
-    (done,) = run.receives.done
+    done = run.receives.done.max()
     assert run.ops.visits[done] > 2
     assert 19 * MS < run.ops.work[done] < run.ops.end[done] - run.ops.start[done]
     faster = simspt.predict(run, simspt.Scenario(speedup={"*MPI_Send": "50%"}))
-    assert faster.effect_s < -0.04
+    assert faster.effect_s < -0.08
     assert not any("polls" in text for text in faster.warnings)
 
 
 @pytest.mark.parametrize("how", ["computes", "fixed"])
 def test_work_between_polls_stays_and_is_warned_of(habit, how):
     faster = simspt.predict(habit(2, "poll", how), simspt.Scenario(speedup={"*MPI_Send": "50%"}))
-    assert faster.effect_s > -0.02
+    assert faster.effect_s > -0.08
     assert any("computes between polls" in text for text in faster.warnings)
 
 

@@ -60,18 +60,19 @@ static void spin(void)
     while (!flag) MPI_Test(&request, &flag, MPI_STATUS_IGNORE);
 }
 
-/* Rank 1 polls for 100 ms, and between polls "sleeps", "computes" or sleeps a "fixed" 300 ms. */
+/* Rank 1 polls for 300 ms, and between polls "sleeps", "computes" or sleeps a "fixed" 600 ms. */
 static void poll_slowly(const char *how)
 {
     MPI_Request request;
+    exchange(1);
     if (!rank) {
-        usleep(120000);
+        usleep(320000);
         MPI_Send(&token, 1, MPI_INT, 1, 0, WORLD);
         return;
     }
     MPI_Irecv(&token, 1, MPI_INT, 0, 0, WORLD, &request);
     dozing();
-    for (int turn = 0; !flag || (!strcmp(how, "fixed") && turn < 60); turn++) {
+    for (int turn = 0; !flag || (!strcmp(how, "fixed") && turn < 120); turn++) {
         if (!strcmp(how, "computes")) light();
         else usleep(strcmp(how, "fixed") ? 500 : 5000);
         if (!flag) MPI_Test(&request, &flag, MPI_STATUS_IGNORE);
@@ -127,6 +128,7 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     if (!strcmp(argv[1], "profile")) status = profile();
+    if (!strcmp(argv[1], "toil")) for (double end = MPI_Wtime() + 0.6; MPI_Wtime() < end;) light();
     if (!strcmp(argv[1], "spin")) spin();
     if (!strcmp(argv[1], "poll")) poll_slowly(argv[2]);
     if (!strcmp(argv[1], "many")) many_calls();
