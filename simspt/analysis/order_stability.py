@@ -24,7 +24,7 @@ from simspt.graph.window import trim
 from simspt.loading import Run, load
 from simspt.results import Result
 from simspt.text import shorten
-from simspt.units import parse_share
+from simspt.units import format_time, parse_share
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _JITTER = "10%"
 _LARGEST_QUICK_CHECK = 2_000_000  # Operations.
 _QUICK_SAMPLES = 2
+_NOTABLE_WAITING = 0.01  # Of the run time.
 _UNNAMED = Site("", "call", "(no site)")
 
 
@@ -115,8 +116,9 @@ def stability(
 
 def order_warnings(replay: Replay, change: Change) -> list[str]:
     """Warn if a result rests on an unstable order. A run without races costs no replay."""
-    if not Races(replay.graph).exist:
-        return []
+    races = Races(replay.graph)
+    if not races.exist:
+        return _pick_warnings(replay, races, change)
     if len(replay.graph.ops) > _LARGEST_QUICK_CHECK:
         return [
             "The order of this run can depend on timing, and the run is too large to check that in "
@@ -124,11 +126,29 @@ def order_warnings(replay: Replay, change: Change) -> list[str]:
         ]
     tally = _perturb(replay, change, parse_share(_JITTER), _QUICK_SAMPLES, seed=0)
     if not tally.unstable:
-        return []
+        return _pick_warnings(replay, races, change)
     return [
         f"The order of this run is unstable: with other timing, {100 * tally.distance:.2g}% of its "
         f"receives and lock grants change partner, most at {shorten(tally.unstable[0].name, 60)}. "
         "The program may then act otherwise than replayed; check with simspt verify."
+    ]
+
+
+def _pick_warnings(replay: Replay, races: Races, change: Change) -> list[str]:
+    """`MPI_Waitany` and its like keep their recorded order, which a what-if can make a poor one."""
+    graph = replay.graph
+    if not change or not races.has_picks or len(graph.ops) > _LARGEST_QUICK_CHECK:
+        return []
+    timeline = replay.timeline(change)
+    calls, wasted = races.needless_waits(timeline)
+    most = np.bincount(graph.ops.thread[calls], wasted).max()
+    if most <= _NOTABLE_WAITING * timeline.run_time:
+        return []
+    site = graph.sites[graph.ops.site[calls[wasted.argmax()]]]
+    return [
+        f"{shorten(site.name, 60)} takes its messages in the recorded order, but with the what-if "
+        f"they come in another. The program could be about {format_time(most)} faster than "
+        "predicted; check with simspt verify."
     ]
 
 

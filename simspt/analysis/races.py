@@ -12,6 +12,7 @@ from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
 
 _TAKE_THE_FIRST = ("MPI_Waitany", "MPI_Waitsome", "MPI_Testany", "MPI_Testsome")
+_RIVALS = 26  # How many later receives may overtake one: all the neighbours of a cube.
 
 
 class Races:
@@ -35,6 +36,30 @@ class Races:
         takers = group_ids(holds.lock, graph.ops.thread[holds.acquire])[1]
         shares_a_lock = len(takers) > len(np.unique(holds.lock))
         return bool(graph.receives.any_source.any() or self._steers.any() or shares_a_lock)
+
+    @property
+    def has_picks(self) -> bool:
+        """Whether some call takes whichever receive completes first."""
+        return len(self._picked) > 1
+
+    def needless_waits(self, timeline: Timeline) -> tuple[Array, Array]:
+        """Calls that await their recorded message though another open one has been sent.
+
+        With each comes the time that the program would have used, on the work that follows.
+        """
+        graph, picked = self._graph, self._picked
+        post, done = graph.receives.post[picked], graph.receives.done[picked]
+        send_op = lookup(graph.sends.post, timeline.matches[picked])
+        sent = lookup(timeline.call_start, send_op, np.inf)
+        worked = np.cumsum(timeline.work_end - timeline.work_start)
+        wasted = np.zeros(len(picked))
+        for ahead in range(1, min(len(picked), _RIVALS + 1)):
+            call, rival = done[:-ahead], done[ahead:]
+            is_open = (post[ahead:] < call) & (graph.ops.thread[call] == graph.ops.thread[rival])
+            idle = sent[:-ahead] - np.maximum(sent[ahead:], timeline.call_start[call])
+            usable = np.minimum(idle, (worked[rival] - worked[call]) / ahead)
+            wasted[:-ahead] = np.fmax(wasted[:-ahead], np.where(is_open, usable, 0))
+        return done, wasted
 
     def outcomes(self, timeline: Timeline) -> Array:
         """By row, numbers that are the same in two timelines unless the race ends otherwise."""

@@ -82,6 +82,26 @@ def test_waitany_is_a_race_only_if_it_steers_a_send(replies):
     assert list(found.name) == ["pick"] * replies
 
 
+def test_a_what_if_that_reorders_a_waitany_says_what_is_missed():
+    builder = simspt.GraphBuilder(3)
+    requests = [builder.irecv(0, worker) for worker in (1, 2)]
+    for worker, request in enumerate(requests, start=1):
+        builder.compute(worker, f"{20 + 10 * worker}ms", name=f"make{worker}")
+        builder.send(worker, 0)
+        builder.wait(0, request, name="pick")
+        builder.compute(0, "8ms")
+    run = builder.build()
+    sites = [replace(s, call="MPI_Waitany") if s.name == "pick" else s for s in run.sites]
+    run = replace(run, sites=tuple(sites))
+
+    def missed(share):
+        warnings = simspt.predict(run, simspt.Scenario(speedup={"make2": share})).warnings
+        return [text for text in warnings if "recorded order" in text]
+
+    assert not missed("20%")
+    assert "about 8 ms faster" in missed("50%")[0]  # Really 38 ms, and replayed as 46.
+
+
 def test_lock_grants():
     assert list(simspt.stability(two_threads(10, 10.01)).unstable_sites.name) == ["table"]
     assert simspt.stability(two_threads(10, 20)).stable
