@@ -16,11 +16,12 @@ from simspt.units import format_size
 
 _NS_PER_US = 1e3
 _LEAST_LARGEST_SIZE = 64 * 1024
+_FEWEST_SIZES = 5
 _LARGEST_FILE = 50_000_000
 _KNOWN = "osu_latency, IMB's PingPong or Netgauge's loggp pattern"
 _HEADINGS = {
-    "osu_latency": re.compile(r"#\s*OSU MPI\S* (Multi )?Latency Test"),
-    "osu_bw": re.compile(r"#\s*OSU MPI\S* Bandwidth Test"),
+    "osu_latency": re.compile(r"#\s*OSU MPI(-\S+)? (Multi )?Latency Test"),
+    "osu_bw": re.compile(r"#\s*OSU MPI(-\S+)? Bandwidth Test"),
     "IMB PingPong": re.compile(r"#\s*Benchmarking PingPong\s*$"),
     "Netgauge": re.compile(r"#\s*size\s+n\s+PRTT"),
     "other": re.compile(r"#\s*(OSU |Benchmarking )"),
@@ -28,6 +29,8 @@ _HEADINGS = {
 _COLUMNS = {"osu_latency": 2, "osu_bw": 2, "IMB PingPong": 4, "Netgauge": 8}
 _FIGURE = {"osu_latency": 1, "osu_bw": 1, "IMB PingPong": 2, "Netgauge": 2}
 _ROW = re.compile(r"\s*[-+]?\d[\d.,]*(\s|$)", re.ASCII)
+# What srun --label, Open MPI's --tag-output and MPICH's -prepend-rank put before each line.
+_RANK_LABEL = re.compile(r"^(?: *\d+: |\[\d+,\d+\]<stdout>:|\[\d+\] )", re.MULTILINE)
 _IMB_LARGEST = re.compile(r"Maximum message length in bytes:\s*(\d+)")
 
 
@@ -81,7 +84,8 @@ def _text(path: Path) -> str:
         raise InputError(f"{path} is too large to be the output of {_KNOWN}.")
     is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    return text.replace("\N{NO-BREAK SPACE}", " ")  # As copied from a web page.
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # As copied from a web page.
+    return _RANK_LABEL.sub("", text)
 
 
 def _tables(path: Path) -> list[_Table]:
@@ -91,7 +95,7 @@ def _tables(path: Path) -> list[_Table]:
         table = tables[-1]
         if kind := next((k for k, heading in _HEADINGS.items() if heading.search(line)), None):
             tables.append(_Table(kind, path))
-        elif table.kind != "other" and _ROW.match(line):
+        elif table.kind != "other" and _ROW.match(line) and not _is_aside(table, line):
             table.rows.append(_row(table, line, number))
         elif table.rows and line.strip() and not line.lstrip().startswith("#"):
             table.stray_lines += 1
@@ -102,6 +106,12 @@ def _tables(path: Path) -> list[_Table]:
     for table in tables:
         _check_complete(table, text)
     return tables
+
+
+def _is_aside(table: _Table, line: str) -> bool:
+    """IMB's note of a size that it gave up on, or numbers that break the order of sizes."""
+    size, sizes = line.split()[0], [row[0] for row in table.rows[:1] + table.rows[-1:]]
+    return "time-out" in line or bool(sizes and size.isdigit() and sizes[0] < int(size) < sizes[-1])
 
 
 def _row(table: _Table, line: str, number: int) -> list[float]:
@@ -129,7 +139,9 @@ def _is_cut(previous: str, last: str) -> bool:
 
 def _check_complete(table: _Table, text: str) -> None:
     if not table.rows:
-        raise InputError(f"{table.path} is cut short: its {table.kind} table has no rows.")
+        raise InputError(
+            f"{table.path} is cut short: its {table.kind} table has no rows that start with a size."
+        )
     promised = _IMB_LARGEST.search(text)
     largest = max(row[0] for row in table.rows)
     if promised and largest < int(promised[1]) and "entering MPI_Finalize" not in text:
@@ -178,6 +190,10 @@ def _check_sizes(names: str, found: Measurements) -> None:
         found.warnings.append(
             f"The sizes stop at {format_size(largest)}, so the bandwidth of larger messages is "
             "uncertain. Is the output complete?"
+        )
+    if len(found.one_way) < _FEWEST_SIZES:
+        found.warnings.append(
+            f"With only {len(found.one_way)} sizes, the standard errors are too small to trust."
         )
     if smallest > 1024:
         found.warnings.append(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,9 +23,10 @@ from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.results import Result
 from simspt.text import percent
-from simspt.units import NS_PER_S
+from simspt.units import NS_PER_S, format_size, format_time
 
 _POOR = 0.1  # A relative error beyond this earns a warning.
+_WILD = 2  # So does one size that the fit misses by this factor.
 _FEWEST_RANKS_TO_CHOOSE = 4  # With fewer, the algorithms hardly differ.
 
 
@@ -136,13 +137,6 @@ def _result(
     size, time = measured.curve()
     model = message_costs(machine, size).one_way
     error = float(np.median(np.abs(model / time - 1)))
-    warnings = list(measured.warnings)
-    if (noise := float(np.median(measured.noise()))) > _POOR:
-        warnings.append(f"Repeats differ by {percent(noise)}. Calibrate again on idle cores.")
-    if error > _POOR:
-        warnings.append(
-            f"The fit misses the times by a median of {percent(error)}. Was the machine busy?"
-        )
     return Calibration(
         latency_s=machine.empty_message_ns / NS_PER_S,
         latency_error_s=machine.latency_error_ns / NS_PER_S,
@@ -161,6 +155,22 @@ def _result(
         ),
         collectives=_collective_table(machine, run),
         output=os.fspath(output) if output else None,
-        warnings=warnings,
+        warnings=[*measured.warnings, *_doubts(machine, measured, model, error)],
         _machine=machine,
     )
+
+
+def _doubts(machine: Machine, measured: Measurements, model: Array, error: float) -> Iterator[str]:
+    size, time = measured.curve()
+    if (noise := float(np.median(measured.noise()))) > _POOR:
+        yield f"Repeats differ by {percent(noise)}. Calibrate again on idle cores."
+    misfit = np.maximum(model / time, time / model)
+    if error > _POOR:
+        yield f"The fit misses the times by a median of {percent(error)}. Was the machine busy?"
+    elif misfit[worst := misfit.argmax()] > _WILD:
+        yield (
+            f"{format_size(size[worst])} took {format_time(time[worst])}, and the fit says "
+            f"{format_time(model[worst])}. Such a size distorts the fit; measure it again."
+        )
+    if (spread := machine.pieces[-1].rate_error) > 2 * _POOR:
+        yield f"The bandwidth is uncertain by {percent(spread)}. Measure the largest sizes again."

@@ -127,3 +127,36 @@ def test_a_launcher_that_measures_nothing_is_explained(need):
         simspt.calibrate([need("mpirun.openmpi"), "-np", "1"])
     with pytest.raises(InputError, match="did not start the benchmark"):
         simspt.calibrate([need("mpirun.openmpi"), "-np", "1", "true"])
+
+
+def calibrated(tmp_path, text):
+    (tmp_path / "table").write_text(text)
+    return simspt.calibrate(from_=tmp_path / "table")
+
+
+@pytest.mark.parametrize("label", [" 0: ", "[1,0]<stdout>:", "[0] "])
+def test_rank_labels_are_no_part_of_a_table(tmp_path, label):
+    result = calibrated(tmp_path, "".join(label + line for line in osu().splitlines(keepends=True)))
+    assert result.bandwidth_bytes_per_s == pytest.approx(1e9, rel=1e-3)
+    assert not result.warnings
+
+
+@pytest.mark.parametrize("line", ["2021 10", "12 processes killed", "8388608 time-out.; Time"])
+def test_lines_that_only_look_like_rows_are_left_out(tmp_path, line):
+    result = calibrated(tmp_path, f"{osu()}{line}\n")
+    assert result.fit.bytes.tolist() == SIZES
+    assert "left out 1 line" in result.warnings[0]
+
+
+@pytest.mark.parametrize("wrong", ["41963.00", "419.63"])
+def test_a_wild_time_is_not_fitted_in_silence(tmp_path, wrong):
+    assert calibrated(tmp_path, osu().replace("4196.30", wrong)).warnings
+
+
+def test_two_sizes_give_no_standard_error(tmp_path):
+    assert "only 2 sizes" in calibrated(tmp_path, osu([1, 2**20])).warnings[0]
+
+
+def test_a_one_sided_benchmark_is_refused(tmp_path):
+    with pytest.raises(InputError, match="is not the output of osu_latency"):
+        calibrated(tmp_path, osu().replace("MPI Latency", "MPI_Put Latency"))
