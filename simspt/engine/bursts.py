@@ -29,7 +29,7 @@ class Bursts:
             keys.append(profile)
         if len(graph.holds):
             releases = np.full(len(ops), NONE, np.int32)
-            releases[self._unlocks.release] = self._unlocks.site
+            releases[self.unlocks.release] = self.unlocks.site
             keys += [holding, releases]
         if (ops.visits != 1).any():
             keys.append(self.delay_count)
@@ -53,7 +53,7 @@ class Bursts:
     @cached_property
     def site_visits(self) -> Array:
         """Visits to each site; 0 for a function, as samples do not count them."""
-        ops, holds, sites = self.graph.ops, self._unlocks, len(self.graph.sites)
+        ops, holds, sites = self.graph.ops, self.unlocks, len(self.graph.sites)
         visits = np.bincount(ops.site + 1, ops.visits, sites + 1)[1:].astype(np.int64)
         taken = np.bincount(holds.site + 1, self.delay_count[holds.release], sites + 1)[1:]
         return np.where(self._kinds == "lock", taken.astype(np.int64), visits)
@@ -95,11 +95,11 @@ class Bursts:
     def visits_to(self, site: int) -> Array:
         """The operations whose work a delay at `site` lengthens, in program order."""
         if self._kinds[site] == "lock":
-            return np.sort(self._unlocks.release[self._unlocks.site == site])
+            return np.sort(self.unlocks.release[self.unlocks.site == site])
         return np.flatnonzero(self.graph.ops.site == site)
 
     @cached_property
-    def _unlocks(self) -> Holds:
+    def unlocks(self) -> Holds:
         """A critical section is one visit, however often it waits on a condition: its last hold."""
         holds = self.graph.holds
         return holds.take(~np.isin(holds.release, holds.acquire))

@@ -62,9 +62,9 @@ def _weights(bursts: Bursts) -> Weights:
     visited = graph.ops.site[bursts.example]
     is_visited = np.array([*(each.kind != "lock" for each in graph.sites), False])
     visiting = np.flatnonzero(is_visited[visited])
-    holds = graph.holds.take(graph.holds.site != NONE)
+    holds = bursts.unlocks.take(bursts.unlocks.site != NONE)
     releasing, hold = np.unique(bursts.group[holds.release], return_index=True)
-    count = np.append(bursts.delay_count[bursts.example[visiting]], np.ones(len(hold)))
+    count = bursts.delay_count[bursts.example[np.append(visiting, releasing)]]
     return Weights(
         np.concatenate([group, group, visiting, releasing]),
         np.concatenate(
