@@ -70,7 +70,11 @@ def compare(
     ]
     sites = _track_sites(accounts)
     facts = pd.DataFrame([account.facts for account in accounts])
-    warnings = [f"{a.facts['name']}: {warning}" for a in accounts for warning in a.warnings]
+    warnings = dict.fromkeys(
+        warning if all(warning in b.warnings for b in accounts) else f"{a.facts['name']}: {warning}"
+        for a in accounts
+        for warning in a.warnings
+    )
     return Comparison(
         runs=facts,
         sites=sites,
@@ -155,7 +159,7 @@ def _track_sites(accounts: Sequence[_Account]) -> pd.DataFrame:
         times[:, rows, column], visits[rows, column] = account.times, account.visits
         ids[rows[:-1], column] = [site.id for site in account.sites]
         named = [(site.id, site.name, site.kind) for site in account.sites]
-        labels |= zip(rows, [*named, (None, "(no site)", None)], strict=True)
+        labels |= zip(rows, [*named, (None, "(no site, or end of run)", None)], strict=True)
     total = times.sum(axis=0)
     table = pd.DataFrame([labels[row] for row in range(len(total))], columns=["id", "name", "kind"])
     table = table.assign(

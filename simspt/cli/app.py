@@ -105,6 +105,8 @@ def _describe_usage(error: typer.TyperException) -> str:
     context = getattr(error, "ctx", None)
     command = context.command_path if context else "simspt"
     text = error.format_message()
+    if text.startswith("No such option") and context and "-- " in context.get_usage():
+        text = f"{text.rstrip('.')}. If it is the launched command's, put -- before that command."
     return f"{text}{'' if text.endswith(('.', '?')) else '.'} See {command} --help."
 
 

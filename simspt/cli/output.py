@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 AnyResult = TypeVar("AnyResult", bound="Result")
 WORKING = "Working"  # The stage that lasts from a command's start until it has its result.
 _NARROWEST_TEXT, _LABEL_WIDTH = 12, 13
+_WIDEST_PADDING = 80  # One huge name must not push aside the figures of every row.
 _GUTTER = "  "
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=[mun]?s\b|[kKMGT]?i?B\b)")
 _NO_BREAK = "\N{NO-BREAK SPACE}"
@@ -106,7 +107,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str) 
     cells = [[printable(str(cell)) for cell in row] for row in (headers, *rows)]
     if sys.stdout.isatty():
         _shrink(cells, align, out.width)
-    widths = _widths(cells)
+    widths = [min(width, max(out.width, _WIDEST_PADDING)) for width in _widths(cells)]
     for row in cells:
         padding = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
         line = _GUTTER.join(

@@ -37,7 +37,9 @@ def command(
     *,
     shared: Keywords,
 ) -> None:
-    """Say why a run takes as long as it does. With --delay, follow that delay.
+    """Say why a run takes as long as it does.
+
+    With --delay, it follows that delay through the ranks.
 
     Example: simspt explain melt.sspt --waits
     """
