@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simspt.analysis.diagnosis import excess
-from simspt.analysis.diagnosis.excess import Books, Charges, Loss, Queue, Tally
+from simspt.analysis.diagnosis.excess import FAN, Blocks, Books, Charges, Loss, Queue, Tally
 from simspt.analysis.diagnosis.ledger import Ledger
 from simspt.analysis.diagnosis.steps import Steps
 from simspt.arrays import Array, group_ids, lookup
@@ -42,7 +42,8 @@ class Waits:
         is_landmark = waited | (steps.meeting != NONE)
         is_landmark[steps.first[:-1]] = True
         excess.find_starts(steps, self._queue, _latest(is_landmark))
-        self._books, self._accounts = _open_books(steps, ledger)
+        self._books, self._accounts = _open_books(steps, ledger, self._queue)
+        excess.fill_blocks(steps, self._books, self._tally())
 
     def losses(self) -> Array:
         """For each wait, the share of it that is each kind of Loss."""
@@ -58,7 +59,9 @@ class Waits:
         (rank, slot), steps, books = self._accounts, self._steps, self._books
         shapes = (len(rank), 2), len(steps.op), len(self.step), (books.slots, 2)
         out = Charges(*map(np.zeros, shapes))
+        books.blocks.rate[:] = books.blocks.passing[:] = 0
         excess.charge(steps, books, self._queue, self._tally(), self._tally(), out)
+        excess.settle_blocks(steps, books, self._queue, out)
         direct, indirect = out.by_account.T
         return Blame(rank, slot // 2, slot % 2 == 1, direct, indirect, out.by_step)
 
@@ -86,7 +89,27 @@ def _in_causal_order(steps: Steps, waits: Array) -> Array:
     return np.asarray(waits[np.lexsort((cause, depth, ready))])
 
 
-def _open_books(steps: Steps, ledger: Ledger) -> tuple[Books, tuple[Array, Array]]:
+def _empty_blocks(steps: Steps, waits: Queue, slots: int, longest_page: int) -> Blocks:
+    size_at = np.zeros(2 * len(steps.op) // FAN + 1, np.int64)
+    excess.find_blocks(steps, waits, size_at)
+    middle = np.flatnonzero(size_at)
+    number, size = np.full(len(size_at), NONE, np.int32), size_at[middle]
+    number[middle] = np.arange(len(middle))
+    rows = int(np.minimum(size * longest_page + 1, slots).sum())
+    return Blocks(
+        number,
+        (middle * FAN + size) // 2 - 1,
+        size,
+        np.zeros(len(middle) + 1, np.int64),
+        np.empty(rows, np.int32),
+        np.empty(rows),
+        np.zeros((rows, 2)),
+        np.zeros(len(middle)),
+        np.full((len(middle), len(Loss)), np.nan),
+    )
+
+
+def _open_books(steps: Steps, ledger: Ledger, waits: Queue) -> tuple[Books, tuple[Array, Array]]:
     rank, group = steps.rank[steps.lane], lookup(ledger.group, steps.op)
     page, example = group_ids(rank, group)
     rank, group = rank[example], group[example]
@@ -96,12 +119,14 @@ def _open_books(steps: Steps, ledger: Ledger) -> tuple[Books, tuple[Array, Array
     slot = np.insert(2 * ledger.site[rows], ends, call_slot).astype(np.int32)
     row_rank = np.repeat(rank, count + 1)
     account, first = group_ids(row_rank, slot)
+    slots = 2 * ledger.unnamed + 3
     books = Books(
         page.astype(np.int32),
         np.append(0, np.cumsum(count + 1)),
         slot,
         np.insert(ledger.share[rows], ends, 1.0),
         account,
-        2 * ledger.unnamed + 3,
+        slots,
+        _empty_blocks(steps, waits, slots, int(count.max(initial=0)) + 1),
     )
     return books, (row_rank[first], slot[first])

@@ -1,5 +1,6 @@
 """The kernels that compare a waiter with its latecomer, site by site. blame.py prepares them."""
 
+import math
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from simspt.graph.tables import NONE
 _MOST_SYNCHRONISATIONS = 64
 # One side does not run a site, or has no job of its own, below this share of the other's time.
 _HARDLY = 0.1
+FAN = 16  # Steps in the smallest block, and blocks in the next larger.
 
 
 class Loss(IntEnum):
@@ -26,6 +28,24 @@ _LOSSES, _LOCK, _START = len(Loss), int(Pattern.LOCK), int(Pattern.START)
 DIRECT, INDIRECT = range(2)
 
 
+class Blocks(NamedTuple):
+    """Sums over aligned runs of steps that lie wholly inside some comparison.
+
+    A root that serves its peers in turn is compared with each over the whole round. Step by step,
+    that would be quadratic in the ranks.
+    """
+
+    number: Array  # By `_middle`, or NONE.
+    last: Array
+    size: Array
+    bounds: Array
+    slot: Array  # By row.
+    time: Array
+    rate: Array  # By row: as in Charges, until it is posted to the steps.
+    passing: Array  # What each nanosecond of the block's waiting has caused.
+    losses: Array  # Its waiting by kind of Loss; NaN until asked for.
+
+
 class Books(NamedTuple):
     """A page for each kind of step on each rank: the rows of its work, and then one for its call.
 
@@ -38,6 +58,7 @@ class Books(NamedTuple):
     share: Array
     account: Array
     slots: int
+    blocks: Blocks
 
 
 class Queue(NamedTuple):
@@ -99,6 +120,58 @@ def _goes_back_first(steps: Steps, one: int, other: int) -> bool:
 
 
 @compiled.hot_kernel
+def find_blocks(steps: Steps, waits: Queue, size_at: Array) -> None:
+    """Set `size_at`, by `_middle`, for each block that a comparison will use."""
+    for number, wait in enumerate(waits.step):
+        cause, since = steps.cause[wait], waits.since[number]
+        if cause == NONE:
+            continue
+        if not _repeats(steps, waits, number, number - 1):
+            _mark(steps, cause, since, steps.ready[wait], size_at)
+        _mark(steps, wait, since, steps.called[wait], size_at)
+
+
+@compiled.step
+def _mark(steps: Steps, step: int, since: float, until: float, size_at: Array) -> None:
+    while steps.begin[step] > since:
+        size = _stride(steps, step, since, until)
+        if size > 1:
+            size_at[_middle(step, size)] = size
+        step -= size
+
+
+@compiled.step
+def _stride(steps: Steps, step: int, since: float, until: float) -> int:
+    """The size of the largest block that ends with `step` and lies between the times, or 1."""
+    size = 1
+    while (step + 1) % (size * FAN) == 0 and steps.end[step] <= until:
+        first = step + 1 - size * FAN
+        if steps.lane[first] != steps.lane[step] or steps.begin[first] <= since:
+            break
+        size *= FAN
+    return size
+
+
+@compiled.step
+def _middle(step: int, size: int) -> int:
+    """Names the block of `size` that holds `step`. No two blocks have the same middle."""
+    return (2 * (step - step % size) + size) // FAN
+
+
+@compiled.hot_kernel
+def fill_blocks(steps: Steps, books: Books, tally: Tally) -> None:
+    blocks, row = books.blocks, 0
+    for block, last in enumerate(blocks.last):
+        _clear(tally)
+        for step in range(last + 1 - blocks.size[block], last + 1):
+            _add_step(steps, books, step, -math.inf, math.inf, tally)
+        for slot in _slots(tally):
+            blocks.slot[row], blocks.time[row] = slot, tally.time[slot]
+            row += 1
+        blocks.bounds[block + 1] = row
+
+
+@compiled.hot_kernel
 def classify(
     steps: Steps, books: Books, waits: Queue, late: Tally, own: Tally, of_call: Array, losses: Array
 ) -> None:
@@ -106,12 +179,10 @@ def classify(
     for number, wait in enumerate(waits.step):
         cause, since, until = steps.cause[wait], waits.since[number], steps.ready[wait]
         if cause != NONE and not _repeats(steps, waits, number, number - 1):
-            for loss in range(_LOSSES):
-                losses[-1, loss] = 0.0
-            for step in range(_count(steps, books, cause, since, until, late), cause + 1):
-                time = _overlap(steps.called[step], steps.ready[step], since, until)
-                for loss in range(_LOSSES if time > 0 else 0):
-                    losses[-1, loss] += losses[waits.number[step], loss] * time / late.time[-1]
+            first = _count(steps, books, cause, since, until, late)
+            _mix(steps, books.blocks, waits, first, cause, since, until, losses)
+            for loss in range(_LOSSES if late.time[-1] > 0 else 0):
+                losses[-1, loss] /= late.time[-1]
         if cause != NONE and steps.pattern[wait] != _LOCK:
             _count(steps, books, wait, since, steps.called[wait], own)
             _split(late, own, of_call, losses, number)
@@ -122,6 +193,36 @@ def classify(
             losses[number, _SERIAL if steps.pattern[wait] == _START else _SYNCHRONISATION] = 1.0
         for loss in range(_LOSSES if total > 0 else 0):
             losses[number, loss] /= total
+
+
+@compiled.step
+def _mix(
+    steps: Steps,
+    blocks: Blocks,
+    waits: Queue,
+    first: int,
+    step: int,
+    since: float,
+    until: float,
+    losses: Array,
+) -> None:
+    """Put the waiting of the steps from `first` to `step` in the last row of `losses`."""
+    for loss in range(_LOSSES):
+        losses[-1, loss] = 0.0
+    while step >= first:
+        size = _stride(steps, step, since, until)
+        block = blocks.number[_middle(step, size)] if size > 1 else NONE
+        for loss in range(_LOSSES):
+            time = math.nan if block == NONE else blocks.losses[block, loss]
+            if math.isnan(time):
+                time = 0.0
+                for each in range(step + 1 - size, step + 1):
+                    waited = _overlap(steps.called[each], steps.ready[each], since, until)
+                    time += losses[waits.number[each], loss] * waited if waited > 0 else 0.0
+            if block != NONE:
+                blocks.losses[block, loss] = time
+            losses[-1, loss] += time
+        step -= size
 
 
 @compiled.step
@@ -152,6 +253,7 @@ def charge(steps: Steps, books: Books, waits: Queue, late: Tally, own: Tally, ou
     for number in range(len(waits.step) - 1, -1, -1):
         wait, since = waits.step[number], waits.since[number]
         cause, until, excess = steps.cause[wait], steps.ready[wait], 0.0
+        out.passed[number] += (until - steps.called[wait]) * _passing(books.blocks, wait)
         if cause != NONE:
             if not _repeats(steps, waits, number, number + 1):
                 first = _count(steps, books, cause, since, until, late)
@@ -168,10 +270,50 @@ def charge(steps: Steps, books: Books, waits: Queue, late: Tally, own: Tally, ou
                 out.rate[slot, DIRECT] += part * (until - steps.called[wait])
                 out.rate[slot, INDIRECT] += part * out.passed[number]
         if cause != NONE and not _repeats(steps, waits, number, number - 1):
-            for step in range(first, cause + 1):
-                _post(steps, books, waits, step, since, until, out)
+            step = cause
+            while step >= first:
+                size = _stride(steps, step, since, until)
+                if size > 1:
+                    _defer(books.blocks, books.blocks.number[_middle(step, size)], out.rate)
+                else:
+                    _post(steps, books, waits, step, since, until, out)
+                step -= size
             for slot in _slots(late):
                 out.rate[slot, DIRECT] = out.rate[slot, INDIRECT] = 0.0
+
+
+@compiled.step
+def _defer(blocks: Blocks, block: int, rate: Array) -> None:
+    blocks.passing[block] += rate[-1, DIRECT] + rate[-1, INDIRECT]
+    for row in range(blocks.bounds[block], blocks.bounds[block + 1]):
+        for column in (DIRECT, INDIRECT):
+            blocks.rate[row, column] += rate[blocks.slot[row], column]
+
+
+@compiled.step
+def _passing(blocks: Blocks, step: int) -> float:
+    """What the blocks around `step` owe for each nanosecond of its waiting."""
+    rate, size = 0.0, FAN
+    while _middle(step, size) < len(blocks.number):
+        block = blocks.number[_middle(step, size)]
+        rate += 0.0 if block == NONE else blocks.passing[block]
+        size *= FAN
+    return rate
+
+
+@compiled.hot_kernel
+def settle_blocks(steps: Steps, books: Books, waits: Queue, out: Charges) -> None:
+    """Post what `charge` deferred."""
+    blocks = books.blocks
+    for block, last in enumerate(blocks.last):
+        rows = range(blocks.bounds[block], blocks.bounds[block + 1])
+        for row in rows:
+            for column in (DIRECT, INDIRECT):
+                out.rate[blocks.slot[row], column] = blocks.rate[row, column]
+        for step in range(last + 1 - blocks.size[block], last + 1):
+            _post(steps, books, waits, step, -math.inf, math.inf, out)
+        for row in rows:
+            out.rate[blocks.slot[row], DIRECT] = out.rate[blocks.slot[row], INDIRECT] = 0.0
 
 
 @compiled.step
@@ -196,19 +338,38 @@ def _post(
 @compiled.step
 def _count(steps: Steps, books: Books, step: int, since: float, until: float, tally: Tally) -> int:
     """Tally a processor's time from `step` backwards. Returns the first step that has a part."""
+    _clear(tally)
+    blocks = books.blocks
+    while True:
+        size = _stride(steps, step, since, until)
+        if size > 1:
+            block = blocks.number[_middle(step, size)]
+            for row in range(blocks.bounds[block], blocks.bounds[block + 1]):
+                _add(tally, blocks.slot[row], blocks.time[row])
+        else:
+            _add_step(steps, books, step, since, until, tally)
+        if steps.begin[step] <= since:
+            return step
+        step -= size
+
+
+@compiled.step
+def _add_step(
+    steps: Steps, books: Books, step: int, since: float, until: float, tally: Tally
+) -> None:
+    call = _call_row(books, step)
+    work = _overlap(steps.begin[step], steps.called[step], since, until)
+    for row in range(books.bounds[books.page[step]] if work > 0 else call, call):
+        _add(tally, books.slot[row], work * books.share[row])
+    _add(tally, books.slots - 1, _overlap(steps.called[step], steps.ready[step], since, until))
+    _add(tally, books.slot[call], _overlap(steps.ready[step], steps.end[step], since, until))
+
+
+@compiled.step
+def _clear(tally: Tally) -> None:
     for slot in _slots(tally):
         tally.time[slot] = 0.0
     tally.used[0] = 0
-    while True:
-        call = _call_row(books, step)
-        work = _overlap(steps.begin[step], steps.called[step], since, until)
-        for row in range(books.bounds[books.page[step]] if work > 0 else call, call):
-            _add(tally, books.slot[row], work * books.share[row])
-        _add(tally, books.slots - 1, _overlap(steps.called[step], steps.ready[step], since, until))
-        _add(tally, books.slot[call], _overlap(steps.ready[step], steps.end[step], since, until))
-        if steps.begin[step] <= since:
-            return step
-        step -= 1
 
 
 @compiled.step
