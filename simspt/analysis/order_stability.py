@@ -19,7 +19,7 @@ from simspt.engine.scenario import Change
 from simspt.errors import InputError
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
-from simspt.graph.tables import ANY, NONE
+from simspt.graph.tables import ANY, NONE, CollectiveKind
 from simspt.graph.window import trim
 from simspt.loading import Run, load
 from simspt.results import Result
@@ -33,6 +33,7 @@ _JITTER = "10%"
 _LARGEST_QUICK_CHECK = 2_000_000  # Operations.
 _QUICK_SAMPLES = 2
 _NOTABLE_WAITING = 0.01  # Of the run time.
+_BARRIERS = (CollectiveKind.THREAD_BARRIER, CollectiveKind.BARRIER, CollectiveKind.ALLREDUCE)
 _UNNAMED = Site("", "call", "(no site)")
 
 
@@ -161,12 +162,32 @@ def _perturb(replay: Replay, change: Change, spread: float, samples: int, seed: 
         return tally
     plain = races.outcomes(replay.timeline(Change()) if change else timeline)
     work = timeline.work_end - timeline.work_start
+    lead, width = _dead_heats(graph, timeline.call_end)
     with progress.stage("Perturbing the timing", samples) as advance:
         for jitter in _jitters(graph, spread, samples, seed):
-            outcomes = races.outcomes(timeline.with_extra_work(work * jitter))
+            extra = work * jitter + lead + width * (jitter + spread)
+            outcomes = races.outcomes(timeline.with_extra_work(extra))
             tally.add(graph.sites, races.site, (outcomes != plain).any(axis=1))
             advance(1)
     return tally
+
+
+def _dead_heats(graph: Graph, call_end: Array) -> tuple[Array, Array]:
+    """Who leaves a barrier first is chance, and so is a race that starts there.
+
+    For the work after each exit: its lead over the last exit, and the time from first to last.
+    """
+    members, (lead, width) = graph.members, np.zeros((2, len(graph.ops)))
+    goes_on = ~np.roll(graph.opens_thread, -1)[members.post]
+    exits = members.take(
+        np.isin(members.kind, _BARRIERS) & (members.post == members.done) & goes_on
+    )
+    left, (last, widest) = call_end[exits.done], np.zeros((2, len(members)))
+    np.maximum.at(last, exits.collective, left)
+    lead[exits.done + 1] = last[exits.collective] - left
+    np.maximum.at(widest, exits.collective, lead[exits.done + 1])
+    width[exits.done + 1] = widest[exits.collective]
+    return lead, width
 
 
 def _jitters(graph: Graph, spread: float, samples: int, seed: int) -> Iterator[Array]:

@@ -229,3 +229,8 @@ def test_a_critical_section_is_one_visit_however_often_it_waits(recorded, thread
     assert any("pthread_cond_wait" in name for name in calls)
     locked = sum(count for name, count in calls.items() if "pthread_mutex_lock" in name)
     assert sum(visits(graph, "lock").values()) == delays_paid(graph, "*:mutex") == locked
+
+
+def test_a_race_that_starts_at_a_barrier_is_unstable(recorded, compiled):
+    result = simspt.stability(recorded(compiled("dead_heat.c", "-pthread", compiler="gcc")))
+    assert result.unstable_sites.name.tolist() == ["race:mutex"]
