@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simspt.capture import merging
+from simspt.capture.launching import input_rewinder
 from simspt.capture.processes import NothingRecordedError
 from simspt.capture.provenance import leave_provenance
 from simspt.capture.session import Probe
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 Command = Sequence[PathLike] | str
 Parameters = Mapping[str, float | str]
+
+_UNLIKE = 1.5  # Between repeats' counts of messages and collectives.
 
 
 def record(
@@ -60,7 +63,9 @@ def record(
     probe = Probe.build(words, mpicc, clock, sampling)
     runs: list[Graph] = []
     folders: list[Path] = []
+    rewind = input_rewinder()
     for turn in range(repeat):
+        rewind()
         if repeat > 1:
             announce(f"Recording {turn + 1} of {repeat}")
         folders.append(folder := _new_folder(target))
@@ -181,11 +186,22 @@ def _from_folders(given: Sequence[PathLike] | PathLike, parameters: Mapping[str,
     return replace(run, notes=replace(run.notes, provenance=provenance))
 
 
+def _repeated(runs: list[Graph]) -> Graph:
+    notes, messages = runs[0].notes, [len(run.sends) + len(run.members) for run in runs]
+    if max(messages) > _UNLIKE * min(messages):
+        doubt = (
+            "The recordings differ widely in how much they communicate, so their spread is more "
+            "than noise. Did each get the same input? A pipe reaches only the first."
+        )
+        notes = replace(notes, warnings=(*notes.warnings, doubt))
+    return replace(runs[0], notes=notes, repeats=tuple(runs[1:]))
+
+
 def _saved(runs: list[Graph], output: Path, folders: Sequence[Path] = ()) -> "Summary":
     """The folders go only once the run is safe, unless they are what fills the disk."""
     from simspt.analysis.summary import info
 
-    run = replace(runs[0], repeats=tuple(runs[1:])) if len(runs) > 1 else runs[0]
+    run = _repeated(runs) if len(runs) > 1 else runs[0]
     try:
         run.save(output)
     except OSError as error:

@@ -5,8 +5,8 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from typing import IO
@@ -81,6 +81,14 @@ def launch(
     with _passing_signals(child) as received:
         status = child.wait()
     return 128 - status if status < 0 else status or (128 + received[0] if received else 0)
+
+
+def input_rewinder() -> Callable[[], object]:
+    """With `< FILE`, every run must read the file from where the first did."""
+    with suppress(OSError):
+        start = os.lseek(0, 0, os.SEEK_CUR)
+        return lambda: os.lseek(0, start, os.SEEK_SET)
+    return lambda: None
 
 
 @contextmanager

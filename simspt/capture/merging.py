@@ -195,11 +195,25 @@ def _notes(trace: Trace, everyone: Sequence[Process], provenance: Mapping[str, A
     ignored = {"spawned processes": spawned, "other processes": others}
     return Notes(
         provenance=facts,
-        warnings=(*(_crowding(processes) or _disturbance(trace)), *_unseen_calls(first)),
+        warnings=(
+            *(_crowding(processes) or _disturbance(trace)),
+            *_unseen_calls(first),
+            *_left_out(first, others),
+        ),
         ignored={kind: count for kind, count in ignored.items() if count},
         probe_ns=float(np.median([process.cost_inside_ns for process in processes])),
         sample_period_ns=first.sample_period_ns,
     )
+
+
+def _left_out(kept: Process, others: int) -> list[str]:
+    if not others:
+        return []
+    name = Path(kept.modules[0].path).name if kept.modules else "one"
+    return [
+        f"The command ran {others + 1} programs with threads or markers. The run holds only the "
+        f"busiest, {name}; record each by itself."
+    ]
 
 
 def _unseen_calls(process: Process) -> list[str]:

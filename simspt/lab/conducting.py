@@ -3,12 +3,12 @@
 import os
 import shlex
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from simspt import progress
-from simspt.capture.launching import launch
+from simspt.capture.launching import input_rewinder, launch
 from simspt.errors import InputError, ProgramError
 from simspt.lab import real_runs
 from simspt.lab.experiment import Plan, Slot, pending
@@ -21,7 +21,7 @@ def conduct(
     plan: Plan, times: Mapping[Slot, float], record: Recorder, journal: Path, *, quiet: bool
 ) -> None:
     """Do the runs that `times` lacks. `record` must add each of them to it."""
-    library, rewind = build_injector(plan.command), _input_rewinder()
+    library, rewind = build_injector(plan.command), input_rewinder()
     with progress.stage("Running", plan.rounds * len(plan.treatments)) as advance:
         advance(len(times))
         for slot in pending(plan, times):
@@ -65,11 +65,3 @@ def _keeping_runs(times: Mapping[Slot, float], journal: Path) -> Iterator[None]:
         if times:
             progress.announce(kept)
         raise
-
-
-def _input_rewinder() -> Callable[[], object]:
-    """With `< FILE`, every run must read the file from where the first did."""
-    with suppress(OSError):
-        start = os.lseek(0, 0, os.SEEK_CUR)
-        return lambda: os.lseek(0, start, os.SEEK_SET)
-    return lambda: None

@@ -45,6 +45,7 @@ class Point:
     build_id: str
     visits: int  # As recorded; 0 where they are not counted, as for samples.
     visits_vary: bool  # As those of a poll do.
+    is_hot: bool = False  # A function that runs too long for a real run's samples to miss it.
 
 
 @dataclass(frozen=True)

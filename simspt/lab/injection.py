@@ -16,6 +16,7 @@ from simspt.graph.sites import Site
 from simspt.graph.tables import OpKind
 from simspt.lab.experiment import Point, Subject
 
+_HOT_NS = 50e6  # For each thread: a dozen samples even at the kernel's tick.
 _POLLS = (
     "MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status",
     "pthread_cond_wait", "pthread_cond_timedwait", "pthread_cond_clockwait", "sem_trywait",
@@ -83,7 +84,10 @@ def _point(bursts: Bursts, index: int) -> Point:
     library = _library(graph, site)
     is_poll = (site.call or "").startswith(_POLLS)
     visits = int(bursts.site_visits[index])
-    return Point(site.name, library, _build_id(graph, library), visits, is_poll)
+    is_hot = site.kind == "function" and bool(
+        bursts.site_time[index] > _HOT_NS * len(graph.threads)
+    )
+    return Point(site.name, library, _build_id(graph, library), visits, is_poll, is_hot)
 
 
 def _lines(graph: Graph, targets: Sequence[Target], change: Change) -> list[str]:

@@ -123,7 +123,8 @@ def _read_plan(path: Path, line: bytes) -> Plan:
 def _rebuilt(kind: Any, value: Any) -> Any:
     """`value`, which is from JSON, as the dataclass, list or plain type `kind`."""
     if is_dataclass(kind) and isinstance(kind, type):
-        hints = get_type_hints(kind)
+        # A field with a default may be missing from an older journal.
+        hints = {name: hint for name, hint in get_type_hints(kind).items() if name in value}
         return kind(**{name: _rebuilt(hint, value[name]) for name, hint in hints.items()})
     if get_origin(kind) is list:
         return [_rebuilt(get_args(kind)[0], item) for item in _rebuilt(list, value)]

@@ -111,6 +111,7 @@ def _point_mismatch(point: Point, index: int, reports: list[Report]) -> str | No
         return f"it never loaded {point.module}"
     if point.build_id and any(_build_id(path) not in ("", point.build_id) for path in paths):
         return f"it loaded another build of {point.module}"
-    if point.visits and not point.visits_vary and not any(r.visits[index] for r in reports):
+    is_certain = point.is_hot or (point.visits and not point.visits_vary)
+    if is_certain and not any(report.visits[index] for report in reports):
         return f"it never reached {point.name}"
     return None

@@ -1,6 +1,7 @@
-"""What a program does beside the calls that the probe records: signals, futexes and sleeps."""
+"""What a program does beside the calls that the probe records: signals, futexes, sleeps, input."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,3 +45,26 @@ def test_a_future_passes_on_a_delay_and_a_sleep_takes_only_its_own_time(recorded
 def test_what_is_inlined_into_a_fortran_program_keeps_its_name(recorded, built, mpirun):
     graph = recorded(*mpirun(1), built("mpif90", "inlined.f90", "-O2"))
     assert function_times(graph).idxmax() == "sleeping::doze"
+
+
+def test_a_second_program_is_not_dropped_in_silence(recorded, compiled):
+    program = compiled("signals.c", INCLUDE, compiler="gcc")
+    graph = recorded("sh", "-c", '"$0"; "$0"', program)
+    assert any("ran 2 programs" in warning for warning in graph.notes.warnings)
+
+
+def test_c11_threads_get_a_warning(recorded, compiled):
+    graph = recorded("sh", "-c", '"$0" < /dev/null', compiled("reader.c"))
+    assert any("thrd_create" in warning for warning in graph.notes.warnings)
+
+
+@pytest.mark.parametrize("piped", [False, True])
+def test_repeats_read_the_same_file_and_a_pipe_is_noticed(compiled, tmp_path, piped):
+    (tmp_path / "input").write_text("abcdef")
+    feed = "cat input |" if piped else "< input"
+    script = "import simspt, sys; simspt.record(sys.argv[1:], repeat=2)"
+    command = ["sh", "-c", f'{feed} "$@"', "sh", sys.executable, "-c", script, compiled("reader.c")]
+    subprocess.run(command, check=True, cwd=tmp_path)
+    graph = simspt.load(tmp_path / "run.sspt")
+    assert [len(run.sends) for run in (graph, *graph.repeats)] == [6, 0 if piped else 6]
+    assert any("same input" in warning for warning in graph.notes.warnings) == piped

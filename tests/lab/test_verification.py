@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -225,3 +226,14 @@ def test_a_job_array_keeps_every_word_as_typed_and_is_analysed_later(cli, run, c
     assert effects_ms(result["rows"]) == [10]
     assert Path("words").read_text().split("\0")[:-1] == words
     assert not list(Path().rglob("bad"))
+
+
+def test_a_script_that_never_runs_the_slowed_function_is_refused():
+    script = "import simspt, time\ndef {0}(): time.sleep(0.1)\nwith simspt.region('all'): {0}()"
+    Path("recorded.py").write_text(script.format("solve"))
+    Path("other.py").write_text(script.format("rest"))
+    simspt.record([sys.executable, "recorded.py"], "run.sspt")
+    options = {"speedup": {"solve": "50%"}, "max_runs": 2}
+    assert simspt.verify("run.sspt", command=[sys.executable, "recorded.py"], **options).runs == 2
+    with pytest.raises(simspt.SimsptError, match="never reached solve"):
+        simspt.verify("run.sspt", command=[sys.executable, "other.py"], **options)

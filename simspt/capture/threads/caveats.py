@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from simspt.arrays import Array, starts_run
+from simspt.capture.elf import dynamic_names
 from simspt.capture.naming import Namer
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
 from simspt.capture.threads.events import Act, Detail, Events, RegionSort
@@ -39,6 +40,9 @@ def _unseen_runtimes(events: Events) -> Iterator[str]:
             f"The threads of {other} are not recorded, so each of its parallel regions counts as "
             "computation of the thread that starts it. GCC's OpenMP is recorded in full."
         )
+    program = events.trace.processes[0].modules[:1]
+    if any(b"\0thrd_create\0" in dynamic_names(module.path) for module in program):
+        yield "The threads of C11's thrd_create are not recorded; a wait for one is computation."
     is_python = any(name.startswith(("python", "libpython")) for name in _modules(events))
     if is_python and "pthread_create" in events.trace.names:
         yield "A wait for Python's global lock counts as computation, and passes on no delay."
