@@ -13,6 +13,7 @@ from simspt.machine.machine import Machine
 
 BySize = defaultdict[int, list[float]]
 _MOST_SIZES = 200
+_DISTURBED = 10  # Times the quickest repeat.
 _BANDWIDTH_BOUND = 64 * 1024
 
 
@@ -32,7 +33,7 @@ class Measurements:
     def curve(self) -> tuple[Array, Array]:
         """The sizes, rising, and their median one-way times."""
         sizes = sorted(self.one_way)
-        return np.array(sizes), np.array([typical(self.one_way[size]) for size in sizes])
+        return np.array(sizes), np.array([undisturbed(self.one_way[size]) for size in sizes])
 
     def noise(self) -> Array:
         """The relative standard error of each time in the curve."""
@@ -41,7 +42,9 @@ class Measurements:
     def two_way_slowdown(self) -> float | None:
         """How much longer large messages take when one comes the other way as well."""
         sizes = [size for size in self.two_way if size >= _BANDWIDTH_BOUND]
-        ratios = [typical(self.two_way[size]) / typical(self.one_way[size]) for size in sizes]
+        ratios = [
+            undisturbed(self.two_way[size]) / undisturbed(self.one_way[size]) for size in sizes
+        ]
         return typical(ratios) if ratios else None
 
     def network(self) -> Machine:
@@ -50,7 +53,9 @@ class Measurements:
         rows = np.unique(np.linspace(0, len(size) - 1, _MOST_SIZES).round().astype(int))
         machine = fit_network(size[rows], time[rows], noise=self.noise()[rows])
         overheads = typical(self.send_overhead), typical(self.receive_overhead)
-        machine = with_overheads(machine, *overheads, most=0.9).changed(gap_ns=typical(self.gap))
+        machine = with_overheads(machine, *overheads, most=0.9).changed(
+            gap_ns=undisturbed(self.gap)
+        )
         if (self.two_way_slowdown() or 1.0) > 1.5:
             machine = machine.changed(links="shared")
         if self.eager_limit is not None:
@@ -60,6 +65,12 @@ class Measurements:
 
 def typical(values: Sequence[float]) -> float:
     return max(float(np.median(values)), 0.0) if values else 0.0
+
+
+def undisturbed(times: Sequence[float]) -> float:
+    """The median, without repeats so slow that they must have waited for a core."""
+    quickest = min((time for time in times if time > 0), default=0.0)
+    return typical([time for time in times if time <= _DISTURBED * quickest])
 
 
 def relative_error(values: Sequence[float]) -> float:

@@ -160,3 +160,9 @@ def test_two_sizes_give_no_standard_error(tmp_path):
 def test_a_one_sided_benchmark_is_refused(tmp_path):
     with pytest.raises(InputError, match="is not the output of osu_latency"):
         calibrated(tmp_path, osu().replace("MPI Latency", "MPI_Put Latency"))
+
+
+def test_repeats_that_waited_for_a_core_are_left_out(tmp_path):
+    slow = osu().replace("10.19", "4000.00")
+    result = calibrated(tmp_path, osu() + slow + slow)
+    assert result.fit.set_index("bytes").measured_s[8192] == pytest.approx(10.19e-6)
