@@ -12,10 +12,10 @@ import numpy as np
 
 from simspt.arrays import Array, starts_run
 from simspt.capture import elf
+from simspt.demangling import demangled
 
 # What a compiler adds to the names of the copies and pieces that it makes of a function.
 _CLONE = re.compile(r"(\.(constprop|isra|part|cold|lto_priv|localalias|llvm)(\.\d+)?)+$")
-_NAMES_AT_ONCE = 200
 _FORTRAN_MODULE = re.compile(r"__(\w+?)_MOD_(\w+)")
 _FORTRAN_FILE = re.compile(r"\.f(or|\d\d)?$", re.IGNORECASE)
 _SYSTEM_HEADER = re.compile(r"^/usr/(include|lib)/|/include/c\+\+/|/lib/(gcc|clang)/")
@@ -88,7 +88,7 @@ class Symbols:
             inlined = level < len(frames) - 1
             name, file, line = frames[level]
             found[symbol, stack] = Place(name and _CLONE.sub("", name), file, line, symbol, inlined)
-        plain = _demangled({place.function for place in found.values() if place.function})
+        plain = demangled({place.function for place in found.values() if place.function})
         for key, place in found.items():
             if place.function:
                 found[key] = replace(place, function=_as_written(plain[place.function], place.file))
@@ -143,16 +143,6 @@ def _ask(command: list[str], question: str | None = None) -> str | None:
         command, input=question or "", capture_output=True, text=True, errors="backslashreplace"
     )
     return None if done.returncode else done.stdout
-
-
-def _demangled(names: set[str]) -> dict[str, str]:
-    mangled = sorted(name for name in names if name.startswith("_Z"))
-    readable = {name: name for name in names}
-    # On standard input, c++filt takes a letter outside ASCII for the end of a name.
-    for first in range(0, len(mangled), _NAMES_AT_ONCE):
-        batch = mangled[first : first + _NAMES_AT_ONCE]
-        readable.update(zip(batch, (_ask(["c++filt", *batch]) or "").splitlines(), strict=False))
-    return readable
 
 
 def _as_written(name: str, file: str | None) -> str:

@@ -108,7 +108,8 @@ def _by_order(graph: Graph, channels: _Channels, send: Array, open_: Array) -> A
 
 def _by_time(graph: Graph, channels: _Channels, send: Array, latest: Array, open_: Array) -> Array:
     """Whenever a rank has completed as many receives as it was sent messages, those are they."""
-    free, rows = _free_sends(graph, send), np.flatnonzero(open_)
+    free = _free_sends(graph, send)
+    rows = np.flatnonzero(open_ & ~_outnumbered(graph, free, open_))
     rank = np.concatenate([graph.sends.dest[free], graph.op_rank[graph.receives.post[rows]]])
     time = np.concatenate(
         [graph.ops.start[graph.sends.post[free]], lookup(graph.ops.end, latest[rows], np.inf)]
@@ -124,6 +125,16 @@ def _by_time(graph: Graph, channels: _Channels, send: Array, latest: Array, open
             number, balance = number + 1, 0
         block[row], balance, before = number, balance + step, moment
     return _within_blocks(graph, channels, send, free, block[: len(free)], rows, block[len(free) :])
+
+
+def _outnumbered(graph: Graph, free: Array, open_: Array) -> Array:
+    """By receive, whether its rank completes more than it is sent, so that counting proves nothing.
+
+    Some of its receives are then from MPI_PROC_NULL, or from a send that has no record.
+    """
+    rank = graph.op_rank[graph.receives.post]
+    completed = np.bincount(rank, open_ & (graph.receives.done != NONE), graph.ranks)
+    return np.asarray(completed > np.bincount(graph.sends.dest[free], minlength=graph.ranks))[rank]
 
 
 def _within_blocks(

@@ -81,6 +81,15 @@ class Archive:
     def communicator(self, *ranks):
         return self.define.comm(str(ranks), group=self.group(*ranks))
 
+    def intercommunicator(self, one, other):
+        """The library's own class for these passes the wrong fields, so write it directly."""
+        writer, reference = _otf2.Archive_GetGlobalDefWriter(self.trace.handle), 1000
+        undefined = 2**32 - 1
+        _otf2.GlobalDefWriter_WriteInterComm(
+            writer, reference, 0, one._ref, other._ref, undefined, _otf2.COMM_FLAG_NONE
+        )
+        return reference
+
     def region(self, name, role="FUNCTION"):
         if name not in self._regions:
             self._regions[name] = self.define.region(name, region_role=getattr(RegionRole, role))

@@ -288,3 +288,38 @@ def test_a_missing_extra_is_named(shared):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
     assert "simspt[otf2]" in done.stderr
+
+
+def test_mangled_regions_are_made_readable(tmp_path, need):
+    need("c++filt")
+    with writing(tmp_path / "run", 1) as archive:
+        archive.ranks[0].call(0, 5, "_Z10latesenderii")
+    assert simspt.sites(tmp_path / "run").sites.function.tolist() == ["latesender(int, int)"]
+
+
+def test_calling_contexts_stand_for_their_regions(tmp_path):
+    with writing(tmp_path / "run", 1) as archive:
+        thread, define = archive.ranks[0], archive.define
+        call, main = archive.region("MPI_Comm_rank"), archive.region("main")
+        outer = define.calling_context(main, None, None)
+        inner = define.calling_context(call, None, outer)
+        thread.record(0, "CallingContextEnter", outer, 2)
+        thread.record(10, "CallingContextEnter", inner, 2)
+        thread.record(12, "CallingContextLeave", inner)
+        thread.record(20, "CallingContextLeave", outer)
+    graph = simspt.load(tmp_path / "run")
+    assert set(simspt.sites(graph).sites.name) == {"main", "main:MPI_Comm_rank"}
+    assert simspt.predict(graph, speedup={"main": "50%"}).predicted_s == pytest.approx(11e-6)
+
+
+def test_an_intercommunicator_names_ranks_of_the_other_group(tmp_path):
+    with writing(tmp_path / "run", 3) as archive:
+        bridge = archive.intercommunicator(archive.group(2), archive.group(1, 0))
+        archive.ranks[2].send(0, 1, dest=1, comm=bridge)
+        archive.ranks[0].recv(0, 2, source=0, comm=bridge)
+        for thread in archive.ranks:
+            thread.collective(5, 6, "barrier", comm=bridge)
+    graph = simspt.load(tmp_path / "run")
+    assert (graph.sends.dest.tolist(), graph.receives.source.tolist()) == ([0], [2])
+    assert graph.unmatched == 0
+    assert simspt.info(graph).unmodelled["count"].tolist() == [3]

@@ -15,6 +15,7 @@ from simspt.graph.tables import CollectiveKind as Kind
 
 _OPERATION, _COMM, _ROOT, _SENT, _RECEIVED, _REQUEST = range(6)
 _EXSCAN = 15
+_SUMMED_BY_EZTRACE = (7, 9, 10, 13)  # Allgatherv, Alltoallv, Alltoallw and Reduce_scatter.
 # By OTF2_CollectiveOp. Freeing a handle waits for nobody.
 _KINDS = np.array(
     [
@@ -85,13 +86,14 @@ def _places(calls: Calls, found: Selection) -> tuple[Array, Array, Array]:
 
 
 def _sizes(found: Selection, kind: Array, ranks: Array, from_eztrace: bool) -> Array:
-    """Score-P counts the bytes to and from every member, and EZTrace those for one."""
+    """Score-P counts the bytes to and from every member, and EZTrace mostly those for one."""
     sent, received = found.fields[_SENT], found.fields[_RECEIVED]
     refuse((sent | received).view(np.uint64) >= 2**48, found.event, "its size is absurd")
     inward = np.isin(kind, (Kind.REDUCE, Kind.GATHER))
     total = np.where(inward, sent, np.where(received > 0, received, sent))
     if from_eztrace:
-        return np.where(kind == Kind.BARRIER, 0, total)
+        summed = np.isin(found.fields[_OPERATION], _SUMMED_BY_EZTRACE)
+        return np.select([kind == Kind.BARRIER, summed], [0, -(-total // ranks)], total)
     # With MPI_IN_PLACE a rank leaves itself out of the count.
     others = np.maximum(ranks - 1, 1)
     in_place = (kind == Kind.ALLREDUCE) & (total % (4 * ranks) != 0) & (total % (4 * others) == 0)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from simspt.arrays import Array, lookup
+from simspt.demangling import demangled
 from simspt.formats.otf2.library import LibraryError, RawDefinitions
 from simspt.formats.otf2.records import UNDEFINED
 from simspt.graph.tables import NONE, Threads
@@ -81,9 +82,10 @@ class Definitions:
     @cached_property
     def regions(self) -> dict[int, RegionDefinition]:
         text = {ref: (raw or b"").decode(errors="replace") for ref, raw in self.raw["String"]}
+        readable = demangled(text.get(name, "") for _, name, *_ in self.raw["Region"])
         return {
             ref: RegionDefinition(
-                text.get(name) or f"region {ref}",
+                readable[text.get(name, "")] or f"region {ref}",
                 role,
                 text.get(file) or None,
                 line if 0 < line < UNDEFINED else None,

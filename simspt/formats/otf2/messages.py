@@ -24,6 +24,7 @@ class Messages:
     receives: Receives
     latest: Array  # By receive: the last call that may have completed it, or NONE.
     cancelled: int
+    inferred: bool  # Whether the tracer leaves out which calls complete requests.
 
 
 def by_communicator(
@@ -42,7 +43,7 @@ def find_messages(calls: Calls) -> Messages:
     requests = _Requests(calls)
     sends = _sends(calls, requests)
     receives, latest = _receives(calls, requests)
-    return Messages(sends, receives, latest, int(requests.cancelled.sum()))
+    return Messages(sends, receives, latest, int(requests.cancelled.sum()), requests.inferred)
 
 
 class _Requests:
@@ -64,8 +65,11 @@ class _Requests:
         self.closing = lookup(found.event, closer)
         self.cancelled = lookup(found.are("MpiRequestCancelled"), closer, False)
         self.done = self.latest = lookup(calls.op, self.closing)
-        if opens.all() and len(found):
-            self.done, self.latest = infer_completions(calls, calls.op[found.event], request)
+        # EZTrace records the completion of persistent receives, and of nothing else.
+        self.inferred = bool(len(found) and (opens.all() or calls.archive.definitions.from_eztrace))
+        if self.inferred:
+            guesses = infer_completions(calls, calls.op[self.posted.event], request[opens])
+            self.done, self.latest = np.where(self.closing == NONE, guesses, self.done)
 
     def of(self, event: Array) -> Array:
         """The request that each event posts, or NONE."""
@@ -130,6 +134,8 @@ def _receives(calls: Calls, requests: _Requests) -> tuple[Receives, Array]:
         probe=column(np.full(len(arrived), NONE), calls.op[probes.event]),
     )
     order = np.argsort(event, kind="stable")
+    # A record that names no sender is of a receive from MPI_PROC_NULL.
+    order = order[(receives.source[order] != NONE) | (order >= len(event) - blind.sum())]
     return receives.take(order), latest[order]
 
 

@@ -14,12 +14,13 @@ from simspt.formats.otf2.calls import Calls, find_calls
 from simspt.formats.otf2.collectives import find_collectives
 from simspt.formats.otf2.messages import Messages, find_messages
 from simspt.formats.otf2.records import GarbledError
+from simspt.formats.otf2.requests import spread_over_waits
 from simspt.formats.otf2.threads import find_barriers, find_holds, find_teams, find_wakeups
 from simspt.formats.pairing import pair_messages
 from simspt.graph.assembly import assemble
 from simspt.graph.graph import Graph, Notes
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import Edges, Holds, Members, OpKind, Ops
+from simspt.graph.tables import ANY, Edges, Holds, Members, OpKind, Ops
 from simspt.text import counted, percent
 from simspt.units import format_time
 
@@ -84,7 +85,9 @@ def _graph(archive: Archive) -> Graph:
         holds=holds,
         notes=notes,
     )
-    return pair_messages(graph, messages.latest)
+    blind = graph.receives.source == ANY
+    graph = pair_messages(graph, messages.latest)
+    return spread_over_waits(calls, graph, blind) if messages.inferred else graph
 
 
 def _kinds(
