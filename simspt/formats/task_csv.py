@@ -4,7 +4,9 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 from simspt.errors import suggestion
 from simspt.formats.streams import line_error, quoted
@@ -16,15 +18,17 @@ from simspt.text import printable
 from simspt.units import NS_PER_S
 
 _NOTHING = {"", "-", "--", "–", "\u2014", "none", "n/a", "na", "#n/a", "nan", "null", "\\n"}
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
-_CLOCK = re.compile(r"(\d{1,9}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)", re.ASCII)
+_TOTAL = re.compile(r"((grand |sub-?)?totals?( time)?|sum|summe|gesamt):?", re.IGNORECASE)
+_MEAN = re.compile(r"(mean|average|avg):?", re.IGNORECASE)
+_CLOCK = re.compile(r"(?:(\d{1,5})-)?(\d{1,9}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)", re.ASCII)
 
 
 def read_task_csv(path: Path) -> Graph:
     sheet = _Sheet(path)
     tasks = sheet.tasks()
-    repairs = sheet.drop_total(tasks)
-    notes = Notes({"format": "tasks (CSV)"}, repairs, ignored=sheet.unused_columns())
+    warnings = sheet.spilled_lists(tasks)
+    tasks, repairs = _without_summaries(path, tasks)
+    notes = Notes({"format": "tasks (CSV)"}, repairs, warnings, ignored=sheet.unused_columns())
     return task_graph(tasks, path, notes)
 
 
@@ -128,8 +132,8 @@ class _Sheet:
     def _duration(self, row: Row, mark: str) -> float:
         cell = self._cell(row, "duration")
         if clock := _CLOCK.fullmatch(cell):
-            hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups())
-            return (hours * 3600 + minutes * 60 + seconds) * NS_PER_S
+            days, hours, minutes, seconds = (float(n.replace(",", ".")) for n in clock.groups("0"))
+            return ((days * 24 + hours) * 3600 + minutes * 60 + seconds) * NS_PER_S
         digits, exponent, word = split_number(cell) or ("?", "", "")
         number = to_float(digits, exponent, mark)
         unit = unit_of(word) if word else self.unit
@@ -146,17 +150,45 @@ class _Sheet:
             )
         raise line_error(self.path, row.line, problem)
 
-    def drop_total(self, tasks: list[Task]) -> tuple[str, ...]:
-        """Remove a closing row of totals, which would pass for one more task."""
-        if len(tasks) < 2 or tasks[-1].needs or not _TOTAL.fullmatch(tasks[-1].name):
-            return ()
-        if any(len(tasks) - 1 in task.needs for task in tasks):
-            return ()
-        total = tasks.pop()
-        if not math.isclose(total.duration, sum(task.duration for task in tasks), rel_tol=1e-3):
-            problem = f"{quoted(total.name)} may be a task or a row of totals. Rename or delete it."
-            raise line_error(self.path, total.line, problem)
-        return (f"Left out the row of totals on line {total.line}.",)
+    def spilled_lists(self, tasks: list[Task]) -> tuple[str, ...]:
+        """A list of predecessors without quotes runs on into the next column."""
+        column, header = self.column["predecessors"] + 1, self.table.header
+        # Workers and categories may well be numbers, or share a name with a task.
+        own = {row[column] for row, task in zip(self.rows, tasks, strict=True) if not task.needs}
+        names = {task.name for task in tasks if not task.name.isdigit()} - own
+        for row, task in zip(self.rows, tasks, strict=True):
+            if row[column] in names and row[column] != task.name:
+                return (
+                    f"On line {row.line}, the task {quoted(row[column])} stands in the column "
+                    f"{quoted(header[column])}. Put a list of predecessors in quotes.",
+                )
+        return ()
+
+
+def _without_summaries(path: Path, tasks: list[Task]) -> tuple[list[Task], tuple[str, ...]]:
+    """Remove rows of totals and averages, which would pass for more tasks."""
+    needed = {number for task in tasks for number in task.needs}
+    place: dict[int, int] = {}
+    durations: list[float] = []
+    section, repairs = 0, []
+    for number, task in enumerate(tasks):
+        is_total, is_linked = _TOTAL.fullmatch(task.name), task.needs or number in needed
+        if is_linked or not durations or not (is_total or _MEAN.fullmatch(task.name)):
+            place[number] = len(durations)
+            durations.append(task.duration)
+            continue
+        summary, what = (sum, "totals") if is_total else (fmean, "averages")
+        parts = durations, durations[section:] or durations
+        if not any(math.isclose(task.duration, summary(part), rel_tol=1e-2) for part in parts):
+            problem = f"{quoted(task.name)} may be a task or a row of {what}. Rename or delete it."
+            raise line_error(path, task.line, problem)
+        section = len(durations)
+        repairs.append(f"Left out the row of {what} on line {task.line}.")
+    kept = [
+        replace(tasks[number], needs={place[n]: size for n, size in tasks[number].needs.items()})
+        for number in place
+    ]
+    return kept, tuple(repairs)
 
 
 def _folded(name: str) -> str:

@@ -19,6 +19,7 @@ _SPELLINGS = {
 _ROLES = {word: role for role, words in _SPELLINGS.items() for word in words.split("|")}
 # These mean a duration only when they carry a unit of time, as in `cost_ms` or `Seconds`.
 _WITH_A_UNIT = ("", "work", "cost", "weight", "length")
+_CLOCK_PATTERN = re.compile(r"h{1,2}:mm:ss", re.IGNORECASE)
 _LONG_UNITS = {
     "nanosecond": 1.0, "microsecond": 1e3, "millisecond": 1e6, "second": 1e9, "sec": 1e9,
     "minute": 6e10, "min": 6e10, "hour": 3.6e12, "hr": 3.6e12, "day": 8.64e13, "d": 8.64e13,
@@ -33,6 +34,7 @@ class Field:
 
 def field_of(heading: str) -> Field | None:
     """What `Duration (ms)`, `depends_on` or the like stands for."""
+    heading = _CLOCK_PATTERN.sub("", heading)
     words = re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).casefold())
     if words and (unit := unit_of(words[-1])):
         rest = "".join(word for word in words[:-1] if word != "in")

@@ -153,7 +153,8 @@ def _task(name: str, entry: _Entry) -> Task:
     command = entry.execution.get("command", default={}).value
     program = command.get("program") if isinstance(command, dict) else None
     # Nextflow names a task after its process; Pegasus gives each a name of its own.
-    kinds = (entry.structure.value.get("category"), entry.structure.value.get("name"), program)
+    fields = entry.structure.value
+    kinds = (fields.get("category"), fields.get("name"), program, re.sub(r"_ID\d+$", "", name))
     usable = (k for k in kinds if isinstance(k, str) and k != name and len(k.split()) == 1)
     return Task(name, seconds * NS_PER_S, category=next(usable, None))
 

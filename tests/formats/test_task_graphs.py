@@ -176,3 +176,29 @@ def test_workflow_faults_name_their_place(tmp_path, old, new, message):
     text = json.dumps(workflow({"a": 1, "b": 2}, [("a", "b")]))
     with pytest.raises(InputError, match=rf"flow\.json.*{message}"):
         load_text(tmp_path, text.replace(old, new), "flow.json")
+
+
+def test_subtotals_and_averages_are_not_tasks(tmp_path):
+    rows = "a,1,\nb,2,\nSubtotal,3,\nc,6,b\nd,3,c\nSubtotal,9,\nTotal,12,\nAverage,3,\n"
+    graph = load_text(tmp_path, "name,duration (s),predecessors\n" + rows)
+    durations = {"a": 1e9, "b": 2e9, "c": 6e9, "d": 3e9}
+    assert contents(graph) == (durations, {("b", "c"), ("c", "d")})
+    assert len(graph.notes.repairs) == 4
+
+
+def test_a_list_that_spills_into_the_next_column_is_pointed_out(tmp_path):
+    header = "name,duration (s),predecessors,worker\n"
+    graph = load_text(tmp_path, header + "a,1,\nb,2,\nc,3,a,b\n")
+    assert "line 4, the task 'b' stands in the column 'worker'" in graph.notes.warnings[0]
+    assert not load_text(tmp_path, header + "gpu,1,,gpu\nc,3,gpu,gpu\n").notes.warnings
+
+
+def test_clock_times_as_slurm_and_spreadsheets_write_them(tmp_path):
+    graph = load_text(tmp_path, "Task,Duration (hh:mm:ss),After\na,0:01:00,\nb,1-02:00:00,a\n")
+    assert contents(graph)[0] == {"a": 60e9, "b": 26 * 3600e9}
+
+
+def test_the_first_wfformat_names_a_category_only_in_the_task(tmp_path):
+    jobs = [{"name": f"blast_ID00000{n}", "runtime": n} for n in (1, 2)]
+    graph = load_text(tmp_path, json.dumps({"schemaVersion": "1.0", "workflow": {"jobs": jobs}}))
+    assert simspt.predict(graph, speedup={"blast": "50%"}).predicted_s == 1
