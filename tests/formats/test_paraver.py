@@ -245,3 +245,18 @@ def test_threads_that_a_header_only_claims_take_no_room(tmp_path):
 def test_faults_name_the_file_and_the_line(tmp_path, old, new, message):
     with pytest.raises(InputError, match=rf"in\.prv, {message}"):
         load_text(tmp_path, PING.replace(old, new))
+
+
+TWO_RANKS = "#Paraver (01/01/24 at 10:00):1000_ns:1(2):1:2(1:1,1:1)\n"
+
+
+def test_a_rank_that_only_others_mention_is_reported(tmp_path):
+    records = "1:1:1:1:1:0:1000:1\n3:1:1:1:1:10:10:2:1:2:1:20:20:8:0\n"
+    (tmp_path / "run.prv").write_text(TWO_RANKS + records)
+    assert "no records of 1 rank, from rank 1" in simspt.info(tmp_path / "run.prv").warnings[0]
+
+
+def test_a_clock_that_runs_past_the_header_loses_no_computation(tmp_path):
+    records = "1:1:1:1:1:0:1000:1\n1:2:1:2:1:5:1005:1\n2:2:1:2:1:1005:40000001:0\n"
+    (tmp_path / "run.prv").write_text(TWO_RANKS + records)
+    assert simspt.load(tmp_path / "run.prv").ops.work.sum() == 2000

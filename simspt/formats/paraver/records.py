@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import chain
+from operator import or_
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +44,7 @@ class Pairs(Table):
     value: Array = column(np.int64)
 
     def of(self, *types: Type) -> Array:
-        return np.asarray(np.logical_or.reduce([self.channel == CHANNEL_OF[t] for t in types]))
+        return np.asarray(reduce(or_, (self.channel == CHANNEL_OF[kind] for kind in types)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +102,7 @@ class _Collector:
     def __init__(self, path: Path, header: Header) -> None:
         self.path, self.header = path, header
         self.last_line, self.was_cut = 1, False
+        self.latest = header.end + header.end // 100  # Later than this, a record is garbled.
         self.states, self.events, self.links = map(_columns_of, (States, Pairs, Links))
         self.communicators: dict[int, list[int]] = {}
         self.types = np.tile((-1, -1, 0), (scanner.TYPE_SLOTS + 1, 1))
@@ -112,7 +115,7 @@ class _Collector:
             np.frombuffer(text, np.uint8),
             header.first_task,
             header.first_thread,
-            header.end + header.end // 100,
+            self.latest,
             self.types,
             fields,
             rows,
@@ -134,7 +137,7 @@ class _Collector:
         self._store(*parts)
 
     def _time(self, times: Array) -> Array:
-        return np.asarray(np.minimum(times, self.header.end) * self.header.unit)
+        return np.asarray(np.minimum(times, self.latest) * self.header.unit)
 
     def _store(self, states: Array, events: Array, links: Array, global_ops: Array) -> None:
         thread, begin, end, state = states
@@ -173,9 +176,22 @@ class _Collector:
             _, number, _, *tasks = map(int, text.split(b":")[1:])
             self.communicators.setdefault(number, [task - 1 for task in tasks])
 
+    def _tables(self) -> tuple[States, Pairs, Links]:
+        """A cut leaves states and messages that outlast it, but only a fast clock leaves events."""
+        states, events, links = self.states.finish(), self.events.finish(), self.links.finish()
+        end = events["time"].max(initial=self.header.end * self.header.unit)
+        for times in (
+            states["begin"],
+            states["end"],
+            links["sent"],
+            links["posted"],
+            links["received"],
+        ):
+            np.minimum(times, end, out=times)
+        return States(**states), Pairs(**events), Links(**links)
+
     def finish(self, remarks: Remarks) -> Records:
-        states, events = States(**self.states.finish()), Pairs(**self.events.finish())
-        links = Links(**self.links.finish())
+        states, events, links = self._tables()
         if not len(states) + len(events) + len(links):
             raise InputError(f"{self.path} has a header but no records. Was it cut short?")
         self._check_ending(states, events, remarks)
@@ -213,11 +229,13 @@ def _one_application(records: Records, remarks: Remarks) -> Records:
     first, last = header.first_task[chosen : chosen + 2]
     mains = header.first_thread[first:last]
     seen = np.zeros(bounds[-1], bool)
-    for thread in (states.thread, events.thread, links.thread, links.receiver):
-        seen[thread] = True
-    if silent := int((~seen[mains]).sum()):
-        remarks.warnings.append(f"The trace has no records of {counted(silent, 'rank')}.")
-    seen[mains] = True
+    seen[states.thread] = seen[events.thread] = True
+    if len(silent := np.flatnonzero(~seen[mains])):
+        remarks.warnings.append(
+            f"The trace has no records of {counted(len(silent), 'rank')}, from rank {silent[0]}. "
+            "Predictions miss what the others waited for; merge the trace again with all its ranks."
+        )
+    seen[mains] = seen[links.thread] = seen[links.receiver] = True
     kept = bounds[chosen] + np.flatnonzero(seen[bounds[chosen] : bounds[chosen + 1]])
     rank = np.searchsorted(mains, kept, "right") - 1
     records = replace(records, threads=Threads(rank, header.node[first + rank]))
