@@ -59,6 +59,7 @@ class Forecast:
     """For reading a file, whose size alone says little: the rest will cost what the start did."""
 
     _WARM_UP_BLOCKS = 16  # These also pay for loading or compiling the reader.
+    _BLOCKS_A_CHECK = 8  # Asking the kernel after each would slow a reader by a tenth.
     _TELLING_GROWTH = 2**26
 
     def __init__(self, path: Path, total: int) -> None:
@@ -68,6 +69,8 @@ class Forecast:
     def reached(self, done: int) -> None:
         """Call this after each block."""
         self._blocks += 1
+        if self._blocks % self._BLOCKS_A_CHECK:
+            return
         if self._blocks <= self._WARM_UP_BLOCKS:
             self._start = done, resident()
         read, grown = done - self._start[0], resident() - self._start[1]
