@@ -18,8 +18,8 @@ MOST = 12
 COMMANDS = {
     "info": "info RUN",
     "sites": "sites RUN",
-    "predict": "predict RUN --speedup site0=20% --set latency=x10",
-    "sweep": "sweep RUN --vary site0=1%..50%:{N}",
+    "predict": "predict RUN --speedup *=20% --set latency=x10",
+    "sweep": "sweep RUN --vary speedup:*=1%..50%:{N}",
     "screen": "screen RUN",
     "explain": "explain RUN",
     "stability": "stability RUN --samples {N}",
@@ -41,6 +41,10 @@ class Size(NamedTuple):
 _TINY = Size(1000, 16, 10)
 
 
+def _has_workers(name: str) -> bool:
+    return name in ("predict", "screen", "explain", "stability", "report")
+
+
 def _cases(quick: bool) -> Iterator[tuple[str, str, Size, Size]]:
     base = 5_000 if quick else 50_000
     pairs = {
@@ -50,9 +54,13 @@ def _cases(quick: bool) -> Iterator[tuple[str, str, Size, Size]]:
     }
     for name, command in COMMANDS.items():
         yield from ((name, what, *pair) for what, pair in pairs.items())
+        if _has_workers(name):
+            yield name, "workers", *(Size(0, workers, 0) for workers in (base // 250, base // 25))
         if "{N}" in command:
             few = base // 25 if name == "sweep" else base // 2500
-            yield name, "scenarios", Size(base, 16, 10, few), Size(base, 16, 10, 10 * few)
+            # Only a free order gives `stability` anything to replay.
+            shape = (0, base // 500, 0) if name == "stability" else (base, 16, 10)
+            yield name, "scenarios", Size(*shape, few), Size(*shape, 10 * few)
 
 
 def study(setup: Setup) -> Findings:
@@ -67,14 +75,15 @@ def study(setup: Setup) -> Findings:
 
         for name, what, small, large in _cases(setup.quick):
             if name not in starts:
-                inside.submit(_quietly, words(name, _TINY)).result()
+                for tiny in (_TINY, _TINY._replace(sites=0))[: 1 + _has_workers(name)]:
+                    inside.submit(_quietly, words(name, tiny)).result()
                 starts[name] = run([sys.executable, "-m", "simspt", *words(name, _TINY)]).seconds
             contestants = {size: partial(forked, words(name, size)) for size in (small, large)}
-            one, ten = in_turns(contestants, setup.budget_s(2)).values()
+            one, ten = in_turns(contestants, setup.budget_s(1.5)).values()
             whole = (starts[name] + ten.seconds) / (starts[name] + one.seconds)
             memory = ten.peak_bytes / one.peak_bytes
             ratios = (f"{ratio:.1f}×" for ratio in (ten.seconds / one.seconds, whole, memory))
-            sizes = f"{getattr(small, what):,} {what}"
+            sizes = f"{getattr(small, what.replace('workers', 'ranks')):,} {what}"
             rows.append((f"`{name}`", sizes, f"{one.seconds:.2f}", f"{ten.seconds:.2f}", *ratios))
             print(*rows[-1], file=sys.stderr)
             worst_time = max(worst_time, (whole, f"`{name}`, {what}"))
@@ -94,21 +103,24 @@ def study(setup: Setup) -> Findings:
 def _arguments(command: str, size: Size, folder: Path) -> list[str]:
     divisors = {"RUN": 1, "HALF": 2, "QUARTER": 4}
     return [
-        str(_recording(size, divisors[word], folder))
+        _run(size, divisors[word], folder)
         if word in divisors
         else word.format(N=size.scenarios, OUT=folder / "out")
         for word in command.split()
     ]
 
 
-def _recording(size: Size, divisor: int, folder: Path) -> Path:
+def _run(size: Size, divisor: int, folder: Path) -> str:
+    """A size without sites stands for a master and its workers, whose order is free."""
     from validation.screen_speed import as_recorded, ring
 
+    if not size.sites:
+        return f"model:master-worker,ranks={size.ranks}"
     shape = size.sites, size.operations // divisor, size.ranks // divisor
     path = folder / "{}-{}-{}.sspt".format(*shape)
     if not path.exists():
         as_recorded(ring(*shape)).save(path)
-    return path
+    return str(path)
 
 
 def _quietly(arguments: list[str]) -> None:

@@ -18,7 +18,7 @@ Results = dict[Schedule, dict[str, Timing]]
 SMALL, MEDIUM, LARGE = 10**5, 10**6, 10**7
 _USUAL_LARGE = {("stencil", 64), ("wavefront", 1024), ("all-to-all", 64), ("master-worker", 64)}
 _PEER_LIMIT_S = 12
-_CASE_BUDGET_S = 13
+_CASE_BUDGET_S = 13  # Half of it for the small ones.
 
 
 def study(setup: Setup) -> Findings:
@@ -73,7 +73,8 @@ def _race(schedule: Schedule, setup: Setup) -> dict[str, Timing]:
             for peer, prepare in (("Dimemas", rivals.dimemas), ("SimGrid", rivals.simgrid)):
                 if rivals.is_installed(peer):
                     contestants[peer] = prepare(schedule, Path(scratch), limit_s)
-        race = in_turns(contestants, setup.budget_s(_CASE_BUDGET_S))
+        budget_s = _CASE_BUDGET_S / (2 if schedule.size == SMALL else 1)
+        race = in_turns(contestants, setup.budget_s(budget_s))
     for peer in ("Dimemas", "SimGrid"):
         # Their network models differ from LogGOPS, but not by this much.
         answer = peer in race and race[peer].answer

@@ -58,7 +58,7 @@ class Waits:
     def blame(self) -> Blame:
         (rank, slot), steps, books = self._accounts, self._steps, self._books
         shapes = (len(rank), 2), len(steps.op), len(self.step), (books.slots, 2)
-        out = Charges(*map(np.zeros, shapes))
+        out = Charges(*(np.zeros(shape) for shape in shapes))
         books.blocks.rate[:] = books.blocks.passing[:] = 0
         excess.charge(steps, books, self._queue, self._tally(), self._tally(), out)
         excess.settle_blocks(steps, books, self._queue, out)

@@ -11,8 +11,10 @@ from simspt.arrays import Array, group_ids, lookup, position_in_group, starts_ru
 from simspt.engine.selection import select
 from simspt.errors import InputError
 from simspt.graph.tables import NONE, OpKind
+from simspt.memory import reserve
 from simspt.units import NS_PER_S
 
+_BYTES_A_ROW = 64
 _FEWEST_ITERATIONS = 3
 _MOST_BURSTS, _LONGEST_LAG = 12_000, 3_000
 # Polls and handshakes come and go, and would hide a period. They are cut off at the widest gap
@@ -112,8 +114,13 @@ def _iteration_ends(code: Array, burst: Array, length: Array, lag: int) -> Array
     return ends
 
 
-def iteration_table(run: Execution, period: Period | None, site: str) -> pd.DataFrame:
-    """A row for each rank and iteration: the computation of `site`, and the time in its calls."""
+def iteration_table(
+    run: Execution, period: Period | None, site: str, *, sparse: bool = False
+) -> pd.DataFrame:
+    """A row for each rank and iteration: the computation of `site`, and the time in its calls.
+
+    A master may have an iteration for each rank. `sparse` leaves out the rows without a step.
+    """
     if period is None:
         raise InputError(
             "--iterations needs a run that repeats itself. Choose such a part with --window."
@@ -127,7 +134,12 @@ def iteration_table(run: Execution, period: Period | None, site: str) -> pd.Data
     iteration, count = _iteration_of_steps(run, period._ends), period.iterations
     inside = iteration < count
     cell = (steps.rank[steps.lane].astype(np.int64) * count + iteration)[inside]
-    rank, number = np.divmod(np.arange(graph.ranks * count), count)
+    if sparse:
+        cells, cell = np.unique(cell, return_inverse=True)
+    else:
+        reserve(_BYTES_A_ROW * graph.ranks * count, "The table of ranks by iterations")
+        cells = np.arange(graph.ranks * count)
+    rank, number = np.divmod(cells, count)
     table = pd.DataFrame({"rank": rank, "iteration": number})
     for name, time in (("time_s", work), ("call_time_s", (steps.end - steps.called) * calls)):
         table[name] = np.bincount(cell, time[inside], len(table)) / NS_PER_S

@@ -22,12 +22,13 @@ def group_size(count: int, most_groups: int) -> int:
     return max(-(-count // most_groups), 1)
 
 
-def iteration_grid(table: pd.DataFrame) -> Grid:
+def iteration_grid(table: pd.DataFrame, ranks: int, iterations: int) -> Grid:
     """A merged cell shows its longest member, as a mean would hide one slow rank."""
-    down = group_size(int(table["rank"].max()) + 1, MOST_ROWS)
-    across = group_size(int(table["iteration"].max()) + 1, MOST_COLUMNS)
-    cells = table.groupby([table["rank"] // down, table["iteration"] // across])["time_s"].max()
-    return Grid(cells.unstack().to_numpy(), down, across)
+    down, across = group_size(ranks, MOST_ROWS), group_size(iterations, MOST_COLUMNS)
+    seconds = np.zeros((group_size(ranks, down), group_size(iterations, across)))
+    rank, iteration, time = (table[name].to_numpy() for name in ("rank", "iteration", "time_s"))
+    np.maximum.at(seconds, (rank // down, iteration // across), time)
+    return Grid(seconds, down, across)
 
 
 def shift_grid(graph: Graph, before: Array, after: Array) -> Grid:

@@ -75,10 +75,11 @@ def make_study(graph: Graph, request: Request) -> Study:
     has_ranks = not is_task_graph(graph)
     timelines, shift, execution = _draw(replay, change, request.by)
     explanation = explain_execution(execution)
-    iterations = {
-        factor: iteration_grid(iteration_table(execution, explanation.period, factor.id))
-        for factor in (leaders[:_HEAT_MAPS] if explanation.period and has_ranks else ())
-    }
+    iterations = {}
+    if has_ranks and (period := explanation.period):
+        for factor in leaders[:_HEAT_MAPS]:
+            times = iteration_table(execution, period, factor.id, sparse=True)
+            iterations[factor] = iteration_grid(times, graph.ranks, period.iterations)
     del execution  # Its steps are as large as the replays to come.
     # Taken now, as the machines that the report goes on to try have caveats of their own.
     warnings = list(dict.fromkeys([*(screening.warnings if screening else ()), *replay.warnings]))
