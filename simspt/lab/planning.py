@@ -85,7 +85,8 @@ def leaders(replay: Replay, top: int, by: str | None, treatment: str) -> Layout:
     if high.slowdown < 0:
         raise InputError(f"A speedup cannot be injected. Use --treatment {-high.slowdown:.0%}.")
     ranked = _by_falling_gain(replay, choose_factors(replay.bursts, by, (), high))
-    factors, notes = {}, []
+    factors: dict[str, Change] = {}
+    notes = []
     for factor, target in ranked:
         if len(factors) == top:
             break
@@ -107,7 +108,7 @@ def leaders(replay: Replay, top: int, by: str | None, treatment: str) -> Layout:
 def _by_falling_gain(replay: Replay, factors: Sequence[Factor]) -> list[tuple[Factor, Target]]:
     sites = [(factor, factor.target) for factor in factors if factor.target is not None]
     times = replay.run_times([Change(speedups=((t, _RANKING_SPEEDUP),)) for _, t in sites])
-    order = np.lexsort(([-factor.time for factor, _ in sites], np.round(times)))
+    order = np.lexsort(np.array([[-factor.time for factor, _ in sites], np.round(times)]))
     return [sites[index] for index in order]
 
 

@@ -68,3 +68,12 @@ def test_repeats_read_the_same_file_and_a_pipe_is_noticed(compiled, tmp_path, pi
     graph = simspt.load(tmp_path / "run.sspt")
     assert [len(run.sends) for run in (graph, *graph.repeats)] == [6, 0 if piped else 6]
     assert any("same input" in warning for warning in graph.notes.warnings) == piped
+
+
+def test_sleep_that_the_cpu_clock_loses_gets_a_warning(recorded, compiled):
+    def warns(*source):
+        graph = recorded(compiled(*source, compiler="gcc"), clock="cpu")
+        return any("sleeps" in warning for warning in graph.notes.warnings)
+
+    assert warns("dead_heat.c", "-pthread")
+    assert not warns("signals.c", INCLUDE)

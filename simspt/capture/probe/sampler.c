@@ -17,7 +17,7 @@
 
 #include "python.h"
 
-enum { JUST_POLLED_NS = 100000 };
+enum { JUST_POLLED_NS = 100000, NOTABLE_SLEEP_NS = 20000000 };
 
 uint64_t simspt_sample_period;
 
@@ -121,9 +121,20 @@ uint64_t simspt_begin_sleep(void)
     return now;
 }
 
+/* The CPU clock does not see a sleep. Say so once, when they add up. */
+static void note_lost_sleep(uint64_t length)
+{
+    static uint64_t lost;
+    static const char line[] = "sleeps\n";
+    uint64_t before = __atomic_fetch_add(&lost, length, __ATOMIC_RELAXED);
+    if (before < NOTABLE_SLEEP_NS && before + length >= NOTABLE_SLEEP_NS)
+        simspt_log_text(line, sizeof line - 1);
+}
+
 void simspt_charge_sleep(uintptr_t return_address, uint64_t start)
 {
     struct thread *self = &simspt_self;
+    if (!self->depth && self->begun && simspt_cpu_clock) note_lost_sleep(simspt_now() - start);
     if (self->depth || sampler.source == NO_TIMER || simspt_cpu_clock) return;
     int saved_errno = errno;
     self->depth = 1;

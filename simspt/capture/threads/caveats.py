@@ -22,6 +22,8 @@ _OTHER_RUNTIMES = ("libomp.", "libomp-", "libiomp5", "libnvomp")
 
 def thread_caveats(events: Events, namer: Namer, holds: Holds, edges: Edges) -> list[str]:
     caveats = list(_unseen_runtimes(events))
+    if events.logged("sleeps"):
+        caveats.append("The program sleeps, and --clock cpu leaves that time out of the run.")
     if len(events.trace.thread_rank) > len(events.trace.processes):
         caveats += [*_dealt_work(events), *_own_waits(events, namer), *_timeouts(events)]
         caveats += [*_blocking(events), *_crowding(events), *_handovers(events, holds)]
