@@ -34,6 +34,7 @@ ACTIONS = {
 
 def write(path, operations):
     graph = as_recorded(ring(SITES, operations, RANKS))
+    print(f"Writing the report of {len(graph.ops):,} operations. This takes minutes.", flush=True)
     began = time.perf_counter()
     result = simspt.report(graph, path, delay={"site0@512:3": "20ms"})
     seconds, usage = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF)

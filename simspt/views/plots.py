@@ -79,8 +79,8 @@ def _sweep_map(axes: Axes, lines: Any, along: Axis, names: Sequence[str]) -> Non
     image = axes.imshow(lines, aspect="auto", origin="lower", interpolation="nearest")
     axes.figure.colorbar(image, label="Run time", format=lambda s, _: format_seconds(s, 4))
     axes.grid(False)
-    for axis, labels, most in ((axes.xaxis, along.labels, 7), (axes.yaxis, names, _MOST_TICKS)):
-        shown = np.unique(np.linspace(0, len(labels) - 1, most).round().astype(int))
+    for axis, labels, most in ((axes.xaxis, along.labels, 6), (axes.yaxis, names, _MOST_TICKS)):
+        shown = range(0, len(labels), -(-len(labels) // most))
         axis.set_ticks(shown, [_name(labels[index]) for index in shown], parse_math=False)
 
 
@@ -102,7 +102,8 @@ def _scaling(result: Scaling, axes: Axes) -> None:
     _label(axes.xaxis, _name(along), "{:,.10g}".format)
     _label(axes.yaxis, "Run time")
     axes.plot([], [], "o", color=_GREY, label="measured")
-    axes.plot([], [], "s", color=_GREY, fillstyle="none", label="predicted (95%)")
+    if len(result.predictions):
+        axes.plot([], [], "s", color=_GREY, fillstyle="none", label="predicted (95%)")
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 

@@ -65,7 +65,7 @@ def _speedups(curves: list[tuple[Slider, list[float]]]) -> Chart:
     ]
     layout = {
         "xaxis": _axis("Share of the site's time removed", ticksuffix="%"),
-        "yaxis": _axis(f"Run time ({unit})", rangemode="tozero"),
+        "yaxis": _axis(f"Run time ({unit})"),
     }
     return {"data": traces[::-1], "layout": layout}
 
