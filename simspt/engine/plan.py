@@ -12,7 +12,7 @@ from simspt.engine.bursts import Bursts
 from simspt.engine.footprint import reserve_network
 from simspt.engine.lowering.lowered import Lowered, Lowering, Setting
 from simspt.engine.lowering.schedule import ScheduleLowering
-from simspt.engine.prepared import Prepared
+from simspt.engine.prepared import Noiseless, Prepared
 from simspt.engine.sampling import NoisyBatch, Sampler
 from simspt.engine.scenario import Change
 from simspt.engine.shortcut import Shortcut
@@ -48,7 +48,7 @@ class Networks:
     def prepare(self, changes: Sequence[Change], jitter: Array | None = None) -> Prepared:
         """`changes` must be of one shape."""
         lower = self._lowering_for(changes[0])
-        return Prepared(lower, self.bursts, self._source, changes, jitter, self._shortcut)
+        return Noiseless(lower, self.bursts, self._source, changes, jitter, self._shortcut)
 
     def _lowering_for(self, change: Change) -> Callable[[], Lowered]:
         shape = self.shape(change)

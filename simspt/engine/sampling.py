@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from numbers import Integral
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from simspt.arrays import Array, group_ids
 from simspt.compiled import kernel
 from simspt.engine.batch import Batch, Means, Responses, Wanted, event_loop_jobs, in_threads
+from simspt.engine.lowering.lowered import Lowered
 from simspt.engine.network import FREE, Network, Prices
 from simspt.engine.noise import Busy, Luck, NoiseSpec, OperatingSystem, parse_noise
 from simspt.engine.prepared import Prepared
@@ -151,23 +152,24 @@ class Sample(Prepared):
     def __init__(
         self, plain: Prepared, luck: Luck, scale: Array, owner: Callable[[], Array]
     ) -> None:
-        self.lowered, self.graph, self._plain = plain.lowered, plain.graph, plain
+        super().__init__(plain.graph)
+        self._plain = plain
         self._copied, self._factor = np.zeros(0, np.int32), np.zeros(0)
         self._network = plain.network._replace(weight=self._weights(luck, scale))
         if luck.transfer is not None:
             self._reprice(luck.transfer, owner())
 
-    @cached_property
+    @property
+    def lowered(self) -> Lowered:
+        return self._plain.lowered
+
+    @property
     def network(self) -> Network:
         return self._network
 
     @property
     def work_price(self) -> Array:
         return self._plain.work_price
-
-    def rank_finish(self, change: Change, engine: str) -> Array:
-        """Never by the shortcut, which reads the graph's own durations."""
-        return self.run(self.prices(change), engine).rank_finish
 
     def batch_prices(self, changes: Sequence[Change]) -> Prices:
         plain, factor = self._plain.batch_prices(changes), self._factor[:, None]
