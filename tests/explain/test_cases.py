@@ -293,3 +293,31 @@ def test_bad_options_are_explained(tmp_path, cli, option, value, message):
 def test_a_run_of_no_length_has_nothing_to_explain(tmp_path, cli):
     steps([{"idle": "0s"}]).save(tmp_path / "run.sspt")
     assert "takes no time" in cli("explain", tmp_path / "run.sspt", "--all").out
+
+
+def forked_rounds(rounds, works, spawning="0s"):
+    b = simspt.GraphBuilder(1)
+    for _ in range(rounds):
+        b.compute(0, "2s", name="serial")
+        team = [b.thread(0) for _ in works]
+        for thread, time in zip(team, works, strict=True):
+            b.compute(thread, time, name="work")
+        b.compute(0, spawning, name="spawn")
+        b.join(0, *team)
+    return b.build()
+
+
+def test_threads_that_come_and_go_share_processors_with_the_one_that_joins_them():
+    result = simspt.explain(forked_rounds(10, ["10s", "20s"]))
+    assert (result.processors, result.predicted_s) == (2, 220)
+    lost = {name: time for name, time in result.lost_cycles_s.items() if time}
+    assert lost == {"computation": 320, "load_imbalance": 100, "insufficient_parallelism": 20}
+    assert rows(result.root_causes, "name", "cost_s") == [["work", 100], ["serial", 20]]
+    assert (result.period.iterations, result.period.period_s) == (10, 22)
+
+
+@pytest.mark.parametrize(("spawning", "processors"), [("1ms", 2), ("5s", 3)])
+def test_a_creator_needs_a_processor_only_if_it_works_beside_its_threads(spawning, processors):
+    result = simspt.explain(forked_rounds(3, ["10s", "10s"], spawning))
+    assert result.processors == processors
+    assert sum(result.lost_cycles_s.values()) == pytest.approx(processors * 36)

@@ -18,6 +18,7 @@ from simspt.units import NS_PER_S, format_seconds
 _WORTH_SAYING = 0.01  # Of processor time.
 _MOST_FINDINGS = 5
 _ONE_RANK, _ONE_SITE, _NOTABLE_CHAIN = 0.6, 0.2, 0.1  # Shares of some waiting.
+_ALONE = 0.95  # Of a site's cost, on one rank.
 _SUSPICIOUS = 10  # Times the machine's own figures.
 _NAME_WIDTH = 48
 
@@ -61,9 +62,10 @@ def _lateness(
     worst = causes.assign(site_cost_s=sites).drop_duplicates(["id", "activity"])
     for cause in worst.nlargest(_MOST_FINDINGS, "site_cost_s").itertuples():
         cost = cause.site_cost_s
+        whose = " over all ranks" * (cause.cost_s < _ALONE * cost)
         text = (
-            f"{_who_and_where(run, cause)}, which causes {format_seconds(cost)} of waiting "
-            f"({percent(cost, total)} of processor time)"
+            f"{_who_and_where(run, cause)}, which{whose} causes {format_seconds(cost)} "
+            f"of waiting ({percent(cost, total)} of processor time)"
         )
         if cause.indirect_s > _NOTABLE_CHAIN * cause.cost_s:
             text += f", {cause.indirect_s / cause.cost_s:.0%} of it down chains of waits"
@@ -142,7 +144,7 @@ def _overheads(run: Execution, lost: dict[str, float], ideal_time: float) -> Ite
         ("synchronisation", steps.synchronises),
     ):
         by_site = run.ledger.charge_calls(steps.op[calls], in_call[calls]) / NS_PER_S
-        site = run.ledger.columns(np.argmax(by_site))
+        site = run.ledger.columns(np.asarray(by_site.argmax()))
         text = (
             f"{kind.capitalize()} itself, without waiting, takes {percent(by_site.sum(), total)} "
             f"of processor time, the most in {_short(site['name'])}."

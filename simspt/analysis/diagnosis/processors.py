@@ -1,10 +1,9 @@
 """Laying a replay out on processors: threads, a schedule's CPUs, or the workers of tasks."""
 
-import heapq
-
 import numpy as np
 
 from simspt.analysis.diagnosis.chains import op_of_tasks, trace_back, uses_resource
+from simspt.analysis.diagnosis.packing import pack, seat_threads
 from simspt.analysis.diagnosis.steps import Busy, Idle, Pattern, Queueing, idle_rows
 from simspt.arrays import Array, group_ids, lookup
 from simspt.engine.network import FIRST
@@ -51,7 +50,14 @@ def _threads(graph: Graph, timeline: Timeline) -> tuple[Busy, Idle, Queueing]:
     )
     row = np.flatnonzero(timeline.queued)
     arrived = timeline.ready[row] if len(row) else np.zeros(0)
-    return busy, _late_starts(graph, busy), Queueing(row, arrived - timeline.queued[row], arrived)
+    queueing = Queueing(row, arrived - timeline.queued[row], arrived)
+    starter, resumes = _starters(graph, busy), np.zeros(0, np.int32)
+    if seating := seat_threads(busy):
+        resumes = seating.resumes
+        starter[resumes] = timeline.cause[resumes - 1]
+        busy, starter = seating.busy, lookup(seating.row, starter[seating.busy.op])
+        queueing = queueing._replace(row=seating.row[row])
+    return busy, _late_starts(busy, starter, resumes - 1), queueing
 
 
 def _patterns(graph: Graph, timeline: Timeline) -> Array:
@@ -69,17 +75,22 @@ def _patterns(graph: Graph, timeline: Timeline) -> Array:
     return pattern[:-1]
 
 
-def _late_starts(graph: Graph, busy: Busy) -> Idle:
-    """A thread that an edge holds back waits for the last of its sources."""
-    row, edges = idle_rows(busy.lane, busy.begin, busy.end), graph.edges
-    source = np.full(len(graph.ops), NONE, np.int32)
+def _starters(graph: Graph, busy: Busy) -> Array:
+    """By operation: the last source of the edges that hold back its start, or NONE."""
+    edges, starter = graph.edges, np.full(len(graph.ops), NONE, np.int32)
     edges = edges.take(busy.called[edges.source] <= busy.begin[edges.target])
     in_time = np.argsort(busy.called[edges.source], kind="stable")
-    source[edges.target[in_time]] = edges.source[in_time]
-    cause = source[row]
+    starter[edges.target[in_time]] = edges.source[in_time]
+    return starter
+
+
+def _late_starts(busy: Busy, starter: Array, joins: Array) -> Idle:
+    """A processor that is idle until a thread starts, or returns from one of `joins`."""
+    row = idle_rows(busy.lane, busy.begin, busy.end)
+    cause, before = starter[row], busy.op[row] - 1
     until = np.where(cause == NONE, busy.begin[row], busy.called[cause])
     pattern = np.where(cause == NONE, Pattern.START, Pattern.THREAD)
-    return Idle(row, np.full(len(row), NONE), cause, until, pattern)
+    return Idle(row, np.where(np.isin(before, joins), before, NONE), cause, until, pattern)
 
 
 def _dependencies(
@@ -135,31 +146,10 @@ def _lanes(
     unit = np.where(is_placed, timeline.lowered.network.needs[task, FIRST], NONE)
     among_free = np.where(is_placed, NONE, np.cumsum(~is_placed) - 1)
     times = schedule.start[task[free]], schedule.end[task[free]]
-    unit[free] = -1 - _pack(*times, lookup(among_free, bound_by[free]))
+    unit[free] = -1 - pack(*times, lookup(among_free, bound_by[free]))
     # Ranks with nothing to do, and workers that are never needed, are processors too.
     spare = -1 - np.arange(min(workers or 0, len(task)) if len(free) else 0)
     silent = np.setdiff1d(np.arange(graph.ranks), graph.op_rank[op])
     rank = np.concatenate([graph.op_rank[op], np.zeros_like(spare), silent])
     lane, example = group_ids(rank, np.concatenate([unit, spare, np.zeros_like(silent)]))
     return lane[: len(task)].astype(np.int32), rank[example].astype(np.int32)
-
-
-def _pack(start: Array, end: Array, follows: Array) -> Array:
-    """The fewest workers that can run these tasks. Each follows its predecessor where it can."""
-    worker: list[int] = []
-    free_at: list[float] = []
-    queue: list[tuple[float, int]] = []
-    for begins, ends, ahead in zip(start.tolist(), end.tolist(), follows.tolist(), strict=True):
-        while queue and queue[0][0] != free_at[queue[0][1]]:
-            heapq.heappop(queue)
-        if 0 <= ahead < len(worker) and free_at[worker[ahead]] <= begins:
-            chosen = worker[ahead]
-        elif queue and queue[0][0] <= begins:
-            chosen = queue[0][1]
-        else:
-            chosen = len(free_at)
-            free_at.append(ends)
-        worker.append(chosen)
-        free_at[chosen] = ends
-        heapq.heappush(queue, (ends, chosen))
-    return np.array(worker, np.int32)

@@ -92,8 +92,9 @@ def _locate(run: Execution, blame: Blame, account: int) -> dict[str, int | str]:
         "before": run.ending_call[group],
         "lock": lock[group],
     }
-    if graph.ordered and lanes[1] - lanes[0] > 1:
-        labels["thread"] = steps.lane[own] - lanes[0]
+    threads = np.flatnonzero(graph.threads.rank == blame.rank[account])
+    if graph.ordered and len(threads) > 1:
+        labels["thread"] = graph.ops.thread[op] - threads[0]
     place: dict[str, int | str] = {}
     for column, label in labels.items():
         by_label = np.bincount(label + 1, cost, 2)[1:]
