@@ -18,7 +18,7 @@ FEWEST_POINTS = 3
 _MOST_TERMS = 3
 _FORMS_PER_STEP = 12_000
 _EXACT = 1e-9  # A relative error that is only rounding.
-_NEGATIVE_SURPRISE = 1.5
+_NEGATIVE_SURPRISE, _CANCELLING_SURPRISE = 1.5, 5
 # Intervals assume this much noise, with the weight of this many points, however well a form fits.
 _NOISE_OF_MEASURED, _NOISE_OF_EXACT, _ASSUMED_POINTS = 0.01, 1e-4, 2
 # The true power may lie between those of the family: by this much with many points, and with three.
@@ -65,18 +65,19 @@ class Fit:
         self._family, self._surprise = family(points.shape[1], ranks_axis)
         self._grows = np.array([only_grows(term) for term in self._family])
         self._levels: list[_Forms] = []
+        self.scale = np.zeros(len(values))  # What the errors are relative to.
         self.formula, self.error, self.misses = Formula((), ()), 0.0, np.zeros(len(values))
         if not values.any():
             return
         self._floor = np.maximum(floor, np.abs(values[values != 0]).min() / 2)
-        self._scale = np.maximum(np.abs(values), self._floor)
+        self.scale = np.maximum(np.abs(values), self._floor)
         self._basis = term_values(self._family, points)
         self._far = term_values(self._family, points.max(axis=0) * np.array([[1], [4], [1e3]]))
         self._search()
         level = min(self._levels, key=lambda forms: self._score(forms).min(initial=np.inf))
         best = self._score(level).argmin()
         self.formula, self.error = self._polished(level, best), float(level.error[best])
-        self.misses = level.misses[best] * self._scale
+        self.misses = level.misses[best] * self.scale
 
     def __call__(self, points: Array) -> Array:
         return np.maximum(self.formula(points), self._lowest)
@@ -130,7 +131,7 @@ class Fit:
         return np.asarray(forms.terms[np.argsort(forms.squares)[:count]])
 
     def _fitted(self, terms: Array) -> _Forms:
-        design, target = self._basis / self._scale[:, None], self._values / self._scale
+        design, target = self._basis / self.scale[:, None], self._values / self.scale
         length = np.maximum(np.linalg.norm(design, axis=0), 1e-300)
         q, r = np.linalg.qr((design / length)[:, terms].transpose(1, 0, 2))
         pivots = np.abs(np.diagonal(r, axis1=1, axis2=2))
@@ -144,6 +145,12 @@ class Fit:
         left_out = np.where(freedom > 1e-9, residual / np.maximum(freedom, 1e-9), np.inf)
         surprise = self._surprise[terms].sum(axis=1)
         surprise += _NEGATIVE_SURPRISE * (coefficients < 0).sum(axis=1)
+        # Terms that cancel at the last point can follow any bend, and beyond it they fly apart.
+        last = self._far[0, terms] * coefficients
+        cancelling = np.abs(last).sum(axis=1) / np.maximum(
+            np.abs(last.sum(axis=1)), self._floor.min()
+        )
+        surprise += _CANCELLING_SURPRISE * np.log(np.maximum(cancelling, 1))
         if self._lowest == 0:
             far = np.einsum("pfj,fj->fp", self._far[:, terms], coefficients)
             surprise[far.min(axis=1) < 0] = np.inf
@@ -171,7 +178,7 @@ class Fit:
         basis = self._basis[:, forms.terms[best]]
         scale = np.maximum(np.abs(basis @ forms.coefficients[best]), self._floor)
         if forms.error[best] > 0.25:
-            scale = self._scale
+            scale = self.scale
         design = basis / scale[:, None]
         length = np.linalg.norm(design, axis=0)
         coefficients = np.linalg.lstsq(design / length, self._values / scale, rcond=None)[0]
@@ -197,3 +204,20 @@ class Fit:
         coefficients = forms.coefficients[form] + np.einsum("fij,fj->fi", forms.spread[form], shake)
         values = np.einsum("pfj,fj->fp", basis[:, forms.terms[form]], coefficients)
         return np.asarray(values * (1 + noise * random.standard_normal((len(form), 1))))
+
+
+class FitSum:
+    """One quantity, fitted in parts."""
+
+    def __init__(self, *parts: Fit) -> None:
+        self._parts = parts
+        self.formula = sum((part.formula for part in parts), Formula((), ()))
+        self.misses = np.sum([part.misses for part in parts], axis=0)
+        scale = np.sum([part.scale for part in parts], axis=0)
+        self.error = float(np.sqrt(np.mean((self.misses / scale) ** 2))) if scale.any() else 0.0
+
+    def __call__(self, points: Array) -> Array:
+        return np.asarray(sum(part(points) for part in self._parts))
+
+    def draws(self, points: Array, random: np.random.Generator) -> Array:
+        return np.asarray(sum(part.draws(points, random) for part in self._parts))

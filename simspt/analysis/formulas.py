@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 
@@ -63,6 +63,7 @@ FACTORS = {
 }
 _ON_GRID = {Factor(Fraction(sign, 2), on_grid=True): 4 for sign in (1, -1)}
 MOST_PARAMETERS = 3
+_DUST = 1e-10
 
 
 def family(parameters: int, ranks_axis: int | None) -> tuple[list[Term], Array]:
@@ -101,6 +102,12 @@ class Formula:
         for term, coefficient in zip(other.terms, other.coefficients, strict=True):
             total[term] = total.get(term, 0.0) + coefficient
         return Formula(tuple(sorted(total)), tuple(total[term] for term in sorted(total)))
+
+    def without_dust(self, points: Array) -> "Formula":
+        """Without the terms that are only rounding at all of `points`, as where two cancel."""
+        sizes = np.abs(term_values(self.terms, points) * self.coefficients)
+        kept = (sizes > _DUST * sizes.sum(axis=1, keepdims=True)).any(axis=0)
+        return Formula(tuple(compress(self.terms, kept)), tuple(compress(self.coefficients, kept)))
 
     def spelled(self, names: Sequence[str]) -> str:
         """As in `0.5 + 12 / p + 3e-06 * log2(p)`."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.formula_fit import FEWEST_POINTS, Fit
+from simspt.analysis.formula_fit import FEWEST_POINTS, FitSum
 from simspt.analysis.scaling_limit import Limit, find_limit
 from simspt.analysis.scaling_model import ScalingModel, crossovers, intervals
 from simspt.analysis.scaling_runs import Runs, leading_sites
@@ -143,19 +143,19 @@ def _summary(model: ScalingModel, runs: Runs | None, **comparison: Any) -> Scali
         models=models,
         sites=sites,
         predictions=predictions,
-        limit=find_limit(model, last, sites, draws, site_draws),
+        limit=find_limit(model, last, sites, site_fits, draws, site_draws),
         warnings=warnings,
         **comparison,
     )
 
 
 def _formula_table(
-    model: ScalingModel, fits: Mapping[str, Fit], last: Array, draws: Mapping[str, Array]
+    model: ScalingModel, fits: Mapping[str, FitSum], last: Array, draws: Mapping[str, Array]
 ) -> pd.DataFrame:
     rows = [
         (
             key,
-            fit.formula.spelled(model.symbols),
+            fit.formula.without_dust(model.points).spelled(model.symbols),
             fit.error,
             float(fit(last)[0]),
             intervals(draws[key], fit(last))[0],

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from simspt.analysis.formula_fit import FitSum
 from simspt.analysis.scaling_model import ScalingModel
 from simspt.analysis.scaling_series import RANKS
 from simspt.arrays import Array
@@ -31,6 +32,7 @@ def find_limit(
     model: ScalingModel,
     point: Array,
     sites: pd.DataFrame,
+    site_fits: Mapping[str, FitSum],
     draws: Mapping[str, Array],
     site_draws: Mapping[str, Array],
 ) -> Limit | None:
@@ -39,11 +41,13 @@ def find_limit(
     total, draws = sum(lost.values()), dict(draws)
     site: tuple[str | None, str | None, float | None] = None, None, None
     if len(sites):
-        first = model.series.parts[_COMPUTATION][0]
+        start = _where_scaling_starts(model, point)
+        first = float(model.parts[_COMPUTATION](start)[0])
         needed = _ideal_computation(model, point)
         lost[_COMPUTATION] -= needed
         draws[_COMPUTATION] = (draws[_COMPUTATION] - needed) * (lost[_COMPUTATION] > 0)
-        ideal = model.series.sites[sites.id].to_numpy()[0] * (needed / first if first else 0)
+        ideal = np.hstack([site_fits[each](start) for each in sites.id])
+        ideal *= needed / first if first else 0
         behind = sites.predicted_s - ideal
         if behind.max() > _NOTHING * total:
             row, leaders = behind.idxmax(), (np.hstack(list(site_draws.values())) - ideal).argmax(1)
@@ -53,6 +57,13 @@ def find_limit(
         return None
     chance = np.mean(np.hstack(list(draws.values())).argmax(axis=1) == list(draws).index(worst))
     return Limit(worst, min(lost[worst] / total, 1), float(chance), *site)
+
+
+def _where_scaling_starts(model: ScalingModel, point: Array) -> Array:
+    """The same problem on the fewest ranks; or, if ranks do not vary, the smallest problem."""
+    if RANKS not in model.parameters:
+        return np.asarray(model.points[:1])
+    return np.where(np.array(model.parameters) == RANKS, model.points.min(axis=0), point)
 
 
 def _ideal_computation(model: ScalingModel, point: Array) -> float:

@@ -1,13 +1,13 @@
 """A program's run time as a sum of fitted parts, and where two such programs cross over."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from simspt import progress
-from simspt.analysis.formula_fit import Fit
+from simspt.analysis.formula_fit import Fit, FitSum
 from simspt.analysis.formulas import Formula
 from simspt.analysis.scaling_series import RANKS, Series, free_parameters, parameter_named
 from simspt.arrays import Array
@@ -15,6 +15,7 @@ from simspt.errors import InputError
 
 _TAILS = (0.025, 0.975)
 _ROUNDING = 1e-10  # Of the run time.
+_REGULAR = 0.2  # The cross-validated error below which a part follows a formula.
 _CROSSOVER_REACH = 64  # How many times beyond the last measurement a crossover is sought.
 # Ever coarser ways to add up the categories of lost cycles before fitting them.
 _GROUPINGS: tuple[Callable[[str], str], ...] = (
@@ -24,6 +25,11 @@ _GROUPINGS: tuple[Callable[[str], str], ...] = (
     lambda name: name if name == "computation" else "overhead",
     lambda name: "run time",
 )
+# On the errors of measured categories and of each grouping. The borders within idle time and within
+# the network's shift with the ranks, but in a coarser sum noise can hide a small part that grows.
+_HANDICAPS = np.array([1.5, 1, 2, 3])
+# A grouping within this factor of the best one's error gives one draw in so many.
+_PLAUSIBLE, _RIVAL_STRIDE = 2, 10
 
 
 class ScalingModel:
@@ -35,41 +41,71 @@ class ScalingModel:
         self.points = self.series.points[self.parameters].to_numpy(float)
         self.measured = self.series.parts.sum(axis=1).to_numpy()
         self.parts = self.fit(self.series.parts)
-        self.summands = self._best_grouping()
+        self.summands, *self._rivals = self._groupings()
 
-    def fit(self, table: pd.DataFrame) -> dict[str, Fit]:
-        fits, exact = {}, not self.series.is_measured
-        ranks_axis = self.parameters.index(RANKS) if RANKS in self.parameters else None
+    def fit(self, table: pd.DataFrame, grouping: Callable[[str], str] = str) -> dict[str, FitSum]:
+        """A formula for each column, or for each sum of the columns that `grouping` names alike."""
+        latency = self.series.latency.reindex(columns=table.columns, fill_value=0.0)
+        table, latency = (each.T.groupby(grouping, sort=False).sum().T for each in (table, latency))
+        fits = {}
         with progress.stage("Fitting formulas", table.shape[1]) as advance:
             for name, column in table.items():
-                values = column.to_numpy(float)
-                values = np.where(np.abs(values) < _ROUNDING * self.measured, 0, values)
-                # Where a part is a sliver of the run it is mostly noise, and must not steer.
-                floor = np.minimum(0.01 * self.measured, 0.25 * np.abs(values).max())
-                floor *= self.series.is_run and not exact
-                fits[name] = Fit(self.points, values, floor, exact=exact, ranks_axis=ranks_axis)
+                fits[name] = self._fit_with_latency(
+                    column.to_numpy(float), latency[name].to_numpy()
+                )
                 advance(1)
         return fits
+
+    def _fit_with_latency(self, values: Array, latency: Array) -> FitSum:
+        """Latency can be a sliver of the runs at hand and most of a larger one.
+
+        A fit of the sum would overlook it, so where it is regular it gets terms of its own.
+        """
+        whole = FitSum(self._fit(values))
+        dust = _ROUNDING * self.measured.max()
+        if latency.max() <= dust or latency.min() < -dust:
+            return whole
+        alone = self._fit(latency, is_latency=True)
+        if alone.error >= _REGULAR:
+            return whole
+        apart = FitSum(self._fit(values - latency), alone)
+        # Measurements cannot judge this: their noise is what hides the latency.
+        is_better = self._error([apart]) < self._error([whole])
+        return apart if is_better or self.series.is_measured else whole
+
+    def _fit(self, values: Array, *, is_latency: bool = False) -> Fit:
+        ranks_axis = self.parameters.index(RANKS) if RANKS in self.parameters else None
+        values = np.where(np.abs(values) < _ROUNDING * self.measured, 0, values)
+        # Where a part is a sliver of the run it is mostly noise, and must not steer.
+        floor = np.minimum(0.01 * self.measured, 0.25 * np.abs(values).max())
+        floor *= self.series.is_run and not is_latency
+        if not self.series.is_measured:
+            fit = Fit(self.points, values, exact=True, ranks_axis=ranks_axis)
+            if fit.error < _REGULAR:  # Otherwise the values are as good as noisy.
+                return fit
+        return Fit(self.points, values, floor, ranks_axis=ranks_axis)
 
     @property
     def formula(self) -> str:
         """Of the run time."""
         formulas = (fit.formula for fit in self.summands.values())
-        return sum(formulas, Formula((), ())).spelled(self.symbols)
+        return sum(formulas, Formula((), ())).without_dust(self.points).spelled(self.symbols)
 
-    def _best_grouping(self) -> dict[str, Fit]:
-        """Time can pass from one category to another irregularly while their sum is smooth."""
+    def _groupings(self) -> list[dict[str, FitSum]]:
+        """The ways to add up the run time that the data allow, the best first.
 
-        def error(fits: dict[str, Fit]) -> float:
-            misses = sum(fit.misses for fit in fits.values()) / self.measured
-            return max(float(np.linalg.norm(misses)), _ROUNDING)
+        Time can pass from one category to another irregularly while their sum is smooth.
+        """
+        if not self.series.is_run:
+            return [self.parts]
+        ways = [self.parts, *(self.fit(self.series.parts, grouping) for grouping in _GROUPINGS)]
+        errors = np.array([self._error(fits.values()) for fits in ways])
+        order = np.argsort(errors * (_HANDICAPS if self.series.is_measured else 1), kind="stable")
+        return [ways[each] for each in order if errors[each] <= _PLAUSIBLE * errors[order[0]]]
 
-        # Noise can hide a small part that grows, so with measurements a sum must do much better.
-        best, margin = self.parts, 0.5 if self.series.is_measured else 1.0
-        for grouping in _GROUPINGS if self.series.is_run else ():
-            sums = self.fit(self.series.parts.T.groupby(grouping).sum().T)
-            best = sums if error(sums) < margin * error(best) else best
-        return best
+    def _error(self, fits: Iterable[FitSum]) -> float:
+        misses = sum(fit.misses for fit in fits) / self.measured
+        return max(float(np.linalg.norm(misses)), _ROUNDING)
 
     @property
     def symbols(self) -> list[str]:
@@ -88,7 +124,13 @@ class ScalingModel:
     def draws(self, points: Array, seed: int = 0) -> Array:
         """By draw and point: plausible run times."""
         random = np.random.default_rng(seed)
-        return np.asarray(sum(fit.draws(points, random) for fit in self.summands.values()))
+        best, *rivals = (
+            np.asarray(sum(fit.draws(points, random) for fit in fits.values()))
+            for fits in (self.summands, *self._rivals)
+        )
+        for number, rival in enumerate(rivals):
+            best[number::_RIVAL_STRIDE] = rival[number::_RIVAL_STRIDE]
+        return best
 
     def coordinates(self, points: Array) -> pd.DataFrame:
         """`points` as a table that always has a column of ranks."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -19,6 +20,7 @@ from simspt.engine.scenario import Change, Scenario, Target
 from simspt.errors import InputError
 from simspt.graph.graph import Graph
 from simspt.loading import Run, load
+from simspt.machine.machine import Machine
 from simspt.units import NS_PER_S
 
 _LEADING_SITES = 8
@@ -53,25 +55,28 @@ class Runs:
 
     def series(self) -> Series:
         """Lost cycles are for each processor, so that they add up to the run time."""
-        parts, sites, processors = [], [], []
+        parts, sites, without_latency, processors = [], [], [], []
         warnings: dict[str, list[str]] = {}
         with progress.stage("Replaying runs", len(self._graphs)) as advance:
             for graph, label in zip(self._graphs, self._labels, strict=True):
                 run = self._replayed(graph)
-                path = CriticalPath(run).by_site().dropna(subset="id")
-                sites.append(dict(zip(path.id, path.time_s, strict=True)))
-                self._computes.update(path.id[path.computation_s > path.communication_s])
-                lost = lost_cycles(run).total
-                parts.append({name: time / run.processors for name, time in lost.items()})
+                path = _path(run)
+                self._computes.update(path.index[path.computation_s > path.communication_s])
+                sites.append(path.time_s.to_dict())
+                parts.append(_lost_a_processor(run))
                 processors.append(run.processors / graph.ranks)
                 for warning in run.replay.warnings:
                     warnings.setdefault(warning, []).append(label)
+                run = Execution(run.replay, replace(run.change, machine=_prompt(run.machine)))
+                without_latency.append(_lost_a_processor(run) | _path(run).time_s.to_dict())
                 advance(1)
         said = [w if len(set(at)) > 1 else f"{at[0]}: {w}" for w, at in warnings.items()]
         if max(processors) > 1.5 * min(processors):
             said.append("The runs differ in threads for each rank, which the formulas leave out.")
         timed = any(graph.timed for graph in self._graphs) or bool(self._options.get("noise"))
-        return Series(self._points, pd.DataFrame(parts), pd.DataFrame(sites).fillna(0), said, timed)
+        tables = pd.DataFrame(parts), pd.DataFrame(sites).fillna(0)
+        latency = pd.concat(tables, axis=1).sub(pd.DataFrame(without_latency), fill_value=0)
+        return Series(self._points, *tables, said, timed, latency.fillna(0))
 
     def scaling_test(self, ids: list[str]) -> pd.DataFrame:
         """Each site's effect at the fewest ranks and the most, and its interaction with them."""
@@ -156,6 +161,25 @@ def leading_sites(series: Series) -> list[str]:
     last = share.iloc[-1]
     growth = (last / share.iloc[-2].clip(lower=0.001)).clip(1, 4)
     return list((last * growth**2).nlargest(_LEADING_SITES).index)
+
+
+def _path(run: Execution) -> pd.DataFrame:
+    return CriticalPath(run).by_site().dropna(subset="id").set_index("id")
+
+
+def _lost_a_processor(run: Execution) -> dict[str, float]:
+    return {name: time / run.processors for name, time in lost_cycles(run).total.items()}
+
+
+def _prompt(machine: Machine) -> Machine:
+    """The same machine, on which an empty message costs nothing."""
+    return machine.changed(
+        latency_ns=0.0,
+        send_overhead_ns=0.0,
+        receive_overhead_ns=0.0,
+        gap_ns=0.0,
+        node=machine.node and _prompt(machine.node),
+    )
 
 
 def _visits_a_rank(run: Execution, ids: list[str]) -> Array:

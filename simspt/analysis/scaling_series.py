@@ -28,6 +28,8 @@ class Series:
     sites: pd.DataFrame  # Seconds on the critical path: a column a site's id.
     warnings: list[str] = field(default_factory=list)
     is_measured: bool = True  # Or else worked out from a model, without noise.
+    # How much of each part and site is due to latency and the other fixed costs of a message.
+    latency: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def is_run(self) -> bool:
@@ -45,11 +47,11 @@ class Series:
                 "averaged. If they are different cases, tell them apart with record --param; "
                 "if different programs, give one of them with --against."
             )
-        points, parts, sites = (
-            frame.groupby(keys).mean().reset_index(drop=True)
-            for frame in (self.points, self.parts, self.sites)
+        points, parts, sites, latency = (
+            frame.reindex(self.points.index).groupby(keys).mean().reset_index(drop=True)
+            for frame in (self.points, self.parts, self.sites, self.latency)
         )
-        return Series(points, parts, sites, warnings, self.is_measured)
+        return Series(points, parts, sites, warnings, self.is_measured, latency)
 
 
 def extrap_series(path: Path, metric: str | None) -> Series:

@@ -148,3 +148,24 @@ def test_bad_input_is_refused(cli, arguments, message):
     outcome = cli("scale", *arguments)
     assert outcome.status == 2
     assert message in outcome.err
+
+
+@pytest.mark.parametrize("ranks", [(4, 16, 64), (8, 16, 32, 64)])
+def test_latency_is_found_while_it_is_still_a_sliver(ranks):
+    result = simspt.scale(runs("fft-transposed", ranks), at={"ranks": 1024})
+    truth = replayed("fft-transposed", 1024)
+    assert result.predictions.predicted_s[0] == pytest.approx(truth, rel=0.02)
+
+
+def test_noise_does_not_make_a_shift_between_idle_categories_look_like_growth():
+    """The master's merging is first serial and then, ever more, imbalance; their sum is linear."""
+    options = {"noise": "uniform:2%", "samples": 1}
+    result = simspt.scale(runs("master-worker"), at={"ranks": 1024}, **options)
+    (row,), truth = result.predictions.itertuples(), replayed("master-worker", 1024)
+    assert row.interval_s[0] < truth < row.interval_s[1]
+
+
+def test_a_larger_problem_does_not_make_work_that_divides_the_limit():
+    graphs = [three_kinds_of_work(ranks, n) for ranks in (4, 8, 16) for n in (0.1, 0.4, 1.6)]
+    result = simspt.scale(graphs, at={"ranks": 1024, "n": 1000}, source_machine="ideal")
+    assert result.limit.site == "tally"
