@@ -17,7 +17,7 @@ from simspt.engine.sampling import busy_times
 from simspt.engine.timeline import Timeline
 from simspt.graph.tables import NONE
 
-_FORK_JOIN = 0.7  # The least share of the run that each phase's longest strand must account for.
+_FORK_JOIN = 0.7  # The least share of the run that each phase's last strand must account for.
 _ONE_TASK = 0.9  # The share of a strand's work above which it has the shape of that one task.
 _REACH = 6.0  # Standard deviations, for a sum of many tasks.
 _HALVINGS, _STEPS, _NEGLIGIBLE = 24, 64, 1e-4
@@ -38,14 +38,15 @@ def extreme_value_estimate(timeline: Timeline, noise: Noise) -> float | None:
     phase = group_ids(phase[first])[0]
     bounds = np.flatnonzero(starts_run(phase))
     work = timeline.work_end - timeline.work_start
-    longest = np.maximum.reduceat(np.bincount(strand, work), bounds)
-    lateness = _lateness(timeline, noise, strand, work)
-    is_wide = len(first) > len(bounds)
-    if lateness is None or not is_wide or longest.sum() < _FORK_JOIN * timeline.run_time:
-        return None
     arrival = np.zeros(len(first))
     np.maximum.at(arrival, strand, timeline.call_start)
     arrival -= np.maximum.reduceat(arrival, bounds)[phase]
+    # A strand that ends last without much work of its own has followed others, not raced them.
+    own = np.maximum.reduceat(np.bincount(strand, work) * (arrival == 0), bounds)
+    lateness = _lateness(timeline, noise, strand, work)
+    is_wide = len(first) > len(bounds)
+    if lateness is None or not is_wide or own.sum() < _FORK_JOIN * timeline.run_time:
+        return None
 
     def all_done_by(time: Array) -> Array:
         return np.multiply.reduceat(lateness.chance(time[phase] - arrival), bounds)

@@ -68,6 +68,15 @@ def test_a_pipeline_gets_no_fork_join_estimate():
     assert prediction.distribution.extreme_value_s is None
 
 
+def test_strands_that_follow_each_other_are_not_taken_to_race():
+    b = simspt.GraphBuilder(2)
+    b.compute(0, "100us")
+    b.send(0, 1)
+    b.recv(1, 0)
+    b.compute(1, "20us")
+    assert on_ideal(b.build(), noise="uniform:50%", samples=2).distribution.extreme_value_s is None
+
+
 def test_a_message_varies_too():
     mpi = simspt.Program(2)
     mpi.sendrecv([1, -1], [-1, 0], 10_000)
