@@ -13,7 +13,7 @@ from simspt.graph.tables import OpKind
 from simspt.machine.estimate import recorded_nodes
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
-from simspt.text import counted, shorten
+from simspt.text import counted, listed, shorten
 from simspt.units import format_time
 
 _POLLS = ("MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status")
@@ -71,6 +71,9 @@ def target_caveats(graph: Graph, source: Machine, change: Change) -> list[str]:
     if target is None:
         return []
     caveats = []
+    if unused := target.topology.unused:
+        kind = target.topology.kind
+        caveats.append(f"A {kind} has no use for {listed(unused)}. Check topology.kind.")
     if target.workers != source.workers and not is_task_graph(graph):
         caveats.append("`workers` limits task graphs only, and this run is not one.")
     if without_processors(target) != without_processors(source):

@@ -35,6 +35,18 @@ class Topology:
     def nodes(self) -> int | None:
         return math.prod(self.shape) if self.shape and self.kind != "switch" else None
 
+    @property
+    def unused(self) -> list[str]:
+        """The parameters that were given, and that mean nothing for this kind."""
+        is_switch, is_tree = self.kind == "switch", self.kind == "fat-tree"
+        given = {
+            "shape": is_switch and self.shape,
+            "oversubscription": not is_tree and self.oversubscription != 1,
+            "routing": not is_tree and self.routing != "adaptive",
+            "hop_latency": is_switch and self.hop_latency_ns,
+        }
+        return [f"topology.{name}" for name, value in given.items() if value]
+
     def extra_hops(self, source: Array, dest: Array) -> Array:
         """How many more links each route has than that between the nearest two nodes."""
         hops = np.zeros(len(source), np.int64)

@@ -338,3 +338,9 @@ def test_bad_input(cli, saved_run, arguments, message):
     outcome = cli("screen", saved_run, *arguments.split())
     assert outcome.status == 2
     assert message in outcome.err
+
+
+def test_idle_time_is_refused_for_tasks_rather_than_given_as_zero(tmp_path):
+    (tasks := tmp_path / "tasks.csv").write_text("name,duration,after\na,1s,\nb,3s,\nc,1s,a;b\n")
+    with pytest.raises(simspt.SimsptError, match="tasks make none"):
+        simspt.screen(tasks, response="idle")

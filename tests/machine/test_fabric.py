@@ -2,7 +2,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from simspt import Machine
+from simspt import Machine, Scenario, predict
 from simspt.errors import InputError
 from simspt.graph.tables import CollectiveKind
 from simspt.machine.fabric import Fabric
@@ -87,3 +87,11 @@ def test_a_collective_on_packed_nodes_shares_their_nics(nics, crowding):
     packed = fabric(16, ranks_per_node=4, nics=nics, node=node)
     time = packed.collective_time(CollectiveKind.ALLREDUCE, np.arange(16), np.array([1000]))
     assert time == pytest.approx([2 * (200 + 100) + 2 * (1000 + crowding * 1000)])
+
+
+def test_topology_parameters_that_do_nothing_are_named():
+    what_if = Scenario(set={"topology.shape": "4x4", "topology.oversubscription": 4})
+    warnings = predict("model:halo,iterations=1", what_if).warnings
+    assert any("no use for topology.shape and topology.oversubscription" in w for w in warnings)
+    tree = Machine(topology={"kind": "fat-tree", "shape": "4x4", "oversubscription": 4})
+    assert tree.topology.unused == []

@@ -157,6 +157,8 @@ def _axis(name: str, spec: str | Iterable[Any], replay: Replay) -> Axis:
         return Axis(name, "machine" if name == "machine" else "set", name, settings, quantity)
     if option in ("speedup", "delay") and site:
         return Axis(name, option, site, settings, quantity)
+    if name == "ranks":
+        raise InputError("A sweep keeps the run's ranks. For other rank counts, use simspt scale.")
     try:
         select(replay.graph, name)
     except InputError:

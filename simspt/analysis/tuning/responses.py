@@ -8,6 +8,7 @@ import numpy as np
 from simspt.analysis.tuning.factors import within
 from simspt.arrays import Array
 from simspt.engine.bursts import Bursts
+from simspt.engine.lowering.choice import is_task_graph
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Target
 from simspt.engine.selection import select
@@ -48,6 +49,11 @@ def parse_response(bursts: Bursts, text: str) -> Response:
     """Read `time`, `idle`, `idle:SITE`, `rank:N` or `all`."""
     graph = bursts.graph
     kind, _, subject = (part.strip() for part in text.partition(":"))
+    if kind.lower() in ("idle", "all") and is_task_graph(graph):
+        raise InputError(
+            f"--response {kind} measures waiting in calls, and tasks make none. "
+            "For the workers' idle time, see simspt explain --waits."
+        )
     match kind.lower(), subject:
         case "time", "":
             return RUN_TIME
@@ -73,7 +79,7 @@ def _can_wait(graph: Graph) -> Array:
             graph.receives.probe,
             graph.members.done,
             graph.holds.acquire,
-            graph.edges.target,
+            graph.edges.target[: None if graph.ordered else 0],  # A schedule waits between calls.
         ]
     )
     can_wait = np.zeros(len(graph.ops), bool)
