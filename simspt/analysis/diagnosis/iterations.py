@@ -111,7 +111,7 @@ def _iteration_ends(code: Array, burst: Array, length: Array, lag: int) -> Array
         closing = np.flatnonzero(code == code[regular[-1]]).reshape(len(ends), -1)[:, -1]
         if (closing >= ends).all() and (closing[:-1] < ends[1:]).all():
             return closing
-    return ends
+    return np.asarray(ends)
 
 
 def iteration_table(
@@ -165,7 +165,7 @@ def _ends_in_the_same_code(run: Execution, ends: Array) -> Array:
     lane = steps.lane[visits]
     turn, count = position_in_group(lane), np.bincount(lane)
     is_alike = count[lane] == count[steps.lane[ends[0]]]
-    return visits[is_alike & np.isin(turn, turn[np.isin(visits, ends)])]
+    return np.asarray(visits[is_alike & np.isin(turn, turn[np.isin(visits, ends)])])
 
 
 def _ends_at_a_regular_site(run: Execution, iterations: int) -> Array:
@@ -178,4 +178,4 @@ def _ends_at_a_regular_site(run: Execution, iterations: int) -> Array:
     regular = np.flatnonzero(rest == 0)
     last = regular[np.roll(starts_run(steps.lane[visits[regular]]), -1)]
     closes = (position_in_group(series) + 1) % np.maximum(stride, 1) == 0
-    return visits[np.isin(series, series[last]) & closes]
+    return np.asarray(visits[np.isin(series, series[last]) & closes])

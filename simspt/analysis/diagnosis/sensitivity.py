@@ -35,7 +35,7 @@ def sensitivities(run: Execution) -> pd.DataFrame:
     if unsettled.any():
         open_ = Weights(*(column[unsettled[weights.column]] for column in weights))
         open_ = open_._replace(column=(np.cumsum(unsettled) - 1)[open_.column])
-        heaviest[unsettled] = paths.heaviest(open_, work, np.count_nonzero(unsettled))
+        heaviest[unsettled] = paths.heaviest(open_, work, int(unsettled.sum()))
     most, minus_least, visits = heaviest.reshape(3, sites)
 
     time = by_column(np.ones(len(work), bool))[:sites]

@@ -58,7 +58,7 @@ def _kind(experiment: Experiment, a: Factor, b: Factor, effect: float) -> str:
     if effect < 0:
         return "parallel"
     bursts = experiment.replay.bursts
-    in_both = np.intersect1d(*(bursts.groups_of(t.site)[0] for t in (a.target, b.target)))
+    in_both = np.intersect1d(bursts.groups_of(a.target.site)[0], bursts.groups_of(b.target.site)[0])
     # Sampled functions divide a burst between them, and so do the ranks of one site.
     divide = a.kind == b.kind == "function" or a.target.site == b.target.site
     return "overlap" if len(in_both) and not divide else "series"

@@ -48,11 +48,12 @@ def prescreen(experiment: Experiment, factors: Sequence[Factor], treatment: Trea
 def _least_slack(replay: Replay, timeline: Timeline, factors: Sequence[Factor]) -> Array:
     """For each factor, the least slack of any operation that its site can lengthen or shorten."""
     graph, holds = replay.graph, replay.graph.holds
+    kinds = {graph.sites[factor.target.site].kind for factor in factors if factor.target}
     touched = [
         (np.arange(len(graph.ops)), graph.ops.site),
         (holds.acquire, holds.site),
         (holds.release, holds.site),
-        *(replay.bursts.shares(kind)[:2] for kind in {factor.kind for factor in factors}),
+        *(replay.bursts.shares(kind)[:2] for kind in kinds),
     ]
     slack = np.fmin(timeline.slack, timeline.call_slack)
     least = np.full(len(graph.sites), np.inf)
