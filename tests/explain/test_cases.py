@@ -259,7 +259,7 @@ def test_the_default_output_fits_a_screen_and_options_open_the_detail(tmp_path, 
     usual = {"solve": "4ms", "[b]smooth\x1b[2J": "9ms"}
     steps([usual, usual | {"solve": "7ms"}, usual], rounds=5).save(run := tmp_path / "run.sspt")
     monkeypatch.setenv("COLUMNS", "80")
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     monkeypatch.setenv("TERM", "dumb")
     lines = cli("explain", run).out.splitlines()
     assert len(lines) <= 24
