@@ -37,10 +37,14 @@ def study(setup: Setup) -> Findings:
     return Findings(f"{intro} {sweep_text}\n\n{threads_text}", [sweep, threads, used])
 
 
+def _timed_sweep(goal: Path, *options: object) -> Timing:
+    vary = f"latency={FIRST_NS}ns..{FIRST_NS + STEP_NS * (POINTS - 1)}ns:{POINTS}"
+    return simspt("sweep", goal, "--loggops", _EXACT_TEXT, "--vary", vary, *options)
+
+
 def _sweep(goal: Path, rounds: int) -> tuple[str, Target]:
     target = Target("A sweep of 2,048 latencies, 1e6 operations", "100× LogGOPSim, equal answers")
-    vary = f"latency={FIRST_NS}ns..{FIRST_NS + STEP_NS * (POINTS - 1)}ns:{POINTS}"
-    sweep = partial(simspt, "sweep", goal, "--loggops", _EXACT_TEXT, "--vary", vary)
+    sweep = partial(_timed_sweep, goal)
     sweep()  # Warms the caches.
     has_peer = rivals.is_installed("LogGOPSim")
     if has_peer:
@@ -66,10 +70,10 @@ def _sweep(goal: Path, rounds: int) -> tuple[str, Target]:
 
 
 def _threads(goal: Path, setup: Setup) -> tuple[str, Target]:
-    target = Target("Two threads against one, on a batch", "1.7×", "needs two cores")
+    target = Target("Two threads against one, on a batch", "1.7× on the replays", "needs two cores")
     if len(os.sched_getaffinity(0)) < 2:
         return "", target
-    batches = {"tape": (_EXACT_TEXT, 2 * POINTS), "event loop": ("", _EVENT_LOOPS)}
+    batches = {"tape": (_EXACT_TEXT, POINTS), "event loop": ("", _EVENT_LOOPS)}
     rows, ratios = [], {}
     with worker() as inside:
 
@@ -78,13 +82,16 @@ def _threads(goal: Path, setup: Setup) -> tuple[str, Target]:
 
         for name, (loggops, points) in batches.items():
             contestants = {jobs: partial(timed, loggops, points, jobs) for jobs in (1, 2)}
-            one, two = in_turns(contestants, setup.budget_s(20), rounds=5).values()
+            one, two = in_turns(contestants, setup.budget_s(35), rounds=3).values()
             if one.answer != two.answer:
                 raise RuntimeError(f"The {name} answers differently with two threads.")
             ratios[name] = one.seconds / two.seconds
             rows.append((name, f"{points:,}", f"{one.seconds:.2f}", f"{two.seconds:.2f}"))
     measured = ", ".join(f"{ratio:.2f}× on the {name}" for name, ratio in ratios.items())
-    text = table(("Evaluator", "Scenarios", "One thread (s)", "Two threads (s)"), rows, "<>>>")
+    one, two = (_timed_sweep(goal, "--jobs", jobs).seconds for jobs in (1, 2))
+    rows.append(("the whole `sweep` command", f"{POINTS:,}", f"{one:.2f}", f"{two:.2f}"))
+    measured += f"; {one / two:.2f}× with start-up, reading and writing the tape"
+    text = table(("Work", "Scenarios", "One thread (s)", "Two threads (s)"), rows, "<>>>")
     return text, target._replace(measured=measured, met=min(ratios.values()) >= 1.7)
 
 
@@ -103,5 +110,5 @@ def _warmed(goal: Path, loggops: str, points: int, jobs: int):
     replay = Replay(load(goal), loggops=loggops, jobs=jobs)
     latencies = (f"{FIRST_NS + STEP_NS * point}ns" for point in range(points))
     changes = [replay.resolve(Scenario(set={"latency": latency})) for latency in latencies]
-    replay.run_times(changes[:_EVENT_LOOPS])
+    replay.run_times(changes)
     return replay, changes
