@@ -100,7 +100,9 @@ class ScalingModel:
             return [self.parts]
         ways = [self.parts, *(self.fit(self.series.parts, grouping) for grouping in _GROUPINGS)]
         errors = np.array([self._error(fits.values()) for fits in ways])
-        order = np.argsort(errors * (_HANDICAPS if self.series.is_measured else 1), kind="stable")
+        # Few distinct values let several ways fit exactly; the shortest formula then holds.
+        terms = [sum(len(fit.formula.terms) for fit in fits.values()) for fits in ways]
+        order = np.lexsort((terms, errors * (_HANDICAPS if self.series.is_measured else 1)))
         return [ways[each] for each in order if errors[each] <= _PLAUSIBLE * errors[order[0]]]
 
     def _error(self, fits: Iterable[FitSum]) -> float:

@@ -85,6 +85,7 @@ def _fingerprint(command: list[str], sources: Sequence[Path]) -> str:
     """Changes with the code, the MPI behind a compiler's name, and the kind of host."""
     compiler = Path(command[0]).resolve()
     facts = [*command, str(compiler), platform.machine(), os.confstr("CS_GNU_LIBC_VERSION")]
+    facts += map(str, sources)  # Debug information holds their paths.
     facts.append(str(compiler.stat().st_mtime_ns if compiler.exists() else 0))
     digest = hashlib.sha256(repr(facts).encode())
     folders = sorted({source.parent for source in sources})

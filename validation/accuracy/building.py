@@ -38,16 +38,9 @@ def _executable(program: Program, folder: Path) -> list[str]:
     return [str(binary)]
 
 
-def typical_recording(command: list[str], folder: Path) -> Graph:
-    """The middle one of three by length, as a stall of the host spoils a short recording."""
-    simspt.record(command, folder / "run.sspt", repeat=3, stdout=subprocess.DEVNULL)
+def typical_recording(command: list[str], folder: Path, among: int = 3) -> Graph:
+    """The middle one by length, as a stall of the host spoils a short recording."""
+    simspt.record(command, folder / "run.sspt", repeat=among, stdout=subprocess.DEVNULL)
     first = simspt.load(folder / "run.sspt")
     recordings = [replace(first, repeats=()), *first.repeats]
-    return sorted(recordings, key=lambda graph: trim(graph, "mpi").span_ns)[1]
-
-
-def record(command: list[str], folder: Path) -> Path:
-    """One recording, as a user would make it, after a run that warms the caches."""
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    simspt.record(command, folder / "run.sspt", stdout=subprocess.DEVNULL)
-    return folder / "run.sspt"
+    return sorted(recordings, key=lambda graph: trim(graph, "mpi").span_ns)[among // 2]

@@ -15,9 +15,9 @@ import tempfile
 from pathlib import Path
 
 import simspt
-from validation.accuracy.building import SOURCES, record
+from validation.accuracy.building import SOURCES, typical_recording
 
-ROUNDS = 3
+RECORDINGS, ROUNDS = 5, 7
 
 _MPIRUN = [shutil.which("mpirun.openmpi") or "mpirun", "-np", "2", "--oversubscribe"]
 _MPIRUN += ["--bind-to", "core", "--mca", "pml", "ob1"]
@@ -44,11 +44,11 @@ def study(quick: bool = False) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         machines = {name: simspt.calibrate(launch).machine for name, launch in NETWORKS.items()}
         names = ["transpose"] if quick else PROGRAMS
-        cases = [case for name in names for case in _cases(name, machines, Path(scratch))]
+        cases = [case for name in names for case in _cases(name, machines, Path(scratch), quick)]
     return {"cases": cases, "quick": quick}
 
 
-def _cases(program: str, machines: dict, scratch: Path) -> list[dict]:
+def _cases(program: str, machines: dict, scratch: Path, quick: bool) -> list[dict]:
     binary = scratch / program
     compiler = shutil.which("mpicc.openmpi") or "mpicc"
     subprocess.run([compiler, "-O2", "-g", SOURCES / f"{program}.c", "-o", binary], check=True)
@@ -58,7 +58,7 @@ def _cases(program: str, machines: dict, scratch: Path) -> list[dict]:
     }
     cases = []
     for source, command in commands.items():  # Every prediction is made before any real run.
-        run = simspt.load(record(command, scratch))
+        run = typical_recording(command, scratch, 1 if quick else RECORDINGS)
         for target in (name for name in NETWORKS if name != source):
             what_if = simspt.Scenario(machine=machines[target])
             calibrated = simspt.predict(run, what_if, source_machine=machines[source])
@@ -72,10 +72,19 @@ def _cases(program: str, machines: dict, scratch: Path) -> list[dict]:
                     "estimated_s": simspt.predict(run, what_if).predicted_s,
                 }
             )
-    rounds = [{name: _elapsed(run) for name, run in commands.items()} for _ in range(ROUNDS)]
+    rounds = [
+        {name: _elapsed(run) for name, run in commands.items()}
+        for _ in range(3 if quick else ROUNDS)
+    ]
     real = {name: statistics.median(times[name] for times in rounds) for name in NETWORKS}
+    scatter = max(abs(times[name] / real[name] - 1) for times in rounds for name in NETWORKS)
     return [
-        {**case, "source_s": real[case["source"]], "measured_s": real[case["target"]]}
+        {
+            **case,
+            "source_s": real[case["source"]],
+            "measured_s": real[case["target"]],
+            "scatter": scatter,
+        }
         for case in cases
     ]
 
@@ -123,6 +132,8 @@ def markdown(results: dict) -> str:
             if (c["source"], c["target"]) == (source, target)
         )
         lines.append(f"| {source} | {target} | {' | '.join(cells)} |")
+    scatter = {case["program"]: f"{case['scatter']:.1%}" for case in cases}
+    lines.append(f"| Furthest real run | from its median | {' | '.join(scatter.values())} |")
     return "\n".join(lines)
 
 

@@ -32,8 +32,10 @@ def against_synchronisations(
     replay: Replay, change: Change, leaders: Sequence[Factor]
 ) -> pd.DataFrame | None:
     """A row for each of the longest waits: `name`, `idle_s`, and each leader's effect by its id."""
+    if not (leaders and replay.graph.ordered):
+        return None
     response = parse_response(replay.bursts, "all")
-    if not (leaders and response.synchronisations and replay.graph.ordered):
+    if not response.synchronisations:
         return None
     experiment = Experiment(replay, change, response)
     waits, effects = idle_tables(measure(experiment, leaders, TREATMENT, sift=False))
