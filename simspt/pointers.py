@@ -6,8 +6,13 @@ loops cannot afford either.
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
+
+_CACHE_LINE = 64
+_READ_DATA_AND_KEEP = 0, 3, 1
 
 
 def _pointer_type(kind: Any) -> Any:
@@ -40,3 +45,17 @@ def unchecked(typing: Any, value: Any) -> Any:
         return convert(context, builder, value, arguments[0])
 
     return _pointer_type(value)(value), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch_after(typing: Any, pointer: Any, index: Any) -> Any:
+    """In a kernel: start to load the cache line after that of `pointer[index]`. It cannot fault."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        item = builder.gep(arguments[0], [arguments[1]])
+        address = cgutils.pointer_add(builder, item, _CACHE_LINE, cgutils.voidptr_t)
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(prefetch, [address, *map(cgutils.int32_t, _READ_DATA_AND_KEEP)])
+
+    return types.void(pointer, index), generate

@@ -16,7 +16,7 @@ from simspt.engine.mailboxes import Mailboxes
 from simspt.engine.network import Prices
 from simspt.engine.queues import precedes, sort_few
 from simspt.graph.tables import NONE
-from simspt.pointers import unchecked
+from simspt.pointers import prefetch_after, unchecked
 
 # The kinds of activity, in the order in which they take tickets.
 ABSORB, SEND, RECEIVE, CALC = range(4)
@@ -122,6 +122,8 @@ def _run(
         rank, kind, item = queue >> 2, queue & 3, _leave(live, queue)
         live.counts[_STARTED] += 1
         offer = take = NONE
+        if kind != ABSORB:
+            _look_ahead(run, live, groups, item, kind)
         if kind == ABSORB:
             _occupy(run, machine, live, queue, item, now)
             offer, take = item, mailboxes.offer(live.boxes, item)
@@ -150,6 +152,26 @@ def _run(
                 live.cpu_free[sender] = max(live.cpu_free[sender], now)
                 _pass_on(run, live, run.send_op[offer], False, True)
     return now != np.inf
+
+
+@step
+def _look_ahead(run: Schedule, live: _State, groups: Array, op: int, kind: int) -> None:
+    """Each rank walks through every column, and the processor cannot follow so many walks."""
+    for column in (run.row, run.successor_start, live.pending):
+        prefetch_after(column, op)
+    prefetch_after(run.kind, op)
+    prefetch_after(run.rank, op)
+    prefetch_after(run.successors, run.successor_start[op])
+    row, boxes = run.row[op], live.boxes
+    if kind == SEND:
+        prefetch_after(run.dest, row)
+        prefetch_after(run.size, row)
+        prefetch_after(boxes.offer_queues, row * boxes.width)
+    elif kind == RECEIVE:
+        for column in (boxes.take_queue, boxes.partner, boxes.posted.behind, run.receive_op):
+            prefetch_after(column, row)
+    prefetch_after(run.work, op)
+    prefetch_after(groups, op)
 
 
 @step
@@ -238,6 +260,8 @@ def _enter(live: _State, rank: int) -> None:
             if precedes(able, live.ticket[node], time, key):
                 time, key = able, live.ticket[node]
     place = live.leaves + rank
+    if live.key[place] == key and live.time[place] == time:
+        return
     live.time[place], live.key[place] = time, key
     while place > 1:
         winner = place ^ precedes(live.time[place ^ 1], live.key[place ^ 1], time, key)
