@@ -70,7 +70,7 @@ def _sweep(goal: Path, rounds: int) -> tuple[str, Target]:
 
 
 def _threads(goal: Path, setup: Setup) -> tuple[str, Target]:
-    target = Target("Two threads against one, on a batch", "1.7× on the replays", "needs two cores")
+    target = Target("Two threads against one, on a batch", "1.7×", "needs two cores")
     if len(os.sched_getaffinity(0)) < 2:
         return "", target
     batches = {"tape": (_EXACT_TEXT, POINTS), "event loop": ("", _EVENT_LOOPS)}
@@ -92,7 +92,7 @@ def _threads(goal: Path, setup: Setup) -> tuple[str, Target]:
     rows.append(("the whole `sweep` command", f"{POINTS:,}", f"{one:.2f}", f"{two:.2f}"))
     measured += f"; {one / two:.2f}× with start-up, reading and writing the tape"
     text = table(("Work", "Scenarios", "One thread (s)", "Two threads (s)"), rows, "<>>>")
-    return text, target._replace(measured=measured, met=min(ratios.values()) >= 1.7)
+    return text, target._replace(measured=measured, met=min(*ratios.values(), one / two) >= 1.7)
 
 
 def _timed_batch(goal: Path, loggops: str, points: int, jobs: int) -> Timing:
