@@ -1,0 +1,49 @@
+"""Reading the files that people type or save, within stated limits."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from simspt.errors import InputError
+from simspt.files import PathLike
+from simspt.units import format_size
+
+MAX_NESTING = 64
+
+
+def decode(content: bytes) -> str:
+    """Text in UTF-8, in UTF-16 with a byte-order mark, or else in Windows-1252."""
+    from bs4.dammit import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+
+
+def read_bytes(path: PathLike, what: str, limit: int) -> bytes:
+    """A whole file or pipe of at most `limit` bytes. `what` is its kind, as in "a placement"."""
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > limit:
+        raise InputError(f"{path} is over the limit of {format_size(limit)} for {what}.")
+    return content
+
+
+def read_text(path: PathLike, what: str, limit: int) -> str:
+    return decode(read_bytes(path, what, limit))
+
+
+def parse_nested(parse: Callable[[str], Any], text: str, source: object) -> Any:
+    """What `parse`, such as `json.loads`, makes of `text`, unless it nests too deeply to handle."""
+    too_deep = InputError(f"{source} nests deeper than the limit of {MAX_NESTING} levels.")
+    try:
+        level = [value := parse(text)]
+    except RecursionError:
+        raise too_deep from None
+    for _ in range(MAX_NESTING + 1):
+        groups = [each for each in level if isinstance(each, dict | list)]
+        if not groups:
+            return value
+        level = [item for g in groups for item in (g.values() if isinstance(g, dict) else g)]
+    raise too_deep
