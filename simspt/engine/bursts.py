@@ -19,7 +19,7 @@ class Bursts:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         ops = graph.ops
-        self._kinds = np.array([site.kind for site in graph.sites], str)
+        self.kinds = np.array([site.kind for site in graph.sites], str)
         ending_call = self._ending_calls()
         holding, lock_shares = _held_locks(graph)
         keys = [ops.site, ops.context, ending_call]
@@ -56,7 +56,7 @@ class Bursts:
         ops, holds, sites = self.graph.ops, self.unlocks, len(self.graph.sites)
         visits = np.bincount(ops.site + 1, ops.visits, sites + 1)[1:].astype(np.int64)
         taken = np.bincount(holds.site + 1, self.delay_count[holds.release], sites + 1)[1:]
-        return np.where(self._kinds == "lock", taken.astype(np.int64), visits)
+        return np.where(self.kinds == "lock", taken.astype(np.int64), visits)
 
     @cached_property
     def delay_count(self) -> Array:
@@ -94,7 +94,7 @@ class Bursts:
 
     def visits_to(self, site: int) -> Array:
         """The operations whose work a delay at `site` lengthens, in program order."""
-        if self._kinds[site] == "lock":
+        if self.kinds[site] == "lock":
             return np.sort(self.unlocks.release[self.unlocks.site == site])
         return np.flatnonzero(self.graph.ops.site == site)
 
@@ -108,7 +108,7 @@ class Bursts:
     def _by_site(self) -> tuple[Shares, Array]:
         owner, site, share = map(np.concatenate, zip(*self._shares.values(), strict=True))
         order = np.argsort(site, kind="stable")
-        return Shares(owner[order], site[order], share[order]), offsets(site, len(self._kinds))
+        return Shares(owner[order], site[order], share[order]), offsets(site, len(self.kinds))
 
     def group_shares(self, kind: SiteKind, innermost: bool = False) -> Shares:
         if kind == "region" and innermost:
@@ -118,7 +118,7 @@ class Bursts:
     def _ending_calls(self) -> Array:
         """For each operation, the call site at which its burst ends."""
         graph, ops = self.graph, self.graph.ops
-        call = np.where(lookup(self._kinds == "call", ops.site, False), ops.site, NONE)
+        call = np.where(lookup(self.kinds == "call", ops.site, False), ops.site, NONE)
         if not graph.ordered:
             return call
         ends_burst = graph.is_call | np.roll(graph.opens_thread, -1)

@@ -1,6 +1,6 @@
 """The prices of computation under a batch of changes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
 from operator import itemgetter
@@ -22,6 +22,14 @@ class _Part(NamedTuple):
 
     price: Array
     amount: Array
+
+
+class _Reach(NamedTuple):
+    """What one speedup shortens: whole bursts, and in other bursts the shares of functions."""
+
+    whole: _Part
+    sampled: _Part
+    function: Array  # By row of `sampled`.
 
 
 def delayed_ops(bursts: Bursts, target: Target) -> Array:
@@ -69,39 +77,50 @@ class WorkPrices:
             self.of_op, self._example = group_ids(self.of_op, bursts.graph.op_rank, alone)
         self.rank = bursts.graph.op_rank[self._example]
         self._bounds = offsets(bursts.group[self._example], len(bursts.example))
-        self._shares: dict[_Sites, _Part] = {}
-        self._is_sampled: dict[_Sites, bool] = {}
+        self._reaches: dict[_Sites, _Reach] = {}
         self._visits: dict[Target, _Part] = {}
 
     def prices(self, changes: Sequence[Change]) -> Prices:
-        """A column for each change. Sampled functions share a burst; other sites overlap in it."""
-        shape = len(self._example), len(changes)
-        by_function, by_others, offset = np.ones(shape), np.ones(shape), np.zeros(shape)
-        sites, cells, shares = _tabulated([_by_option(change.speedups) for change in changes])
-        kept = np.ones((len(sites), len(changes)))
-        np.multiply.at(kept, cells, 1 - shares)
-        row, (price, share) = _joined([self._shares_of(each) for each in sites])
-        removed = share[:, None] * (1 - kept[row])
-        sampled = np.array([self._is_sampled[each] for each in sites], bool)[row]
-        np.subtract.at(by_function, price[sampled], removed[sampled])
-        np.multiply.at(by_others, price[~sampled], 1 - removed[~sampled])
-
+        """A column for each change."""
+        offset = np.zeros((len(self._example), len(changes)))
         targets, cells, lengths = _tabulated([change.delays for change in changes])
         delay = np.zeros((len(targets), len(changes)))
         np.add.at(delay, cells, lengths)
         row, (price, visits) = _joined([self._visits_to(target) for target in targets])
         np.add.at(offset, price, visits[:, None] * delay[row])
-        return Prices(np.maximum(by_function, 0) * by_others, offset)
+        return Prices(self._scales(changes), offset)
 
-    def _shares_of(self, sites: _Sites) -> _Part:
-        if sites not in self._shares:
+    def _scales(self, changes: Sequence[Change]) -> Array:
+        """Speedups of the same code multiply. Sampled functions each have a part of a burst."""
+        sites, cells, shares = _tabulated([_by_option(change.speedups) for change in changes])
+        kept = np.ones((len(sites), len(changes)))
+        np.multiply.at(kept, cells, 1 - shares)
+        reaches = [self._reach_of(each) for each in sites]
+        by_function, by_others = np.ones((2, len(self._example), len(changes)))
+
+        row, (price, _) = _joined([reach.whole for reach in reaches])
+        np.multiply.at(by_others, price, kept[row])
+
+        row, (price, share) = _joined([reach.sampled for reach in reaches])
+        function = np.concatenate([row[:0], *(reach.function for reach in reaches)])
+        piece, first = group_ids(price, function)
+        kept_of_piece = kept[row[first]]
+        again = np.flatnonzero(first[piece] != np.arange(len(piece)))
+        np.multiply.at(kept_of_piece, piece[again], kept[row[again]])
+        np.subtract.at(by_function, price[first], share[first, None] * (1 - kept_of_piece))
+        return np.asarray(np.maximum(by_function, 0) * by_others)
+
+    def _reach_of(self, sites: _Sites) -> _Reach:
+        if sites not in self._reaches:
             targets = [sites] if isinstance(sites, Target) else sites
-            _, (price, share) = _joined([self._share(target) for target in targets])
-            price, row = np.unique(price, return_inverse=True)
-            self._shares[sites] = _Part(price, np.minimum(np.bincount(row, share), 1))
-            kinds = {self._bursts.graph.sites[target.site].kind for target in targets}
-            self._is_sampled[sites] = kinds == {"function"}
-        return self._shares[sites]
+            row, (price, share) = _joined([self._share(target) for target in targets])
+            site = np.array([target.site for target in targets])[row]
+            whole = np.unique(price[self._bursts.kinds[site] != "function"])
+            rest = ~np.isin(price, whole)
+            self._reaches[sites] = _Reach(
+                _Part(whole, np.ones(len(whole))), _Part(price[rest], share[rest]), site[rest]
+            )
+        return self._reaches[sites]
 
     def _share(self, target: Target) -> _Part:
         groups, share = self._bursts.groups_of(target.site)
@@ -127,11 +146,13 @@ def _by_option(speedups: Sequence[tuple[Target, float]]) -> Sequence[tuple[_Site
     alone = [speedup for speedup in speedups if speedup[0].option is None]
     if len(alone) == len(speedups):
         return alone
-    options: dict[tuple[str, float], list[Target]] = defaultdict(list)
+    options: dict[tuple[str, float, int], list[Target]] = defaultdict(list)
+    uses: Counter[tuple[Target, float]] = Counter()  # The same words may be applied twice.
     for target, share in speedups:
         if target.option is not None:
-            options[target.option, share].append(target)
-    return [*alone, *((tuple(targets), share) for (_, share), targets in options.items())]
+            uses[target, share] += 1
+            options[target.option, share, uses[target, share]].append(target)
+    return [*alone, *((tuple(targets), share) for (_, share, _), targets in options.items())]
 
 
 def _tabulated(
