@@ -40,7 +40,7 @@ def _cached(function: Function, **options: bool) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A helper of kernels. Keep it in their file: numba's cache watches no other."""
+    """A helper of kernels."""
     return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
 
 

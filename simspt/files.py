@@ -1,11 +1,10 @@
-"""Writing a file all at once or not at all, and finding simspt's own folders."""
+"""Writing a file all at once or not at all, and finding the shipped models."""
 
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from simspt.errors import InputError
@@ -57,25 +56,6 @@ def discard_unfinished() -> None:
 def is_stream(path: PathLike) -> bool:
     """Devices and pipes are written in place: renaming over one would destroy it."""
     return Path(path).is_char_device() or Path(path).is_fifo()
-
-
-def cache_folder(name: str) -> Path:
-    """A writable folder for things that can be built again, even with a read-only home."""
-    with suppress(OSError, RuntimeError):  # The latter: a user with no home folder.
-        folder = Path(os.environ.get("SIMSPT_CACHE") or _home_cache() / "simspt", name)
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            return folder.resolve()
-    fallback = Path(tempfile.gettempdir(), f"simspt-{os.getuid()}")
-    fallback.mkdir(mode=0o700, exist_ok=True)
-    if fallback.lstat().st_uid != os.getuid():  # Code is loaded from here.
-        raise InputError(f"{fallback} belongs to another user. Set SIMSPT_CACHE to a folder.")
-    (fallback / name).mkdir(parents=True, exist_ok=True)
-    return fallback / name
-
-
-def _home_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 
 
 def models_folder() -> Path:

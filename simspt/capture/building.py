@@ -9,8 +9,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from simspt.cache import cache_folder, caching, is_cached
 from simspt.errors import SimsptError
-from simspt.files import cache_folder, replacing
 from simspt.progress import stage
 
 PROBE_FOLDER = Path(__file__).parent / "probe"
@@ -60,12 +60,11 @@ def _build(
     sources: Sequence[Path], compiler: Path | None, flags: Sequence[str], suffix: str
 ) -> Path:
     command = [*([str(compiler)] if compiler else c_compiler()), "-O2", "-std=gnu11"]
-    folder = cache_folder("builds") / _fingerprint([*command, *flags], sources)
+    folder = cache_folder("builds", _fingerprint([*command, *flags], sources))
     product = folder / (f"libsimspt{suffix}" if suffix else sources[0].stem)
-    if product.exists():
+    if is_cached(product):
         return product
-    folder.mkdir(exist_ok=True)
-    with stage(f"Compiling with {Path(command[0]).name}"), replacing(product) as scratch:
+    with stage(f"Compiling with {Path(command[0]).name}"), caching(product) as scratch:
         _run([*command, *map(str, sources), *flags, "-o", str(scratch)])
     return product
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from types import FrameType
 from typing import IO
 
+from simspt.cache import cache_folder, caching, is_cached
 from simspt.errors import InputError
-from simspt.files import cache_folder, replacing
 
 _OPEN_MPI_LIST = "OMPI_MCA_mca_base_env_list"
 _OPEN_MPI_4_FILES = "OMPI_MCA_mca_base_envar_file_prefix"
@@ -49,8 +49,8 @@ def _forwarding(names: list[str], folder: Path | None) -> dict[str, str]:
     options = "".join(f"-x {name}\n" for name in names)
     digest = hashlib.sha256(options.encode()).hexdigest()[:12]
     file = (folder or cache_folder("launches")) / f"forward-{digest}.conf"
-    if not file.exists():
-        with replacing(file) as scratch:
+    if not is_cached(file):
+        with caching(file) as scratch:
             scratch.write_text(options)
     files = [*os.environ.get(_OPEN_MPI_4_FILES, "").split(","), str(file)]
     patterns = [os.environ.get(_OPEN_MPI_5_PATTERNS, "OMPI_*,OPAL_*"), *names]

@@ -1,10 +1,9 @@
 import os
-import tempfile
 
 import pytest
 
 from simspt.errors import InputError
-from simspt.files import cache_folder, check_writable, replacing
+from simspt.files import check_writable, replacing
 
 
 def test_a_replaced_file_keeps_its_mode_and_its_links(tmp_path):
@@ -39,12 +38,3 @@ def test_a_pipe_is_written_in_place(tmp_path):
 def test_an_impossible_output_is_refused_early(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         check_writable(tmp_path / name)
-
-
-def test_the_cache_falls_back_to_a_private_temporary_folder(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setenv("SIMSPT_CACHE", str(tmp_path / "file"))
-    assert cache_folder("probes") == tmp_path / f"simspt-{os.getuid()}" / "probes"
-    monkeypatch.setenv("SIMSPT_CACHE", str(tmp_path / "cache"))
-    assert cache_folder("probes") == tmp_path / "cache" / "probes"

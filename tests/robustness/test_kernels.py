@@ -1,59 +1,76 @@
 """Where compiled code is kept, what loading it imports, and what it compiles to."""
 
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import simspt
 from validation.speed import lanes
 
 MODULE = """
-import errno, sys
+import errno, os, sys
 import numpy as np
-from numba.core.caching import IndexDataCacheFile
 from simspt.compiled import kernel
+from simspt.engine.queues import precedes
 
 @kernel
-def squares(count):
-    return np.arange(count) ** 2
+def is_earlier(one, other):
+    return precedes(one, 0, other, 0)
 
 def no_space(*_):
     raise OSError(errno.EDQUOT, "Disk quota exceeded")
 
 if "full" in sys.argv:
-    IndexDataCacheFile._save_data = no_space
-assert squares(4).sum() == 14
-print("loaded" if squares.stats.cache_hits else "compiled")
+    os.fsync = no_space
+print(is_earlier(1.0, 2.0), "loaded" if is_earlier.stats.cache_hits else "compiled")
 """
 
 
 @pytest.fixture
 def call(tmp_path):
+    """Run a kernel that uses a helper from another file, in a copy of the package."""
+    package, stale = Path(simspt.__file__).parent, shutil.ignore_patterns("__pycache__")
+    shutil.copytree(package, tmp_path / "simspt", ignore=stale)
     (tmp_path / "module.py").write_text(MODULE)
     ours = ("SIMSPT_CACHE", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
     env = {name: value for name, value in os.environ.items() if name not in ours}
+    env |= {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}
 
-    def run(*arguments, **variables):
+    def run(*arguments):
         command = [sys.executable, tmp_path / "module.py", *arguments]
-        return subprocess.check_output(command, env=env | variables, text=True).strip()
+        done = subprocess.run(command, env=env, text=True, capture_output=True)
+        return (done.stdout or done.stderr).strip()
 
     return run
 
 
-def test_a_read_only_install_and_home_still_keep_kernels(call, tmp_path):
-    # Files where folders should be stop even root from writing.
-    for blocked in ("__pycache__", "home"):
-        (tmp_path / blocked).touch()
-    places = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path)}
-    assert [call(**places), call(**places)] == ["compiled", "loaded"]
+def test_an_edit_to_a_helper_reaches_the_kernel(call, tmp_path):
+    assert call() == "True compiled"
+    (helper,) = tmp_path.rglob("queues.py")
+    then = helper.stat().st_mtime_ns
+    helper.write_text(helper.read_text().replace("(time < other_time)", "(time > other_time)"))
+    shutil.rmtree(helper.with_name("__pycache__"), ignore_errors=True)
+    os.utime(helper, ns=(then, then))
+    assert call() == "False compiled"
+
+
+def test_a_read_only_home_still_keeps_kernels_but_never_where_others_write(call, tmp_path):
+    (tmp_path / "home").touch()  # A file where a folder should be stops even root from writing.
+    assert [call(), call()] == ["True compiled", "True loaded"]
+    (kept,) = tmp_path.rglob("*is_earlier*")
+    kept.chmod(0o666)
+    assert "can be changed by other users" in call()
 
 
 def test_a_full_disk_or_a_damaged_cache_only_costs_a_compilation(call, tmp_path):
-    assert call("full") == "compiled"
-    (index,) = tmp_path.glob("__pycache__/*.nbi")
-    index.write_bytes(index.read_bytes()[:40])
-    assert [call(), call()] == ["compiled", "loaded"]
+    assert [call("full"), call()] == ["True compiled", "True compiled"]
+    (kept,) = tmp_path.rglob("*is_earlier*")
+    kept.write_bytes(kept.read_bytes()[:40])
+    assert [call(), call()] == ["True compiled", "True loaded"]
 
 
 def test_a_warm_predict_imports_neither_the_compiler_nor_the_large_libraries():
