@@ -8,6 +8,7 @@ from typing import Any
 
 from simspt import __version__
 from simspt.errors import InputError
+from simspt.masking import masked
 
 _PROVENANCE = "simspt.json"
 
@@ -20,7 +21,7 @@ def leave_provenance(folder: Path, command: Sequence[str], parameters: Mapping[s
         "parameters": dict(parameters),
     }
     if command:
-        facts |= {"command": list(command)}
+        facts |= {"command": masked(command)}
     try:
         (folder / _PROVENANCE).write_text(json.dumps(facts))
     except OSError as error:

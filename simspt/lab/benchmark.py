@@ -16,6 +16,7 @@ from simspt.capture.mpi import find_mpi_compilers
 from simspt.errors import InputError, ProgramError, SimsptError
 from simspt.graph.tables import CollectiveKind
 from simspt.lab.measurements import Measurements
+from simspt.masking import masked
 from simspt.progress import announce, stage
 
 _SOURCE = Path(__file__).with_name("benchmark.c")
@@ -38,7 +39,7 @@ class BenchmarkRun:
 
 def run_benchmark(launcher: Sequence[str] | str) -> BenchmarkRun:
     command = shlex.split(launcher) if isinstance(launcher, str) else list(map(str, launcher))
-    return parse_benchmark(_output_under(command), shlex.join(command))
+    return parse_benchmark(_output_under(command), shlex.join(masked(command)))
 
 
 def _output_under(launcher: list[str]) -> str:
@@ -55,7 +56,7 @@ def _output_under(launcher: list[str]) -> str:
         for line in text.splitlines():
             if "simspt-" not in line:
                 announce(line)
-        raise ProgramError(f"{shlex.join(launcher)} ended with status {status}.", status)
+        raise ProgramError(f"{shlex.join(masked(launcher))} ended with status {status}.", status)
     return text
 
 
