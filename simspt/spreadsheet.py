@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from simspt.files import PathLike, replacing
+from simspt.files import PathLike
+from simspt.outputs import Output, writing
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -12,7 +13,7 @@ def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
     safe = frame.copy()
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         safe[name] = frame[name].astype(object).map(_inert)
-    with replacing(path) as scratch:
+    with writing(path, Output.TABLE) as scratch:
         safe.rename(columns=_inert).to_csv(scratch, index=False, errors="backslashreplace")
 
 

@@ -7,7 +7,9 @@ import os
 import pkgutil
 import signal
 import sys
+from collections.abc import Mapping
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -19,6 +21,7 @@ from simspt.cli.interrupts import Terminated, heed_signals
 from simspt.cli.output import WORKING, tell
 from simspt.cli.progress_bar import ProgressBar
 from simspt.errors import InputError, SimsptError
+from simspt.outputs import Output, check_output, guarding_inputs, note_input
 
 _FIRST = (
     *("demo", "record", "info", "sites", "screen", "predict", "sweep", "explain", "compare"),
@@ -27,11 +30,29 @@ _FIRST = (
 
 
 class _Command(HelpPage):
+    @guarding_inputs()
     def invoke(self, ctx: Any) -> Any:
+        _check_files(ctx.params)
         if self.name == "record":  # The terminal is its program's.
             return super().invoke(ctx)
         with progress.stage(WORKING):
             return super().invoke(ctx)
+
+
+def _check_files(given: Mapping[str, Any]) -> None:
+    """A table or a plot is written last, so its place is checked before the work."""
+    for name in given.keys() - {"csv", "plot", "output"}:
+        note_input(*(given[name] if isinstance(given[name], list | tuple) else [given[name]]))
+    table, plot = given.get("csv"), given.get("plot")
+    named = [Path(given[name]).resolve() for name in ("csv", "plot", "output") if given.get(name)]
+    if len(set(named)) < len(named):
+        raise InputError(f"Two outputs are both named {table or plot}. Give each its own file.")
+    if table:
+        check_output(table, Output.TABLE)
+    if plot:
+        from simspt.views.plotting import check_plot_file
+
+        check_plot_file(plot)
 
 
 def _print_version(asked: bool) -> None:

@@ -9,26 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from simspt.errors import InputError
-from simspt.files import check_writable
 
 if TYPE_CHECKING:
     from simspt.engine.scenario import Scenario
 
 _WHAT_IF, _REPLAY = "What if", "Replay"
-
-
-def _writable(path: Path | None) -> Path | None:
-    if path:
-        check_writable(path)
-    return path
-
-
-def _plottable(path: Path | None) -> Path | None:
-    if path:
-        from simspt.views.plotting import check_plot_file
-
-        check_plot_file(path)
-    return path
 
 
 def one_of(*words: str) -> Callable[[], list[str]]:
@@ -48,12 +33,9 @@ Run = Annotated[
     str, Argument(metavar="RUN", help="A .sspt file, a trace, a task graph or model:NAME.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Csv = Annotated[
-    Path | None, Option("--csv", metavar="FILE", callback=_writable, help="Write the main table.")
-]
+Csv = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the main table.")]
 Plot = Annotated[
-    Path | None,
-    Option("--plot", metavar="FILE", callback=_plottable, help="Draw it: .png, .svg, .pdf, .html."),
+    Path | None, Option("--plot", metavar="FILE", help="Draw it: .png, .svg, .pdf, .html.")
 ]
 Top = Annotated[int, Option("--top", min=0, metavar="N", help="Rows of each table; 0 for all.")]
 ChargedTo = Annotated[

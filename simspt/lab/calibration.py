@@ -12,7 +12,7 @@ import pandas as pd
 
 from simspt.arrays import Array
 from simspt.errors import InputError
-from simspt.files import PathLike, check_writable
+from simspt.files import PathLike
 from simspt.graph.tables import CollectiveKind
 from simspt.lab.benchmark import BenchmarkRun, run_benchmark
 from simspt.lab.benchmark_tables import read_benchmarks
@@ -21,6 +21,7 @@ from simspt.machine.algorithms import ALGORITHMS
 from simspt.machine.costs import message_costs
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
+from simspt.outputs import Output, check_output, guarding_inputs, note_input
 from simspt.results import Result
 from simspt.text import percent
 from simspt.units import NS_PER_S, format_size, format_time
@@ -56,6 +57,7 @@ class Calibration(Result):
         return self._machine
 
 
+@guarding_inputs()
 def calibrate(
     launcher: Sequence[str] | str | None = None,
     *,
@@ -67,7 +69,8 @@ def calibrate(
     if bool(launcher) == bool(files):
         raise InputError("Give either a launcher, as in -- mpirun -np 2, or --from FILE.")
     if output:
-        _check_output(output, files)
+        note_input(*files)
+        check_output(output, Output.MACHINE)
     run = run_benchmark(launcher) if launcher else None
     measured = run.between_ranks if run else read_benchmarks(files)
     machine = measured.network().changed(source=measured.source)
@@ -77,12 +80,6 @@ def calibrate(
         machine = machine.changed(name=Path(output).stem)
         machine.save(output)
     return _result(machine, measured, run, output)
-
-
-def _check_output(output: PathLike, inputs: Sequence[PathLike]) -> None:
-    check_writable(output)
-    if any(Path(output).resolve() == Path(path).resolve() for path in inputs):
-        raise InputError(f"{output} is the benchmark's own output. Name another file after -o.")
 
 
 def _with_host(machine: Machine, run: BenchmarkRun) -> Machine:

@@ -9,6 +9,7 @@ from simspt.capture.building import build_program, c_compiler
 from simspt.capture.mpi import find_mpi_compilers
 from simspt.errors import InputError, SimsptError
 from simspt.files import PathLike, replacing
+from simspt.outputs import Output, check_output
 from simspt.progress import announce
 
 SOURCE = Path(__file__).parent / "demo" / "coupled.c"
@@ -32,6 +33,7 @@ def record_example(folder: PathLike) -> tuple[Path, Path, bool]:
     except OSError as error:
         raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
     source, run = home / SOURCE.name, home / SHIPPED_RUN.name
+    _check_place(source, run)
     _copy(SOURCE, source)
     try:
         _record(home / SOURCE.stem, run)
@@ -40,6 +42,18 @@ def record_example(folder: PathLike) -> tuple[Path, Path, bool]:
         _copy(SHIPPED_RUN, run)
         return source, run, False
     return source, run, True
+
+
+def _check_place(source: Path, run: Path) -> None:
+    """Nobody named these files, so they replace only what an earlier demo left, unedited."""
+    program, page = source.with_suffix(""), source.with_suffix(".html")
+    is_ours = source.is_file() and source.read_bytes() == SOURCE.read_bytes()
+    is_built = program.is_file() and b"find_contacts\0" in program.read_bytes()
+    for path in filter(os.path.lexists, (source, program, run, page)):
+        if not is_ours or path.is_symlink() or (path == program and not is_built):
+            raise InputError(f"The demo would replace {path}. Name a new folder, or delete it.")
+    check_output(run, Output.RUN)
+    check_output(page, Output.PAGE)
 
 
 def _record(program: Path, run: Path) -> None:

@@ -7,11 +7,12 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from simspt.errors import InputError
-from simspt.files import PathLike, check_writable, replacing
+from simspt.files import PathLike
+from simspt.outputs import Output, check_output, writing
 from simspt.results import Result
 from simspt.views.plots import draw
 
-_FORMATS = (".png", ".svg", ".pdf", ".html")
+_FORMATS = {".png": Output.PNG, ".svg": Output.SVG, ".pdf": Output.PDF, ".html": Output.PAGE}
 
 
 class Plot(Figure):
@@ -24,7 +25,7 @@ class Plot(Figure):
 def check_plot_file(path: PathLike) -> None:
     if Path(path).suffix.lower() not in _FORMATS:
         raise InputError(f"Cannot draw into {path}. End its name in one of {', '.join(_FORMATS)}.")
-    check_writable(path)
+    check_output(path, _FORMATS[Path(path).suffix.lower()])
 
 
 def plot(result: Result, path: PathLike | None) -> Figure:
@@ -49,7 +50,7 @@ def _save(figure: Figure, path: Path) -> None:
     if kind == "html":
         head = b'<!doctype html>\n<meta charset="utf-8">\n<title>simspt</title>\n'
         content = head + content[content.index(b"<svg") :]
-    with replacing(path) as scratch:
+    with writing(path, _FORMATS[path.suffix.lower()]) as scratch:
         scratch.write_bytes(content)
 
 
