@@ -47,7 +47,7 @@ class Output(Enum):
 
 @contextmanager
 def guarding_inputs() -> Iterator[None]:
-    """The extent of one command, also as a decorator. A command inside another shares its inputs."""
+    """The extent of one command, also as a decorator. One inside another shares its inputs."""
     known = _inputs.get()
     token = _inputs.set(set() if known is None else known)
     try:
