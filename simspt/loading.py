@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from simspt.errors import InputError, suggestion
 from simspt.files import PathLike
+from simspt.formats.json_kinds import check_is_wfformat
 from simspt.graph.graph import Graph
+from simspt.reading import without_byte_order_mark
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -32,7 +34,20 @@ class Format:
     distinctive: bool = True  # Whether the signature can pick the file out of a folder.
 
 
-_COMMENTS = rb"(?:\s++|//[^\n]*+|#[^\n]*+|/\*.*?\*/)*+"
+_COMMENTS = rb"(?:\s++|//[^\r\n]*+|#[^\r\n]*+|/\*.*?\*/)*+"
+_DOT_KEYWORDS = rb"(?i:(?:strict\s+)?(?:di)?graph)\b"
+_DOT_NAME = rb'(?:"(?:[^"\\]|\\.)*+"|[^\r\n{,;"/#]*+)'
+
+_DOT = Format(
+    "DOT",
+    _COMMENTS + _DOT_KEYWORDS + _COMMENTS + _DOT_NAME + _COMMENTS + rb"\{",
+    "formats.dot:read_dot",
+    gzip=True,
+)
+# This signature fits all JSON, so `detect` then looks at the keys.
+_WFFORMAT = Format(
+    "WfFormat", _COMMENTS + rb'(?:\{|\[\s*[\[\]{"\d])', "formats.wfformat:read_wfformat", gzip=True
+)
 
 # The first that matches is taken.
 FORMATS = (
@@ -43,12 +58,8 @@ FORMATS = (
     Format(
         "GOAL", _COMMENTS + rb"(?:num_ranks|rank\s+\d+\s*\{)", "formats.goal:read_goal", gzip=True
     ),
-    Format(
-        "WfFormat",
-        rb'\s*\{.*"(?:workflow|schemaVersion)"',
-        "formats.wfformat:read_wfformat",
-        gzip=True,
-    ),
+    _WFFORMAT,
+    _DOT,
     Format(
         "task CSV",
         rb"(?!\s*[\[{<])[^\0]*?(?i:duration|time|predecessor|depend|task|name|after)[^\0]*\Z",
@@ -61,6 +72,7 @@ _DIGRAPH_READER = "formats.digraph:read_digraph"
 
 _UNPACK = "Unpack it first."
 _USE_A_TRACE = "Give an OTF2 or Paraver trace, or make a run with simspt record."
+_LIST_THE_TASKS = "List the tasks with their durations in CSV or DOT."
 # What else people may hand us: its signature, what it is, and what to do.
 _NOT_READ = (
     (rb"\x7fELF|#!/", "a program", "Record it first: simspt record -o run.sspt -- mpirun ..."),
@@ -68,7 +80,8 @@ _NOT_READ = (
     (rb"\s*(?:DEFAULT_OPTIONS|STATES\s|EVENT_TYPE\s|LEVEL \w+ SIZE)", "the labels of a Paraver trace", "Give the .prv file."),
     (rb"\s*#DIMEMAS", "a Dimemas trace", "Give the Paraver trace that it was made from."),
     (rb"\s*%EventDef|(?:#[^\n]*\n)+%EventDef", "a Paje trace", _USE_A_TRACE),
-    (rb'\s*(?:\{.*"traceEvents"|\[\s*\{[^}]*"ph")', "a Chrome or Perfetto trace", _USE_A_TRACE),
+    (rb"\s*(?:graph|flowchart) +(?:T[BD]|BT|LR|RL)\b", "a Mermaid diagram", _LIST_THE_TASKS),
+    (rb"(?:[^\n]*+\n)*?(?:cwlVersion:|jobs:\s*\n\s+[\w-]+:)", "a workflow's definition, which holds no run times", _LIST_THE_TASKS),
     (rb"(?:anchor\.xml|\d+\.(?:data|index))\0", "a Cube profile, which holds no events", "Run Score-P with SCOREP_ENABLE_TRACING=true."),
     (rb"\d+ templated_functions", "a TAU profile, which holds no events", _USE_A_TRACE),
     (rb"HPCTOOLKIT|HPCRUN|HPCPROF", "HPCToolkit data", _USE_A_TRACE),
@@ -113,6 +126,8 @@ def detect(path: Path) -> Format:
     if not head.strip():
         raise InputError(f"{path} is empty. Copy or record it again.")
     found = next((known for known in FORMATS if _starts(head, known.signature)), None)
+    if found is _WFFORMAT:
+        check_is_wfformat(path)
     if not (found and found.distinctive):
         for signature, what, remedy in _NOT_READ:
             if _starts(head, signature):
@@ -147,9 +162,7 @@ def _head(path: Path) -> tuple[bytes, bool]:
             raise InputError(
                 f"{path} is a truncated or damaged gzip file. Copy it again."
             ) from error
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        head = head.decode("utf-16", errors="replace").encode()
-    return head.removeprefix(b"\xef\xbb\xbf"), compressed
+    return b"".join(without_byte_order_mark(iter([head]))), compressed
 
 
 def _find_in_folder(folder: Path) -> Path:
@@ -157,7 +170,9 @@ def _find_in_folder(folder: Path) -> Path:
     if len(files) > _MOST_FILES_IN_AN_ARCHIVE:
         raise InputError(f"The folder {folder} holds {len(files):,} files. Name the run's own.")
     formats = {path: found for path in files if (found := _detect_quietly(path))}
-    runs = [path for path, found in formats.items() if found.distinctive] or list(formats)
+    # A run may have a drawing of its graph beside it.
+    undrawn = {path: found for path, found in formats.items() if found is not _DOT} or formats
+    runs = [path for path, found in undrawn.items() if found.distinctive] or list(undrawn)
     if not runs:
         raise InputError(f"The folder {folder} holds no run that simspt reads. Name a file.")
     if len(runs) > 1:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from simspt.errors import InputError
 from simspt.formats.streams import quoted
-from simspt.formats.task_fields import field_of
+from simspt.formats.task_fields import duration_key, field_of, parse_duration
 from simspt.formats.task_graph import Task, task_graph
 from simspt.graph.graph import Graph, Notes
-from simspt.units import parse_size, parse_time
+from simspt.units import parse_size
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -52,15 +52,13 @@ def _text(value: object) -> str | None:
 
 
 def _duration(attributes: Mapping[Any, Any]) -> float:
-    fields = {key: field_of(str(key)) for key in attributes}
-    units = {key: f.unit for key, f in fields.items() if f and f.role == "duration"}
-    keys = [key for key in units if str(key).startswith("duration")] or list(units)
-    if len(keys) != 1:
-        found = f"It has {' and '.join(map(str, keys))}" if keys else "It has no duration"
-        raise InputError(f'{found}. Give it one, as in duration="10ms" or duration_s=0.01.')
-    value, unit = attributes[keys[0]], units[keys[0]]
-    if isinstance(value, timedelta):
+    named = {str(key): value for key, value in attributes.items()}
+    if not (key := duration_key(named)) or not (field := field_of(key)):
+        raise InputError(
+            'It has no duration. Give it one, as in duration="10ms" or duration_s=0.01.'
+        )
+    if isinstance(value := named[key], timedelta):
         return value / timedelta(microseconds=1) * 1e3
-    if isinstance(value, Real) and (unit or not value):
-        return float(value) * (unit or 0)
-    return parse_time(value)
+    if isinstance(value, Real) and field.unit:
+        return float(value) * field.unit
+    return parse_duration(str(value), field.unit)

@@ -1,6 +1,5 @@
 """Reading text of any size, plain or gzipped, in pieces that end with a line."""
 
-import codecs
 import gzip
 import zlib
 from collections import deque
@@ -15,7 +14,9 @@ from simspt.arrays import Array
 from simspt.errors import InputError
 from simspt.memory import Forecast, reserve
 from simspt.progress import stage
+from simspt.reading import decode, over_limit, without_byte_order_mark
 from simspt.text import printable
+from simspt.units import format_size
 
 MAX_RANKS = 2**24
 MAX_LINE = 2**27  # A communicator of ten million ranks still fits.
@@ -29,7 +30,6 @@ _PARSED_BYTES_A_BYTE = 5
 Found = TypeVar("Found")
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def blocks(path: Path) -> Iterator[bytes]:
@@ -75,32 +75,26 @@ def line_chunks(path: Path) -> Iterator[tuple[int, bytes]]:
 
 def _plain_lines(source: Iterator[bytes]) -> Iterator[bytes]:
     """Undo what editors do: a byte-order mark, UTF-16, and lines that end in a bare CR."""
-    block = next(source, b"")
-    wide = block.startswith(_UTF16_MARKS)
-    decoder = codecs.getincrementaldecoder("utf-16")("replace")
-    bare_returns = b"\n" not in block
-    block = block.removeprefix(codecs.BOM_UTF8)
-    while block:
-        if wide:
-            block = decoder.decode(block).encode()
+    bare_returns = None
+    for block in without_byte_order_mark(source):
+        bare_returns = b"\n" not in block if bare_returns is None else bare_returns
         yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if bare_returns else block
-        block = next(source, b"")
 
 
-def whole_text(path: Path) -> str:
-    """A file that is parsed in one piece, in the encodings that editors and spreadsheets use."""
+def whole_text(path: Path, what: str = "its format", limit: int = MAX_WHOLE) -> str:
+    """A file that is parsed in one piece, of at most `limit` bytes once it is unpacked."""
+    if not path.is_file():
+        problem = f"is no plain file. It must be {what} of at most {format_size(limit)}."
+        raise InputError(f"{path} {problem}")
+    if path.stat().st_size > limit:
+        raise over_limit(path, what, limit)
     content = bytearray()
     for block in blocks(path):
         content += block
-        if len(content) > MAX_WHOLE:
-            raise InputError(f"{path} is over the limit of {MAX_WHOLE >> 30} GiB for its format.")
+        if len(content) > limit:
+            raise over_limit(path, what, limit)
     reserve(_PARSED_BYTES_A_BYTE * len(content), f"Reading {path}", "Give a smaller file")
-    if content.startswith(_UTF16_MARKS):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+    return decode(bytes(content))
 
 
 def line_error(path: Path, line: int, problem: str) -> InputError:
@@ -109,9 +103,7 @@ def line_error(path: Path, line: int, problem: str) -> InputError:
 
 def quoted(text: str | bytes, width: int = 50) -> str:
     """Some of the user's text, fit for an error message."""
-    words = (
-        text[: 8 * width].decode(errors="replace") if isinstance(text, bytes) else text
-    ).strip()
+    words = (decode(text[: 8 * width]) if isinstance(text, bytes) else text).strip()
     return f"'{printable(words[:width])}{'…' if len(words) > width else ''}'"
 
 

@@ -8,19 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from simspt.errors import suggestion
+from simspt.errors import InputError, suggestion
 from simspt.formats.streams import line_error, quoted
-from simspt.formats.task_fields import field_of, unit_of
+from simspt.formats.task_fields import Field, field_of, unit_of
 from simspt.formats.task_graph import Task, task_graph
 from simspt.formats.typed_table import Row, decimal_mark, read_table, split_number, to_float
 from simspt.graph.graph import Graph, Notes
 from simspt.text import printable
-from simspt.units import NS_PER_S
+from simspt.units import parse_time
 
 _NOTHING = {"", "-", "--", "–", "\u2014", "none", "n/a", "na", "#n/a", "nan", "null", "\\n"}
 _TOTAL = re.compile(r"((grand |sub-?)?totals?( time)?|sum|summe|gesamt):?", re.IGNORECASE)
 _MEAN = re.compile(r"(mean|average|avg):?", re.IGNORECASE)
-_CLOCK = re.compile(r"(?:(\d{1,5})-)?(\d{1,9}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)", re.ASCII)
+_SHORT_CLOCK = re.compile(r"\d+:\d\d")
 
 
 def read_task_csv(path: Path) -> Graph:
@@ -42,6 +42,7 @@ class _Sheet:
         self.table = read_table(path, _roles_named)
         self.column = self._find_columns()
         self.rows = [row for row in self.table.rows if not self._is_comment(row)]
+        self.heading = field_of(self._cell(self.table.header, "duration")) or Field("duration")
         self.unit = self._column_unit()
 
     def _find_columns(self) -> dict[str, int]:
@@ -75,8 +76,7 @@ class _Sheet:
         if unit and self.rows and self._cell(first, "name").casefold() in _NOTHING:
             del self.rows[0]
             return unit
-        heading = field_of(self._cell(self.table.header, "duration"))
-        return heading.unit if heading else None
+        return self.heading.unit
 
     def unused_columns(self) -> dict[str, int]:
         return {
@@ -131,9 +131,6 @@ class _Sheet:
 
     def _duration(self, row: Row, mark: str) -> float:
         cell = self._cell(row, "duration")
-        if clock := _CLOCK.fullmatch(cell):
-            days, hours, minutes, seconds = (float(n.replace(",", ".")) for n in clock.groups("0"))
-            return ((days * 24 + hours) * 3600 + minutes * 60 + seconds) * NS_PER_S
         digits, exponent, word = split_number(cell) or ("?", "", "")
         number = to_float(digits, exponent, mark)
         unit = unit_of(word) if word else self.unit
@@ -143,11 +140,24 @@ class _Sheet:
             problem = (
                 f"The duration {cell} needs a unit: write {cell}ms, or head it 'duration (ms)'."
             )
-        else:
-            problem = (
-                f"{quoted(cell)} is not a duration, in the task {quoted(self._cell(row, 'name'))}. "
-                "Write a time from 0, as in 1.5ms, 20s or 0:01:30."
-            )
+            raise line_error(self.path, row.line, problem)
+        return self._in_several_units(row, mark)
+
+    def _in_several_units(self, row: Row, mark: str) -> float:
+        text = cell = self._cell(row, "duration")
+        if mark == "," or ":" in cell:
+            text = re.sub(r"(?<=\d),(?=\d)", ".", cell)
+        if self.heading.clock and _SHORT_CLOCK.fullmatch(cell):
+            text += self.heading.clock
+        reason = "Write a time from 0, as in 1.5ms, 2h 15min or 1:30:00."
+        try:
+            if (duration := parse_time(text)) >= 0:
+                return duration
+        except InputError as error:
+            if cell[:1].isdigit() and len(cell) < 100:
+                reason = printable(str(error))
+        name = quoted(self._cell(row, "name"))
+        problem = f"{quoted(cell)} is not a duration, in the task {name}. {reason}"
         raise line_error(self.path, row.line, problem)
 
     def spilled_lists(self, tasks: list[Task]) -> tuple[str, ...]:

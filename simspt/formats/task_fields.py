@@ -2,9 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from simspt.units import time_unit
+from simspt.errors import InputError
+from simspt.text import printable
+from simspt.units import parse_time, time_unit
 
 _SPELLINGS = {
     "id": "id|taskid|key|no|nr|number|#",
@@ -19,32 +22,50 @@ _SPELLINGS = {
 _ROLES = {word: role for role, words in _SPELLINGS.items() for word in words.split("|")}
 # These mean a duration only when they carry a unit of time, as in `cost_ms` or `Seconds`.
 _WITH_A_UNIT = ("", "work", "cost", "weight", "length")
-_CLOCK_PATTERN = re.compile(r"h{1,2}:mm:ss", re.IGNORECASE)
-_LONG_UNITS = {
-    "nanosecond": 1.0, "microsecond": 1e3, "millisecond": 1e6, "second": 1e9, "sec": 1e9,
-    "minute": 6e10, "min": 6e10, "hour": 3.6e12, "hr": 3.6e12, "day": 8.64e13, "d": 8.64e13,
-}  # fmt: skip
+_CLOCK_PATTERN = re.compile(r"h{1,2}:mm:ss|(?P<h>h{1,2}:mm)|(?P<min>m{1,2}:ss)", re.IGNORECASE)
+_BARE_NUMBER = re.compile(r"\+?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Field:
     role: str
     unit: float | None = None  # Nanoseconds, where the name of a duration states its unit.
+    clock: str | None = None  # The unit of the 1 in 1:30, where the name says h:mm or mm:ss.
 
 
 def field_of(heading: str) -> Field | None:
     """What `Duration (ms)`, `depends_on` or the like stands for."""
-    heading = _CLOCK_PATTERN.sub("", heading)
+    clock, heading = _CLOCK_PATTERN.search(heading), _CLOCK_PATTERN.sub("", heading)
     words = re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).casefold())
     if words and (unit := unit_of(words[-1])):
         rest = "".join(word for word in words[:-1] if word != "in")
         if rest in _WITH_A_UNIT or _ROLES.get(rest) == "duration":
             return Field("duration", unit)
     role = _ROLES.get("".join(words))
-    return Field(role) if role else None
+    return Field(role, clock=clock.lastgroup if clock else None) if role else None
 
 
 def unit_of(word: str) -> float | None:
     """Nanoseconds in a unit of time, short or spelled out."""
-    word = unicodedata.normalize("NFKC", word).casefold().rstrip(".")
-    return time_unit(word) or _LONG_UNITS.get(word.removesuffix("s"))
+    return time_unit(unicodedata.normalize("NFKC", word).rstrip("."))
+
+
+def duration_key(keys: Iterable[str]) -> str | None:
+    """Which of a node's attributes is its duration, if any."""
+    found = [key for key in keys if (field := field_of(key)) and field.role == "duration"]
+    found = [key for key in found if key.casefold().startswith("duration")] or found
+    if len(found) > 1:
+        raise InputError(f"It has {printable(' and '.join(found))}. Give it one duration.")
+    return next(iter(found), None)
+
+
+def bare_number(text: str) -> float | None:
+    return float(text) if _BARE_NUMBER.fullmatch(text.strip()) else None
+
+
+def parse_duration(text: str, unit: float | None) -> float:
+    """Nanoseconds. A bare number counts `unit`, which only 0 can do without."""
+    number = bare_number(text)
+    if number is not None and (unit or not number):
+        return number * (unit or 0)
+    return parse_time(text)

@@ -17,6 +17,10 @@ from simspt.text import printable
 
 MAX_DURATION = 1e18  # Thirty years, so that no sum of tasks overflows.
 MAX_SIZE = 2**62
+_INDEPENDENT = (
+    "No task depends on another, so replay starts each as soon as a worker is free. "
+    "If some must wait for others, add those dependencies."
+)
 
 
 @dataclass
@@ -47,6 +51,8 @@ def task_graph(tasks: Sequence[Task], source: object, notes: Notes) -> Graph:
         work=np.array([task.duration for task in tasks]),
         context=own,
     )
+    if len(tasks) > 1 and not len(edges):
+        notes = replace(notes, warnings=(_INDEPENDENT, *notes.warnings))
     if workers:
         notes = replace(notes, provenance={**notes.provenance, "workers": workers})
     return assemble(

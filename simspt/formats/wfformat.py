@@ -1,19 +1,22 @@
 """WfFormat, the JSON in which WfCommons publishes runs of workflows."""
 
-import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from simspt.errors import InputError
-from simspt.formats.streams import line_error, quoted, whole_text
+from simspt.formats.json_kinds import parse_json
+from simspt.formats.streams import quoted, whole_text
 from simspt.formats.task_graph import MAX_SIZE, Task, task_graph
 from simspt.graph.graph import Graph, Notes
-from simspt.units import NS_PER_S, format_time
+from simspt.text import counted, listed, printable
+from simspt.units import NS_PER_S, format_size, format_time
 
 _REQUIRED: Any = object()
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
+_RUN_TIME = ("runtimeInSeconds", "runtime")
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,27 @@ class _Entry:
     inputs: set[str]
     outputs: dict[str, int]
 
+    @property
+    def kind(self) -> str:
+        """compute, transfer or auxiliary. Version 1.5 dropped the key, but some writers keep it."""
+        stated = self.structure.value.get("type") or self.execution.value.get("type")
+        return str(stated or "compute").lower()
+
+    @property
+    def is_untimed(self) -> bool:
+        """SimGrid's transfers have a size in place of a run time."""
+        seconds = self.execution.get(*_RUN_TIME, default=None).value
+        return seconds is None and self.kind in ("transfer", "auxiliary")
+
+    @property
+    def transferred(self) -> int:
+        if self.kind != "transfer":
+            return 0
+        return round(self.execution.get("writtenBytes", "bytesWritten", default=0).amount())
+
 
 def read_wfformat(path: Path) -> Graph:
-    root = _Node(_parse(path), path)
+    root = _Node(parse_json(path, whole_text(path)), path)
     version = str(root.get("schemaVersion", default="1.5").value)
     if not re.match(r"1(\.|$)", version):
         raise InputError(f"{path} is WfFormat {quoted(version)}. simspt reads versions 1.x.")
@@ -74,32 +95,42 @@ def read_wfformat(path: Path) -> Graph:
     else:
         execution, entries = workflow, _flat_entries(workflow)
     tasks = [_task(name, entry) for name, entry in entries.items()]
-    one_sided = _link(tasks, entries)
+    repairs = _link(tasks, entries)
     span = execution.get("makespanInSeconds", "makespan", default=0).amount() * NS_PER_S
-    caveat = (
-        f"The recorded makespan of {format_time(span)} includes queueing and file transfers. "
-        "Replay counts only the tasks' run times, with unlimited workers unless you set workers."
-    )
-    repair = f"Kept {one_sided:,} dependencies that only the parent or only the child lists."
     notes = Notes(
         provenance={"format": f"tasks (WfFormat {version})"},
-        repairs=(repair,) if one_sided else (),
-        warnings=(caveat,) if span else (),
+        repairs=repairs,
+        warnings=(*_about_untimed(entries), *_about_makespan(span, tasks)),
         span_ns=span or None,
     )
     return task_graph(tasks, path, notes)
 
 
-def _parse(path: Path) -> Any:
-    try:
-        return json.loads(whole_text(path))
-    except json.JSONDecodeError as error:
-        problem = f"The JSON is damaged or cut short at column {error.colno}: {error.msg}."
-        raise line_error(path, error.lineno, problem) from None
-    except InputError:
-        raise
-    except (RecursionError, ValueError):
-        raise InputError(f"{path} nests too deeply or holds an endless number.") from None
+def _about_untimed(entries: dict[str, _Entry]) -> Iterator[str]:
+    if untimed := [name for name, entry in entries.items() if entry.is_untimed]:
+        size = sum(entries[name].transferred for name in untimed)
+        moved = f" for moving {format_size(size)}" if size else ""
+        yield (
+            f"The file gives no run time for {printable(listed(untimed))}, so replay counts none"
+            f"{moved}. Add a runtimeInSeconds to each such transfer or auxiliary task."
+        )
+
+
+def _about_makespan(span: float, tasks: list[Task]) -> Iterator[str]:
+    replay = (
+        "Replay counts only the tasks' run times, with unlimited workers unless you set workers."
+    )
+    if span and any(task.needs for task in tasks):
+        yield (
+            f"The recorded makespan of {format_time(span)} includes any queueing and file "
+            f"transfers between tasks. {replay}"
+        )
+    elif span:  # Lost dependencies would explain it as well as a queue would.
+        total = format_time(sum(task.duration for task in tasks))
+        yield (
+            f"The recorded makespan is {format_time(span)}, and the run times add up to {total}. "
+            f"{replay}"
+        )
 
 
 def _by_name(nodes: list[_Node], *keys: str) -> dict[str, _Node]:
@@ -112,7 +143,7 @@ def _by_name(nodes: list[_Node], *keys: str) -> dict[str, _Node]:
 
 
 def _size(file: _Node) -> int:
-    return round(file.get("sizeInBytes", default=0).amount())
+    return round(file.get("sizeInBytes", "size", default=0).amount())
 
 
 def _split_entries(workflow: _Node) -> dict[str, _Entry]:
@@ -124,11 +155,12 @@ def _split_entries(workflow: _Node) -> dict[str, _Entry]:
     runs = _by_name(execution.items("tasks"), "id")
     entries = {}
     for name, task in _by_name(specification.items("tasks"), "id").items():
-        if name not in runs:
-            raise task.error(f"({quoted(name)}) has no run time under {execution.place}.tasks.")
         inputs = {file.text() for file in task.items("inputFiles", default=[])}
         outputs = [file.text() for file in task.items("outputFiles", default=[])]
-        entries[name] = _Entry(task, runs.pop(name), inputs, {f: sizes.get(f, 0) for f in outputs})
+        run = runs.pop(name, task)
+        entries[name] = _Entry(task, run, inputs, {f: sizes.get(f, 0) for f in outputs})
+        if run is task and not entries[name].is_untimed:
+            raise task.error(f"({quoted(name)}) has no run time under {execution.place}.tasks.")
     for name, run in runs.items():
         raise run.error(f"({quoted(name)}) is not among {specification.place}.tasks.")
     return entries
@@ -139,7 +171,7 @@ def _flat_entries(workflow: _Node) -> dict[str, _Entry]:
     entries = {}
     for name, task in _by_name(workflow.items("tasks", "jobs"), "name").items():
         files = [
-            (file.get("link").text(), file.get("name", "id").text(), _size(file))
+            (file.get("link").text().lower(), _file_name(file), _size(file))
             for file in task.items("files", default=[])
         ]
         inputs = {file for link, file, _ in files if link == "input"}
@@ -148,25 +180,30 @@ def _flat_entries(workflow: _Node) -> dict[str, _Entry]:
     return entries
 
 
+def _file_name(file: _Node) -> str:
+    return file.get("path", default="").text() + file.get("name", "id").text()
+
+
 def _task(name: str, entry: _Entry) -> Task:
-    seconds = entry.execution.get("runtimeInSeconds", "runtime").amount()
+    seconds = 0 if entry.is_untimed else entry.execution.get(*_RUN_TIME).amount()
     command = entry.execution.get("command", default={}).value
     program = command.get("program") if isinstance(command, dict) else None
     # Nextflow names a task after its process; Pegasus gives each a name of its own.
     fields = entry.structure.value
     kinds = (fields.get("category"), fields.get("name"), program, re.sub(r"_ID\d+$", "", name))
     usable = (k for k in kinds if isinstance(k, str) and k != name and len(k.split()) == 1)
-    return Task(name, seconds * NS_PER_S, category=next(usable, None))
+    category = next(usable, "transfer" if entry.kind == "transfer" else None)
+    return Task(name, seconds * NS_PER_S, category=category)
 
 
-def _link(tasks: list[Task], entries: dict[str, _Entry]) -> int:
-    """Fill in what each task needs. Returns how many links only one side lists."""
+def _link(tasks: list[Task], entries: dict[str, _Entry]) -> tuple[str, ...]:
+    """Fill in what each task needs. Returns the repairs."""
     index = {name: number for number, name in enumerate(entries)}
     in_order = list(entries.values())
     # In some old files, the lists name a task by its id.
     index = {str(e.structure.value.get("id")): n for n, e in enumerate(in_order)} | index
 
-    def listed(key: str) -> set[tuple[int, int]]:
+    def named_under(key: str) -> set[tuple[int, int]]:
         pairs = set()
         for number, entry in enumerate(in_order):
             for other in entry.structure.items(key, default=[]):
@@ -175,9 +212,29 @@ def _link(tasks: list[Task], entries: dict[str, _Entry]) -> int:
                 pairs.add((number, index[other.text()]))
         return pairs
 
-    upwards, downwards = listed("parents"), {(b, a) for a, b in listed("children")}
-    for child, parent in sorted(upwards | downwards):
+    upwards, downwards = named_under("parents"), {(b, a) for a, b in named_under("children")}
+    links = upwards | downwards or _links_through_files(in_order)
+    for child, parent in sorted(links):
         outputs = in_order[parent].outputs
         shared = outputs.keys() & in_order[child].inputs
-        tasks[child].needs[parent] = sum(outputs[file] for file in shared)
-    return len(upwards ^ downwards) if upwards and downwards else 0
+        size = sum(outputs[file] for file in shared)
+        tasks[child].needs[parent] = size or in_order[parent].transferred
+    if upwards and downwards and (one_sided := len(upwards ^ downwards)):
+        return (f"Kept {one_sided:,} dependencies that only the parent or only the child lists.",)
+    if links and not (upwards or downwards):
+        found = counted(len(links), "dependency", "dependencies")
+        return (f"No task lists a parent or a child. Took {found} from the files that they share.",)
+    return ()
+
+
+def _links_through_files(entries: list[_Entry]) -> set[tuple[int, int]]:
+    """A task needs the writer of each file that it reads, if that file has only one."""
+    writer: dict[str, int | None] = {}
+    for number, entry in enumerate(entries):
+        writer.update({file: None if file in writer else number for file in entry.outputs})
+    return {
+        (child, parent)
+        for child, entry in enumerate(entries)
+        for file in entry.inputs
+        if (parent := writer.get(file)) is not None and parent != child
+    }

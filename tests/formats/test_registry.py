@@ -17,7 +17,9 @@ PARAVER = b"#Paraver (01/01/2020 at 10:00):100_ns:1(1):1:1(1:1)\n"
         (PARAVER, "Paraver"),
         (gzip.compress(PARAVER), "Paraver"),
         (b"\xef\xbb\xbf// made by hand\r\n/* time */ num_ranks 2\r\n", "GOAL"),
-        (b'{"name": "x", "schemaVersion": "1.5"}', "WfFormat"),
+        (b'{"workflow": {"specification": {"tasks": [', "WfFormat"),
+        (b'/* time */ strict DiGraph "a, b" // name\n{', "DOT"),
+        (b"graph,task,time,after\n", "task CSV"),
         ("Name;Duration;Predecessors\n".encode("utf-16"), "task CSV"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -64,3 +66,53 @@ def test_a_mistyped_name_gets_a_suggestion(tmp_path):
     (tmp_path / "melt.sspt").touch()
     with pytest.raises(InputError, match=r"does not exist\. Did you mean melt\.sspt"):
         simspt.load(tmp_path / "melt")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"name": "app", "scripts": {"workflow": "make"}}', "JSON that holds no run"),
+        ('{"schemaVersion": 2, "layers": []}', "JSON that holds no run"),
+        ('{"keywords": ["workflow", "time"]}', "JSON that holds no run"),
+        ('[{"name": "a", "time": 1}]', "JSON that holds no run"),
+        ('{"cells": [{"cell_type": "code", "source": ["\\"workflow\\": {"]}]}', "notebook"),
+        ('{"schema": 1, "warnings": [], "baseline_s": 1}', "simspt printed with --json"),
+        ('{"on": ["push"], "jobs": {"workflow": {}}}', "another format than WfFormat"),
+        ('{"cwlVersion": "v1.2", "class": "Workflow"}', "another format than WfFormat"),
+        ('{"schemaVersion": "1.0", "workflow": {"tasks": [{"run": 1}]}}', "another format"),
+        ("name: tests\non: push\njobs:\n  build:\n    needs: lint\n", "holds no run times"),
+        ('{"parameters": ["p"], "measurements": {"workflow": {}}}', "simspt scale"),
+        ('{"params": {"p": 1}, "value": 2}\n{"params": {"p": 2}, "value": 3}\n', "simspt scale"),
+        ('{"schemaVersion": 1, "traceEvents": [{"name": "workflow"}]}', "Chrome"),
+        ('[{"args": {"a": 1}, "ph": "X"},', "Chrome"),
+        ('{"format": "simspt-journal", "version": 1, "plan": {}}\n{"round": 0}\n', "verify"),
+        ("{'schemaVersion': '1.5', 'workflow': {}}", "line 1: The JSON is damaged"),
+        ('{"a": ' + "[" * 100_000, "limit of 64 levels"),
+    ],
+    ids=range(17),
+)
+def test_json_of_another_kind_is_called_what_it_is(tmp_path, content, message):
+    (tmp_path / "input").write_text(content)
+    with pytest.raises(InputError, match=message):
+        detect(tmp_path / "input")
+
+
+def test_a_drawing_beside_a_run_is_not_a_second_run(tmp_path):
+    (tmp_path / "graph.dot").write_text("digraph { a [time=1s] }")
+    assert simspt.load(tmp_path).ranks == 1
+    ping().save(tmp_path / "a.sspt")
+    assert simspt.load(tmp_path).ranks == 2
+
+
+def test_an_endless_or_huge_file_of_labels_is_refused(tmp_path):
+    (tmp_path / "a.prv").write_bytes(PARAVER + b"1:1:1:1:1:0:100:1\n")
+    (tmp_path / "a.row").symlink_to("/dev/zero")
+    assert simspt.load(tmp_path / "a.prv").span_ns == 100
+    with (tmp_path / "a.pcf").open("wb") as file:
+        file.truncate(2**31)
+    with pytest.raises(InputError, match=r"a\.pcf is over the limit of 64 MiB"):
+        simspt.load(tmp_path / "a.prv")
+    (tmp_path / "a.pcf").unlink()
+    (tmp_path / "a.pcf").symlink_to("/dev/zero")
+    with pytest.raises(InputError, match=r"a\.pcf .* at most 64 MiB"):
+        simspt.load(tmp_path / "a.prv")

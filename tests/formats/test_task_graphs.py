@@ -97,7 +97,8 @@ def test_a_table_is_read_however_it_was_saved(tmp_path, content):
         (",20,", ',"2,5",', "line 3: .*decimal mark"),
         (",20,", ",-20,", "line 3: '-20' is not a duration"),
         (",20,", ",,", "line 3: '' is not a duration"),
-        (",20,", ",1:30,", "line 3: '1:30' is not a duration"),
+        (",20,", ",1:30,", "line 3: '1:30' is not a duration.*ambiguous"),
+        (",20,", ",15min 2h,", "line 3: .*from the largest down"),
         (",20,", ",1e999,", "line 3: .*from 0 to 30 years"),
         ("20,load", "20,laod", "line 3: .*'laod' is not a task. Did you mean load"),
         ("1500.5,", "1500.5,plot", r"cycle: load \(line 2\) needs plot \(line 4\) needs"),
@@ -168,7 +169,7 @@ def test_older_workflows_keep_run_times_with_their_tasks(tmp_path):
         ('"execution"', '"other"', "has no 'execution'"),
         ('"1.5"', '"2.0"', "reads versions 1.x"),
         ("}}}", "", "line 1: The JSON is damaged"),
-        ('"1.5"', "[" * 5000, "nests too deeply"),
+        ('"1.5"', "[" * 5000, "limit of 64 levels"),
     ],
     ids=range(9),
 )
@@ -202,3 +203,82 @@ def test_the_first_wfformat_names_a_category_only_in_the_task(tmp_path):
     jobs = [{"name": f"blast_ID00000{n}", "runtime": n} for n in (1, 2)]
     graph = load_text(tmp_path, json.dumps({"schemaVersion": "1.0", "workflow": {"jobs": jobs}}))
     assert simspt.predict(graph, speedup={"blast": "50%"}).predicted_s == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("2h 15min", 8100), ("1:30:00", 5400), ("1 day, 0:00:01", 86401), ("PT1M30S", 90)],
+)
+def test_every_form_reads_a_time_in_several_units(tmp_path, text, seconds):
+    digraph = nx.DiGraph()
+    digraph.add_node("a", duration=text)
+    for graph in (
+        simspt.load(digraph),
+        load_text(tmp_path, f'name,duration (ms),after\na,"{text}",\n'),
+        load_text(tmp_path, f'digraph {{ a [duration="{text}"] }}'),
+        load_text(tmp_path, f'digraph {{ a [label="a\\n{text}"] }}'),
+    ):
+        assert contents(graph)[0] == {"a": seconds * 1e9}
+
+
+@pytest.mark.parametrize(("pattern", "seconds"), [("h:mm", 5400), ("mm:ss", 90)])
+def test_a_heading_can_say_what_a_short_clock_time_means(tmp_path, pattern, seconds):
+    graph = load_text(tmp_path, f"name,duration ({pattern}),after\na,1:30,\n")
+    assert contents(graph)[0] == {"a": seconds * 1e9}
+
+
+def test_a_transfer_without_a_run_time_passes_its_dependency_on(tmp_path):
+    tasks = [
+        {"name": "a", "type": "compute", "runtimeInSeconds": 2, "parents": []},
+        {"name": "copy", "type": "transfer", "writtenBytes": 2**20, "parents": ["a"]},
+        {"name": "b", "type": "compute", "runtimeInSeconds": 3, "parents": ["copy"]},
+    ]
+    content = {"schemaVersion": "1.4", "workflow": {"tasks": tasks}}
+    graph = load_text(tmp_path, json.dumps(content))
+    assert simspt.predict(graph).baseline_s == 5
+    assert graph.edges.size.tolist() == [0, 2**20]
+    assert "no run time for copy, so replay counts none for moving 1 MiB" in graph.notes.warnings[0]
+    tasks[1]["runtimeInSeconds"] = 4
+    graph = load_text(tmp_path, json.dumps(content))
+    assert simspt.predict(graph, speedup={"transfer": "50%"}).predicted_s == 7
+    assert not graph.notes.warnings
+    del tasks[2]["runtimeInSeconds"]
+    with pytest.raises(InputError, match=r"tasks\[2\] has no 'runtimeInSeconds'"):
+        load_text(tmp_path, json.dumps(content))
+
+
+def test_a_transfer_may_be_missing_from_the_execution(tmp_path):
+    content = workflow({"a": 1000, "copy": 0, "b": 2000}, [("a", "copy"), ("copy", "b")])
+    content["workflow"]["specification"]["tasks"][1]["type"] = "transfer"
+    del content["workflow"]["execution"]["tasks"][1]
+    assert simspt.predict(load_text(tmp_path, json.dumps(content))).baseline_s == 3
+
+
+def test_tasks_that_depend_on_none_are_pointed_out_and_nothing_is_blamed(tmp_path):
+    content = workflow({"a": 1000, "b": 3000}, [])
+    content["workflow"]["execution"]["makespanInSeconds"] = 4
+    for text in (
+        json.dumps(content),
+        "name,time,after\na,1s,\nb,3s,\n",
+        "digraph { a [time=1s]; b [time=3s] }",
+    ):
+        explanation = simspt.explain(load_text(tmp_path, text))
+        assert explanation.warnings[0].startswith("No task depends on another")
+        assert "queue" not in " ".join(explanation.warnings)
+        assert explanation.findings["kind"].tolist() == ["dependencies"]
+    assert not load_text(tmp_path, "name,time,after\na,1s,\n").notes.warnings
+
+
+def test_files_give_the_dependencies_where_no_task_lists_any(tmp_path):
+    content = workflow({"a": 1000, "b": 3000}, [])
+    first, second = content["workflow"]["specification"]["tasks"]
+    first["outputFiles"] = second["inputFiles"] = ["mesh"]
+    graph = load_text(tmp_path, json.dumps(content))
+    assert simspt.predict(graph).baseline_s == 4
+    assert "Took 1 dependency from the files" in graph.notes.repairs[0]
+
+
+def test_a_workflow_is_found_behind_any_other_keys(tmp_path):
+    content = {"notes": [{"ph": "x" * 99, "traceEvents": []}] * 20_000} | workflow({"a": 1}, [])
+    content["schemaVersion"] = content.pop("schemaVersion")
+    assert contents(load_text(tmp_path, json.dumps(content)))[0] == {"a": 1e6}

@@ -9,6 +9,7 @@ import pandas as pd
 from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.steps import Pattern
 from simspt.arrays import Array, lookup
+from simspt.engine.lowering.choice import is_task_graph
 from simspt.graph.tables import OpKind
 from simspt.machine.collectives import collective_time
 from simspt.machine.costs import message_costs
@@ -41,7 +42,10 @@ def findings(
     ideal_time: float,
 ) -> pd.DataFrame:
     total = sum(lost.values())
-    found = [*_lateness(run, root_causes, sensitivity, total), *_overheads(run, lost, ideal_time)]
+    found = list(_overheads(run, lost, ideal_time))
+    # Tasks that depend on none wait only for a worker, and not for each other.
+    if not is_task_graph(run.graph) or len(run.graph.edges):
+        found[:0] = _lateness(run, root_causes, sensitivity, total)
     if not run.graph.ordered and not len(run.graph.sends) and len(path):
         found.insert(0, _dependencies(run, path, lost))
     found += _scattered_waiting(run, root_causes, total)
@@ -131,6 +135,8 @@ def _dependencies(run: Execution, path: pd.DataFrame, lost: dict[str, float]) ->
         f"{counted(run.processors, 'worker')} busy. The longest on the critical path is "
         f"{_short(longest['name'])}, with {percent(longest['time_s'], run_time)} of the run."
     )
+    if is_task_graph(run.graph) and not len(run.graph.edges):
+        text = f"No task depends on another. {text}"
     idle = sum(lost.values()) - lost["computation"]
     return Finding("dependencies", longest["id"], longest["name"], None, idle, text)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from simspt.arrays import Array
 from simspt.formats.streams import MAX_RANKS, line_error, quoted
+from simspt.reading import decode
 
 MAX_THREADS = 2**26
 _UNITS = {"ns": 1, "us": 1000, "ms": 10**6, None: 1000}
@@ -34,7 +35,7 @@ class Header:
 
 
 def parse_header(path: Path, line: int, raw: bytes) -> Header:
-    text = raw.decode("latin-1").strip()
+    text = decode(raw).strip()
     preamble = _PREAMBLE.match(text)
     if not preamble:
         problem = "is no Paraver header: '#Paraver (date):time:nodes:applications:tasks(...)'."

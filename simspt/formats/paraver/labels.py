@@ -6,6 +6,7 @@ from pathlib import Path
 
 from simspt.formats.streams import whole_text
 
+MAX_LABELS = 2**26
 _TYPE = re.compile(r"\d+\s+(\d{1,18})\s+(.*)", re.ASCII)
 _VALUE = re.compile(r"(-?\d{1,19})\s+(.*)", re.ASCII)
 _SHORTENED = re.compile(r"\S*\.\.\S* \[(.*)\]|.{8}\.\..{8} \[(.*)\]")
@@ -40,7 +41,7 @@ def read_labels(path: Path) -> Labels:
     """Several types may share one list of values, and a type may be defined twice."""
     labels, section = Labels(), ""
     sharing: list[int] = []
-    for line in map(str.strip, whole_text(path).splitlines()):
+    for line in map(str.strip, whole_text(path, "a .pcf file", MAX_LABELS).splitlines()):
         if line[:1].isalpha():
             section = line
             sharing = sharing if section == "VALUES" else []

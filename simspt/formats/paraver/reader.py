@@ -14,6 +14,7 @@ from simspt.formats.paraver.clock import Clock
 from simspt.formats.paraver.collectives import any_in, find_collectives, renumbered
 from simspt.formats.paraver.labels import Labels, labels_path, read_labels
 from simspt.formats.paraver.messages import find_ends, likely_waits, message_tables
+from simspt.formats.paraver.newer_openmp import with_older_events
 from simspt.formats.paraver.records import Records, Remarks, read_records
 from simspt.formats.paraver.sites import find_samples, name_ops
 from simspt.formats.paraver.threads import find_barriers, find_holds, find_wakes
@@ -29,18 +30,18 @@ _BYTES_A_RECORD = 50  # While the graph is made of them.
 _COUNTERS = range(41_999_999, 47_000_000)
 _CALL_STACKS = (range(30_000_000, 30_000_200), range(70_000_000, 90_000_000))
 _THREAD_WAITS = (
-    "blocked|synchronisation|omp_(barrier|taskwait)|pthread_(join|barrier_wait|cond_wait)"
+    "blocked|synchronisation|omp_(barrier|taskwait|ordered)|pthread_(join|barrier_wait|cond_wait)"
 )
 
 
 def read_paraver(path: Path) -> Graph:
-    remarks = Remarks()
+    remarks, pcf = Remarks(), labels_path(path)
+    labels = read_labels(pcf) if pcf.exists() else Labels()
     records = read_records(path, remarks)
     kept = len(records.states) + len(records.events) + len(records.links)
     reserve(_BYTES_A_RECORD * kept, f"Reading {path}", SHORTER_RUN)
-    pcf = labels_path(path)
-    labels = read_labels(pcf) if pcf.is_file() else Labels()
-    if not pcf.is_file() and records.events.of(words.Type.CALLER, words.Type.USER_FUNCTION).any():
+    records, labels = with_older_events(records, labels)
+    if not pcf.exists() and records.events.of(words.Type.CALLER, words.Type.USER_FUNCTION).any():
         remarks.warnings.append(f"{pcf.name} is missing, so callers and functions have no names.")
     _count_other_types(records, labels, remarks)
     try:

@@ -13,6 +13,7 @@ from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, Edges, Holds, Me
 
 # The trace names no partner for these, so the last fitting call during the wait is taken.
 _WOKEN_BY = {
+    "omp_ordered": "omp_ordered_end",
     "pthread_cond_wait": "pthread_cond_(signal|broadcast)",
     "pthread_mutex_lock": "pthread_mutex_unlock|pthread_cond_wait",
     "pthread_rwlock_(rd|wr)lock": "pthread_rwlock_unlock",

@@ -33,13 +33,17 @@ class Type(IntEnum):
     THREAD_FUNCTION = 60000020
     TASKWAIT = 60000022
     TASK_FUNCTION = 60000023
+    TASKGROUP = 60000025
     LOCK_ADDRESS = 60000032
+    ORDERED = 60000033
     PTHREAD = 61000000
     CALLER = 70000001
     CALLER_LINE = 80000001
+    ATOMIC = -2  # No type of Extrae's: the lock that its newer events show for atomic updates.
 
 
-CHANNEL_OF = {kind: channel for channel, kind in enumerate(Type)}
+NEWER_OPENMP = range(60000, 60020)  # Kept until they are restated as the types above.
+CHANNEL_OF = {kind: channel for channel, kind in enumerate([*Type, *NEWER_OPENMP])}
 MPI_TYPES = (Type.POINT_TO_POINT, Type.COLLECTIVE, Type.OTHER_MPI, Type.ONE_SIDED, Type.MPI_IO)
 # These describe a call or a moment, and neither begin nor end anything.
 DETAILS = (
@@ -52,6 +56,7 @@ IDLE = Region("idle", OpKind.SYNC)
 FORK, JOIN = Region("omp_fork", OpKind.SYNC), Region("omp_join", OpKind.SYNC)
 BARRIER, TASKWAIT = Region("omp_barrier", OpKind.SYNC), Region("omp_taskwait", OpKind.SYNC)
 LOCK, UNLOCK = Region("omp_lock", OpKind.SYNC), Region("omp_unlock", OpKind.SYNC)
+ORDERED, ORDERED_END = Region("omp_ordered", OpKind.SYNC), Region("omp_ordered_end", OpKind.SYNC)
 SYNCHRONISATION = Region("synchronisation", OpKind.SYNC)
 BLOCKED = Region("blocked", OpKind.SYNC)
 GROUP_COMMUNICATION = Region("group communication", OpKind.UNMODELLED)
@@ -121,8 +126,16 @@ _FUNCTIONS = {
     Type.TASK_FUNCTION: "task",
     Type.THREAD_FUNCTION: "thread",
 }
-_ASKS, _GOT, _GIVES_BACK = 3, 6, 5  # The values of a lock event; 0 follows the last.
-_WAITS_AT_LOOP_END = 1
+ASKS, GOT, GIVES_BACK = 3, 6, 5  # The values of a type that takes turns; 0 follows the last.
+_TURNS = {
+    **{
+        kind: {ASKS: LOCK, GIVES_BACK: UNLOCK}
+        for kind in (Type.NAMED_LOCK, Type.CRITICAL, Type.ATOMIC)
+    },
+    Type.ORDERED: {ASKS: ORDERED, GIVES_BACK: ORDERED_END},
+}
+WAITS_AT_LOOP_END, NOWAIT = 1, 2
+WAITS_FOR_GROUP = 2
 
 # Patterns for a call's name in lower case and without `MPI_`.
 SENDS = r"i?[bsr]?send|i?sendrecv(_replace)?|start(all)?"
@@ -158,11 +171,10 @@ def meaning(kind: Type, value: int, labels: Labels) -> tuple[Step, Region | None
         return Step.MARK, None
     if kind == Type.PARALLEL:
         return Step.NOTE, FORK if value else JOIN
-    is_lock = kind in (Type.NAMED_LOCK, Type.CRITICAL)
-    if not value or (is_lock and value == _GOT):
+    if not value or (kind in _TURNS and value == GOT):
         return Step.LEAVE, None
-    if is_lock:
-        region = {_ASKS: LOCK, _GIVES_BACK: UNLOCK}.get(value)
+    if kind in _TURNS:
+        region = _TURNS[kind].get(value)
         return Step.ENTER if region else Step.MARK, region
     return Step.ENTER, _entered(kind, value, labels)
 
@@ -176,8 +188,10 @@ def _entered(kind: Type, value: int, labels: Labels) -> Region:
         return Region(labels.function(kind, value) or f"{_FUNCTIONS[kind]} {value}")
     if kind == Type.PTHREAD:
         return Region(_PTHREAD_CALLS.get(value, f"pthread_call_{value}"), OpKind.SYNC)
-    if kind == Type.LOOP_END and value != _WAITS_AT_LOOP_END:
+    if kind == Type.LOOP_END and value != WAITS_AT_LOOP_END:
         return Region("omp_nowait", OpKind.SYNC)
+    if kind == Type.TASKGROUP:
+        return TASKWAIT if value == WAITS_FOR_GROUP else Region("omp_taskgroup", OpKind.SYNC)
     if kind == Type.FLUSH:
         return Region("trace flush", OpKind.PAUSE)
     return TASKWAIT if kind == Type.TASKWAIT else BARRIER

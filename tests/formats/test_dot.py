@@ -1,0 +1,142 @@
+import gzip
+import random
+
+import networkx as nx
+import pytest
+
+import simspt
+from simspt.errors import InputError
+from simspt.formats import dot_syntax
+from tests.formats.test_task_graphs import contents, load_text
+
+DIAMOND = (
+    {"a": 1e9, "b": 2e9, "c": 2e9, "d": 90e9},
+    {tuple(link) for link in ("ab", "ac", "bd", "cd")},
+)
+EDGES = "a -> {b c} -> d"
+
+
+def load_dot(folder, content):
+    return load_text(folder, content, "tasks.dot")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_graph_that_networkx_writes_gives_the_answers_of_its_table(tmp_path, seed):
+    rng = random.Random(seed)
+    dag = nx.DiGraph()
+    for n in range(12):
+        earlier = [name for name in dag if rng.random() < 0.25]
+        dag.add_node(f"task {n}", duration_ms=rng.randint(1, 999), category=rng.choice("xy"))
+        dag.add_edges_from((name, f"task {n}") for name in earlier)
+    nx.nx_pydot.write_dot(dag, tmp_path / "tasks.dot")
+    rows = (
+        f"{name},{node['duration_ms']},{';'.join(dag.pred[name])},{node['category']}\n"
+        for name, node in dag.nodes(data=True)
+    )
+    table = load_text(tmp_path, "name,duration_ms,after,category\n" + "".join(rows))
+    drawing = simspt.load(tmp_path / "tasks.dot")
+    assert contents(drawing) == contents(table)
+    what_if = {"speedup": {"x": "50%"}, "set": {"workers": 2}}
+    times = [simspt.predict(graph, **what_if).predicted_s for graph in (drawing, table)]
+    assert times[0] == times[1]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f'a [duration=1s] b [time="2 s"] c [Runtime=2e+3ms] d [cost="1min 30s"] {EDGES}',
+        f"a [weight=1s; color=red] b, c [duration_s=2] d [seconds=90, name=x] {EDGES}",
+        f"time_unit=ms; a [Weight=1000] node [weight=2000] b c d [weight=9e4, label=4] {EDGES}",
+        f"node [duration=1s] a {{ node [duration=2s] b c }} d [duration_min=1.5] {EDGES}",
+        f"node [time=2s] a [time=1s] {EDGES}; node [time=7s] b; d [time=7s] d [time=90s]",
+        rf'a [label="\N\n1s"] b [label="b (2 s)"] c [label="{{<in> c|time: 2s|timeout 9s}}"]'
+        f"d [label=<<b>d &amp; e</b><br/>0:01:30>] {EDGES}",
+        rf'a [label="fft 2d 1s"] b [xlabel="2s"] c [label="conv (3D)\l2s\l"] d [label="9s\nt=90s"]'
+        + EDGES,
+        '"a (1s)" -> {"b 2s" "c: 2s"} -> "d\\n90s"',
+        f'0 [label="a\\n1s"] n1 [label=b time=2s] c [time=2s] d [time=90s] {EDGES}'.replace(
+            EDGES, "0 -> n1, c -> d"
+        ),
+        """node [time=2s] // a -> z {
+        # 1 "generated"
+        a [time=1s, tooltip="// \\" ] }"] /* d -> a */ d [time="9" + "0s"]
+        "a":out:s -> b:n -> "d"; a -> subgraph s { c } subgraph s {} -> d; a -> b""",
+        "node [time=2s] a [time=1s] d [time=90s] a -> {b c}; d -> {b c} [dir=back]\n"
+        "b -> c [style=invis] a -> b [weight=100]",
+    ],
+    ids=range(11),
+)
+def test_dot_is_read_however_it_is_written(tmp_path, body):
+    assert contents(load_dot(tmp_path, f"digraph G {{\n{body}\n}}\n")) == DIAMOND
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_names_are_text_in_any_encoding(tmp_path, encoding):
+    text = 'DiGraph {\r\nnode [time=1s] // all\r\nsubgraph_é -> "node" -> graph1 -> -1.5 }'
+    graph = load_dot(tmp_path, gzip.compress(text.encode(encoding)))
+    assert list(contents(graph)[0]) == ["subgraph_é", "node", "graph1", "-1.5"]
+
+
+def test_a_cluster_is_a_category_and_a_worker_runs_one_task_at_a_time(tmp_path):
+    text = """digraph { node [time=2s, worker=gpu]; a
+        subgraph cluster_0 { label="Solve"; b; subgraph cluster_io { c } } }"""
+    graph = load_dot(tmp_path, text)
+    assert simspt.predict(graph, speedup={"Solve": "50%", "io": "100%"}).predicted_s == 3
+
+
+@pytest.mark.parametrize(("kind", "size"), [("digraph", 30), ("strict digraph", 20)])
+def test_sizes_count_flops_and_bytes(tmp_path, kind, size):
+    text = """{ 1 [size="3000000000", alpha="0.10"] 1 -> 2 [size ="10"] 1 -> 2 [size ="20"]
+        2 [size="1e9", alpha="0.05"] }"""
+    graph = load_dot(tmp_path, kind + text)
+    assert graph.edges.size.tolist() == [size]
+    assert "assumes 1 Gflop/s" in graph.notes.warnings[0]
+    assert simspt.predict(graph, set={"cpu_speed": "x4"}).predicted_s == 1
+
+
+def test_simgrids_root_and_end_enclose_the_other_tasks(tmp_path):
+    text = "digraph { end [size=1e9] root [size=2e9] a [size=4e9] b [size=3e9] }"
+    assert simspt.predict(load_dot(tmp_path, text)).baseline_s == 7
+
+
+def test_a_time_on_an_edge_is_a_task_between_its_ends(tmp_path):
+    text = 'digraph { 1 -> 2 [label="dig (3s)"] 2 -> 3 [duration=4s] 1 -> 3 [time=6s] }'
+    assert simspt.predict(load_dot(tmp_path, text)).baseline_s == 7
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("graph { a -- b }", "line 1: The graph is undirected"),
+        ("digraph { a -> b\nb -- c }", "line 2: The graph is undirected"),
+        ('digraph { a -> b; b [label="step 2"] }', "gives no durations"),
+        ("digraph { a [time=1s]\na -> b }", "line 2: The node 'b' has no duration"),
+        ("digraph { a -> b; node [time=1s] }", "gives no durations"),
+        ("digraph {\na [weight=5] }", "line 2: .*'a': weight=5 needs a unit.*time_unit"),
+        ('digraph { a [time="1:30"] }', "1:30 is ambiguous"),
+        ('digraph { a [label="a\\n1:30"] }', "1:30 is ambiguous"),
+        ('digraph { a [label="a\\n1s\\n2s"] }', "several times"),
+        ('digraph { a [time="-1s"] }', "from 0 to 30 years"),
+        ("digraph { node [time=1s] a -> b -> a }", "dependency cycle"),
+        ('digraph { a [label="x\ny"]\n/*\n*/ a -> [\n}', "line 4: The statement at .* is not DOT"),
+        ("digraph { a [time=1s]\n", "line 2: The file ends before"),
+        ("digraph { a [time=1s] } digraph { b }", "holds 2 graphs"),
+        ("digraph { }", "holds no tasks"),
+        ("digraph " + "{" * 100_000, "limit of 12 levels"),
+        ("digraph {" + "a " * 100_001, "limit of 100,000 names and values"),
+    ],
+    ids=range(17),
+)
+def test_faults_and_ambiguities_are_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=rf"tasks\.dot.*{message}"):
+        load_dot(tmp_path, text)
+
+
+def test_subgraphs_nest_up_to_the_limit_and_their_edges_are_bounded(tmp_path, monkeypatch):
+    depth = dot_syntax.MAX_DEPTH - 1
+    inner = "".join(f"a{n} -> subgraph {{" for n in range(depth)) + "b" + "}" * depth
+    text = f"digraph {{ node [time=1s] {inner} }}"
+    assert simspt.predict(load_dot(tmp_path, text)).baseline_s == depth + 1
+    monkeypatch.setattr(dot_syntax, "MAX_EDGES", 50)
+    with pytest.raises(InputError, match="limit of 50 edges"):
+        load_dot(tmp_path, text)
