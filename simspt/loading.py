@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from simspt.errors import InputError, suggestion
 from simspt.files import PathLike
-from simspt.formats.json_kinds import check_is_wfformat
+from simspt.formats.json_kinds import LIST_THE_TASKS, USE_A_TRACE, check_is_wfformat
 from simspt.graph.graph import Graph
 from simspt.reading import without_byte_order_mark
 
@@ -71,22 +71,21 @@ _MODEL_READER = "formats.program_models:read_model"
 _DIGRAPH_READER = "formats.digraph:read_digraph"
 
 _UNPACK = "Unpack it first."
-_USE_A_TRACE = "Give an OTF2 or Paraver trace, or make a run with simspt record."
-_LIST_THE_TASKS = "List the tasks with their durations in CSV or DOT."
 # What else people may hand us: its signature, what it is, and what to do.
 _NOT_READ = (
     (rb"\x7fELF|#!/", "a program", "Record it first: simspt record -o run.sspt -- mpirun ..."),
     (rb"\x03B[\x01\x02]\0{7}", "one part of an OTF2 archive", "Give the .otf2 file or its folder."),
     (rb"\s*(?:DEFAULT_OPTIONS|STATES\s|EVENT_TYPE\s|LEVEL \w+ SIZE)", "the labels of a Paraver trace", "Give the .prv file."),
     (rb"\s*#DIMEMAS", "a Dimemas trace", "Give the Paraver trace that it was made from."),
-    (rb"\s*%EventDef|(?:#[^\n]*\n)+%EventDef", "a Paje trace", _USE_A_TRACE),
-    (rb"\s*(?:graph|flowchart) +(?:T[BD]|BT|LR|RL)\b", "a Mermaid diagram", _LIST_THE_TASKS),
-    (rb"(?:[^\n]*+\n)*?(?:cwlVersion:|jobs:\s*\n\s+[\w-]+:)", "a workflow's definition, which holds no run times", _LIST_THE_TASKS),
+    (rb"\s*%EventDef|(?:#[^\n]*\n)+%EventDef", "a Paje trace", USE_A_TRACE),
+    (rb"\s*(?:graph|flowchart) +(?:T[BD]|BT|LR|RL)\b", "a Mermaid diagram", LIST_THE_TASKS),
+    (rb"(?:[^\n]*+\n)*?(?:cwlVersion:|jobs:\s*\n\s+[\w-]+:)", "a workflow's definition, which holds no run times", LIST_THE_TASKS),
+    (rb"\s*```", "text in a Markdown fence", "Delete the lines that begin with ```."),
     (rb"(?:anchor\.xml|\d+\.(?:data|index))\0", "a Cube profile, which holds no events", "Run Score-P with SCOREP_ENABLE_TRACING=true."),
-    (rb"\d+ templated_functions", "a TAU profile, which holds no events", _USE_A_TRACE),
-    (rb"HPCTOOLKIT|HPCRUN|HPCPROF", "HPCToolkit data", _USE_A_TRACE),
-    (rb"PERFILE2", "a perf recording", _USE_A_TRACE),
-    (rb"SQLite format 3", "an SQLite database, such as Nsight exports", _USE_A_TRACE),
+    (rb"\d+ templated_functions", "a TAU profile, which holds no events", USE_A_TRACE),
+    (rb"HPCTOOLKIT|HPCRUN|HPCPROF", "HPCToolkit data", USE_A_TRACE),
+    (rb"PERFILE2", "a perf recording", USE_A_TRACE),
+    (rb"SQLite format 3", "an SQLite database, such as Nsight exports", USE_A_TRACE),
     (rb"PAR1|ARROW1", "a Parquet or Arrow table", "Give the run that it was made from."),
     (rb"(?:\s|#[^\n]*+)*+PARAMETER\s", "Extra-P's text input", "Give it to simspt scale."),
     (rb".*(?:# OSU MPI|Intel ?\(R\) MPI Benchmarks|# Netgauge)", "a benchmark's output", "Give it to simspt calibrate --from."),
@@ -134,7 +133,8 @@ def detect(path: Path) -> Format:
                 raise InputError(f"{path} is {what}; simspt does not read it as a run. {remedy}")
     if not found:
         names = ", ".join(known.name for known in FORMATS)
-        raise InputError(f"{path} is in no format that simspt reads: {names}.")
+        hint = " It holds NUL bytes. If it is text, save it as UTF-8." * (b"\0" in head)
+        raise InputError(f"{path} is in no format that simspt reads: {names}.{hint}")
     if compressed and not found.gzip:
         raise InputError(f"{path} is a compressed {found.name} file. Run gunzip on it first.")
     return found

@@ -54,8 +54,7 @@ class _DotReader:
         self.ignored: Counter[str] = Counter()
         self.timed_by_label: set[str] = set()
         self.attributes = {key: _lowered(n.inherited | n.own) for key, n in dot.nodes.items()}
-        with self._at(1, "the graph"):
-            self.unit = self._unit(_lowered(dot.attributes), None)
+        self.unit = self._unit(_lowered(dot.attributes), None)
         self.durations = {key: self._node_duration(key, node) for key, node in dot.nodes.items()}
         self.counts_flops = all(duration is None for duration in self.durations.values()) and any(
             "size" in attributes for attributes in self.attributes.values()
@@ -66,7 +65,8 @@ class _DotReader:
         try:
             yield
         except InputError as error:
-            raise line_error(self.path, line, f"In {what}: {printable(str(error))}") from None
+            place = f"{self.path}, line {line}" if line else self.path
+            raise InputError(f"{place}, {what}: {printable(str(error))}") from None
 
     def tasks(self) -> list[Task]:
         if self.counts_flops:
@@ -172,8 +172,7 @@ class _DotReader:
                 yield DotEdge(edge.tail, edge.head, attributes)
 
     def _at_edge(self, edge: DotEdge) -> AbstractContextManager[None]:
-        line = max(self.dot.nodes[end].line for end in (edge.tail, edge.head))
-        return self._at(line, f"the edge from {quoted(edge.tail)} to {quoted(edge.head)}")
+        return self._at(0, f"the edge from {quoted(edge.tail)} to {quoted(edge.head)}")
 
     def _edge_duration(self, edge: DotEdge) -> float | None:
         attributes = edge.attributes

@@ -7,7 +7,7 @@ from simspt.formats.task_fields import bare_number, field_of, parse_duration
 from simspt.units import parse_time
 
 _BREAK = re.compile(r"\\[nlrN]|[\n|{}()\[\];]|<\w+>")
-_NUMBER_BEGINS = re.compile(r"(?:^|(?<=[\s=~≈])|(?<=\D:))-?\.?\d")
+_NUMBER_BEGINS = re.compile(r"(?:^|(?<=[\s=~≈])|(?<=\D:))(?:-?\.?|PT?)\d")
 _SAYS_DURATION = {"t", "took", "takes", "cost", "weight", "work"}
 _DIMENSIONS = re.compile(r"[1-4]d", re.IGNORECASE)
 # Meant as a time, so that the reason why it is none should be told.

@@ -25,12 +25,14 @@ _TOKEN = re.compile(
     | (?P<string> "(?:[^"\\]++|\\.)*+" )
     | <(?P<html> (?:[^<>]++|<[^<>]*+>)*+ )>
     | (?P<word> (?:[\w.]|[^\x00-\x7f\s]|(?<=\d[eE])[-+](?=\d)|(?<![\w.])-(?=[\d.]))++ )
-    | -> | -- | \n | \S""",
+    | -> | -- | [][{}=;,:+] | (?P<stray> \S )""",
     re.DOTALL | re.VERBOSE,
 )
+_VALUES = ("string", "html", "word")
+_TOKENS_A_WORD = 5
 _KEYWORDS = {"strict", "digraph", "graph", "subgraph", "node", "edge"}
 _AND = "\0"  # Joins the nodes of `a, b -> c` into one name, as pydot knows no such lists.
-_PORT = "\1"
+_PORT = "\1"  # Likewise joins a node and its port, which says only where to draw.
 
 Attributes = dict[str, str]
 
@@ -68,7 +70,11 @@ def parse_dot(path: Path) -> DotGraph:
     except ParseBaseException as error:
         line = text.split("\n")[error.lineno - 1]
         problem = f"The statement at {quoted(line)} is not DOT. Check its quotes and brackets."
-        problem = problem if line.strip() else "The file ends before the graph's closing brace."
+        problem = (
+            problem
+            if plain[error.loc :].strip()
+            else "The file ends before the graph's closing brace."
+        )
         raise line_error(path, error.lineno, problem) from None
     except RecursionError:
         raise too_deep(path, MAX_DEPTH) from None
@@ -80,41 +86,53 @@ def parse_dot(path: Path) -> DotGraph:
     return DotGraph(_graph_attributes(top), walk.nodes, list(walk.edges.values()))
 
 
+def _tokens(path: Path, text: str) -> Iterator[tuple[int, re.Match[str]]]:
+    """Each token but the comments, with its line, as long as the text keeps within the limits."""
+    line, position, words, depth = 1, 0, 0, 0
+    for count, match in enumerate(_TOKEN.finditer(text)):
+        line, position = line + text.count("\n", position, match.start()), match.start()
+        token, kind = match[0], match.lastgroup
+        if token == "--" or (token.lower() == "graph" and not depth):
+            problem = "The graph is undirected, so it does not say which task needs which."
+            raise line_error(path, line, f"{problem} Write digraph, and a -> b if b needs a.")
+        if kind == "stray":
+            problem = (
+                "is never closed." if token in '"<' else "can stand only inside double quotes."
+            )
+            raise line_error(path, line, f"The {quoted(token)} {problem}")
+        depth += (token == "{") - (token == "}")
+        if depth > MAX_DEPTH:
+            raise too_deep(path, MAX_DEPTH)
+        words += kind in _VALUES or token == "{"
+        if words > MAX_WORDS or count > _TOKENS_A_WORD * MAX_WORDS:
+            problem = f"is over the limit of {MAX_WORDS:,} names and values for DOT."
+            raise InputError(f"{path} {problem} Give the tasks as CSV, which has no such limit.")
+        if kind != "comment":
+            yield line, match
+
+
 def _plain_tokens(path: Path, text: str, first_line: dict[str, int]) -> Iterator[str]:
-    """The text within the limits, line for line, in the part of DOT that pydot reads rightly.
+    """The text, line for line, in the part of DOT that pydot reads rightly.
 
     Unquoted, `5s` would be read as 5 and `subgraph_a` as a subgraph. Notes each name's first line.
     """
-    line, words, depth, in_list, previous = 1, 0, 0, False, ""
-    for match in _TOKEN.finditer(text):
-        token, kind = match[0], match.lastgroup
-        if kind == "comment" or token == "\n":
-            yield "\n" * token.count("\n")
-            line += token.count("\n")
-            continue
-        is_keyword = token.lower() in _KEYWORDS and not in_list and previous != "="
-        if token == "--" or (is_keyword and not depth and token.lower() == "graph"):
-            problem = "The graph is undirected, so it does not say which task needs which."
-            raise line_error(path, line, f"{problem} Write digraph, and a -> b if b needs a.")
-        depth += (token == "{") - (token == "}")
+    written, in_list, key, previous = 1, False, None, ""
+    for line, match in _tokens(path, text):
+        token, is_value = match[0], match.lastgroup in _VALUES
+        if key and token != "=":  # pydot would take `time=2h 15min` for two hours.
+            problem = "has no value. Put double quotes around a value with a space or a comma."
+            raise line_error(path, line, f"The attribute {quoted(key)} {problem}")
+        key = token if in_list and is_value and previous not in ("=", "+") else None
         in_list = token == "[" or (in_list and token != "]")
-        words += bool(kind) or token == "{"
-        if depth > MAX_DEPTH:
-            raise too_deep(path, MAX_DEPTH)
-        if words > MAX_WORDS:
-            problem = f"is over the limit of {MAX_WORDS:,} names and values for DOT."
-            raise InputError(f"{path} {problem} Give the tasks as CSV, which has no such limit.")
-        if kind and not is_keyword:
-            string = _as_string(match)
-            if not in_list:
-                first_line.setdefault(_text(string), line)
-            # The newlines that a string loses follow it, so that errors name the right line.
-            yield string + "\n" * (token.count("\n") - string.count("\n"))
-        elif in_list:
-            yield "," if token == ";" else token
+        if in_list:
+            plain = _as_string(match) if is_value else token.replace(";", ",")
+        elif is_value and (token.lower() not in _KEYWORDS or previous == "="):
+            plain = _as_string(match)
+            first_line.setdefault(_text(plain), line)
         else:
-            yield {",": f'+"{_AND}"+', ":": f'+"{_PORT}"+'}.get(token, token.lower())
-        line, previous = line + token.count("\n"), token
+            plain = {",": f'+"{_AND}"+', ":": f'+"{_PORT}"+'}.get(token, token.lower())
+        yield "\n" * (line - written) + plain
+        written, previous = line + plain.count("\n"), token
 
 
 def _as_string(token: re.Match[str]) -> str:

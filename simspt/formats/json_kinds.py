@@ -18,17 +18,18 @@ MAX_SEARCHED = 2**26  # The workflow must begin within this many bytes.
 _TOKEN = re.compile(rb'"((?:[^"\\\n]++|\\.)*+)"?(?:\s*+(:)\s*+(?=(\[)?))?|([\[{])|([\]}])')
 _DEEPEST_KEY = 4
 
-# The kind of file that has all of some keys, and what to do with it.
-_LIST_THE_TASKS = "List the tasks with their durations in CSV or DOT."
+USE_A_TRACE = "Give an OTF2 or Paraver trace, or make a run with simspt record."
+LIST_THE_TASKS = "List the tasks with their durations in CSV or DOT."
+# Sets of keys, one of which a kind of file has; what it is; and what to do with it.
 _OTHER_KINDS = (
-    ("traceEvents[]|[].ph", "a Chrome or Perfetto trace", "Give an OTF2 or Paraver trace, or make a run with simspt record."),
+    ("traceEvents[]|[].ph", "a Chrome or Perfetto trace", USE_A_TRACE),
     ("measurements parameters[]|measurements[] parameters[]|callpaths[] parameters[]|params value|params value[]|parameters metric value", "Extra-P's JSON input", "Give it to simspt scale."),
     ("schema warnings[]", "a result that simspt printed with --json", "Give the run that it was made from."),
     ("format version plan", "the journal of simspt verify", "Give the run that it was made from."),
     ("format version study", "the journal of simspt sweep", "Give the run that it was made from."),
     ("nbformat|cells[].cell_type", "a Jupyter notebook", "Give a run, such as simspt record makes."),
-    ("cwlVersion|on jobs|on[] jobs|workflow|workflow[]", "a workflow in another format than WfFormat", _LIST_THE_TASKS),
-    ("nodes[] links[]|nodes[] edges[]", "a graph in node-link JSON", _LIST_THE_TASKS),
+    ("cwlVersion|on jobs|on[] jobs|workflow|workflow[]", "a workflow in another format than WfFormat", LIST_THE_TASKS),
+    ("nodes[] links[]|nodes[] edges[]", "a graph in node-link JSON", LIST_THE_TASKS),
 )  # fmt: skip
 _UNKNOWN = "JSON that holds no run", "The only JSON that simspt reads is WfCommons' WfFormat."
 _WORKFLOWS = "|".join(
@@ -90,6 +91,7 @@ def parse_json(path: Path, text: str) -> Any:
         return parse_nested(json.loads, text, path)
     except json.JSONDecodeError as error:
         problem = f"The JSON is damaged or cut short at column {error.colno}: {error.msg}."
+        problem += " JSON allows no comments, single quotes or commas after a last item."
         raise line_error(path, error.lineno, problem) from None
     except InputError:
         raise

@@ -9,6 +9,7 @@ from typing import Any
 from simspt.errors import InputError
 from simspt.formats.json_kinds import parse_json
 from simspt.formats.streams import quoted, whole_text
+from simspt.formats.task_fields import bare_number
 from simspt.formats.task_graph import MAX_SIZE, Task, task_graph
 from simspt.graph.graph import Graph, Notes
 from simspt.text import counted, listed, printable
@@ -51,9 +52,14 @@ class _Node:
         return str(self.value) if type(self.value) is int else str(self.of(str))
 
     def amount(self) -> float:
-        if type(self.value) not in (int, float) or not 0 <= self.value <= MAX_SIZE:
+        number = bare_number(self.value) if isinstance(self.value, str) else self.value
+        if (
+            isinstance(number, bool)
+            or not isinstance(number, int | float)
+            or not 0 <= number <= MAX_SIZE
+        ):
             raise self.error(f"must be a number from 0, not {quoted(str(self.value))}.")
-        return float(self.value)
+        return float(number)
 
 
 @dataclass(frozen=True)

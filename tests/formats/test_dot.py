@@ -51,7 +51,7 @@ def test_a_graph_that_networkx_writes_gives_the_answers_of_its_table(tmp_path, s
         f"node [time=2s] a [time=1s] {EDGES}; node [time=7s] b; d [time=7s] d [time=90s]",
         rf'a [label="\N\n1s"] b [label="b (2 s)"] c [label="{{<in> c|time: 2s|timeout 9s}}"]'
         f"d [label=<<b>d &amp; e</b><br/>0:01:30>] {EDGES}",
-        rf'a [label="fft 2d 1s"] b [xlabel="2s"] c [label="conv (3D)\l2s\l"] d [label="9s\nt=90s"]'
+        r'a [label="fft 2d\n1s"] b [xlabel="2s"] c [label="conv (3D)\l2s\l"] d [label="9s\nt=90s"]'
         + EDGES,
         '"a (1s)" -> {"b 2s" "c: 2s"} -> "d\\n90s"',
         f'0 [label="a\\n1s"] n1 [label=b time=2s] c [time=2s] d [time=90s] {EDGES}'.replace(
@@ -119,13 +119,16 @@ def test_a_time_on_an_edge_is_a_task_between_its_ends(tmp_path):
         ('digraph { a [time="-1s"] }', "from 0 to 30 years"),
         ("digraph { node [time=1s] a -> b -> a }", "dependency cycle"),
         ('digraph { a [label="x\ny"]\n/*\n*/ a -> [\n}', "line 4: The statement at .* is not DOT"),
-        ("digraph { a [time=1s]\n", "line 2: The file ends before"),
+        ("digraph { a [time=1s]\n", "line 1: The file ends before"),
+        ("digraph {\na [time=2h 15min] }", "line 2: The attribute '15min' has no value"),
+        ("digraph {\nstep-1 [time=2h] }", "line 2: The '-' can stand only inside double quotes"),
+        ('digraph {\na [time="2h] }', "line 2: .* is never closed"),
         ("digraph { a [time=1s] } digraph { b }", "holds 2 graphs"),
         ("digraph { }", "holds no tasks"),
         ("digraph " + "{" * 100_000, "limit of 12 levels"),
         ("digraph {" + "a " * 100_001, "limit of 100,000 names and values"),
     ],
-    ids=range(17),
+    ids=range(20),
 )
 def test_faults_and_ambiguities_are_named(tmp_path, text, message):
     with pytest.raises(InputError, match=rf"tasks\.dot.*{message}"):

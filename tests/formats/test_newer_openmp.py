@@ -103,7 +103,7 @@ def test_threads_take_turns(tmp_path, events, turn):
 
     text = team(events, [(11, 12, 1), *hold(12, 13)], [(11, 14, 1), *hold(14, 34)], 57)
     graph = load_text(tmp_path, text)
-    assert not graph.notes.warnings
+    assert not graph.notes.repairs
     before_release = "*:omp_ordered_end" if turn == "ordered" else "*:omp_unlock"
     assert microseconds(graph, speedup={before_release: "50%"}) == 67 - 20
 

@@ -221,6 +221,11 @@ def test_functions_and_samples_take_their_names_from_the_pcf(tmp_path):
     assert dict(graph.notes.ignored) == {"events of type Phase": 1}
 
 
+def test_an_empty_pcf_is_pointed_out(tmp_path):
+    text = header(9000, tasks=1) + life(1, 1, (0, 5, 1, (FUNCTION, 1)), (5, 9, 1, (FUNCTION, 0)))
+    assert "in.pcf names no events" in load_text(tmp_path, text, "\n").notes.warnings[0]
+
+
 def test_threads_that_a_header_only_claims_take_no_room(tmp_path):
     assert len(load_text(tmp_path, PING.replace("(1:1,1:1)", "(30000000:1,1:1)")).threads) == 2
 

@@ -36,6 +36,8 @@ def test_the_content_decides_and_not_the_name(tmp_path, content, name):
         (b"\x00\x01\x02", "no format that simspt reads"),
         (b"\x7fELF\x02", "simspt record"),
         (b'{"traceEvents": []}', "Perfetto"),
+        (b'```json\n{"workflow": {"tasks": []}}\n```', "Markdown fence"),
+        ("name,time".encode("utf-16-le"), "save it as UTF-8"),
         (b"#DIMEMAS:app:1", "Dimemas"),
         (b"DEFAULT_OPTIONS\n\nUNITS time\n", "Give the .prv file"),
         (b"# OSU MPI Latency Test\n# Size time\n", "calibrate --from"),

@@ -149,7 +149,7 @@ def test_a_node_needs_one_duration_with_a_unit(attributes, message):
 def test_older_workflows_keep_run_times_with_their_tasks(tmp_path):
     file = {"name": "f", "sizeInBytes": 10}
     tasks = [
-        {"name": "a", "runtime": 2, "parents": [], "files": [{**file, "link": "output"}]},
+        {"name": "a", "runtime": "2", "parents": [], "files": [{**file, "link": "output"}]},
         {"name": "b", "runtime": 3, "parents": ["a"], "files": [{**file, "link": "input"}]},
     ]
     content = {"schemaVersion": "1.2", "workflow": {"makespan": 9, "jobs": tasks}}
@@ -161,7 +161,7 @@ def test_older_workflows_keep_run_times_with_their_tasks(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("0.002", '"2"', r"execution.tasks\[0\].runtimeInSeconds must be a number"),
+        ("0.002", '"soon"', r"execution.tasks\[0\].runtimeInSeconds must be a number"),
         ("0.002", "NaN", "must be a number"),
         ('"parents": ["a"]', '"parents": ["x"]', r"tasks\[1\].parents\[0\] names 'x'"),
         ('"parents": []', '"parents": ["b"]', "cycle: a needs b needs a"),

@@ -41,8 +41,9 @@ def read_paraver(path: Path) -> Graph:
     kept = len(records.states) + len(records.events) + len(records.links)
     reserve(_BYTES_A_RECORD * kept, f"Reading {path}", SHORTER_RUN)
     records, labels = with_older_events(records, labels)
-    if not pcf.exists() and records.events.of(words.Type.CALLER, words.Type.USER_FUNCTION).any():
-        remarks.warnings.append(f"{pcf.name} is missing, so callers and functions have no names.")
+    if not labels.types and records.events.of(words.Type.CALLER, words.Type.USER_FUNCTION).any():
+        state = "names no events" if pcf.exists() else "is missing"
+        remarks.warnings.append(f"{pcf.name} {state}, so callers and functions have no names.")
     _count_other_types(records, labels, remarks)
     try:
         return repair_clocks(_graph(records, labels, remarks))
