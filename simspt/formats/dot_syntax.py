@@ -185,7 +185,8 @@ class _Walk:
         statements = sorted(
             (each for group in groups for each in group), key=lambda s: s["sequence"]
         )
-        head, heads = None, []
+        head = None
+        heads: list[str] = []
         for statement in statements:
             if statement["type"] == "edge":
                 # pydot repeats the middle of `a -> {b -> c} -> d`, which must be read once.

@@ -112,7 +112,7 @@ def test_a_time_on_an_edge_is_a_task_between_its_ends(tmp_path):
         ('digraph { a -> b; b [label="step 2"] }', "gives no durations"),
         ("digraph { a [time=1s]\na -> b }", "line 2: The node 'b' has no duration"),
         ("digraph { a -> b; node [time=1s] }", "gives no durations"),
-        ("digraph {\na [weight=5] }", "line 2: .*'a': weight=5 needs a unit.*time_unit"),
+        ("digraph {\na [weight=5] }", "line 2, the node 'a': weight=5 needs a unit.*time_unit"),
         ('digraph { a [time="1:30"] }', "1:30 is ambiguous"),
         ('digraph { a [label="a\\n1:30"] }', "1:30 is ambiguous"),
         ('digraph { a [label="a\\n1s\\n2s"] }', "several times"),

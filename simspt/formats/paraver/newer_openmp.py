@@ -46,7 +46,9 @@ def with_older_events(records: Records, labels: Labels) -> tuple[Records, Labels
     kept = channel < CHANNEL_OF[NEWER_OPENMP[0]]
     events = replace(records.events, channel=channel, value=value).take(kept)
     unread = Counter(kind[~np.isin(kind, kind[kept[rows]])].tolist())
-    names = {(functions[t], v): name for (t, v), name in labels.values.items() if t in functions}
+    names = {
+        (functions[t].value, v): name for (t, v), name in labels.values.items() if t in functions
+    }
     return (
         replace(records, events=events, other_types={**records.other_types, **unread}),
         replace(labels, values={**names, **labels.values}),
