@@ -16,7 +16,7 @@ from simspt.progress import stage
 from simspt.reading import too_deep
 
 MAX_BYTES = 2**24
-MAX_WORDS = 100_000  # pydot takes up to a minute for these.
+MAX_WORDS = 100_000  # pydot takes about two minutes for these.
 MAX_DEPTH = 12  # It recurses some forty calls a level.
 MAX_EDGES = 1_000_000
 
