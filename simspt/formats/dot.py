@@ -40,8 +40,9 @@ def read_dot(path: Path) -> Graph:
 
 
 def _lowered(attributes: Attributes) -> Attributes:
-    """Graphviz writes an empty value to take back a default."""
-    return {key.lower(): value.strip() for key, value in attributes.items() if value.strip()}
+    """With keys in snake case, and without the empty values that take back a default."""
+    stated = ((key, value.strip()) for key, value in attributes.items() if value.strip())
+    return {re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower(): value for key, value in stated}
 
 
 def _is_hidden(attributes: Attributes) -> bool:

@@ -47,7 +47,7 @@ def test_a_graph_that_networkx_writes_gives_the_answers_of_its_table(tmp_path, s
         f'a [duration=1s] b [time="2 s"] c [Runtime=2e+3ms] d [cost="1min 30s"] {EDGES}',
         f"a [weight=1s; color=red] b, c [duration_s=2] d [seconds=90, name=x] {EDGES}",
         f"time_unit=ms; a [Weight=1000] node [weight=2000] b c d [weight=9e4, label=4] {EDGES}",
-        f"node [duration=1s] a {{ node [duration=2s] b c }} d [duration_min=1.5] {EDGES}",
+        f"node [duration=1s] a {{ node [duration=2s] b c }} d [durationMin=1.5] {EDGES}",
         f"node [time=2s] a [time=1s] {EDGES}; node [time=7s] b; d [time=7s] d [time=90s]",
         rf'a [label="\N\n1s"] b [label="b (2 s)"] c [label="{{<in> c|time: 2s|timeout 9s}}"]'
         f"d [label=<<b>d &amp; e</b><br/>0:01:30>] {EDGES}",
