@@ -2,28 +2,67 @@
 
 import math
 import re
+from itertools import pairwise
 
 from simspt.errors import InputError
 
 NS_PER_S = 1e9
+LONGEST_NS = 1e18  # About 31 years.
 
 _TIMES = {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9, "min": 6e10, "h": 3.6e12}
-_TIME_ALIASES = {"µs": "us", "μs": "us", "nsec": "ns", "usec": "us", "msec": "ms", "sec": "s"}
-_TIME_ALIASES |= {"secs": "s", "second": "s", "seconds": "s", "mins": "min", "minute": "min"}
-_TIME_ALIASES |= {"minutes": "min", "hour": "h", "hours": "h"}
+_TIMES |= {"d": 8.64e13}
+_TIME_WORDS = {
+    "ps": "picosecond",
+    "ns": "nsec nanosecond",
+    "us": "usec microsecond",
+    "ms": "msec millisecond",
+    "s": "sec second",
+    "min": "min minute",
+    "h": "hr hour",
+    "d": "day",
+}
+_TIME_ALIASES = {"µs": "us", "μs": "us"} | {
+    word + plural: unit
+    for unit, words in _TIME_WORDS.items()
+    for word in words.split()
+    for plural in ("", "s")
+}
 _PREFIXES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 _PREFIXES |= {f"{letter}i": 1024.0 ** (power + 1) for power, letter in enumerate("kmgt")}
-_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([^\d\s.,].*)?", re.ASCII)
+_DECIMAL = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_QUANTITY = re.compile(rf"([-+]?(?>{_DECIMAL}(?:[eE][-+]?[0-9]+)?)) ?([^0-9 .,].*)?")
 _LARGEST = 1e250  # Still finite in any unit.
 _BYTES = re.compile(r"(?i:([kmgt]i?)?)(B|(?i:bytes?|bits?))")
+
+_TERM = re.compile(rf"({_DECIMAL}) ?([a-zµμ]+)")
+_TERMS = re.compile(rf"{_TERM.pattern}(?:,? ?(?:and )?{_TERM.pattern})+")
+_HOURS, _MINUTES = r"(?P<h>[0-9]+)", r"(?P<min>[0-5]?[0-9])"
+_SECONDS = r"(?P<s>[0-5]?[0-9](?:\.[0-9]+)?)"
+# Each group is named after its unit.
+_CLOCKS = tuple(
+    re.compile(pattern)
+    for pattern in (
+        rf"(?:(?P<d>[0-9]+) ?(?:d|days?),? )?{_HOURS}:{_MINUTES}:{_SECONDS}",  # Python, pandas.
+        rf"(?P<d>[0-9]+)-{_HOURS}:{_MINUTES}(?::{_SECONDS})?",  # Slurm.
+        r"(?P<min>[0-9]+):(?P<s>[0-5][0-9]\.[0-9]+)",  # GNU time, and Slurm's CPU times.
+        rf"(?P<min>[0-9]+):{_SECONDS} ?min",
+        rf"{_HOURS}:{_MINUTES}(?::{_SECONDS})? ?h",
+        rf"p(?=.)(?:(?P<d>{_DECIMAL})d)?"  # ISO 8601, less the calendar's units.
+        rf"(?:t(?=.)(?:(?P<h>{_DECIMAL})h)?(?:(?P<min>{_DECIMAL})m)?(?:(?P<s>{_DECIMAL})s)?)?",
+    )
+)
 
 
 def split(text: object, example: str) -> tuple[float, str]:
     """The number and the unit (maybe empty) in `text`; `example` shows how to write one."""
-    match = _QUANTITY.fullmatch(" ".join(str(text).replace("−", "-").split()))
+    match = _QUANTITY.fullmatch(_tidy(text))
     if not match or abs(float(match[1])) > _LARGEST:
         raise InputError(f"Cannot read {str(text)!r}. Write a number and a unit, as in {example}.")
     return float(match[1]), match[2] or ""
+
+
+def _tidy(text: object) -> str:
+    return " ".join(str(text).replace("−", "-").split())
 
 
 def time_unit(unit: str) -> float | None:
@@ -32,12 +71,51 @@ def time_unit(unit: str) -> float | None:
 
 
 def parse_time(text: object) -> float:
-    """Nanoseconds in, say, `1.5 ms`."""
+    """Nanoseconds in, say, `1.5 ms`, `2h 15min`, `1:30:00`, `1-12:00:00` or `PT1H30M`."""
+    words = _tidy(text).lower()
+    sign, unsigned = (words[0], words[1:]) if words.startswith(("+", "-")) else ("+", words)
+    # Python's `-1 day, 23:00:00` is an hour short of nothing, which no sign of the whole can say.
+    if not (sign == "-" and ":" in words and "d" in words) and (terms := _terms(unsigned)):
+        ns = sum(float(sign + number) * scale for number, scale in terms)
+    else:
+        ns = _single_time(text)
+    if abs(ns) > LONGEST_NS:
+        raise InputError(f"{text} is decades long, and the limit is 31 years. Check its unit.")
+    return ns
+
+
+def _terms(words: str) -> list[tuple[str, float]]:
+    """Each number of a time in several units, and its unit. Empty for any other text."""
+    for clock in _CLOCKS:
+        if match := clock.fullmatch(words):
+            return [(number, _TIMES[unit]) for unit, number in match.groupdict().items() if number]
+    if not _TERMS.fullmatch(words):
+        return []
+    numbers, units = zip(*_TERM.findall(words), strict=True)
+    scales = [time_unit(unit) or 0.0 for unit in units]
+    if "m" in units and max(scales) >= NS_PER_S:  # Beside hours or seconds, m is minutes.
+        scales[units.index("m")] = _TIMES["min"]
+    falling = all(first > second > 0 for first, second in pairwise(scales))
+    return list(zip(numbers, scales, strict=True)) if falling else []
+
+
+def _single_time(text: object) -> float:
+    if clock := re.fullmatch(r"\+?([0-9]+):([0-5][0-9])", _tidy(text)):
+        first, second = clock.groups()
+        raise InputError(
+            f"The time {text} is ambiguous: write {first}h{second}min for hours and minutes, "
+            f"or {first}min{second}s for minutes and seconds."
+        )
     number, unit = split(text, "200us")
     if not unit:
         raise InputError(f"The time {text} needs a unit: write {number:g}us or {number:g}ms.")
+    if unit.lower() == "m":
+        raise InputError(f"The time {text} is ambiguous: write {number:g}min or {number:g}ms.")
     if (scale := time_unit(unit)) is None:
-        raise InputError(f"{str(text)!r} is not a time. Its unit must be ns, us, ms, s, min or h.")
+        raise InputError(
+            f"{str(text)!r} is not a time. Its unit must be ns, us, ms, s, min, h or d. "
+            "Write several units from the largest down, as in 2h 15min or 2:15:00."
+        )
     return number * scale
 
 

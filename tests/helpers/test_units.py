@@ -1,6 +1,8 @@
 import math
+from datetime import timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from simspt import units
@@ -35,7 +37,21 @@ def test_quantities_are_read_as_people_write_them(parse, text, value):
     ("parse", "text", "message"),
     [
         (parse_time, "200", "write 200us or 200ms"),
-        (parse_time, "5m", "not a time"),
+        (parse_time, "5m", "ambiguous: write 5min or 5ms"),
+        (parse_time, "1:30", "ambiguous: write 1h30min for hours and minutes, or 1min30s"),
+        (parse_time, "5m 30us", "not a time"),
+        (parse_time, "1h30", "not a time"),
+        (parse_time, "1h 2h", "not a time"),
+        (parse_time, "15min 2h", "from the largest down"),
+        (parse_time, "1h 1,5min", "not a time"),
+        (parse_time, "1:75:00", "not a time"),
+        (parse_time, "1:02:03:04", "not a time"),
+        (parse_time, "3-5", "not a time"),
+        (parse_time, "-1 day, 23:00:00", "not a time"),
+        (parse_time, "P1M", "Cannot read"),
+        (parse_time, "PT", "Cannot read"),
+        (parse_time, "1e200s", "the limit is 31 years"),
+        (parse_time, "9" * 400 + ":00:00", "the limit is 31 years"),
         (parse_time, "1,5ms", "Cannot read"),
         (parse_time, "nan ms", "Cannot read"),
         (parse_time, "1e308h", "Cannot read"),
@@ -49,6 +65,41 @@ def test_quantities_are_read_as_people_write_them(parse, text, value):
 def test_nothing_is_guessed(parse, text, message):
     with pytest.raises(InputError, match=message):
         parse(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    {
+        "2h 15min": 8100,
+        "2 hours and 15 minutes": 8100,
+        "1 hr, 5 mins": 3900,
+        "1h30m": 5400,
+        "1m30.5s": 90.5,
+        "1d 2h": 93600,
+        "1s 500ms": 1.5,
+        "-1min30s": -90,
+        "1:30:00": 5400,
+        "+36:00:00": 129600,
+        "0:00:01.5": 1.5,
+        "1:30.25": 90.25,
+        "1:30 min": 90,
+        "1:30 h": 5400,
+        "1-12:00:00": 129600,
+        "1-12:30": 131400,
+        "PT1H30M": 5400,
+        "P2D": 172800,
+        "3 milliseconds": 0.003,
+    }.items(),
+)
+def test_times_in_several_units(text, seconds):
+    assert parse_time(text) == pytest.approx(seconds * 1e9)
+
+
+def test_times_as_python_and_pandas_print_them():
+    for us in (10 ** np.random.default_rng(0).uniform(0, 13, 200)).astype(int).tolist():
+        time = timedelta(microseconds=us)
+        for text in (str(time), str(pd.Timedelta(time)), pd.Timedelta(time).isoformat()):
+            assert parse_time(text) == pytest.approx(us * 1e3, rel=1e-12)
 
 
 def test_what_is_printed_can_be_read_back():
