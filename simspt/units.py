@@ -8,6 +8,8 @@ from simspt.errors import InputError
 
 NS_PER_S = 1e9
 LONGEST_NS = 1e18  # About 31 years.
+SHORTEST_NS = 1e-15  # Anything shorter counts as 0, so that no ratio of times overflows.
+_LARGEST_SHARE = 1e6
 
 _TIMES = {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9, "min": 6e10, "h": 3.6e12}
 _TIMES |= {"d": 8.64e13}
@@ -53,6 +55,10 @@ _CLOCKS = tuple(
 )
 
 
+class RefusedValueError(InputError):
+    """A quantity of the right kind that is ambiguous or out of its range."""
+
+
 def split(text: object, example: str) -> tuple[float, str]:
     """The number and the unit (maybe empty) in `text`; `example` shows how to write one."""
     match = _QUANTITY.fullmatch(_tidy(text))
@@ -79,9 +85,14 @@ def parse_time(text: object) -> float:
         ns = sum(float(sign + number) * scale for number, scale in terms)
     else:
         ns = _single_time(text)
-    if abs(ns) > LONGEST_NS:
-        raise InputError(f"{text} is decades long, and the limit is 31 years. Check its unit.")
-    return ns
+    return bounded_time(ns, text)
+
+
+def bounded_time(ns: float, text: object) -> float:
+    """`ns`, which `text` stands for or leads to, if it lies in the range of times."""
+    if not abs(ns) <= LONGEST_NS:
+        raise RefusedValueError(f"{text} makes a time over the limit of 31 years. Check its size.")
+    return ns if abs(ns) >= SHORTEST_NS else 0.0
 
 
 def _terms(words: str) -> list[tuple[str, float]]:
@@ -102,7 +113,7 @@ def _terms(words: str) -> list[tuple[str, float]]:
 def _single_time(text: object) -> float:
     if clock := re.fullmatch(r"\+?([0-9]+):([0-5][0-9])", _tidy(text)):
         first, second = clock.groups()
-        raise InputError(
+        raise RefusedValueError(
             f"The time {text} is ambiguous: write {first}h{second}min for hours and minutes, "
             f"or {first}min{second}s for minutes and seconds."
         )
@@ -110,7 +121,9 @@ def _single_time(text: object) -> float:
     if not unit:
         raise InputError(f"The time {text} needs a unit: write {number:g}us or {number:g}ms.")
     if unit.lower() == "m":
-        raise InputError(f"The time {text} is ambiguous: write {number:g}min or {number:g}ms.")
+        raise RefusedValueError(
+            f"The time {text} is ambiguous: write {number:g}min or {number:g}ms."
+        )
     if (scale := time_unit(unit)) is None:
         raise InputError(
             f"{str(text)!r} is not a time. Its unit must be ns, us, ms, s, min, h or d. "
@@ -141,7 +154,9 @@ def parse_share(text: object) -> float:
     number, unit = split(text, "20%")
     if unit != "%":
         raise InputError(f"{str(text)!r} is not a percentage. Write it as in 20%.")
-    return number / 100
+    if abs(share := number / 100) > _LARGEST_SHARE:
+        raise RefusedValueError(f"{text} is over the limit of {_LARGEST_SHARE:,.0%}.")
+    return share
 
 
 def _bytes_in(unit: str, text: object, suffix: str) -> float:

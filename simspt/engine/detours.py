@@ -8,11 +8,15 @@ import numpy as np
 
 from simspt.arrays import Array
 from simspt.errors import InputError
-from simspt.text import printable
-from simspt.units import format_time, parse_time
+from simspt.rows import Header, Row, find_header, read_rows
+from simspt.units import SHORTEST_NS, format_time, parse_time, time_unit
 
-_TIME = r"(\d+\.?\d*(?:e[-+]?\d+)?) ?([a-zµμ]+)?"
-_ROW = re.compile(rf"{_TIME}(?:\s*[,;]\s*|\s+){_TIME}", re.IGNORECASE | re.ASCII)
+_HOW = "Write a start and a length, as in 1000000 25000 (ns) or 1ms 25us, and # before a comment."
+_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
+_BEFORE_UNIT = re.compile(r"(?<=[0-9.]) (?=[^\W\d])")
+_ROLES = dict.fromkeys(("start", "begin", "time", "timestamp", "starttime"), "start")
+_ROLES |= dict.fromkeys(("length", "duration", "detour", "detourlength"), "length")
+_LATEST_NS = 1e19  # Beyond the limit of other times, since a trace's clock may count from 1970.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,36 +49,71 @@ def read_detours(path: Path) -> Detours:
     if len(start) < 2:
         raise InputError(f"{path} needs at least two detours, a line each: start and length.")
     gap = start[1:] - (start + length)[:-1]
-    if (early := gap < -1e-9 * start[1:]).any():
+    rounding = 1e-9 * np.abs(start[1:] - start[0]) + 2 * np.spacing(start[1:])
+    if (early := gap < -rounding).any():
         raise InputError(
             f"{path}, line {lines[early.argmax() + 1]}: This detour starts before the last one "
             "ends. Give starts that rise, counted from the beginning of the trace."
         )
     position = np.concatenate([[0], np.cumsum(np.maximum(gap, 0))])
-    if not position[-1]:
+    if min(position[-1], position[-1] + gap.mean()) < SHORTEST_NS:
         raise InputError(f"{path} leaves no time between its detours, so nothing could run.")
     return Detours(position, length, float(position[-1] + gap.mean()))
 
 
 def _rows(path: Path) -> tuple[list[int], Array, Array]:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read the noise trace {path}: {error.strerror}.") from error
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    header, rows = find_header(map(_joined, read_rows(path, "a noise trace")), _role, _is_data)
+    units = [_unit(header, role) if header else 1.0 for role in ("start", "length")]
     lines, times = [], []
-    for number, line in enumerate(data.decode(encoding, "replace").splitlines(), 1):
-        if not (text := line.partition("#")[0].strip()):
-            continue
-        try:
-            if not (row := _ROW.fullmatch(text)):
-                raise InputError(
-                    f"Cannot read '{printable(text[:40])}'. Write a start and a length, "
-                    "as in 1000000 25000 (ns) or 1ms 25us, and # before a comment."
-                )
-            times.append([parse_time(row[i] + (row[i + 1] or "ns")) for i in (1, 3)])
-        except InputError as error:
-            raise InputError(f"{path}, line {number}: {error}") from None
-        lines.append(number)
+    for row in rows:
+        if header:
+            picked = header.pick(row)
+            cells = [picked["start"], picked["length"]]
+        elif len(cells := list(filter(None, row.cells()))) != 2:
+            raise row.unreadable(_HOW)
+        times.append([_time(row, *pair) for pair in zip(cells, units, strict=True)])
+        lines.append(row.line)
     start, length = np.array(times).reshape(-1, 2).T
     return lines, start, length
+
+
+def _joined(row: Row) -> Row:
+    """`row` with no space between a number and its unit."""
+    return row._replace(text=_BEFORE_UNIT.sub("", row.text))
+
+
+def _is_data(row: Row) -> bool:
+    return len(cells := row.cells()) > 1 and all(cell[:1].isdecimal() for cell in cells)
+
+
+def _heading(text: str) -> tuple[str | None, str]:
+    """The role in, say, `Start time (us)`, and the words that follow it."""
+    words = re.findall(r"[^\W_]+", text.lower())
+    for count in (2, 1):
+        if role := _ROLES.get("".join(words[:count])):
+            return role, " ".join(word for word in words[count:] if word != "in")
+    return None, ""
+
+
+def _role(heading: str) -> str | None:
+    return _heading(heading)[0]
+
+
+def _unit(header: Header, role: str) -> float:
+    heading = header.headings[role]
+    if (unit := time_unit(_heading(heading)[1] or "ns")) is None:
+        raise header.row.error(f"{heading!r} has no unit of time. Write it as in {role} (us).")
+    return unit
+
+
+def _time(row: Row, cell: str, unit: float) -> float:
+    if _NUMBER.fullmatch(cell):
+        if (ns := float(cell) * unit) > _LATEST_NS:
+            raise row.error(f"A time is over the limit of {_LATEST_NS:g} ns. Check its unit.")
+        return ns
+    if re.fullmatch(r"[-0-9.,' ]+|[^\W\d]+|-.*", cell):
+        raise row.unreadable(_HOW)
+    try:
+        return parse_time(cell)
+    except InputError as error:
+        raise row.error(error) from None

@@ -3,6 +3,7 @@
 This is the only place that runs a user's code, and only text that begins `model:` leads here.
 """
 
+import ast
 import inspect
 import math
 import runpy
@@ -16,9 +17,12 @@ from simspt.errors import InputError, suggestion
 from simspt.files import models_folder
 from simspt.graph.graph import Graph, Notes
 from simspt.graph.program import Program
+from simspt.reading import read_bytes
 
 PREFIX = "model:"
 _DEFAULT_RANKS = 16
+_LARGEST_FILE = 2**22
+_LARGEST_NUMBER = 1e30
 _SWITCHES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -54,6 +58,7 @@ def _find(name: str) -> Path:
     if name.endswith(".py"):
         if not (path := Path(name).expanduser()).is_file():
             raise InputError(f"There is no model file {name}.")
+        _check_source(path)
         return path
     shipped = shipped_models()
     if (known := name.lower().replace("_", "-")) not in shipped:
@@ -62,6 +67,15 @@ def _find(name: str) -> Path:
             f"For your own, write {PREFIX}FILE.py."
         )
     return shipped[known]
+
+
+def _check_source(path: Path) -> None:
+    try:
+        ast.parse(read_bytes(path, "a model file", _LARGEST_FILE))
+    except (MemoryError, RecursionError):  # Python's parser raises both for deep nesting.
+        raise InputError(f"{path} nests deeper than Python can read. Simplify it.") from None
+    except (SyntaxError, ValueError):
+        pass  # Running it gives the same error, with its place.
 
 
 def _model_in(path: Path) -> Callable[..., object]:
@@ -105,6 +119,8 @@ def _like(default: object, key: str, text: str) -> object:
         number = float(text)
     except ValueError:
         number = math.nan
+    if abs(number) > _LARGEST_NUMBER:
+        raise InputError(f"{key} is over the limit of {_LARGEST_NUMBER:g} for a number.")
     if isinstance(default, float):
         if not math.isfinite(number):
             raise InputError(f"{key} must be a number, not {text!r}.")

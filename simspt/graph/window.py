@@ -1,5 +1,7 @@
 """Cutting a run down to the part that counts."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,6 +25,8 @@ from simspt.graph.tables import (
 from simspt.units import format_time, parse_time
 
 _MAY_WAIT = (OpKind.MPI, OpKind.INIT, OpKind.FINALIZE, OpKind.SYNC, OpKind.BEGIN)
+_MOST_COLONS = 5
+_ONE_CLOCK_TIME = re.compile(r"[0-9]+:[0-9]+:[0-9.]+")
 
 
 @dataclass(frozen=True)
@@ -57,14 +61,34 @@ def trim(graph: Graph, window: str = "mpi") -> Graph:
 
 
 def _parse_interval(window: str) -> tuple[float, float]:
-    start, colon, end = (part.strip() for part in window.partition(":"))
-    if not colon:
-        raise InputError(f"Cannot read --window {window}. Write mpi, all or times, as in 1s:2.5s.")
-    opens = 0.0 if start in ("", "0") else parse_time(start)
-    closes = parse_time(end) if end else np.inf
+    opens, closes = _ends(window)
     if not 0 <= opens < closes:
         raise InputError(f"--window {window} must start at 0 or later, and end after its start.")
     return opens, closes
+
+
+def _ends(window: str) -> tuple[float, float]:
+    """The times on either side of `..`, or of the one colon that is no part of a time."""
+    mark = ".." if ".." in window else ":"
+    parts = window.split(mark, _MOST_COLONS)
+    if len(parts) == 2:
+        return _times(*parts)
+    readings = set()
+    if not _ONE_CLOCK_TIME.fullmatch(window.strip()):
+        for cut in range(1, len(parts)):
+            with suppress(InputError):
+                readings.add(_times(mark.join(parts[:cut]), mark.join(parts[cut:])))
+    if len(readings) != 1:
+        raise InputError(
+            f"Cannot read --window {window}. Write mpi, all or times, as in 1s:2.5s or "
+            "0:01:30..0:02:00. A time such as 1:30 is ambiguous: write 1min30s or 1h30min."
+        )
+    return readings.pop()
+
+
+def _times(start: str, end: str) -> tuple[float, float]:
+    opens = 0.0 if start.strip() in ("", "0") else parse_time(start)
+    return opens, parse_time(end) if end.strip() else np.inf
 
 
 def _cut_by_time(graph: Graph, start: float, end: float) -> _Cut:

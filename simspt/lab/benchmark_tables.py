@@ -1,6 +1,5 @@
 """One-way times from the output of osu_latency, IMB's PingPong and Netgauge's loggp pattern."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,13 +10,16 @@ import numpy as np
 from simspt.errors import InputError
 from simspt.files import PathLike
 from simspt.lab.measurements import Measurements
+from simspt.rows import read_lines
 from simspt.text import counted
 from simspt.units import format_size
 
 _NS_PER_US = 1e3
 _LEAST_LARGEST_SIZE = 64 * 1024
 _FEWEST_SIZES = 5
-_LARGEST_FILE = 50_000_000
+_MOST_SIZES = 2500  # The fit tries every pair of them.
+_LARGEST_FILE = 2**24
+_MOST_LINES = 250_000
 _KNOWN = "osu_latency, IMB's PingPong or Netgauge's loggp pattern"
 _HEADINGS = {
     "osu_latency": re.compile(r"#\s*OSU MPI(-\S+)? (Multi )?Latency Test"),
@@ -31,7 +33,7 @@ _FIGURE = {"osu_latency": 1, "osu_bw": 1, "IMB PingPong": 2, "Netgauge": 2}
 _ROW = re.compile(r"\s*[-+]?\d[\d.,]*(\s|$)", re.ASCII)
 # What srun --label, Open MPI's --tag-output and MPICH's -prepend-rank put before each line.
 _RANK_LABEL = re.compile(r"^(?: *\d+: |\[\d+,\d+\]<stdout>:|\[\d+\] )", re.MULTILINE)
-_IMB_LARGEST = re.compile(r"Maximum message length in bytes:\s*(\d+)")
+_IMB_LARGEST = re.compile(r"Maximum message length in bytes:\s*(\d{1,18})")
 
 
 @dataclass
@@ -74,22 +76,9 @@ def _files(paths: Sequence[PathLike]) -> Iterator[Path]:
             raise InputError(f"{path} holds no files. Name the output of {_KNOWN}.")
 
 
-def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_LARGEST_FILE + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > _LARGEST_FILE:
-        raise InputError(f"{path} is too large to be the output of {_KNOWN}.")
-    is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    text = text.replace("\N{NO-BREAK SPACE}", " ")  # As copied from a web page.
-    return _RANK_LABEL.sub("", text)
-
-
 def _tables(path: Path) -> list[_Table]:
-    text = _text(path)
+    lines = read_lines(path, "a benchmark's output", _LARGEST_FILE, _MOST_LINES)
+    text = _RANK_LABEL.sub("", "\n".join(lines))
     lines, tables = text.splitlines(), [_Table("other", path)]
     for number, line in enumerate(lines, 1):
         table = tables[-1]
@@ -99,19 +88,22 @@ def _tables(path: Path) -> list[_Table]:
             table.rows.append(_row(table, line, number))
         elif table.rows and line.strip() and not line.lstrip().startswith("#"):
             table.stray_lines += 1
-    if tables[-1].rows and not text.endswith(("\n", "\r")) and _is_cut(*lines[-2:]):
+    if tables[-1].rows and not text.endswith("\n") and _is_cut(*lines[-2:]):
         raise InputError(f"{path} is cut short in line {len(lines)}. Run the benchmark again.")
     if not (tables := [table for table in tables if table.kind != "other"]):
         raise InputError(f"{path} is not the output of {_KNOWN}.")
+    promised = "entering MPI_Finalize" not in text and _IMB_LARGEST.search(text)
     for table in tables:
-        _check_complete(table, text)
+        _check_complete(table, int(promised[1]) if promised else 0)
     return tables
 
 
 def _is_aside(table: _Table, line: str) -> bool:
     """IMB's note of a size that it gave up on, or numbers that break the order of sizes."""
     size, sizes = line.split()[0], [row[0] for row in table.rows[:1] + table.rows[-1:]]
-    return "time-out" in line or bool(sizes and size.isdigit() and sizes[0] < int(size) < sizes[-1])
+    return "time-out" in line or bool(
+        sizes and size.isdecimal() and sizes[0] < float(size) < sizes[-1]
+    )
 
 
 def _row(table: _Table, line: str, number: int) -> list[float]:
@@ -122,7 +114,7 @@ def _row(table: _Table, line: str, number: int) -> list[float]:
         row = [float(cell) for cell in cells[:columns]]
     except ValueError:
         raise InputError(f"{place} is not a row of numbers, as {table.kind} prints.") from None
-    if not (0 <= row[0] < 2**50 and 0 < row[_FIGURE[table.kind]] < 1e12):
+    if not (0 <= row[0] < 2**50 and 1e-6 <= row[_FIGURE[table.kind]] < 1e12):
         raise InputError(f"{place} has an impossible size or result. Run the benchmark again.")
     return row
 
@@ -137,17 +129,16 @@ def _is_cut(previous: str, last: str) -> bool:
     return bool(_ROW.match(last)) and decimals[-1] < decimals[0] <= 6
 
 
-def _check_complete(table: _Table, text: str) -> None:
+def _check_complete(table: _Table, promised: int) -> None:
     if not table.rows:
         raise InputError(
             f"{table.path} is cut short: its {table.kind} table has no rows that start with a size."
         )
-    promised = _IMB_LARGEST.search(text)
     largest = max(row[0] for row in table.rows)
-    if promised and largest < int(promised[1]) and "entering MPI_Finalize" not in text:
+    if largest < promised:
         raise InputError(
             f"{table.path} is cut short: it stops at {format_size(largest)} of "
-            f"{format_size(int(promised[1]))}. Run the benchmark again."
+            f"{format_size(promised)}. Run the benchmark again."
         )
 
 
@@ -165,7 +156,7 @@ def _enter(table: _Table, found: Measurements) -> None:
         found.one_way[int(row[0])].append(row[_FIGURE[table.kind]] * _NS_PER_US / legs)
     if table.kind == "Netgauge":
         for _, count, single, train, _, _, send, receive in small:
-            if count > 1 and math.isfinite(train + send + receive):
+            if count >= 2 and all(abs(us) < 1e12 for us in (train, send, receive)):
                 found.gap.append((train - single) / (count - 1) * _NS_PER_US)
                 found.send_overhead.append(send * _NS_PER_US)
                 found.receive_overhead.append(receive * _NS_PER_US)
@@ -173,6 +164,11 @@ def _enter(table: _Table, found: Measurements) -> None:
 
 def _check_sizes(names: str, found: Measurements) -> None:
     smallest, largest = min(found.one_way), max(found.one_way)
+    if len(found.one_way) > _MOST_SIZES:
+        raise InputError(
+            f"{names} holds {len(found.one_way):,} sizes, and the limit is {_MOST_SIZES:,}. "
+            "Run the benchmark with larger steps."
+        )
     if smallest == largest:
         raise InputError(
             f"{names} holds one size only, which cannot part latency from bandwidth. "

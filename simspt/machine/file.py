@@ -1,6 +1,7 @@
 """Machine files: TOML with units, written to be read and edited."""
 
 import math
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,17 @@ from simspt.machine.machine import Machine, Piece
 from simspt.machine.settings import configure
 from simspt.machine.structure import PLACEMENTS
 from simspt.machine.topology import Topology
+from simspt.reading import MAX_NESTING, parse_nested, read_text
 from simspt.text import printable
 from simspt.units import NS_PER_S, format_rate, format_size, format_time
 
 FORMAT_VERSION = 1
 _DIGITS = 6
+_LARGEST_FILE = 2**24
+# tomllib needs quadratic time for these, so they are looked for before it runs.
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{MAX_NESTING}}}")
+_LONG_NUMBER = re.compile(r"(?<!\w)[0-9]\w{1000}")
 _HEADER = """\
 # A simspt machine. A message takes send_overhead + latency + startup + size / bandwidth
 # + receive_overhead, by the piece that its size falls in. +/- gives a standard error.
@@ -26,16 +33,7 @@ _HEADER = """\
 
 
 def read_machine(path: PathLike) -> Machine:
-    try:
-        parameters = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read the machine file {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text, as a machine file must be.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f'{path} is not valid TOML: {error}. Write lines such as latency = "5us".'
-        ) from None
+    parameters = _parse(path)
     version = parameters.pop("format", FORMAT_VERSION)
     if str(version) != str(FORMAT_VERSION):
         raise InputError(
@@ -51,6 +49,23 @@ def read_machine(path: PathLike) -> Machine:
         return configure({"name": Path(path).stem, **parameters})
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _parse(path: PathLike) -> dict[str, Any]:
+    text = read_text(path, "a machine file", _LARGEST_FILE)
+    for pattern, problem in (
+        (_DEEP_KEY, f"a key nests deeper than the limit of {MAX_NESTING} levels"),
+        (_LONG_NUMBER, "a number is over the limit of 1,000 digits"),
+    ):
+        if found := pattern.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            raise InputError(f"{path}, line {line}: {problem}.")
+    try:
+        return dict(parse_nested(tomllib.loads, text, path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{path} is not valid TOML: {error}. Write lines such as latency = "5us".'
+        ) from None
 
 
 def write_machine(machine: Machine, path: PathLike) -> None:

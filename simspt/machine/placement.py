@@ -1,17 +1,11 @@
 """Which node each rank runs on."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 
 from simspt.arrays import Array
 from simspt.errors import InputError
 from simspt.machine.machine import Machine
 from simspt.text import counted
-
-_HOW = "Write a rank and its node's number on each line, as in: 0 0"
-_LINE = re.compile(r"(\d{1,9})\s*[\s,;]\s*(\d{1,9})", re.ASCII)
 
 
 def place(machine: Machine, ranks: int) -> Array:
@@ -57,7 +51,7 @@ def _listed(placement: tuple[int, ...], ranks: int, per_node: int | None) -> Arr
     if len(placement) < ranks:
         raise InputError(
             f"The placement ends at rank {len(placement) - 1}, and the run has {ranks:,} ranks. "
-            "Give every rank a node."
+            "Give every rank a node, or each host its number of ranks, as in node1:4."
         )
     node = np.array(placement[:ranks])
     used, count = np.unique(node, return_counts=True)
@@ -67,25 +61,3 @@ def _listed(placement: tuple[int, ...], ranks: int, per_node: int | None) -> Arr
             f"and ranks_per_node is {per_node}. Change one of them."
         )
     return node
-
-
-def read_placement(path: Path) -> tuple[int, ...]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    except OSError as error:
-        raise InputError(
-            f"cannot read {path} ({error.strerror}). Write block, round-robin or a file's name."
-        ) from None
-    node_of: dict[int, int] = {}
-    for number, line in enumerate(lines, 1):
-        if not (text := line.partition("#")[0].strip()):
-            continue
-        if not (pair := _LINE.fullmatch(text)):
-            raise InputError(f"cannot read {path}, line {number}. {_HOW}")
-        if int(pair[1]) in node_of:
-            raise InputError(f"{path}, line {number} places rank {pair[1]} again. Keep one line.")
-        node_of[int(pair[1])] = int(pair[2])
-    for rank in range(max(len(node_of), 1)):
-        if rank not in node_of:
-            raise InputError(f"{path} has a gap: it does not place rank {rank}. {_HOW}")
-    return tuple(node_of[rank] for rank in range(len(node_of)))

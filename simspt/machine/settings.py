@@ -16,10 +16,19 @@ from simspt.units import NS_PER_S
 
 Setter = Callable[[Machine, Any], Machine]
 
+_MOST_SETTINGS = 10_000
+_MOST_PIECES = 1000
+
 
 def with_settings(machine: Machine, settings: Mapping[str, Any]) -> Machine:
     """`machine` with each parameter set (`5us`), multiplied (`x10`) or added to (`+5us`)."""
-    for name, value in sorted(_flattened(settings), key=lambda item: _turn(item[0])):
+    flat = list(_flattened(settings))
+    if len(flat) > _MOST_SETTINGS:
+        raise InputError(
+            f"{len(flat):,} parameters are over the limit of {_MOST_SETTINGS:,}. "
+            "Name nodes by ranges, and sites by patterns."
+        )
+    for name, value in sorted(flat, key=lambda item: _turn(item[0])):
         if not (setter := _setter(name)):
             raise InputError(f"{name!r} is no machine parameter. {_advice(name)}")
         try:
@@ -37,7 +46,7 @@ def configure(parameters: Mapping[str, Any]) -> Machine:
     if "base" in settings:
         return with_settings(preset(str(settings.pop("base"))), settings)
     for name, value in settings.items():
-        relative = values.is_increment(value) or str(value).startswith("x")
+        relative = values.is_increment(value) or str(value).lstrip().startswith(values.TIMES)
         if relative and name in ("latency", "bandwidth", "overhead", "gap", "eager_limit"):
             raise InputError(f"{name}: {value} has nothing to change. Give a value, or a base.")
     return with_settings(Machine(), settings)
@@ -89,8 +98,7 @@ def _text(field: str, machine: Machine, value: object) -> Machine:
 
 
 def _time(field: str, machine: Machine, value: object) -> Machine:
-    ns = values.updated(getattr(machine, field), value, values.duration)
-    return machine.changed(**{field: ns})
+    return machine.changed(**{field: values.time(getattr(machine, field), value)})
 
 
 def _count(field: str, machine: Machine, value: object) -> Machine:
@@ -116,7 +124,7 @@ def _latency(machine: Machine, value: object) -> Machine:
     value, error = values.with_error(value, values.duration)
     kept = values.factor_in(value) or float(values.is_increment(value))
     return machine.changed(
-        latency_ns=values.updated(machine.latency_ns, value, values.duration),
+        latency_ns=values.time(machine.latency_ns, value),
         latency_error_ns=error or machine.latency_error_ns * kept,
         unstated=machine.unstated - {"latency"},
     )
@@ -145,12 +153,17 @@ def _bandwidth(machine: Machine, value: object) -> Machine:
             )
             for piece in machine.pieces
         ]
+    for piece in pieces:
+        if factor and piece.ns_per_byte:
+            values.bounded_rate(NS_PER_S / piece.ns_per_byte, value)
     return machine.changed(pieces=tuple(pieces), unstated=machine.unstated - {"bandwidth"})
 
 
 def _pieces(machine: Machine, rows: object) -> Machine:
     if not rows or not isinstance(rows, list | tuple):
         raise InputError("write each piece as a [[pieces]] table with from and bandwidth.")
+    if len(rows) > _MOST_PIECES:
+        raise InputError(f"{len(rows):,} are over the limit of {_MOST_PIECES:,}. Join some.")
     pieces = tuple(map(_piece, rows))
     if pieces[0].first_size or any(a.first_size >= b.first_size for a, b in pairwise(pieces)):
         raise InputError('the first must be from = "0B", and each later one from a larger size.')

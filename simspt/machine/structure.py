@@ -1,6 +1,7 @@
 """The parameters that give a machine its structure: placement, topology and uneven speeds."""
 
 import math
+import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,12 +11,13 @@ from typing import Any, get_args
 from simspt.errors import InputError
 from simspt.machine import values
 from simspt.machine.machine import Machine
-from simspt.machine.placement import read_placement
+from simspt.machine.placement_file import read_placement
 from simspt.machine.topology import Kind, Routing
-from simspt.units import NS_PER_S
+from simspt.units import NS_PER_S, bounded_time
 
 PLACEMENTS = ("block", "round-robin")
 _MOST_NODES = 2**30
+_MOST_SIDES = 30
 
 
 def _placement(machine: Machine, value: Any) -> Machine:
@@ -25,7 +27,9 @@ def _placement(machine: Machine, value: Any) -> Machine:
             raise InputError("a list must give the node of each rank, as in [0, 0, 1, 1].")
         placement = tuple(value)
     elif placement not in PLACEMENTS:
-        placement = read_placement(Path(str(value)))
+        if not os.path.exists(path := Path(str(value))):  # noqa: PTH110 (Path raises on odd names)
+            raise InputError(f"there is no file {path}. Write block, round-robin or a file's name.")
+        placement = read_placement(path)
     return machine.changed(placement=placement)
 
 
@@ -43,6 +47,8 @@ def _routing(machine: Machine, value: object) -> Machine:
 
 def _shape(machine: Machine, value: object) -> Machine:
     sides = value if isinstance(value, list | tuple) else re.split("[x×X]", str(value))
+    if len(sides) > _MOST_SIDES:
+        raise InputError(f"{len(sides):,} sides or levels are over the limit of {_MOST_SIDES}.")
     if not sides or not all(re.fullmatch(r"\s*[1-9][0-9]{0,8}\s*", str(side)) for side in sides):
         raise InputError(f"cannot read {value}. Write whole numbers from 1 up, as in 8x4.")
     shape = tuple(map(int, sides))
@@ -59,7 +65,7 @@ def _oversubscription(machine: Machine, value: object) -> Machine:
 
 
 def _hop_latency(machine: Machine, value: object) -> Machine:
-    ns = values.updated(machine.topology.hop_latency_ns, value, values.duration)
+    ns = values.time(machine.topology.hop_latency_ns, value)
     return _with_topology(machine, hop_latency_ns=ns)
 
 
@@ -81,7 +87,7 @@ def _site_speed(site: str, machine: Machine, value: object) -> Machine:
 
 def _site_transfer(site: str, machine: Machine, value: object) -> Machine:
     transfers = dict(machine.site_transfers)
-    transfers[site] = values.updated(transfers.get(site, 0.0), value, _transfer_time)
+    transfers[site] = values.time(transfers.get(site, 0.0), value, _transfer_time)
     return machine.changed(site_transfers=tuple(transfers.items()))
 
 
@@ -90,7 +96,7 @@ def _transfer_time(value: object) -> float:
     size, at, rate = str(value).partition(" at ")
     if not at:
         return values.duration(value)
-    return values.duration(f"{values.size(size) / values.rate(rate) * NS_PER_S}ns")
+    return bounded_time(values.size(size) / values.rate(rate) * NS_PER_S, value)
 
 
 SETTERS: dict[str, Callable[[Machine, Any], Machine]] = {

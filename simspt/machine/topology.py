@@ -8,9 +8,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from simspt.arrays import Array, ranges
+from simspt.errors import InputError
+from simspt.memory import reserve
 
 Kind = Literal["switch", "fat-tree", "torus"]
 Routing = Literal["adaptive", "static"]
+
+_LONGEST_WAY = 2**16
+_BYTES_PER_CROSSING = 100
 
 
 class Crossings(NamedTuple):
@@ -87,6 +92,7 @@ class Topology:
         """One dimension after another, each by the shorter way round."""
         for stride, side in self._dimensions():
             way = _way_round(source // stride, dest // stride, side)
+            _check_ways(np.abs(way))
             message = np.repeat(np.arange(len(source)), np.abs(way))
             direction = np.sign(way)[message]
             taken = ranges(np.zeros(len(way), np.int64), np.abs(way))
@@ -94,6 +100,16 @@ class Topology:
             dimensions_to_come = source[message] // (stride * side) * (stride * side)
             node = dimensions_to_come + position * stride + dest[message] % stride
             yield Crossings(message, 2 * node + (direction < 0), 1.0)
+
+
+def _check_ways(links: Array) -> None:
+    if links.max(initial=0) > _LONGEST_WAY:
+        raise InputError(
+            f"A message would cross {links.max():,} links along one side of the torus, and the "
+            f"limit is {_LONGEST_WAY:,}. Give topology.shape shorter sides."
+        )
+    size = _BYTES_PER_CROSSING * float(links.sum())
+    reserve(size, "Routing over the torus", "Give topology.shape shorter sides")
 
 
 def _way_round(source: Array, dest: Array, side: int) -> Array:

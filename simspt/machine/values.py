@@ -5,20 +5,30 @@ import re
 from collections.abc import Callable, Sequence
 
 from simspt.errors import InputError, suggestion
-from simspt.units import parse_rate, parse_share, parse_size, parse_time, split
+from simspt.units import (
+    RefusedValueError,
+    bounded_time,
+    parse_rate,
+    parse_share,
+    parse_size,
+    parse_time,
+    split,
+)
 
 Parser = Callable[[object], float]
 
+TIMES = ("x", "X", "×", "*")
 _UNLIMITED = ("unlimited", "inf", "infinite", "infinity")
 _PLUS_MINUS = re.compile(r"±|\+/?-")
-_LONGEST_NS = 1e18
+_LARGEST_FACTOR = 1e15
+LEAST_RATE, _GREATEST_RATE = 1e-3, 1e30
 _LARGEST_COUNT = 2**31 - 1
 
 
 def factor_in(value: object) -> float | None:
     """The 10 of `x10`, or None for a value of another form."""
     text = str(value).strip()
-    if not text.startswith(("x", "X", "×", "*")):
+    if not text.startswith(TIMES):
         return None
     try:
         factor = float(text[1:])
@@ -26,6 +36,8 @@ def factor_in(value: object) -> float | None:
         factor = math.nan
     if not 0 <= factor < math.inf:
         raise InputError(f"{text!r} is no factor. Write it as in x10 or x0.5.")
+    if factor and not 1 / _LARGEST_FACTOR <= factor <= _LARGEST_FACTOR:
+        raise RefusedValueError(f"{text} is beyond the limits of a factor, x1e-15 and x1e15.")
     return factor
 
 
@@ -46,23 +58,36 @@ def with_error(value: object, parse: Parser) -> tuple[object, float]:
     if not error:
         return value, 0.0
     if error[0].strip().endswith("%"):
-        return text, abs(parse(text) * parse_share(error[0]))
-    return text, parse(error[0])
+        amount = abs(parse(text) * parse_share(error[0]))
+    else:
+        amount = parse(error[0])
+    if _is_unlimited(text) or not math.isfinite(amount):
+        raise InputError(f"what is unlimited has no standard error. Take it out of {value}.")
+    return text, amount
 
 
 def duration(value: object) -> float:
     ns = 0.0 if str(value).strip() in ("0", "0.0") else parse_time(value)
     if ns < 0:
         raise InputError(f"a time cannot be negative, as {value} is. To lower it, write x0.5.")
-    if ns > _LONGEST_NS:
-        raise InputError(f"{value} is decades long. Check its unit.")
     return ns
 
 
+def time(current: float, value: object, parse: Parser = duration) -> float:
+    return bounded_time(updated(current, value, parse), value)
+
+
 def rate(value: object) -> float:
-    bytes_per_s = math.inf if _is_unlimited(value) else parse_rate(value)
-    if bytes_per_s < 1e-3:
-        raise InputError(f"a bandwidth must be above zero, and {value} is not.")
+    return math.inf if _is_unlimited(value) else bounded_rate(parse_rate(value), value)
+
+
+def bounded_rate(bytes_per_s: float, value: object) -> float:
+    """`bytes_per_s`, which `value` stands for or leads to, if it lies in the range of rates."""
+    if not LEAST_RATE <= bytes_per_s <= _GREATEST_RATE:
+        raise RefusedValueError(
+            f"a bandwidth must be above zero, from 0.001 B/s to 1e30 B/s or unlimited, and "
+            f"{value} gives {bytes_per_s:g} B/s."
+        )
     return bytes_per_s
 
 
@@ -83,7 +108,10 @@ def number(value: object) -> float:
 def speed(current: float, value: object) -> float:
     result = updated(current, value, number)
     if not 1e-9 <= result <= 1e12:
-        raise InputError(f"{value} is no possible factor. Write 2 for twice, or 0.5 for half.")
+        raise InputError(
+            f"{value} is no possible factor: the limits are 1e-9 and 1e12. "
+            "Write 2 for twice, or 0.5 for half."
+        )
     return result
 
 
@@ -92,7 +120,9 @@ def count(current: int | None, value: object) -> int:
         raise InputError(f"it has no value yet that {value} could change. Give a number.")
     result = updated(current or 0, value, number)
     if not 1 <= result <= _LARGEST_COUNT or result != int(result):
-        raise InputError(f"it must be a whole number from 1 up, and {value} gives {result:g}.")
+        raise InputError(
+            f"it must be a whole number from 1 to {_LARGEST_COUNT:,}, and {value} gives {result:g}."
+        )
     return int(result)
 
 

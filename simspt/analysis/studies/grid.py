@@ -19,6 +19,7 @@ from simspt.machine.presets import is_parameter, resolve_machine, with_settings
 from simspt.machine.targets import completed
 from simspt.units import (
     NS_PER_S,
+    RefusedValueError,
     format_rate,
     format_size,
     format_time,
@@ -31,9 +32,8 @@ from simspt.units import (
 Vary = str | Sequence[str] | Mapping[str, str | Iterable[Any]]
 MOST_POINTS = 1_000_000
 
-_RANGE = re.compile(
-    r"([^:,]+?)\.\.([^:,]+)(?::\s*(\d{1,12}))?(?::\s*(log|lin|linear))?\s*", re.ASCII
-)
+# An end may hold colons itself, so the count is what follows the last one.
+_RANGE = re.compile(r"([^,]+?)\.\.([^,]+):\s*([0-9]{1,12})(?::\s*(log|lin|linear))?\s*")
 _EXAMPLE = "latency=1us..100us:50"
 
 
@@ -178,6 +178,8 @@ def _quantity(name: str, settings: Sequence[Any]) -> Quantity | None:
         try:
             for setting in settings:
                 quantity.parse(setting)
+        except RefusedValueError as error:
+            raise InputError(f"--vary {name}: {error}") from None
         except InputError:
             continue
         return quantity
@@ -186,7 +188,7 @@ def _quantity(name: str, settings: Sequence[Any]) -> Quantity | None:
 
 def _spaced(name: str, spec: str) -> tuple[str, ...]:
     match = _RANGE.fullmatch(spec)
-    if not match or not match[3] or int(match[3]) < 2:
+    if not match or int(match[3]) < 2:
         raise InputError(
             f"Cannot read --vary {name}={spec}. Give both ends and at least two points, as in "
             f"{_EXAMPLE}, with :log after it for even ratios."

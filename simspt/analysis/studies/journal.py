@@ -9,13 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
+from simspt.analysis.studies.grid import MOST_POINTS
 from simspt.arrays import Array
 from simspt.errors import InputError
 from simspt.files import PathLike, replacing
 from simspt.graph.graph import TABLES, Graph
+from simspt.reading import parse_nested
+from simspt.rows import read_lines
 
 FORMAT = "simspt sweep journal"
 FORMAT_VERSION = 1
+_LARGEST_FILE = 2**27
+_MOST_LINES = 2 * MOST_POINTS
 _SECONDS_BETWEEN_TABLES = 2.0
 
 
@@ -38,19 +43,28 @@ def _in_words(value: object) -> object:
 
 def read_journal(path: PathLike) -> tuple[str, dict[int, float]]:
     """The study's fingerprint, and the run time of each finished point."""
-    *lines, _cut_short = Path(path).read_bytes().split(b"\n")
+    *lines, _cut_short = read_lines(Path(path), "a sweep journal", _LARGEST_FILE, _MOST_LINES)
+    entries = (parse_nested(json.loads, line, path) for line in lines if line.strip())
     try:
-        header, *parts = map(json.loads, lines)
-        if header["format"] == FORMAT and header["version"] > FORMAT_VERSION:
+        header = next(entries, {})
+        if header["format"] != FORMAT:
+            raise ValueError(header["format"])
+        if header["version"] > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer simspt. Upgrade, or delete it.")
-        done = (zip(part["points"], part["run_time_ns"], strict=True) for part in parts)
-        return header["study"], {int(point): float(ns) for part in done for point, ns in part}
+        done = (zip(part["points"], part["run_time_ns"], strict=True) for part in entries)
+        return header["study"], dict(_finished(*pair) for part in done for pair in part)
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, OverflowError) as error:
         raise InputError(
             f"{path} is no sweep journal, or is damaged. Delete it to start again."
         ) from error
+
+
+def _finished(point: int, ns: float) -> tuple[int, float]:
+    if not (type(point) is int and 0 <= point <= MOST_POINTS and 0 <= ns < np.inf):
+        raise ValueError(point, ns)
+    return point, float(ns)
 
 
 class Journal:

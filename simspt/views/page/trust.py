@@ -12,12 +12,14 @@ from simspt.files import PathLike
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
 from simspt.lab.verification import Verification, verify
+from simspt.reading import parse_nested, read_text
 from simspt.text import counted, listed, percent
-from simspt.units import NS_PER_S, format_seconds, format_time
+from simspt.units import LONGEST_NS, NS_PER_S, format_seconds, format_time
 from simspt.views.page.sliders import uses_network
 from simspt.views.page.study import Study
 
 _VERDICTS = ("confirmed", "refuted", "inconclusive")
+_LARGEST_FILE = 2**24
 _CLOSE = 0.02  # Of the run time.
 _ORDER_WARNING = "The order of this run"
 
@@ -50,9 +52,11 @@ def read_checks(given: Verification | PathLike) -> Checks:
         found = given.to_dict() if isinstance(given, Verification) else _read(Path(given))
         rows = [_check(row) for row in found["rows"]]
         warnings = list(map(str, found["warnings"]))
-        return Checks(int(found["runs"]), float(found["baseline_s"]), rows, warnings)
+        return Checks(int(found["runs"]), _seconds(found["baseline_s"]), rows, warnings)
     except OSError as error:
         raise InputError(f"Cannot read {given}: {error.strerror}.") from error
+    except InputError:
+        raise
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"{given} is no result of verify. Give the output of verify --json, or a journal."
@@ -62,7 +66,7 @@ def read_checks(given: Verification | PathLike) -> Checks:
 def _read(path: Path) -> Any:
     if path.is_dir() or path.suffix == ".jsonl":
         return verify(from_=path).to_dict()
-    return json.loads(path.read_bytes())
+    return parse_nested(json.loads, read_text(path, "a result of verify", _LARGEST_FILE), path)
 
 
 def _check(row: Any) -> Check:
@@ -70,8 +74,14 @@ def _check(row: Any) -> Check:
     times = (row["predicted_effect_s"], row["measured_effect_s"], low, high)
     if row["verdict"] not in _VERDICTS:
         raise ValueError(row["verdict"])
-    predicted, measured, low, high = (math.nan if time is None else float(time) for time in times)
+    predicted, measured, low, high = (math.nan if t is None else _seconds(t) for t in times)
     return Check(str(row["what"]), predicted, measured, low, high, row["verdict"])
+
+
+def _seconds(time: Any) -> float:
+    if abs(seconds := float(time)) > LONGEST_NS / NS_PER_S:
+        raise ValueError(time)
+    return seconds
 
 
 def trust(study: Study, checks: Checks | None) -> list[Point]:

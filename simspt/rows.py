@@ -1,0 +1,125 @@
+"""Side files with a record on each line, as people type them and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from simspt.errors import InputError
+from simspt.reading import read_text
+from simspt.text import printable
+
+_LARGEST_FILE = 2**26
+_MOST_LINES = 2**23
+_MOST_TITLE_ROWS = 100
+_SEPARATORS = ";|,\t"
+_SPACES = re.compile(r"\s++(?![(\[])")  # A unit in brackets stays with its heading.
+_CONTENT = re.compile(r"[^\s\-=:\"';|,]")  # Empty cells and ruled lines have none.
+_PASTED = {"\xa0": " "} | dict.fromkeys("\ufeff\u200b\u200e\u200f\x1a", "")
+
+
+class Row(NamedTuple):
+    path: Path
+    line: int
+    text: str
+    is_comment: bool = False
+
+    @property
+    def separator(self) -> str:
+        return next((mark for mark in _SEPARATORS if mark in self.text), " ")
+
+    def cells(self, separator: str | None = None) -> list[str]:
+        separator = separator or self.separator
+        if separator == " ":
+            return [cell.strip('"') for cell in _SPACES.split(self.text.strip())]
+        try:
+            cells = next(csv.reader([self.text], delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            raise self.error("A cell is over the limit of 128 KiB.") from None
+        return [cell.strip() for cell in cells]
+
+    def error(self, problem: object) -> InputError:
+        return InputError(f"{self.path}, line {self.line}: {problem}")
+
+    def unreadable(self, remedy: str) -> InputError:
+        return self.error(f"Cannot read '{printable(self.text.strip()[:40])}'. {remedy}")
+
+
+class Header(NamedTuple):
+    """The column and the heading of each role."""
+
+    row: Row
+    columns: dict[str, int]
+    headings: dict[str, str]
+
+    def pick(self, row: Row) -> dict[str, str]:
+        """The cells of `row` by role."""
+        # Below a comment, each row may part its cells in its own way.
+        separator = row.separator if self.row.is_comment else self.row.separator
+        cells = row.cells(separator)
+        if self.row.is_comment:
+            cells = list(filter(None, cells))
+        may_be_shifted = (separator == " " or self.row.is_comment) and len(cells) != len(
+            self.row.cells()
+        )
+        if may_be_shifted or not all(c < len(cells) and cells[c] for c in self.columns.values()):
+            raise row.unreadable(f"Fill the columns that line {self.row.line} names.")
+        return {role: cells[column] for role, column in self.columns.items()}
+
+
+def read_lines(
+    path: Path, what: str, limit: int = _LARGEST_FILE, most_lines: int = _MOST_LINES
+) -> list[str]:
+    """The lines of a file. The last is empty unless the file stops amid a line."""
+    text = read_text(path, what, limit).replace("\r\n", "\n").replace("\r", "\n")
+    if text.count("\n") > most_lines:
+        raise InputError(f"{path} is over the limit of {most_lines:,} lines for {what}.")
+    for pasted, plain in _PASTED.items():
+        text = text.replace(pasted, plain)
+    return text.split("\n")
+
+
+def read_rows(path: Path, what: str) -> Iterator[Row]:
+    """The lines that hold anything, each without a `#` comment or empty cells at its end."""
+    for number, line in enumerate(read_lines(path, what), 1):
+        text, _, comment = line.partition("#")
+        if _CONTENT.search(text):
+            yield Row(path, number, text.rstrip(_SEPARATORS + " ").lstrip(" "))
+        elif comment:
+            yield Row(path, number, comment.strip(), is_comment=True)
+
+
+def find_header(
+    rows: Iterable[Row],
+    role_of: Callable[[str], str | None],
+    is_data: Callable[[Row], bool],
+) -> tuple[Header | None, Iterator[Row]]:
+    """The row that names two roles, if one stands above the data, and the rows that follow it.
+
+    A comment counts as a header only if it has just the columns of the row below it.
+    """
+    rows = iter(rows)
+    top = list(islice(rows, _MOST_TITLE_ROWS))
+    header = None
+    for row, below in zip(top, [*top[1:], None], strict=False):
+        if not row.is_comment and is_data(row):
+            break
+        cells = row.cells()
+        named = [(role, column) for column, cell in enumerate(cells) if (role := role_of(cell))]
+        columns = dict(named)
+        if row.is_comment:
+            if not below or below.is_comment or not is_data(below) or len(named) < len(cells):
+                continue
+            if len(below.cells()) != len(cells):
+                continue
+        if len(columns) >= 2:
+            if len(columns) < len(named):
+                raise row.error("Two columns have the same meaning. Keep one of them.")
+            header = Header(row, columns, {role: cells[c] for role, c in columns.items()})
+            break
+    rest = (row for row in chain(top, rows) if not row.is_comment)
+    if header is None:
+        return None, rest
+    return header, (r for r in rest if r.line > header.row.line and r.text != header.row.text)
