@@ -16,7 +16,8 @@ _MOST_LINES = 2**23
 _MOST_TITLE_ROWS = 100
 _SEPARATORS = ";|,\t"
 _SPACES = re.compile(r"\s++(?![(\[])")  # A unit in brackets stays with its heading.
-_CONTENT = re.compile(r"[^\s\-=:\"';|,]")  # Empty cells and ruled lines have none.
+_CONTENT = re.compile(r"[^\s\-=:\"';|,`]")  # Empty cells and ruled lines have none.
+_ERROR_CELL = re.compile(r"#(N/A\b|NAME\?|[A-Z/0]{3,6}!)")
 _PASTED = {"\xa0": " "} | dict.fromkeys("\ufeff\u200b\u200e\u200f\x1a", "")
 
 
@@ -85,6 +86,8 @@ def read_rows(path: Path, what: str) -> Iterator[Row]:
     """The lines that hold anything, each without a `#` comment or empty cells at its end."""
     for number, line in enumerate(read_lines(path, what), 1):
         text, _, comment = line.partition("#")
+        if comment and (error := _ERROR_CELL.match(line, len(text))):
+            raise Row(path, number, line).error(f"{error[0]} is a spreadsheet's error. Mend it.")
         if _CONTENT.search(text):
             yield Row(path, number, text.rstrip(_SEPARATORS + " ").lstrip(" "))
         elif comment:

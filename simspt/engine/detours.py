@@ -13,6 +13,7 @@ from simspt.units import SHORTEST_NS, format_time, parse_time, time_unit
 
 _HOW = "Write a start and a length, as in 1000000 25000 (ns) or 1ms 25us, and # before a comment."
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _BEFORE_UNIT = re.compile(r"(?<=[0-9.]) (?=[^\W\d])")
 _ROLES = dict.fromkeys(("start", "begin", "time", "timestamp", "starttime"), "start")
 _ROLES |= dict.fromkeys(("length", "duration", "detour", "detourlength"), "length")
@@ -65,6 +66,7 @@ def _rows(path: Path) -> tuple[list[int], Array, Array]:
     header, rows = find_header(map(_joined, read_rows(path, "a noise trace")), _role, _is_data)
     units = [_unit(header, role) if header else 1.0 for role in ("start", "length")]
     lines, times = [], []
+    doubtful, has_decimal_point = None, False
     for row in rows:
         if header:
             picked = header.pick(row)
@@ -73,6 +75,13 @@ def _rows(path: Path) -> tuple[list[int], Array, Array]:
             raise row.unreadable(_HOW)
         times.append([_time(row, *pair) for pair in zip(cells, units, strict=True)])
         lines.append(row.line)
+        if row.separator == ";":  # As saved where a point groups thousands.
+            grouped = [cell for cell in cells if _THOUSANDS.fullmatch(cell)]
+            has_decimal_point |= any("." in cell for cell in cells if cell not in grouped)
+            doubtful = doubtful or (grouped and (row, grouped[0]))
+    if doubtful and not has_decimal_point:
+        row, cell = doubtful
+        raise row.error(f"{cell} is ambiguous. Write {cell}0 or {cell.replace('.', '')}.")
     start, length = np.array(times).reshape(-1, 2).T
     return lines, start, length
 
@@ -111,7 +120,9 @@ def _time(row: Row, cell: str, unit: float) -> float:
         if (ns := float(cell) * unit) > _LATEST_NS:
             raise row.error(f"A time is over the limit of {_LATEST_NS:g} ns. Check its unit.")
         return ns
-    if re.fullmatch(r"[-0-9.,' ]+|[^\W\d]+|-.*", cell):
+    if re.fullmatch(r"[0-9][0-9.,' ]*", cell):
+        raise row.unreadable("Write numbers with a decimal point, and no mark between thousands.")
+    if not re.match(r"[0-9.]|PT?[0-9]", cell):
         raise row.unreadable(_HOW)
     try:
         return parse_time(cell)

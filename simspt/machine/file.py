@@ -15,7 +15,8 @@ from simspt.machine.machine import Machine, Piece
 from simspt.machine.settings import configure
 from simspt.machine.structure import PLACEMENTS
 from simspt.machine.topology import Topology
-from simspt.reading import MAX_NESTING, parse_nested, read_text
+from simspt.reading import MAX_NESTING, parse_nested
+from simspt.rows import read_lines
 from simspt.text import printable
 from simspt.units import NS_PER_S, format_rate, format_size, format_time
 
@@ -52,7 +53,7 @@ def read_machine(path: PathLike) -> Machine:
 
 
 def _parse(path: PathLike) -> dict[str, Any]:
-    text = read_text(path, "a machine file", _LARGEST_FILE)
+    text = "\n".join(read_lines(Path(path), "a machine file", _LARGEST_FILE))
     for pattern, problem in (
         (_DEEP_KEY, f"a key nests deeper than the limit of {MAX_NESTING} levels"),
         (_LONG_NUMBER, "a number is over the limit of 1,000 digits"),

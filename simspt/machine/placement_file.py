@@ -17,7 +17,9 @@ _HEADINGS = {
     "node": re.compile(r"(compute)?(node|host|machine|server)(s|names?|id|no|number|index)?"),
     "slots": re.compile(r"slots|count|ntasks|nprocs|ppn"),
 }
-_NUMBER = re.compile(r"([0-9]{1,9})(?:\.0+|:)?")  # As spreadsheets and `srun --label` print it.
+# Also as spreadsheets, numpy.savetxt and `srun --label` print it.
+_NUMBER = re.compile(r"[0-9]{1,9}(?:\.0|\.00|\.0{4,}|:)?|[0-9](?:\.[0-9]+)?[eE]\+0[0-8]")
+_NO_NAME = re.compile(r"[0-9]*\.?[0-9]*|nan?|null|none", re.IGNORECASE)
 _HOST = r"(?:[\w.-]{1,64}@)?(?P<host>\w[\w.-]{0,254})"
 _NODE = re.compile(rf"{_HOST}|\+n(?P<index>[0-9]{{1,9}})", re.IGNORECASE)
 _RANKFILE_LINE = re.compile(r"rank\s+([0-9]{1,9})\s*=\s*(\S+)(?:\s+slots?\s*=.*)?", re.IGNORECASE)
@@ -74,15 +76,15 @@ def _has_number(row: Row) -> bool:
 
 
 def _number(row: Row, cell: str) -> int:
-    if not (match := _NUMBER.fullmatch(cell)):
+    if not _NUMBER.fullmatch(cell) or not (number := float(cell.rstrip(":"))).is_integer():
         raise row.unreadable(_HOW)
-    return int(match[1])
+    return int(number)
 
 
 def _node(row: Row, cell: str) -> Node:
     if _NUMBER.fullmatch(cell):
         return _number(row, cell)
-    if not (match := _NODE.fullmatch(cell)) or re.fullmatch(r"[0-9]*\.?[0-9]*", cell):
+    if not (match := _NODE.fullmatch(cell)) or _NO_NAME.fullmatch(cell):
         raise row.unreadable("A node is a host's name, or a number of at most nine digits.")
     return match["host"].lower() if match["host"] else int(match["index"])
 

@@ -43,7 +43,9 @@ def _in_words(value: object) -> object:
 
 def read_journal(path: PathLike) -> tuple[str, dict[int, float]]:
     """The study's fingerprint, and the run time of each finished point."""
-    *lines, _cut_short = read_lines(Path(path), "a sweep journal", _LARGEST_FILE, _MOST_LINES)
+    lines = read_lines(Path(path), "a sweep journal", _LARGEST_FILE, _MOST_LINES)
+    if not lines[-1].rstrip().endswith("}"):  # An interruption cut it short.
+        lines.pop()
     entries = (parse_nested(json.loads, line, path) for line in lines if line.strip())
     try:
         header = next(entries, {})
