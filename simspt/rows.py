@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -105,24 +105,34 @@ def find_header(
     """
     rows = iter(rows)
     top = list(islice(rows, _MOST_TITLE_ROWS))
-    header = None
-    for row, below in zip(top, [*top[1:], None], strict=False):
-        if not row.is_comment and is_data(row):
-            break
-        cells = row.cells()
-        named = [(role, column) for column, cell in enumerate(cells) if (role := role_of(cell))]
-        columns = dict(named)
-        if row.is_comment:
-            if not below or below.is_comment or not is_data(below) or len(named) < len(cells):
-                continue
-            if len(below.cells()) != len(cells):
-                continue
-        if len(columns) >= 2:
-            if len(columns) < len(named):
-                raise row.error("Two columns have the same meaning. Keep one of them.")
-            header = Header(row, columns, {role: cells[c] for role, c in columns.items()})
-            break
+    headers = (_header(row, role_of) for row in _above_data(top, is_data))
+    header = next(filter(None, headers), None)
     rest = (row for row in chain(top, rows) if not row.is_comment)
     if header is None:
         return None, rest
     return header, (r for r in rest if r.line > header.row.line and r.text != header.row.text)
+
+
+def _above_data(rows: list[Row], is_data: Callable[[Row], bool]) -> Iterator[Row]:
+    """The rows that may be a header. A single row like data may be a title, such as `Job 17`."""
+    like_data = 0
+    for row, below in pairwise([*rows, rows[-1]] if rows else []):
+        if row.is_comment:
+            is_above_data = not (like_data or below.is_comment) and is_data(below)
+            if is_above_data and len(row.cells()) == len(below.cells()):
+                yield row
+        elif not is_data(row):
+            yield row
+        elif (like_data := like_data + 1) > 1:
+            return
+
+
+def _header(row: Row, role_of: Callable[[str], str | None]) -> Header | None:
+    cells = row.cells()
+    named = [(role, column) for column, cell in enumerate(cells) if (role := role_of(cell))]
+    columns = dict(named)
+    if len(columns) < (max(len(cells), 2) if row.is_comment else 2):
+        return None
+    if len(columns) < len(named):
+        raise row.error("Two columns have the same meaning. Keep one of them.")
+    return Header(row, columns, {role: cells[column] for role, column in columns.items()})

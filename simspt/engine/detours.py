@@ -15,8 +15,9 @@ _HOW = "Write a start and a length, as in 1000000 25000 (ns) or 1ms 25us, and # 
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _BEFORE_UNIT = re.compile(r"(?<=[0-9.]) (?=[^\W\d])")
-_ROLES = dict.fromkeys(("start", "begin", "time", "timestamp", "starttime"), "start")
-_ROLES |= dict.fromkeys(("length", "duration", "detour", "detourlength"), "length")
+# The first of these words that a heading holds gives its role.
+_ROLES = dict.fromkeys(("start", "starttime", "begin", "timestamp"), "start")
+_ROLES |= {"length": "length", "duration": "length", "detour": "length", "time": "start"}
 _LATEST_NS = 1e19  # Beyond the limit of other times, since a trace's clock may count from 1970.
 
 
@@ -95,24 +96,23 @@ def _is_data(row: Row) -> bool:
     return len(cells := row.cells()) > 1 and all(cell[:1].isdecimal() for cell in cells)
 
 
-def _heading(text: str) -> tuple[str | None, str]:
-    """The role in, say, `Start time (us)`, and the words that follow it."""
-    words = re.findall(r"[^\W_]+", text.lower())
-    for count in (2, 1):
-        if role := _ROLES.get("".join(words[:count])):
-            return role, " ".join(word for word in words[count:] if word != "in")
-    return None, ""
+def _words(heading: str) -> list[str]:
+    return re.findall(r"[^\W_]+", heading.lower())
 
 
 def _role(heading: str) -> str | None:
-    return _heading(heading)[0]
+    words = _words(heading)
+    return next((role for word, role in _ROLES.items() if word in words), None)
 
 
 def _unit(header: Header, role: str) -> float:
-    heading = header.headings[role]
-    if (unit := time_unit(_heading(heading)[1] or "ns")) is None:
+    """Nanoseconds, unless the heading names a unit, as `Start (us)` and `length_ms` do."""
+    words = _words(heading := header.headings[role])
+    if unit := next(filter(None, map(time_unit, words)), None):
+        return unit
+    if {"cycles", "ticks"} & {*words} or re.search(r"[(\[]", heading):
         raise header.row.error(f"{heading!r} has no unit of time. Write it as in {role} (us).")
-    return unit
+    return 1.0
 
 
 def _time(row: Row, cell: str, unit: float) -> float:

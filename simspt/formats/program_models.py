@@ -70,8 +70,9 @@ def _find(name: str) -> Path:
 
 
 def _check_source(path: Path) -> None:
+    source = read_bytes(path, "a model file", _LARGEST_FILE)
     try:
-        ast.parse(read_bytes(path, "a model file", _LARGEST_FILE))
+        ast.parse(source)
     except (MemoryError, RecursionError):  # Python's parser raises both for deep nesting.
         raise InputError(f"{path} nests deeper than Python can read. Simplify it.") from None
     except (SyntaxError, ValueError):

@@ -189,8 +189,9 @@ def _numbered(path: Path, shares: Iterable[_Share]) -> tuple[int, ...]:
         if type(node) is not type(next(iter(numbers), node)):
             raise row.error("Some nodes have names and some numbers. Use one or the other.")
         _check_count(row, len(placement) + ranks)
-        number = numbers.setdefault(node, node if isinstance(node, int) else len(numbers))
-        placement += [number] * ranks
+        if ranks:
+            number = numbers.setdefault(node, node if isinstance(node, int) else len(numbers))
+            placement += [number] * ranks
     for host in numbers:
         if isinstance(host, str) and "." in host and (short := host.partition(".")[0]) in numbers:
             raise InputError(f"{path}: {short} and {host} may be one host. Name each in one way.")

@@ -107,9 +107,9 @@ def number(value: object) -> float:
 
 def speed(current: float, value: object) -> float:
     result = updated(current, value, number)
-    if not 1e-9 <= result <= 1e12:
+    if not 1e-9 <= result <= 1e15:
         raise InputError(
-            f"{value} is no possible factor: the limits are 1e-9 and 1e12. "
+            f"{value} is no possible factor: the limits are 1e-9 and 1e15. "
             "Write 2 for twice, or 0.5 for half."
         )
     return result

@@ -34,6 +34,11 @@ def test_a_grid_follows_the_closed_form(ping, cli):
         assert point["predicted_s"] == pytest.approx(2e-3 * (1 - share) + latency + 1e3 / bandwidth)
 
 
+def test_the_ends_of_a_range_may_hold_colons(ping):
+    table = simspt.sweep(ping, vary="latency=0:00:01..0:01:40:3:log", machine="ideal").table
+    assert list(table.predicted_s) == pytest.approx([1.002, 10.002, 100.002])
+
+
 def test_points_apply_on_top_of_the_what_if_and_of_each_machine(ping):
     slow = simspt.Machine(name="slow", latency="1ms", bandwidth="unlimited")
     vary = {"latency": "x1..x3:2", "machine": ["ideal", slow], "work": "1ms"}
@@ -48,6 +53,8 @@ def test_points_apply_on_top_of_the_what_if_and_of_each_machine(ping):
         ("latency", "Say what to vary"),
         ("latency=1us..2us", "at least two points"),
         ("latency=1..2:3", "needs a unit"),
+        ("latency=1s..1:30:3", "1:30 is ambiguous"),
+        ("latency=x1..x1e308:3", "limits of a factor"),
         ("latency=1us..2GB/s:3", "units of one kind"),
         ("latency=0us..2us:3:log", "above zero"),
         ("latency=1us,,2us", "lacks a value"),

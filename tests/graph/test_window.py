@@ -45,6 +45,20 @@ def test_two_halves_of_a_run_share_its_computation(make, length):
         assert [half.unmatched for half in halves] == [0, 0]
 
 
+@pytest.mark.parametrize(
+    "window",
+    [
+        "0:00:00.000002:0:00:00.000009",
+        "0:00:00.000002..9us",
+        "1us 1000ns:PT0.000009S",
+        "2us:0:00:00.000009",
+    ],
+)
+def test_the_ends_of_a_window_may_hold_colons(window):
+    expected = trim(every_table(), "2us:9us").ops.end
+    assert trim(every_table(), window).ops.end == pytest.approx(expected)
+
+
 def test_a_lock_that_is_held_across_the_start_stays_held():
     part = trim(every_table(), "3.5us:")
     assert part.ops.end[part.holds.acquire].tolist() == [3500]
@@ -56,6 +70,9 @@ def test_a_lock_that_is_held_across_the_start_stays_held():
     [
         ("middle", "Write mpi, all or times"),
         ("1:2", "needs a unit"),
+        ("1:30..2:00", "1:30 is ambiguous"),
+        ("1:30:2:00", "1:30 is ambiguous"),
+        ("0:00:01.5", "Write mpi, all or times"),
         ("2ms:1ms", "end after its start"),
         ("1s:2s", "The run lasts 600 ns"),
     ],
