@@ -13,6 +13,7 @@ from simspt.text import printable
 
 _LARGEST_FILE = 2**26
 _MOST_LINES = 2**23
+_LONGEST_ROW = 2**18
 _MOST_TITLE_ROWS = 100
 _SEPARATORS = ";|,\t"
 _SPACES = re.compile(r"\s++(?![(\[])")  # A unit in brackets stays with its heading.
@@ -85,6 +86,10 @@ def read_lines(
 def read_rows(path: Path, what: str) -> Iterator[Row]:
     """The lines that hold anything, each without a `#` comment or empty cells at its end."""
     for number, line in enumerate(read_lines(path, what), 1):
+        if len(line) > _LONGEST_ROW:
+            raise Row(path, number, line).error(
+                f"It is over the limit of {_LONGEST_ROW:,} characters."
+            )
         text, _, comment = line.partition("#")
         if comment and (error := _ERROR_CELL.match(line, len(text))):
             raise Row(path, number, line).error(f"{error[0]} is a spreadsheet's error. Mend it.")

@@ -62,8 +62,10 @@ class RefusedValueError(InputError):
 def split(text: object, example: str) -> tuple[float, str]:
     """The number and the unit (maybe empty) in `text`; `example` shows how to write one."""
     match = _QUANTITY.fullmatch(_tidy(text))
-    if not match or abs(float(match[1])) > _LARGEST:
+    if not match:
         raise InputError(f"Cannot read {str(text)!r}. Write a number and a unit, as in {example}.")
+    if abs(float(match[1])) > _LARGEST:
+        raise RefusedValueError(f"Cannot read {str(text)!r}: no number may be over {_LARGEST:g}.")
     return float(match[1]), match[2] or ""
 
 

@@ -25,7 +25,7 @@ _NODE = re.compile(rf"{_HOST}|\+n(?P<index>[0-9]{{1,9}})", re.IGNORECASE)
 _RANKFILE_LINE = re.compile(r"rank\s+([0-9]{1,9})\s*=\s*(\S+)(?:\s+slots?\s*=.*)?", re.IGNORECASE)
 _ENTRIES = re.compile(r"(?:\[[0-9,-]*\]|[^,;])+")
 _ENTRY = re.compile(rf"{_HOST}(?:\s*[:*]\s*(?P<count>[1-9][0-9]{{0,8}}))?(?P<options>\s.*)?")
-_OPTION = re.compile(r"\s++([\w-]+)\s*=\s*(\S+)")
+_OPTION = re.compile(r"(?<!\s)\s++([\w-]+)\s*=\s*(\S+)")
 _OTHER_OPTIONS = {"username", "user", "port", "ifhn", "binding"}
 _HOST_RANGE = re.compile(r"(\w[\w.-]{0,254})\[([0-9,-]+)\]([\w.-]{0,254})")
 _SPAN = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")

@@ -17,6 +17,7 @@ from simspt.units import NS_PER_S
 Setter = Callable[[Machine, Any], Machine]
 
 _MOST_SETTINGS = 10_000
+_LONGEST_TEXT = 2**16
 _MOST_PIECES = 1000
 
 
@@ -29,6 +30,8 @@ def with_settings(machine: Machine, settings: Mapping[str, Any]) -> Machine:
             "Name nodes by ranges, and sites by patterns."
         )
     for name, value in sorted(flat, key=lambda item: _turn(item[0])):
+        if len(name) > _LONGEST_TEXT or (isinstance(value, str) and len(value) > _LONGEST_TEXT):
+            raise InputError(f"{name[:40]}: it is over the limit of {_LONGEST_TEXT:,} characters.")
         if not (setter := _setter(name)):
             raise InputError(f"{name!r} is no machine parameter. {_advice(name)}")
         try:
@@ -153,9 +156,9 @@ def _bandwidth(machine: Machine, value: object) -> Machine:
             )
             for piece in machine.pieces
         ]
-    for piece in pieces:
-        if factor and piece.ns_per_byte:
-            values.bounded_rate(NS_PER_S / piece.ns_per_byte, value)
+    for ns_per_byte in (max(piece.ns_per_byte for piece in pieces), pieces[-1].ns_per_byte):
+        if factor and ns_per_byte:
+            values.bounded_rate(NS_PER_S / ns_per_byte, value)
     return machine.changed(pieces=tuple(pieces), unstated=machine.unstated - {"bandwidth"})
 
 

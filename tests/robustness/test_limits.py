@@ -55,6 +55,8 @@ def test_an_endless_file_is_refused(kind):
         ("benchmark", "\n" * 300_000, "limit of 250,000 lines"),
         ("benchmark", OSU + "".join(f"{n} 1.0\n" for n in range(3000)), "the limit is 2,500"),
         ("benchmark", OSU + "1 1e-320\n", "impossible"),
+        ("placement", "a " * 2**18, "line 1: .* limit of 262,144 characters"),
+        ("machine", f'latency = "{"a" * 10**5}"', "limit of 65,536 characters"),
         ("noise", "0 1\n1e200 1\n", "line 2: .* over the limit"),
     ],
     ids=lambda value: value[:20],

@@ -8,9 +8,7 @@ from simspt.machine.values import LEAST_RATE
 from simspt.units import LONGEST_NS, NS_PER_S, SHORTEST_NS
 
 _DEFAULTS = {"L": 2500.0, "o": 1500.0, "g": 1000.0, "G": 6.0, "O": 0.0, "S": 65535.0}
-_LIMITS = (
-    dict.fromkeys("Log", LONGEST_NS) | dict.fromkeys("GO", NS_PER_S / LEAST_RATE) | {"S": 1e100}
-)
+_LIMITS = dict.fromkeys("Log", LONGEST_NS) | dict.fromkeys("GO", NS_PER_S / LEAST_RATE)
 _SETTING = re.compile(
     r"\s*([LogGOS])\s*=\s*((?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d\d?)?)\s*", re.ASCII
 )
@@ -27,7 +25,7 @@ def parse_loggops(text: str) -> tuple[Machine, float]:
                 "most once, in nanoseconds or bytes with no unit, as in L=2500,o=1500,G=0.5."
             )
         name, number = setting[1], float(setting[2])
-        if number > _LIMITS[name]:
+        if name in _LIMITS and number > _LIMITS[name]:
             raise InputError(f"{name} in --loggops is over its limit of {_LIMITS[name]:g}.")
         given[name] = number if number >= SHORTEST_NS else 0.0
     value = _DEFAULTS | given
