@@ -6,6 +6,7 @@ import os
 import time
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def read_journal(path: PathLike) -> tuple[str, dict[int, float]]:
         lines.pop()
     entries = (parse_nested(json.loads, line, path) for line in lines if line.strip())
     try:
-        header = next(entries, {})
+        header: dict[str, Any] = next(entries, {})
         if header["format"] != FORMAT:
             raise ValueError(header["format"])
         if header["version"] > FORMAT_VERSION:
