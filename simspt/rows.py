@@ -30,7 +30,7 @@ class Row(NamedTuple):
 
     @property
     def separator(self) -> str:
-        return next((mark for mark in _SEPARATORS if mark in self.text), " ")
+        return next((mark for mark in _SEPARATORS if mark in self.text.strip()), " ")
 
     def cells(self, separator: str | None = None) -> list[str]:
         separator = separator or self.separator

@@ -21,7 +21,7 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "0 0\n1,0\n3;2\n2\t1\n",
+        "\t0 0\n1,0\n3;2\n2\t1\n",
         "0\n0\n1\n2\n",
         "rank node\n0 0\n1 0\n2 1\n3 2\n",
         "node,rank\n0,0\n0,1\n1,2\n2,3\n",
