@@ -4,24 +4,24 @@ import os
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 
 from simspt.analysis.diagnosis.execution import Execution
-from simspt.analysis.diagnosis.iterations import find_period
+from simspt.analysis.diagnosis.iterations import Period, find_period, mean_period
 from simspt.analysis.diagnosis.ledger import KINDS
-from simspt.analysis.diagnosis.phases import find_phases
-from simspt.analysis.session import open_replay
+from simspt.analysis.diagnosis.phases import extend_tracks, find_phases, mean_phases
+from simspt.analysis.pooling import mean, mean_count
+from simspt.analysis.session import Ensemble
 from simspt.arrays import Array
 from simspt.errors import InputError
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
 from simspt.loading import Run, load
 from simspt.results import Result
-from simspt.text import percent, shorten
+from simspt.text import listed, percent, shorten
 from simspt.units import NS_PER_S, format_seconds
 
 _PARTS = ("computation_s", "waiting_s", "communication_s")
@@ -53,6 +53,18 @@ class _Account:
     visits: Array
     phases: pd.DataFrame
     warnings: list[str]
+    recordings: int
+
+
+class _Recorded(NamedTuple):
+    """What one recording adds to an account."""
+
+    processors: int
+    run_time: float
+    times: Array
+    visits: Array
+    phases: pd.DataFrame
+    period: Period | None
 
 
 def compare(
@@ -79,7 +91,7 @@ def compare(
         runs=facts,
         sites=sites,
         phases=_track_phases(accounts, sites),
-        conclusion=_conclusion(facts["time_s"].tolist(), sites),
+        conclusion=_conclusion(facts["time_s"].tolist(), sites) + _means_note(accounts),
         warnings=[*warnings, *_little_in_common(sites)],
     )
 
@@ -89,12 +101,35 @@ def _label(run: Run, number: int) -> str:
 
 
 def _kind_that_all_have(graphs: Sequence[Graph]) -> str:
-    kinds = [{site.kind for site in graph.sites} for graph in graphs]
+    kinds = [{s.kind for each in graph.recordings for s in each.sites} for graph in graphs]
     return next((kind for kind in KINDS if all(kind in each for each in kinds)), "call")
 
 
 def _account(graph: Graph, name: str, by: str, options: dict[str, Any]) -> _Account:
-    run = Execution(*open_replay(graph, **options), by)
+    ensemble = Ensemble(graph, **options)
+    parts = [_recorded(Execution(replay, change, by)) for replay, change in ensemble]
+    times, period = mean(part.times for part in parts), mean_period([p.period for p in parts])
+    facts = {
+        "name": name,
+        "ranks": graph.ranks,
+        "processors": mean_count(part.processors for part in parts),
+        "time_s": mean(part.run_time for part in parts) / NS_PER_S,
+        **dict(zip(_PARTS, times.sum(axis=1), strict=True)),
+        "iterations": period.iterations if period else None,
+        "period_s": period.period_s if period else None,
+    }
+    return _Account(
+        facts=facts,
+        sites=ensemble.typical.graph.sites,
+        times=times,
+        visits=mean_count(part.visits for part in parts),
+        phases=mean_phases([part.phases for part in parts]),
+        warnings=ensemble.warnings,
+        recordings=len(ensemble),
+    )
+
+
+def _recorded(run: Execution) -> _Recorded:
     run.keep_only_steps()
     steps, ledger, period = run.steps, run.ledger, find_period(run)
     times = np.stack(
@@ -104,17 +139,8 @@ def _account(graph: Graph, name: str, by: str, options: dict[str, Any]) -> _Acco
             ledger.charge_calls(steps.op, steps.end - steps.ready),
         ]
     ) / (run.processors * NS_PER_S)
-    facts = {
-        "name": name,
-        "ranks": graph.ranks,
-        "processors": run.processors,
-        "time_s": run.run_time / NS_PER_S,
-        **dict(zip(_PARTS, times.sum(axis=1), strict=True)),
-        "iterations": period.iterations if period else None,
-        "period_s": period.period_s if period else None,
-    }
     visits = np.append(run.bursts.site_visits, 0)
-    return _Account(facts, graph.sites, times, visits, find_phases(run), run.replay.warnings)
+    return _Recorded(run.processors, run.run_time, times, visits, find_phases(run), period)
 
 
 def _identities(accounts: Sequence[_Account]) -> list[list[Hashable]]:
@@ -151,7 +177,7 @@ def _track_sites(accounts: Sequence[_Account]) -> pd.DataFrame:
     identities = _identities(accounts)
     row_of = {key: row for row, key in enumerate(dict.fromkeys(k for ks in identities for k in ks))}
     times = np.zeros((len(_PARTS), len(row_of), len(accounts)))
-    visits = np.zeros((len(row_of), len(accounts)), np.int64)
+    visits = np.zeros((len(row_of), len(accounts)), np.result_type(*(a.visits for a in accounts)))
     ids = np.full(visits.shape, None, object)
     labels: dict[int, tuple[str | None, str, str | None]] = {}
     for column, (account, keys) in enumerate(zip(accounts, identities, strict=True)):
@@ -192,7 +218,7 @@ def _track_phases(accounts: Sequence[_Account], sites: pd.DataFrame) -> pd.DataF
         for phase in account.phases.itertuples():
             by_code.setdefault((row_of.get(phase.id), row_of.get(phase.call)), []).append(phase)
         for code, phases in by_code.items():
-            _extend(tracks.setdefault(code, []), phases, column)
+            extend_tracks(tracks.setdefault(code, []), phases, column)
     found = [track for alike in tracks.values() for track in alike]
 
     def by_run(field: str, missing: float) -> Array:
@@ -210,19 +236,6 @@ def _track_phases(accounts: Sequence[_Account], sites: pd.DataFrame) -> pd.DataF
             **_growth(time),
         )
     )
-
-
-def _extend(tracks: list[dict[int, Any]], phases: list[Any], column: int) -> None:
-    def place(phase: Any) -> Array:
-        return np.log([phase.mean_s, phase.bursts / phase.ranks])
-
-    distance = [[np.sum((place(p) - place(t[max(t)])) ** 2) for t in tracks] for p in phases]
-    paired = dict(zip(*linear_sum_assignment(np.array(distance)), strict=True))
-    for index, phase in enumerate(phases):
-        if index in paired:
-            tracks[paired[index]][column] = phase
-        else:
-            tracks.append({column: phase})
 
 
 def _conclusion(times: list[float], sites: pd.DataFrame) -> str:
@@ -248,6 +261,11 @@ def _conclusion(times: list[float], sites: pd.DataFrame) -> str:
             text += f" What {verb} the most is {part} {where} {shorten(name, _NAME_WIDTH)},"
             text += f" by {format_seconds(abs(change))} a processor."
     return text
+
+
+def _means_note(accounts: Sequence[_Account]) -> str:
+    counts = [account.recordings for account in accounts]
+    return f" Times are means over {listed([*map(str, counts)])} recordings." * (max(counts) > 1)
 
 
 def _little_in_common(sites: pd.DataFrame) -> list[str]:

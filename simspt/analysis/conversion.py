@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from simspt.analysis.pooling import aligned, mean, mean_count, merged, typical_note
 from simspt.arrays import lookup
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError, suggestion
@@ -44,7 +45,7 @@ class Conversion(Result):
     format: str
     table: str | None  # For CSV and Parquet.
     ranks: int
-    operations: int
+    operations: float  # Like `predicted_s`, a mean over the recordings that were written.
     predicted_s: float | None  # None where the run was written as it was recorded.
 
 
@@ -61,6 +62,7 @@ def convert(
     """Write `run` in the format `to`, or else the one that the suffix of `output` names.
 
     With a what-if, the predicted execution is written. Without one, `window` defaults to `all`.
+    A `.sspt` file takes all recordings, and any other format the typical one.
     """
     path = Path(output)
     to = _format(path, to)
@@ -76,18 +78,22 @@ def convert(
     graph = load(run)
     asked = bool(what_if) or any(options.get(name) for name in _PREDICTING)
     if asked or (to == "perfetto" and not graph.timed):
-        written = _predicted(graph, what_if, window=window or "mpi", **options)
+        written = _predicted(graph, what_if, to == "sspt", window=window or "mpi", **options)
     else:
-        graph = trim(graph, window) if window not in (None, "all") else graph
-        times = Times.measured(graph) if graph.timed and to == "perfetto" else None
-        written = _Outcome(Execution(graph, times), Machine(), list(graph.notes.warnings))
+        kept = graph if to == "sspt" else aligned(graph)[0]
+        kept = trim(kept, window) if window not in (None, "all") else kept
+        times = Times.measured(kept) if kept.timed and to == "perfetto" else None
+        caveats = merged(each.notes.warnings for each in (kept, *kept.repeats))
+        written = _Outcome(Execution(kept, times), Machine(), caveats)
     warnings = written.warnings + _write(written, path, to, table)
+    if to != "sspt":
+        warnings += typical_note("This format holds", len(graph.recordings))
     return Conversion(
         output=str(path),
         format=to,
         table=table,
         ranks=graph.ranks,
-        operations=len(written.execution.graph.ops),
+        operations=mean_count(len(each.ops) for each in written.execution.graph.recordings),
         predicted_s=written.predicted_s,
         warnings=warnings,
     )
@@ -126,16 +132,21 @@ class _Outcome:
     predicted_s: float | None = None
 
 
-def _predicted(graph: Graph, what_if: Scenario | None, **options: Any) -> _Outcome:
-    from simspt.analysis.session import open_replay
+def _predicted(graph: Graph, what_if: Scenario | None, keep_all: bool, **options: Any) -> _Outcome:
+    from simspt.analysis.session import Ensemble
 
-    replay, change = open_replay(graph, what_if, **options)
-    replay.keep_typical_sample(change)
-    timeline = replay.timeline(change)
-    times = Times(*(getattr(timeline, spec.name) for spec in fields(Times)))
-    execution = Execution(_as_predicted(replay.graph, timeline), times)
-    machine = change.machine or replay.source
-    return _Outcome(execution, machine, list(replay.warnings), timeline.run_time / NS_PER_S)
+    ensemble = Ensemble(graph, what_if, **options)
+    executions, run_times = [], []
+    for replay, change in list(ensemble)[: None if keep_all else 1]:
+        replay.keep_typical_sample(change)
+        timeline = replay.timeline(change)
+        times = Times(*(getattr(timeline, spec.name) for spec in fields(Times)))
+        executions.append(Execution(_as_predicted(replay.graph, timeline), times))
+        run_times.append(timeline.run_time)
+    first, *others = executions
+    if others:
+        first = replace(first, graph=replace(first.graph, repeats=tuple(e.graph for e in others)))
+    return _Outcome(first, ensemble.machines[0], ensemble.warnings, mean(run_times) / NS_PER_S)
 
 
 def _as_predicted(graph: Graph, timeline: Timeline) -> Graph:
@@ -155,7 +166,7 @@ def _as_predicted(graph: Graph, timeline: Timeline) -> Graph:
     )
     provenance = {**graph.notes.provenance, "predicted": True}
     notes = replace(graph.notes, provenance=provenance, span_ns=None, probe_ns=0.0)
-    return replace(graph, ops=ops, receives=receives, notes=notes, repeats=())
+    return replace(graph, ops=ops, receives=receives, notes=notes)
 
 
 def _write(outcome: _Outcome, path: Path, to: str, table: str | None) -> list[str]:

@@ -1,5 +1,6 @@
 """What noise does to a run: the spread of its time, and each site's chance of being critical."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ import pandas as pd
 from simspt.analysis.diagnosis.chains import critical_chain
 from simspt.analysis.effects import mean_interval
 from simspt.analysis.extremes import extreme_value_estimate
+from simspt.analysis.pooling import mean, mean_table
 from simspt.arrays import Array
 from simspt.engine.bursts import Bursts
 from simspt.engine.replay import Replay
+from simspt.engine.sampling import Sampler
 from simspt.engine.scenario import Change
 from simspt.engine.timeline import Timeline
 from simspt.graph.sites import SITE_KINDS
@@ -19,6 +22,7 @@ from simspt.units import NS_PER_S
 
 _PERCENTILES = (0, 2.5, 25, 50, 75, 97.5, 100)
 _ROUNDING = 1e-12  # Of the run time. Paths that differ by less are tied.
+_MOST_CRITICAL = ["critical_s", "chance"]
 _FEW_SAMPLES = 40  # With fewer, no sample lies outside a 95% interval.
 
 
@@ -39,17 +43,20 @@ class Distribution:
     run_times_s: list[float]
 
 
-class Noisy(NamedTuple):
-    """Means over the samples, in nanoseconds."""
+class NoisyRuns(NamedTuple):
+    """The samples of one recording, in nanoseconds."""
 
-    baseline: float
-    predicted: float
-    before: Array  # By rank.
+    sampler: Sampler
+    noiseless: float
+    extreme_value: float | None
+    baselines: Array  # By sample.
+    times: Array
+    before: Array  # By rank, as means over the samples.
     after: Array
-    distribution: Distribution
+    critical: pd.DataFrame
 
 
-def under_noise(replay: Replay, change: Change) -> Noisy:
+def under_noise(replay: Replay, change: Change) -> NoisyRuns:
     """With a change, both sides meet the same noise. Without one, the noise is the change."""
     assert replay.sampler
     sampler, bursts = replay.sampler, replay.bursts
@@ -63,24 +70,32 @@ def under_noise(replay: Replay, change: Change) -> Noisy:
     baselines = np.array([noiseless])
     if change:
         baselines, (before,) = replay.by_sample(Change(), lambda timeline: (timeline.rank_finish,))
-    seconds, several = times / NS_PER_S, len(times) > 1
     if len(times) < _FEW_SAMPLES:
         replay.warnings.append(f"With under {_FEW_SAMPLES} samples, the interval is too narrow.")
-    effects = (times - baselines) / NS_PER_S
-    distribution = Distribution(
+    critical = _critical_table(bursts, chance, on_path)
+    return NoisyRuns(sampler, noiseless, estimate, baselines, times, before, after, critical)
+
+
+def distribution_of(recordings: Sequence[NoisyRuns]) -> Distribution:
+    """Over the samples of all recordings together."""
+    sampler = recordings[0].sampler
+    seconds = np.concatenate([each.times for each in recordings]) / NS_PER_S
+    # The recordings share a seed, so only the samples' numbers are independent trials.
+    effects = mean(each.times - each.baselines for each in recordings) / NS_PER_S
+    estimates = [each.extreme_value for each in recordings]
+    return Distribution(
         noise=sampler.spec.text,
-        samples=len(times),
+        samples=len(seconds),
         seed=sampler.seed,
-        noiseless_s=noiseless / NS_PER_S,
+        noiseless_s=mean(each.noiseless for each in recordings) / NS_PER_S,
         mean_s=float(seconds.mean()),
-        deviation_s=float(seconds.std(ddof=1)) if several else None,
+        deviation_s=float(seconds.std(ddof=1)) if len(seconds) > 1 else None,
         percentiles_s={f"{p:g}": float(np.percentile(seconds, p)) for p in _PERCENTILES},
-        effect_interval_s=tuple(mean_interval(effects).tolist()) if several else None,
-        extreme_value_s=None if estimate is None else estimate / NS_PER_S,
-        critical=_critical_table(bursts, chance, on_path),
+        effect_interval_s=tuple(mean_interval(effects).tolist()) if len(effects) > 1 else None,
+        extreme_value_s=None if None in estimates else mean(estimates) / NS_PER_S,
+        critical=mean_table([each.critical for each in recordings], ["id"], _MOST_CRITICAL),
         run_times_s=seconds.tolist(),
     )
-    return Noisy(float(baselines.mean()), float(times.mean()), before, after, distribution)
 
 
 def _criticality(bursts: Bursts, timeline: Timeline) -> tuple[Array, Array]:
@@ -102,5 +117,4 @@ def _critical_table(bursts: Bursts, chance: Array, on_path: Array) -> pd.DataFra
         {name: [getattr(site, name) for site in sites] for name in ("id", "name", "kind")}
         | {"chance": chance, "critical_s": on_path / NS_PER_S}
     )[(bursts.site_time > 0) | (bursts.site_visits > 0)]
-    order = ["critical_s", "chance"]
-    return table.sort_values(order, ascending=False, kind="stable", ignore_index=True)
+    return table.sort_values(_MOST_CRITICAL, ascending=False, kind="stable", ignore_index=True)

@@ -1,22 +1,36 @@
 """`explain`: why a run takes as long as it does."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Unpack
 
 import pandas as pd
 
 from simspt import progress
 from simspt.analysis.diagnosis.critical_path import CriticalPath
-from simspt.analysis.diagnosis.delay_spread import DelaySpread, follow_delay
+from simspt.analysis.diagnosis.delay_spread import DelaySpread, follow_delay, mean_spread
 from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.findings import findings
-from simspt.analysis.diagnosis.iterations import Period, find_period, iteration_table
-from simspt.analysis.diagnosis.lost_cycles import efficiencies, ideal_network_time, lost_cycles
+from simspt.analysis.diagnosis.iterations import (
+    Period,
+    are_alike,
+    find_period,
+    iteration_table,
+    mean_period,
+)
+from simspt.analysis.diagnosis.lost_cycles import (
+    efficiencies,
+    ideal_network_time,
+    lost_cycles,
+    mean_efficiencies,
+    mean_regions,
+)
 from simspt.analysis.diagnosis.network_tolerance import network_tolerance
-from simspt.analysis.diagnosis.phases import find_phases
+from simspt.analysis.diagnosis.phases import find_phases, mean_phases
 from simspt.analysis.diagnosis.sensitivity import sensitivities
 from simspt.analysis.diagnosis.waiting import root_cause_table, wait_table
-from simspt.analysis.session import Options, open_replay
+from simspt.analysis.pooling import mean, mean_table, merged, typical_note
+from simspt.analysis.session import Ensemble, Options, mean_method
 from simspt.engine.scenario import Scenario
 from simspt.engine.selection import select
 from simspt.loading import Run
@@ -24,6 +38,7 @@ from simspt.results import Result
 from simspt.units import NS_PER_S
 
 _STRETCHES = 50
+_FROM_ONE = "The findings and the stretches of the critical path come from"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,7 +48,7 @@ class Explanation(Result):
     baseline_s: float  # With the what-if, except for its delays.
     predicted_s: float  # With all of it. This is the run that the tables describe.
     ideal_network_s: float
-    processors: int
+    processors: float  # Has a fraction only where recordings differ in their threads.
     findings: pd.DataFrame
     efficiency: dict[str, float]
     lost_cycles_s: dict[str, float]
@@ -51,6 +66,7 @@ class Explanation(Result):
     delay: DelaySpread | None
     source_machine: str
     method: str
+    _recordings: int = field(default=1, repr=False)
 
 
 def explain(
@@ -68,24 +84,75 @@ def explain(
     bandwidth, and `iterations` names a site to tabulate by rank and iteration. A delay in the
     what-if is followed through the run. The other options are those of `predict`.
     """
-    execution = Execution(*open_replay(run, what_if, **options), by)
-    if iterations is not None:
-        select(execution.graph, iterations)  # A mistyped name should fail now, not after the work.
-    execution.replay.keep_typical_sample(execution.change)
-    return explain_execution(execution, network, iterations)
+    ensemble = Ensemble(run, what_if, **options)
+    executions = [Execution(replay, change, by) for replay, change in ensemble]
+    if iterations is not None:  # A mistyped name should fail now, not after the work.
+        select(ensemble.typical.graph, iterations)
+    ensemble.keep_typical_samples()
+    tolerance = network_tolerance(ensemble) if network else None
+    notes = [*ensemble.warnings, *typical_note(_FROM_ONE, len(ensemble))]
+    del ensemble  # So that each execution can free its replay.
+    result = explain_executions(executions, iterations)
+    return replace(result, network=tolerance, warnings=merged([notes, result.warnings]))
 
 
-def explain_execution(
-    execution: Execution, network: bool = False, iterations: str | None = None
-) -> Explanation:
-    """Only its steps are left to `execution` afterwards."""
+def explain_executions(executions: list[Execution], iterations: str | None = None) -> Explanation:
+    """The mean of one execution for each recording. The list is emptied, to free memory."""
+    parts: list[Explanation] = []
+    while executions:
+        part = _explain(execution := executions.pop(0))
+        if iterations is not None and are_alike(part.period, (parts or [part])[0].period):
+            part = replace(part, iterations=iteration_table(execution, part.period, iterations))
+        parts.append(part)
+    return _mean(parts) if parts[1:] else parts[0]
+
+
+def _mean(parts: Sequence[Explanation]) -> Explanation:
+    def table(name: str, keys: list[str], *by: str, **rules: str) -> pd.DataFrame:
+        tables = [getattr(part, name) for part in parts]
+        return mean_table([each for each in tables if each is not None], keys, by, **rules)
+
+    typical, run_times = parts[0], [part.predicted_s for part in parts]
+    lost = {name: mean(p.lost_cycles_s[name] for p in parts) for name in typical.lost_cycles_s}
+    delays = [part.delay for part in parts if part.delay]
+    same_processors = len({part.processors for part in parts}) == 1
+    return replace(
+        typical,
+        baseline_s=mean(part.baseline_s for part in parts),
+        predicted_s=mean(run_times),
+        ideal_network_s=mean(part.ideal_network_s for part in parts),
+        processors=typical.processors if same_processors else sum(lost.values()) / mean(run_times),
+        efficiency=mean_efficiencies([part.efficiency for part in parts], run_times),
+        lost_cycles_s=lost,
+        ranks=table("ranks", ["rank"]),
+        regions=mean_regions([part.regions for part in parts]),
+        critical_path=table("critical_path", ["id"], "time_s"),
+        sensitivity=table("sensitivity", ["id"], "least_s", "most_s", "time_s", tolerance_s="min"),
+        waits=table("waits", ["id", "pattern"], "time_s", longest_s="max", rank="first"),
+        root_causes=table("root_causes", ["id", "rank", "activity"], "cost_s"),
+        phases=mean_phases([part.phases for part in parts]),
+        period=mean_period([part.period for part in parts]),
+        iterations=None
+        if typical.iterations is None
+        else table("iterations", ["rank", "iteration"]),
+        delay=mean_spread(delays) if delays else None,
+        method=mean_method([part.method for part in parts]),
+        _recordings=len(parts),
+        warnings=merged(part.warnings for part in parts),
+    )
+
+
+def _explain(execution: Execution) -> Explanation:
+    """Only its steps are left to `execution` afterwards. Its warnings are those that arise here."""
+    replay, known = execution.replay, len(execution.replay.warnings)
     # The questions go from those that need the most memory to those that need the least.
     with progress.stage("Explaining", 5) as advance:
         ideal_time = ideal_network_time(execution)
-        tolerance = network_tolerance(execution) if network else None
         advance(1)
         delay = follow_delay(execution) if execution.change.delays else None
-        about = execution.keep_only_timeline()
+        execution.keep_only_timeline()
+        source, method, warnings = replay.describe_source(), replay.method, replay.warnings[known:]
+        del replay
         advance(1)
         sensitivity, path = sensitivities(execution), CriticalPath(execution)
         execution.keep_only_steps()
@@ -112,8 +179,10 @@ def explain_execution(
         root_causes=root_causes,
         phases=phases,
         period=period,
-        iterations=None if iterations is None else iteration_table(execution, period, iterations),
-        network=tolerance,
+        iterations=None,
+        network=None,
         delay=delay,
-        **about,
+        source_machine=source,
+        method=method,
+        warnings=warnings,
     )

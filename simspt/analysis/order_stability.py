@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from simspt import progress
+from simspt.analysis.pooling import aligned
 from simspt.analysis.races import Races, previous_holder
 from simspt.analysis.session import open_replay
 from simspt.arrays import Array, group_ids, lookup, position_in_group
@@ -93,7 +94,7 @@ def stability(
     if not 0 < spread < 1 or samples < 1 or seed < 0:
         raise InputError("Give a --jitter between 0% and 100%, --samples from 1 and --seed from 0.")
     graphs = [load(each) for each in (*(run if isinstance(run, list | tuple) else [run]), *more)]
-    recordings = [recording for graph in graphs for recording in (graph, *graph.repeats)]
+    recordings = [recording for graph in graphs for recording in aligned(graph)]
     if len(recordings) == 1:
         replay, change = open_replay(recordings[0], None, **options)
         tally, warnings = _perturb(replay, change, spread, samples, seed), replay.warnings
@@ -113,6 +114,11 @@ def stability(
         perturbations=samples if len(recordings) == 1 else 0,
         warnings=list(dict.fromkeys(warnings)),
     )
+
+
+def any_order_warnings(recordings: Iterable[tuple[Replay, Change]]) -> list[str]:
+    """Those of the first recording that has any. The others would only repeat them."""
+    return next(filter(None, starmap(order_warnings, recordings)), [])
 
 
 def order_warnings(replay: Replay, change: Change) -> list[str]:

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 
 from simspt.analysis.no_effect import why_no_effect
-from simspt.analysis.order_stability import order_warnings
-from simspt.analysis.session import Options, open_replay
+from simspt.analysis.order_stability import any_order_warnings
+from simspt.analysis.pooling import mean
+from simspt.analysis.session import Ensemble, Options
 from simspt.arrays import Array
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario
-from simspt.loading import Run, load
+from simspt.loading import Run
 from simspt.machine.targets import error_bounds
 from simspt.results import Result
 from simspt.units import NS_PER_S
 
 if TYPE_CHECKING:
-    from simspt.analysis.distribution import Distribution
+    from simspt.analysis.distribution import Distribution, NoisyRuns
     from simspt.engine.hook import Hook
 
 _NO_EFFECT = 1e-9  # Of the run time.
@@ -41,6 +42,16 @@ class Prediction(Result):
     method: str
 
 
+class _Replayed(NamedTuple):
+    """One recording without and with the what-if, in nanoseconds."""
+
+    baseline: float
+    predicted: float
+    before: Array  # By rank.
+    after: Array
+    noisy: NoisyRuns | None = None
+
+
 def predict(
     run: Run,
     what_if: Scenario | None = None,
@@ -51,22 +62,34 @@ def predict(
     """Replay `run` as it was, and again with the what-if.
 
     `hook` is called with a `Simulation`, and may add SimPy processes and resources to the what-if.
+    It is called once for each recording.
     """
-    graph = load(run)
-    replay, change = open_replay(graph, what_if, **options)
-    baseline, predicted, before, after, distribution = _compare(replay, change, hook)
-    reasons = []
-    if change and not hook and abs(predicted - baseline) <= _NO_EFFECT * baseline:
-        reasons = why_no_effect(replay, change)
+    ensemble = Ensemble(run, what_if, **options)
+    replayed, doubts = [], []
+    for replay, change in ensemble:
+        replayed.append(each := _compare(replay, change, hook))
+        doubts.append({} if hook else _margins(replay, change, each))
+    baseline, predicted, before, after = (mean(each[i] for each in replayed) for i in range(4))
+    has_change, distribution, reasons = any(ensemble.changes), None, []
+    if noisy := [each.noisy for each in replayed if each.noisy]:
+        from simspt.analysis.distribution import distribution_of
 
-    margins = {} if hook else _margins(replay, change, predicted, distribution)
-    if graph.repeats and not hook:
-        others = [open_replay(again, what_if, **options) for again in graph.repeats]
-        times = [predicted, *(again.run_times([same])[0] for again, same in others)]
-        margins[f"spread of {len(times)} recordings"] = _repeat_margins(np.array(times))
+        distribution = distribution_of(noisy)
+    if has_change and not hook and all(map(_is_unchanged, replayed)):
+        reasons = why_no_effect(*max(ensemble, key=lambda each: _time_at_stake(*each)))
+
+    margins = {
+        cause: mean(np.array(each.get(cause, (0.0, 0.0))) for each in doubts)
+        for cause in dict.fromkeys(cause for each in doubts for cause in each)
+    }
+    if len(ensemble) > 1:
+        from simspt.analysis.effects import mean_interval
+
+        limits = mean_interval(np.array([each.predicted for each in replayed]))
+        margins[f"spread of {len(ensemble)} recordings"] = np.abs(limits - predicted)
     below, above = np.linalg.norm([(0.0, 0.0), *margins.values()], axis=0)
     interval = max(predicted - below, 0) / NS_PER_S, (predicted + above) / NS_PER_S
-    unstable = order_warnings(replay, change)
+    unstable = any_order_warnings(ensemble)
     return Prediction(
         baseline_s=float(baseline / NS_PER_S),
         predicted_s=float(predicted / NS_PER_S),
@@ -76,47 +99,46 @@ def predict(
         interval_s=(float(interval[0]), float(interval[1])) if margins else None,
         interval_from=list(margins),
         distribution=distribution,
-        has_what_if=bool(change or hook or distribution),
-        source_machine=replay.describe_source(),
-        method=replay.method,
-        warnings=[*reasons, *replay.warnings, *unstable],
+        has_what_if=bool(has_change or hook or distribution),
+        source_machine=ensemble.typical.describe_source(),
+        method=ensemble.method,
+        warnings=[*reasons, *ensemble.warnings, *unstable],
     )
 
 
-def _compare(
-    replay: Replay, change: Change, hook: Hook | None
-) -> tuple[float, float, Array, Array, Distribution | None]:
-    """Run time without and with the what-if, and then each rank's finish likewise."""
+def _compare(replay: Replay, change: Change, hook: Hook | None) -> _Replayed:
     if replay.sampler and not hook:
         from simspt.analysis.distribution import under_noise
 
-        return under_noise(replay, change)
+        runs = under_noise(replay, change)
+        return _Replayed(runs.baselines.mean(), runs.times.mean(), runs.before, runs.after, runs)
     hooked = [replay.rank_finish_with(change, hook)] if hook else []
     finishes = [*replay.responses([Change(), change][: 1 + bool(change)]).rank_finish, *hooked]
-    return finishes[0].max(), finishes[-1].max(), finishes[0], finishes[-1], None
+    return _Replayed(finishes[0].max(), finishes[-1].max(), finishes[0], finishes[-1])
 
 
-def _margins(
-    replay: Replay, change: Change, predicted: float, distribution: Distribution | None
-) -> dict[str, tuple[float, float]]:
-    """How far below and above the prediction each source of doubt reaches."""
+def _is_unchanged(replayed: _Replayed) -> bool:
+    return abs(replayed.predicted - replayed.baseline) <= _NO_EFFECT * replayed.baseline
+
+
+def _time_at_stake(replay: Replay, change: Change) -> float:
+    """The time of the changed sites. A recording that lacks them cannot say why they are idle."""
+    sites = [target.site for target, _ in (*change.speedups, *change.delays)]
+    return float(replay.bursts.site_time[sites].sum())
+
+
+def _margins(replay: Replay, change: Change, replayed: _Replayed) -> dict[str, tuple[float, float]]:
+    """How far below and above one recording's prediction each source of doubt reaches."""
+    predicted = replayed.predicted
     limits = {}
     target = change.machine or (None if replay.graph.timed else replay.source)
     if bounds := error_bounds(target) if target else None:
         times = replay.run_times([replace(change, machine=machine) for machine in bounds])
         limits["machine's standard errors"] = times.min(), times.max()
-    if distribution:
-        percentiles = distribution.percentiles_s
-        limits["noise"] = percentiles["2.5"] * NS_PER_S, percentiles["97.5"] * NS_PER_S
+    if replayed.noisy:
+        low, high = np.percentile(replayed.noisy.times / NS_PER_S, [2.5, 97.5]) * NS_PER_S
+        limits["noise"] = low, high
     return {
         cause: (max(predicted - low, 0), max(high - predicted, 0))
         for cause, (low, high) in limits.items()
     }
-
-
-def _repeat_margins(times: Array) -> tuple[float, float]:
-    """The confidence interval of the mean, stretched to hold the first recording's answer."""
-    from simspt.analysis.effects import mean_interval
-
-    low, high = mean_interval(times)
-    return max(times[0] - low, 0), max(high - times[0], 0)

@@ -1,10 +1,11 @@
 """`sites`: the code points of a run, with the time that a profiler would give them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from simspt.analysis.pooling import aligned, mean, mean_table, merged
 from simspt.engine.bursts import Bursts
 from simspt.errors import InputError, suggestion
 from simspt.graph.frames import site_frame
@@ -21,20 +22,23 @@ from simspt.units import NS_PER_S
 class Profile(Result):
     computation_s: float
     sites: pd.DataFrame
+    _recordings: int = field(default=1, repr=False)
 
 
 def sites(run: Run, *, kind: str | None = None, window: str = "mpi") -> Profile:
     """The sites of `run`, longest first. `time_s` is the time that a speedup would shorten."""
     if kind is not None and kind not in SITE_KINDS:
         raise InputError(f"{kind!r} is no kind of site. {suggestion(kind, SITE_KINDS)}")
-    graph = trim(load(run), window)
-    table = site_profile(graph, Bursts(graph))
+    recordings = [trim(graph, window) for graph in aligned(load(run))]
+    tables = [site_profile(graph, Bursts(graph)) for graph in recordings]
+    table = mean_table(tables, ["id"], line="first")
     if kind:
         table = table[table["kind"] == kind]
     return Profile(
-        computation_s=float(graph.ops.work.sum()) / NS_PER_S,
+        computation_s=mean(float(graph.ops.work.sum()) for graph in recordings) / NS_PER_S,
         sites=table.sort_values("time_s", ascending=False, kind="stable", ignore_index=True),
-        warnings=list(graph.notes.warnings),
+        _recordings=len(recordings),
+        warnings=merged(graph.notes.warnings for graph in recordings),
     )
 
 

@@ -5,27 +5,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Unpack
 
-import numpy as np
 import pandas as pd
 
-from simspt.analysis.order_stability import order_warnings
-from simspt.analysis.session import Options, open_replay
+from simspt.analysis.effects import mean_interval
+from simspt.analysis.order_stability import any_order_warnings
+from simspt.analysis.pooling import mean
+from simspt.analysis.session import Ensemble, Options
 from simspt.analysis.tuning import advice, tables
 from simspt.analysis.tuning.experiment import Experiment
 from simspt.analysis.tuning.factors import (
     Factor,
     Treatment,
     choose_factors,
-    find_again,
     own_time,
     parse_treatment,
 )
 from simspt.analysis.tuning.measurement import Measurement, measure
 from simspt.analysis.tuning.plan import Step, make_plan
 from simspt.analysis.tuning.responses import parse_response
-from simspt.engine.replay import Replay
-from simspt.engine.scenario import Change, Scenario
-from simspt.loading import Run, load
+from simspt.engine.scenario import Scenario
+from simspt.loading import Run
 from simspt.results import Result
 from simspt.units import NS_PER_S
 
@@ -76,17 +75,17 @@ def screen(
     slowdown or a delay. `response` is `time`, `idle`, `idle:SITE`, `rank:N` or `all`. The other
     options are those of `predict`.
     """
-    graph, high_level = load(run), parse_treatment(treatment)
+    high_level = parse_treatment(treatment)
     named = [factor] if isinstance(factor, str) else list(factor or ())
-    opened = [open_replay(each, what_if, **options) for each in (graph, *graph.repeats)]
-    factors = choose_factors(opened[0][0].bursts, by, named, high_level)
+    ensemble = Ensemble(run, what_if, **options)
+    factors = choose_factors(ensemble.bursts, by, named, high_level)
     path = os.fspath(run) if isinstance(run, str | os.PathLike) else "RUN.sspt"
     window = options.get("window", "mpi")
-    return screen_replays(opened, factors, high_level, path, window, response, prescreen)
+    return screen_ensemble(ensemble, factors, high_level, path, window, response, prescreen)
 
 
-def screen_replays(
-    opened: Sequence[tuple[Replay, Change]],
+def screen_ensemble(
+    ensemble: Ensemble,
     factors: Sequence[Factor],
     treatment: Treatment,
     path: str,
@@ -94,77 +93,61 @@ def screen_replays(
     response: str = "time",
     prescreen: bool = True,
 ) -> Screening:
-    """`opened` has each recording of a run. `path` and `window` go into the advice."""
+    """Screen the mean of the recordings. `path` and `window` go into the advice."""
+    measured = parse_response(ensemble.bursts, response)
+    sift = prescreen and not measured.synchronisations
     while True:
-        orders = [replay.order for replay, _ in opened]
-        recordings = _measure_all(opened, factors, treatment, response, prescreen)
-        result = _summarise(recordings, path, window)
+        orders = [replay.order for replay in ensemble.replays]
+        experiment = Experiment(ensemble, measured)
+        result = _summarise(measure(experiment, factors, treatment, sift=sift), path, window)
         # A free order that stalls gives way for good, and figures from two orders must not mix.
-        if orders == [replay.order for replay, _ in opened]:
+        if orders == [replay.order for replay in ensemble.replays]:
             return result
 
 
-def _measure_all(
-    opened: Sequence[tuple[Replay, Change]],
-    factors: Sequence[Factor],
-    treatment: Treatment,
-    response: str,
-    prescreen: bool,
-) -> list[Measurement]:
-    recordings: list[Measurement] = []
-    for replay, change in opened:
-        experiment = Experiment(replay, change, parse_response(replay.bursts, response))
-        if recordings:
-            factors = find_again(list(recordings[0].effects), replay.bursts)
-        sift = prescreen and not experiment.response.synchronisations
-        recordings.append(measure(experiment, factors, treatment, sift=sift))
-    return recordings
-
-
-def _summarise(recordings: Sequence[Measurement], path: str, window: str) -> Screening:
-    """All comes from the first recording, except for the intervals."""
-    first, experiments = recordings[0], [recording.experiment for recording in recordings]
-    experiment, replay = first.experiment, first.experiment.replay
-    table = tables.factor_table(recordings)
-    contenders = _contenders(first)
-    interactions, steps = first.interactions(), _plan(first, contenders)
-    run_times = np.array([each.run_time for each in experiments]) / NS_PER_S
+def _summarise(measured: Measurement, path: str, window: str) -> Screening:
+    experiment, ensemble = measured.experiment, measured.experiment.ensemble
+    table = tables.factor_table(measured)
+    contenders = _contenders(measured)
+    interactions, steps = measured.interactions(), _plan(measured, contenders)
+    run_times = experiment.run_times / NS_PER_S
     contender_ids = [factor.id for factor in contenders]
-    synchronisations, idle_effects = tables.idle_tables(first)
-    can_verify = experiment.response.is_run_time and not experiment.what_if
-    unstable = order_warnings(replay, experiment.what_if)
+    synchronisations, idle_effects = tables.idle_tables(measured)
+    can_verify = experiment.response.is_run_time and not any(ensemble.changes)
+    unstable = any_order_warnings(ensemble)
     return Screening(
-        baseline_s=float(run_times[0]),
-        baseline_interval_s=tuple(tables.spread(run_times).tolist()) if experiments[1:] else None,
+        baseline_s=experiment.run_time / NS_PER_S,
+        baseline_interval_s=tuple(mean_interval(run_times).tolist()) if len(ensemble) > 1 else None,
         response=experiment.response.name,
         response_s=experiment.baseline / NS_PER_S,
-        treatment=str(first.treatment),
-        design=first.design.name,
-        method=replay.method,
-        scenarios=sum(each.scenarios for each in experiments),
-        recordings=len(recordings),
-        aliasing_s=first.aliasing / NS_PER_S if first.aliasing > 0 else None,
+        treatment=str(measured.treatment),
+        design=measured.design.name,
+        method=ensemble.method,
+        scenarios=experiment.scenarios,
+        recordings=len(ensemble),
+        aliasing_s=measured.aliasing / NS_PER_S if measured.aliasing > 0 else None,
         factors=table,
         interactions=tables.interaction_table(interactions),
-        dropped=tables.dropped_table(first),
-        prescreening=advice.prescreen_note(first.prescreen),
+        dropped=tables.dropped_table(measured),
+        prescreening=advice.prescreen_note(measured.prescreen),
         synchronisations=synchronisations,
         idle_effects=idle_effects,
         plan=tables.plan_table(steps),
-        verify_command=advice.verify_command(replay.graph, path, steps, window)
+        verify_command=advice.verify_command(ensemble.typical.graph, path, steps, window)
         if can_verify
         else None,
         conclusion=advice.conclusion(experiment, table[table.id.isin(contender_ids)], steps),
         _contenders=contender_ids,
-        warnings=[*dict.fromkeys(w for e in experiments for w in e.replay.warnings), *unstable],
+        warnings=[*dict.fromkeys(ensemble.warnings), *unstable],
     )
 
 
 def _contenders(measured: Measurement) -> list[Factor]:
     """The factors worth naming. `main` gains the most of any region, but that is no advice."""
-    bursts = measured.experiment.replay.bursts
-    is_wrapper = own_time(bursts) < _OWN_SHARE_OF_A_WRAPPER * bursts.site_time
-    is_wrapper &= bursts.graph.ordered  # What holds tasks is the program that they all run.
+    recordings = measured.experiment.ensemble.bursts
+    whole_time = mean(bursts.site_time for bursts in recordings)
+    is_wrapper = mean(map(own_time, recordings)) < _OWN_SHARE_OF_A_WRAPPER * whole_time
+    is_wrapper &= recordings[0].graph.ordered  # What holds tasks is the program that they all run.
     factors = [factor for factor in measured.effects if factor.can_speed_up]
     return [f for f in factors if not (f.target and is_wrapper[f.target.site])] or factors
 

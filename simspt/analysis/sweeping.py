@@ -1,23 +1,26 @@
 """`sweep`: the run time over a grid of machines, parameters and code changes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import product
-from typing import Unpack
+from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain, compress, product, repeat, starmap, zip_longest
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.order_stability import order_warnings
-from simspt.analysis.session import Options, split_options
+from simspt.analysis.order_stability import any_order_warnings
+from simspt.analysis.pooling import mean
+from simspt.analysis.session import Ensemble, Options, split_options
 from simspt.analysis.studies.grid import Axis, Vary, grid_changes, parse_axes
 from simspt.analysis.studies.journal import Journal, fingerprint
 from simspt.arrays import Array
 from simspt.engine.batch import Wanted
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario
-from simspt.errors import DeadlockError
+from simspt.errors import DeadlockError, InputError
 from simspt.files import PathLike, check_writable, is_stream
+from simspt.graph.graph import Graph
 from simspt.loading import Run, load
 from simspt.progress import announce, stage
 from simspt.results import Result
@@ -42,6 +45,10 @@ class Sweep(Result):
         return _tidy(self._axes, self.points["predicted_s"].to_numpy())
 
 
+class _OrderChangedError(Exception):
+    """A recording stalled and gave up its free order, so the points so far do not count."""
+
+
 def sweep(
     run: Run,
     what_if: Scenario | None = None,
@@ -57,32 +64,28 @@ def sweep(
     if csv:
         check_writable(csv)
     scenario, replay_options = split_options(what_if, options)
-    replay = Replay(load(run), **replay_options)
-    axes = parse_axes(vary, replay)
-    changes = [*grid_changes(axes, scenario, replay), Change()]
+    graph = load(run)
+    ensemble = Ensemble(graph, replace(scenario, machine=None, set={}), **replay_options)
+    axes = parse_axes(vary, ensemble.typical)
+    grids = _grids(ensemble, axes, scenario)
     journal = None
     if csv and not is_stream(csv):
         words = {name: value for name, value in replay_options.items() if name not in _MEANS}
-        defining = [words, replay.source, changes]
-        journal = Journal(csv, fingerprint(replay.graph, defining))
-    try:
-        times = _study(replay, changes, axes, journal)
-    except DeadlockError:
-        if journal:
-            journal.discard()
-        if not replay.keep_recorded_order():
-            raise
-        times = _study(replay, changes, axes, None)
+        studies = [*map(_study_of, ensemble.replays, grids, repeat(words))]
+        if graph.repeats:
+            _drop_partial_journal(csv, graph, axes, scenario, words)
+        journal = Journal(csv, "+".join(studies))
+    times = _finished_study(ensemble, grids, axes, journal)
     names = [axis.name for axis in axes]
     values = [dict(zip(names, point, strict=True)) for point in product(*(a.values for a in axes))]
-    unstable = order_warnings(replay, changes[-2])
+    unstable = any_order_warnings(zip(ensemble.replays, (g[-2] for g in grids), strict=True))
     result = Sweep(
         baseline_s=float(times[-1] / NS_PER_S),
         points=pd.DataFrame({"values": values, "predicted_s": times[:-1] / NS_PER_S}),
-        source_machine=replay.describe_source(),
-        method=replay.method,
+        source_machine=ensemble.typical.describe_source(),
+        method=ensemble.method,
         _axes=axes,
-        warnings=[*replay.warnings, *unstable],
+        warnings=[*ensemble.warnings, *unstable],
     )
     if csv:
         write_csv(result.table, csv)
@@ -91,23 +94,86 @@ def sweep(
     return result
 
 
-def _study(
-    replay: Replay, changes: Sequence[Change], axes: Sequence[Axis], journal: Journal | None
+def _grids(ensemble: Ensemble, axes: Sequence[Axis], what_if: Scenario) -> list[list[Change]]:
+    """For each recording, a change for each point and then the baseline."""
+    # A visit that only some recordings have changes nothing in the others.
+    holders: list[Container[Replay]] = [
+        ensemble.resolved(Scenario(**{axis.option: {axis.key: axis.settings[0]}}))  # type: ignore[arg-type]
+        if axis.option in ("speedup", "delay")
+        else ensemble.replays
+        for axis in axes
+    ]
+    shape, grids = [len(axis.settings) for axis in axes], []
+    for replay, code in ensemble:
+        held = [replay in each for each in holders]
+        changes = grid_changes(
+            [*compress(axes, held)], replace(what_if, speedup={}, delay={}), replay
+        )
+        point = np.broadcast_to(np.arange(len(changes)).reshape(np.where(held, shape, 1)), shape)
+        grids.append([*(code + changes[index] for index in point.flat), Change()])
+    return grids
+
+
+def _study_of(replay: Replay, changes: Sequence[Change], words: dict[str, Any]) -> str:
+    return fingerprint(replay.graph, [words, replay.source, changes])
+
+
+def _drop_partial_journal(
+    csv: PathLike, graph: Graph, axes: Sequence[Axis], what_if: Scenario, words: dict[str, Any]
+) -> None:
+    """Remove a journal of this very study that covers only the file's first recording."""
+    with suppress(InputError):  # It is the journal of another study, or of all recordings.
+        replay = Replay(graph.recordings[0], **words)
+        changes = [*grid_changes(axes, what_if, replay), Change()]
+        if (journal := Journal(csv, _study_of(replay, changes, words))).done:
+            announce(f"Starting again, since {journal.path} covers only the first recording.")
+            journal.discard()
+
+
+def _finished_study(
+    ensemble: Ensemble, grids: list[list[Change]], axes: Sequence[Axis], journal: Journal | None
 ) -> Array:
-    times = np.full(len(changes), np.nan)
+    try:
+        return _study(ensemble, grids, axes, journal)
+    except (DeadlockError, _OrderChangedError) as stall:
+        if journal:
+            journal.discard()
+        if isinstance(stall, DeadlockError):
+            raise
+    return _finished_study(ensemble, grids, axes, None)
+
+
+def _study(
+    ensemble: Ensemble, grids: list[list[Change]], axes: Sequence[Axis], journal: Journal | None
+) -> Array:
+    """Mean run times. The journal numbers the points of one recording after another."""
+    times = np.full((len(grids), len(grids[0])), np.nan)
     if journal and journal.done:
-        times[list(journal.done)] = list(journal.done.values())
-        announce(f"Resuming: {len(journal.done):,} of {len(changes) - 1:,} points are done.")
-    left = np.flatnonzero(np.isnan(times))
-    with stage("Sweeping", len(left)) as advance:
-        for rows, responses in replay.parts(changes, left, Wanted()):
-            times[rows] = responses.run_time
+        times.flat[list(journal.done)] = list(journal.done.values())
+        done = np.count_nonzero(~np.isnan(mean(times)))
+        announce(f"Resuming: {done:,} of {len(grids[0]) - 1:,} points are done.")
+
+    def parts(number: int, replay: Replay) -> Iterator[tuple[Array, Array]]:
+        left = np.flatnonzero(np.isnan(times[number]))
+        try:
+            for rows, responses in replay.parts(grids[number], left, Wanted()):
+                yield number * times.shape[1] + rows, responses.run_time
+        except DeadlockError as stall:
+            if replay.keep_recorded_order():
+                raise _OrderChangedError from stall
+            raise
+
+    # The recordings take turns, so that the table grows from the start.
+    turns = zip_longest(*starmap(parts, enumerate(ensemble.replays)))
+    with stage("Sweeping", int(np.isnan(times).sum())) as advance:
+        for points, run_times in filter(None, chain.from_iterable(turns)):
+            times.flat[points] = run_times
             if journal:
-                journal.add(rows, responses.run_time)
+                journal.add(points, run_times)
                 if journal.table_is_due():
-                    write_csv(_tidy(axes, times[:-1] / NS_PER_S).dropna(), journal.table)
-            advance(len(rows))
-    return times
+                    write_csv(_tidy(axes, mean(times)[:-1] / NS_PER_S).dropna(), journal.table)
+            advance(len(points))
+    return np.asarray(mean(times))
 
 
 def _tidy(axes: Sequence[Axis], predicted_s: Array) -> pd.DataFrame:

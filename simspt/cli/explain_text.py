@@ -27,7 +27,9 @@ def show(result: Explanation, sections: Sequence[str], top: int) -> None:
     chosen = [*sections, *(name for name, extra in extras.items() if extra is not None)]
     run_time, ideal = format_seconds(result.predicted_s), format_seconds(result.ideal_network_s)
     free = f", and would be {ideal} with a free network" if ideal != run_time else ""
-    say(f"Run time is {run_time} on {counted(result.processors, 'processor')}{free}.")
+    say(f"Run time is {run_time} on {counted(round(result.processors), 'processor')}{free}.")
+    if result._recordings > 1:
+        say(f"Figures are means over {result._recordings} recordings.", "dim")
     for name in chosen or ["diagnosis"]:
         say()
         _SECTIONS[name](result, top)
@@ -253,8 +255,9 @@ def _iterations(result: Explanation, top: int) -> None:
 def _delay(result: Explanation, top: int) -> None:
     assert result.delay is not None
     delay = result.delay
+    visits = counted(math.ceil(delay.visits), "visit")
     say(
-        f"Delays at {counted(delay.visits, 'visit')} add up to {format_seconds(delay.injected_s)}. "
+        f"Delays at {visits} add up to {format_seconds(delay.injected_s)}. "
         f"Without them the run takes {format_seconds(result.baseline_s)}."
     )
     if not delay.visits:

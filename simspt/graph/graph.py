@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -85,6 +85,11 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph: {self.ranks} ranks, {len(self.ops)} operations, {len(self.sites)} sites>"
+
+    @property
+    def recordings(self) -> tuple[Graph, ...]:
+        """This recording and its repeats, each as a graph of its own."""
+        return (replace(self, repeats=()), *self.repeats) if self.repeats else (self,)
 
     @property
     def ranks(self) -> int:

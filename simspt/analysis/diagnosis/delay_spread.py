@@ -1,5 +1,6 @@
 """Following a delay: whom it reaches and when, where it is absorbed, and how much is left."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.waiting import site_of_waits
+from simspt.analysis.pooling import mean, mean_count, mean_table
 from simspt.arrays import Array, group_ids
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
@@ -19,7 +21,7 @@ _WAVE_FIT = 0.9  # The least R squared at which arrivals count as a wave.
 
 @dataclass(frozen=True)
 class DelaySpread:
-    visits: int
+    visits: float
     injected_s: float
     slack_s: float  # The least slack of a delayed visit.
     analytic_s: float  # What reaches the end if nothing changes its order.
@@ -57,6 +59,23 @@ def follow_delay(after: Execution) -> DelaySpread:
         speed_ranks_per_s=_wave_speed(ranks["reached_s"].to_numpy(), graph.op_rank[delayed]),
         ranks=ranks,
         absorbed=_absorbed(before, after, injected),
+    )
+
+
+def mean_spread(spreads: Sequence[DelaySpread]) -> DelaySpread:
+    """A rank counts as reached if it is in any recording."""
+    ranks = mean_table([each.ranks for each in spreads], ["rank"], reached_s="mean")
+    speeds = [each.speed_ranks_per_s for each in spreads if each.speed_ranks_per_s]
+    return DelaySpread(
+        visits=mean_count(each.visits for each in spreads),
+        injected_s=mean(each.injected_s for each in spreads),
+        slack_s=min(each.slack_s for each in spreads),
+        analytic_s=mean(each.analytic_s for each in spreads),
+        simulated_s=mean(each.simulated_s for each in spreads),
+        ranks_reached=int(ranks["reached_s"].count()),
+        speed_ranks_per_s=mean(speeds) if speeds else None,
+        ranks=ranks,
+        absorbed=mean_table([each.absorbed for each in spreads], ["id", "rank"], ["time_s"]),
     )
 
 

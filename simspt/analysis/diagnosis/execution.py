@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -61,14 +60,10 @@ class Execution:
         call[shares.owner] = shares.site
         return call
 
-    def keep_only_timeline(self) -> dict[str, Any]:
-        """Give up the replay, to free memory. Returns what a result has to say about it."""
-        _, replay = self.timeline, vars(self).pop("replay")
-        return {
-            "source_machine": replay.describe_source(),
-            "method": replay.method,
-            "warnings": replay.warnings,
-        }
+    def keep_only_timeline(self) -> None:
+        """Give up the replay, to free memory."""
+        _ = self.timeline
+        del self.replay
 
     def keep_only_steps(self) -> None:
         """Give up the timeline, which is several times as large."""

@@ -1,12 +1,14 @@
 """The period with which a run repeats itself, and a site's time by rank and iteration."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.phases import code_of_steps
+from simspt.analysis.pooling import mean
 from simspt.arrays import Array, group_ids, lookup, position_in_group, starts_run
 from simspt.engine.selection import select
 from simspt.errors import InputError
@@ -58,6 +60,17 @@ def find_period(run: Execution) -> Period | None:
         cycle=1 + int(closer.argmax()) if closer.any() else None,
         _ends=ends,
     )
+
+
+def mean_period(periods: Sequence[Period | None]) -> Period | None:
+    """The first recording's, with the mean length of those that count as many iterations."""
+    if (first := periods[0]) is None:
+        return None
+    return replace(first, period_s=mean(p.period_s for p in periods if p and are_alike(p, first)))
+
+
+def are_alike(one: Period | None, other: Period | None) -> bool:
+    return (one and one.iterations) == (other and other.iterations)
 
 
 def _main_bursts(code: Array, work: Array) -> tuple[Array, Array]:

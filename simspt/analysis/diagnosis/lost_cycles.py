@@ -1,6 +1,6 @@
 """All processor time, split into computation and five overheads; and the POP efficiencies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from simspt.analysis.diagnosis.excess import Loss
 from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.steps import Pattern
+from simspt.analysis.pooling import mean, mean_table
 from simspt.arrays import Array, lookup
 from simspt.graph.tables import NONE, OpKind
 from simspt.machine.presets import resolve_machine
@@ -84,6 +85,24 @@ def _region_tree(run: Execution, times: Array) -> pd.DataFrame:
     )
 
 
+def mean_regions(trees: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """A region is the same in two recordings if those around it are too."""
+    if len(trees) == 1:
+        return trees[0]
+    table = mean_table([t.assign(path=_paths(t)) for t in trees], ["path"], depth="first")
+    total = dict(zip(table["path"], table.filter(regex="_s$").sum(axis=1), strict=True))
+    places = [[(-total[p[:n]], p[:n]) for n in range(1, len(p) + 1)] for p in table["path"]]
+    order = sorted(range(len(table)), key=places.__getitem__)
+    return table.iloc[order].drop(columns="path").reset_index(drop=True)
+
+
+def _paths(tree: pd.DataFrame) -> list[tuple[str, ...]]:
+    paths: list[tuple[str, ...]] = [()]
+    for region, depth in zip(tree["id"], tree["depth"], strict=True):
+        paths.append((*paths[-1][:depth], region))
+    return paths[1:]
+
+
 def ideal_network_time(run: Execution) -> float:
     """The run time with the same processors, and with every message free."""
     ideal = vars(network_of(resolve_machine("ideal")))
@@ -110,6 +129,25 @@ def efficiencies(run: Execution, ideal_time: float) -> dict[str, float]:
         "communication": communication,
         "serialisation": serialisation,
         "transfer": _ratio(communication, serialisation),
+    }
+
+
+def mean_efficiencies(
+    rates: Sequence[dict[str, float]], run_times: Sequence[float]
+) -> dict[str, float]:
+    """Ratios of mean times, which still multiply out as means of ratios would not."""
+    if len(rates) == 1:
+        return rates[0]
+    useful, most_useful, ideal = (
+        mean(each[name] * time for each, time in zip(rates, run_times, strict=True))
+        for name in ("parallel", "communication", "transfer")
+    )
+    return {
+        "parallel": _ratio(useful, mean(run_times)),
+        "load_balance": _ratio(useful, most_useful),
+        "communication": _ratio(most_useful, mean(run_times)),
+        "serialisation": _ratio(most_useful, ideal),
+        "transfer": _ratio(ideal, mean(run_times)),
     }
 
 

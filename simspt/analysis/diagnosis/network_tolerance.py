@@ -1,12 +1,12 @@
 """How run time depends on latency and bandwidth, and how much worse each may become."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.diagnosis.execution import Execution
+from simspt.analysis.pooling import mean
+from simspt.analysis.session import Ensemble
 from simspt.arrays import Array
 from simspt.engine.scenario import Scenario
 from simspt.units import NS_PER_S
@@ -18,20 +18,21 @@ _WORST_BANDWIDTH = 1e-9  # Of today's. A run that bears this bears anything.
 _FIRST_POINTS, _ROUNDS, _PRECISION = 11, 8, 1e-3
 
 
-def network_tolerance(run: Execution) -> pd.DataFrame:
+def network_tolerance(ensemble: Ensemble) -> pd.DataFrame:
     """A row for latency (seconds) and one for bandwidth (bytes a second).
 
     `cost_s` is the run time that the parameter costs at the margin: 1% worse adds 1% of it.
     `limit_1`, `limit_2` and `limit_5` are its values at that many percent more run time.
+    With several recordings, all this is read from the curve of their mean run time.
     """
-    machine, run_time = run.machine, run.replay.run_times([run.change])[0]
-    latency, bandwidth = machine.latency_ns, machine.bandwidth_bytes_per_s
+    run_time = mean(replay.run_times([change])[0] for replay, change in ensemble)
+    latency, bandwidth = mean_network(ensemble)
 
     def later(added: Array) -> Array:
-        return _run_times(run, [{"latency": f"+{ns}ns"} for ns in added])
+        return _run_times(ensemble, [{"latency": f"+{ns}ns"} for ns in added])
 
     def narrower(stretch: Array) -> Array:
-        return _run_times(run, [{"bandwidth": f"x{1 / (1 + part)}"} for part in stretch])
+        return _run_times(ensemble, [{"bandwidth": f"x{1 / (1 + part)}"} for part in stretch])
 
     step = _SMALL_STEP * latency or 1.0
     slope, added = _explore(later, step, 2 * max(run_time, step))
@@ -45,9 +46,17 @@ def network_tolerance(run: Execution) -> pd.DataFrame:
     )
 
 
-def _run_times(run: Execution, settings: list[dict[str, str]]) -> Array:
-    machines = [run.replay.resolve(Scenario(machine=run.machine, set=s)).machine for s in settings]
-    return run.replay.run_times([replace(run.change, machine=machine) for machine in machines])
+def mean_network(ensemble: Ensemble) -> tuple[float, float]:
+    """Latency and bandwidth under the what-if. Some recordings may show no limit to the second."""
+    rates = [machine.bandwidth_bytes_per_s for machine in ensemble.machines]
+    latency = mean(machine.latency_ns for machine in ensemble.machines)
+    return latency, mean([rate for rate in rates if np.isfinite(rate)] or rates)
+
+
+def _run_times(ensemble: Ensemble, settings: list[dict[str, str]]) -> Array:
+    return ensemble.on_machines(
+        [[Scenario(machine=machine, set=s) for s in settings] for machine in ensemble.machines]
+    )
 
 
 def _explore(run_times: Callable[[Array], Array], step: float, most: float) -> tuple[float, Array]:

@@ -1,11 +1,14 @@
 """Phases: bursts of computation that lie in the same code and last about as long."""
 
 import re
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simspt.analysis.diagnosis.execution import Execution
+from simspt.analysis.pooling import mean_table
 from simspt.arrays import Array, group_ids, lookup
 from simspt.units import NS_PER_S
 
@@ -60,6 +63,40 @@ def find_phases(run: Execution) -> pd.DataFrame:
     )
     table = table[table["share"] >= min(_SMALLEST_SHARE, table["share"].max())]
     return table.sort_values("time_s", ascending=False, kind="stable", ignore_index=True)
+
+
+def mean_phases(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The phases of a run, from those of its recordings."""
+    if len(tables) == 1:
+        return tables[0]
+    tracks: dict[Hashable, list[dict[int, Any]]] = {}
+    for column, table in enumerate(tables):
+        codes = table[["id", "call"]].fillna("")
+        for code, phases in table.groupby([codes["id"], codes["call"]]):
+            extend_tracks(tracks.setdefault(code, []), list(phases.itertuples()), column)
+    numbered = [table.assign(track=0) for table in tables]
+    for number, track in enumerate(track for alike in tracks.values() for track in alike):
+        for column, phase in track.items():
+            numbered[column].loc[phase.Index, "track"] = number
+    where_found = dict.fromkeys(("ranks", "mean_s", "variation", "first_s", "last_s"), "mean")
+    pooled = mean_table(numbered, ["track"], ["time_s"], **where_found | {"ranks": "max"})
+    return pooled.drop(columns="track")
+
+
+def extend_tracks(tracks: list[dict[int, Any]], phases: list[Any], column: int) -> None:
+    """Give each of one run's phases to the track that is nearest in length and in count."""
+    from scipy.optimize import linear_sum_assignment
+
+    def place(phase: Any) -> Array:
+        return np.log([phase.mean_s, phase.bursts / phase.ranks])
+
+    distance = [[np.sum((place(p) - place(t[max(t)])) ** 2) for t in tracks] for p in phases]
+    paired = dict(zip(*linear_sum_assignment(np.array(distance)), strict=True))
+    for index, phase in enumerate(phases):
+        if index in paired:
+            tracks[paired[index]][column] = phase
+        else:
+            tracks.append({column: phase})
 
 
 def _cluster(code: Array, length: Array) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from simspt.analysis.pooling import mean
 from simspt.arrays import Array
 from simspt.engine.bursts import Bursts
 from simspt.engine.scenario import Target
@@ -56,7 +57,7 @@ class Factor:
     kind: str = field(compare=False)
     target: Target | None = field(default=None, compare=False)
     time: float = field(default=np.nan, compare=False)  # Summed over ranks.
-    visits: int = field(default=0, compare=False)
+    visits: float = field(default=0, compare=False)
     level: str = field(default="", compare=False)  # A parameter's high level, as for --set.
 
     @property
@@ -73,17 +74,23 @@ class Factor:
 
 
 def choose_factors(
-    bursts: Bursts, by: str | None, named: Sequence[str], treatment: Treatment
+    run: Bursts | Sequence[Bursts], by: str | None, named: Sequence[str], treatment: Treatment
 ) -> list[Factor]:
-    """The named sites and parameters. If no site is named, `by` or the run decides which."""
+    """The named sites and parameters. If no site is named, `by` or the run decides which.
+
+    `run` is one recording, or several that have one table of sites.
+    """
+    recordings = [run] if isinstance(run, Bursts) else run
+    bursts = recordings[0]
     if by is not None and by not in SITE_KINDS:
         raise InputError(f"Cannot screen by {by}. {suggestion(by, SITE_KINDS)}")
     site_names = {site.name for site in bursts.graph.sites}
     settings = [t for t in named if t not in site_names and is_parameter(t.partition("=")[0])]
     targets = [t for text in named if text not in settings for t in _named(bursts, text, by)]
     if not targets and (by or not settings):
-        targets = [Target(site) for site in _sites_of(bursts, by or _default(bursts, treatment))]
-    factors = [site_factor(bursts, target) for target in targets]
+        kind = by or _default(recordings, treatment)
+        targets = [Target(site) for site in _sites_of(recordings, kind)]
+    factors = [_site_factor(recordings, target) for target in targets]
     if treatment.delay and any(factor.kind == "function" for factor in factors):
         raise InputError(
             "A function cannot be delayed, as samples do not count its visits. "
@@ -95,12 +102,16 @@ def choose_factors(
     return list(dict.fromkeys(factors + parameters))
 
 
-def site_factor(bursts: Bursts, target: Target) -> Factor:
-    site, limit = bursts.graph.sites[target.site], _limit(target)
-    time, visits = bursts.site_time[target.site], bursts.site_visits[target.site]
-    if limit:
-        time = bursts.graph.ops.work @ (bursts.share_of(target.site) * within(bursts, target))
-    return Factor(site.id + limit, site.name + limit, site.kind, target, float(time), int(visits))
+def _site_factor(recordings: Sequence[Bursts], target: Target) -> Factor:
+    site, limit = recordings[0].graph.sites[target.site], _limit(target)
+    time = mean(
+        bursts.graph.ops.work @ (bursts.share_of(target.site) * within(bursts, target))
+        if limit
+        else bursts.site_time[target.site]
+        for bursts in recordings
+    )
+    visits = mean(int(bursts.site_visits[target.site]) for bursts in recordings)
+    return Factor(site.id + limit, site.name + limit, site.kind, target, float(time), visits)
 
 
 def within(bursts: Bursts, target: Target) -> Array:
@@ -110,18 +121,6 @@ def within(bursts: Bursts, target: Target) -> Array:
         ops = np.union1d(hastened_ops(bursts, target), delayed_ops(bursts, target))
         return np.isin(np.arange(len(graph.ops)), ops)
     return np.isin(graph.op_rank, target.ranks or np.arange(graph.ranks))
-
-
-def find_again(factors: Sequence[Factor], bursts: Bursts) -> list[Factor]:
-    """Those of `factors` that another recording of the same program has."""
-    index = {site.id: number for number, site in enumerate(bursts.graph.sites)}
-    found = []
-    for factor in factors:
-        if factor.target is None:
-            found.append(factor)
-        elif (site := index.get(factor.id.partition("@")[0])) is not None:
-            found.append(site_factor(bursts, factor.target._replace(site=site)))
-    return found
 
 
 def own_time(bursts: Bursts) -> Array:
@@ -139,27 +138,28 @@ def _named(bursts: Bursts, text: str, by: str | None) -> list[Target]:
     return [target._replace(option=None) for target in found]
 
 
-def _default(bursts: Bursts, treatment: Treatment) -> SiteKind:
+def _default(recordings: Sequence[Bursts], treatment: Treatment) -> SiteKind:
     """Functions where there are samples, else regions, else calls."""
     for kind in SITE_KINDS:
-        sites = _present(bursts, kind)
-        usable = bursts.site_visits if treatment.delay else bursts.site_time
+        sites = _present(recordings, kind)
+        usable = mean(b.site_visits if treatment.delay else b.site_time for b in recordings)
         if usable[sites].any():
             return kind
     return "call"
 
 
-def _sites_of(bursts: Bursts, kind: str) -> list[int]:
-    if sites := _present(bursts, kind):
+def _sites_of(recordings: Sequence[Bursts], kind: str) -> list[int]:
+    if sites := _present(recordings, kind):
         return sites
-    if others := [f"--by {other}" for other in SITE_KINDS if _present(bursts, other)]:
+    if others := [f"--by {other}" for other in SITE_KINDS if _present(recordings, other)]:
         raise InputError(f"This run has no {kind} sites to screen. Use {' or '.join(others)}.")
     raise InputError("This run has no sites to screen. Name its computations or calls.")
 
 
-def _present(bursts: Bursts, kind: str) -> list[int]:
-    in_window = (bursts.site_time > 0) | (bursts.site_visits > 0)
-    return [i for i, site in enumerate(bursts.graph.sites) if site.kind == kind and in_window[i]]
+def _present(recordings: Sequence[Bursts], kind: str) -> list[int]:
+    in_window = np.any([(b.site_time > 0) | (b.site_visits > 0) for b in recordings], axis=0)
+    sites = recordings[0].graph.sites
+    return [i for i, site in enumerate(sites) if site.kind == kind and in_window[i]]
 
 
 def _limit(target: Target) -> str:

@@ -53,12 +53,14 @@ def find_interactions(
 
 
 def _kind(experiment: Experiment, a: Factor, b: Factor, effect: float) -> str:
-    if experiment.response.idle_ops is not None or not (a.target and b.target):
+    if experiment.response.idle_at is not None or not (a.target and b.target):
         return "weaken" if effect < 0 else "strengthen"
     if effect < 0:
         return "parallel"
-    bursts = experiment.replay.bursts
-    in_both = np.intersect1d(bursts.groups_of(a.target.site)[0], bursts.groups_of(b.target.site)[0])
+    share_bursts = any(
+        np.isin(bursts.groups_of(a.target.site)[0], bursts.groups_of(b.target.site)[0]).any()
+        for bursts in experiment.ensemble.bursts
+    )
     # Sampled functions divide a burst between them, and so do the ranks of one site.
     divide = a.kind == b.kind == "function" or a.target.site == b.target.site
-    return "overlap" if len(in_both) and not divide else "series"
+    return "overlap" if share_bursts and not divide else "series"

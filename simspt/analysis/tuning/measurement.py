@@ -1,4 +1,4 @@
-"""The screening of one recording: effects, gains and the pairs among the leaders."""
+"""The screening of a run: effects, gains and the pairs among the leaders."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ import numpy as np
 
 from simspt.analysis.designs import Design, choose_design
 from simspt.analysis.effects import contrasts, lenth_margin
+from simspt.analysis.pooling import mean
 from simspt.analysis.tuning.experiment import Experiment
 from simspt.analysis.tuning.factors import Factor, Treatment
-from simspt.analysis.tuning.gains import NO_GAIN, UNKNOWN_GAIN, Gain, measure_gains
+from simspt.analysis.tuning.gains import NO_GAIN, PROBE, UNKNOWN_GAIN, Gain, measure_gains
 from simspt.analysis.tuning.interactions import Interaction, find_interactions
 from simspt.analysis.tuning.prescreening import Prescreen, prescreen
 from simspt.arrays import Array
@@ -24,8 +25,8 @@ class Measurement:
     treatment: Treatment
     prescreen: Prescreen
     design: Design
-    responses: Array  # By run of the design, and column of the response.
-    effects: dict[Factor, Array]  # By column of the response.
+    responses: Array  # By recording, run of the design, and column of the response.
+    effects: dict[Factor, Array]  # Means, by column of the response.
     gains: dict[Factor, Gain]
 
     @property
@@ -35,16 +36,31 @@ class Measurement:
             return np.nan
         return lenth_margin(np.array([self.effects[factor][0] for factor in self.prescreen.kept]))
 
+    def by_recording(self) -> Array:
+        """Effect, gain and ceiling by recording and factor. Ceilings are at the mean's speedup."""
+        experiment, kept = self.experiment, self.prescreen.kept
+        figures = np.zeros((len(self.responses), len(self.effects), 3))
+        effects = contrasts(self.design.levels, self.responses[..., 0].T)
+        figures[:, : len(kept), 0] = experiment.tidy(effects).T
+        for row, factor in enumerate(kept):
+            shares = PROBE, self.gains[factor].ceiling_speedup
+            for column, share in enumerate(shares, 1):
+                if not factor.can_speed_up:
+                    figures[:, row, column] = np.nan
+                elif share:
+                    figures[:, row, [column]] = experiment.gains_by_recording([{factor: share}])
+        return figures
+
     def interactions(self) -> list[Interaction]:
         """From the first design if its pairs are clear, else from a second one for the leaders."""
         experiment, factors = self.experiment, self.prescreen.kept
         if self.design.has_clear_pairs:
-            return find_interactions(experiment, factors, self.design, self.responses[:, 0])
+            return find_interactions(experiment, factors, self.design, mean(self.responses)[:, 0])
         # Factors that mask each other gain nothing alone, so effects pick the leaders.
         leaders = sorted(factors, key=lambda factor: -abs(self.effects[factor][0]))[:_LEADERS]
         design = _design(experiment, len(leaders))
         responses = experiment.run(design.levels, leaders, self.treatment)
-        return find_interactions(experiment, leaders, design, responses[:, 0])
+        return find_interactions(experiment, leaders, design, mean(responses)[:, 0])
 
 
 def measure(
@@ -56,9 +72,9 @@ def measure(
     sifted.kept.sort(key=lambda factor: -factor.time if factor.target else -np.inf)
     design = _design(experiment, len(sifted.kept))
     responses = experiment.run(design.levels, sifted.kept, treatment)
-    estimates = experiment.tidy(contrasts(design.levels, responses))
+    estimates = experiment.tidy(contrasts(design.levels, mean(responses)))
     effects = dict(zip(sifted.kept, estimates, strict=True))
-    effects |= dict.fromkeys(sifted.off_path, np.zeros(responses.shape[1]))
+    effects |= dict.fromkeys(sifted.off_path, np.zeros(responses.shape[-1]))
     gains = dict.fromkeys(sifted.kept, UNKNOWN_GAIN) | dict.fromkeys(sifted.off_path, NO_GAIN)
     gains |= measure_gains(experiment, sifted.kept)
     return Measurement(experiment, treatment, sifted, design, responses, effects, gains)

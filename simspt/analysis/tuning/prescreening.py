@@ -1,6 +1,7 @@
 """Finding the factors that provably cannot matter, before any experiment is spent on them.
 
-Both proofs need run time to be the longest path through one fixed graph.
+Both proofs need run time to be the longest path through one fixed graph. A factor is off the
+path if it is so in every recording.
 """
 
 from collections.abc import Sequence
@@ -31,17 +32,19 @@ def prescreen(experiment: Experiment, factors: Sequence[Factor], treatment: Trea
         return Prescreen(list(factors))
     # No run of any design is faster than the first of these, or has a longer path than the second.
     none_and_all = np.repeat([[-1], [1]], len(factors), axis=1)
-    fastest, slowest = experiment.treating(none_and_all, factors, treatment)
+    (fastest, _), (slowest, _) = experiment.treating(none_and_all, factors, treatment)
     if treatment.slowdown < 0:
         fastest, slowest = slowest, fastest
-    replay = experiment.replay
-    timeline = replay.timeline(slowest)
-    shortest_run = replay.run_times([fastest])[0]
-    longest_path = timeline.run_time - _least_slack(replay, timeline, factors)
-    hidden = longest_path < shortest_run - experiment.rounding
+    hidden, stretches = np.ones(len(factors), bool), []
+    for replay, what_if in experiment.ensemble:
+        timeline = replay.timeline(what_if + slowest)
+        shortest_run = replay.run_times([what_if + fastest])[0]
+        longest_path = timeline.run_time - _least_slack(replay, timeline, factors)
+        hidden &= longest_path < shortest_run - experiment.rounding
+        stretches.append(_stretch(timeline))
     off_path = [factor for factor, is_hidden in zip(factors, hidden, strict=True) if is_hidden]
     on_path = [factor for factor, is_hidden in zip(factors, hidden, strict=True) if not is_hidden]
-    tiny = _tiny(experiment, timeline, on_path, treatment)
+    tiny = _tiny(experiment, max(stretches), on_path, treatment)
     return Prescreen([factor for factor in on_path if factor not in tiny], off_path, tiny)
 
 
@@ -62,16 +65,20 @@ def _least_slack(replay: Replay, timeline: Timeline, factors: Sequence[Factor]) 
     return least[[factor.target.site for factor in factors if factor.target]]
 
 
+def _stretch(slowest: Timeline) -> float:
+    """The most that any computation has grown by, as on a slower CPU."""
+    work = slowest.graph.ops.work
+    replayed = (slowest.work_end - slowest.work_start)[work > 0]
+    return float(np.max(replayed / work[work > 0], initial=1.0))
+
+
 def _tiny(
-    experiment: Experiment, slowest: Timeline, factors: Sequence[Factor], treatment: Treatment
+    experiment: Experiment, stretch: float, factors: Sequence[Factor], treatment: Treatment
 ) -> dict[Factor, float]:
     """A path can gain or lose no more than the whole of a site's time, or of its delays."""
-    has_slowdown = any(share < 0 for _, share in experiment.what_if.speedups)
+    has_slowdown = any(share < 0 for _, share in experiment.ensemble.changes[0].speedups)
     if len(factors) <= _ALWAYS_MEASURED or has_slowdown:
         return {}
-    work = experiment.replay.graph.ops.work
-    replayed = (slowest.work_end - slowest.work_start)[work > 0]
-    stretch = np.max(replayed / work[work > 0], initial=1.0)  # A slower CPU, for one.
     bounds = {
         factor: max(
             factor.time * stretch * max(1, treatment.slowdown), factor.visits * treatment.delay

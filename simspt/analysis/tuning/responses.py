@@ -1,7 +1,9 @@
 """What an experiment measures: run time, idle time, or when one rank finishes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -21,33 +23,38 @@ from simspt.graph.tables import NONE
 class Response:
     name: str  # As it reads in a sentence.
     rank: int | None = None
-    idle_ops: Array | None = None  # True for the operations whose waiting is added up.
+    # By recording: true for the operations whose waiting is added up.
+    idle_at: Mapping[Graph, Array] | None = None
     synchronisations: tuple[int, ...] = ()  # Sites whose idle time is measured beside run time.
 
     @property
     def is_run_time(self) -> bool:
-        return self.rank is None and self.idle_ops is None
+        return self.rank is None and self.idle_at is None
 
     def measure(self, replay: Replay, changes: Sequence[Change]) -> Array:
         """By change: the response itself, and then the idle time at each synchronisation."""
         if self.rank is not None:
             return replay.responses(changes).rank_finish[:, [self.rank]]
-        if self.idle_ops is not None:
-            return replay.responses(changes, np.where(self.idle_ops, 0, NONE)).waiting[:, :1]
+        if self.idle_at is not None:
+            groups = np.where(self.idle_at[replay.graph], 0, NONE)
+            return replay.responses(changes, groups).waiting[:, :1]
         if not self.synchronisations:
             return replay.run_times(changes)[:, None]
         group_of_site = np.full(len(replay.graph.sites) + 1, NONE)
         group_of_site[list(self.synchronisations)] = np.arange(len(self.synchronisations))
         measured = replay.responses(changes, group_of_site[replay.graph.ops.site])
-        return np.column_stack([measured.run_time, measured.waiting])
+        columns = np.column_stack([measured.run_time, measured.waiting])
+        lacking = 1 + len(self.synchronisations) - columns.shape[1]  # Others have those sites.
+        return np.pad(columns, [(0, 0), (0, lacking)])
 
 
 RUN_TIME = Response("run time")
 
 
-def parse_response(bursts: Bursts, text: str) -> Response:
+def parse_response(recordings: Sequence[Bursts], text: str) -> Response:
     """Read `time`, `idle`, `idle:SITE`, `rank:N` or `all`."""
-    graph = bursts.graph
+    graphs = [bursts.graph for bursts in recordings]
+    graph = graphs[0]
     kind, _, subject = (part.strip() for part in text.partition(":"))
     if kind.lower() in ("idle", "all") and is_task_graph(graph):
         raise InputError(
@@ -58,12 +65,12 @@ def parse_response(bursts: Bursts, text: str) -> Response:
         case "time", "":
             return RUN_TIME
         case "all", "":
-            sites = np.unique(graph.ops.site[_can_wait(graph)])
+            sites = np.unique(np.concatenate([g.ops.site[_can_wait(g)] for g in graphs]))
             return Response("run time", synchronisations=tuple(sites[sites != NONE].tolist()))
         case "idle", "":
-            return Response("idle time", idle_ops=np.ones(len(graph.ops), bool))
+            return Response("idle time", idle_at={g: np.ones(len(g.ops), bool) for g in graphs})
         case "idle", pattern:
-            return Response(f"idle time at {pattern}", idle_ops=_waiting_at(bursts, pattern))
+            return Response(f"idle time at {pattern}", idle_at=_waiting_at(recordings, pattern))
         case "rank", number if number.isdecimal():
             if int(number) >= graph.ranks:
                 raise InputError(f"There is no rank {number}. The last is {graph.ranks - 1}.")
@@ -87,12 +94,13 @@ def _can_wait(graph: Graph) -> Array:
     return can_wait
 
 
-def _waiting_at(bursts: Bursts, pattern: str) -> Array:
-    graph = bursts.graph
-    chosen = np.zeros(len(graph.ops), bool)
-    for target in select(graph, pattern):
-        chosen |= _calls_of(bursts, target)
-    if not (chosen & _can_wait(graph)).any():
+def _waiting_at(recordings: Sequence[Bursts], pattern: str) -> dict[Graph, Array]:
+    targets = select(recordings[0].graph, pattern)
+    chosen = {
+        bursts.graph: reduce(or_, (_calls_of(bursts, target) for target in targets))
+        for bursts in recordings
+    }
+    if not any((calls & _can_wait(graph)).any() for graph, calls in chosen.items()):
         raise InputError(
             f"Nothing can wait at {pattern}. Name a call or lock that --response all lists."
         )

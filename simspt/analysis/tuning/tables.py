@@ -6,22 +6,20 @@ import numpy as np
 import pandas as pd
 
 from simspt.analysis.effects import mean_interval
-from simspt.analysis.tuning.factors import Factor
-from simspt.analysis.tuning.gains import NO_GAIN
+from simspt.analysis.pooling import mean
 from simspt.analysis.tuning.interactions import Interaction
 from simspt.analysis.tuning.measurement import Measurement
 from simspt.analysis.tuning.plan import Step
-from simspt.arrays import Array
 from simspt.units import NS_PER_S
 
 _FIGURES = ("effect", "gain", "ceiling")
 
 
-def factor_table(recordings: Sequence[Measurement]) -> pd.DataFrame:
-    """The first recording's figures by falling gain, with intervals if there are several."""
-    first = recordings[0]
-    factors = list(first.effects)
-    figures = np.stack([_figures(recording, factors) for recording in recordings]) / NS_PER_S
+def factor_table(measured: Measurement) -> pd.DataFrame:
+    """By falling gain, with intervals if there are several recordings."""
+    factors, replays = list(measured.effects), measured.experiment.ensemble.replays
+    rows = [(measured.effects[f][0], *measured.gains[f][:2]) for f in factors]
+    figures = np.array(rows, float).reshape(len(factors), len(_FIGURES)) / NS_PER_S
     times = np.array([factor.time for factor in factors], float)
     table = pd.DataFrame(
         {
@@ -29,30 +27,17 @@ def factor_table(recordings: Sequence[Measurement]) -> pd.DataFrame:
             "name": [factor.name for factor in factors],
             "kind": [factor.kind for factor in factors],
             "time_s": times / NS_PER_S,
-            "time_share": times / (first.experiment.replay.graph.ops.work.sum() or np.nan),
-            **{f"{figure}_s": figures[0, :, i] for i, figure in enumerate(_FIGURES)},
-            "ceiling_speedup": [first.gains[factor].ceiling_speedup for factor in factors],
+            "time_share": times / (mean(r.graph.ops.work.sum() for r in replays) or np.nan),
+            **{f"{figure}_s": figures[:, i] for i, figure in enumerate(_FIGURES)},
+            "ceiling_speedup": [measured.gains[factor].ceiling_speedup for factor in factors],
         }
     )
-    if len(recordings) > 1:
+    if len(replays) > 1:
+        intervals = mean_interval(measured.by_recording() / NS_PER_S)
         for i, figure in enumerate(_FIGURES):
-            table[f"{figure}_interval_s"] = spread(figures[..., i]).tolist()
+            table[f"{figure}_interval_s"] = intervals[:, i].tolist()
     order = ["gain_s", "ceiling_s", "effect_s", "time_s"]
     return table.sort_values(order, ascending=False, kind="stable", ignore_index=True)
-
-
-def spread(by_recording: Array) -> Array:
-    """The 95% interval of the mean, stretched to hold the first recording's answer."""
-    low, high = np.moveaxis(mean_interval(by_recording), -1, 0)
-    return np.stack([np.minimum(low, by_recording[0]), np.maximum(high, by_recording[0])], axis=-1)
-
-
-def _figures(recording: Measurement, factors: Sequence[Factor]) -> Array:
-    """A site that a recording lacks changes nothing in it."""
-    rows = [
-        (recording.effects.get(f, [0])[0], *recording.gains.get(f, NO_GAIN)[:2]) for f in factors
-    ]
-    return np.array(rows, float).reshape(len(factors), len(_FIGURES))
 
 
 def dropped_table(measured: Measurement) -> pd.DataFrame:
@@ -102,7 +87,8 @@ def plan_table(steps: Sequence[Step]) -> pd.DataFrame:
 def idle_tables(measured: Measurement) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The idle time at each synchronisation, and each factor's effect on it."""
     experiment = measured.experiment
-    sites = [experiment.replay.graph.sites[site] for site in experiment.response.synchronisations]
+    graph = experiment.ensemble.typical.graph
+    sites = [graph.sites[site] for site in experiment.response.synchronisations]
     idle = experiment.tidy(experiment.baselines[1:]) / NS_PER_S
     longest_first = np.argsort(-idle, kind="stable").tolist()
     effects = [

@@ -63,7 +63,7 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
     }
     rows += [(label, f"{count:,}") for label, count in counts.items() if count]
     if summary.recordings > 1:
-        rows.append(("Recordings", str(summary.recordings)))
+        rows.append(("Recordings", f"{summary.recordings}; the figures above are their means"))
     for key in _PROVENANCE:
         if value := summary.provenance.get(key):
             text = (

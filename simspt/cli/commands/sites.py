@@ -65,6 +65,8 @@ def _show(profile: Profile, top: int) -> None:
             if top and len(rows) > top:
                 say(f"... and {counted(len(rows) - top, 'more', 'more')}; --top 0 shows all.")
             say()
+    if profile._recordings > 1:
+        say(f"Visits and times are means over {profile._recordings} recordings.")
     say("Times are summed over ranks. simspt screen shows which of them limit the run.")
 
 

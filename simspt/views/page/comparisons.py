@@ -1,19 +1,18 @@
 """Two small experiments of the report: sites against synchronisations, and other machines."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
 
 from simspt import progress
+from simspt.analysis.session import Ensemble
 from simspt.analysis.tuning.experiment import Experiment
 from simspt.analysis.tuning.factors import Factor, Treatment
 from simspt.analysis.tuning.measurement import measure
 from simspt.analysis.tuning.responses import parse_response
 from simspt.analysis.tuning.tables import idle_tables
-from simspt.engine.replay import Replay
-from simspt.engine.scenario import Change, Scenario
+from simspt.engine.scenario import Scenario
 from simspt.machine.presets import machines
 from simspt.units import NS_PER_S
 from simspt.views.page.sliders import LARGE_RUN, uses_network
@@ -28,31 +27,29 @@ class Machines(NamedTuple):
     caveats: list[str]
 
 
-def against_synchronisations(
-    replay: Replay, change: Change, leaders: Sequence[Factor]
-) -> pd.DataFrame | None:
+def against_synchronisations(ensemble: Ensemble, leaders: Sequence[Factor]) -> pd.DataFrame | None:
     """A row for each of the longest waits: `name`, `idle_s`, and each leader's effect by its id."""
-    if not (leaders and replay.graph.ordered):
+    if not (leaders and ensemble.typical.graph.ordered):
         return None
-    response = parse_response(replay.bursts, "all")
+    response = parse_response(ensemble.bursts, "all")
     if not response.synchronisations:
         return None
-    experiment = Experiment(replay, change, response)
+    experiment = Experiment(ensemble, response)
     waits, effects = idle_tables(measure(experiment, leaders, TREATMENT, sift=False))
     longest = waits[waits["idle_s"] > 0].head(_SYNCHRONISATIONS)
     by_wait = effects.pivot(index="at", columns="id", values="effect_s")
     return longest.join(by_wait, on="id") if len(longest) else None
 
 
-def on_other_machines(replay: Replay, change: Change) -> Machines | None:
+def on_other_machines(ensemble: Ensemble) -> Machines | None:
     """The presets, each with the what-if's changes to the code."""
-    if not uses_network(replay.graph):
+    if not any(uses_network(replay.graph) for replay in ensemble.replays):
         return None
-    table, known = machines().machines, len(replay.warnings)
-    if len(replay.graph.ops) > LARGE_RUN:
+    table, known = machines().machines, ensemble.warnings
+    if len(ensemble.typical.graph.ops) > LARGE_RUN:
         table = table[table["name"].isin(_FOR_A_LARGE_RUN)]
     with progress.stage("Trying other machines"):
-        targets = [replay.resolve(Scenario(machine=name)).machine for name in table["name"]]
-        times = replay.run_times([replace(change, machine=target) for target in targets])
+        presets = [Scenario(machine=name) for name in table["name"]]
+        times = ensemble.on_machines([presets] * len(ensemble))
     table = table.assign(predicted_s=times / NS_PER_S).sort_values("predicted_s", kind="stable")
-    return Machines(table, replay.warnings[known:])
+    return Machines(table, [caveat for caveat in ensemble.warnings if caveat not in known])

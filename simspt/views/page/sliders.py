@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from simspt.analysis.diagnosis.network_tolerance import mean_network
 from simspt.analysis.tuning.experiment import Experiment
 from simspt.analysis.tuning.factors import Factor
 from simspt.graph.graph import Graph
@@ -73,7 +74,7 @@ def replay_sliders(experiment: Experiment, leaders: Sequence[Factor]) -> Sliders
         trials = [{f: 1 - cost for f, cost in point.items() if cost != 1} for point in points]
         return list(((experiment.baseline - experiment.gains(trials)) / NS_PER_S).tolist())
 
-    size = len(experiment.replay.graph.ops)
+    size = len(experiment.ensemble.typical.graph.ops)
     sites = [_site_slider(factor, size) for factor in leaders]
     network = list(_network_sliders(experiment, size))
     joined = [*sites[:_SITE_SLIDERS], *network]
@@ -104,13 +105,10 @@ def _site_slider(factor: Factor, size: int) -> Slider:
 
 
 def _network_sliders(experiment: Experiment, size: int) -> Iterator[Slider]:
-    if not uses_network(experiment.replay.graph):
+    if not any(uses_network(replay.graph) for replay in experiment.ensemble.replays):
         return
-    machine = experiment.what_if.machine or experiment.replay.source
-    for name, base, decades in (
-        ("latency", machine.latency_ns, 3),
-        ("bandwidth", machine.bandwidth_bytes_per_s, 2),
-    ):
+    latency, bandwidth = mean_network(experiment.ensemble)
+    for name, base, decades in (("latency", latency, 3), ("bandwidth", bandwidth, 2)):
         if not 0 < base < float("inf"):  # No multiple of it is any different.
             continue
         stops = [round(m * 10.0**e, 2) for e in range(-1, decades) for m in _STOPS_IN_A_DECADE]

@@ -1,6 +1,5 @@
 """Everything that a report shows, worked out on one shared replay."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +8,10 @@ import pandas as pd
 from simspt import progress
 from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.iterations import iteration_table
-from simspt.analysis.explanation import Explanation, explain_execution
-from simspt.analysis.screening import Screening, screen_replays
-from simspt.analysis.session import open_replay
+from simspt.analysis.explanation import Explanation, explain_executions
+from simspt.analysis.pooling import mean, typical_note
+from simspt.analysis.screening import Screening, screen_ensemble
+from simspt.analysis.session import Ensemble
 from simspt.analysis.tuning.experiment import Experiment
 from simspt.analysis.tuning.factors import Factor, choose_factors
 from simspt.analysis.tuning.responses import RUN_TIME
@@ -39,7 +39,9 @@ _MINOR = 0.02  # Of the first leader's time.
 @dataclass(frozen=True, eq=False)
 class Study:
     request: Request
-    replay: Replay
+    replay: Replay  # Of the typical recording, as are the timelines, the shift and the iterations.
+    recordings: int
+    method: str
     screening: Screening | None  # None if no site takes any time.
     explanation: Explanation
     baseline_s: float
@@ -66,15 +68,17 @@ class Study:
 
 
 def make_study(graph: Graph, request: Request) -> Study:
-    opened = [open_replay(g, request.what_if, **request.options) for g in (graph, *graph.repeats)]
-    for replay, change in opened:
-        replay.keep_typical_sample(change)
-    replay, change = opened[0]
-    screening = _screen(opened, request)
-    leaders = _leaders(replay, screening) if screening else []
+    ensemble = Ensemble(graph, request.what_if, **request.options)
+    ensemble.keep_typical_samples()
+    replay, change = ensemble.typical, ensemble.changes[0]
+    screening = _screen(ensemble, request)
+    leaders = _leaders(ensemble, screening) if screening else []
     has_ranks = not is_task_graph(graph)
-    timelines, shift, execution = _draw(replay, change, request.by)
-    explanation = explain_execution(execution)
+    by = None if request.by == "lock" else request.by
+    timelines, shift, execution = _draw(replay, change, by)
+    others = list(ensemble)[1:]
+    baselines = [timelines[0]["runTime"], *(r.timeline(Change()).run_time for r, _ in others)]
+    explanation = explain_executions([execution, *(Execution(*other, by) for other in others)])
     iterations = {}
     if has_ranks and (period := explanation.period):
         for factor in leaders[:_HEAT_MAPS]:
@@ -82,33 +86,35 @@ def make_study(graph: Graph, request: Request) -> Study:
             iterations[factor] = iteration_grid(times, graph.ranks, period.iterations)
     del execution  # Its steps are as large as the replays to come.
     # Taken now, as the machines that the report goes on to try have caveats of their own.
-    warnings = list(dict.fromkeys([*(screening.warnings if screening else ()), *replay.warnings]))
+    warnings = list(dict.fromkeys([*(screening.warnings if screening else ()), *ensemble.warnings]))
+    warnings += typical_note("The findings after the first come from", len(ensemble))
     return Study(
         request=request,
         replay=replay,
+        recordings=len(ensemble),
         screening=screening,
         explanation=explanation,
-        baseline_s=timelines[0]["runTime"] / NS_PER_S,
+        baseline_s=mean(baselines) / NS_PER_S,
         timelines=timelines,
         shift=shift if has_ranks else None,
         iterations=iterations,
-        synchronisations=against_synchronisations(replay, change, leaders),
-        sliders=replay_sliders(Experiment(replay, change, RUN_TIME), leaders),
-        machines=on_other_machines(replay, change),
+        synchronisations=against_synchronisations(ensemble, leaders),
+        sliders=replay_sliders(Experiment(ensemble, RUN_TIME), leaders),
+        machines=on_other_machines(ensemble),
+        method=ensemble.method,
         warnings=warnings,
     )
 
 
-def _screen(opened: Sequence[tuple[Replay, Change]], request: Request) -> Screening | None:
-    bursts = opened[0][0].bursts
-    if not bursts.site_time.any():
+def _screen(ensemble: Ensemble, request: Request) -> Screening | None:
+    if not any(bursts.site_time.any() for bursts in ensemble.bursts):
         return None
     window = request.options.get("window", "mpi")
-    factors = choose_factors(bursts, request.by, (), TREATMENT)
-    return screen_replays(opened, factors, TREATMENT, request.path or "RUN.sspt", window)
+    factors = choose_factors(ensemble.bursts, request.by, (), TREATMENT)
+    return screen_ensemble(ensemble, factors, TREATMENT, request.path or "RUN.sspt", window)
 
 
-def _leaders(replay: Replay, screening: Screening) -> list[Factor]:
+def _leaders(ensemble: Ensemble, screening: Screening) -> list[Factor]:
     """The plan's first steps, the site that a profiler would name, and then the best gains."""
     factors = screening.factors[screening.factors["time_s"] > 0]
     contenders = factors[factors["id"].isin(screening._contenders)]
@@ -116,7 +122,7 @@ def _leaders(replay: Replay, screening: Screening) -> list[Factor]:
     largest = contenders.nlargest(1, "time_s")["id"]
     planned = screening.plan["id"]
     ids = list(dict.fromkeys([*first, *planned[:2], *largest, *planned, *contenders["id"]]))
-    leaders = choose_factors(replay.bursts, None, ids[:_LEADERS], TREATMENT) if ids else []
+    leaders = choose_factors(ensemble.bursts, None, ids[:_LEADERS], TREATMENT) if ids else []
     return [factor for factor in leaders if factor.time >= _MINOR * leaders[0].time]
 
 
@@ -129,7 +135,7 @@ def _draw(
     ends: list[Array] = []
     with progress.stage("Drawing the timeline", len(changes)) as advance:
         for each in changes:
-            execution = Execution(replay, each, None if by == "lock" else by)
+            execution = Execution(replay, each, by)
             views.append(timeline_view(execution))
             ends.append(execution.timeline.call_end)
             advance(1)

@@ -1,0 +1,138 @@
+"""How the recordings of one run make one answer. docs/graph.md states the rules for users.
+
+A figure is the mean over the recordings, and a site that one of them lacks counts as zero there.
+What has no mean, such as a timeline, comes from the typical recording. With one recording, each
+function here returns what it was given.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simspt.analysis.studies.journal import fingerprint
+from simspt.arrays import lookup
+from simspt.errors import InputError
+from simspt.graph.graph import TABLES, Graph
+from simspt.graph.sites import Site
+from simspt.graph.window import trim
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHORTEST_ID = 7  # An id grows longer only where two sites of one recording would share it.
+_COUNT_DECIMALS = 2
+
+
+def aligned(graph: Graph) -> list[Graph]:
+    """The recordings with one table of sites. The typical one, of median length, comes first.
+
+    Their content decides their order, so that no tie and no rounding depends on that in the file.
+    """
+    if not graph.repeats:
+        return [graph]
+    if len(ranks := sorted({each.ranks for each in graph.recordings})) > 1:
+        raise InputError(
+            f"The recordings of this run have from {ranks[0]} to {ranks[-1]} ranks, so they have "
+            "no mean. Record each rank count into a file of its own."
+        )
+    recordings = sorted(
+        graph.recordings, key=lambda g: (_length(g), fingerprint(g, [g.sites, g.notes]))
+    )
+    recordings.insert(0, recordings.pop((len(recordings) - 1) // 2))
+    sites = _all_sites(recordings)
+    return [_with_sites(each, sites) for each in recordings]
+
+
+def typical_note(subject: str, recordings: int) -> list[str]:
+    """A warning that `subject`, which ends in a verb, is no mean."""
+    note = f"{subject} one of {recordings} recordings: the typical one, of median length."
+    return [note] if recordings > 1 else []
+
+
+def mean(values: Iterable[Any]) -> Any:
+    """Of numbers, or of arrays of one shape."""
+    first, *others = values
+    return sum(others, first) / (1 + len(others)) if others else first
+
+
+def mean_count(counts: Iterable[Any]) -> Any:
+    """A mean that stays an integer where it can, and is otherwise short enough to print."""
+    found = np.round(mean(counts), _COUNT_DECIMALS)
+    found = found.astype(np.int64) if (found % 1 == 0).all() else found
+    return found if found.ndim else found.item()
+
+
+def mean_table(
+    tables: Sequence[pd.DataFrame], keys: list[str], by: Sequence[str] = (), **rules: str
+) -> pd.DataFrame:
+    """A row for each value of `keys`, by falling `by`. A row that a table lacks is zero there.
+
+    `rules` names the columns that do not add up, each with `min`, `max`, `first`, or `mean` over
+    the tables that have the row. Words, and `first`, come from the table where `by` is largest.
+    """
+    import pandas as pd
+
+    filled = [table for table in tables if len(table)]
+    if len(tables) == 1 or not filled:
+        return tables[0]
+    rows = pd.concat(filled, ignore_index=True)
+    rows = rows.sort_values(list(by), ascending=False, kind="stable", ignore_index=True)
+    groups = rows.groupby(keys, dropna=False, sort=False).ngroup()
+    pooled = rows[~groups.duplicated()].set_index(groups.drop_duplicates())
+    for column in rows.select_dtypes("number").columns.difference(keys):
+        values = rows[column].groupby(groups)
+        if column in rules:
+            pooled[column] = values.agg(rules[column])
+            continue
+        pooled[column] = values.sum(min_count=1) / len(tables)
+        if rows[column].dtype.kind == "i":
+            pooled[column] = mean_count([pooled[column].to_numpy()])
+    return pooled.sort_values(list(by), ascending=False, kind="stable", ignore_index=True)
+
+
+def merged(messages: Iterable[Iterable[str]]) -> list[str]:
+    """The warnings or repairs of all recordings, without those that an earlier one gave."""
+    first, *others = map(list, messages)
+    return first + [text for text in dict.fromkeys(chain(*others)) if text not in first]
+
+
+def _length(graph: Graph) -> float:
+    """The measured time in the default window, or else the busiest thread's computation."""
+    return trim(graph).span_ns or float(np.bincount(graph.ops.thread, graph.ops.work).max())
+
+
+def _identity(site: Site) -> Hashable:
+    """Neither a whole id nor a call's name will do, as both depend on the other sites."""
+    return site.kind, site.id[:_SHORTEST_ID], site.function or site.name, site.call
+
+
+def _all_sites(recordings: Sequence[Graph]) -> dict[Hashable, Site]:
+    """Each under its longest name, which tells it from the most others."""
+    sites: dict[Hashable, Site] = {}
+    ids = set()
+    for site in chain.from_iterable(each.sites for each in recordings):
+        if known := sites.get(identity := _identity(site)):
+            sites[identity] = replace(known, name=max(known.name, site.name, key=len))
+            continue
+        own_id = site.id
+        while own_id in ids:
+            own_id += "x"
+        ids.add(own_id)
+        sites[identity] = replace(site, id=own_id)
+    return sites
+
+
+def _with_sites(graph: Graph, sites: dict[Hashable, Site]) -> Graph:
+    number = {identity: index for index, identity in enumerate(sites)}
+    index = np.array([number[_identity(site)] for site in graph.sites], np.int32)
+    tables: dict[str, Any] = {
+        name: replace(table := getattr(graph, name), site=lookup(index, table.site))
+        for name, kind in TABLES.items()
+        if "site" in kind.references()
+    }
+    return replace(graph, sites=tuple(sites.values()), **tables)
