@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from pytest import approx
 
 import simspt
 from simspt.analysis.studies.journal import read_journal
@@ -108,116 +107,118 @@ def test_commands_agree_on_the_mean_of_single_predictions(recordings, tmp_path):
         *(command(run).baseline_s for command in (simspt.predict, simspt.screen, simspt.explain)),
         *(swept.baseline_s, page.baseline_s, simspt.compare(run, run).runs.time_s[0]),
     ]
-    assert baselines == approx([np.mean([each.baseline_s for each in alone])] * 6)
+    assert baselines == pytest.approx([np.mean([each.baseline_s for each in alone])] * 6)
     converted = simspt.convert(run, tmp_path / "run.sspt", **WHAT_IF)
     predictions = [
         *(command(run, **WHAT_IF).predicted_s for command in (simspt.predict, simspt.explain)),
         *(swept.points.predicted_s[0], page.predicted_s, converted.predicted_s),
         *(simspt.screen(run, **WHAT_IF).baseline_s, simspt.info(tmp_path / "run.sspt").span_s),
     ]
-    assert predictions == approx([np.mean([each.predicted_s for each in alone])] * 7)
+    assert predictions == pytest.approx([np.mean([each.predicted_s for each in alone])] * 7)
     assert simspt.info(tmp_path / "run.sspt").recordings == 3
 
 
 def test_the_parts_of_an_explanation_add_up(recordings):
     found = simspt.explain(together(*recordings), **WHAT_IF)
     rates, whole = found.efficiency, found.processors * found.predicted_s
-    assert found.critical_path.time_s.sum() == approx(found.predicted_s)
-    assert sum(found.lost_cycles_s.values()) == approx(whole)
-    assert found.ranks.computation_s.sum() == approx(rates["parallel"] * whole)
-    assert found.waits.time_s.sum() == approx(found.root_causes.cost_s.sum())
-    assert rates["parallel"] == approx(
+    assert found.critical_path.time_s.sum() == pytest.approx(found.predicted_s)
+    assert sum(found.lost_cycles_s.values()) == pytest.approx(whole)
+    assert found.ranks.computation_s.sum() == pytest.approx(rates["parallel"] * whole)
+    assert found.waits.time_s.sum() == pytest.approx(found.root_causes.cost_s.sum())
+    assert rates["parallel"] == pytest.approx(
         rates["load_balance"] * rates["serialisation"] * rates["transfer"]
     )
     step, *inside = found.regions.itertuples()
     assert (step.name, {region.depth for region in inside}) == ("step", {1})
-    assert step.computation_s == approx(sum(region.computation_s for region in inside))
+    assert step.computation_s == pytest.approx(sum(region.computation_s for region in inside))
 
 
 def test_compare_finds_a_saving_that_the_first_recordings_hide():
     before = together(*(race(length, 1) for length in (93, 103, 104)))
     after = together(*(race(length, 1) for length in (102, 84, 84)))
     result = simspt.compare(before, after, **FREE)
-    assert result.runs.time_s.tolist() == approx([100 * MS, 90 * MS])
+    assert result.runs.time_s.tolist() == pytest.approx([100 * MS, 90 * MS])
     assert "(-10" in result.conclusion
-    assert result.sites.growth_s.sum() == approx(-10 * MS)
-    assert column(result.phases, "growth_s") == approx({"a": -5, "b": 0})
+    assert result.sites.growth_s.sum() == pytest.approx(-10 * MS)
+    assert column(result.phases, "growth_s") == pytest.approx({"a": -5, "b": 0})
 
 
 def test_info_and_sites_count_a_missing_site_as_zero(run):
     profile, summary = simspt.sites(run), simspt.info(run)
-    assert column(profile.sites, "time_s") == approx(
+    assert column(profile.sites, "time_s") == pytest.approx(
         {"a": 12, "b": 11 / 3, "extra": 3, "meet": 56 / 3}
     )
     assert profile.sites.set_index("name").visits["extra"] == 0.33
-    assert (summary.sites, summary.computation_s) == (4, approx(56 / 3 * MS))
+    assert (summary.sites, summary.computation_s) == (4, pytest.approx(56 / 3 * MS))
 
 
 def test_predict_takes_a_site_that_one_recording_has(run):
     result = simspt.predict(run, speedup={"extra": "100%"}, **FREE)
-    assert (result.baseline_s, result.predicted_s) == approx((14 * MS, 12 * MS))
-    assert result.rank_finish_s == approx([12 * MS] * 2)
+    assert (result.baseline_s, result.predicted_s) == pytest.approx((14 * MS, 12 * MS))
+    assert result.rank_finish_s == pytest.approx([12 * MS] * 2)
     margin = 4.303 * np.std([10, 20, 6], ddof=1) / 3**0.5
-    assert result.interval_s == approx((0, (12 + margin) * MS), 1e-4)
+    assert result.interval_s == pytest.approx((0, (12 + margin) * MS), 1e-4)
 
 
 def test_a_visit_that_one_recording_has():
     run, visit = together(race(5, 1), race(5, 1), race(5, 1, rounds=2)), "a@0:1"
-    assert simspt.predict(run, delay={visit: "3ms"}, **FREE).effect_s == approx(MS)
-    assert simspt.explain(run, delay={visit: "3ms"}, **FREE).delay.simulated_s == approx(MS)
+    assert simspt.predict(run, delay={visit: "3ms"}, **FREE).effect_s == pytest.approx(MS)
+    assert simspt.explain(run, delay={visit: "3ms"}, **FREE).delay.simulated_s == pytest.approx(MS)
     swept = simspt.sweep(run, vary=[f"delay:{visit}=0ms,3ms", "speedup:a=0%,50%"], **FREE)
-    assert list(swept.points.predicted_s / MS) == approx([20 / 3, 10 / 3, 23 / 3, 13 / 3])
+    assert list(swept.points.predicted_s / MS) == pytest.approx([20 / 3, 10 / 3, 23 / 3, 13 / 3])
     with pytest.raises(simspt.SimsptError, match="there is no visit 2"):
         simspt.predict(run, delay={"a@0:2": "3ms"})
 
 
 def test_noise_and_hooks_reach_every_recording(run):
     noisy = simspt.predict(run, noise="uniform:1%", samples=40, **FREE)
-    assert noisy.predicted_s == approx(14 * MS, 0.01) == noisy.distribution.mean_s
+    assert noisy.predicted_s == pytest.approx(14 * MS, 0.01) == noisy.distribution.mean_s
     assert len(noisy.distribution.run_times_s) == noisy.distribution.samples == 120
-    assert noisy.distribution.critical.set_index("name").chance["extra"] == approx(1 / 3)
+    assert noisy.distribution.critical.set_index("name").chance["extra"] == pytest.approx(1 / 3)
     seen = []
-    assert simspt.predict(run, hook=seen.append, **FREE).predicted_s == approx(14 * MS)
+    assert simspt.predict(run, hook=seen.append, **FREE).predicted_s == pytest.approx(14 * MS)
     assert len(seen) == 3
 
 
 def test_screen_ranks_and_plans_by_the_mean(run):
     result = simspt.screen(run, **FREE)
-    assert column(result.factors, "gain_s") == approx({"a": 1, "extra": 0.3, "b": 0.1})
-    assert column(result.factors, "ceiling_s") == approx({"a": 22 / 3, "extra": 2, "b": 1})
+    assert column(result.factors, "gain_s") == pytest.approx({"a": 1, "extra": 0.3, "b": 0.1})
+    assert column(result.factors, "ceiling_s") == pytest.approx({"a": 22 / 3, "extra": 2, "b": 1})
     for figure in ("effect", "gain", "ceiling"):
         middles = [np.mean(limits) for limits in result.factors[f"{figure}_interval_s"]]
-        assert middles == approx(result.factors[f"{figure}_s"].tolist())
+        assert middles == pytest.approx(result.factors[f"{figure}_s"].tolist())
     speedups = {row.id: f"{row.speedup:%}" for row in result.plan.itertuples()}
     planned = simspt.predict(run, speedup=speedups, **FREE)
-    assert result.plan.cumulative_gain_s.iloc[-1] == approx(-planned.effect_s)
-    assert simspt.screen(run, response="idle:meet", **FREE).response_s == approx(28 / 3 * MS)
+    assert result.plan.cumulative_gain_s.iloc[-1] == pytest.approx(-planned.effect_s)
+    assert simspt.screen(run, response="idle:meet", **FREE).response_s == pytest.approx(28 / 3 * MS)
 
 
 def test_an_interaction_in_one_of_two_recordings_is_halved():
     tied = simspt.screen(race(10, 10), **FREE).interactions
     mixed = simspt.screen(together(race(10, 2), race(10, 10)), **FREE).interactions
-    assert mixed.effect_s.tolist() == approx([tied.effect_s[0] / 2])
+    assert mixed.effect_s.tolist() == pytest.approx([tied.effect_s[0] / 2])
 
 
 def test_explain_by_hand(run):
     found = simspt.explain(run, **FREE)
-    assert column(found.critical_path, "time_s") == approx({"a": 10, "extra": 3, "b": 1})
-    assert found.waits[["time_s", "longest_s"]].to_numpy() / MS == approx(np.array([[28 / 3, 16]]))
-    assert found.efficiency["parallel"] == approx(56 / 3 / 2 / 14)
+    assert column(found.critical_path, "time_s") == pytest.approx({"a": 10, "extra": 3, "b": 1})
+    assert found.waits[["time_s", "longest_s"]].to_numpy() / MS == pytest.approx(
+        np.array([[28 / 3, 16]])
+    )
+    assert found.efficiency["parallel"] == pytest.approx(56 / 3 / 2 / 14)
 
 
 def test_iterations_are_means_over_the_recordings_that_have_as_many():
     run = together(race(2, 1, rounds=6), race(4, 1, rounds=6), race(9, 1, rounds=9))
     found = simspt.explain(run, iterations="a@0", **FREE)
-    assert found.period.period_s == approx(3 * MS)
-    assert found.iterations.time_s.tolist() == approx([3 * MS] * 6)
+    assert found.period.period_s == pytest.approx(3 * MS)
+    assert found.iterations.time_s.tolist() == pytest.approx([3 * MS] * 6)
 
 
 def test_a_format_for_one_recording_takes_the_typical_one(tmp_path):
     run = together(race(30, 1), race(10, 1), race(11, 1))
     result = simspt.convert(run, tmp_path / "run.csv")
-    assert pd.read_csv(tmp_path / "run.csv").work_s.max() == approx(11 * MS)
+    assert pd.read_csv(tmp_path / "run.csv").work_s.max() == pytest.approx(11 * MS)
     assert "one of 3 recordings" in result.warnings[-1]
 
 
@@ -230,7 +231,7 @@ def test_sites_whose_ids_collide_stay_apart():
         )
 
     table = simspt.sites(together(race(4, 2), with_id_of_a(race(4, 2, extra=2), "extra"))).sites
-    assert column(table, "time_s") == approx({"a": 4, "b": 2, "extra": 1, "meet": 7})
+    assert column(table, "time_s") == pytest.approx({"a": 4, "b": 2, "extra": 1, "meet": 7})
     assert table.id.is_unique
 
 
@@ -259,6 +260,6 @@ def test_a_sweep_resumes_without_mixing_points(run, begun_with_all, tmp_path, mo
     assert len(read_journal(f"{table}.journal")[1]) == (6 if begun_with_all else 2)
     monkeypatch.setattr(Replay, "parts", counted)
     simspt.sweep(run, **study)
-    assert list(pd.read_csv(table).predicted_s / MS) == approx([14, 13, 12, 11, 10, 9])
+    assert list(pd.read_csv(table).predicted_s / MS) == pytest.approx([14, 13, 12, 11, 10, 9])
     assert asked == [5 if begun_with_all else 7] * 3
     assert not Path(f"{table}.journal").exists()
