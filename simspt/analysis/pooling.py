@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simspt.analysis.studies.journal import fingerprint
 from simspt.arrays import lookup
 from simspt.errors import InputError
 from simspt.graph.graph import TABLES, Graph
@@ -35,6 +34,8 @@ def aligned(graph: Graph) -> list[Graph]:
     """
     if not graph.repeats:
         return [graph]
+    from simspt.analysis.studies.journal import fingerprint
+
     if len(ranks := sorted({each.ranks for each in graph.recordings})) > 1:
         raise InputError(
             f"The recordings of this run have from {ranks[0]} to {ranks[-1]} ranks, so they have "

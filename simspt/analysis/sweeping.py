@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain, compress, product, repeat, starmap, zip_longest
+from itertools import compress, product, repeat, starmap, zip_longest
 from typing import Any, Unpack
 
 import numpy as np
@@ -146,34 +146,35 @@ def _finished_study(
 def _study(
     ensemble: Ensemble, grids: list[list[Change]], axes: Sequence[Axis], journal: Journal | None
 ) -> Array:
-    """Mean run times. The journal numbers the points of one recording after another."""
-    times = np.full((len(grids), len(grids[0])), np.nan)
+    """Mean run times. A point is done, and goes into the journal, once all recordings have it."""
+    times = np.full(len(grids[0]), np.nan)
     if journal and journal.done:
-        times.flat[list(journal.done)] = list(journal.done.values())
-        done = np.count_nonzero(~np.isnan(mean(times)))
-        announce(f"Resuming: {done:,} of {len(grids[0]) - 1:,} points are done.")
+        times[list(journal.done)] = list(journal.done.values())
+        announce(f"Resuming: {len(journal.done):,} of {len(times) - 1:,} points are done.")
+    left = np.flatnonzero(np.isnan(times))
+    by_recording = np.full((len(grids), len(times)), np.nan)
 
-    def parts(number: int, replay: Replay) -> Iterator[tuple[Array, Array]]:
-        left = np.flatnonzero(np.isnan(times[number]))
+    def parts(number: int, replay: Replay) -> Iterator[Array]:
         try:
             for rows, responses in replay.parts(grids[number], left, Wanted()):
-                yield number * times.shape[1] + rows, responses.run_time
+                by_recording[number, rows] = responses.run_time
+                yield rows[~np.isnan(by_recording[:, rows]).any(axis=0)]
         except DeadlockError as stall:
             if replay.keep_recorded_order():
                 raise _OrderChangedError from stall
             raise
 
-    # The recordings take turns, so that the table grows from the start.
-    turns = zip_longest(*starmap(parts, enumerate(ensemble.replays)))
-    with stage("Sweeping", int(np.isnan(times).sum())) as advance:
-        for points, run_times in filter(None, chain.from_iterable(turns)):
-            times.flat[points] = run_times
+    with stage("Sweeping", len(left)) as advance:
+        # The recordings take turns, so that the table grows from the start.
+        for turn in zip_longest(*starmap(parts, enumerate(ensemble.replays)), fillvalue=left[:0]):
+            rows = np.concatenate(turn)
+            times[rows] = mean(by_recording[:, rows])
             if journal:
-                journal.add(points, run_times)
+                journal.add(rows, times[rows])
                 if journal.table_is_due():
-                    write_csv(_tidy(axes, mean(times)[:-1] / NS_PER_S).dropna(), journal.table)
-            advance(len(points))
-    return np.asarray(mean(times))
+                    write_csv(_tidy(axes, times[:-1] / NS_PER_S).dropna(), journal.table)
+            advance(len(rows))
+    return times
 
 
 def _tidy(axes: Sequence[Axis], predicted_s: Array) -> pd.DataFrame:
