@@ -74,12 +74,13 @@ def mean_phases(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
         codes = table[["id", "call"]].fillna("")
         for code, phases in table.groupby([codes["id"], codes["call"]]):
             extend_tracks(tracks.setdefault(code, []), list(phases.itertuples()), column)
-    numbered = [table.assign(track=0) for table in tables]
+    numbered = [table.assign(track=0, unrounded=table["bursts"] * 1.0) for table in tables]
     for number, track in enumerate(track for alike in tracks.values() for track in alike):
         for column, phase in track.items():
             numbered[column].loc[phase.Index, "track"] = number
-    where_found = dict.fromkeys(("ranks", "mean_s", "variation", "first_s", "last_s"), "mean")
-    pooled = mean_table(numbered, ["track"], ["time_s"], **where_found | {"ranks": "max"})
+    where_found = dict.fromkeys(("variation", "first_s", "last_s"), "mean")
+    pooled = mean_table(numbered, ["track"], ["time_s"], ranks="max", **where_found)
+    pooled["mean_s"] = pooled["time_s"] / pooled.pop("unrounded")
     return pooled.drop(columns="track")
 
 
