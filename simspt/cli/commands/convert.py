@@ -61,7 +61,8 @@ def command(
 
 
 def show(result: Conversion) -> None:
-    size = f"{counted(result.operations, 'operation')} on {counted(result.ranks, 'rank')}"
+    operations = counted(round(result.operations), "operation")
+    size = f"{operations} on {counted(result.ranks, 'rank')}"
     what = "the run" if result.predicted_s is None else "the predicted run"
     part = f"the {result.table} of " if result.table else ""
     say(f"Wrote {part}{what} ({size}) to {result.output}.")

@@ -47,7 +47,7 @@ def show(summary: Summary) -> None:
 
 
 def _facts(summary: Summary) -> list[tuple[str, str]]:
-    threads = f" ({counted(summary.threads, 'thread')})" if summary.threads > summary.ranks else ""
+    threads = f" ({summary.threads:,} threads)" if summary.threads > summary.ranks else ""
     span = "not measured" if summary.span_s is None else format_seconds(summary.span_s)
     rows = [
         ("Ranks", f"{summary.ranks:,}{threads}"),
