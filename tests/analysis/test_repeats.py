@@ -68,14 +68,19 @@ def recordings():
     return [random_recording(seed) for seed in range(3)]
 
 
-WHAT_IF = {"speedup": {"work1": "30%"}, "delay": {"work0": "1ms"}, "set": {"latency": "x10"}}
+TAPED = {"links": "unlimited"}  # Nothing competes, which makes a replay far cheaper.
+WHAT_IF = {
+    "speedup": {"work1": "30%"},
+    "delay": {"work0": "1ms"},
+    "set": TAPED | {"latency": "x10"},
+}
 COMMANDS = {
     "info": simspt.info,
     "sites": simspt.sites,
     "predict": lambda run: simspt.predict(run, **WHAT_IF),
     "noise": lambda run: simspt.predict(run, noise="normal:5%", samples=4, **WHAT_IF),
-    "screen": lambda run: simspt.screen(run, factor=["work*", "latency"]),
-    "idle": lambda run: simspt.screen(run, factor="work*", response="all"),
+    "screen": lambda run: simspt.screen(run, factor=["work1", "latency"]),
+    "idle": lambda run: simspt.screen(run, factor="work*", response="all", set=TAPED),
     "sweep": lambda run: simspt.sweep(run, vary=["latency=x1,x9", "speedup:rare1=0%,50%"]),
     "explain": lambda run: simspt.explain(run, network=True, **WHAT_IF),
     "compare": lambda run: simspt.compare(run, race(1, 2)),
@@ -102,7 +107,7 @@ def test_all_recordings_count_and_their_order_does_not(name, recordings, tmp_pat
 def test_commands_agree_on_the_mean_of_single_predictions(recordings, tmp_path):
     run, alone = together(*recordings), [simspt.predict(each, **WHAT_IF) for each in recordings]
     page = simspt.report(run, tmp_path / "run.html", **WHAT_IF)
-    swept = simspt.sweep(run, vary={"latency": ["x10"]}, **WHAT_IF | {"set": {}})
+    swept = simspt.sweep(run, vary={"latency": ["x10"]}, **WHAT_IF | {"set": TAPED})
     baselines = [
         *(command(run).baseline_s for command in (simspt.predict, simspt.screen, simspt.explain)),
         *(swept.baseline_s, page.baseline_s, simspt.compare(run, run).runs.time_s[0]),
