@@ -47,7 +47,7 @@ def show(summary: Summary) -> None:
 
 
 def _facts(summary: Summary) -> list[tuple[str, str]]:
-    threads = f" ({counted(summary.threads, 'thread')})" if summary.threads > summary.ranks else ""
+    threads = f" ({summary.threads:,} threads)" if summary.threads > summary.ranks else ""
     span = "not measured" if summary.span_s is None else format_seconds(summary.span_s)
     rows = [
         ("Ranks", f"{summary.ranks:,}{threads}"),
@@ -63,7 +63,7 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
     }
     rows += [(label, f"{count:,}") for label, count in counts.items() if count]
     if summary.recordings > 1:
-        rows.append(("Recordings", str(summary.recordings)))
+        rows.append(("Recordings", f"{summary.recordings}; the figures above are their means"))
     for key in _PROVENANCE:
         if value := summary.provenance.get(key):
             text = (
