@@ -1,11 +1,17 @@
-"""Replaying batches on a Dask cluster. Each worker is sent the run once."""
+"""Replaying batches on a Dask cluster. The scheduler keeps the run, and workers fetch it."""
 
+import pickle
+import queue
 import secrets
 import tempfile
 import threading
+import time
+import warnings
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +29,10 @@ from simspt.graph.sspt import read_sspt
 from simspt.progress import announce
 
 _CONNECT_S = 10
+_PATIENCE_S = 60  # For a worker to replace the last one.
+_POLL_S = 1
 _PARTS_A_WORKER = 16
+_LOST = "The cluster lost its scheduler or all its workers. Start them and run this again."
 
 
 class Cluster:
@@ -55,25 +64,47 @@ class Cluster:
         batch = self._send(_Batch(plan.changes, plan.wanted, order))
         size = -(-len(rows) // (_PARTS_A_WORKER * max(len(self._client.nthreads()), 1)))
         size = size if size < LANES // 2 else -(-size // LANES) * LANES
-        futures = [
-            self._client.submit(_evaluate, self._run, batch, np.sort(part), pure=False)
-            for part in np.split(rows, range(size, len(rows), size))
-        ]
+        parts = [np.sort(part) for part in np.split(rows, range(size, len(rows), size))]
+        futures = self._client.map(
+            _evaluate, [self._run] * len(parts), [batch] * len(parts), parts, pure=False
+        )
         try:
-            for future in self._distributed.as_completed(futures, loop=self._client.loop):
-                part, responses, evaluators = future.result()
+            for part, responses, evaluators in self._results(futures):
                 plan.evaluators |= dict.fromkeys(evaluators)
                 yield part, responses
-        except (CancelledError, self._distributed.KilledWorker) as error:
-            raise SimsptError(
-                "The cluster lost its scheduler or all its workers. Start them and run this again."
-            ) from error
+        except (CancelledError, OSError, self._distributed.KilledWorker) as error:
+            raise SimsptError(_LOST) from error
         finally:
             if self._client.status == "running":
                 self._client.cancel(futures)
 
+    def _results(self, futures: Sequence[Any]) -> Iterator[Any]:
+        """As they come. Dask alone would wait for ever on a cluster with no workers left."""
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for future in futures:
+            future.add_done_callback(finished.put)
+        for _ in futures:
+            future = self._awaiting(lambda: finished.get(timeout=_POLL_S))
+            # A result that died with its worker is worked out again.
+            yield self._awaiting(partial(future.result, timeout=_PATIENCE_S))
+
+    def _awaiting(self, attempt: Callable[[], Any]) -> Any:
+        worker_seen = time.monotonic()
+        while time.monotonic() - worker_seen < _PATIENCE_S:
+            with suppress(queue.Empty, TimeoutError):
+                return attempt()
+            if self._client.nthreads():
+                worker_seen = time.monotonic()
+        raise SimsptError(_LOST)
+
     def _send(self, parcel: object) -> Any:
-        return self._client.scatter([parcel], broadcast=True, hash=False)[0]
+        """As a task, which the scheduler can run again if the only worker that holds it dies.
+
+        Scattered data would be lost then, and Dask drops the spare copies of a broadcast.
+        """
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(pickle.loads, pickle.dumps(parcel), pure=False)
 
 
 class _Batch:

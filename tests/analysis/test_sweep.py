@@ -1,6 +1,8 @@
+import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +10,7 @@ import pytest
 
 import simspt
 from simspt.analysis.studies.journal import Journal, read_journal
+from simspt.engine.cluster import Cluster
 from simspt.engine.replay import Replay
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -113,6 +116,34 @@ def cluster(tmp_path):
         for process in processes:
             process.kill()
             process.wait()
+
+
+def test_a_study_outlives_the_worker_that_holds_the_only_copy_of_the_run(cluster, monkeypatch):
+    from distributed import Client
+
+    address, workers = cluster
+    run, vary = "model:master-worker,ranks=8", {"latency": "1us..1ms:40:log"}
+    parts = Cluster.parts
+
+    def kill_the_holder_first(self, *arguments):
+        monkeypatch.setattr(Cluster, "parts", parts)
+        with Client(address, set_as_default=False) as client:
+            while len(holders := client.who_has().get(self._run.key, ())) != 1:
+                client.amm.run_once()  # Dask does this by itself every two seconds.
+            (pid,) = client.run(os.getpid, workers=list(holders)).values()
+            next(worker for worker in workers if worker.pid == pid).kill()
+            while len(client.nthreads()) > 1:
+                time.sleep(0.05)
+        return parts(self, *arguments)
+
+    local = simspt.sweep(run, vary=vary).table
+    monkeypatch.setattr(Cluster, "parts", kill_the_holder_first)
+    assert simspt.sweep(run, vary=vary, scheduler=address).table.equals(local)
+
+    monkeypatch.setattr(Cluster, "parts", kill_the_holder_first)
+    monkeypatch.setattr("simspt.engine.cluster._PATIENCE_S", 1)
+    with pytest.raises(simspt.SimsptError, match="lost its scheduler or all its workers"):
+        simspt.sweep(run, vary=vary, scheduler=address)
 
 
 def test_a_cluster_gives_the_local_table_even_if_a_worker_dies(cluster, tmp_path, monkeypatch):
