@@ -11,6 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import IO
 
+from simspt.capture import slurm_exports
 from simspt.errors import InputError
 from simspt.files import cache_folder, replacing
 
@@ -25,8 +26,10 @@ def preloading(
 ) -> dict[str, str]:
     """The variables that put `preload` and `env` into every rank, on any host.
 
-    They refer to a small file, which is written in `folder` or else in the cache.
+    They refer to small files, which are written in `folder` or else in the cache.
     """
+    if not preload:
+        return dict(env)
     for library in preload:
         if set(str(library)) & set(" :"):
             raise InputError(
@@ -37,27 +40,36 @@ def preloading(
     # A sanitizer's runtime must come first.
     first = [name for name in present if "san.so" in name]
     libraries = [*first, *map(str, preload), *(name for name in present if name not in first)]
-    variables = {**env, "LD_PRELOAD": ":".join(libraries)} if preload else dict(env)
-    return variables | _forwarding(sorted(variables), folder) if preload else variables
+    variables = {**env, "LD_PRELOAD": ":".join(libraries)}
+    settings = {name: value for name, value in env.items() if name != "LD_PRELOAD"}
+    prolog = _kept(slurm_exports.task_prolog(settings), "prolog-{}.sh", folder, 0o755)
+    carriers = slurm_exports.carriers(preload, settings, prolog)
+    return variables | _forwarding(sorted(variables), folder) | carriers
 
 
 def _forwarding(names: list[str], folder: Path | None) -> dict[str, str]:
-    """Slurm and MPICH pass the whole environment to other hosts, but Open MPI must be told."""
+    """MPICH passes the whole environment to other hosts, but Open MPI must be told."""
     if listed := os.environ.get(_OPEN_MPI_LIST):
         return {_OPEN_MPI_LIST: ";".join([listed, *names])}
     # Open MPI 4 refuses that list together with a user's -x, but takes a file of more -x.
-    options = "".join(f"-x {name}\n" for name in names)
-    digest = hashlib.sha256(options.encode()).hexdigest()[:12]
-    file = (folder or cache_folder("launches")) / f"forward-{digest}.conf"
-    if not file.exists():
-        with replacing(file) as scratch:
-            scratch.write_text(options)
+    file = _kept("".join(f"-x {name}\n" for name in names), "forward-{}.conf", folder, 0o644)
     files = [*os.environ.get(_OPEN_MPI_4_FILES, "").split(","), str(file)]
     patterns = [os.environ.get(_OPEN_MPI_5_PATTERNS, "OMPI_*,OPAL_*"), *names]
     return {
         _OPEN_MPI_4_FILES: ",".join(dict.fromkeys(filter(None, files))),
         _OPEN_MPI_5_PATTERNS: ",".join(patterns),
     }
+
+
+def _kept(text: str, name: str, folder: Path | None, mode: int) -> Path:
+    """A file that holds `text`. A digest of it goes into `name`, so launches can share it."""
+    digest = hashlib.sha256(text.encode()).hexdigest()[:12]
+    file = (folder or cache_folder("launches")) / name.format(digest)
+    if not file.exists():
+        with replacing(file) as scratch:
+            scratch.write_text(text)
+            scratch.chmod(mode)
+    return file
 
 
 def launch(
@@ -71,10 +83,11 @@ def launch(
 
     Signals that would end simspt go to the command instead, so that its files can be gathered.
     """
-    variables = {**os.environ, **preloading(preload, env or {})}
+    added = preloading(preload, env or {})
+    words, variables = slurm_exports.with_exports(command, {**os.environ, **added}, sorted(added))
     try:
         child = subprocess.Popen(
-            list(command), env=variables, stdout=output, stderr=errors, close_fds=False
+            words, env=variables, stdout=output, stderr=errors, close_fds=False
         )
     except OSError as error:
         raise InputError(f"Cannot run {command[0]}: {error.strerror}.") from error

@@ -9,30 +9,36 @@ from pathlib import Path
 
 from simspt import progress
 from simspt.capture.launching import input_rewinder, launch
+from simspt.capture.session import Probe
 from simspt.errors import InputError, ProgramError
 from simspt.lab import real_runs
 from simspt.lab.experiment import Plan, Slot, pending
-from simspt.lab.injection import build_injector
 from simspt.lab.journal import Recorder
 from simspt.text import counted
 
 
 def conduct(
-    plan: Plan, times: Mapping[Slot, float], record: Recorder, journal: Path, *, quiet: bool
+    plan: Plan,
+    injector: Probe,
+    times: Mapping[Slot, float],
+    record: Recorder,
+    journal: Path,
+    *,
+    quiet: bool,
 ) -> None:
     """Do the runs that `times` lacks. `record` must add each of them to it."""
-    library, rewind = build_injector(plan.command), input_rewinder()
+    rewind = input_rewinder()
     with progress.stage("Running", plan.rounds * len(plan.treatments)) as advance:
         advance(len(times))
         for slot in pending(plan, times):
             rewind()
             with _keeping_runs(times, journal):
-                record(slot, *_run(plan, slot[1], library, journal.parent, quiet))
+                record(slot, *_run(plan, slot[1], injector, journal.parent, quiet))
             advance(1)
 
 
 def _run(
-    plan: Plan, treatment: int, library: Path, home: Path, quiet: bool
+    plan: Plan, treatment: int, injector: Probe, home: Path, quiet: bool
 ) -> tuple[float, list[str]]:
     # Beside the journal, as the ranks of other hosts cannot see this one's /tmp.
     with (
@@ -42,13 +48,13 @@ def _run(
         folder = Path(scratch).resolve() / "run"
         real_runs.write_injection(plan, treatment, folder)
         output = nowhere.fileno() if quiet else 2
-        settings = real_runs.settings(plan.subject, folder)
-        if status := launch(plan.command, [library], settings, output=output):
+        settings = real_runs.settings(injector, plan.subject, folder)
+        if status := launch(plan.command, [injector.core], settings, output=output):
             label = plan.treatments[treatment].label
             raise ProgramError(
                 f"`{shlex.join(plan.command)}` failed with status {status} ({label}).", status
             )
-        return real_runs.read_run(plan, folder)
+        return real_runs.read_run(plan, treatment, folder)
 
 
 @contextmanager

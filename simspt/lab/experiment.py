@@ -7,7 +7,7 @@ import hashlib
 import json
 import random
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
@@ -23,6 +23,9 @@ class Treatment:
     label: str
     predicted_s: float
     injection: str  # As the injector reads it.
+    # The points that it lengthens, and those of them that every run must be seen to lengthen.
+    points: list[int] = field(default_factory=list)
+    sure_points: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,11 @@ class Plan:
             )
             if not is_balanced or not set(question.treatments) <= set(known):
                 raise ValueError(f"{question.what} is no contrast of the plan's treatments.")
+        for treatment in self.treatments:
+            if not {*treatment.points, *treatment.sure_points} <= {
+                *range(len(self.subject.points))
+            }:
+                raise ValueError(f"{treatment.label} names a point that the plan lacks.")
         if not self.questions or self.max_runs < len(known):
             raise ValueError("The plan has no round.")
 

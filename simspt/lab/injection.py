@@ -8,13 +8,15 @@ import numpy as np
 
 from simspt.capture.building import BuildError, build_library, core_sources
 from simspt.capture.mpi import fit_mpi
+from simspt.capture.session import Probe
 from simspt.engine.bursts import Bursts
 from simspt.engine.scenario import Change, Target
+from simspt.engine.work_prices import delayed_ops
 from simspt.errors import InputError
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
 from simspt.graph.tables import OpKind
-from simspt.lab.experiment import Point, Subject
+from simspt.lab.experiment import Point, Subject, Treatment
 
 _HOT_NS = 50e6  # For each thread: a dozen samples even at the kernel's tick.
 _POLLS = (
@@ -24,13 +26,17 @@ _POLLS = (
 )  # fmt: skip
 
 
-def build_injector(command: Sequence[str]) -> Path:
-    own = sorted(Path(__file__).with_name("injector").glob("*.c"))
+def build_injector(command: Sequence[str], mpicc: str | None = None) -> Probe:
+    """The probe with the injector in its core. Its adapters ask MPI for each process's rank."""
+    sources = [*core_sources(), *sorted(Path(__file__).with_name("injector").glob("*.c"))]
     try:
-        flags = fit_mpi(command).flags
-    except (InputError, BuildError):  # It needs no mpicc, and then only misses the calls of MPI 4.
-        flags = []
-    return build_library([*core_sources(), *own], flags=flags)
+        fit = fit_mpi(command, mpicc)
+    except (InputError, BuildError):
+        if mpicc:
+            raise
+        # The launcher's ranks must then do, and a run counts only if they make one whole job.
+        return Probe(build_library(sources), {})
+    return Probe(build_library(sources, flags=fit.flags), fit.adapters)
 
 
 def can_inject(site: Site) -> bool:
@@ -39,8 +45,14 @@ def can_inject(site: Site) -> bool:
     return bool(site.addresses) or site.kind == "region" or is_python
 
 
-def describe(bursts: Bursts, changes: Sequence[Change], window: str) -> tuple[Subject, list[str]]:
-    """What a run must look like, and each change as a plan for the injector.
+def describe(
+    bursts: Bursts,
+    changes: Sequence[Change],
+    labels: Sequence[str],
+    predicted_s: Sequence[float],
+    window: str,
+) -> tuple[Subject, list[Treatment]]:
+    """What a run must look like, and each change as a treatment with a plan for the injector.
 
     All plans hold the same points, so that watching them costs the baseline as much as any run.
     """
@@ -59,7 +71,24 @@ def describe(bursts: Bursts, changes: Sequence[Change], window: str) -> tuple[Su
     )
     mpi_window = window == "mpi" and bool((graph.ops.kind == OpKind.INIT).any())
     head = f"{mpi_window:d} {bool(slowed_kinds - {'function'}):d} {len(targets)}\n"
-    return subject, [head + "".join(_lines(graph, targets, change)) for change in changes]
+    sure = [_is_sure(bursts, *pair) for pair in zip(targets, subject.points, strict=True)]
+    treatments = []
+    for change, label, time_s in zip(changes, labels, predicted_s, strict=True):
+        touched = {target for target, _ in (*change.speedups, *change.delays)}
+        points = [index for index, target in enumerate(targets) if target in touched]
+        text = head + "".join(_lines(graph, targets, change))
+        treatments.append(Treatment(label, time_s, text, points, [i for i in points if sure[i]]))
+    return subject, treatments
+
+
+def _is_sure(bursts: Bursts, target: Target, point: Point) -> bool:
+    """Whether every run of the recorded program reaches `target`, on its ranks and at its visit."""
+    graph = bursts.graph
+    if graph.sites[target.site].kind != "function":
+        return not point.visits_vary and bool(len(delayed_ops(bursts, target)))
+    ranks = range(graph.ranks) if target.ranks is None else target.ranks
+    time = (bursts.share_of(target.site) * graph.ops.work)[np.isin(graph.op_rank, ranks)].sum()
+    return bool(time > _HOT_NS * np.isin(graph.threads.rank, ranks).sum())
 
 
 def _program(graph: Graph) -> str:

@@ -19,7 +19,7 @@ from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario, Target
 from simspt.errors import InputError
 from simspt.lab import injection
-from simspt.lab.experiment import Plan, Question, Treatment
+from simspt.lab.experiment import Plan, Question
 from simspt.text import counted
 from simspt.units import NS_PER_S, parse_share
 
@@ -132,15 +132,17 @@ def make_plan(
             f"--max-runs {max_runs} is less than one round of this experiment, which is {width} "
             f"runs. An interval needs {2 * width} or more."
         )
-    subject, injections = injection.describe(replay.bursts, changes, window)
     predicted = replay.run_times(changes) / NS_PER_S
     labels = [", ".join(names[row]) or "baseline" for row in layout.applied]
+    subject, treatments = injection.describe(
+        replay.bursts, changes, labels, predicted.tolist(), window
+    )
     unstable = order_warnings(replay, reduce(add, layout.factors.values()))
     return Plan(
         command=list(command),
         subject=subject,
         design=layout.design,
-        treatments=list(map(Treatment, labels, predicted.tolist(), injections)),
+        treatments=treatments,
         questions=_questions(layout, predicted, _analytic_effects(replay, changes)),
         max_runs=max_runs or max(DEFAULT_RUNS, DEFAULT_ROUNDS * width),
         stops_early=stops_early,

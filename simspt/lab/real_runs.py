@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simspt.capture.elf import build_id
+from simspt.capture.session import Probe
 from simspt.errors import InputError
-from simspt.lab.experiment import Plan, Point, Subject
+from simspt.lab.experiment import Plan, Point, Subject, Treatment
+from simspt.lab.verdicts import HARMLESS
+from simspt.reading import read_bytes
 from simspt.text import counted
 from simspt.units import NS_PER_S
 
 _SAMPLE_NS = 250_000  # Short, so that a slowdown is spread as evenly as the model spreads it.
 _VISIT_TOLERANCE = 0.05
+_LONGEST_REPORT = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -24,12 +28,19 @@ class Report:
     program: str
     visits: list[int]
     modules: list[str]
+    first_rank: int  # The one that chose its first treatment, perhaps before MPI gave `rank`.
+    treated: list[int]  # How many of its visits were on the point's ranks and at its visit.
 
 
-def settings(subject: Subject, folder: Path) -> dict[str, str]:
+def settings(injector: Probe, subject: Subject, folder: Path) -> dict[str, str]:
     """The environment of a run whose plan and reports are in `folder`."""
-    period = _SAMPLE_NS if subject.is_sampled else 0
-    return {"SIMSPT_INJECT": str(folder), "SIMSPT_SAMPLE_NS": str(period), "SIMSPT_FOLDER": ""}
+    return {
+        **injector.variables(folder),
+        "SIMSPT_FOLDER": "",  # Nothing is recorded.
+        "SIMSPT_SAMPLE_NS": str(_SAMPLE_NS if subject.is_sampled else 0),
+        "SIMSPT_RANKS": str(subject.ranks),
+        "SIMSPT_INJECT": str(folder),
+    }
 
 
 def write_injection(plan: Plan, treatment: int, folder: Path) -> None:
@@ -37,8 +48,8 @@ def write_injection(plan: Plan, treatment: int, folder: Path) -> None:
     (folder / "plan").write_bytes(os.fsencode(plan.treatments[treatment].injection))
 
 
-def read_run(plan: Plan, folder: Path) -> tuple[float, list[str]]:
-    """The run's time in seconds, and warnings about it.
+def read_run(plan: Plan, treatment: int, folder: Path) -> tuple[float, list[str]]:
+    """The run's time in seconds, and warnings about it. It must show that it was treated.
 
     The time is the longest of any rank, so the clocks of different hosts need not agree.
     """
@@ -50,6 +61,8 @@ def read_run(plan: Plan, folder: Path) -> tuple[float, list[str]]:
             f"`{shlex.join(plan.command)}` is not the recorded program: {problem}. "
             "Give the command that was recorded, or record this one."
         )
+    if problem := _untreated(plan, plan.treatments[treatment], reports):
+        raise InputError(f"A run of `{plan.treatments[treatment].label}` does not count: {problem}")
     warnings = []
     for index, point in enumerate(subject.points):
         visits = sum(report.visits[index] for report in reports)
@@ -66,14 +79,19 @@ def _is_far(visits: int, recorded: int) -> bool:
 
 
 def _read_report(path: Path, subject: Subject) -> Report:
+    content = read_bytes(path, "a run's report", _LONGEST_REPORT)
     try:
-        head, *lines, end = os.fsdecode(path.read_bytes()).split("\0")
+        head, *lines, end = os.fsdecode(content).split("\0")
         rank, window, program = head.split(" ", 2)
-        points = [line.split(" ", 1) for line in lines]
-        if end or len(points) != len(subject.points):
+        count = len(subject.points)
+        points = [line.split(" ", 1) for line in lines[:count]]
+        visits, modules = [int(point[0]) for point in points], [point[1] for point in points]
+        # The reports of simspt 0.1 end with their points.
+        tally = map(int, lines[count].split()) if lines[count:] else (int(rank), *visits)
+        first_rank, *treated = tally
+        if end or not count == len(points) == len(treated) or not 0 <= int(window) < 2**63:
             raise ValueError
-        visits = [int(point[0]) for point in points]
-        return Report(int(rank), int(window), program, visits, [point[1] for point in points])
+        return Report(int(rank), int(window), program, visits, modules, first_rank, treated)
     except (ValueError, IndexError):
         raise InputError(f"{path} is cut short. Is its disk full?") from None
 
@@ -91,7 +109,10 @@ def _build_id(path: str) -> str:
 
 def _mismatch(subject: Subject, everyone: list[Report], reports: list[Report]) -> str | None:
     if not everyone:
-        return f"it ran no {subject.program}, or none that could write to this folder"
+        return (
+            f"it ran no {subject.program}, or none that kept LD_PRELOAD and the SIMSPT_ variables "
+            "and could write to this folder"
+        )
     if not reports:
         name = Path(everyone[0].program).name
         other = "another build of" if name == subject.program else f"{name} and not"
@@ -100,7 +121,10 @@ def _mismatch(subject: Subject, everyone: list[Report], reports: list[Report]) -
     if len(ranks) != subject.ranks:
         return f"it ran {counted(len(ranks), 'rank')}, and the recording has {subject.ranks}"
     if ranks != list(range(subject.ranks)):
-        return "its processes are not the ranks of one job"
+        return (
+            "its processes are not the ranks of one job, or their MPI could not be asked for "
+            "want of its compiler (--mpicc)"
+        )
     problems = (_point_mismatch(point, i, reports) for i, point in enumerate(subject.points))
     return next(filter(None, problems), None)
 
@@ -114,4 +138,31 @@ def _point_mismatch(point: Point, index: int, reports: list[Report]) -> str | No
     is_certain = point.is_hot or (point.visits and not point.visits_vary)
     if is_certain and not any(report.visits[index] for report in reports):
         return f"it never reached {point.name}"
+    return None
+
+
+def _untreated(plan: Plan, treatment: Treatment, reports: list[Report]) -> str | None:
+    """Why the run is not one with this treatment, and the remedy."""
+    if not treatment.points:
+        return None
+    if misled := next((report for report in reports if report.first_rank != report.rank), None):
+        return (
+            f"until MPI_Init returned, the launcher called rank {misled.rank} rank "
+            f"{misled.first_rank}. Use --window mpi, or name no ranks."
+        )
+    missed = [i for i in treatment.points if not any(report.treated[i] for report in reports)]
+    points, baseline_s = plan.subject.points, plan.treatments[0].predicted_s
+    if sure := [index for index in missed if index in treatment.sure_points]:
+        return (
+            f"it never reached {points[sure[0]].name} on the ranks or at the visit asked for. "
+            "Give it the input that was recorded."
+        )
+    # Samples may fairly miss a function that is too brief to matter.
+    is_brief = abs(treatment.predicted_s - baseline_s) < HARMLESS * baseline_s
+    is_excused = is_brief and not any(points[index].visits for index in missed)
+    if missed == treatment.points and not is_excused:
+        return (
+            f"nothing was injected, as it was never seen at {points[missed[0]].name}. "
+            "Give it the input that was recorded, or choose a site that every run spends time at."
+        )
     return None

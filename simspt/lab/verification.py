@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simspt import progress
+from simspt.capture.session import Probe
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError
@@ -20,7 +21,7 @@ from simspt.lab.conducting import conduct
 from simspt.lab.experiment import Plan, conclude, pending
 from simspt.lab.injection import build_injector
 from simspt.lab.journal import Journal, keeping, read_journal
-from simspt.lab.slurm import read_job, write_job
+from simspt.lab.slurm import cpus_per_task, read_job, write_job
 from simspt.loading import Run, load
 from simspt.machine.machine import Machine
 from simspt.results import Result
@@ -67,6 +68,7 @@ def verify(
     quiet: bool = False,
     slurm: PathLike | None = None,
     from_: PathLike | None = None,
+    mpicc: str | None = None,
     window: str = "mpi",
     order: str = "auto",
     source_machine: Machine | PathLike | None = None,
@@ -75,7 +77,8 @@ def verify(
 
     Each delay and speedup is a row, unless `together`. With none, the `top` sites of kind `by` get
     the `treatment` in a factorial design. `slurm` names a folder for a job array instead, and
-    `from_` reads such a folder or a journal. The other options are those of `predict`.
+    `from_` reads such a folder or a journal. `mpicc` is as for `record`, and the other options are
+    those of `predict`.
     """
     asked = (what_if or Scenario()) | Scenario(delay=delay or {}, speedup=speedup or {})
     is_factorial = top is not None or by is not None or treatment is not None
@@ -109,10 +112,11 @@ def verify(
     progress.announce(_outline(plan))
     if dry_run:
         return _result(Journal(plan), plan)
+    injector = build_injector(command, mpicc)
     if slurm is not None:
-        script = write_job(plan, build_injector(command), Path(slurm))
+        script = write_job(plan, injector, Path(slurm), cpus_per_task(replay.graph, command))
         return replace(_result(Journal(plan), plan), script=str(script))
-    return _carry_out(plan, journal, quiet)
+    return _carry_out(plan, injector, journal, quiet)
 
 
 def _check_request(asked: Scenario, is_factorial: bool, together: bool, two_homes: bool) -> None:
@@ -158,13 +162,13 @@ def _expected_s(plan: Plan) -> float:
     return plan.rounds * sum(treatment.predicted_s for treatment in plan.treatments)
 
 
-def _carry_out(plan: Plan, journal: PathLike | None, quiet: bool) -> Verification:
+def _carry_out(plan: Plan, injector: Probe, journal: PathLike | None, quiet: bool) -> Verification:
     path = Path(journal or f"verify-{plan.fingerprint}.jsonl")
     with keeping(path, plan) as (kept, record):
         plan = replace(plan, seed=kept.plan.seed)
         if kept.times:
             progress.announce(f"Resuming after the {counted(len(kept.times), 'run')} in {path}.")
-        conduct(plan, kept.times, record, path, quiet=quiet)
+        conduct(plan, injector, kept.times, record, path, quiet=quiet)
     if journal is None:  # Else the same command would never run the program again.
         path.unlink()
     return _result(kept, plan)

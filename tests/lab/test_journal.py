@@ -1,3 +1,4 @@
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from simspt.lab.experiment import pending
 from simspt.lab.journal import keeping, read_journal
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "journal-v1.jsonl"
+DEEP = "[" * 100_000 + "]" * 100_000
 
 
 @pytest.fixture
@@ -51,6 +53,11 @@ def test_a_journal_that_was_cut_short_resumes(path, plan, lost_bytes, runs_left)
         ('"predicted_s": ', '"predicted_s": null, "was": ', "line 1: no verify plan"),
         ('"round": 1', '"round": 0', "line 4: not a new run"),
         ('"time_s": ', '"time_s": -', "line 2: not a new run"),
+        ('"round": 3', '"round": 3.5', "line 8: not a new run"),
+        ('"round": 3', '"round": 1e999', "line 8: not a new run"),
+        ('"predicted_s": 0.199168304', '"predicted_s": NaN', "line 1: no verify plan"),
+        pytest.param('"notes": []', f'"notes": {DEEP}', "line 1, nests deeper", id="deep plan"),
+        pytest.param(": 0.197071978", f": {DEEP}", "line 2, .* limit of 64 levels", id="deep run"),
     ],
 )
 def test_damage_is_an_error_and_nothing_is_overwritten(path, plan, old, new, message):
@@ -58,6 +65,54 @@ def test_damage_is_an_error_and_nothing_is_overwritten(path, plan, old, new, mes
     with pytest.raises(InputError, match=message), keeping(path, plan):
         pass
     assert path.read_text() == damaged
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_journal_that_an_editor_saved_resumes(path, plan, encoding):
+    path.write_text(path.read_text(), encoding, newline="\r\n")
+    with keeping(path, plan) as (_, record):
+        record((9, 0), 1.5, [])
+    assert read_journal(path).times == {**read_journal(VERSION_1).times, (9, 0): 1.5}
+
+
+def test_an_endless_journal_is_refused(tmp_path, plan):
+    (endless := tmp_path / "endless").symlink_to("/dev/zero")
+    with pytest.raises(InputError, match="limit of 64 MiB"):
+        simspt.verify(from_=endless)
+    with pytest.raises(InputError, match="limit of 64 MiB"), keeping(endless, plan):
+        pass
+
+
+@pytest.fixture
+def job(tmp_path):
+    """A job folder of version 1, in which the first baseline has run."""
+    plan_line = VERSION_1.read_text().splitlines()[0]
+    (tmp_path / "journal.jsonl").write_text(plan_line.replace(": 40,", f": {10**15},"))
+    (run := tmp_path / "runs/0-0").mkdir(parents=True)
+    (run / "status").write_text("0\n")
+    for rank in (0, 1):
+        (run / f"report-{rank}").write_text(f"{rank} {rank + 1}00000000 /gone/halo\000100 \0")
+    return tmp_path
+
+
+def test_a_job_of_version_1_is_read_without_its_runs_that_left_no_report(job):
+    (job / "runs/0-1").mkdir()
+    (job / "runs/0-1/status").write_text("0\n")
+    result = simspt.verify(from_=job)
+    assert list(result.measurements.time_s) == [0.2]
+    assert "1 run cannot be counted" in result.warnings[0]
+
+
+@pytest.mark.parametrize("name", ["journal.jsonl", "runs/0-0/status", "runs/0-0/report-1"])
+def test_endless_files_in_a_job_are_refused(job, name):
+    (job / name).unlink()
+    (job / name).symlink_to("/dev/zero")
+    with pytest.raises(InputError, match=f"{name} is over the limit of"):
+        simspt.verify(from_=job)
+    (job / name).unlink()
+    os.mkfifo(job / name)
+    with pytest.raises(InputError, match=f"{name} is a pipe"):
+        simspt.verify(from_=job)
 
 
 def test_the_runs_of_another_experiment_are_not_used(path, plan):

@@ -12,25 +12,14 @@ import pytest
 
 import simspt
 
-PROGRAMS = Path(__file__).with_name("programs")
-MARKERS = Path(simspt.__file__).with_name("include")
 MPIRUN = ["mpirun", "--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "self,vader", "-np"]
 FIRST, SECOND = "first:MPI_Barrier", "second:MPI_Barrier"
 ONE_DELAY = ("--delay", f"{FIRST}=1ms")
 
 
-def build(folder, *flags):
-    source, binary = PROGRAMS / "scripted.c", folder / "scripted"
-    subprocess.run(
-        ["mpicc", "-g", "-rdynamic", f"-I{MARKERS}", *flags, source, "-o", binary], check=True
-    )
-    return str(binary)
-
-
 @pytest.fixture(scope="module")
-def command(need, tmp_path_factory):
-    need("mpicc")
-    return [*MPIRUN, "2", build(tmp_path_factory.mktemp("scripted"), "-O2")]
+def command(scripted):
+    return [*MPIRUN, "2", scripted]
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +145,6 @@ def test_a_failed_run_keeps_the_finished_ones_and_the_same_command_resumes(cli, 
         (lambda command: ["true"], "it ran no scripted"),
         (lambda command: [*MPIRUN, "1", command[-1]], "it ran 1 rank, and the recording has 2"),
         (lambda command: [*command, "0"], f"it never reached {FIRST}"),
-        (lambda command: [*command[:-1], build(Path.cwd(), "-O1")], "it ran another build of"),
     ],
 )
 def test_a_command_that_is_not_the_recorded_program_is_refused(cli, run, command, other, reason):
@@ -164,6 +152,49 @@ def test_a_command_that_is_not_the_recorded_program_is_refused(cli, run, command
     assert outcome.status == 2
     assert f"is not the recorded program: {reason}" in outcome.err
     assert not list(Path().glob("*.jsonl"))
+
+
+def test_another_build_is_refused(run, command, compile_program):
+    other = [*command[:-1], compile_program(Path.cwd(), "-O1")]
+    with pytest.raises(simspt.SimsptError, match="it ran another build of"):
+        simspt.verify(run, command=other, delay={FIRST: "1ms"})
+
+
+def misnumbered(scripted):
+    """An MPICH job whose ranks also carry another launcher's variable, the wrong way round."""
+    swap = 'OMPI_COMM_WORLD_RANK=$((1 - PMI_RANK)) exec "$0"'
+    return ["mpiexec.mpich", "-n", "2", "sh", "-c", swap, scripted]
+
+
+def test_ranks_are_those_of_mpi_and_not_of_the_environment(compile_program):
+    command = misnumbered(compile_program(Path.cwd(), "-O2", compiler="mpicc.mpich"))
+    simspt.record(command, "run.sspt", sampling=False)
+    options = {"command": command, "max_runs": 2}
+    result = simspt.verify("run.sspt", delay={f"{FIRST}@0": "1ms"}, **options)
+    assert effects_ms(result.to_dict()["rows"]) == [10]
+    with pytest.raises(simspt.SimsptError, match="until MPI_Init returned, the launcher called"):
+        simspt.verify("run.sspt", delay={"main:MPI_Init@0": "1ms"}, window="all", **options)
+
+
+def test_a_program_without_mpi_is_rank_0_whatever_it_inherits(monkeypatch):
+    monkeypatch.setenv("SLURM_PROCID", "3")
+    Path("alone.py").write_text("import simspt\nwith simspt.region('all'): pass")
+    command = [sys.executable, "alone.py"]
+    simspt.record(command, "run.sspt")
+    result = simspt.verify("run.sspt", command=command, delay={"all@0": "200ms"}, max_runs=2)
+    assert result.measurements.time_s.max() > 0.2
+
+
+def test_a_region_around_mpi_init_is_slowed_on_one_rank(run, command):
+    result = simspt.verify(run, command=command, speedup={"whole@1": "-100%"}, max_runs=2)
+    for key in ("measured_effect_s", "predicted_effect_s"):
+        assert effects_ms(result.to_dict()["rows"], key) == [20]
+
+
+def test_a_run_that_ends_before_the_delayed_visit_does_not_count(cli, run, command):
+    outcome = cli("verify", run, "--delay", f"{FIRST}@0:9=7ms", "--", *command, 5)
+    assert outcome.status == 2
+    assert f"does not count: it never reached {FIRST} on the ranks or at the visit" in outcome.err
 
 
 def test_a_renamed_copy_is_the_same_program(run, command):
@@ -213,7 +244,7 @@ def test_a_job_array_keeps_every_word_as_typed_and_is_analysed_later(cli, run, c
     assert "is in use" in cli(*arguments).err
     assert "No run in" in cli("verify", "--from", folder).err
     script = (folder / "job.sh").resolve()
-    assert "#SBATCH --array=0-1\n" in script.read_text()
+    assert "#SBATCH --array=0-1%1\n" in script.read_text()
 
     def task(number):
         environment = {**os.environ, "SLURM_ARRAY_TASK_ID": str(number)}

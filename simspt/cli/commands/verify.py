@@ -66,6 +66,9 @@ def command(
     from_: Annotated[
         Path | None, Option("--from", metavar="DIR|FILE", help="Analyse a job or a journal.")
     ] = None,
+    mpicc: Annotated[
+        str | None, Option(metavar="PATH", help="The compiler of the program's MPI.")
+    ] = None,
     window: Annotated[str, Option(metavar="PART", help="What is timed: mpi or all.")] = "mpi",
     source_machine: options.SourceMachine = None,
     order: options.Order = "auto",
@@ -95,6 +98,7 @@ def command(
         quiet=quiet,
         slurm=slurm,
         from_=from_,
+        mpicc=mpicc,
         source_machine=source_machine,
         window=window,
         order=order,

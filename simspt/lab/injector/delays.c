@@ -102,10 +102,18 @@ void simspt_on_call(const struct call *call, uintptr_t caller)
     if (call->kind == OP_FINALIZE && injection.mpi_window) injector_close_window();
 }
 
+/* Regions entered before MPI_Init, such as one around all of main, had to wait for the rank. */
+static void open_mpi_window(void)
+{
+    injector_open_window();
+    for (struct open_point *open = ledger.open; open < ledger.open + ledger.open_count; open++)
+        open->treated = open->point->visit < 0 && injector_treat(open->point);
+}
+
 void simspt_on_return(const struct call *call, uintptr_t caller)
 {
     (void)caller;
-    if (call->kind == OP_INIT && injection.mpi_window) injector_open_window();
+    if (call->kind == OP_INIT && injection.mpi_window) open_mpi_window();
     if (call->kind == OP_FINALIZE && injection.mpi_window) injector_report();
     if (injector_in_window && !ledger.working_since) start_work();
 }
@@ -119,8 +127,8 @@ void simspt_on_region(const char *name, uintptr_t address, bool entering)
         if (name ? strcmp(name, point->name) : !injector_is_at(point, address)) continue;
         if (!entering) close_point(point, 0);
         else if (injector_in_window) open_point(point, 0);
-        else if (ledger.open_count < MAX_OPEN) /* Such as one around all of main. */
-            ledger.open[ledger.open_count++] = (struct open_point){point, 0, !point->rank_bounds};
+        else if (ledger.open_count < MAX_OPEN)
+            ledger.open[ledger.open_count++] = (struct open_point){point, 0, false};
     }
     if (!injector_in_window) ledger.debt_ns = 0;
     pay();

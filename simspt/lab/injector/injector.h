@@ -2,7 +2,7 @@
  * calls, regions, locks and samples just as it does for a recording, but here writes no trace.
  *
  * SIMSPT_INJECT names a folder. Its file `plan` says what to do, and each process leaves a report
- * there. lab/injection.py writes the one and reads the others.
+ * there. lab/injection.py writes the one, and lab/real_runs.py reads the others.
  */
 #pragma once
 #include "probe.h"
@@ -23,7 +23,7 @@ struct point {
 
     char *path; /* Of the module, once it is loaded. */
     uintptr_t bias;
-    long visits;
+    long visits, treated;
 };
 
 struct plan {
@@ -31,6 +31,7 @@ struct plan {
     bool mpi_window;   /* From MPI_Init to MPI_Finalize, or else the whole process. */
     bool shares_cores; /* With other ranks, which a spin must then let run. */
     bool times_work;   /* Whether any treatment slows a call, region or lock. */
+    bool is_alone;     /* The run has one rank, whatever a launcher's variables say. */
     long point_count;
     struct point *points;
 };
@@ -48,6 +49,9 @@ bool injector_read_plan(const char *folder);
 void injector_find_modules(void);
 bool injector_is_at(const struct point *point, uintptr_t address); /* Safe in a signal handler. */
 bool injector_visit(struct point *point); /* Counts a visit, and says whether to treat it. */
+bool injector_treat(struct point *point); /* Likewise, for a stretch that is no visit. */
+int injector_rank(void);      /* MPI's own once MPI_Init has returned, and the launcher's before. */
+int injector_first_rank(void); /* The one that first decided a treatment. */
 
 /* report.c */
 extern bool injector_in_window;

@@ -59,5 +59,7 @@ bool injector_read_plan(const char *folder)
     fclose(file);
     const char *oversubscribed = getenv("OMPI_MCA_mpi_oversubscribe");
     injection.shares_cores = oversubscribed && atoi(oversubscribed);
+    const char *ranks = getenv("SIMSPT_RANKS");
+    injection.is_alone = ranks && atoi(ranks) == 1;
     return injection.folder;
 }

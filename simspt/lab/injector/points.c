@@ -67,15 +67,32 @@ bool injector_is_at(const struct point *point, uintptr_t address)
     return false;
 }
 
+static int first_rank = -1;
+
+int injector_rank(void) { return injection.is_alone ? 0 : simspt_rank; }
+
+int injector_first_rank(void) { return first_rank < 0 ? injector_rank() : first_rank; }
+
 static bool is_on_this_rank(const struct point *point)
 {
+    if (!point->rank_bounds) return true;
+    int rank = injector_rank();
+    if (__atomic_load_n(&first_rank, __ATOMIC_RELAXED) < 0)
+        __atomic_store_n(&first_rank, rank, __ATOMIC_RELAXED);
     for (long i = 0; i < point->rank_bounds; i += 2)
-        if (point->ranks[i] <= simspt_rank && simspt_rank <= point->ranks[i + 1]) return true;
-    return !point->rank_bounds;
+        if (point->ranks[i] <= rank && rank <= point->ranks[i + 1]) return true;
+    return false;
+}
+
+bool injector_treat(struct point *point)
+{
+    if (!is_on_this_rank(point)) return false;
+    __atomic_fetch_add(&point->treated, 1, __ATOMIC_RELAXED);
+    return true;
 }
 
 bool injector_visit(struct point *point)
 {
     long visit = __atomic_fetch_add(&point->visits, 1, __ATOMIC_RELAXED);
-    return (point->visit < 0 || point->visit == visit) && is_on_this_rank(point);
+    return (point->visit < 0 || point->visit == visit) && injector_treat(point);
 }

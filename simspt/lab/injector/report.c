@@ -29,8 +29,12 @@ static void write_report(FILE *file)
 {
     char program[PATH_MAX] = "";
     if (!realpath("/proc/self/exe", program)) *program = '\0';
-    fprintf(file, "%d %llu %s%c", simspt_rank, (unsigned long long)(closed - opened), program, 0);
+    fprintf(file, "%d %llu %s%c", injector_rank(), (unsigned long long)(closed - opened), program,
+            0);
     EACH_POINT(point) fprintf(file, "%ld %s%c", point->visits, point->path ? point->path : "", 0);
+    fprintf(file, "%d", injector_first_rank());
+    EACH_POINT(point) fprintf(file, " %ld", point->treated);
+    fputc(0, file);
 }
 
 void injector_report(void)

@@ -79,6 +79,7 @@ KEPT void update(void) {
 int main(int argc, char **argv) {
     int rank;
     work(500);
+    simspt_begin("whole");
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     for (int steps = argc > 1 ? atoi(argv[1]) : 10; steps > 0; steps--) {
@@ -87,5 +88,6 @@ int main(int argc, char **argv) {
     }
     if (argc > 2) crunch(40), update(), crunch(40);
     MPI_Finalize();
+    simspt_end("whole");
     work(500);
 }
