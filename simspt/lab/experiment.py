@@ -74,6 +74,7 @@ class Plan:
     seed: int
     notes: list[str]
     warnings: list[str]
+    recordings: int = 1  # Whose mean the predictions are.
 
     def __post_init__(self) -> None:
         known = range(len(self.treatments))
@@ -104,6 +105,18 @@ class Plan:
             [self.command, asdict(self.subject), injections, questions, self.stops_early]
         )
         return hashlib.sha256(essence.encode()).hexdigest()[:10]
+
+    def continues(self, earlier: "Plan") -> bool:
+        """Whether it is the `earlier` experiment, perhaps now predicted from more recordings."""
+        if self.recordings > earlier.recordings:
+            return self._real_runs == earlier._real_runs
+        return self.fingerprint == earlier.fingerprint
+
+    @property
+    def _real_runs(self) -> tuple[object, ...]:
+        treatments = [(treatment.label, treatment.injection) for treatment in self.treatments]
+        program = self.subject.ranks, self.subject.program, self.subject.build_id
+        return self.command, program, treatments, self.stops_early
 
     def order(self, round_: int) -> list[int]:
         """The treatments of a round, in the order that they run."""

@@ -1,5 +1,6 @@
 """Turning changes into instructions for the injector, whose source is in injector/."""
 
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
 from simspt.graph.tables import OpKind
 from simspt.lab.experiment import Point, Subject, Treatment
+from simspt.lab.real_runs import is_far
 
 _HOT_NS = 50e6  # For each thread: a dozen samples even at the kernel's tick.
 _POLLS = (
@@ -46,7 +48,7 @@ def can_inject(site: Site) -> bool:
 
 
 def describe(
-    bursts: Bursts,
+    recordings: Sequence[Bursts],
     changes: Sequence[Change],
     labels: Sequence[str],
     predicted_s: Sequence[float],
@@ -56,7 +58,7 @@ def describe(
 
     All plans hold the same points, so that watching them costs the baseline as much as any run.
     """
-    graph = bursts.graph
+    graph = recordings[0].graph
     slowed = dict.fromkeys(target for change in changes for target, _ in change.speedups)
     delayed = dict.fromkeys(target for change in changes for target, _ in change.delays)
     targets = list(slowed | delayed)
@@ -67,11 +69,14 @@ def describe(
         program=program,
         build_id=_build_id(graph, program),
         is_sampled="function" in slowed_kinds,
-        points=[_point(bursts, target.site) for target in targets],
+        points=[_point(recordings, target.site) for target in targets],
     )
     mpi_window = window == "mpi" and bool((graph.ops.kind == OpKind.INIT).any())
     head = f"{mpi_window:d} {bool(slowed_kinds - {'function'}):d} {len(targets)}\n"
-    sure = [_is_sure(bursts, *pair) for pair in zip(targets, subject.points, strict=True)]
+    sure = [
+        all(_is_sure(bursts, target, point) for bursts in recordings)
+        for target, point in zip(targets, subject.points, strict=True)
+    ]
     treatments = []
     for change, label, time_s in zip(changes, labels, predicted_s, strict=True):
         touched = {target for target, _ in (*change.speedups, *change.delays)}
@@ -103,20 +108,22 @@ def _library(graph: Graph, site: Site) -> str:
     return site.module or "" if site.addresses and site.module != _program(graph) else ""
 
 
-def _point(bursts: Bursts, index: int) -> Point:
-    graph, site = bursts.graph, bursts.graph.sites[index]
+def _point(recordings: Sequence[Bursts], index: int) -> Point:
+    graph = recordings[0].graph
+    site = graph.sites[index]
     if not can_inject(site):
         raise InputError(
             f"{site.name} has no place in the program's code, so nothing can be injected there. "
             "Choose another site."
         )
     library = _library(graph, site)
-    is_poll = (site.call or "").startswith(_POLLS)
-    visits = int(bursts.site_visits[index])
-    is_hot = site.kind == "function" and bool(
-        bursts.site_time[index] > _HOT_NS * len(graph.threads)
+    build_id = max(_build_id(bursts.graph, library) for bursts in recordings)
+    visits = [int(bursts.site_visits[index]) for bursts in recordings]
+    vary = (site.call or "").startswith(_POLLS) or is_far(min(visits), max(visits))
+    is_hot = site.kind == "function" and all(
+        bursts.site_time[index] > _HOT_NS * len(bursts.graph.threads) for bursts in recordings
     )
-    return Point(site.name, library, _build_id(graph, library), visits, is_poll, is_hot)
+    return Point(site.name, library, build_id, math.ceil(np.mean(visits)), vary, is_hot)
 
 
 def _lines(graph: Graph, targets: Sequence[Target], change: Change) -> list[str]:

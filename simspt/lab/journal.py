@@ -94,7 +94,7 @@ def _resume(path: Path, file: IO[bytes], plan: Plan) -> Journal:
         _append(file, header(plan))
         return Journal(plan)
     journal, sound = _parse(path, content)
-    if journal.plan.fingerprint != plan.fingerprint:
+    if not plan.continues(journal.plan):
         raise InputError(
             f"{path} is the journal of another command, recording or what-if. "
             "Name a new --journal, or read this one with --from."

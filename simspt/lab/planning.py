@@ -1,4 +1,7 @@
-"""Choosing the treatments of an experiment, and predicting each before any real run."""
+"""Choosing the treatments of an experiment, and predicting each before any real run.
+
+A prediction is the mean over all the recordings of the run.
+"""
 
 import math
 import secrets
@@ -12,7 +15,9 @@ import numpy as np
 from simspt.analysis.designs import resolution_four
 from simspt.analysis.diagnosis.delay_spread import analytic_effect
 from simspt.analysis.effects import contrasts
-from simspt.analysis.order_stability import order_warnings
+from simspt.analysis.order_stability import any_order_warnings
+from simspt.analysis.pooling import mean
+from simspt.analysis.session import Ensemble
 from simspt.analysis.tuning.factors import Factor, choose_factors, parse_treatment
 from simspt.arrays import Array
 from simspt.engine.replay import Replay
@@ -38,60 +43,71 @@ class Layout:
     is_factorial: bool = False
 
 
-def one_at_a_time(replay: Replay, what_if: Scenario, *, together: bool) -> Layout:
+def one_at_a_time(ensemble: Ensemble, what_if: Scenario, *, together: bool) -> Layout:
     """Each delay and speedup against the baseline, or all of them as one change."""
     notes: list[str] = []
     factors = {
-        f"{site} delayed by {time}": replay.resolve(Scenario(delay={site: time}))
+        f"{site} delayed by {time}": _resolved(ensemble, Scenario(delay={site: time}))
         for site, time in what_if.delay.items()
     }
     for site, share in what_if.speedup.items():
         what = f"{site} {abs(parse_share(share)) * 100:g}% slower"
         if what in factors:
             raise InputError(f"{site} is checked twice as the same slowdown. Give it once.")
-        factors[what] = _matching_slowdown(replay, site, share, notes)
+        factors[what] = _matching_slowdown(ensemble, site, share, notes)
     if together:
         factors = {" and ".join(factors): reduce(add, factors.values())}
     applied = np.eye(len(factors) + 1, len(factors), -1, dtype=bool)
     return Layout(factors, applied, "each change beside a baseline", notes)
 
 
-def _matching_slowdown(replay: Replay, site: str, share: str, notes: list[str]) -> Change:
-    targets = [target for target, _ in replay.resolve(Scenario(speedup={site: share})).speedups]
+def _resolved(ensemble: Ensemble, scenario: Scenario) -> Change:
+    return next(iter(ensemble.resolved(scenario).values()))
+
+
+def _run_times(ensemble: Ensemble, changes: Sequence[Change]) -> Array:
+    return np.asarray(mean(replay.run_times(changes) for replay in ensemble.replays))
+
+
+def _matching_slowdown(ensemble: Ensemble, site: str, share: str, notes: list[str]) -> Change:
+    targets = [
+        target for target, _ in _resolved(ensemble, Scenario(speedup={site: share})).speedups
+    ]
     if (amount := parse_share(share)) > 0:
         notes.append(
             f"A speedup cannot be injected, so {site} is made {amount * 100:g}% slower instead. "
             "That tests the model there; the speedup itself may gain less than this loses."
         )
-    if (chosen := _of_one_kind(replay, targets)) != targets:
-        kind = replay.graph.sites[chosen[0].site].kind
+    if (chosen := _of_one_kind(ensemble, targets)) != targets:
+        kind = ensemble.typical.graph.sites[chosen[0].site].kind
         notes.append(f"{site} fits several kinds of site. Only those of kind {kind} are slowed.")
     return Change(speedups=tuple((target, -abs(amount)) for target in chosen))
 
 
-def _of_one_kind(replay: Replay, targets: Sequence[Target]) -> list[Target]:
+def _of_one_kind(ensemble: Ensemble, targets: Sequence[Target]) -> list[Target]:
     """A name often fits a function and the region or calls in it, which would be slowed twice."""
     by_kind: dict[str, list[Target]] = {}
     for target in targets:
-        by_kind.setdefault(replay.graph.sites[target.site].kind, []).append(target)
-    return max(by_kind.values(), key=lambda ts: replay.bursts.site_time[[t.site for t in ts]].sum())
+        by_kind.setdefault(ensemble.typical.graph.sites[target.site].kind, []).append(target)
+    site_time = mean(bursts.site_time for bursts in ensemble.bursts)
+    return max(by_kind.values(), key=lambda ts: site_time[[t.site for t in ts]].sum())
 
 
-def leaders(replay: Replay, top: int, by: str | None, treatment: str) -> Layout:
+def leaders(ensemble: Ensemble, top: int, by: str | None, treatment: str) -> Layout:
     """The sites whose speedup gains most, in a design that keeps main effects clear of pairs."""
     if top < 1:
         raise InputError(f"--top {top} leaves nothing to check. Give 1 or more.")
     high = parse_treatment(treatment)
     if high.slowdown < 0:
         raise InputError(f"A speedup cannot be injected. Use --treatment {-high.slowdown:.0%}.")
-    ranked = _by_falling_gain(replay, choose_factors(replay.bursts, by, (), high))
+    ranked = _by_falling_gain(ensemble, choose_factors(ensemble.bursts, by, (), high))
     factors: dict[str, Change] = {}
     notes = []
     for factor, target in ranked:
         if len(factors) == top:
             break
         what = f"{factor.name} {high}"
-        if not injection.can_inject(replay.graph.sites[target.site]):
+        if not injection.can_inject(ensemble.typical.graph.sites[target.site]):
             notes.append(f"{factor.name} is left out, as it has no place in the program's code.")
         elif high.delay:
             factors[what] = Change(delays=((target, high.delay),))
@@ -105,15 +121,15 @@ def leaders(replay: Replay, top: int, by: str | None, treatment: str) -> Layout:
     return Layout(factors, design.levels > 0, design.name, notes, is_factorial=True)
 
 
-def _by_falling_gain(replay: Replay, factors: Sequence[Factor]) -> list[tuple[Factor, Target]]:
+def _by_falling_gain(ensemble: Ensemble, factors: Sequence[Factor]) -> list[tuple[Factor, Target]]:
     sites = [(factor, factor.target) for factor in factors if factor.target is not None]
-    times = replay.run_times([Change(speedups=((t, _RANKING_SPEEDUP),)) for _, t in sites])
+    times = _run_times(ensemble, [Change(speedups=((t, _RANKING_SPEEDUP),)) for _, t in sites])
     order = np.lexsort(np.array([[-factor.time for factor, _ in sites], np.round(times)]))
     return [sites[index] for index in order]
 
 
 def make_plan(
-    replay: Replay,
+    ensemble: Ensemble,
     layout: Layout,
     command: Sequence[str],
     *,
@@ -132,23 +148,26 @@ def make_plan(
             f"--max-runs {max_runs} is less than one round of this experiment, which is {width} "
             f"runs. An interval needs {2 * width} or more."
         )
-    predicted = replay.run_times(changes) / NS_PER_S
+    predicted = _run_times(ensemble, changes) / NS_PER_S
     labels = [", ".join(names[row]) or "baseline" for row in layout.applied]
     subject, treatments = injection.describe(
-        replay.bursts, changes, labels, predicted.tolist(), window
+        ensemble.bursts, changes, labels, predicted.tolist(), window
     )
-    unstable = order_warnings(replay, reduce(add, layout.factors.values()))
+    everything = reduce(add, layout.factors.values())
+    unstable = any_order_warnings((replay, everything) for replay in ensemble.replays)
+    analytic = mean(_analytic_effects(replay, changes) for replay in ensemble.replays)
     return Plan(
         command=list(command),
         subject=subject,
         design=layout.design,
         treatments=treatments,
-        questions=_questions(layout, predicted, _analytic_effects(replay, changes)),
+        questions=_questions(layout, predicted, analytic),
         max_runs=max_runs or max(DEFAULT_RUNS, DEFAULT_ROUNDS * width),
         stops_early=stops_early,
         seed=secrets.randbelow(10**9) if seed is None else seed,
         notes=layout.notes,
-        warnings=list(dict.fromkeys([*replay.warnings, *unstable])),
+        warnings=list(dict.fromkeys([*ensemble.warnings, *unstable])),
+        recordings=len(ensemble),
     )
 
 

@@ -66,7 +66,7 @@ def read_run(plan: Plan, treatment: int, folder: Path) -> tuple[float, list[str]
     warnings = []
     for index, point in enumerate(subject.points):
         visits = sum(report.visits[index] for report in reports)
-        if point.visits and not point.visits_vary and _is_far(visits, point.visits):
+        if point.visits and not point.visits_vary and is_far(visits, point.visits):
             warnings.append(
                 f"Real runs visit {point.name} {'more' if visits > point.visits else 'less'} often "
                 f"than the recording's {counted(point.visits, 'time')}. Is the input the same?"
@@ -74,7 +74,7 @@ def read_run(plan: Plan, treatment: int, folder: Path) -> tuple[float, list[str]
     return max(report.window_ns for report in reports) / NS_PER_S, warnings
 
 
-def _is_far(visits: int, recorded: int) -> bool:
+def is_far(visits: int, recorded: int) -> bool:
     return abs(visits - recorded) > _VISIT_TOLERANCE * recorded
 
 
@@ -86,7 +86,7 @@ def _read_report(path: Path, subject: Subject) -> Report:
         count = len(subject.points)
         points = [line.split(" ", 1) for line in lines[:count]]
         visits, modules = [int(point[0]) for point in points], [point[1] for point in points]
-        # The reports of simspt 0.1 end with their points.
+        # In a job folder of an earlier release, a report ends with its points.
         tally = map(int, lines[count].split()) if lines[count:] else (int(rank), *visits)
         first_rank, *treated = tally
         if end or not count == len(points) == len(treated) or not 0 <= int(window) < 2**63:

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from simspt import progress
+from simspt.analysis.session import Ensemble
 from simspt.capture.session import Probe
-from simspt.engine.replay import Replay
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError
 from simspt.files import PathLike
@@ -92,16 +92,18 @@ def verify(
     _check_request(asked, is_factorial, together, bool(slurm and journal))
     if window not in ("mpi", "all"):
         raise InputError(f"A real run cannot be cut at {window}. Use --window mpi or all.")
-    replay = Replay(_recording(run, command), source_machine, window=window, order=order)
+    ensemble = Ensemble(
+        _recording(run, command), source_machine=source_machine, window=window, order=order
+    )
     if asked:
-        layout = planning.one_at_a_time(replay, asked, together=together)
+        layout = planning.one_at_a_time(ensemble, asked, together=together)
     else:
         layout = planning.leaders(
-            replay, DEFAULT_TOP if top is None else top, by, treatment or "50%"
+            ensemble, DEFAULT_TOP if top is None else top, by, treatment or "50%"
         )
     stops_early = not all_runs and slurm is None
     plan = planning.make_plan(
-        replay,
+        ensemble,
         layout,
         command,
         max_runs=max_runs,
@@ -114,7 +116,8 @@ def verify(
         return _result(Journal(plan), plan)
     injector = build_injector(command, mpicc)
     if slurm is not None:
-        script = write_job(plan, injector, Path(slurm), cpus_per_task(replay.graph, command))
+        cpus = max(cpus_per_task(replay.graph, command) for replay in ensemble.replays)
+        script = write_job(plan, injector, Path(slurm), cpus)
         return replace(_result(Journal(plan), plan), script=str(script))
     return _carry_out(plan, injector, journal, quiet)
 

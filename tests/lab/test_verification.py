@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -195,6 +196,27 @@ def test_a_run_that_ends_before_the_delayed_visit_does_not_count(cli, run, comma
     outcome = cli("verify", run, "--delay", f"{FIRST}@0:9=7ms", "--", *command, 5)
     assert outcome.status == 2
     assert f"does not count: it never reached {FIRST} on the ranks or at the visit" in outcome.err
+
+
+def test_predictions_are_the_mean_of_all_recordings(run, command):
+    """Ten steps and thirty, whose mean is the twenty that really run."""
+    simspt.record([*command, "30"], "long.sspt", sampling=False)
+    short, long = simspt.load(run), simspt.load("long.sspt")
+    options = {"command": [*command, "20"], "delay": {FIRST: "1ms"}, "journal": "runs.jsonl"}
+    simspt.verify(short, max_runs=2, **options)
+    result = simspt.verify(replace(short, repeats=(long,)), max_runs=4, **options)
+    for key in ("measured_effect_s", "predicted_effect_s", "analytic_effect_s"):
+        assert effects_ms(result.to_dict()["rows"], key) == [20]
+    assert (result.runs, result.baseline_s) == (4, pytest.approx(0.08, abs=1e-4))
+    leader = simspt.verify(
+        replace(long, repeats=(short,)),
+        command=command,
+        top=1,
+        by="call",
+        treatment="1ms",
+        dry_run=True,
+    )
+    assert effects_ms(leader.to_dict()["rows"], "predicted_effect_s") == [20]
 
 
 def test_a_renamed_copy_is_the_same_program(run, command):
