@@ -77,7 +77,7 @@ def cpus_per_task(graph: Graph, command: Sequence[str]) -> int:
     launcher = " ".join(takewhile(lambda word: Path(word).name != program, command))
     if asked := _SRUN_CPUS.search(launcher):
         return int(asked[1])
-    threaded = np.flatnonzero(np.bincount(graph.threads.rank) > 1)
+    threaded = np.flatnonzero(np.bincount(graph.threads.rank) > 1).tolist()
     used = max((_threads_at_once(graph, rank) for rank in threaded), default=1)
     return max(min(used, graph.notes.provenance.get("cores_per_rank") or used), 1)
 
