@@ -139,7 +139,7 @@ def test_rounds_take_turns_and_are_delayed_without_the_environment(slurm, run, s
 
 
 def test_a_run_without_the_injector_is_not_done_and_is_redone(slurm, cli, run, scripted):
-    launch = script("launch", "unset LD_PRELOAD", f"{MPIRUN} {scripted}")
+    launch = script("launch", "export SIMSPT_INJECT=elsewhere", f"{MPIRUN} {scripted}")
     job = simspt.verify(run, command=[launch], delay=ON_RANK_0, max_runs=2, slurm="job").script
     slurm.run(job)
     assert "1 run cannot be counted" in cli("verify", "--from", "job").err
