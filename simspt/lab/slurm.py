@@ -45,6 +45,9 @@ round=${{SLURM_ARRAY_TASK_ID:?Submit this with sbatch}}
 runs={runs}
 orders=({orders})
 cd {directory} || exit
+# An --array given to sbatch lifts the %1 above. Where files cannot be locked, this goes on.
+exec 9> "$runs/lock"
+flock 9
 # The srun of Slurm 22.05 and 23.02 does not take this from the job.
 export SRUN_CPUS_PER_TASK=${{SLURM_CPUS_PER_TASK:-{cpus}}}
 
@@ -59,7 +62,7 @@ for treatment in ${{orders[round]}}; do
     run=$runs/$round-$treatment
     is_done && continue
     rm -f "$run"/report-* "$run/status"
-    env {settings} SIMSPT_INJECT="$run" {carrier}SIMSPT_INJECT="$run" {command}
+    env {settings} SIMSPT_INJECT="$run" {carrier}SIMSPT_INJECT="$run" {command} 9>&-
     status=$?
     echo $status > "$run/status"
     [ $status = 0 ] || exit $status

@@ -92,7 +92,7 @@ def test_a_prepared_batch_script_records_without_the_environment(slurm, cli, scr
         "#SBATCH --export=NONE -n 2",
         ". ./probe.sh",
         srun,
-        f"env -u LD_PRELOAD srun --export=ALL {srun[5:]}",
+        f"env -u LD_PRELOAD SIMSPT_FOLDER= srun --export=ALL {srun[5:]}",
     ]
     slurm.run(script("job", *lines))
     simspt.record(merge="parts", output="run.sspt")
@@ -128,12 +128,14 @@ def test_only_the_lists_of_sbatch_grow(command, environment, longer, variable):
 
 
 def test_rounds_take_turns_and_are_delayed_without_the_environment(slurm, run, scripted):
-    """Even if the job is submitted twice."""
+    """Even if the job is submitted twice, and once with an array that has no limit."""
     srun = f"srun /usr/bin/env {' '.join(MCA)} {scripted}"
     logged = script("logged", "echo begin >> log", srun, "echo end >> log")
     job = simspt.verify(run, command=[logged], delay=ON_RANK_0, max_runs=4, slurm="job").script
-    subprocess.run(["sbatch", job], env={**os.environ, "SBATCH_EXPORT": "NONE"}, check=True)
-    slurm.run("--export=A,B", "--array=0-1", job)
+    subprocess.run(
+        ["sbatch", "--array=0-1", job], env={**os.environ, "SBATCH_EXPORT": "NONE"}, check=True
+    )
+    slurm.run("--export=A,B", job)
     assert Path("log").read_text().split() == ["begin", "end"] * 4
     assert_confirms_10_ms(simspt.verify(from_="job"))
 
