@@ -7,7 +7,7 @@ import hashlib
 import json
 import random
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
@@ -23,6 +23,9 @@ class Treatment:
     label: str
     predicted_s: float
     injection: str  # As the injector reads it.
+    # The points that it lengthens, and those of them that every run must be seen to lengthen.
+    points: list[int] = field(default_factory=list)
+    sure_points: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ class Plan:
     seed: int
     notes: list[str]
     warnings: list[str]
+    recordings: int = 1  # Whose mean the predictions are.
 
     def __post_init__(self) -> None:
         known = range(len(self.treatments))
@@ -80,6 +84,11 @@ class Plan:
             )
             if not is_balanced or not set(question.treatments) <= set(known):
                 raise ValueError(f"{question.what} is no contrast of the plan's treatments.")
+        for treatment in self.treatments:
+            if not {*treatment.points, *treatment.sure_points} <= {
+                *range(len(self.subject.points))
+            }:
+                raise ValueError(f"{treatment.label} names a point that the plan lacks.")
         if not self.questions or self.max_runs < len(known):
             raise ValueError("The plan has no round.")
 
@@ -96,6 +105,18 @@ class Plan:
             [self.command, asdict(self.subject), injections, questions, self.stops_early]
         )
         return hashlib.sha256(essence.encode()).hexdigest()[:10]
+
+    def continues(self, earlier: "Plan") -> bool:
+        """Whether it is the `earlier` experiment, perhaps now predicted from more recordings."""
+        if self.recordings > earlier.recordings:
+            return self._real_runs == earlier._real_runs
+        return self.fingerprint == earlier.fingerprint
+
+    @property
+    def _real_runs(self) -> tuple[object, ...]:
+        treatments = [(treatment.label, treatment.injection) for treatment in self.treatments]
+        program = self.subject.ranks, self.subject.program, self.subject.build_id
+        return self.command, program, treatments, self.stops_early
 
     def order(self, round_: int) -> list[int]:
         """The treatments of a round, in the order that they run."""

@@ -1,5 +1,6 @@
 """Turning changes into instructions for the injector, whose source is in injector/."""
 
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +9,16 @@ import numpy as np
 
 from simspt.capture.building import BuildError, build_library, core_sources
 from simspt.capture.mpi import fit_mpi
+from simspt.capture.session import Probe
 from simspt.engine.bursts import Bursts
 from simspt.engine.scenario import Change, Target
+from simspt.engine.work_prices import delayed_ops
 from simspt.errors import InputError
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
 from simspt.graph.tables import OpKind
-from simspt.lab.experiment import Point, Subject
+from simspt.lab.experiment import Point, Subject, Treatment
+from simspt.lab.real_runs import is_far
 
 _HOT_NS = 50e6  # For each thread: a dozen samples even at the kernel's tick.
 _POLLS = (
@@ -24,13 +28,17 @@ _POLLS = (
 )  # fmt: skip
 
 
-def build_injector(command: Sequence[str]) -> Path:
-    own = sorted(Path(__file__).with_name("injector").glob("*.c"))
+def build_injector(command: Sequence[str], mpicc: str | None = None) -> Probe:
+    """The probe with the injector in its core. Its adapters ask MPI for each process's rank."""
+    sources = [*core_sources(), *sorted(Path(__file__).with_name("injector").glob("*.c"))]
     try:
-        flags = fit_mpi(command).flags
-    except (InputError, BuildError):  # It needs no mpicc, and then only misses the calls of MPI 4.
-        flags = []
-    return build_library([*core_sources(), *own], flags=flags)
+        fit = fit_mpi(command, mpicc)
+    except (InputError, BuildError):
+        if mpicc:
+            raise
+        # The launcher's ranks must then do, and a run counts only if they make one whole job.
+        return Probe(build_library(sources), {})
+    return Probe(build_library(sources, flags=fit.flags), fit.adapters)
 
 
 def can_inject(site: Site) -> bool:
@@ -39,12 +47,18 @@ def can_inject(site: Site) -> bool:
     return bool(site.addresses) or site.kind == "region" or is_python
 
 
-def describe(bursts: Bursts, changes: Sequence[Change], window: str) -> tuple[Subject, list[str]]:
-    """What a run must look like, and each change as a plan for the injector.
+def describe(
+    recordings: Sequence[Bursts],
+    changes: Sequence[Change],
+    labels: Sequence[str],
+    predicted_s: Sequence[float],
+    window: str,
+) -> tuple[Subject, list[Treatment]]:
+    """What a run must look like, and each change as a treatment with a plan for the injector.
 
     All plans hold the same points, so that watching them costs the baseline as much as any run.
     """
-    graph = bursts.graph
+    graph = recordings[0].graph
     slowed = dict.fromkeys(target for change in changes for target, _ in change.speedups)
     delayed = dict.fromkeys(target for change in changes for target, _ in change.delays)
     targets = list(slowed | delayed)
@@ -55,11 +69,31 @@ def describe(bursts: Bursts, changes: Sequence[Change], window: str) -> tuple[Su
         program=program,
         build_id=_build_id(graph, program),
         is_sampled="function" in slowed_kinds,
-        points=[_point(bursts, target.site) for target in targets],
+        points=[_point(recordings, target.site) for target in targets],
     )
     mpi_window = window == "mpi" and bool((graph.ops.kind == OpKind.INIT).any())
     head = f"{mpi_window:d} {bool(slowed_kinds - {'function'}):d} {len(targets)}\n"
-    return subject, [head + "".join(_lines(graph, targets, change)) for change in changes]
+    sure = [
+        all(_is_sure(bursts, target, point) for bursts in recordings)
+        for target, point in zip(targets, subject.points, strict=True)
+    ]
+    treatments = []
+    for change, label, time_s in zip(changes, labels, predicted_s, strict=True):
+        touched = {target for target, _ in (*change.speedups, *change.delays)}
+        points = [index for index, target in enumerate(targets) if target in touched]
+        text = head + "".join(_lines(graph, targets, change))
+        treatments.append(Treatment(label, time_s, text, points, [i for i in points if sure[i]]))
+    return subject, treatments
+
+
+def _is_sure(bursts: Bursts, target: Target, point: Point) -> bool:
+    """Whether every run of the recorded program reaches `target`, on its ranks and at its visit."""
+    graph = bursts.graph
+    if graph.sites[target.site].kind != "function":
+        return not point.visits_vary and bool(len(delayed_ops(bursts, target)))
+    ranks = range(graph.ranks) if target.ranks is None else target.ranks
+    time = (bursts.share_of(target.site) * graph.ops.work)[np.isin(graph.op_rank, ranks)].sum()
+    return bool(time > _HOT_NS * np.isin(graph.threads.rank, ranks).sum())
 
 
 def _program(graph: Graph) -> str:
@@ -74,20 +108,22 @@ def _library(graph: Graph, site: Site) -> str:
     return site.module or "" if site.addresses and site.module != _program(graph) else ""
 
 
-def _point(bursts: Bursts, index: int) -> Point:
-    graph, site = bursts.graph, bursts.graph.sites[index]
+def _point(recordings: Sequence[Bursts], index: int) -> Point:
+    graph = recordings[0].graph
+    site = graph.sites[index]
     if not can_inject(site):
         raise InputError(
             f"{site.name} has no place in the program's code, so nothing can be injected there. "
             "Choose another site."
         )
     library = _library(graph, site)
-    is_poll = (site.call or "").startswith(_POLLS)
-    visits = int(bursts.site_visits[index])
-    is_hot = site.kind == "function" and bool(
-        bursts.site_time[index] > _HOT_NS * len(graph.threads)
+    build_id = max(_build_id(bursts.graph, library) for bursts in recordings)
+    visits = [int(bursts.site_visits[index]) for bursts in recordings]
+    vary = (site.call or "").startswith(_POLLS) or is_far(min(visits), max(visits))
+    is_hot = site.kind == "function" and all(
+        bursts.site_time[index] > _HOT_NS * len(bursts.graph.threads) for bursts in recordings
     )
-    return Point(site.name, library, _build_id(graph, library), visits, is_poll, is_hot)
+    return Point(site.name, library, build_id, math.ceil(np.mean(visits)), vary, is_hot)
 
 
 def _lines(graph: Graph, targets: Sequence[Target], change: Change) -> list[str]:
