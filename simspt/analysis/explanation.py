@@ -10,7 +10,7 @@ from simspt import progress
 from simspt.analysis.diagnosis.critical_path import CriticalPath
 from simspt.analysis.diagnosis.delay_spread import DelaySpread, follow_delay, mean_spread
 from simspt.analysis.diagnosis.execution import Execution
-from simspt.analysis.diagnosis.findings import findings
+from simspt.analysis.diagnosis.findings import findings, time_in_calls
 from simspt.analysis.diagnosis.iterations import (
     Period,
     are_alike,
@@ -38,7 +38,7 @@ from simspt.results import Result
 from simspt.units import NS_PER_S
 
 _STRETCHES = 50
-_FROM_ONE = "The findings and the stretches of the critical path come from"
+_FROM_ONE = "The stretches of the critical path come from"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -98,13 +98,20 @@ def explain(
 
 def explain_executions(executions: list[Execution], iterations: str | None = None) -> Explanation:
     """The mean of one execution for each recording. The list is emptied, to free memory."""
-    parts: list[Explanation] = []
+    typical, parts = executions[0], list[Explanation]()
+    run_times, ideal_times, in_calls = [], [], []
     while executions:
-        part = _explain(execution := executions.pop(0))
+        part, ideal_time = _explain(execution := executions.pop(0))
         if iterations is not None and are_alike(part.period, (parts or [part])[0].period):
             part = replace(part, iterations=iteration_table(execution, part.period, iterations))
         parts.append(part)
-    return _mean(parts) if parts[1:] else parts[0]
+        run_times.append(execution.run_time)
+        ideal_times.append(ideal_time)
+        in_calls.append(time_in_calls(execution))
+    whole = _mean(parts) if parts[1:] else parts[0]
+    tables = whole.root_causes, whole.sensitivity, whole.critical_path, whole.lost_cycles_s
+    times = mean(ideal_times), mean(run_times), mean(in_calls)
+    return replace(whole, findings=findings(typical, *tables, *times))
 
 
 def _mean(parts: Sequence[Explanation]) -> Explanation:
@@ -142,8 +149,11 @@ def _mean(parts: Sequence[Explanation]) -> Explanation:
     )
 
 
-def _explain(execution: Execution) -> Explanation:
-    """Only its steps are left to `execution` afterwards. Its warnings are those that arise here."""
+def _explain(execution: Execution) -> tuple[Explanation, float]:
+    """The tables, with the warnings that arise here, and the time on a free network.
+
+    Only its steps are left to `execution` afterwards.
+    """
     replay, known = execution.replay, len(execution.replay.warnings)
     # The questions go from those that need the most memory to those that need the least.
     with progress.stage("Explaining", 5) as advance:
@@ -167,7 +177,7 @@ def _explain(execution: Execution) -> Explanation:
         predicted_s=run_time,
         ideal_network_s=ideal_time / NS_PER_S,
         processors=execution.processors,
-        findings=findings(execution, root_causes, sensitivity, by_site, lost.total, ideal_time),
+        findings=pd.DataFrame(),
         efficiency=efficiencies(execution, ideal_time),
         lost_cycles_s=lost.total,
         ranks=lost.by_rank.assign(critical_path_s=path.by_rank() / NS_PER_S),
@@ -185,4 +195,4 @@ def _explain(execution: Execution) -> Explanation:
         source_machine=source,
         method=method,
         warnings=warnings,
-    )
+    ), ideal_time

@@ -149,6 +149,8 @@ def _study(
     """Mean run times. A point is done, and goes into the journal, once all recordings have it."""
     times = np.full(len(grids[0]), np.nan)
     if journal and journal.done:
+        if max(journal.done) >= len(times):
+            raise InputError(f"{journal.path} is damaged. Delete it to start again.")
         times[list(journal.done)] = list(journal.done.values())
         announce(f"Resuming: {len(journal.done):,} of {len(times) - 1:,} points are done.")
     left = np.flatnonzero(np.isnan(times))

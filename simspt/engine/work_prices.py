@@ -12,6 +12,9 @@ from simspt.arrays import Array, group_ids, offsets, position_in_group, ranges
 from simspt.engine.bursts import Bursts
 from simspt.engine.network import Prices
 from simspt.engine.scenario import Change, Target
+from simspt.errors import InputError
+
+_GREATEST_SLOWDOWN = 1e30
 
 Key = TypeVar("Key")
 _Sites = Target | tuple[Target, ...]  # Their common time is sped up once.
@@ -90,6 +93,7 @@ class WorkPrices:
         np.add.at(offset, price, visits[:, None] * delay[row])
         return Prices(self._scales(changes), offset)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def _scales(self, changes: Sequence[Change]) -> Array:
         """Speedups of the same code multiply. Sampled functions each have a part of a burst."""
         sites, cells, shares = _tabulated([_by_option(change.speedups) for change in changes])
@@ -108,7 +112,10 @@ class WorkPrices:
         again = np.flatnonzero(first[piece] != np.arange(len(piece)))
         np.multiply.at(kept_of_piece, piece[again], kept[row[again]])
         np.subtract.at(by_function, price[first], share[first, None] * (1 - kept_of_piece))
-        return np.asarray(np.maximum(by_function, 0) * by_others)
+        scales = np.maximum(by_function, 0) * by_others
+        if not (scales <= _GREATEST_SLOWDOWN).all():
+            raise InputError("Together, these slowdowns pass the limit of 1e30 times. Give fewer.")
+        return np.asarray(scales)
 
     def _reach_of(self, sites: _Sites) -> _Reach:
         if sites not in self._reaches:

@@ -12,7 +12,7 @@ from simspt.errors import InputError, suggestion
 from simspt.graph.graph import Graph, Notes
 from simspt.graph.program_log import Log, Posted
 from simspt.graph.tables import NONE, CollectiveKind, OpKind
-from simspt.units import parse_size, parse_time
+from simspt.units import LONGEST_NS, parse_size, parse_time
 
 MAX_RANKS = 2**22
 _LARGEST_SIZE = 2.0**53
@@ -89,8 +89,8 @@ class Program:
     def compute(self, time: str, times: ArrayLike = 1, *, name: str = "compute") -> None:
         """Spend `time` (such as "2ns") `times` over, in the region `name`."""
         work = parse_time(time) * np.asarray(times, np.float64)
-        if not np.all(np.isfinite(work) & (work >= 0)):
-            raise InputError(f"The time of {name} is negative or not a number.")
+        if not np.all((work >= 0) & (work <= LONGEST_NS)):
+            raise InputError(f"The time of {name} is negative or not a number, or over 31 years.")
         site = self._log.sites.add("region", name)
         self._log.call(self._rank, self._turn, OpKind.COMPUTE, site, self._each(work, "time"))
 

@@ -213,6 +213,18 @@ def test_explain_by_hand(run):
     assert found.efficiency["parallel"] == pytest.approx(56 / 3 / 2 / 14)
 
 
+def test_findings_quote_the_means(run, recordings):
+    first = simspt.explain(run, **FREE).findings.iloc[0]
+    assert (first["name"], first.cost_s) == ("a", pytest.approx(22 / 3 * MS))
+    assert "71.4% of the critical path" in first.text
+    found = [
+        simspt.explain(each, set={"latency": "5ms"})
+        for each in (together(*recordings), *recordings)
+    ]
+    pooled, *alone = (f.findings.set_index("kind").cost_s["communication"] for f in found)
+    assert pooled == pytest.approx(np.mean(alone))
+
+
 def test_iterations_are_means_over_the_recordings_that_have_as_many():
     run = together(race(2, 1, rounds=6), race(4, 1, rounds=6), race(9, 1, rounds=9))
     found = simspt.explain(run, iterations="a@0", **FREE)

@@ -9,6 +9,7 @@ import pytest
 
 from simspt import Machine
 from simspt.analysis.studies.journal import read_journal
+from simspt.analysis.tuning.factors import parse_treatment
 from simspt.engine.detours import read_detours
 from simspt.errors import InputError
 from simspt.lab.benchmark_tables import read_benchmarks
@@ -90,6 +91,7 @@ def test_an_absurd_model_file_is_refused(cli, tmp_path, source, message):
         "--set bandwidth=1GB/s±unlimited",
         "--set latency=1us±1e200%",
         "--delay stencil=1e250h",
+        " ".join(f"--speedup s{'*' * stars}=-1e8%" for stars in range(1, 60)),
         "--speedup stencil=-1e250%",
         "--noise os:period=1e250s,length=1e249s",
     ],
@@ -98,6 +100,14 @@ def test_a_value_beyond_its_range_is_refused(cli, options):
     outcome = cli("predict", RUN, *options.split())
     assert outcome.status == 2
     assert "limit" in outcome.err
+
+
+def test_a_model_computes_for_31_years_at_most(cli):
+    assert "31 years" in cli("info", "model:conjugate-gradient,n=1e12").err
+
+
+def test_a_treatment_takes_any_form_of_time():
+    assert parse_treatment("0:00:01").delay == parse_treatment("PT1S").delay == 1e9
 
 
 def test_loggops_parameters_have_limits(cli):

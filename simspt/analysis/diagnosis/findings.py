@@ -40,14 +40,17 @@ def findings(
     path: pd.DataFrame,
     lost: dict[str, float],
     ideal_time: float,
+    run_time: float,
+    in_calls: Array,
 ) -> pd.DataFrame:
+    """The figures may be means over several recordings. `run` is then the typical one."""
     total = sum(lost.values())
-    found = list(_overheads(run, lost, ideal_time))
+    found = list(_overheads(run, in_calls, lost, ideal_time, run_time))
     # Tasks that depend on none wait only for a worker, and not for each other.
     if not is_task_graph(run.graph) or len(run.graph.edges):
-        found[:0] = _lateness(run, root_causes, sensitivity, total)
+        found[:0] = _lateness(run, root_causes, sensitivity, total, run_time / NS_PER_S)
     if not run.graph.ordered and not len(run.graph.sends) and len(path):
-        found.insert(0, _dependencies(run, path, lost))
+        found.insert(0, _dependencies(run, path, lost, run_time / NS_PER_S))
     found += _scattered_waiting(run, root_causes, total)
     found = [finding for finding in found if finding.cost_s > _WORTH_SAYING * total]
     found.sort(key=lambda finding: -finding.cost_s)
@@ -55,12 +58,19 @@ def findings(
     return table.astype({"rank": "Int64"})
 
 
+def time_in_calls(run: Execution) -> Array:
+    """By site, without waiting: a row for communication and one for synchronisation."""
+    steps = run.steps
+    in_call, kinds = steps.end - steps.ready, (~steps.synchronises, steps.synchronises)
+    return np.stack([run.ledger.charge_calls(steps.op[calls], in_call[calls]) for calls in kinds])
+
+
 def _short(name: str) -> str:
     return shorten(name, _NAME_WIDTH)
 
 
 def _lateness(
-    run: Execution, causes: pd.DataFrame, sensitivity: pd.DataFrame, total: float
+    run: Execution, causes: pd.DataFrame, sensitivity: pd.DataFrame, total: float, run_time: float
 ) -> Iterator[Finding]:
     sites = causes.groupby(["id", "activity"], dropna=False, sort=False)["cost_s"].transform("sum")
     worst = causes.assign(site_cost_s=sites).drop_duplicates(["id", "activity"])
@@ -75,7 +85,7 @@ def _lateness(
             text += f", {cause.indirect_s / cause.cost_s:.0%} of it down chains of waits"
         text += "."
         if cause.activity == "computation" and isinstance(cause.id, str):
-            text += _on_the_path(run, sensitivity[sensitivity["id"] == cause.id].iloc[0])
+            text += _on_the_path(run_time, sensitivity[sensitivity["id"] == cause.id].iloc[0])
         yield Finding("waiting", cause.id, cause.name, cause.rank, cost, text)
 
 
@@ -119,8 +129,7 @@ def _who_and_where(run: Execution, cause: Any) -> str:
     return f"Several ranks are late in {where}, {who} the most ({share:.0%})"
 
 
-def _on_the_path(run: Execution, site: "pd.Series[Any]") -> str:
-    run_time = run.run_time / NS_PER_S
+def _on_the_path(run_time: float, site: "pd.Series[Any]") -> str:
     if not site["most_s"]:
         return " It is off the critical path, so speeding it up saves no run time."
     if site["least_s"] < site["most_s"] / 2:
@@ -128,8 +137,10 @@ def _on_the_path(run: Execution, site: "pd.Series[Any]") -> str:
     return f" It is {percent(site['least_s'], run_time)} of the critical path."
 
 
-def _dependencies(run: Execution, path: pd.DataFrame, lost: dict[str, float]) -> Finding:
-    run_time, longest = run.run_time / NS_PER_S, path.iloc[0]
+def _dependencies(
+    run: Execution, path: pd.DataFrame, lost: dict[str, float], run_time: float
+) -> Finding:
+    longest = path.iloc[0]
     text = (
         f"On average the tasks keep {lost['computation'] / run_time:.1f} of "
         f"{counted(run.processors, 'worker')} busy. The longest on the critical path is "
@@ -141,15 +152,14 @@ def _dependencies(run: Execution, path: pd.DataFrame, lost: dict[str, float]) ->
     return Finding("dependencies", longest["id"], longest["name"], None, idle, text)
 
 
-def _overheads(run: Execution, lost: dict[str, float], ideal_time: float) -> Iterator[Finding]:
-    steps, total = run.steps, sum(lost.values())
-    in_call = steps.end - steps.ready
-    saving = f" A free network would save {percent(run.run_time - ideal_time, run.run_time)}."
-    for kind, calls in (
-        ("communication", ~steps.synchronises),
-        ("synchronisation", steps.synchronises),
+def _overheads(
+    run: Execution, in_calls: Array, lost: dict[str, float], ideal_time: float, run_time: float
+) -> Iterator[Finding]:
+    total = sum(lost.values())
+    saving = f" A free network would save {percent(run_time - ideal_time, run_time)}."
+    for kind, by_site in zip(
+        ("communication", "synchronisation"), in_calls / NS_PER_S, strict=True
     ):
-        by_site = run.ledger.charge_calls(steps.op[calls], in_call[calls]) / NS_PER_S
         site = run.ledger.columns(np.asarray(by_site.argmax()))
         text = (
             f"{kind.capitalize()} itself, without waiting, takes {percent(by_site.sum(), total)} "
@@ -158,7 +168,7 @@ def _overheads(run: Execution, lost: dict[str, float], ideal_time: float) -> Ite
         if kind == "communication":
             if lost["contention"] > _WORTH_SAYING * total:
                 text += f" Of that, {percent(lost['contention'], by_site.sum())} is contention."
-            text += saving + _doubt(run, in_call)
+            text += saving + _doubt(run, run.steps.end - run.steps.ready)
         yield Finding(kind, site["id"], site["name"], None, float(by_site.sum()), text)
 
 

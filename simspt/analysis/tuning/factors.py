@@ -1,5 +1,6 @@
 """What an experiment varies, and what it does to each."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -35,13 +36,14 @@ class Treatment:
 
 
 def parse_treatment(text: str) -> Treatment:
-    number, unit = split(text, "10% or 200us")
-    if not unit:
+    if str(text).rstrip().endswith("%"):
+        if (share := parse_share(text)) >= -1 and abs(share) >= _ALMOST_NOTHING:
+            return Treatment(slowdown=share)
+    elif re.fullmatch(r"[-+0-9.e ]+", str(text)):
+        number, _ = split(text, "10% or 200us")
         raise InputError(f"The treatment {text} needs a unit: write {number:g}% or {number:g}us.")
-    if unit == "%" and number and number >= -100:
-        return Treatment(slowdown=parse_share(text))
-    if unit != "%" and number > 0:
-        return Treatment(delay=parse_time(text))
+    elif (delay := parse_time(text)) > 0:
+        return Treatment(delay=delay)
     raise InputError(
         f"A treatment cannot be {text}. Give a delay as in 200us, a slowdown as in 10%, "
         "or a speedup down to -100%."

@@ -9,7 +9,7 @@ from simspt import progress
 from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.iterations import iteration_table
 from simspt.analysis.explanation import Explanation, explain_executions
-from simspt.analysis.pooling import mean, typical_note
+from simspt.analysis.pooling import mean
 from simspt.analysis.screening import Screening, screen_ensemble
 from simspt.analysis.session import Ensemble
 from simspt.analysis.tuning.experiment import Experiment
@@ -87,7 +87,6 @@ def make_study(graph: Graph, request: Request) -> Study:
     del execution  # Its steps are as large as the replays to come.
     # Taken now, as the machines that the report goes on to try have caveats of their own.
     warnings = list(dict.fromkeys([*(screening.warnings if screening else ()), *ensemble.warnings]))
-    warnings += typical_note("The findings after the first come from", len(ensemble))
     return Study(
         request=request,
         replay=replay,

@@ -116,13 +116,14 @@ def _real_runs(study: Study, checks: Checks | None) -> Point:
 
 
 def _replay(study: Study) -> Point:
-    graph, replayed = study.replay.graph, study.baseline_s * NS_PER_S
+    graph, replayed = study.replay.graph, study.timelines[0]["runTime"]
     if not graph.timed:
         text = "The input has no timestamps, so nothing measured checks the replayed times."
         return Point("Replay", False, text)
+    which = "typical recording" if study.recordings > 1 else "recording"
     measured = float(graph.ops.end.max() - graph.work_start.min())
     text = (
-        f"The recording took {format_time(measured, 4)}, and its replay takes "
+        f"The {which} took {format_time(measured, 4)}, and its replay takes "
         f"{format_time(replayed, 4)}. They are meant to agree, so this tests no what-if."
     )
     return Point("Replay", abs(replayed - measured) <= _CLOSE * measured, text)
