@@ -9,17 +9,21 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from weakref import WeakKeyDictionary
 
 from simspt.errors import InputError, suggestion
 from simspt.files import PathLike
 from simspt.formats.json_kinds import LIST_THE_TASKS, USE_A_TRACE, check_is_wfformat
 from simspt.graph.graph import Graph
+from simspt.outputs import note_input
 from simspt.reading import without_byte_order_mark
 
 if TYPE_CHECKING:
     import networkx as nx
 
 Run: TypeAlias = Union[Graph, PathLike, "nx.DiGraph"]
+
+_read_from: WeakKeyDictionary[Graph, Path] = WeakKeyDictionary()
 
 _HEAD_BYTES = 1 << 16
 _MOST_FILES_IN_AN_ARCHIVE = 1000
@@ -99,6 +103,7 @@ _NOT_READ = (
 def load(run: Run) -> Graph:
     """The graph of a `.sspt` file, a trace, an archive's folder, a `model:` or a `DiGraph`."""
     if isinstance(run, Graph):
+        note_input(_read_from.get(run))
         return run
     if isinstance(run, str) and run.startswith("model:"):
         return _read(_MODEL_READER, run)
@@ -110,9 +115,12 @@ def load(run: Run) -> Graph:
         raise InputError("The name of the run is empty. Give a file.")
     try:
         path = _find_in_folder(Path(run)) if Path(run).is_dir() else Path(run)
-        return _read(detect(path).reader, path)
+        note_input(path)
+        graph = _read(detect(path).reader, path)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or run}: {error.strerror}.") from error
+    _read_from[graph] = path.absolute()
+    return graph
 
 
 def detect(path: Path) -> Format:

@@ -1,6 +1,7 @@
 """Reading the files that people type or save, within stated limits."""
 
 import codecs
+import logging
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -8,9 +9,12 @@ from typing import Any
 
 from simspt.errors import InputError
 from simspt.files import PathLike
+from simspt.outputs import note_input
 from simspt.units import format_size
 
 MAX_NESTING = 64
+
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # Readers say what is wrong.
 
 
 def decode(content: bytes) -> str:
@@ -43,6 +47,7 @@ def too_deep(source: object, limit: int = MAX_NESTING) -> InputError:
 
 def read_bytes(path: PathLike, what: str, limit: int) -> bytes:
     """A whole file or pipe of at most `limit` bytes. `what` is its kind, as in "a placement"."""
+    note_input(path)
     try:
         with Path(path).open("rb") as file:
             content = file.read(limit + 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,13 +12,14 @@ from simspt.analysis.pooling import aligned, mean, mean_count, merged, typical_n
 from simspt.arrays import lookup
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError, suggestion
-from simspt.files import PathLike, check_writable
+from simspt.files import PathLike
 from simspt.formats.execution import Execution, Times
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
 from simspt.graph.window import trim
 from simspt.loading import Run, load
 from simspt.machine.machine import Machine
+from simspt.outputs import Output, check_output, guarding_inputs
 from simspt.results import Result
 from simspt.units import NS_PER_S
 
@@ -33,6 +33,13 @@ _BY_SUFFIX = {
     ".parquet": "parquet",
     ".json": "perfetto",
     ".json.gz": "perfetto",
+}
+_KINDS = {
+    "sspt": Output.RUN,
+    "goal": Output.GOAL,
+    "csv": Output.TABLE,
+    "parquet": Output.PARQUET,
+    "perfetto": Output.PERFETTO,
 }
 _TABLES = ("operations", "messages", "collectives", "sites")
 # Any of these asks for a replay. The other options only say how one is made.
@@ -49,6 +56,7 @@ class Conversion(Result):
     predicted_s: float | None  # None where the run was written as it was recorded.
 
 
+@guarding_inputs()
 def convert(
     run: Run,
     output: PathLike,
@@ -67,15 +75,8 @@ def convert(
     path = Path(output)
     to = _format(path, to)
     table = _table(to, table)
-    check_writable(path)
-    if (
-        isinstance(run, str | os.PathLike)
-        and Path(run).is_file()
-        and path.exists()
-        and path.samefile(run)
-    ):
-        raise InputError(f"{path} is the run itself. Write to another file.")
     graph = load(run)
+    check_output(path, _KINDS[to])
     asked = bool(what_if) or any(options.get(name) for name in _PREDICTING)
     if asked or (to == "perfetto" and not graph.timed):
         written = _predicted(graph, what_if, to == "sspt", window=window or "mpi", **options)

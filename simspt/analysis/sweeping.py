@@ -19,9 +19,10 @@ from simspt.engine.batch import Wanted
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario
 from simspt.errors import DeadlockError, InputError
-from simspt.files import PathLike, check_writable, is_stream
+from simspt.files import PathLike, is_stream
 from simspt.graph.graph import Graph
 from simspt.loading import Run, load
+from simspt.outputs import Output, check_output, guarding_inputs
 from simspt.progress import announce, stage
 from simspt.results import Result
 from simspt.spreadsheet import write_csv
@@ -49,6 +50,7 @@ class _OrderChangedError(Exception):
     """A recording stalled and gave up its free order, so the points so far do not count."""
 
 
+@guarding_inputs()
 def sweep(
     run: Run,
     what_if: Scenario | None = None,
@@ -62,7 +64,7 @@ def sweep(
     The table in `csv` grows as points finish, and the same call resumes after an interruption.
     """
     if csv:
-        check_writable(csv)
+        check_output(csv, Output.TABLE)
     scenario, replay_options = split_options(what_if, options)
     graph = load(run)
     ensemble = Ensemble(graph, replace(scenario, machine=None, set={}), **replay_options)
@@ -70,6 +72,7 @@ def sweep(
     grids = _grids(ensemble, axes, scenario)
     journal = None
     if csv and not is_stream(csv):
+        check_output(csv, Output.TABLE)  # Side files are known by now.
         words = {name: value for name, value in replay_options.items() if name not in _MEANS}
         studies = [*map(_study_of, ensemble.replays, grids, repeat(words))]
         if graph.repeats:

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from simspt.arrays import Array, offsets
-from simspt.files import replacing
 from simspt.formats.goal_schedule import Schedule, schedule_of
 from simspt.formats.goal_syntax import CALC, SEND
 from simspt.graph.graph import Graph
 from simspt.graph.tables import ANY, EdgeKind
 from simspt.machine.machine import Machine
+from simspt.outputs import Output, writing
 from simspt.progress import stage
 
 
@@ -28,7 +28,7 @@ def write_goal(graph: Graph, path: Path, machine: Machine) -> list[str]:
     label = np.empty(len(order), np.int64)
     label[order] = np.arange(1, len(order) + 1) - bounds[rank[order]]
     with (
-        replacing(path) as scratch,
+        writing(path, Output.GOAL) as scratch,
         scratch.open("w", encoding="ascii", newline="\n") as file,
         stage("Writing GOAL", graph.ranks) as advance,
     ):

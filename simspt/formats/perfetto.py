@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from simspt.arrays import Array, lookup, offsets, starts_run
-from simspt.files import replacing
 from simspt.formats.execution import Execution, Times
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, EdgeKind, OpKind
+from simspt.outputs import Output, writing
 from simspt.progress import stage
 
 _BATCH = 2**16
@@ -24,7 +24,7 @@ def write_perfetto(execution: Execution, path: Path) -> None:
     view = _View(execution.graph, execution.times)
     events = chain(view.track_names(), view.slices(), view.messages(), view.dependencies())
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with replacing(path) as scratch, opener(scratch, "wt", encoding="ascii") as file:
+    with writing(path, Output.PERFETTO) as scratch, opener(scratch, "wt", encoding="ascii") as file:
         file.write('{"displayTimeUnit":"ns","traceEvents":[\n' + next(events))
         file.writelines(f",\n{event}" for event in events)
         file.write("\n]}\n")

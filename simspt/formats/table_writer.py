@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from simspt.arrays import Array, lookup
-from simspt.files import replacing
 from simspt.formats.execution import Execution
+from simspt.outputs import Output, writing
 from simspt.spreadsheet import write_csv
 from simspt.units import NS_PER_S
 
@@ -16,7 +16,7 @@ def write_csv_table(execution: Execution, path: Path, table: str) -> None:
 
 
 def write_parquet_table(execution: Execution, path: Path, table: str) -> None:
-    with replacing(path) as scratch:
+    with writing(path, Output.PARQUET) as scratch:
         _frame(execution, table).to_parquet(scratch, index=False)
 
 

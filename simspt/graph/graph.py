@@ -15,6 +15,7 @@ from simspt.files import PathLike
 from simspt.graph import tables
 from simspt.graph.sites import Site
 from simspt.graph.tables import NONE, OpKind
+from simspt.masking import masked, masked_line
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -51,6 +52,9 @@ class Notes:
     sample_period_ns: float = 0.0
 
     def __post_init__(self) -> None:
+        if command := self.provenance.get("command"):  # An older file may hold secrets in it.
+            hidden = masked_line(command) if isinstance(command, str) else masked(command)
+            object.__setattr__(self, "provenance", {**self.provenance, "command": hidden})
         for name in ("provenance", "ignored"):
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
         for name in ("repairs", "warnings"):

@@ -14,6 +14,7 @@ from simspt.errors import InputError, ProgramError
 from simspt.lab import real_runs
 from simspt.lab.experiment import Plan, Slot, pending
 from simspt.lab.journal import Recorder
+from simspt.masking import masked
 from simspt.text import counted
 
 
@@ -52,7 +53,8 @@ def _run(
         if status := launch(plan.command, [injector.core], settings, output=output):
             label = plan.treatments[treatment].label
             raise ProgramError(
-                f"`{shlex.join(plan.command)}` failed with status {status} ({label}).", status
+                f"`{shlex.join(masked(plan.command))}` failed with status {status} ({label}).",
+                status,
             )
         return real_runs.read_run(plan, treatment, folder)
 

@@ -14,6 +14,7 @@ import numpy as np
 from simspt.arrays import Array
 from simspt.lab import verdicts
 from simspt.lab.verdicts import Estimate, Verdict
+from simspt.masking import masked
 
 Slot = tuple[int, int]  # A round and a treatment.
 
@@ -102,7 +103,7 @@ class Plan:
         injections = [treatment.injection for treatment in self.treatments]
         questions = [(q.what, f"{q.predicted_effect_s:.6f}") for q in self.questions]
         essence = json.dumps(
-            [self.command, asdict(self.subject), injections, questions, self.stops_early]
+            [masked(self.command), asdict(self.subject), injections, questions, self.stops_early]
         )
         return hashlib.sha256(essence.encode()).hexdigest()[:10]
 
@@ -116,7 +117,7 @@ class Plan:
     def _real_runs(self) -> tuple[object, ...]:
         treatments = [(treatment.label, treatment.injection) for treatment in self.treatments]
         program = self.subject.ranks, self.subject.program, self.subject.build_id
-        return self.command, program, treatments, self.stops_early
+        return masked(self.command), program, treatments, self.stops_early
 
     def order(self, round_: int) -> list[int]:
         """The treatments of a round, in the order that they run."""

@@ -13,6 +13,7 @@ from typing import IO, Any, cast, get_args, get_origin, get_type_hints
 from simspt.errors import InputError
 from simspt.files import check_writable, is_stream
 from simspt.lab.experiment import Plan, Slot
+from simspt.masking import masked
 from simspt.reading import decode, parse_nested, read_bytes
 from simspt.units import format_size
 
@@ -45,7 +46,8 @@ Recorder = Callable[[Slot, float, list[str]], None]
 
 
 def header(plan: Plan) -> bytes:
-    return _line({"format": FORMAT, "version": VERSION, "plan": asdict(plan)})
+    fields = asdict(plan) | {"command": masked(plan.command)}
+    return _line({"format": FORMAT, "version": VERSION, "plan": fields})
 
 
 def read_journal(path: Path) -> Journal:

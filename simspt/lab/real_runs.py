@@ -10,6 +10,7 @@ from simspt.capture.session import Probe
 from simspt.errors import InputError
 from simspt.lab.experiment import Plan, Point, Subject, Treatment
 from simspt.lab.verdicts import HARMLESS
+from simspt.masking import masked
 from simspt.reading import read_bytes
 from simspt.text import counted
 from simspt.units import NS_PER_S
@@ -58,7 +59,7 @@ def read_run(plan: Plan, treatment: int, folder: Path) -> tuple[float, list[str]
     reports = [report for report in everyone if _is_program(subject, report.program)]
     if problem := _mismatch(subject, everyone, reports):
         raise InputError(
-            f"`{shlex.join(plan.command)}` is not the recorded program: {problem}. "
+            f"`{shlex.join(masked(plan.command))}` is not the recorded program: {problem}. "
             "Give the command that was recorded, or record this one."
         )
     if problem := _untreated(plan, plan.treatments[treatment], reports):

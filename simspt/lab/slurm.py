@@ -22,6 +22,7 @@ from simspt.graph.graph import Graph
 from simspt.lab import journal, real_runs
 from simspt.lab.experiment import Plan, Slot
 from simspt.lab.journal import Journal
+from simspt.masking import masked
 from simspt.reading import read_text
 from simspt.text import counted
 
@@ -107,6 +108,8 @@ def write_job(plan: Plan, injector: Probe, folder: Path, cpus: int) -> Path:
         for slot in _slots(plan, range(plan.rounds)):
             real_runs.write_injection(plan, slot[1], _run_folder(folder, slot))
         (folder / JOURNAL).write_bytes(journal.header(plan))
+        # The script needs the command as it is, so only its owner may read any secret in that.
+        (folder / SCRIPT).touch(0o666 if masked(plan.command) == plan.command else 0o600)
         (folder / SCRIPT).write_bytes(os.fsencode(_script(plan, injector, folder.resolve(), cpus)))
     except OSError as error:
         raise InputError(f"Cannot write the job to {folder}: {error.strerror}.") from None

@@ -24,6 +24,7 @@ from simspt.lab.journal import Journal, keeping, read_journal
 from simspt.lab.slurm import cpus_per_task, read_job, write_job
 from simspt.loading import Run, load
 from simspt.machine.machine import Machine
+from simspt.masking import MASK
 from simspt.results import Result
 from simspt.text import counted
 from simspt.units import format_seconds
@@ -147,6 +148,12 @@ def _recording(run: Run | None, command: Sequence[str]) -> Graph:
     if not command:
         recorded = shlex.join(provenance.get("command") or ["mpirun", "-np", "4", "./app"])
         raise InputError(f"Give the command to run after `--`, as in -- {recorded}")
+    if hidden := [
+        word for word in command if MASK in word and word in provenance.get("command", ())
+    ]:
+        raise InputError(
+            f"The run does not hold the secret in {hidden[0]}. Put it in place of {MASK}."
+        )
     return graph
 
 

@@ -9,12 +9,13 @@ from typing import Any
 import tomli_w
 
 from simspt.errors import InputError
-from simspt.files import PathLike, replacing
+from simspt.files import PathLike
 from simspt.machine import values
 from simspt.machine.machine import Machine, Piece
 from simspt.machine.settings import configure
 from simspt.machine.structure import PLACEMENTS
 from simspt.machine.topology import Topology
+from simspt.outputs import Output, writing
 from simspt.reading import MAX_NESTING, parse_nested
 from simspt.rows import read_lines
 from simspt.text import printable
@@ -70,7 +71,7 @@ def _parse(path: PathLike) -> dict[str, Any]:
 
 
 def write_machine(machine: Machine, path: PathLike) -> None:
-    with replacing(path) as scratch:
+    with writing(path, Output.MACHINE) as scratch:
         scratch.write_text(as_toml(machine), encoding="utf-8", errors="replace")
 
 
@@ -86,6 +87,7 @@ def parameters_of(machine: Machine) -> dict[str, Any]:
         "name": machine.name,
         "description": machine.description,
         "source": machine.source,
+        "nominal": machine.nominal,
         "processor": machine.processor,
         "cpu_kernel": machine.kernel_ns and _time(machine.kernel_ns, machine.kernel_error_ns),
         "cpu_speed": machine.cpu_speed,

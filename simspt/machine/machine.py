@@ -38,6 +38,7 @@ class Machine:
     name: str = "custom"
     description: str = ""
     source: str = ""  # Where the figures come from.
+    nominal: bool = False  # Whether they are round figures, which nobody measured.
     notes: tuple[str, ...] = ()  # What had to be assumed.
     # The essentials that nobody gave, which a target takes from the machine recorded on.
     unstated: frozenset[str] = frozenset({"latency", "bandwidth", "eager_limit"})

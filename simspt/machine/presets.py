@@ -39,7 +39,7 @@ def machines(name: PathLike | None = None) -> MachineList:
             "latency_s": machine.empty_message_ns / NS_PER_S,
             "bandwidth_bytes_per_s": machine.bandwidth_bytes_per_s,
             "links": machine.links,
-            "nominal": machine.source.startswith("Nominal"),
+            "nominal": machine.nominal,
             "description": machine.description,
             "source": machine.source,
         }

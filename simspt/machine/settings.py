@@ -12,6 +12,7 @@ from simspt.machine import structure, values
 from simspt.machine.algorithms import ALGORITHMS
 from simspt.machine.machine import Links, Machine, Piece
 from simspt.machine.targets import network_of
+from simspt.masking import masked_line
 from simspt.units import NS_PER_S
 
 Setter = Callable[[Machine, Any], Machine]
@@ -98,6 +99,17 @@ def _text(field: str, machine: Machine, value: object) -> Machine:
     if not isinstance(value, str):
         raise InputError("it must be text in quotes.")
     return machine.changed(**{field: value})
+
+
+def _source(machine: Machine, value: object) -> Machine:
+    """`calibrate` puts its launcher's command here."""
+    return machine.changed(source=masked_line(_text("source", machine, value).source))
+
+
+def _nominal(machine: Machine, value: object) -> Machine:
+    if not isinstance(value, bool):
+        raise InputError("write true or false, without quotes.")
+    return machine.changed(nominal=value)
 
 
 def _time(field: str, machine: Machine, value: object) -> Machine:
@@ -241,6 +253,8 @@ _SETTERS: dict[str, Setter] = {
     "workers": partial(_count, "workers"),
     "ranks_per_node": partial(_count, "ranks_per_node"),
     "cpu_kernel": _cpu_kernel,
-    **{name: partial(_text, name) for name in ("name", "description", "source", "processor")},
+    **{name: partial(_text, name) for name in ("name", "description", "processor")},
+    "source": _source,
+    "nominal": _nominal,
     **{f"collectives.{kind.name.lower()}": partial(_algorithm, kind) for kind in ALGORITHMS},
 }

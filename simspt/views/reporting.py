@@ -10,9 +10,10 @@ from simspt.analysis.screening import Screening
 from simspt.analysis.session import Options, split_options
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError
-from simspt.files import PathLike, check_writable, replacing
+from simspt.files import PathLike
 from simspt.lab.verification import Verification
 from simspt.loading import Run, load
+from simspt.outputs import Output, check_output, guarding_inputs, note_input, writing
 from simspt.results import Result
 from simspt.views.page.rendering import render
 from simspt.views.page.request import Request
@@ -31,6 +32,7 @@ class Report(Result):
     _screening: Screening | None = field(repr=False)
 
 
+@guarding_inputs()
 def report(
     run: Run,
     output: PathLike,
@@ -45,14 +47,19 @@ def report(
     `by` is the kind of site to rank. `verify` is a result of `verify`, or a file with its JSON or
     its journal. The other options are those of `predict`.
     """
-    _check_output(output, run, verify)
+    if not isinstance(output, str | os.PathLike):
+        raise InputError('Name the file to write second, as in report(run, "run.html", what_if).')
+    if Path(output).suffix == ".sspt":
+        raise InputError(f"{output} is a name for a run. Name an .html file.")
+    note_input(run, verify)
+    check_output(output, Output.PAGE)
     path = os.fspath(run) if isinstance(run, str | os.PathLike) else None
     request = Request(path, *split_options(what_if, options), by)
     checks = None if verify is None else read_checks(verify)
     study = make_study(load(run), request)
     with progress.stage("Writing the report"):
         page = render(study, checks).encode(errors="backslashreplace")
-        with replacing(output) as scratch:
+        with writing(output, Output.PAGE) as scratch:
             scratch.write_bytes(page)
     return Report(
         output=os.fspath(output),
@@ -64,12 +71,3 @@ def report(
         _screening=study.screening,
         warnings=study.warnings,
     )
-
-
-def _check_output(output: PathLike, *inputs: object) -> None:
-    if not isinstance(output, str | os.PathLike):
-        raise InputError('Name the file to write second, as in report(run, "run.html", what_if).')
-    check_writable(output)
-    paths = [Path(each).resolve() for each in inputs if isinstance(each, str | os.PathLike)]
-    if Path(output).resolve() in paths or Path(output).suffix == ".sspt":
-        raise InputError(f"A report cannot take the place of {output}. Name an .html file.")

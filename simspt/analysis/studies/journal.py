@@ -20,6 +20,7 @@ from simspt.rows import read_lines
 
 FORMAT = "simspt sweep journal"
 FORMAT_VERSION = 1
+_IMPLIED = ("nominal", "cpu_ns_per_byte")  # By the rest of a study, so they identify nothing.
 _LARGEST_FILE = 2**27
 _MOST_LINES = 2 * MOST_POINTS
 _SECONDS_BETWEEN_TABLES = 2.0
@@ -37,8 +38,9 @@ def fingerprint(graph: Graph, words: object) -> str:
 def _in_words(value: object) -> object:
     if hasattr(value, "__dataclass_fields__"):
         # Defaults are left out, so that a field added by a later release changes nothing.
-        given = ((spec, getattr(value, spec.name)) for spec in fields(value))  # type: ignore[arg-type]
-        return {spec.name: item for spec, item in given if item != spec.default}
+        defaults = {spec.name: spec.default for spec in fields(value) if spec.name not in _IMPLIED}  # type: ignore[arg-type]
+        given = {name: getattr(value, name) for name in defaults}
+        return {name: item for name, item in given.items() if item != defaults[name]}
     return sorted(value) if isinstance(value, frozenset) else str(value)
 
 

@@ -39,7 +39,16 @@ def retimed(source: Machine | None, model: Model, shrinks_with: Model | None = N
 def without_processors(machine: Machine) -> Machine:
     """`machine` without what no message depends on, for comparing networks."""
     plain = Machine()
-    labels = ("name", "description", "source", "notes", "unstated", "processor", "workers")
+    labels = (
+        "name",
+        "description",
+        "source",
+        "nominal",
+        "notes",
+        "unstated",
+        "processor",
+        "workers",
+    )
     speeds = ("cpu_speed", "kernel_ns", "kernel_error_ns", "node_speeds")
     sites = ("site_speeds", "site_transfers")
     return machine.changed(**{name: getattr(plain, name) for name in (*labels, *speeds, *sites)})

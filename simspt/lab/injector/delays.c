@@ -165,9 +165,10 @@ void simspt_on_hold(uintptr_t lock, uintptr_t caller, bool taken)
 void simspt_on_sample(uintptr_t address, uint64_t weight_ns)
 {
     if (!injector_in_window) return;
+    double work = (double)weight_ns;
     EACH_POINT(point)
         if (point->kind == AT_FUNCTION && injector_is_at(point, address) && injector_visit(point))
-            ledger.debt_ns += point->slowdown * (double)weight_ns;
+            lengthen(&work, point);
     if (ledger.debt_ns > 0) pthread_setspecific(thread_exit, &ledger);
 }
 

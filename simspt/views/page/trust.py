@@ -160,7 +160,7 @@ def _machine(study: Study) -> Iterator[Point]:
     if not uses_network(replay.graph):
         return
     is_estimate = replay.source.name == "estimated"
-    is_assumed = bool(replay.source.notes) or replay.source.source.startswith("Nominal")
+    is_assumed = bool(replay.source.notes) or replay.source.nominal
     sentences = [f"The baseline's network is {replay.describe_source()}.", *replay.source.notes]
     if is_estimate:
         sentences.append("Figures for other networks rest on that; simspt calibrate measures it.")
