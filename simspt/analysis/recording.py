@@ -1,6 +1,5 @@
 """`record`: run a command under the probe, and keep the run."""
 
-import errno
 import math
 import os
 import shlex
@@ -9,26 +8,35 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from simspt.capture import merging
+from simspt.analysis import keeping
+from simspt.analysis.summary import Summary, info
 from simspt.capture.launching import input_rewinder
-from simspt.capture.processes import NothingRecordedError
 from simspt.capture.provenance import leave_provenance
 from simspt.capture.session import Probe
-from simspt.errors import InputError, ProgramError
+from simspt.errors import InputError, ProgramError, SimsptError
 from simspt.files import PathLike, check_writable
 from simspt.graph.graph import Graph
-from simspt.progress import announce, stage
+from simspt.progress import announce
 from simspt.results import Result
-
-if TYPE_CHECKING:
-    from simspt.analysis.summary import Summary
+from simspt.text import listed
 
 Command = Sequence[PathLike] | str
 Parameters = Mapping[str, float | str]
 
-_UNLIKE = 1.5  # Between repeats' counts of messages and collectives.
+
+@dataclass(frozen=True)
+class SavedRun:
+    file: str
+    program: str
+    ranks: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Recording(Summary):
+    """Describes the first of the runs."""
+
+    runs: list[SavedRun]
 
 
 def record(
@@ -44,9 +52,10 @@ def record(
     merge: Sequence[PathLike] | PathLike = (),
     env: Mapping[str, str] | None = None,
     stdout: int | None = None,
-) -> "Summary":
+) -> Recording:
     """Record `command` into the file `output`, and describe the run as `info` does.
 
+    Any further jobs of the command go into new files beside it, which the result's `runs` names.
     `env` adds to the program's environment, and `stdout` is a file descriptor for its output.
     If it fails, what was recorded is saved and a `ProgramError` says where; an existing `output`
     stays as it was. With `merge`, nothing is run: the records in those folders are the run.
@@ -56,30 +65,35 @@ def record(
     if merge:
         if command or repeat != 1 or local_folder or clock != "wall" or mpicc or not sampling:
             raise InputError("--merge runs nothing, so it takes only -o and --param.")
-        return _saved([_from_folders(merge, parameters)], target)
+        return _from_folders(merge, parameters, target)
     if repeat < 1:
         raise InputError(f"--repeat is {repeat}. It must be at least 1.")
     words = _words(command)
     probe = Probe.build(words, mpicc, clock, sampling)
-    runs: list[Graph] = []
+    local = Path(local_folder) if local_folder else None
+    turns: list[keeping.Turn] = []
     folders: list[Path] = []
     rewind = input_rewinder()
-    for turn in range(repeat):
-        rewind()
-        if repeat > 1:
-            announce(f"Recording {turn + 1} of {repeat}")
-        folders.append(folder := _new_folder(target))
-        try:
-            leave_provenance(folder, words, parameters)
-            local = Path(local_folder) if local_folder else None
-            status = probe.run(words, folder, env or {}, stdout, local)
-        except BaseException:
-            _remove([folder])
-            raise
-        if status:
-            raise _failure(words[0], status, runs or _salvaged(folder), target, folders)
-        runs.append(_gathered(folder))
-    return _saved(runs, target, folders)
+    with keeping.guarding(folders):
+        for number in range(1, repeat + 1):
+            rewind()
+            if repeat > 1:
+                announce(f"Recording {number} of {repeat}")
+            folders.append(folder := _new_folder(target))
+            try:
+                leave_provenance(folder, words, parameters)
+                status = probe.run(words, folder, env or {}, stdout, local)
+            except BaseException:
+                if not keeping.whereabouts([folder]):
+                    keeping.remove([folder])
+                raise
+            turns.append(keeping.gather([folder]))
+            if status or turns[-1].faults:
+                raise _failure(words[0], status, turns, target)
+        runs = keeping.as_repeats(turns)
+        files = keeping.save(runs, target)
+    keeping.remove(folders)
+    return _described(runs, files)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -145,82 +159,58 @@ def _new_folder(output: Path) -> Path:
     return Path(tempfile.mkdtemp(".parts", f"{output.name[:100]}.", beside))
 
 
-def _remove(folders: Sequence[Path]) -> None:
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _merged(folders: Sequence[Path]) -> Graph:
-    with stage("Merging the records"):
-        return merging.merge(folders)
-
-
-def _gathered(folder: Path) -> Graph:
-    """The folder stays if it holds something that could yet become a run."""
-    try:
-        return _merged([folder])
-    except NothingRecordedError:
-        _remove([folder])
-        raise
-    except InputError as error:
-        raise InputError(f"{error} The records are in {folder}.") from error
-
-
-def _salvaged(folder: Path) -> list[Graph]:
-    try:
-        return [_merged([folder])]
-    except InputError:
-        return []
-
-
-def _from_folders(given: Sequence[PathLike] | PathLike, parameters: Mapping[str, float]) -> Graph:
+def _from_folders(
+    given: Sequence[PathLike] | PathLike, parameters: Mapping[str, float], output: Path
+) -> Recording:
     folders = [*map(Path, [given] if isinstance(given, str | os.PathLike) else given)]
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"--merge {folder}: there is no such folder.")
-    if not any(any(folder.rglob("*.records")) for folder in folders):
+    if not any(any(folder.rglob("*.log")) for folder in folders):
         raise InputError(f"{folders[0]} holds no records. Run the job with --prepare's variables.")
-    run = _merged(folders)
+    with keeping.guarding(folders):
+        turn = keeping.gather(folders)
+        runs = [_with_parameters(run, parameters) for _, run in turn.runs]
+        files = keeping.save(runs, output, partial=bool(turn.faults) and output.exists())
+    if turn.faults:
+        raise InputError(" ".join([*dict.fromkeys(turn.faults), *_kept(runs, files)]))
+    return _described(runs, files)
+
+
+def _with_parameters(run: Graph, parameters: Mapping[str, float]) -> Graph:
     known = run.notes.provenance
     provenance = {**known, "parameters": {**known.get("parameters", {}), **parameters}}
     return replace(run, notes=replace(run.notes, provenance=provenance))
 
 
-def _repeated(runs: list[Graph]) -> Graph:
-    notes, messages = runs[0].notes, [len(run.sends) + len(run.members) for run in runs]
-    if max(messages) > _UNLIKE * min(messages):
-        doubt = (
-            "The recordings differ widely in how much they communicate, so their spread is more "
-            "than noise. Did each get the same input? A pipe reaches only the first."
-        )
-        notes = replace(notes, warnings=(*notes.warnings, doubt))
-    return replace(runs[0], notes=notes, repeats=tuple(runs[1:]))
+def _described(runs: Sequence[Graph], files: Sequence[Path]) -> Recording:
+    saved = [
+        SavedRun(str(file), Path(run.notes.provenance["executable"] or "").name, run.ranks)
+        for run, file in zip(runs, files, strict=True)
+    ]
+    first = info(runs[0])
+    for run, file in zip(runs[1:], files[1:], strict=True):
+        first.warnings.extend(f"{file}: {text}" for text in run.notes.warnings)
+    return Recording(**vars(first), runs=saved)
 
 
-def _saved(runs: list[Graph], output: Path, folders: Sequence[Path] = ()) -> "Summary":
-    """The folders go only once the run is safe, unless they are what fills the disk."""
-    from simspt.analysis.summary import info
-
-    run = _repeated(runs) if len(runs) > 1 else runs[0]
-    try:
-        run.save(output)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not folders:
-            raise
-        _remove(folders)
-        run.save(output)
-    _remove(folders)
-    return info(run)
+def _failure(program: str, status: int, turns: Sequence[keeping.Turn], output: Path) -> SimsptError:
+    """Save what can be saved. The last turn went wrong, so it is no repeat of the others."""
+    *whole, last = turns
+    runs = keeping.as_repeats(whole) + [run for _, run in last.runs]
+    looks_whole = bool(status) and not any(map(_is_partial, runs))
+    files = keeping.save(runs, output, partial=bool(whole) or looks_whole or output.exists())
+    keeping.remove([folder for turn in turns if not turn.has_unmerged for folder in turn.folders])
+    story = [f"{program} ended with status {status}."] * bool(status)
+    story += ["Nothing was recorded."] * bool(status and not runs and not last.has_unmerged)
+    story += [*dict.fromkeys(last.faults), *_kept(runs, files)]
+    return ProgramError(" ".join(story), status) if status else InputError(" ".join(story))
 
 
-def _failure(
-    program: str, status: int, runs: list[Graph], output: Path, folders: Sequence[Path]
-) -> ProgramError:
-    if not runs:
-        _remove(folders)
-        return ProgramError(f"{program} ended with status {status}. Nothing was recorded.", status)
-    died = runs[0].notes.provenance.get("partial")
-    target = output if died and not output.exists() else output.with_suffix(".partial.sspt")
-    _saved(runs, target, folders)
-    kept = "The partial run is" if died else "What was recorded is"
-    return ProgramError(f"{program} ended with status {status}. {kept} in {target}.", status)
+def _is_partial(run: Graph) -> bool:
+    return bool(run.notes.provenance.get("partial"))
+
+
+def _kept(runs: Sequence[Graph], files: Sequence[Path]) -> list[str]:
+    what = "The partial run" if len(runs) == 1 and _is_partial(runs[0]) else "What was recorded"
+    return [f"{what} is in {listed([*map(str, files)], len(files))}."] if files else []

@@ -1,6 +1,7 @@
 """What simspt needs from an ELF file: its identity, its libraries and where its functions lie."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from simspt.arrays import Array, lookup
 _SYMBOL = np.dtype(
     [("name", "u4"), ("info", "u1"), ("other", "u1"), ("in", "u2"), ("at", "i8"), ("size", "i8")]
 )
+_UNDEFINED = 0  # SHN_UNDEF
 _FUNCTION_TYPES = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
 _USUAL_FRAME_INDEX = bytes([1, 0x1B, 0x03, 0x3B])  # Version 1, with 32-bit relative addresses.
 _DEBUG_FOLDER = Path("/usr/lib/debug/.build-id")
@@ -56,6 +58,33 @@ def dynamic_names(path: Path | str) -> bytes:
     with _opened(path) as elf:
         table = elf.get_section_by_name(".dynstr") if elf else None
         return bytes(table.data()) if table else b""
+
+
+def interpreter(path: Path | str) -> bytes:
+    """The dynamic linker that a program asks for. A statically linked one has none."""
+    with _opened(path) as elf:
+        return b"".join(part.data() for part in (elf.iter_segments("PT_INTERP") if elf else ()))
+
+
+def exports(path: Path | str, names: Iterable[str]) -> bool:
+    """Whether the file defines any of `names` for others."""
+    return bool((_dynamic_symbols(path, names)["in"] != _UNDEFINED).any())
+
+
+def imports(path: Path | str, names: Iterable[str]) -> bool:
+    return bool((_dynamic_symbols(path, names)["in"] == _UNDEFINED).any())
+
+
+def _dynamic_symbols(path: Path | str, names: Iterable[str]) -> Array:
+    with _opened(path) as elf:
+        table = elf.get_section_by_name(".dynsym") if elf else None
+        if not table or table["sh_type"] == "SHT_NOBITS":
+            return np.zeros(0, _SYMBOL)
+        strings = table.stringtable.data()
+        # A name may be stored as the end of a longer one.
+        starts = [at.start() for name in names for at in re.finditer(f"{name}\0".encode(), strings)]
+        symbols = np.frombuffer(table.data(), _SYMBOL)
+        return symbols[np.isin(symbols["name"], starts)]
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 back, so nothing else need be installed or reachable. Hosts need sh, tar, gzip and base64."""
 
 import base64
-import binascii
 import io
 import re
 import subprocess
 import tarfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from simspt.capture.mpi import linked_mpis
@@ -44,26 +44,30 @@ class LocalFolders:
         pieces = range(0, len(text), _LONGEST_ARGUMENT)
         self._on_hosts(_UNPACK, *(text[at : at + _LONGEST_ARGUMENT] for at in pieces))
 
+    def whereabouts(self) -> str:
+        return (
+            f"The records are in {self._folder} on each host. "
+            "Copy them here, and give the copies to simspt record --merge."
+        )
+
     def fetch(self, destination: Path) -> None:
         """One host at a time, as a launcher may mix the output of several within a line."""
-        hosts = sorted(set(self._on_hosts(_LIST)))
-        with stage("Fetching the records", len(hosts)) as advance:
-            for host in hosts:
-                self._unpack("".join(self._on_hosts(_PACK, host)), destination)
-                advance(1)
-        self._on_hosts(_REMOVE)
-
-    def _unpack(self, text: str, destination: Path) -> None:
         try:
-            with tarfile.open(fileobj=io.BytesIO(base64.b64decode(text))) as tar:
-                for member in tar:
-                    if member.isfile() and (content := tar.extractfile(member)):
-                        (destination / Path(member.name).name).write_bytes(content.read())
-        except (tarfile.TarError, binascii.Error, zlib.error, EOFError) as error:
+            hosts = sorted(set(self._on_hosts(_LIST)))
+            with stage("Fetching the records", len(hosts)) as advance:
+                for host in hosts:
+                    _unpack("".join(self._on_hosts(_PACK, host)), destination)
+                    advance(1)
+        except (SimsptError, OSError, tarfile.TarError, ValueError, zlib.error, EOFError) as error:
+            reason = str(getattr(error, "strerror", None) or error).rstrip(".")
             raise SimsptError(
-                f"The records did not arrive whole. Copy {self._folder} from each host, "
-                "and give the copies to simspt record --merge."
+                f"The records did not arrive whole: {reason}. {self.whereabouts()}"
             ) from error
+
+    def remove(self) -> None:
+        """What cannot be removed is left, as it must not cost the run."""
+        with suppress(SimsptError):
+            self._on_hosts(_REMOVE)
 
     def _on_hosts(self, script: str, *arguments: str) -> list[str]:
         done = subprocess.run(
@@ -76,6 +80,13 @@ class LocalFolders:
             reason = next((line for line in done.stderr.splitlines() if line.strip("- ")), "")
             raise SimsptError(f"Cannot use {self._folder} on every host. {reason}".strip())
         return _ANSWER.findall(done.stdout)
+
+
+def _unpack(text: str, destination: Path) -> None:
+    with tarfile.open(fileobj=io.BytesIO(base64.b64decode(text))) as tar:
+        for member in tar:
+            if member.isfile() and (content := tar.extractfile(member)):
+                (destination / Path(member.name).name).write_bytes(content.read())
 
 
 def _launcher_of(command: Sequence[str]) -> list[str]:

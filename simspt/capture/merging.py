@@ -10,17 +10,20 @@ import numpy as np
 
 from simspt.arrays import Array, group_ids, starts_run
 from simspt.capture.cutting import cut
+from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import Traffic, read_traffic
 from simspt.capture.mpi import uses_mpi_4
 from simspt.capture.naming import Namer
 from simspt.capture.polls import fold_polls
-from simspt.capture.processes import NothingRecordedError, Process, ranks_of, read_processes
+from simspt.capture.processes import Process
 from simspt.capture.provenance import read_provenance
 from simspt.capture.threads.assembly import read_threading
 from simspt.capture.threads.tidying import tidy
 from simspt.capture.trace import Trace, read_trace
+from simspt.errors import InputError
 from simspt.graph.assembly import assemble, group_collectives
 from simspt.graph.graph import Graph, Notes
+from simspt.graph.names import legible
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, Members, OpKind, Ops, Samples, Threads
 from simspt.text import counted
@@ -32,18 +35,25 @@ _LEAST_SAMPLED = 0.6
 
 
 def read_parts(path: Path) -> Graph:
-    """The run beside `path`, in a folder that was never merged."""
-    return merge([path.parent])
+    """The first run beside `path`, in a folder that was never merged."""
+    first, *others = find_jobs([path.parent])
+    if others:
+        first.warnings.append(
+            f"{path.parent} holds {len(others) + 1} jobs, and this is the first. "
+            "simspt record --merge makes a file of each."
+        )
+    return merge(first, read_provenance([path.parent]))
 
 
-def merge(folders: Sequence[Path]) -> Graph:
-    """The run in `folders`. One that ended early is cut, and its provenance says `partial`."""
-    everyone = read_processes(folders)
-    processes = ranks_of(everyone)
+def merge(job: Job, provenance: Mapping[str, Any]) -> Graph:
+    """The run of `job`. One that ended early is cut, and its provenance says `partial`."""
+    if job.fault:
+        raise InputError(job.fault)
+    processes = job.processes
     trace = fold_polls(tidy(read_trace(processes)))
     if len(np.unique(trace.thread_rank)) < len(processes):
-        raise NothingRecordedError("A process could record nothing. Is the disk full?")
-    graph, stranded = _assembled(trace, _notes(trace, everyone, read_provenance(folders)))
+        raise InputError("A process could record nothing. Is the disk full?")
+    graph, stranded = _assembled(trace, _notes(trace, job, provenance))
     if len({process.clock for process in processes}) > 1 or not _is_whole(trace):
         graph = _mended(graph, trace, stranded)
     graph = _without_idle_receives(graph)
@@ -68,9 +78,11 @@ def _assembled(trace: Trace, notes: Notes) -> tuple[Graph, Array]:
     threading = read_threading(trace, namer, ops, members)
     notes = replace(
         notes,
-        provenance={**notes.provenance, **threading.provenance, "modules": namer.modules()},
-        warnings=(*notes.warnings, *namer.warnings(), *threading.warnings),
-        repairs=(*notes.repairs, *threading.repairs),
+        provenance=legible(
+            {**notes.provenance, **threading.provenance, "modules": namer.modules()}
+        ),
+        warnings=legible((*notes.warnings, *namer.warnings(), *threading.warnings)),
+        repairs=legible((*notes.repairs, *threading.repairs)),
     )
     graph = assemble(
         threads,
@@ -177,7 +189,7 @@ def _without_timestamps(graph: Graph) -> Graph:
     )
 
 
-def _notes(trace: Trace, everyone: Sequence[Process], provenance: Mapping[str, Any]) -> Notes:
+def _notes(trace: Trace, job: Job, provenance: Mapping[str, Any]) -> Notes:
     processes, first = trace.processes, trace.processes[0]
     hosts = list(dict.fromkeys(process.host for process in processes))
     facts = {
@@ -190,30 +202,17 @@ def _notes(trace: Trace, everyone: Sequence[Process], provenance: Mapping[str, A
     }
     cost = np.mean([p.cost_inside_ns + p.cost_between_ns for p in processes])
     facts["probe_s"] = float(cost * trace.calls.visits.sum() / len(processes) / 1e9)
-    others = len(everyone) - len(processes) if first.rank is None else 0
-    spawned = sum(process.spawned for process in everyone)
-    ignored = {"spawned processes": spawned, "other processes": others}
     return Notes(
         provenance=facts,
         warnings=(
+            *job.warnings,
             *(_crowding(processes) or _disturbance(trace)),
             *_unseen_calls(first),
-            *_left_out(first, others),
         ),
-        ignored={kind: count for kind, count in ignored.items() if count},
+        ignored=job.ignored,
         probe_ns=float(np.median([process.cost_inside_ns for process in processes])),
         sample_period_ns=first.sample_period_ns,
     )
-
-
-def _left_out(kept: Process, others: int) -> list[str]:
-    if not others:
-        return []
-    name = Path(kept.modules[0].path).name if kept.modules else "one"
-    return [
-        f"The command ran {others + 1} programs with threads or markers. The run holds only the "
-        f"busiest, {name}; record each by itself."
-    ]
 
 
 def _unseen_calls(process: Process) -> list[str]:

@@ -11,7 +11,9 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from simspt.capture import elf
@@ -20,8 +22,8 @@ from simspt.errors import InputError
 
 _LAUNCHER = re.compile(r"(mpirun|mpiexec|orterun)(\..+)?")
 _FLAVOURS = {".hydra": ".mpich", "orterun": ".openmpi"}  # As Debian names its compilers.
-_MPI_LIBRARY = re.compile(r"libmpi(?:ch|_cray|_gnu\w*|_intel|_ibm|_abi)?\.so[.\d]*")
-_LINKED = re.compile(r"^\s*(\S+) => (/.*) \(0x", re.MULTILINE)
+_SIGN_OF_MPI = "PMPI_Comm_get_parent"  # As in probe/mpi_gate.c.
+_LINKED = re.compile(r"^\t(?:(.+?) => )?(.*/.*) \(0x", re.MULTILINE)
 _LONGEST_SCRIPT = 1 << 16
 _MPI_4_CALL = re.compile(rb"MPI_(?:\w+_c|Isendrecv\w*|Comm_idup_with_info)\0")
 # The probe wraps a newer part of MPI only for a library that has these functions of it.
@@ -40,7 +42,8 @@ class Fit:
 def find_mpi_compilers(command: Sequence[str] = ()) -> list[Path]:
     """Each distinct mpicc, the likeliest to fit `command` first."""
     beside_libraries = [path.parents[1] / "bin/mpicc" for path in linked_mpis(command).values()]
-    usual = ["mpicc", f"{sys.prefix}/bin/mpicc", "mpicc.openmpi", "mpicc.mpich"]
+    usual = ["mpicc", f"{sys.prefix}/bin/mpicc", "mpicc.openmpi", "mpicc.mpich", "mpiicx", "mpiicc"]
+    usual += ["cc"] * ("CRAYPE_VERSION" in os.environ)  # Cray's compilers link MPI by themselves.
     named = os.environ.get("MPICC", "")
     return _existing([named, *_beside_launchers(command), *beside_libraries, *usual])
 
@@ -73,10 +76,13 @@ def fit_mpi(command: Sequence[str], mpicc: str | None = None) -> Fit:
                 raise
             failure = f" {error}"
             continue
-        for library in filter(_MPI_LIBRARY.fullmatch, elf.needed_libraries(adapter)):
+        for library in _mpis_of(adapter):
             adapters.setdefault(library, adapter)
         if linked and linked.keys() <= adapters.keys():
             break
+    for name in () if mpicc else sorted(linked.keys() - adapters.keys()):
+        with suppress(BuildError):
+            adapters |= _without_mpicc(name, linked[name])
     if misfits := sorted(linked.keys() - adapters.keys()):
         what = f"{mpicc} does not fit" if mpicc else "no mpicc found here fits"
         raise InputError(
@@ -98,13 +104,32 @@ def _common_parts(libraries: Sequence[Path]) -> list[str]:
     ]
 
 
-def _mpis_of(binary: Path) -> dict[str, Path]:
+def _without_mpicc(name: str, library: Path) -> dict[str, Path]:
+    """An adapter from the library and the header that was installed with it."""
+    headers = library.resolve().parents[1] / "include"
+    if not (headers / "mpi.h").exists() or headers == Path("/usr/include"):
+        return {}
+    flags = [f"-I{headers}", str(library), f"-Wl,-rpath,{library.parent}"]
+    return {name: build_library(adapter_sources(), flags=flags)}
+
+
+def libraries_of(binary: Path) -> dict[str, Path]:
+    """All that `binary` loads as it starts, by the name that it asks for."""
     if not elf.needed_libraries(binary) or not shutil.which("ldd"):
         return {}
-    listing = subprocess.run(["ldd", binary], capture_output=True, errors="replace").stdout
-    return {
-        name: Path(path) for name, path in _LINKED.findall(listing) if _MPI_LIBRARY.fullmatch(name)
-    }
+    listing = os.fsdecode(subprocess.run(["ldd", binary], capture_output=True).stdout)
+    return {name or path: Path(path).absolute() for name, path in _LINKED.findall(listing)}
+
+
+def _mpis_of(binary: Path) -> dict[str, Path]:
+    """By what they define, as vendors name them freely and serial stubs borrow their names."""
+    libraries = libraries_of(binary).items()
+    return {name: path for name, path in libraries if _is_mpi(path, path.stat().st_mtime_ns)}
+
+
+@cache
+def _is_mpi(library: Path, _version: int) -> bool:
+    return elf.exports(library, [_SIGN_OF_MPI])
 
 
 def _beside_launchers(command: Sequence[str]) -> list[Path]:

@@ -1,18 +1,14 @@
-"""The logs that recorded processes leave, and which of those processes make up the run."""
+"""The logs that recorded processes leave."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+import os
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from simspt.capture.records import VERSION
 from simspt.errors import InputError
-from simspt.text import counted
-
-
-class NothingRecordedError(InputError):
-    """The records hold no run, and no further files would make them one."""
 
 
 class Module(NamedTuple):
@@ -40,7 +36,11 @@ class Process:
     parent_pid: int = 0
     rank: int | None = None
     world_size: int = 1
+    launch: str = ""  # The launcher's name for the job.
+    launch_size: int = 0  # How many processes the launcher started, where it says.
+    arguments: str = ""  # A hash.
     mpi: str | None = None
+    serial: bool = False  # Its MPI is a stub.
     misfit: str | None = None  # The MPI library for which there was no adapter.
     unwrapped: bool = False  # Its MPI has functions of MPI 4 that the probe was built without.
     spawned: bool = False
@@ -48,6 +48,9 @@ class Process:
     stopped: bool = False  # It could write no more.
     clock: str = ""  # Equal where processes read the same monotonic clock.
     to_calendar_ns: int = 0
+    began_ns: int = 0  # By the calendar, as is the end.
+    ended_ns: int | None = None
+    cpu_ns: int | None = None
     cpu_bursts: bool = False
     sample_period_ns: int = 0
     cost_inside_ns: int = 0
@@ -57,6 +60,10 @@ class Process:
     calls: dict[int, str] = field(default_factory=dict)
     python: dict[int, PythonPlace] = field(default_factory=dict)
     other: list[list[str]] = field(default_factory=list)  # Lines that this file does not know.
+
+    @property
+    def program(self) -> str:
+        return Path(self.modules[0].path).name if self.modules else "a program"
 
 
 def read_processes(folders: Iterable[Path]) -> list[Process]:
@@ -76,7 +83,7 @@ def read_processes(folders: Iterable[Path]) -> list[Process]:
 
 def _read_log(log: Path, thread_files: list[Path]) -> Process:
     process = Process(log, thread_files)
-    *lines, _unfinished = log.read_text(errors="surrogateescape").split("\n")
+    *lines, _unfinished = os.fsdecode(log.read_bytes()).split("\n")
     for number, line in enumerate(lines if lines and lines[0].startswith("simspt\t") else (), 1):
         try:
             _read_fact(process, line.split("\t"))
@@ -96,6 +103,14 @@ def _read_fact(process: Process, fact: list[str]) -> None:
         case ["clock", boot, namespace, to_calendar]:
             process.clock = f"{boot or process.host} {namespace}"
             process.to_calendar_ns = int(to_calendar)
+            process.began_ns = int(process.log.stem.rpartition("-")[2], 16) + int(to_calendar)
+        case ["job", size, *name]:
+            process.launch_size, process.launch = int(size), "\t".join(name)
+        case ["arguments", digest]:
+            process.arguments = digest
+        case ["exited", time, cpu]:
+            process.exited, process.cpu_ns = True, int(cpu)
+            process.ended_ns = int(time) + process.to_calendar_ns
         case ["bursts", clock, period]:
             process.cpu_bursts, process.sample_period_ns = clock == "cpu", int(period)
         case ["cores", digits]:
@@ -114,48 +129,7 @@ def _read_fact(process: Process, fact: list[str]) -> None:
             process.mpi = " ".join(" ".join(mpi).split())
         case ["misfit", *path]:
             process.misfit = "\t".join(path)
-        case ["spawned" | "unwrapped" | "exited" | "stopped" as state, *_]:
+        case ["spawned" | "serial" | "unwrapped" | "exited" | "stopped" as state, *_]:
             setattr(process, state, True)
         case _:
             process.other.append(fact)
-
-
-def ranks_of(processes: Sequence[Process]) -> list[Process]:
-    """The processes of the run, by rank. Helpers of the launcher or of a script are left out."""
-    if misfit := next((process.misfit for process in processes if process.misfit), None):
-        raise NothingRecordedError(
-            f"The program runs on {misfit}, which no mpicc found here fits, so it ran unrecorded. "
-            "Name that MPI's compiler with --mpicc."
-        )
-    ranked = [process for process in processes if process.rank is not None]
-    if ranked:
-        return _whole_world(ranked)
-    if any(name.startswith("MPI_") for p in processes for name in p.calls.values()):
-        raise NothingRecordedError(
-            "MPI_Init never returned, so there is no run. MPI sessions alone cannot be recorded."
-        )
-    if any(process.stopped and not process.calls for process in processes):
-        raise NothingRecordedError("The probe could not write its files. Is the disk full?")
-    if not processes:
-        raise NothingRecordedError(
-            "The command never started MPI, a thread or a marker, so there is no run. "
-            "A statically linked program cannot be recorded: link it dynamically."
-        )
-    return [max(processes, key=lambda p: sum(path.stat().st_size for path in p.thread_files))]
-
-
-def _whole_world(ranked: list[Process]) -> list[Process]:
-    copies = Counter(process.rank for process in ranked)
-    if (jobs := max(copies.values())) > 1:
-        raise NothingRecordedError(
-            f"Rank 0 was recorded {jobs} times. Record one MPI job at a time, "
-            "with the launcher of the MPI that the program was built with."
-        )
-    missing = [rank for rank in range(ranked[0].world_size) if rank not in copies]
-    if missing:
-        listed = ", ".join(map(str, missing[:6])) + ", ..." * (len(missing) > 6)
-        raise InputError(
-            f"{counted(len(missing), 'rank')} of {ranked[0].world_size} left no records "
-            f"({listed}). If the hosts share no file system, record with --local-folder."
-        )
-    return sorted(ranked, key=lambda process: process.rank or 0)

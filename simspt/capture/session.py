@@ -13,8 +13,10 @@ from simspt.capture.building import build_library, core_sources
 from simspt.capture.launching import launch, preloading
 from simspt.capture.local_folders import LocalFolders
 from simspt.capture.mpi import fit_mpi
+from simspt.capture.obstacles import refuse_unrecordable
 from simspt.capture.processes import read_processes
 from simspt.errors import InputError, suggestion
+from simspt.parting import if_interrupted
 
 CLOCKS = ("wall", "cpu")
 
@@ -41,6 +43,7 @@ class Probe:
     ) -> Self:
         if clock not in CLOCKS:
             raise InputError(f"There is no clock {clock!r}. {suggestion(clock, CLOCKS)}")
+        refuse_unrecordable(command)
         fit = fit_mpi(command, mpicc)
         return cls(build_library(core_sources(), flags=fit.flags), fit.adapters, clock, sampling)
 
@@ -85,11 +88,13 @@ class Probe:
         try:
             environment = self.install(local)
             hosts.send(sorted(local.iterdir()))
-            status = launch(command, env={**env, **environment}, output=stdout)
         except BaseException:
             shutil.rmtree(local, ignore_errors=True)
             raise
-        hosts.fetch(folder)
+        with if_interrupted(hosts.whereabouts):
+            status = launch(command, env={**env, **environment}, output=stdout)
+            hosts.fetch(folder)
+        hosts.remove()
         shutil.rmtree(local, ignore_errors=True)
         return status
 

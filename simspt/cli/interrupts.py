@@ -12,6 +12,8 @@ from types import FrameType
 from typing import NoReturn
 
 from simspt.files import discard_unfinished
+from simspt.parting import unsaid
+from simspt.text import printable
 
 _GRACE_S = 1.0
 _SHOW_CURSOR = b"\r\x1b[K\x1b[?25h"  # A progress bar hides it.
@@ -51,5 +53,7 @@ def _stand_by(signals: int) -> None:
         discard_unfinished()
         if os.isatty(2):
             os.write(2, _SHOW_CURSOR)
+        for text in unsaid():
+            os.write(2, f"{printable(text)}\n".encode())
     finally:
         os._exit(128 + number)

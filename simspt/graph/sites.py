@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from typing import Literal
 
+from simspt.graph.names import legible
+
 SiteKind = Literal["call", "function", "region", "lock"]
 SITE_KINDS: tuple[SiteKind, ...] = ("function", "region", "call", "lock")
 
@@ -21,6 +23,10 @@ class Site:
     # Where a real delay goes, as addresses in the module's ELF file: the return addresses of a
     # call or lock, or the start and end of each piece of a function.
     addresses: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        for text in ("name", "function", "call", "file", "module"):
+            object.__setattr__(self, text, legible(getattr(self, text)))
 
 
 class SiteTable:

@@ -15,6 +15,7 @@ from simspt.arrays import Array
 from simspt.errors import InputError
 from simspt.files import PathLike, replacing
 from simspt.graph.graph import TABLES, Graph, Notes
+from simspt.graph.names import legible
 from simspt.graph.sites import Site
 from simspt.graph.tables import Table
 from simspt.memory import SHORTER_RUN, reserve
@@ -93,9 +94,8 @@ def _decode_runs(runs: list[dict[str, Any]], blocks: memoryview) -> Iterator[Gra
         for name, size in run["tables"].items():
             tables[name], blocks = TABLES[name](**_decode(blocks[:size])), blocks[size:]
         sites = (Site(**site | {"addresses": tuple(site["addresses"])}) for site in run["sites"])
-        yield Graph(
-            sites=tuple(sites), ordered=run["ordered"], notes=Notes(**run["notes"]), **tables
-        )
+        notes = Notes(**legible(run["notes"]))
+        yield Graph(sites=tuple(sites), ordered=run["ordered"], notes=notes, **tables)
 
 
 def _bytes_in(table: Table) -> int:

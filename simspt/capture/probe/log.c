@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -29,9 +30,9 @@ bool simspt_may_grow_to(uint64_t bytes)
 }
 
 /* Files are opened for each write, as programs close descriptors that they do not know. */
-static bool append(const char *line, size_t length)
+bool simspt_append(const char *path, const char *line, size_t length)
 {
-    int file = open(log_path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+    int file = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
     if (file < 0) return false;
     bool written = simspt_may_grow_to((uint64_t)lseek(file, 0, SEEK_END) + length)
         && write(file, line, length) == (ssize_t)length;
@@ -50,13 +51,14 @@ void simspt_give_up(const char *reason)
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         pieces[i] = (struct iovec){(void *)parts[i], strlen(parts[i])};
     (void)!writev(STDERR_FILENO, pieces, COUNT_OF(parts));
-    append("stopped\n", strlen("stopped\n"));
+    simspt_append(log_path, "stopped\n", strlen("stopped\n"));
 }
 
 void simspt_log_text(const char *line, size_t length)
 {
     int saved_errno = errno;
-    if (simspt_is_tracing() && !append(line, length)) simspt_give_up("no space, or no access");
+    if (simspt_is_tracing() && !simspt_append(log_path, line, length))
+        simspt_give_up("no space, or no access");
     errno = saved_errno;
 }
 
@@ -87,21 +89,25 @@ static void log_clock(void)
     simspt_log("clock\t%s\t%s\t%lld", boot, namespace, to_calendar);
 }
 
-static void unescape(char *into, size_t size, const char *text)
+bool simspt_find_folder(char *into, size_t size)
 {
+    const char *text = getenv("SIMSPT_FOLDER");
+    if (!text || !*text) return false;
     for (char *end = into + size - 1; *text && into < end; into++) {
         bool equals = !strncmp(text, "%3D", 3), percent = !strncmp(text, "%25", 3);
         *into = equals ? '=' : *text;
         text += equals || percent ? 3 : 1;
     }
     *into = '\0';
+    return true;
 }
 
-bool simspt_open_log(const char *escaped_folder)
+bool simspt_open_log(void)
 {
     char host[HOST_NAME_MAX + 1] = "", folder[PATH_MAX - 256];
-    unescape(folder, sizeof folder, escaped_folder);
+    if (!simspt_find_folder(folder, sizeof folder)) return false;
     gethostname(host, sizeof host - 1);
+    for (char *at = host; (at = strpbrk(at, "/\t\n"));) *at = '_';
     mkdir(folder, 0700); /* On a host of its own, nobody has made it yet. */
     snprintf(stem, sizeof stem, "%s/%s-%d-%llx", folder, host, getpid(),
              (unsigned long long)simspt_now());

@@ -2,7 +2,7 @@
 #include "threads.h"
 
 #include <errno.h>
-#include <string.h>
+#include <stdio.h>
 
 #include "python.h"
 
@@ -12,13 +12,37 @@ enum { MOST_NAME_BYTES = 255 };
 static struct call enter = {.name = "", .kind = OP_ENTER};
 static struct call leave = {.name = "", .kind = OP_COMPUTE};
 
+/* The bytes of the UTF-8 character at `text`, or 0 if there is none. */
+static size_t character_length(const uint8_t *text, size_t left)
+{
+    if (*text < 0x80) return 1;
+    size_t length = *text < 0xc2 || *text > 0xf4 ? 0 : *text < 0xe0 ? 2 : *text < 0xf0 ? 3 : 4;
+    if (!length || length > left) return 0;
+    uint8_t least = *text == 0xe0 ? 0xa0 : *text == 0xf0 ? 0x90 : 0x80;
+    uint8_t most = *text == 0xed ? 0x9f : *text == 0xf4 ? 0x8f : 0xbf;
+    for (size_t i = 1; i < length; i++, least = 0x80, most = 0xbf)
+        if (text[i] < least || text[i] > most) return 0;
+    return length;
+}
+
+/* The name of the site, which a real delay must find again: whole characters on one line, with any
+ * other byte spelled as graph/names.py spells it. */
+static void spell(char *name, const uint8_t *text, size_t length)
+{
+    for (size_t at = 0; at < length && text[at];) {
+        size_t bytes = character_length(text + at, length - at);
+        if (at + (bytes ? bytes : 1) > MOST_NAME_BYTES) break;
+        if (!bytes) name += sprintf(name, "\\x%02x", text[at++]);
+        for (; bytes--; at++) *name++ = text[at] == '\n' ? ' ' : (char)text[at];
+    }
+    *name = '\0';
+}
+
 /* A name's key is its hash, so the log need only say once what it means. */
 static uint64_t key_of(const char *name, bool from_python)
 {
     static uint64_t logged[4096];
-    uint64_t key = 0xcbf29ce484222325;
-    for (const char *at = name; *at; at++) key = (key ^ (uint8_t)*at) * 0x100000001b3;
-    key >>= 1;
+    uint64_t key = simspt_hash(name) >> 1;
     uint64_t *slot = &logged[key % COUNT_OF(logged)];
     if (__atomic_load_n(slot, __ATOMIC_ACQUIRE) == key) return key;
     simspt_log("region\t%llu\t%s", (unsigned long long)key, name);
@@ -33,10 +57,8 @@ EXPORT void simspt_mark(int what, const char *text, size_t length)
     struct visit visit;
     int saved_errno = errno;
     if (!simspt_enter(&visit, what & MARK_BEGIN ? &enter : &leave, 0)) return;
-    char name[MOST_NAME_BYTES + 1];
-    if (length > MOST_NAME_BYTES) length = MOST_NAME_BYTES;
-    memcpy(name, text, length);
-    name[length] = '\0';
+    char name[4 * MOST_NAME_BYTES + 1];
+    spell(name, (const uint8_t *)text, length);
     uint64_t key = key_of(name, what & MARK_FROM_PYTHON);
     if (what & MARK_BEGIN) {
         simspt_detail(RECORD_OPEN, REGION_MARKED, key, 0, 0);

@@ -9,6 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum { MAX_MODULES = 4096, MAX_BUILD_ID = 32 };
 
@@ -16,8 +18,26 @@ enum { MAX_MODULES = 4096, MAX_BUILD_ID = 32 };
 static struct module {
     uintptr_t start, end;
     enum module_role role;
+    unsigned last_scan; /* That found it loaded. */
+    bool retired;
 } modules[MAX_MODULES];
 static int module_count;
+static unsigned scans;
+static bool has_other_openmp;
+
+/* The linker marks the probe's own code with these. */
+extern const char __ehdr_start[] __attribute__((visibility("hidden")));
+extern const char __etext[] __attribute__((visibility("hidden")));
+
+bool simspt_is_own(uintptr_t address)
+{
+    return (uintptr_t)__ehdr_start <= address && address < (uintptr_t)__etext;
+}
+
+/* Their threads are not followed, yet a program that uses one is parallel, and gets a run. */
+static const char *const OTHER_OPENMPS[] = {"libomp.", "libomp-", "libiomp5", "libnvomp"};
+
+bool simspt_has_other_openmp(void) { return __atomic_load_n(&has_other_openmp, __ATOMIC_RELAXED); }
 
 static const struct {
     const char *prefix;
@@ -46,6 +66,12 @@ static const struct {
 static enum module_role role_by_name(const char *path)
 {
     const char *name = *path ? basename(path) : program_invocation_short_name;
+    if (!*path) /* A user's program may have any name. */
+        return !strncmp(name, "python", 6) && !simspt_program_imports("MPI_")
+                && !simspt_program_imports("GOMP_") ? MODULE_INTERPRETER : MODULE_PROGRAM;
+    for (size_t i = 0; i < COUNT_OF(OTHER_OPENMPS); i++)
+        if (!strncmp(name, OTHER_OPENMPS[i], strlen(OTHER_OPENMPS[i])))
+            __atomic_store_n(&has_other_openmp, true, __ATOMIC_RELAXED);
     for (size_t i = 0; i < COUNT_OF(ROLES); i++)
         if (!strncmp(name, ROLES[i].prefix, strlen(ROLES[i].prefix))) return ROLES[i].role;
     return MODULE_PROGRAM;
@@ -63,16 +89,24 @@ static void read_build_id(const char *notes, size_t size, char *hex)
     }
 }
 
-static const struct module *module_at(uintptr_t address)
+static struct module *module_at(uintptr_t address)
 {
     for (int i = __atomic_load_n(&module_count, __ATOMIC_ACQUIRE); i--;)
         if (modules[i].start <= address && address < modules[i].end) return &modules[i];
     return NULL;
 }
 
+static bool append_module(struct module module)
+{
+    if (module_count == MAX_MODULES) return false;
+    modules[module_count] = module;
+    __atomic_store_n(&module_count, module_count + 1, __ATOMIC_RELEASE);
+    return true;
+}
+
 static void add_module(const struct dl_phdr_info *info)
 {
-    struct module found = {UINTPTR_MAX, 0, role_by_name(info->dlpi_name)};
+    struct module found = {UINTPTR_MAX, 0, MODULE_UNKNOWN, scans};
     char build_id[2 * MAX_BUILD_ID + 1] = "", path[PATH_MAX];
     for (int i = 0; i < info->dlpi_phnum; i++) {
         const ElfW(Phdr) *part = &info->dlpi_phdr[i];
@@ -82,13 +116,13 @@ static void add_module(const struct dl_phdr_info *info)
         if (start < found.start) found.start = start;
         if (end > found.end) found.end = end;
     }
-    const struct module *known = module_at(found.start);
-    if (known && known->start == found.start && known->end == found.end) return;
-    if (found.start <= (uintptr_t)modules && (uintptr_t)modules < found.end)
-        found.role = MODULE_RUNTIME; /* The probe itself. */
-    modules[module_count] = found;
-    __atomic_store_n(&module_count, module_count + 1, __ATOMIC_RELEASE);
-    if (!simspt_is_tracing()) return;
+    struct module *known = module_at(found.start);
+    if (known && known->start == found.start && known->end == found.end) {
+        known->last_scan = scans;
+        return;
+    }
+    found.role = simspt_is_own(found.start) ? MODULE_RUNTIME : role_by_name(info->dlpi_name);
+    if (!append_module(found) || !simspt_is_tracing()) return;
     const char *name = *info->dlpi_name ? info->dlpi_name : "/proc/self/exe";
     simspt_log("module\t%zx\t%zx\t%zx\t%s\t%s", found.start, found.end, (size_t)info->dlpi_addr,
                build_id, realpath(name, path) ? path : name);
@@ -97,12 +131,14 @@ static void add_module(const struct dl_phdr_info *info)
 /* The dynamic linker holds its lock during a scan, so scans never overlap. */
 static int visit_module(struct dl_phdr_info *info, size_t size, void *is_first)
 {
-    static unsigned long long loads_seen;
+    static unsigned long long changes_seen;
+    unsigned long long changes = info->dlpi_adds + info->dlpi_subs;
     (void)size;
-    if (*(bool *)is_first && info->dlpi_adds == loads_seen && module_count) return 1;
+    if (*(bool *)is_first && changes == changes_seen && module_count) return 1;
+    scans += *(bool *)is_first;
     *(bool *)is_first = false;
-    loads_seen = info->dlpi_adds;
-    if (module_count < MAX_MODULES) add_module(info);
+    changes_seen = changes;
+    add_module(info);
     return 0;
 }
 
@@ -112,6 +148,53 @@ void simspt_scan_modules(void)
     bool is_first = true;
     dl_iterate_phdr(visit_module, &is_first);
     errno = saved_errno;
+}
+
+/* A closed module's addresses stay taken, so that an address never means two pieces of code. */
+static int retire_closed(struct dl_phdr_info *info, size_t size, void *unused)
+{
+    (void)info, (void)size, (void)unused;
+    for (struct module *module = modules; module < modules + module_count; module++) {
+        if (module->retired || module->last_scan == scans) continue;
+        module->retired = true;
+        void *start = (void *)(module->start - module->start % (uintptr_t)getpagesize());
+        size_t length = module->end - (uintptr_t)start;
+        void *taken = mmap(start, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (taken != start && taken != MAP_FAILED) munmap(taken, length);
+    }
+    return 1;
+}
+
+void simspt_retire_modules(void)
+{
+    int saved_errno = errno;
+    simspt_scan_modules();
+    dl_iterate_phdr(retire_closed, NULL); /* For its lock. */
+    errno = saved_errno;
+}
+
+static int add_part(struct dl_phdr_info *info, size_t size, void *part)
+{
+    (void)info, (void)size;
+    append_module(*(struct module *)part);
+    return 1;
+}
+
+/* For an MPI under any name, and for the functions of another tool that call it. */
+void simspt_count_as_runtime(const void *function, bool whole_module)
+{
+    uintptr_t start = (uintptr_t)function;
+    const ElfW(Sym) *symbol = NULL;
+    Dl_info found;
+    simspt_scan_modules();
+    struct module *module = module_at(start);
+    if (!module || module->role == MODULE_RUNTIME) return;
+    if (whole_module) {
+        module->role = MODULE_RUNTIME;
+    } else if (dladdr1(function, &found, (void **)&symbol, RTLD_DL_SYMENT) && symbol) {
+        struct module part = {start, start + symbol->st_size, MODULE_RUNTIME, .retired = true};
+        dl_iterate_phdr(add_part, &part); /* For its lock. */
+    }
 }
 
 void simspt_forget_modules(void) { module_count = 0; }
@@ -136,24 +219,29 @@ static int copy_path(struct dl_phdr_info *info, size_t size, void *data)
     return 1;
 }
 
-static bool is_own(void *symbol)
+static void *find_in(void *library, const char *symbol)
 {
-    Dl_info found, own;
-    return dladdr(symbol, &found) && dladdr(modules, &own) && found.dli_fbase == own.dli_fbase;
+    void *found = library ? dlsym(library, symbol) : NULL;
+    return simspt_is_own((uintptr_t)found) ? NULL : found;
 }
 
-/* RTLD_NEXT misses libraries that were loaded privately, as Python loads its extensions. */
+/* RTLD_NEXT misses libraries that were loaded privately, as Python loads its extensions. The one
+ * that has the symbol is kept open, but not a plug-in through which it was found. */
 void *simspt_find_next(const char *symbol)
 {
+    static void *last_home; /* Asked first: to open a library during exit would start it again. */
     void *found = dlsym(RTLD_NEXT, symbol);
+    if (!found) found = find_in(__atomic_load_n(&last_home, __ATOMIC_RELAXED), symbol);
     for (int index = 1; !found; index++) {
         struct search search = {.skip = index};
         if (!dl_iterate_phdr(copy_path, &search)) break;
         void *library = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
-        if (!library) continue;
-        found = dlsym(library, symbol);
-        if (found && is_own(found)) found = NULL;
-        if (!found) dlclose(library);
+        Dl_info home;
+        if ((found = find_in(library, symbol)) && dladdr(found, &home)) {
+            void *kept = dlopen(home.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+            __atomic_store_n(&last_home, kept, __ATOMIC_RELAXED);
+        }
+        if (library) dlclose(library);
     }
     return found;
 }

@@ -87,6 +87,7 @@ SIZED(File_write_ordered_begin, 4, UNMODELLED)
 
 #ifdef HAS_MPI_4
 SIZED(Isendrecv, 12, MPI) SIZED(Isendrecv_replace, 9, MPI) CALL(Comm_idup_with_info, 4, MPI)
+CALL(Session_init, 3, UNMODELLED)
 CALL(Comm_create_from_group, 5, UNMODELLED) CALL(Psend_init, 9, UNMODELLED)
 CALL(Precv_init, 9, UNMODELLED) CALL(Pready, 2, UNMODELLED) CALL(Pready_range, 3, UNMODELLED)
 CALL(Pready_list, 3, UNMODELLED) CALL(Parrived, 3, UNMODELLED) CALL(Barrier_init, 3, UNMODELLED)

@@ -13,6 +13,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Every real MPI has it, and neither a stub nor a tool does. capture/mpi.py looks for it too. */
+#define SIGN_OF_MPI "PMPI_Comm_get_parent"
+
 typedef uintptr_t word;
 enum { MOST_ARGUMENTS = 13 };
 
@@ -31,6 +34,7 @@ struct entry {
 };
 
 static void *adapter;
+static bool is_serial; /* The program's MPI is a stub for one process, and so only computation. */
 
 /* SIMSPT_ADAPTERS is `SONAME:PATH:...`. An adapter fits if the library of that name is loaded,
  * and is the one that the program's calls go to. */
@@ -38,7 +42,7 @@ static void *load_next_if_fitting(char **offers, void *mpi_function)
 {
     const char *soname = strsep(offers, ":"), *path = strsep(offers, ":");
     void *library = path ? dlopen(soname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    if (!library || dlsym(library, "PMPI_Get_version") != mpi_function) return NULL;
+    if (!library || dlsym(library, SIGN_OF_MPI) != mpi_function) return NULL;
     void *loaded = dlopen(path, RTLD_LAZY);
     if (!loaded) fprintf(stderr, "simspt: warning: %s\n", dlerror());
     return loaded;
@@ -52,7 +56,9 @@ static void log_if_unwrapped(const char *symbol)
 
 static void load_adapter(void)
 {
-    void *mpi_function = simspt_find_next("PMPI_Get_version");
+    void *mpi_function = simspt_find_next(SIGN_OF_MPI);
+    if (!mpi_function) return;
+    simspt_count_as_runtime(mpi_function, true);
     const char *offered = getenv("SIMSPT_ADAPTERS");
     char *entries = strdup(offered ? offered : ""), *rest = entries;
     while (!adapter && rest) adapter = load_next_if_fitting(&rest, mpi_function);
@@ -75,6 +81,7 @@ static void look_up(struct gate *gate)
     if (gate->call.kind == OP_INIT && !adapter) load_adapter();
     snprintf(name, sizeof name, "simspt_%s", gate->symbol);
     gate->adapted = adapter ? dlsym(adapter, name) : NULL;
+    dlerror(); /* The program must not find the probe's failures there. */
     __atomic_store_n(&gate->looked_up, true, __ATOMIC_RELEASE);
 }
 
@@ -82,6 +89,10 @@ static void find_next(struct entry *entry)
 {
     simspt_self.depth++;
     void *next = simspt_find_next(entry->symbol);
+    /* A tool that is linked into the program gets the call first, and is not its site. */
+    void *tool = *entry->symbol == 'P' ? dlsym(RTLD_DEFAULT, entry->symbol + 1) : NULL;
+    if (tool) simspt_count_as_runtime(tool, false);
+    dlerror();
     simspt_self.depth--;
     if (!next) {
         fprintf(stderr, "%s: undefined symbol: %s\n", program_invocation_name, entry->symbol);
@@ -98,19 +109,42 @@ static inline int invoke(void *function, const word a[MOST_ARGUMENTS])
     return typed(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12]);
 }
 
+/* A stub may hide a real MPI that some other library brought in. */
+static bool has_started(void)
+{
+    int (*ask)(int *) = simspt_find_next(SIGN_OF_MPI) ? simspt_find_next("PMPI_Initialized") : NULL;
+    int started = 0;
+    if (ask) ask(&started);
+    dlerror();
+    return started;
+}
+
+static void after_init(struct visit *visit)
+{
+    static struct call stub = {.name = "MPI_Init", .kind = OP_LOCAL};
+    simspt_leave_launches();
+    if (has_started()) return;
+    is_serial = true;
+    simspt_log("serial");
+    stub.id = visit->call->id;
+    visit->call = &stub;
+}
+
 __attribute__((noinline))
 static int pass(struct entry *entry, uintptr_t return_address, const word *arguments)
 {
     struct gate *gate = entry->gate;
     struct visit visit;
     if (!__atomic_load_n(&entry->next, __ATOMIC_RELAXED)) find_next(entry);
-    if (!simspt_enter(&visit, &gate->call, return_address)) return invoke(entry->next, arguments);
+    if (is_serial || !simspt_enter(&visit, &gate->call, return_address))
+        return invoke(entry->next, arguments);
     if (!__atomic_load_n(&gate->looked_up, __ATOMIC_ACQUIRE)) {
         look_up(gate);
         simspt_discount_setup(&visit);
     }
     simspt_self.next = entry->next;
     int result = invoke(gate->adapted ? gate->adapted : entry->next, arguments);
+    if (gate->call.kind == OP_INIT && !result) after_init(&visit);
     simspt_leave(&visit, 0);
     return result;
 }

@@ -21,6 +21,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 #define RETURN_ADDRESS ((uintptr_t)__builtin_return_address(0))
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 /* A function that the probe wraps. */
@@ -67,6 +68,30 @@ static inline uint64_t simspt_read_clock(clockid_t clock)
 
 static inline uint64_t simspt_now(void) { return simspt_read_clock(CLOCK_MONOTONIC); }
 
+static inline uint64_t simspt_hash(const char *text)
+{
+    uint64_t hash = 0xcbf29ce484222325;
+    for (; *text; text++) hash = (hash ^ (uint8_t)*text) * 0x100000001b3;
+    return hash;
+}
+
+/* launchers.c */
+enum process_role { PROCESS_PROGRAM, PROCESS_LAUNCHER, PROCESS_HELPER };
+enum process_role simspt_role_of_process(void);
+bool simspt_is_among(const char *word, const char *const *words, size_t count);
+void simspt_name_job(void);
+void simspt_log_job(void);
+void simspt_log_arguments(char *const *arguments);
+int simspt_rank_from_launcher(void);
+
+/* launches.c */
+void simspt_follow_launches(void);
+void simspt_amend_launcher(char **words);
+void simspt_leave_launches(void);
+
+/* loader.c */
+bool simspt_program_imports(const char *prefix);
+
 /* process.c */
 extern EXPORT int simspt_rank;
 extern bool simspt_cpu_clock;
@@ -74,7 +99,9 @@ bool simspt_begin_thread(void); /* False in a launcher or a forked child. */
 void simspt_end_thread(void);   /* Runs by itself when a thread exits. */
 
 /* log.c: the facts about a process, as lines of tab-separated text. */
-bool simspt_open_log(const char *folder);
+bool simspt_find_folder(char *folder, size_t size);
+bool simspt_append(const char *path, const char *line, size_t length);
+bool simspt_open_log(void);
 void simspt_close_log(bool keep);
 bool simspt_is_tracing(void);
 const char *simspt_file_stem(void);
@@ -109,7 +136,11 @@ enum module_role {
     MODULE_UNKNOWN,
 };
 void simspt_scan_modules(void);
+void simspt_retire_modules(void); /* Those that were closed. */
 void simspt_forget_modules(void);
+void simspt_count_as_runtime(const void *function, bool whole_module);
+bool simspt_has_other_openmp(void);
+bool simspt_is_own(uintptr_t address);
 enum module_role simspt_role_of(uintptr_t address); /* Safe in a signal handler. */
 void *simspt_find_next(const char *symbol);         /* The definition that the probe hides. */
 

@@ -16,29 +16,9 @@ bool simspt_cpu_clock;
 static enum { UNLOADED, FORKED, RUNNING, OFF } state;
 static int threads_begun;
 static pthread_key_t thread_exit;
+static enum process_role role;
 
-static const char *const LAUNCHERS[] = {
-    "mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "prte", "hydra_pmi_proxy",
-    "hydra_bstrap_proxy", "srun", "sbatch", "salloc", "slurmstepd", "aprun", "jsrun", "ssh",
-    "sh", "bash", "dash", "env", "ip", "nice", "taskset", "numactl", "timeout", "unshare",
-};
-
-static bool is_launcher(void)
-{
-    const char *name = program_invocation_short_name;
-    size_t length = strcspn(name, "."); /* mpirun.openmpi */
-    for (size_t i = 0; i < COUNT_OF(LAUNCHERS); i++)
-        if (strlen(LAUNCHERS[i]) == length && !strncmp(name, LAUNCHERS[i], length)) return true;
-    return false;
-}
-
-static int rank_from_launcher(void)
-{
-    const char *names[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (getenv(names[i])) return atoi(getenv(names[i]));
-    return 0;
-}
+static void load(void);
 
 static void log_cores(void)
 {
@@ -54,15 +34,15 @@ static void log_cores(void)
 
 static void begin_process(void)
 {
-    const char *folder = getenv("SIMSPT_FOLDER"), *clock = getenv("SIMSPT_CLOCK");
-    const char *period = getenv("SIMSPT_SAMPLE_NS");
+    const char *clock = getenv("SIMSPT_CLOCK"), *period = getenv("SIMSPT_SAMPLE_NS");
     simspt_cpu_clock = clock && !strcmp(clock, "cpu");
     simspt_sample_period = period ? strtoull(period, NULL, 10) : 0;
-    simspt_rank = rank_from_launcher();
-    if (folder && *folder && simspt_open_log(folder)) {
+    simspt_rank = simspt_rank_from_launcher();
+    if (simspt_open_log()) {
         simspt_log("bursts\t%s\t%llu", simspt_cpu_clock ? "cpu" : "wall",
                    (unsigned long long)simspt_sample_period);
         log_cores();
+        simspt_log_job();
     }
     simspt_scan_modules();
     state = RUNNING;
@@ -72,6 +52,7 @@ bool simspt_begin_thread(void)
 {
     struct thread *self = &simspt_self;
     if (self->begun) return true;
+    if (state == UNLOADED && environ) load(); /* Other libraries' constructors run first. */
     if (state == UNLOADED || state == OFF) return false;
     int saved_errno = errno;
     self->depth++;
@@ -93,7 +74,8 @@ void simspt_end_thread(void)
     static struct call last_work = {.name = "", .kind = OP_COMPUTE};
     struct visit visit;
     if (!simspt_self.begun) return;
-    if (simspt_has_recorded() && simspt_enter(&visit, &last_work, 0))
+    bool is_wanted = simspt_has_recorded() || simspt_has_other_openmp();
+    if (is_wanted && simspt_enter(&visit, &last_work, 0))
         simspt_leave(&visit, simspt_object(ACT_END, 0, 0));
     simspt_self.depth = 1;
     simspt_stop_sampling();
@@ -118,24 +100,47 @@ static void on_fork_in_child(void)
     threads_begun = 0;
 }
 
-__attribute__((constructor)) static void on_load(void)
+static void load(void)
 {
-    if (is_launcher() || pthread_key_create(&thread_exit, on_thread_exit)) return;
-    pthread_atfork(NULL, NULL, on_fork_in_child);
-    state = FORKED;
-    simspt_begin_thread();
+    int saved_errno = errno;
+    state = OFF;
+    role = simspt_role_of_process();
+    if (role == PROCESS_LAUNCHER) simspt_name_job();
+    simspt_follow_launches();
+    if (role == PROCESS_PROGRAM && !pthread_key_create(&thread_exit, on_thread_exit)) {
+        pthread_atfork(NULL, NULL, on_fork_in_child);
+        state = FORKED;
+    }
+    errno = saved_errno;
 }
 
-__attribute__((destructor)) static void on_unload(void)
+/* glibc gives constructors the arguments that `main` will get. */
+__attribute__((constructor)) static void on_load(int count, char **arguments)
 {
+    (void)count;
+    simspt_begin_thread();
+    if (role == PROCESS_LAUNCHER) simspt_amend_launcher(arguments);
+    simspt_log_arguments(arguments);
+}
+
+static void end_process(int status, void *unused)
+{
+    (void)status, (void)unused;
     if (state != RUNNING) return;
+    simspt_scan_modules();
     simspt_end_thread();
     simspt_self.depth = 1;
     if (simspt_has_recorded()) {
-        simspt_scan_modules();
-        simspt_log("exited");
+        simspt_log("exited\t%llu\t%llu", (unsigned long long)simspt_now(),
+                   (unsigned long long)simspt_read_clock(CLOCK_PROCESS_CPUTIME_ID));
     } else {
         simspt_close_log(false); /* A helper of some script. */
     }
     state = OFF;
+}
+
+/* Other libraries' destructors are still to come. A handler that is added now runs after them. */
+__attribute__((destructor)) static void on_unload(void)
+{
+    if (state == RUNNING && on_exit(end_process, NULL)) end_process(0, NULL);
 }

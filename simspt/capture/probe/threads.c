@@ -11,10 +11,6 @@ THREAD_LOCAL uintptr_t simspt_body, simspt_stack_base;
 
 static bool threaded;
 
-/* The linker marks the probe's own code with these. */
-extern const char __ehdr_start[] __attribute__((visibility("hidden")));
-extern const char __etext[] __attribute__((visibility("hidden")));
-
 uint64_t simspt_new_key(void)
 {
     static THREAD_LOCAL uint64_t made;
@@ -24,8 +20,7 @@ uint64_t simspt_new_key(void)
 /* A tail call at the end of a routine returns to the probe, so the routine stands in for it. */
 uintptr_t simspt_call_site(uintptr_t address)
 {
-    bool is_own = (uintptr_t)__ehdr_start <= address && address < (uintptr_t)__etext;
-    return is_own && simspt_body ? simspt_body + 2 : address;
+    return simspt_is_own(address) && simspt_body ? simspt_body + 2 : address;
 }
 
 enum module_role simspt_role_of_caller(uintptr_t address)

@@ -47,8 +47,6 @@ static inline void simspt_detail(enum thread_record type, int kind, uint64_t key
     simspt_note(&(struct record){type, (uint8_t)kind, .word = {key, second, third}});
 }
 
-#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
-
 /* threads.c */
 extern THREAD_LOCAL uintptr_t simspt_body;        /* The thread's routine, region or task. */
 extern THREAD_LOCAL uintptr_t simspt_stack_base;

@@ -9,9 +9,10 @@ from typer import Argument, Option
 from simspt.cli import options
 from simspt.cli.output import emit, facts, say
 from simspt.errors import InputError
+from simspt.text import counted
 
 if TYPE_CHECKING:
-    from simspt.analysis.recording import Preparation
+    from simspt.analysis.recording import Preparation, SavedRun
 
 _STANDARD_ERROR = 2
 
@@ -77,8 +78,12 @@ def command(
     )
     if not as_json:
         say()
-        facts([("Saved", output)])
+        facts([("Saved", _saved(run, len(summary.runs))) for run in summary.runs])
     emit(summary, show, as_json=as_json)
+
+
+def _saved(run: SavedRun, runs: int) -> str:
+    return f"{run.file} ({run.program}, {counted(run.ranks, 'rank')})" if runs > 1 else run.file
 
 
 def _show_exports(prepared: Preparation) -> None:

@@ -55,7 +55,8 @@ static void note_barrier(MPI_Comm comm, const MPI_Request *request)
 
 static int note_world(int error)
 {
-    if (error) return error;
+    int started = 0; /* A serial stub may have taken the call. */
+    if (error || PMPI_Initialized(&started) || !started) return error;
     static char version[MPI_MAX_LIBRARY_VERSION_STRING + 1];
     int size, length;
     MPI_Comm parent;

@@ -1,0 +1,146 @@
+"""From a command's records to run files. Records go only once those files hold them all."""
+
+import os
+import shlex
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
+from pathlib import Path
+
+from simspt.capture import merging
+from simspt.capture.jobs import Job, NothingRecordedError, find_jobs
+from simspt.capture.provenance import read_provenance
+from simspt.errors import InputError, SimsptError
+from simspt.files import is_stream
+from simspt.graph.graph import Graph
+from simspt.parting import if_interrupted, say_with
+from simspt.progress import stage
+from simspt.text import listed
+
+_UNLIKE = 1.5  # Between repeats' counts of messages and collectives.
+
+
+@dataclass
+class Turn:
+    """What one execution of the command left."""
+
+    folders: Sequence[Path]
+    runs: list[tuple[Job, Graph]] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    has_unmerged: bool = False  # Records that none of the runs holds.
+
+
+def gather(folders: Sequence[Path]) -> Turn:
+    """A job that cannot be merged does not cost the others their runs."""
+    turn = Turn(folders)
+    with stage("Merging the records"):
+        try:
+            jobs, provenance = find_jobs(folders), read_provenance(folders)
+        except InputError as error:
+            return Turn(folders, [], [str(error)], not isinstance(error, NothingRecordedError))
+        for job in jobs:
+            try:
+                turn.runs.append((job, merging.merge(job, provenance)))
+            except InputError as error:
+                turn.faults.append(str(error))
+                turn.has_unmerged |= any(process.thread_files for process in job.processes)
+    return turn
+
+
+def as_repeats(turns: Sequence[Turn]) -> list[Graph]:
+    """One run for each job of the command, which holds that job's recordings from all turns."""
+    is_same_command = len({frozenset(_labelled(turn, _with_arguments)) for turn in turns}) == 1
+    label = _with_arguments if is_same_command else _without_arguments
+    if all(len(turn.runs) == 1 for turn in turns):
+        label = _ranks
+    recordings: defaultdict[Hashable, list[Graph]] = defaultdict(list)
+    for turn in turns:
+        for key, run in _labelled(turn, label).items():
+            recordings[key].append(run)
+    return [_repeated(runs) for runs in recordings.values()]
+
+
+def _labelled(turn: Turn, label: Callable[[Job], Hashable]) -> dict[Hashable, Graph]:
+    """Not by position, as jobs that run at once begin in any order."""
+    seen: Counter[Hashable] = Counter()
+    runs: dict[Hashable, Graph] = {}
+    for job, run in turn.runs:
+        seen[label(job)] += 1
+        runs[label(job), seen[label(job)]] = run
+    return runs
+
+
+def _ranks(job: Job) -> Hashable:
+    return len(job.processes)
+
+
+def _without_arguments(job: Job) -> Hashable:
+    return _ranks(job), job.processes[0].program
+
+
+def _with_arguments(job: Job) -> Hashable:
+    return _without_arguments(job), job.processes[0].arguments
+
+
+def _repeated(runs: list[Graph]) -> Graph:
+    if len(runs) == 1:
+        return runs[0]
+    notes, messages = runs[0].notes, [len(run.sends) + len(run.members) for run in runs]
+    if max(messages) > _UNLIKE * min(messages):
+        doubt = (
+            "The recordings differ widely in how much they communicate, so their spread is more "
+            "than noise. Did each get the same input? A pipe reaches only the first."
+        )
+        notes = replace(notes, warnings=(*notes.warnings, doubt))
+    return replace(runs[0], notes=notes, repeats=tuple(runs[1:]))
+
+
+def save(runs: Sequence[Graph], output: Path, *, partial: bool = False) -> list[Path]:
+    """Only `output` itself may take the place of a file, and with `partial` it is not written."""
+    stem = "run" if is_stream(output) else str(output).removesuffix(".sspt")
+    stem += ".partial" * partial
+    numbered = (Path(f"{stem}.{number}.sspt") for number in count(2))
+    names = chain([Path(f"{stem}.sspt")] * partial, numbered)
+    free = (path for path in names if not os.path.lexists(path))
+    files = []
+    for run, path in zip(runs, chain([output] * (not partial), free), strict=False):
+        try:
+            run.save(path)
+        except OSError as error:
+            raise SimsptError(f"Cannot write {path}: {error.strerror or error}.") from error
+        files.append(path)
+    return files
+
+
+def whereabouts(folders: Sequence[Path]) -> str:
+    """Empty if there are no records."""
+    names = [str(folder) for folder in folders if any(folder.rglob("*.records"))]
+    if not names:
+        return ""
+    options = shlex.join(word for name in names for word in ("--merge", name))
+    return (
+        f"The records are in {listed(names, len(names))}. "
+        f"To make runs of them: simspt record {options} -o OUT.sspt"
+    )
+
+
+@contextmanager
+def guarding(folders: Sequence[Path]) -> Iterator[None]:
+    """However the block fails, the records in `folders` stay, and the user learns where."""
+    try:
+        with if_interrupted(lambda: whereabouts(folders)):
+            yield
+    except SimsptError as error:
+        error.args = (f"{error} {whereabouts(folders)}".strip(),)
+        raise
+    except Exception as error:
+        say_with(error, whereabouts(folders))
+        raise
+
+
+def remove(folders: Sequence[Path]) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,277 @@
+/* Staying in the processes that a launch starts, although it sets LD_PRELOAD or clears the
+ * environment. The wrappers may run after vfork, so they use nothing but the stack. */
+#include "probe.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define PRELOAD "LD_PRELOAD="
+#define EACH_FUNCTION(X) X(execve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(system) X(popen)
+#define DECLARE(name) __typeof__(name) *name;
+static struct { EACH_FUNCTION(DECLARE) } next;
+
+enum { MOST_SETTINGS = 16 };
+
+/* As NAME=VALUE: simspt's variables, and those that make Open MPI pass them to other hosts. */
+static char *settings[MOST_SETTINGS + 1];
+static const char *const SETTING_PREFIXES[] = {
+    "SIMSPT_", "OMPI_MCA_mca_base_envar_file_prefix=", "PMIX_MCA_pmdl_ompi_include_envars=",
+};
+static const char *own_path; /* NULL where launches are left alone. */
+static char journal[PATH_MAX];
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
+static const char *entry_like(char *const *environment, const char *entry)
+{
+    const char *found = NULL; /* The dynamic linker heeds the last. */
+    for (; environment && *environment; environment++)
+        if (!strncmp(*environment, entry, strcspn(entry, "=") + 1)) found = *environment;
+    return found;
+}
+
+static size_t count_of(char *const *list)
+{
+    size_t count = 0;
+    while (list && list[count]) count++;
+    return count;
+}
+
+/* `libraries` with the probe in front, or else just after a sanitizer, which must come first. */
+static void add_probe(char *into, const char *libraries)
+{
+    size_t first = strcspn(libraries, ": ");
+    size_t before = memmem(libraries, first, "san.so", 6) ? first : 0;
+    if (!strstr(libraries, own_path)) {
+        into = stpcpy(stpcpy(mempcpy(into, libraries, before), before ? ":" : ""), own_path);
+        libraries += before;
+        if (!before && *libraries) *into++ = ':';
+    }
+    strcpy(into, libraries);
+}
+
+static size_t room_for(const char *libraries)
+{
+    return sizeof PRELOAD + strlen(libraries) + strlen(own_path) + 1;
+}
+
+/* If nothing is recorded, this list lets simspt find the program that the probe could not enter. */
+static void note_launch(const char *program, char *const *environment)
+{
+    char line[2 * PATH_MAX + 16], *end = line;
+    if (!*journal || strlen(program) >= PATH_MAX) return;
+    bool is_rank = entry_like(environment, "PMIX_RANK=") || entry_like(environment, "PMI_RANK=");
+    end = stpcpy(end, is_rank ? "rank\t" : "program\t");
+    if (*program != '/' && strchr(program, '/') && getcwd(end, PATH_MAX))
+        end = stpcpy(strchr(end, '\0'), "/");
+    end = stpcpy(stpcpy(end, program), "\n");
+    simspt_append(journal, line, (size_t)(end - line));
+}
+
+struct launch {
+    const char *program;
+    char *const *arguments;
+    bool searches;
+    pid_t *child; /* The rest is for posix_spawn. */
+    const posix_spawn_file_actions_t *actions;
+    const posix_spawnattr_t *attributes;
+};
+
+static int start(const struct launch *it, char *const *environment)
+{
+    if (!it->child)
+        return (it->searches ? next.execvpe : next.execve)(it->program, it->arguments, environment);
+    return (it->searches ? next.posix_spawnp : next.posix_spawn)(
+        it->child, it->program, it->actions, it->attributes, it->arguments, environment);
+}
+
+static void find_all(void)
+{
+#define FIND(name) if (!next.name) next.name = simspt_find_next(#name);
+    EACH_FUNCTION(FIND)
+}
+
+/* A launch that names another folder is a second simspt's, which brings its own probe. */
+static bool is_ours(char *const *environment)
+{
+    const char *names[] = {"SIMSPT_FOLDER=", "SIMSPT_INJECT="};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *given = entry_like(environment, names[i]), *own = entry_like(settings, names[i]);
+        if (given && (!own || strcmp(given, own))) return false;
+    }
+    return own_path;
+}
+
+static int start_with_probe(const struct launch *launch, char *const *given)
+{
+    find_all();
+    if (!is_ours(given)) return start(launch, given);
+    note_launch(launch->program, given);
+    const char *asked = entry_like(given, PRELOAD), *libraries = asked ? strchr(asked, '=') + 1 : "";
+    char preload[room_for(libraries)], *environment[count_of(given) + MOST_SETTINGS + 2];
+    char **end = environment;
+    add_probe(stpcpy(preload, PRELOAD), libraries);
+    for (char *const *entry = given; entry && *entry; entry++)
+        if (!starts_with(*entry, PRELOAD)) *end++ = *entry;
+    for (char **setting = settings; *setting; setting++)
+        if (!entry_like(given, *setting)) *end++ = *setting;
+    *end++ = preload;
+    *end = NULL;
+    return start(launch, environment);
+}
+
+EXPORT int execve(const char *path, char *const arguments[], char *const environment[])
+{
+    return start_with_probe(&(struct launch){path, arguments}, environment);
+}
+
+EXPORT int execvpe(const char *name, char *const arguments[], char *const environment[])
+{
+    return start_with_probe(&(struct launch){name, arguments, .searches = true}, environment);
+}
+
+EXPORT int execv(const char *path, char *const arguments[])
+{
+    return start_with_probe(&(struct launch){path, arguments}, environ);
+}
+
+EXPORT int execvp(const char *name, char *const arguments[])
+{
+    return start_with_probe(&(struct launch){name, arguments, .searches = true}, environ);
+}
+
+#define EXEC_LIST(name, searches, environment)                                                 \
+    EXPORT int name(const char *program, const char *first, ...)                               \
+    {                                                                                          \
+        va_list rest;                                                                          \
+        size_t count = 1;                                                                      \
+        va_start(rest, first);                                                                 \
+        while (va_arg(rest, char *)) count++;                                                  \
+        va_end(rest);                                                                          \
+        char *arguments[count + 1];                                                            \
+        va_start(rest, first);                                                                 \
+        for (size_t i = 0; i <= count; i++) arguments[i] = i ? va_arg(rest, char *) : (char *)first; \
+        char *const *given = environment;                                                      \
+        va_end(rest);                                                                          \
+        return start_with_probe(&(struct launch){program, arguments, searches}, given);        \
+    }
+
+EXEC_LIST(execl, false, environ)
+EXEC_LIST(execlp, true, environ)
+EXEC_LIST(execle, false, va_arg(rest, char *const *))
+
+#define SPAWN(name, searches)                                                                   \
+    EXPORT int name(pid_t *child, const char *program, const posix_spawn_file_actions_t *actions, \
+                    const posix_spawnattr_t *attributes, char *const arguments[],               \
+                    char *const environment[])                                                  \
+    {                                                                                           \
+        pid_t unwanted;                                                                         \
+        struct launch launch = {                                                                \
+            program, arguments, searches, child ? child : &unwanted, actions, attributes,       \
+        };                                                                                      \
+        return start_with_probe(&launch, environment);                                          \
+    }
+
+SPAWN(posix_spawn, false)
+SPAWN(posix_spawnp, true)
+
+/* Not freed, as it becomes part of the environment or of the arguments. */
+static char *with_probe(const char *prefix, const char *libraries)
+{
+    char *text = malloc(strlen(prefix) + room_for(libraries));
+    if (!text) abort();
+    add_probe(stpcpy(text, prefix), libraries);
+    return text;
+}
+
+/* The C library starts a shell by calls of its own, which no wrapper sees. */
+static void restore_environment(void)
+{
+    find_all();
+    if (!is_ours(environ)) return;
+    const char *libraries = getenv("LD_PRELOAD") ? getenv("LD_PRELOAD") : "";
+    if (!strstr(libraries, own_path)) putenv(with_probe(PRELOAD, libraries));
+    for (char **setting = settings; *setting; setting++)
+        if (!entry_like(environ, *setting)) putenv(*setting);
+}
+
+EXPORT int system(const char *command) { return restore_environment(), next.system(command); }
+
+EXPORT FILE *popen(const char *command, const char *mode)
+{
+    return restore_environment(), next.popen(command, mode);
+}
+
+/* A list such as `ALL,A=1,B` that also passes the probe on. */
+static char *list_with_probe(const char *prefix, const char *list)
+{
+    char *text, *items = strdup(list), *rest = items;
+    size_t size;
+    bool names_preload = false, passes_all = false;
+    FILE *out = open_memstream(&text, &size);
+    if (!out) abort();
+    fputs(prefix, out);
+    for (const char *item, *comma = ""; (item = strsep(&rest, ","));) {
+        if (!strcasecmp(item, "NONE") || !strcasecmp(item, "NIL")) continue;
+        passes_all |= !strcasecmp(item, "ALL");
+        bool sets_preload = starts_with(item, PRELOAD);
+        names_preload |= sets_preload;
+        fprintf(out, "%s%s", comma, sets_preload ? with_probe(PRELOAD, strchr(item, '=') + 1) : item);
+        comma = ",";
+    }
+    for (char **setting = settings; *setting && !passes_all; setting++) {
+        const char *comma = ftell(out) > (long)strlen(prefix) ? "," : "";
+        fprintf(out, "%s%.*s", comma, (int)strcspn(*setting, "="), *setting);
+    }
+    if (!names_preload && !passes_all) fputs(",LD_PRELOAD", out);
+    fclose(out);
+    free(items);
+    return text;
+}
+
+/* A launcher's daemons on other hosts are not under the probe, so its options must bring it. */
+void simspt_amend_launcher(char **words)
+{
+    static const char *const SETS[] = {"-x", "--x", "-env", "--env", "-genv", "-e", "-E", "env"};
+    static const char *const LISTS[] = {"--export", "-genvlist", "-envlist"};
+    if (!own_path) return;
+    for (int i = 1; words[i - 1] && words[i]; i++) {
+        const char *option = words[i - 1], *word = words[i];
+        bool sets = simspt_is_among(option, SETS, COUNT_OF(SETS));
+        if (sets && starts_with(word, PRELOAD))
+            words[i] = with_probe(PRELOAD, strchr(word, '=') + 1);
+        else if (sets && strstr(option, "env") && !strcmp(word, "LD_PRELOAD") && words[i + 1]
+                 && !starts_with(option, "--"))
+            words[i + 1] = with_probe("", words[i + 1]);
+        else if (simspt_is_among(option, LISTS, COUNT_OF(LISTS)))
+            words[i] = list_with_probe("", word);
+        else if (starts_with(word, "--export="))
+            words[i] = list_with_probe("--export=", strchr(word, '=') + 1);
+    }
+}
+
+void simspt_follow_launches(void)
+{
+    Dl_info own;
+    find_all();
+    size_t count = 0;
+    for (char **entry = environ; *entry; entry++)
+        for (size_t i = 0; i < COUNT_OF(SETTING_PREFIXES) && count < MOST_SETTINGS; i++)
+            if (starts_with(*entry, SETTING_PREFIXES[i])) settings[count++] = strdup(*entry);
+    if (count && dladdr(settings, &own)) own_path = own.dli_fname;
+    if (simspt_find_folder(journal, sizeof journal - 16)) strcat(journal, "/launched.log");
+}
+
+/* What a rank starts is no part of the launch, and gets just the environment that it is given. */
+void simspt_leave_launches(void) { own_path = NULL; }
