@@ -203,7 +203,8 @@ def _failure(program: str, status: int, turns: Sequence[keeping.Turn], output: P
     keeping.remove([folder for turn in turns if not turn.has_unmerged for folder in turn.folders])
     story = [f"{program} ended with status {status}."] * bool(status)
     story += ["Nothing was recorded."] * bool(status and not runs and not last.has_unmerged)
-    story += [*dict.fromkeys(last.faults), *_kept(runs, files)]
+    causes = [*last.faults, *(text for job, _ in last.runs for text in job.warnings)]
+    story += [*dict.fromkeys(causes), *_kept(runs, files)]
     return ProgramError(" ".join(story), status) if status else InputError(" ".join(story))
 
 

@@ -6,16 +6,20 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+
 from simspt.capture.obstacles import SESSIONS, obstacle, obstacles_met
 from simspt.capture.processes import Process, read_processes
 from simspt.capture.records import ADDRESS_SYSTEM, SAMPLE, SAMPLE_SLEEP, RecordType, read_records
 from simspt.errors import InputError
 from simspt.text import counted
 
-# A program with threads but no OpenMP or markers is a script's helper, unless it computes this
-# long, or for this share of what the busiest job does.
-_NOTABLE_NS = 1e9
+# A program with threads but no OpenMP or markers is a script's helper, unless it computes for this
+# share of what the busiest job does. The threshold is kept within these bounds.
 _NOTABLE_SHARE = 0.1
+_NOTABLE_NS = (50e6, 1e9)
+_ELSEWHERE = "If it did on another host or in a container, see --local-folder and --prepare."
+_NO_SPACE = "The probe could not write the files of some process. Is the disk full?"
 
 
 class NothingRecordedError(InputError):
@@ -40,12 +44,9 @@ def find_jobs(folders: Sequence[Path]) -> list[Job]:
     """MPI jobs as they began, and then programs without MPI. With no MPI, the busiest is first."""
     everyone = read_processes(folders)
     if not everyone:
-        causes = obstacles_met(folders)
         raise NothingRecordedError(
-            f"There is no run. {' '.join(causes[:3])}"
-            if causes
-            else "The command never started MPI, a thread or a marker, so there is no run. "
-            "If it did so on another host or in a container, see --local-folder and --prepare."
+            "As far as the probe saw, the command never started MPI, a thread or a marker, so there "
+            f"is no run. {' '.join(obstacles_met(folders)[:3]) or _ELSEWHERE}"
         )
     own = sorted((p for p in everyone if not p.spawned), key=lambda process: process.began_ns)
     jobs = sorted(_mpi_jobs([p for p in own if p.rank is not None]), key=lambda job: job.began_ns)
@@ -59,7 +60,10 @@ def find_jobs(folders: Sequence[Path]) -> list[Job]:
         "spawned processes": len(everyone) - len(own),
         "other processes": len(plain) - len(programs),
     }
-    jobs += programs + [Job(processes, fault) for fault, processes in failed.items()]
+    jobs += programs
+    if jobs and failed.pop(_NO_SPACE, None):  # Most likely the helper of a script.
+        jobs[0].warnings.append(_NO_SPACE)
+    jobs += [Job(processes, fault) for fault, processes in failed.items()]
     if not jobs:
         raise NothingRecordedError("Only processes that MPI spawned were recorded.")
     jobs[0].ignored = {kind: count for kind, count in ignored.items() if count}
@@ -86,7 +90,7 @@ def _fault(process: Process) -> str | None:
             "unrecorded. Name that MPI's compiler with --mpicc."
         )
     if not names:
-        return "The probe could not write its files. Is the disk full?"
+        return _NO_SPACE
     if process.serial or not any(name.startswith("MPI_") for name in names):
         return None
     if names & {"MPI_Init", "MPI_Init_thread"}:
@@ -94,16 +98,19 @@ def _fault(process: Process) -> str | None:
     if "MPI_Session_init" in names:
         return f"{process.program} {SESSIONS}"
     return (
-        f"{process.program} started MPI in a way that the probe cannot see, such as in the "
-        "constructor of a library that is opened with RTLD_DEEPBIND. Call MPI_Init elsewhere."
+        f"{process.program} started MPI in a way that the probe cannot see, such as by a session, "
+        "or in the constructor of a library opened with RTLD_DEEPBIND. Call MPI_Init elsewhere."
     )
 
 
 def _mpi_jobs(ranked: Sequence[Process]) -> Iterator[Job]:
     """Where launches have no names, or the same, each rank's first process is the first job's."""
+    named = Counter((process.launch, process.world_size) for process in ranked)
     launches: defaultdict[tuple[str, int], list[Process]] = defaultdict(list)
     for process in ranked:
-        launches[process.launch, process.world_size].append(process)
+        # A name that only some ranks have is that of a launcher within the launch.
+        is_whole = named[process.launch, process.world_size] >= process.world_size
+        launches[process.launch if is_whole else "", process.world_size].append(process)
     for (_, size), launch in launches.items():
         seen: Counter[int | None] = Counter()
         turns: defaultdict[int, list[Process]] = defaultdict(list)
@@ -111,7 +118,9 @@ def _mpi_jobs(ranked: Sequence[Process]) -> Iterator[Job]:
             turns[seen[process.rank]].append(process)
             seen[process.rank] += 1
         worlds = [sorted(turn, key=lambda process: process.rank or 0) for turn in turns.values()]
-        if size > 1 and len(worlds) > 1 and not _follow_each_other(worlds):
+        if len(worlds) > 1 and len(worlds[-1]) < size:  # Any of them may be the one that is short.
+            yield Job(launch, _missing(worlds[-1]))
+        elif size > 1 and not _follow_each_other(worlds):
             yield Job(
                 launch,
                 f"{len(worlds)} jobs of {size} ranks ran at once, and their launcher did not tell "
@@ -126,7 +135,7 @@ def _follow_each_other(worlds: Sequence[Sequence[Process]]) -> bool:
     return all(
         (first.ended_ns or 0) <= second.began_ns
         for earlier, later in pairwise(worlds)
-        for first, second in zip(earlier, later, strict=False)
+        for first, second in zip(earlier, later, strict=True)
     )
 
 
@@ -157,9 +166,11 @@ def _alone(process: Process) -> list[str]:
 def _programs(plain: Sequence[Process], mpi_jobs: Sequence[Job]) -> list[Job]:
     cpu = [_cpu_ns(process) for process in plain]
     of_jobs = [sum(process.cpu_ns or 0 for process in job.processes) for job in mpi_jobs]
-    least = min(_NOTABLE_NS, _NOTABLE_SHARE * max([*cpu, *of_jobs], default=0))
+    least = np.clip(_NOTABLE_SHARE * max([*cpu, *of_jobs], default=0), *_NOTABLE_NS)
     busiest = plain[cpu.index(max(cpu))] if plain and not mpi_jobs else None
-    kept = [p for p, own in zip(plain, cpu, strict=True) if own >= least or _is_meant(p)]
+    kept = [
+        p for p, own in zip(plain, cpu, strict=True) if p is busiest or own >= least or _is_meant(p)
+    ]
     return [
         Job([process], _hidden_mpi(process), _alone(process))
         for process in sorted(kept, key=lambda process: process is not busiest)
@@ -167,7 +178,7 @@ def _programs(plain: Sequence[Process], mpi_jobs: Sequence[Job]) -> list[Job]:
 
 
 def _hidden_mpi(process: Process) -> str | None:
-    return obstacle(Path(process.modules[0].path)) if process.modules else None
+    return obstacle(Path(process.modules[0].path), surely=True) if process.modules else None
 
 
 def _is_meant(process: Process) -> bool:

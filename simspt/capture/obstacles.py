@@ -27,11 +27,17 @@ SESSIONS = "starts MPI only through sessions, which cannot be recorded. Have it 
 
 
 def refuse_unrecordable(command: Sequence[str]) -> None:
-    """Only where all that `command` does is to run one program, and that cannot be recorded."""
+    """Only where it is plain which word is the program: an option's value may name one too."""
     found = (shutil.which(word) for word in command if not _WRAPPER.fullmatch(Path(word).name))
-    programs = [Path(path) for path in found if path]
-    if len(programs) == 1 and (cause := obstacle(programs[0], surely=True)):
+    programs = [path for path in found if path]
+    is_plain = len(programs) == 1 or (programs and programs[0] == shutil.which(command[0]))
+    if is_plain and (cause := obstacle(Path(programs[0]), surely=True)):
         raise InputError(cause)
+
+
+def note_launch(folder: Path, program: str) -> None:
+    """For the one program that the probe does not see being started."""
+    (folder / _LAUNCHED).write_bytes(os.fsencode(f"program\t{program}\n"))
 
 
 def obstacles_met(folders: Iterable[Path], *, only_ranks: bool = False) -> list[str]:
@@ -77,6 +83,8 @@ def _cause(program: Path, surely: bool) -> str | None:
         return "is statically linked, so the probe cannot be loaded into it. Link it dynamically."
     if b"ld-musl" in elf.interpreter(program):
         return "is linked to musl, and the probe needs glibc. Build it with glibc."
+    if not surely and elf.imports(program, ["dlmopen"]):
+        return "loads libraries with dlmopen, which hides them from the probe. Use dlopen."
     return SESSIONS if _has_only_sessions(program) else None
 
 

@@ -13,7 +13,7 @@ from simspt.capture.building import build_library, core_sources
 from simspt.capture.launching import launch, preloading
 from simspt.capture.local_folders import LocalFolders
 from simspt.capture.mpi import fit_mpi
-from simspt.capture.obstacles import refuse_unrecordable
+from simspt.capture.obstacles import note_launch, refuse_unrecordable
 from simspt.capture.processes import read_processes
 from simspt.errors import InputError, suggestion
 from simspt.parting import if_interrupted
@@ -77,6 +77,7 @@ class Probe:
         local_folder: Path | None = None,
     ) -> int:
         """Returns the exit status. With `local_folder`, each host writes there first."""
+        note_launch(folder, command[0])
         if local_folder is None:
             status = launch(command, [self.core], {**env, **self.variables(folder)}, stdout)
             if status:

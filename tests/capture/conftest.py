@@ -51,3 +51,8 @@ def recorded(tmp_path_factory):
         return simspt.load(path)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def host(compiled):
+    return compiled("host.c", f"-I{Path(simspt.__file__).parent / 'include'}", compiler="gcc")

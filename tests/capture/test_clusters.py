@@ -56,6 +56,12 @@ def test_a_shared_file_system(cluster, recorded, ring):
     assert_is_one_run_on_one_clock(recorded(*cluster[0], ring))
 
 
+def test_a_launch_that_preloads_a_tool_on_each_host(cluster, recorded, compiled, ring, capfd):
+    tool = compiled("library.c", "-DTOOL", "-shared", "-fPIC", compiler="mpicc.openmpi")
+    assert_is_one_run_on_one_clock(recorded(*cluster[0], "-x", f"LD_PRELOAD={tool}", ring))
+    assert capfd.readouterr().out.count("the tool saw 5") == 2
+
+
 def test_no_shared_file_system(cluster, recorded, ring):
     launcher, private = cluster
     assert_is_one_run_on_one_clock(recorded(*launcher, ring, local_folder=private))

@@ -8,7 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* capture/obstacles.py has these names too. */
 static const char *const STARTERS[] = {
     "mpirun", "mpiexec", "orterun", "prterun", "srun", "aprun", "jsrun",
 };

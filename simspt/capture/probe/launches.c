@@ -3,6 +3,7 @@
 #include "probe.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -11,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define PRELOAD "LD_PRELOAD="
@@ -113,12 +115,24 @@ static bool is_ours(char *const *environment)
     return own_path;
 }
 
+/* Its dynamic linker would complain of the probe. */
+static bool is_32_bit(const char *path)
+{
+    char head[EI_NIDENT] = "";
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) return false;
+    (void)!read(file, head, sizeof head);
+    close(file);
+    return !memcmp(head, ELFMAG, SELFMAG) && head[EI_CLASS] == ELFCLASS32;
+}
+
 static int start_with_probe(const struct launch *launch, char *const *given)
 {
     find_all();
     if (!is_ours(given)) return start(launch, given);
     note_launch(launch->program, given);
     const char *asked = entry_like(given, PRELOAD), *libraries = asked ? strchr(asked, '=') + 1 : "";
+    if (!strstr(libraries, own_path) && is_32_bit(launch->program)) return start(launch, given);
     char preload[room_for(libraries)], *environment[count_of(given) + MOST_SETTINGS + 2];
     char **end = environment;
     add_probe(stpcpy(preload, PRELOAD), libraries);
@@ -240,24 +254,56 @@ static char *list_with_probe(const char *prefix, const char *list)
     return text;
 }
 
-/* A launcher's daemons on other hosts are not under the probe, so its options must bring it. */
+static bool is_executable(const char *path)
+{
+    struct stat status;
+    return !stat(path, &status) && S_ISREG(status.st_mode) && !access(path, X_OK);
+}
+
+static bool names_program(const char *word)
+{
+    char path[PATH_MAX];
+    for (const char *folder = getenv("PATH"); folder; folder = strchr(folder, ':')) {
+        folder += *folder == ':';
+        snprintf(path, sizeof path, "%.*s/%s", (int)strcspn(folder, ":"), folder, word);
+        if (is_executable(path)) return true;
+    }
+    return is_executable(word);
+}
+
+/* Each of these amends the option at `words`, and returns how many words of it are done. */
+static int amend_srun(char **words)
+{
+    if (starts_with(*words, "--export=")) *words = list_with_probe("--export=", strchr(*words, '=') + 1);
+    if (!words[1] || strchr(*words, '=')) return 1;
+    if (!strcmp(*words, "--export")) return words[1] = list_with_probe("", words[1]), 2;
+    return *words[1] == '-' || names_program(words[1]) ? 1 : 2;
+}
+
+static int amend_mpirun(char **words)
+{
+    static const char *const SETS[] = {"-x", "--x", "-env", "--env", "-genv", "-e", "-E"};
+    if (!words[1]) return 1;
+    if (!strcmp(*words, "-genvlist") || !strcmp(*words, "-envlist"))
+        return words[1] = list_with_probe("", words[1]), 2;
+    if (!simspt_is_among(*words, SETS, COUNT_OF(SETS))) return 1;
+    if (starts_with(words[1], PRELOAD)) words[1] = with_probe(PRELOAD, words[1] + strlen(PRELOAD));
+    bool has_value_apart = !strcmp(*words, "-genv") || !strcmp(*words, "-env");
+    if (!has_value_apart || strchr(words[1], '=') || !words[2]) return 2;
+    if (!strcmp(words[1], "LD_PRELOAD")) words[2] = with_probe("", words[2]);
+    return 3;
+}
+
+/* A launcher's daemons on other hosts are not under the probe, so its options must bring it.
+ * A program's own arguments, which last until the next `:`, are left alone. */
 void simspt_amend_launcher(char **words)
 {
-    static const char *const SETS[] = {"-x", "--x", "-env", "--env", "-genv", "-e", "-E", "env"};
-    static const char *const LISTS[] = {"--export", "-genvlist", "-envlist"};
-    if (!own_path) return;
-    for (int i = 1; words[i - 1] && words[i]; i++) {
-        const char *option = words[i - 1], *word = words[i];
-        bool sets = simspt_is_among(option, SETS, COUNT_OF(SETS));
-        if (sets && starts_with(word, PRELOAD))
-            words[i] = with_probe(PRELOAD, strchr(word, '=') + 1);
-        else if (sets && strstr(option, "env") && !strcmp(word, "LD_PRELOAD") && words[i + 1]
-                 && !starts_with(option, "--"))
-            words[i + 1] = with_probe("", words[i + 1]);
-        else if (simspt_is_among(option, LISTS, COUNT_OF(LISTS)))
-            words[i] = list_with_probe("", word);
-        else if (starts_with(word, "--export="))
-            words[i] = list_with_probe("--export=", strchr(word, '=') + 1);
+    bool is_srun = !strcmp(program_invocation_short_name, "srun"), in_options = true;
+    if (!own_path || !*words++) return;
+    while (*words) {
+        if (!strcmp(*words, ":")) in_options = true;
+        else if (**words != '-' && (is_srun || names_program(*words))) in_options = false;
+        words += !in_options || **words != '-' ? 1 : is_srun ? amend_srun(words) : amend_mpirun(words);
     }
 }
 

@@ -63,12 +63,16 @@ static const struct {
     {"libtcmalloc", MODULE_PRIVATE},  {"libasan", MODULE_PRIVATE},
 };
 
+static bool is_python(void)
+{
+    if (strncmp(program_invocation_short_name, "python", 6)) return false;
+    return dlsym(RTLD_DEFAULT, "Py_GetVersion") || (dlerror(), false);
+}
+
 static enum module_role role_by_name(const char *path)
 {
-    const char *name = *path ? basename(path) : program_invocation_short_name;
-    if (!*path) /* A user's program may have any name. */
-        return !strncmp(name, "python", 6) && !simspt_program_imports("MPI_")
-                && !simspt_program_imports("GOMP_") ? MODULE_INTERPRETER : MODULE_PROGRAM;
+    if (!*path) return is_python() ? MODULE_INTERPRETER : MODULE_PROGRAM; /* Whatever its name. */
+    const char *name = basename(path);
     for (size_t i = 0; i < COUNT_OF(OTHER_OPENMPS); i++)
         if (!strncmp(name, OTHER_OPENMPS[i], strlen(OTHER_OPENMPS[i])))
             __atomic_store_n(&has_other_openmp, true, __ATOMIC_RELAXED);

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from simspt.arrays import Array, starts_run
-from simspt.capture.elf import dynamic_names
+from simspt.capture.elf import dynamic_names, imports
 from simspt.capture.naming import Namer
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
 from simspt.capture.threads.events import Act, Detail, Events, RegionSort
@@ -37,10 +37,16 @@ def _modules(events: Events) -> list[str]:
 
 def _unseen_runtimes(events: Events) -> Iterator[str]:
     other = next((name for name in _modules(events) if name.startswith(_OTHER_RUNTIMES)), None)
-    if other and "GOMP_parallel_end" not in events.trace.names:
+    paths = (module.path for module in events.trace.processes[0].modules)
+    # Those runtimes also serve code from GCC, whose regions are recorded.
+    if other and (
+        "GOMP_parallel_end" not in events.trace.names
+        or any(imports(path, ["__kmpc_fork_call"]) for path in paths)
+    ):
         yield (
-            f"The threads of {other} are not recorded, so each of its parallel regions counts as "
-            "computation of the thread that starts it. GCC's OpenMP is recorded in full."
+            f"The threads of {other} are not recorded, so a parallel region counts as computation "
+            "of the thread that starts it. The gain predicted for code in a region can be wholly "
+            "wrong, as other threads may hold the region up. GCC's OpenMP is recorded in full."
         )
     program = events.trace.processes[0].modules[:1]
     if any(b"\0thrd_create\0" in dynamic_names(module.path) for module in program):
