@@ -45,8 +45,8 @@ def find_jobs(folders: Sequence[Path]) -> list[Job]:
     everyone = read_processes(folders)
     if not everyone:
         raise NothingRecordedError(
-            "As far as the probe saw, the command never started MPI, a thread or a marker, so there "
-            f"is no run. {' '.join(obstacles_met(folders)[:3]) or _ELSEWHERE}"
+            "As far as the probe saw, the command never started MPI, a thread or a marker, so "
+            f"there is no run. {' '.join(obstacles_met(folders)[:3]) or _ELSEWHERE}"
         )
     own = sorted((p for p in everyone if not p.spawned), key=lambda process: process.began_ns)
     jobs = sorted(_mpi_jobs([p for p in own if p.rank is not None]), key=lambda job: job.began_ns)

@@ -15,13 +15,14 @@ from simspt.capture.mpi import linked_mpis
 from simspt.errors import InputError, SimsptError
 from simspt.progress import stage
 
-_LONGEST_ARGUMENT = 100_000
+_LONGEST_ARGUMENT = 120_000  # Open MPI joins all arguments into one, and Linux takes 128 KiB.
 _PYTHON = re.compile(r"python[\d.]*")
 
 # Each runs once for every rank. Making a folder is atomic, so it picks one rank on each host.
 _UNPACK = """cd / && mkdir -p "$0" && cd "$0" || exit
-mkdir sent 2>/dev/null || exit 0
-mktemp host.XXXXXXXXXX >/dev/null && printf %s "$@" | base64 -d | tar xzf -"""
+mkdir "sent.$1" 2>/dev/null || exit 0
+printf %s "$2" >>archive || exit
+[ "$1" != last ] || { mktemp host.XXXXXXXXXX >/dev/null && base64 -d archive | tar xzf -; }"""
 _LIST = 'cd "$0" && echo " simspt:$(ls -d host.*)"'
 _PACK = """cd "$0" && [ -e "$1" ] && mkdir fetched 2>/dev/null || exit 0
 find . -name '*.log' -o -name '*.records' | tar czf - -T - | base64 | sed 's/^/ simspt:/'"""
@@ -41,8 +42,9 @@ class LocalFolders:
             for path in files:
                 tar.add(path, path.name)
         text = base64.b64encode(archive.getvalue()).decode()
-        pieces = range(0, len(text), _LONGEST_ARGUMENT)
-        self._on_hosts(_UNPACK, *(text[at : at + _LONGEST_ARGUMENT] for at in pieces))
+        for at in range(0, len(text), _LONGEST_ARGUMENT):
+            piece = "last" if at + _LONGEST_ARGUMENT >= len(text) else str(at)
+            self._on_hosts(_UNPACK, piece, text[at : at + _LONGEST_ARGUMENT])
 
     def whereabouts(self) -> str:
         return (

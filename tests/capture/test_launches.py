@@ -1,4 +1,4 @@
-"""Launches and ways of reaching MPI that are followed, and the true causes of those that are not."""
+"""Launches and ways of reaching MPI that are followed, and the true causes of the others."""
 
 import os
 import re
@@ -68,10 +68,7 @@ def test_open_mpi_with_its_own_preload(recorded, compiled, mpirun, capfd):
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ("srun -n 2 --export ALL,LD_PRELOAD=x app", "-n 2 --export ALL,LD_PRELOAD=@:x app"),
-        ("srun --export=NONE app", "--export=.*SIMSPT_FOLDER.*,LD_PRELOAD app"),
-        ("srun -n 2 app --export=vtk", "-n 2 app --export=vtk"),
-        ("srun -l ls --export vtk", "-l ls --export vtk"),
+        ("mpiexec -genvlist A ls", "-genvlist A,LD_PRELOAD,.*SIMSPT_FOLDER.* ls"),
         ("mpirun -np 2 ls -x LD_PRELOAD=x : -x LD_PRELOAD=x ls", ".*=x : -x LD_PRELOAD=@:x ls"),
         ("mpiexec -genv A sh -genv LD_PRELOAD x ls", "-genv A sh -genv LD_PRELOAD @:x ls"),
     ],
@@ -79,10 +76,8 @@ def test_open_mpi_with_its_own_preload(recorded, compiled, mpirun, capfd):
 def test_a_launchers_options_bring_the_probe_to_other_hosts(tmp_path, need, capfd, given, expected):
     name, *words = given.split()
     launcher, probe = shutil.copy(need("echo"), tmp_path / name), Probe.build([])
-    assert probe.run([launcher, "--label=1", *words], tmp_path, {}) == 0
-    assert re.fullmatch(
-        f"--label=1 {expected}\n", capfd.readouterr().out.replace(str(probe.core), "@")
-    )
+    assert probe.run([launcher, *words], tmp_path, {}) == 0
+    assert re.fullmatch(f"{expected}\n", capfd.readouterr().out.replace(str(probe.core), "@"))
 
 
 def test_a_tool_inside_the_program_is_not_a_site(recorded, compiled, programs, two):

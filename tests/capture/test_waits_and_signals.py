@@ -47,10 +47,10 @@ def test_what_is_inlined_into_a_fortran_program_keeps_its_name(recorded, built, 
     assert function_times(graph).idxmax() == "sleeping::doze"
 
 
-def test_a_second_program_is_not_dropped_in_silence(recorded, compiled):
+def test_a_second_program_gets_a_run_of_its_own(compiled, tmp_path):
     program = compiled("signals.c", INCLUDE, compiler="gcc")
-    graph = recorded("sh", "-c", '"$0"; "$0"', program)
-    assert any("ran 2 programs" in warning for warning in graph.notes.warnings)
+    result = simspt.record(["sh", "-c", '"$0"; "$0"', program], tmp_path / "run.sspt")
+    assert [simspt.load(run.file).ranks for run in result.runs] == [1, 1]
 
 
 def test_c11_threads_get_a_warning(recorded, compiled):

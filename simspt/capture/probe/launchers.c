@@ -77,6 +77,8 @@ void simspt_log_arguments(char *const *arguments)
 
 void simspt_log_job(void)
 {
-    simspt_log("job\t%d\t%s", atoi(FIRST_SET("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")),
-               FIRST_SET("PMIX_NAMESPACE", "SIMSPT_JOB", "PALS_APID", "SLURM_STEP_ID"));
+    const char *name = FIRST_SET("PMIX_NAMESPACE", "SIMSPT_JOB", "PALS_APID");
+    int size = atoi(FIRST_SET("OMPI_COMM_WORLD_SIZE", "PMI_SIZE"));
+    if (*name) simspt_log("job\t%d\t%s", size, name);
+    else simspt_log("job\t%d\t%s.%s", size, FIRST_SET("SLURM_JOB_ID"), FIRST_SET("SLURM_STEP_ID"));
 }

@@ -1,10 +1,9 @@
 /* Staying in the processes that a launch starts, although it sets LD_PRELOAD or clears the
  * environment. The wrappers may run after vfork, so they use nothing but the stack. */
-#include "probe.h"
+#include "launches.h"
 
 #include <dlfcn.h>
 #include <elf.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <spawn.h>
@@ -12,10 +11,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#define PRELOAD "LD_PRELOAD="
 #define EACH_FUNCTION(X) X(execve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(system) X(popen)
 #define DECLARE(name) __typeof__(name) *name;
 static struct { EACH_FUNCTION(DECLARE) } next;
@@ -29,11 +26,6 @@ static const char *const SETTING_PREFIXES[] = {
 };
 static const char *own_path; /* NULL where launches are left alone. */
 static char journal[PATH_MAX];
-
-static bool starts_with(const char *text, const char *prefix)
-{
-    return !strncmp(text, prefix, strlen(prefix));
-}
 
 static const char *entry_like(char *const *environment, const char *entry)
 {
@@ -109,7 +101,8 @@ static bool is_ours(char *const *environment)
 {
     const char *names[] = {"SIMSPT_FOLDER=", "SIMSPT_INJECT="};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const char *given = entry_like(environment, names[i]), *own = entry_like(settings, names[i]);
+        const char *given = entry_like(environment, names[i]);
+        const char *own = entry_like(settings, names[i]);
         if (given && (!own || strcmp(given, own))) return false;
     }
     return own_path;
@@ -131,7 +124,8 @@ static int start_with_probe(const struct launch *launch, char *const *given)
     find_all();
     if (!is_ours(given)) return start(launch, given);
     note_launch(launch->program, given);
-    const char *asked = entry_like(given, PRELOAD), *libraries = asked ? strchr(asked, '=') + 1 : "";
+    const char *asked = entry_like(given, PRELOAD);
+    const char *libraries = asked ? asked + strlen(PRELOAD) : "";
     if (!strstr(libraries, own_path) && is_32_bit(launch->program)) return start(launch, given);
     char preload[room_for(libraries)], *environment[count_of(given) + MOST_SETTINGS + 2];
     char **end = environment;
@@ -175,7 +169,8 @@ EXPORT int execvp(const char *name, char *const arguments[])
         va_end(rest);                                                                          \
         char *arguments[count + 1];                                                            \
         va_start(rest, first);                                                                 \
-        for (size_t i = 0; i <= count; i++) arguments[i] = i ? va_arg(rest, char *) : (char *)first; \
+        arguments[0] = (char *)first;                                                          \
+        for (size_t i = 1; i <= count; i++) arguments[i] = va_arg(rest, char *);               \
         char *const *given = environment;                                                      \
         va_end(rest);                                                                          \
         return start_with_probe(&(struct launch){program, arguments, searches}, given);        \
@@ -200,8 +195,7 @@ EXEC_LIST(execle, false, va_arg(rest, char *const *))
 SPAWN(posix_spawn, false)
 SPAWN(posix_spawnp, true)
 
-/* Not freed, as it becomes part of the environment or of the arguments. */
-static char *with_probe(const char *prefix, const char *libraries)
+char *simspt_with_probe(const char *prefix, const char *libraries)
 {
     char *text = malloc(strlen(prefix) + room_for(libraries));
     if (!text) abort();
@@ -215,7 +209,7 @@ static void restore_environment(void)
     find_all();
     if (!is_ours(environ)) return;
     const char *libraries = getenv("LD_PRELOAD") ? getenv("LD_PRELOAD") : "";
-    if (!strstr(libraries, own_path)) putenv(with_probe(PRELOAD, libraries));
+    if (!strstr(libraries, own_path)) putenv(simspt_with_probe(PRELOAD, libraries));
     for (char **setting = settings; *setting; setting++)
         if (!entry_like(environ, *setting)) putenv(*setting);
 }
@@ -225,86 +219,6 @@ EXPORT int system(const char *command) { return restore_environment(), next.syst
 EXPORT FILE *popen(const char *command, const char *mode)
 {
     return restore_environment(), next.popen(command, mode);
-}
-
-/* A list such as `ALL,A=1,B` that also passes the probe on. */
-static char *list_with_probe(const char *prefix, const char *list)
-{
-    char *text, *items = strdup(list), *rest = items;
-    size_t size;
-    bool names_preload = false, passes_all = false;
-    FILE *out = open_memstream(&text, &size);
-    if (!out) abort();
-    fputs(prefix, out);
-    for (const char *item, *comma = ""; (item = strsep(&rest, ","));) {
-        if (!strcasecmp(item, "NONE") || !strcasecmp(item, "NIL")) continue;
-        passes_all |= !strcasecmp(item, "ALL");
-        bool sets_preload = starts_with(item, PRELOAD);
-        names_preload |= sets_preload;
-        fprintf(out, "%s%s", comma, sets_preload ? with_probe(PRELOAD, strchr(item, '=') + 1) : item);
-        comma = ",";
-    }
-    for (char **setting = settings; *setting && !passes_all; setting++) {
-        const char *comma = ftell(out) > (long)strlen(prefix) ? "," : "";
-        fprintf(out, "%s%.*s", comma, (int)strcspn(*setting, "="), *setting);
-    }
-    if (!names_preload && !passes_all) fputs(",LD_PRELOAD", out);
-    fclose(out);
-    free(items);
-    return text;
-}
-
-static bool is_executable(const char *path)
-{
-    struct stat status;
-    return !stat(path, &status) && S_ISREG(status.st_mode) && !access(path, X_OK);
-}
-
-static bool names_program(const char *word)
-{
-    char path[PATH_MAX];
-    for (const char *folder = getenv("PATH"); folder; folder = strchr(folder, ':')) {
-        folder += *folder == ':';
-        snprintf(path, sizeof path, "%.*s/%s", (int)strcspn(folder, ":"), folder, word);
-        if (is_executable(path)) return true;
-    }
-    return is_executable(word);
-}
-
-/* Each of these amends the option at `words`, and returns how many words of it are done. */
-static int amend_srun(char **words)
-{
-    if (starts_with(*words, "--export=")) *words = list_with_probe("--export=", strchr(*words, '=') + 1);
-    if (!words[1] || strchr(*words, '=')) return 1;
-    if (!strcmp(*words, "--export")) return words[1] = list_with_probe("", words[1]), 2;
-    return *words[1] == '-' || names_program(words[1]) ? 1 : 2;
-}
-
-static int amend_mpirun(char **words)
-{
-    static const char *const SETS[] = {"-x", "--x", "-env", "--env", "-genv", "-e", "-E"};
-    if (!words[1]) return 1;
-    if (!strcmp(*words, "-genvlist") || !strcmp(*words, "-envlist"))
-        return words[1] = list_with_probe("", words[1]), 2;
-    if (!simspt_is_among(*words, SETS, COUNT_OF(SETS))) return 1;
-    if (starts_with(words[1], PRELOAD)) words[1] = with_probe(PRELOAD, words[1] + strlen(PRELOAD));
-    bool has_value_apart = !strcmp(*words, "-genv") || !strcmp(*words, "-env");
-    if (!has_value_apart || strchr(words[1], '=') || !words[2]) return 2;
-    if (!strcmp(words[1], "LD_PRELOAD")) words[2] = with_probe("", words[2]);
-    return 3;
-}
-
-/* A launcher's daemons on other hosts are not under the probe, so its options must bring it.
- * A program's own arguments, which last until the next `:`, are left alone. */
-void simspt_amend_launcher(char **words)
-{
-    bool is_srun = !strcmp(program_invocation_short_name, "srun"), in_options = true;
-    if (!own_path || !*words++) return;
-    while (*words) {
-        if (!strcmp(*words, ":")) in_options = true;
-        else if (**words != '-' && (is_srun || names_program(*words))) in_options = false;
-        words += !in_options || **words != '-' ? 1 : is_srun ? amend_srun(words) : amend_mpirun(words);
-    }
 }
 
 void simspt_follow_launches(void)
@@ -318,6 +232,8 @@ void simspt_follow_launches(void)
     if (count && dladdr(settings, &own)) own_path = own.dli_fname;
     if (simspt_find_folder(journal, sizeof journal - 16)) strcat(journal, "/launched.log");
 }
+
+char *const *simspt_settings(void) { return own_path ? settings : NULL; }
 
 /* What a rank starts is no part of the launch, and gets just the environment that it is given. */
 void simspt_leave_launches(void) { own_path = NULL; }

@@ -83,7 +83,8 @@ static void *stand_in(const char *name, const void *function)
 /* Through the process's own memory file, which needs no change to a page's protection. */
 static bool rebind(const char *name, void **slot, unsigned type, void *library)
 {
-    if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && type != R_X86_64_64) return false;
+    if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && type != R_X86_64_64)
+        return false;
     if (!simspt_is_own((uintptr_t)next_dlsym(RTLD_DEFAULT, name))) return false;
     void *function = next_dlsym(library, name), *own = stand_in(name, function);
     if (!own || *slot == own || (type != R_X86_64_JUMP_SLOT && *slot != function)) return false;

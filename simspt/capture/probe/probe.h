@@ -86,8 +86,10 @@ int simspt_rank_from_launcher(void);
 
 /* launches.c */
 void simspt_follow_launches(void);
-void simspt_amend_launcher(char **words);
 void simspt_leave_launches(void);
+
+/* launcher_options.c */
+void simspt_amend_launcher(char **words);
 
 /* loader.c */
 bool simspt_program_imports(const char *prefix);
