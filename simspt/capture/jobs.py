@@ -61,7 +61,7 @@ def find_jobs(folders: Sequence[Path]) -> list[Job]:
         "other processes": len(plain) - len(programs),
     }
     jobs += programs
-    if jobs and failed.pop(_NO_SPACE, None):  # Most likely the helper of a script.
+    if jobs and failed.pop(_NO_SPACE, []):  # Most likely the helper of a script.
         jobs[0].warnings.append(_NO_SPACE)
     jobs += [Job(processes, fault) for fault, processes in failed.items()]
     if not jobs:

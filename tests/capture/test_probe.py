@@ -102,13 +102,14 @@ def test_cpu_clock_predicts_a_core_for_each_rank(recorded, compiled, mpirun):
     assert simspt.predict(run).baseline_s == pytest.approx(0.06, rel=0.1)  # Of 0.08 in all.
 
 
-def test_clean_under_sanitizers(recorded, compiled, mpirun, need, monkeypatch, tmp_path):
+def test_clean_under_sanitizers(recorded, compiled, mpirun, need, monkeypatch, tmp_path, capfd):
     asked = [need("gcc"), "-print-file-name=libasan.so"]
     runtime = subprocess.run(asked, capture_output=True, text=True).stdout.strip()
     program = compiled("every_call.c")
     monkeypatch.setenv(
         "SIMSPT_CFLAGS", "-O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
     )
-    ranks = ["sh", "-c", f'LD_PRELOAD={runtime}:$LD_PRELOAD exec "$0" "$@"', program]
+    ranks = ["sh", "-c", f'env true; env -i true; LD_PRELOAD={runtime} exec "$0" "$@"', program]
     options = {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"}
     assert recorded(*mpirun(4), *ranks, tmp_path / "written", env=options).unmatched == 0
+    assert "Sanitizer" not in capfd.readouterr().err

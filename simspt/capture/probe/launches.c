@@ -17,6 +17,9 @@
 #define DECLARE(name) __typeof__(name) *name;
 static struct { EACH_FUNCTION(DECLARE) } next;
 
+/* After vfork, a sanitizer's marks on a frame that never returns stay on the parent's stack. */
+#define UNMARKED __attribute__((no_sanitize("address")))
+
 enum { MOST_SETTINGS = 16 };
 
 /* As NAME=VALUE: simspt's variables, and those that make Open MPI pass them to other hosts. */
@@ -24,7 +27,8 @@ static char *settings[MOST_SETTINGS + 1];
 static const char *const SETTING_PREFIXES[] = {
     "SIMSPT_", "OMPI_MCA_mca_base_envar_file_prefix=", "PMIX_MCA_pmdl_ompi_include_envars=",
 };
-static const char *own_path; /* NULL where launches are left alone. */
+static const char *own_path;
+static bool following;
 static char journal[PATH_MAX];
 
 static const char *entry_like(char *const *environment, const char *entry)
@@ -105,7 +109,7 @@ static bool is_ours(char *const *environment)
         const char *own = entry_like(settings, names[i]);
         if (given && (!own || strcmp(given, own))) return false;
     }
-    return own_path;
+    return following;
 }
 
 /* Its dynamic linker would complain of the probe. */
@@ -119,7 +123,7 @@ static bool is_32_bit(const char *path)
     return !memcmp(head, ELFMAG, SELFMAG) && head[EI_CLASS] == ELFCLASS32;
 }
 
-static int start_with_probe(const struct launch *launch, char *const *given)
+UNMARKED static int start_with_probe(const struct launch *launch, char *const *given)
 {
     find_all();
     if (!is_ours(given)) return start(launch, given);
@@ -139,28 +143,28 @@ static int start_with_probe(const struct launch *launch, char *const *given)
     return start(launch, environment);
 }
 
-EXPORT int execve(const char *path, char *const arguments[], char *const environment[])
+UNMARKED EXPORT int execve(const char *path, char *const arguments[], char *const environment[])
 {
     return start_with_probe(&(struct launch){path, arguments}, environment);
 }
 
-EXPORT int execvpe(const char *name, char *const arguments[], char *const environment[])
+UNMARKED EXPORT int execvpe(const char *name, char *const arguments[], char *const environment[])
 {
     return start_with_probe(&(struct launch){name, arguments, .searches = true}, environment);
 }
 
-EXPORT int execv(const char *path, char *const arguments[])
+UNMARKED EXPORT int execv(const char *path, char *const arguments[])
 {
     return start_with_probe(&(struct launch){path, arguments}, environ);
 }
 
-EXPORT int execvp(const char *name, char *const arguments[])
+UNMARKED EXPORT int execvp(const char *name, char *const arguments[])
 {
     return start_with_probe(&(struct launch){name, arguments, .searches = true}, environ);
 }
 
 #define EXEC_LIST(name, searches, environment)                                                 \
-    EXPORT int name(const char *program, const char *first, ...)                               \
+    UNMARKED EXPORT int name(const char *program, const char *first, ...)                      \
     {                                                                                          \
         va_list rest;                                                                          \
         size_t count = 1;                                                                      \
@@ -229,11 +233,12 @@ void simspt_follow_launches(void)
     for (char **entry = environ; *entry; entry++)
         for (size_t i = 0; i < COUNT_OF(SETTING_PREFIXES) && count < MOST_SETTINGS; i++)
             if (starts_with(*entry, SETTING_PREFIXES[i])) settings[count++] = strdup(*entry);
-    if (count && dladdr(settings, &own)) own_path = own.dli_fname;
+    following = count && dladdr(settings, &own);
+    if (following) own_path = own.dli_fname;
     if (simspt_find_folder(journal, sizeof journal - 16)) strcat(journal, "/launched.log");
 }
 
-char *const *simspt_settings(void) { return own_path ? settings : NULL; }
+char *const *simspt_settings(void) { return following ? settings : NULL; }
 
 /* What a rank starts is no part of the launch, and gets just the environment that it is given. */
-void simspt_leave_launches(void) { own_path = NULL; }
+void simspt_leave_launches(void) { following = false; }
