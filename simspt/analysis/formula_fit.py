@@ -8,6 +8,7 @@ each weighted by its evidence, since the choice of form is most of an extrapolat
 from dataclasses import dataclass
 from functools import cached_property
 from math import lgamma, log, pi
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,29 @@ _NEGATIVE_SURPRISE, _CANCELLING_SURPRISE = 1.5, 5
 _NOISE_OF_MEASURED, _NOISE_OF_EXACT, _ASSUMED_POINTS = 0.01, 1e-4, 2
 # The true power may lie between those of the family: by this much with many points, and with three.
 _LEAST_DRIFT, _MOST_DRIFT = 0.03, 0.12
-_DRAWS = 4000
+DRAWS = 4000
+
+
+class Noise(NamedTuple):
+    """The relative noise that is assumed however well a form fits, with its weight in points."""
+
+    size: float = 0.015
+    weight: float = 0.5  # Without repetitions, next to nothing is known of it.
+
+
+class Residual(NamedTuple):
+    """What a form leaves unexplained. Those of separate stretches of points add up."""
+
+    squares: float
+    spare: int  # Points, less coefficients.
+    surprise: float
+
+
+def log_evidence(residual: Residual, noise: Noise) -> float:
+    """The log marginal likelihood of a form, times its prior."""
+    half = (residual.spare + noise.weight) / 2
+    squares = residual.squares + noise.weight * noise.size**2
+    return lgamma(half) - half * log(pi * squares) - residual.surprise
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +80,7 @@ class Fit:
         *,
         exact: bool = False,
         ranks_axis: int | None = None,
+        most_terms: int = _MOST_TERMS,
     ) -> None:
         self._points, self._values = points, values
         self._assumed_noise = _NOISE_OF_EXACT if exact else _NOISE_OF_MEASURED
@@ -73,7 +97,7 @@ class Fit:
         self.scale = np.maximum(np.abs(values), self._floor)
         self._basis = term_values(self._family, points)
         self._far = term_values(self._family, points.max(axis=0) * np.array([[1], [4], [1e3]]))
-        self._search()
+        self._search(most_terms)
         level = min(self._levels, key=lambda forms: self._score(forms).min(initial=np.inf))
         best = self._score(level).argmin()
         self.formula, self.error = self._polished(level, best), float(level.error[best])
@@ -85,12 +109,12 @@ class Fit:
     def draws(self, points: Array, random: np.random.Generator) -> Array:
         """By draw and point: values that a run there could plausibly give."""
         if not self._levels:
-            return np.zeros((_DRAWS, len(points)))
+            return np.zeros((DRAWS, len(points)))
         evidence = [self._evidence(forms) for forms in self._levels]
         weights = np.exp(np.concatenate(evidence) - np.concatenate(evidence).max())
         chosen = np.concatenate([self._score(forms) for forms in self._levels]).argmin()
         weights[chosen] += weights.sum() / 4  # The printed formula is always well inside.
-        counts = random.multinomial(_DRAWS, weights / weights.sum())
+        counts = random.multinomial(DRAWS, weights / weights.sum())
         by_level = np.split(counts, np.cumsum([len(each) for each in evidence])[:-1])
         basis = term_values(self._family, points)
         parts = [
@@ -99,15 +123,25 @@ class Fit:
         ]
         beyond = np.maximum(points / self._points.max(axis=0), self._points.min(axis=0) / points)
         spare = min(len(np.unique(x)) for x in self._points.T) - FEWEST_POINTS + 1
-        drift = random.normal(0, max(_MOST_DRIFT / max(spare, 1), _LEAST_DRIFT), (_DRAWS, 1))
+        drift = random.normal(0, max(_MOST_DRIFT / max(spare, 1), _LEAST_DRIFT), (DRAWS, 1))
         drawn = random.permutation(np.concatenate(parts)) * np.maximum(beyond, 1).prod(1) ** drift
         return np.asarray(np.maximum(drawn, self._lowest))
 
-    def _search(self) -> None:
+    def residuals(self, noise: Noise) -> list[Residual]:
+        """Of the likeliest form with each number of terms."""
+        found = []
+        for forms in (forms for forms in self._levels if len(forms.terms)):
+            spare = len(self._values) - forms.terms.shape[1]
+            squares = forms.squares + noise.weight * noise.size**2
+            best = np.argmin((spare + noise.weight) / 2 * np.log(squares) + forms.surprise)
+            found.append(Residual(float(forms.squares[best]), spare, float(forms.surprise[best])))
+        return found
+
+    def _search(self, most_terms: int) -> None:
         """Try every form where that is cheap, and otherwise extend and vary the best."""
         width = max(_FORMS_PER_STEP // len(self._family), 1)
         parents = np.zeros((1, 0), int)
-        for size in range(1, min(_MOST_TERMS, len(self._values) - 1) + 1):
+        for size in range(1, min(most_terms, len(self._values) - 1) + 1):
             candidates = self._extended(parents)
             if len(parents) == width:
                 leaders = self._leaders(candidates, width // size)
@@ -204,20 +238,3 @@ class Fit:
         coefficients = forms.coefficients[form] + np.einsum("fij,fj->fi", forms.spread[form], shake)
         values = np.einsum("pfj,fj->fp", basis[:, forms.terms[form]], coefficients)
         return np.asarray(values * (1 + noise * random.standard_normal((len(form), 1))))
-
-
-class FitSum:
-    """One quantity, fitted in parts."""
-
-    def __init__(self, *parts: Fit) -> None:
-        self._parts = parts
-        self.formula = sum((part.formula for part in parts), Formula((), ()))
-        self.misses = np.sum([part.misses for part in parts], axis=0)
-        scale = np.sum([part.scale for part in parts], axis=0)
-        self.error = float(np.sqrt(np.mean((self.misses / scale) ** 2))) if scale.any() else 0.0
-
-    def __call__(self, points: Array) -> Array:
-        return np.asarray(sum(part(points) for part in self._parts))
-
-    def draws(self, points: Array, random: np.random.Generator) -> Array:
-        return np.asarray(sum(part.draws(points, random) for part in self._parts))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from itertools import compress, product
 
 import numpy as np
@@ -66,6 +67,7 @@ MOST_PARAMETERS = 3
 _DUST = 1e-10
 
 
+@cache
 def family(parameters: int, ranks_axis: int | None) -> tuple[list[Term], Array]:
     """Every term, the constant first, and the surprise of each."""
     plain = [f for f, surprise in FACTORS.items() if parameters < 3 or surprise <= 3]
@@ -102,6 +104,15 @@ class Formula:
         for term, coefficient in zip(other.terms, other.coefficients, strict=True):
             total[term] = total.get(term, 0.0) + coefficient
         return Formula(tuple(sorted(total)), tuple(total[term] for term in sorted(total)))
+
+    def with_power(self, axis: int, x: float, power: Fraction) -> "Formula":
+        """Equal to this formula where the parameter `axis` is `x`, and elsewhere a power of it."""
+        total = Formula((), ())
+        for term, coefficient in zip(self.terms, self.coefficients, strict=True):
+            ratio = float(term[axis](np.array([x]))[0] / x ** float(power))
+            new = (*term[:axis], Factor(power), *term[axis + 1 :])
+            total += Formula((new,), (coefficient * ratio,))
+        return total
 
     def without_dust(self, points: Array) -> "Formula":
         """Without the terms that are only rounding at all of `points`, as where two cancel."""

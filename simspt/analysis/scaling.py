@@ -11,18 +11,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.formula_fit import FEWEST_POINTS, FitSum
+from simspt.analysis.formula_fit import FEWEST_POINTS
+from simspt.analysis.formula_regimes import FitSum
 from simspt.analysis.scaling_limit import Limit, find_limit
-from simspt.analysis.scaling_model import ScalingModel, crossovers, intervals
+from simspt.analysis.scaling_model import ScalingModel, crossover_line, crossovers, intervals
 from simspt.analysis.scaling_runs import Runs, leading_sites
 from simspt.analysis.scaling_series import extrap_series
+from simspt.analysis.scaling_study import Study
 from simspt.arrays import Array
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError
 from simspt.formats.extrap import is_extrap
 from simspt.loading import Run
 from simspt.results import Result
-from simspt.text import percent
+from simspt.text import counted, percent
 
 MOST_TARGETS = 1000
 _ENOUGH_POINTS = 5
@@ -40,8 +42,10 @@ class Scaling(Result):
     models: pd.DataFrame
     sites: pd.DataFrame
     predictions: pd.DataFrame
+    regime_changes: pd.DataFrame
     limit: Limit | None
     crossovers: pd.DataFrame | None = None
+    crossovers_sought: list[float] | None = None  # The first and last value searched.
     against: "Scaling | None" = None
 
 
@@ -56,15 +60,33 @@ def scale(
     """Fit runs at a few rank counts or problem sizes, and predict at others.
 
     `at` gives values by parameter, as in `{"ranks": [256, 1024]}`. `against` is the runs of another
-    implementation. One Extra-P text file can stand for either. The other options are `predict`'s.
+    implementation. One Extra-P file can stand for either. The other options are `predict`'s.
     """
     asked = _checked(at or {})
     programs = [_listed(runs), *([others] if (others := _listed([against])) else [])]
     studies = [_study(program, asked, metric, what_if, options) for program in programs]
+    studies[0].check_targets()
     if len(studies) == 1:
-        return _summary(*studies[0])
-    found = crossovers(studies[0][0], studies[1][0])
-    return _summary(*studies[0], crossovers=found, against=_summary(*studies[1]))
+        return _summary(studies[0])
+    first, second = studies
+    axis, line = crossover_line(first.model, second.model)
+    try:
+        second.check_targets()
+    except InputError as error:
+        raise InputError(f"--against: {error}") from None
+    line = _sound_stretch(line, first.is_sound(line) & second.is_sound(line))
+    return _summary(
+        first,
+        crossovers=crossovers(first.model, second.model, axis, line),
+        crossovers_sought=line[[0, -1], axis].tolist() if len(line) else None,
+        against=_summary(second),
+    )
+
+
+def _sound_stretch(line: Array, is_sound: Array) -> Array:
+    """The first unbroken stretch of sound points."""
+    start = int(is_sound.argmax())
+    return line[start:][np.logical_and.accumulate(is_sound[start:])]
 
 
 def _checked(at: Mapping[str, float | Sequence[float]]) -> dict[str, list[float]]:
@@ -104,21 +126,22 @@ def _study(
     metric: str | None,
     what_if: Scenario | None,
     options: dict[str, Any],
-) -> tuple[ScalingModel, Runs | None]:
+) -> Study:
     files = [Path(run) for run in inputs if isinstance(run, str | os.PathLike)]
     if not any(map(is_extrap, files)):
         if metric:
             raise InputError("--metric applies only to an Extra-P file. Leave it out.")
         runs = Runs(inputs, asked, what_if, options)
-        return ScalingModel(runs.series(), asked), runs
+        return Study(runs.series(), asked, runs)
     if len(inputs) > 1:
         raise InputError("An Extra-P file holds all of its points. Give it alone.")
     if what_if or any(value not in (None, "mpi", "auto") for value in options.values()):
         raise InputError("An Extra-P file holds no run to replay. Leave out the replay's options.")
-    return ScalingModel(extrap_series(files[0], metric), asked), None
+    return Study(extrap_series(files[0], metric), asked)
 
 
-def _summary(model: ScalingModel, runs: Runs | None, **comparison: Any) -> Scaling:
+def _summary(study: Study, **comparison: Any) -> Scaling:
+    model, runs = study.model, study.runs
     last = np.concatenate([model.points, model.targets()])[-1:]
     random = np.random.default_rng(0)
     draws = {name: fit.draws(last, random) for name, fit in model.parts.items()}
@@ -129,9 +152,9 @@ def _summary(model: ScalingModel, runs: Runs | None, **comparison: Any) -> Scali
     if runs:
         sites = sites.merge(runs.scaling_test(list(sites.id)), on="id", how="left")
         sites.insert(1, "name", sites.pop("name"))
-    predictions = model.predictions()
+    predictions = study.predictions()
     other = comparison.get("against")
-    warnings = [*model.warnings, *_doubts(model, predictions)]
+    warnings = [*model.warnings, *study.warnings, *_doubts(model, predictions)]
     warnings += [f"--against: {w}" for w in (other.warnings if other else ()) if w not in warnings]
     return Scaling(
         parameters=dict(zip(model.symbols, model.parameters, strict=True)),
@@ -143,6 +166,7 @@ def _summary(model: ScalingModel, runs: Runs | None, **comparison: Any) -> Scali
         models=models,
         sites=sites,
         predictions=predictions,
+        regime_changes=study.regime_changes(),
         limit=find_limit(model, last, sites, site_fits, draws, site_draws),
         warnings=warnings,
         **comparison,
@@ -159,10 +183,12 @@ def _formula_table(
             fit.error,
             float(fit(last)[0]),
             intervals(draws[key], fit(last))[0],
+            {model.parameters[change.axis]: change.after for change in fit.changes} or None,
         )
         for key, fit in fits.items()
     ]
-    return pd.DataFrame(rows, columns=["key", "formula", "error", "predicted_s", "interval_s"])
+    columns = ["key", "formula", "error", "predicted_s", "interval_s", "holds_from"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def _doubts(model: ScalingModel, predictions: pd.DataFrame) -> list[str]:
@@ -175,10 +201,17 @@ def _doubts(model: ScalingModel, predictions: pd.DataFrame) -> list[str]:
                 f"fit them{', and none with over two terms is tried' * (count == FEWEST_POINTS)}. "
                 f"Trust the interval rather than the formula, or measure {_ENOUGH_POINTS} values."
             )
+    last = {c.axis: c for fit in model.summands.values() for c in fit.changes}
+    doubts += [
+        f"The last regime has {counted(change.values, 'value')} of {model.parameters[axis]}, too "
+        f"few to fix its form. Trust the interval rather than the formula, or measure more."
+        for axis, change in last.items()
+        if change.values <= FEWEST_POINTS
+    ]
     for name, fit in model.parts.items():
         matters = (model.series.parts[name] / model.measured).max() > 0.05
         label = name.replace("_", " ") if model.series.is_run else name
-        if matters and fit.error > _POOR_FIT:
+        if matters and not fit.changes and fit.error > _POOR_FIT:
             doubts.append(
                 f"No formula fits {label} well: a point left out is missed by about "
                 f"{percent(fit.error)}. Its behaviour may change between the points measured."

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.formula_fit import FitSum
-from simspt.analysis.scaling_model import ScalingModel
+from simspt.analysis.formula_regimes import FitSum
+from simspt.analysis.scaling_model import COMPUTATION, ScalingModel
 from simspt.analysis.scaling_series import RANKS
 from simspt.arrays import Array
 
-_COMPUTATION = "computation"
 _NOTHING = 1e-9  # Of the run time.
 _STRONG = -0.25  # Work that falls faster than this power of the ranks is being shared out.
 
@@ -42,10 +41,10 @@ def find_limit(
     site: tuple[str | None, str | None, float | None] = None, None, None
     if len(sites):
         start = _where_scaling_starts(model, point)
-        first = float(model.parts[_COMPUTATION](start)[0])
+        first = float(model.parts[COMPUTATION](start)[0])
         needed = _ideal_computation(model, point)
-        lost[_COMPUTATION] -= needed
-        draws[_COMPUTATION] = (draws[_COMPUTATION] - needed) * (lost[_COMPUTATION] > 0)
+        lost[COMPUTATION] -= needed
+        draws[COMPUTATION] = (draws[COMPUTATION] - needed) * (lost[COMPUTATION] > 0)
         ideal = np.hstack([site_fits[each](start) for each in sites.id])
         ideal *= needed / first if first else 0
         behind = sites.predicted_s - ideal
@@ -68,7 +67,7 @@ def _where_scaling_starts(model: ScalingModel, point: Array) -> Array:
 
 def _ideal_computation(model: ScalingModel, point: Array) -> float:
     """What each processor would compute if a fixed problem were shared out without extra work."""
-    fit = model.parts[_COMPUTATION]
+    fit = model.parts[COMPUTATION]
     if RANKS not in model.parameters:
         return float(fit(point)[0])
     axis, both = model.parameters.index(RANKS), np.repeat(point, 3, axis=0)

@@ -1,7 +1,7 @@
 """Measuring runs for `scale`: their lost cycles, their critical paths and the scaling test."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -13,8 +13,9 @@ from simspt import progress
 from simspt.analysis.diagnosis.critical_path import CriticalPath
 from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.lost_cycles import lost_cycles
+from simspt.analysis.scaling_network import PlacedRun
 from simspt.analysis.scaling_series import RANKS, Series, free_parameters, parameter_named
-from simspt.analysis.session import open_replay
+from simspt.analysis.session import open_replay, split_options
 from simspt.arrays import Array
 from simspt.engine.scenario import Change, Scenario, Target
 from simspt.errors import InputError
@@ -39,6 +40,7 @@ class Runs:
         if not runs:
             raise InputError("scale needs at least three runs, or an Extra-P file.")
         self._what_if, self._options = what_if, options
+        self.has_machine = split_options(what_if, options)[0].machine is not None
         self._graphs: list[Graph] = []
         self._labels: list[str] = []
         for number, run in enumerate(runs, 1):
@@ -53,15 +55,25 @@ class Runs:
         self._names = {site.id: site.name for graph in self._graphs for site in graph.sites}
         self._computes: set[str] = set()  # Sites that hold computation on some critical path.
 
-    def series(self) -> Series:
-        """Lost cycles are for each processor, so that they add up to the run time."""
+        self.placed: dict[int, PlacedRun] = {}  # By rank count, once `series` has replayed them.
+
+    def series(self, instead: Callable[[Machine], Machine] | None = None) -> Series:
+        """Lost cycles are for each processor, so that they add up to the run time.
+
+        `instead` gives the machine to replay on, from the one that was asked for.
+        """
         parts, sites, without_latency, processors = [], [], [], []
         warnings: dict[str, list[str]] = {}
         with progress.stage("Replaying runs", len(self._graphs)) as advance:
             for graph, label in zip(self._graphs, self._labels, strict=True):
                 run = self._replayed(graph)
+                if instead:
+                    run = Execution(run.replay, replace(run.change, machine=instead(run.machine)))
+                else:
+                    self.placed[graph.ranks] = PlacedRun.of(graph, run.machine)
                 path = _path(run)
-                self._computes.update(path.index[path.computation_s > path.communication_s])
+                if not instead:
+                    self._computes.update(path.index[path.computation_s > path.communication_s])
                 sites.append(path.time_s.to_dict())
                 parts.append(_lost_a_processor(run))
                 processors.append(run.processors / graph.ranks)
@@ -81,11 +93,13 @@ class Runs:
     def scaling_test(self, ids: list[str]) -> pd.DataFrame:
         """Each site's effect at the fewest ranks and the most, and its interaction with them."""
         effects = np.full((2, len(ids)), np.nan)
-        if pair := self._fewest_and_most():
-            few, most = (self._replayed(self._graphs[row]) for row in pair)
-            visits = [_visits_a_rank(run, ids) for run in (few, most)]
-            delays = _SLOWDOWN * most.timeline.run_time / np.maximum(np.maximum(*visits), 1)
-            effects = np.array([self._effects(run, ids, delays) for run in (few, most)])
+        if ends := self._fewest_and_most():
+            visits = [self._mean(rows, lambda run: _visits_a_rank(run, ids)) for rows in ends]
+            run_time = self._mean(ends[1], lambda run: run.timeline.run_time)
+            delays = _SLOWDOWN * run_time / np.maximum(np.maximum(*visits), 1)
+            effects = np.array(
+                [self._mean(rows, lambda run: self._effects(run, ids, delays)) for rows in ends]
+            )
         return pd.DataFrame(
             {
                 "id": ids,
@@ -96,6 +110,10 @@ class Runs:
                 "trend": pd.Series([_trend(*pair) for pair in effects.T], dtype=object),
             }
         )
+
+    def _mean(self, rows: Array, figure: Callable[[Execution], Any]) -> Array:
+        """Over the recordings at one point. One replay at a time is kept in memory."""
+        return np.asarray(np.mean([figure(self._replayed(self._graphs[r])) for r in rows], axis=0))
 
     def _effects(self, run: Execution, ids: list[str], delays: Array) -> list[float]:
         """Computation is slowed by a share; a call is delayed alike at each visit in both runs."""
@@ -116,13 +134,14 @@ class Runs:
         replay.keep_typical_sample(change)
         return Execution(replay, change)
 
-    def _fewest_and_most(self) -> tuple[int, int] | None:
-        """Two runs that differ in ranks, and if possible in nothing else."""
+    def _fewest_and_most(self) -> list[Array]:
+        """The recordings at two points that differ in ranks, and if possible in nothing else."""
         points = self._points.sort_values(list(self._points), kind="stable")
         others = points.drop(columns=RANKS)
         alike = points[(others == others.iloc[-1]).all(axis=1)]
         chosen = alike if alike[RANKS].nunique() > 1 else points
-        return (chosen.index[0], chosen.index[-1]) if chosen[RANKS].nunique() > 1 else None
+        ends = (chosen.iloc[0], chosen.iloc[-1]) if chosen[RANKS].nunique() > 1 else ()
+        return [np.flatnonzero((self._points == end).all(axis=1)) for end in ends]
 
     def _parameters(self) -> pd.DataFrame:
         rows = []

@@ -1,22 +1,25 @@
 """What `scale` fits: times against parameters, from runs or from an Extra-P file."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.formula_fit import FEWEST_POINTS
+from simspt.analysis.formula_fit import FEWEST_POINTS, Noise
 from simspt.analysis.formulas import MOST_PARAMETERS
+from simspt.arrays import Array
 from simspt.errors import InputError, suggestion
 from simspt.formats.extrap import read_extrap
+from simspt.formats.streams import quoted
 from simspt.text import counted
 
 RANKS = "ranks"
 _NAMES_FOR_RANKS = ("ranks", "p", "np", "procs", "nprocs", "processes")
 _IN_STEP = 0.995  # The correlation of logarithms above which two parameters are one.
 _REPEATS_DIFFER = 1.25
+_MOST_NOISE_WEIGHT = 6  # Repeats miss the noise that differs from point to point.
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Series:
     is_measured: bool = True  # Or else worked out from a model, without noise.
     # How much of each part and site is due to latency and the other fixed costs of a message.
     latency: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # What repetitions show of each part's and site's noise.
+    noise: Mapping[str, Noise] = field(default_factory=dict)
 
     @property
     def is_run(self) -> bool:
@@ -51,7 +56,31 @@ class Series:
             frame.reindex(self.points.index).groupby(keys).mean().reset_index(drop=True)
             for frame in (self.points, self.parts, self.sites, self.latency)
         )
-        return Series(points, parts, sites, warnings, self.is_measured, latency)
+        noise = dict(self.noise)
+        if self.is_run:  # Time passes between categories, so all are as noisy as their sum.
+            noise = dict.fromkeys(parts, noise_of([group.to_numpy() for _, group in total]))
+            for site, column in self.sites.items():
+                noise[site] = noise_of([group.to_numpy() for _, group in column.groupby(keys)])
+        return replace(
+            self,
+            points=points,
+            parts=parts,
+            sites=sites,
+            warnings=warnings,
+            latency=latency,
+            noise=noise,
+        )
+
+
+def noise_of(repetitions: Sequence[Sequence[float] | Array]) -> Noise:
+    """The relative noise in the means of each point's repetitions."""
+    repeated = [np.asarray(each) for each in repetitions if len(each) > 1 and np.mean(each)]
+    if not repeated:
+        return Noise()
+    variance = np.mean([each.var(ddof=1) / each.mean() ** 2 for each in repeated])
+    size = np.sqrt(variance * np.mean([1 / len(each) for each in repetitions]))
+    weight = min(Noise().weight + sum(len(each) - 1 for each in repeated), _MOST_NOISE_WEIGHT)
+    return Noise(float(np.hypot(size, Noise().size)), weight)
 
 
 def extrap_series(path: Path, metric: str | None) -> Series:
@@ -68,11 +97,23 @@ def extrap_series(path: Path, metric: str | None) -> Series:
     if len(metrics) > 1:
         others = ", ".join(name or "(unnamed)" for name in metrics if name != chosen)
         warnings.append(f"Only the metric {chosen} is fitted. --metric chooses another: {others}.")
-    points = pd.DataFrame(experiment.points, columns=experiment.parameters)
+    regions = experiment.data[chosen]
+    measured = list(dict.fromkeys(point for values in regions.values() for point in values))
+    for region, values in regions.items():
+        for point in (point for point in measured if point not in values):
+            where = ", ".join(
+                f"{n}={x:g}" for n, x in zip(experiment.parameters, point, strict=True)
+            )
+            raise InputError(
+                f"{path}: the region {quoted(region)} has no value at {where}, so the run time "
+                "there is unknown. Add one; it is 0 if the region did not run."
+            )
+    points = pd.DataFrame(measured, columns=experiment.parameters)
     if alias := next((n for known in _NAMES_FOR_RANKS for n in points if n.lower() == known), None):
         points = points.rename(columns={alias: RANKS})
-    means = {region: list(map(np.mean, rows)) for region, rows in experiment.data[chosen].items()}
-    return Series(points, pd.DataFrame(means), pd.DataFrame(index=points.index), warnings)
+    means = pd.DataFrame({r: [np.mean(at[p]) for p in measured] for r, at in regions.items()})
+    noise = {region: noise_of(list(values.values())) for region, values in regions.items()}
+    return Series(points, means, pd.DataFrame(index=points.index), warnings, noise=noise)
 
 
 def parameter_named(name: str, parameters: Collection[str]) -> str:

@@ -1,0 +1,212 @@
+"""A quantity with a formula for each of its regimes, and sums of such quantities."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.analysis.formula_changes import Sample, contradicts, find_changes
+from simspt.analysis.formula_fit import DRAWS, FEWEST_POINTS, Fit
+from simspt.analysis.formulas import Factor, Formula
+from simspt.arrays import Array
+
+_POWERS = (-2, 3)  # Those of the family.
+_UNKNOWN_POWER = 1.0  # The standard deviation of a power that the points do not fix.
+
+
+class RegimeChange(NamedTuple):
+    """Along the parameter `axis`, between the measured values `before` and `after`."""
+
+    axis: int
+    before: float
+    after: float
+    values: int  # How many values of the parameter were measured in the new regime.
+
+
+class PowerLaw:
+    """A regime with too few values of one parameter for a formula. It passes through the last."""
+
+    def __init__(self, sample: Sample, axis: int, fit: Callable[[Sample], Fit]) -> None:
+        x = sample.points[:, axis]
+        self._axis, self._ends = axis, (x.min(), x.max())
+        first, last = (sample.take(x == end) for end in self._ends)
+        level = Formula(((Factor(Fraction(0)),) * sample.points.shape[1],), (last.values[0],))
+        level = fit(last).formula if len(last.values) > 1 else level
+        start, end = first.values.sum(), level(self._moved(first.points, x.max())).sum()
+        self._slope = 0.0
+        if x.min() < x.max() and start * end > 0:
+            self._slope = float(np.log(end / start) / np.log(x.max() / x.min()))
+        power = Fraction(float(np.clip(self._slope, *_POWERS))).limit_denominator(6)
+        self.formula = level.with_power(axis, x.max(), power)
+        self._noise = sample.noise.size
+        self.scale = np.maximum(np.abs(sample.values), sample.floor)
+        self.misses = sample.values - self(sample.points)
+
+    def __call__(self, points: Array) -> Array:
+        """Between the two measured values the power is exact, and not that of the formula."""
+        x = points[:, self._axis]
+        inside = self.formula(self._moved(points, self._ends[1]))
+        inside *= (np.clip(x, *self._ends) / self._ends[1]) ** self._slope
+        is_inside = (self._ends[0] <= x) & (x <= self._ends[1])
+        return np.where(is_inside, inside, self.formula(points))
+
+    def draws(self, points: Array, random: np.random.Generator) -> Array:
+        x = points[:, self._axis]
+        drift, shake = random.standard_normal((2, DRAWS, 1))
+        beyond = (x / np.clip(x, *self._ends)) ** (_UNKNOWN_POWER * drift)
+        return np.asarray(self(points) * beyond * np.exp(self._noise * shake))
+
+    def _moved(self, points: Array, x: float) -> Array:
+        return np.where(np.arange(points.shape[1]) == self._axis, x, points)
+
+
+class Regimes:
+    """`fit` of each stretch that follows one formula. `formula` is that of the last.
+
+    `borders` are the values of a parameter, by its axis, from which a new regime is known to hold.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        fit: Callable[[Sample], Fit],
+        borders: Mapping[int, Sequence[float]] | None = None,
+    ) -> None:
+        self._sample = sample
+        self._axis, self._starts, self._is_moving = 0, np.zeros(0), False
+        self._pieces: list[Fit | PowerLaw | Regimes] = []
+        self._is_known = bool(borders) and bool(sample.values.any())
+        if borders and self._is_known:
+            ((self._axis, starts),) = borders.items()
+            self._starts = np.array(starts, float)
+        else:
+            self._find(whole := fit(sample))
+            self._pieces += [] if len(self._starts) else [whole]
+        self._regime = self._regime_of(sample.points)
+        stretches = [sample.take(self._regime == n) for n in range(len(self._starts) + 1)]
+        self._measured = [np.unique(each.points[:, self._axis]) for each in stretches]
+        self._pieces = self._pieces or [self._piece(each, fit) for each in stretches]
+        self.formula: Formula = self._pieces[-1].formula
+        self.scale, self.misses = np.zeros((2, len(sample.values)))
+        for number, piece in enumerate(self._pieces):
+            rows = self._regime == number
+            self.scale[rows], self.misses[rows] = piece.scale, piece.misses
+            if number and isinstance(piece, PowerLaw) and not self._is_known:
+                # It meets its own points by construction, so the earlier formula is on trial.
+                earlier = self._pieces[number - 1](sample.points[rows])
+                self.misses[rows] = sample.values[rows] - earlier
+
+    @property
+    def changes(self) -> list[RegimeChange]:
+        """Those on the way to the last regime, in order."""
+        own = [
+            RegimeChange(self._axis, float(earlier[-1]), float(later[0]), len(later))
+            for earlier, later in pairwise(self._measured)
+        ]
+        last = self._pieces[-1]
+        return own + (last.changes if isinstance(last, Regimes) else [])
+
+    def __call__(self, points: Array) -> Array:
+        values = np.zeros(len(points))
+        for piece, rows in self._by_piece(points):
+            values[rows] = piece(points[rows])
+        for number, rows in self._gaps(points):
+            edges = self._measured[number][-1], self._measured[number + 1][0]
+            share = np.interp(np.log(points[rows, self._axis]), np.log(edges), (0, 1))
+            left, right = (
+                piece(np.where(np.arange(points.shape[1]) == self._axis, edge, points[rows]))
+                for piece, edge in zip(self._pieces[number:], edges, strict=False)
+            )
+            values[rows] = left + share * (right - left)
+        return values
+
+    def draws(self, points: Array, random: np.random.Generator) -> Array:
+        """By draw and point. Between two regimes, either may hold."""
+        drawn = np.zeros((DRAWS, len(points)))
+        for piece, rows in self._by_piece(points):
+            drawn[:, rows] = piece.draws(points[rows], random)
+        for number, rows in self._gaps(points):
+            drawn[::2, rows] = self._pieces[number + 1].draws(points[rows], random)[::2]
+        return drawn
+
+    def is_guess(self, points: Array) -> Array:
+        """By point: whether it lies outside the measurements, where no formula is fixed."""
+        low, high = self._sample.points.min(axis=0), self._sample.points.max(axis=0)
+        outside = (points < low) | (points > high)
+        guess = outside.any(axis=1) & self._is_moving
+        for piece, rows in self._by_piece(points):
+            if isinstance(piece, PowerLaw):
+                guess[rows] |= outside[rows, self._axis]
+            elif isinstance(piece, Regimes):
+                known = np.where(outside, points, np.clip(points, *piece.bounds))
+                guess[rows] |= piece.is_guess(known[rows])
+        return np.asarray(guess)
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        return self._sample.points.min(axis=0), self._sample.points.max(axis=0)
+
+    def _find(self, whole: Fit) -> None:
+        """Split along the parameter on which the most lines of points change."""
+        sample = self._sample
+        is_wrong = contradicts(whole, sample)
+        if whole.error < sample.noise.size and not is_wrong:
+            return
+        found = [find_changes(sample, axis) for axis in range(sample.points.shape[1])]
+        self._axis = int(np.argmax([sum(map(bool, lines)) / (len(lines) or 1) for lines in found]))
+        lines = [starts for starts in found[self._axis] if starts]
+        self._starts = np.array(sorted(set().union(*lines)))
+        # Lines may disagree by one point about a kink; by more, the border itself moves.
+        self._is_moving = len({max(starts) for starts in lines}) > 2
+        x = sample.points[:, self._axis]
+        if is_wrong and not lines and x.min() < x.max():
+            self._starts = x.max(keepdims=True)
+
+    def _piece(self, stretch: Sample, fit: Callable[[Sample], Fit]) -> "PowerLaw | Regimes | Fit":
+        if len(np.unique(stretch.points[:, self._axis])) < FEWEST_POINTS:
+            return PowerLaw(stretch, self._axis, fit)
+        is_searched = stretch.points.shape[1] == 1 and not self._is_known
+        return fit(stretch) if is_searched else Regimes(stretch, fit)
+
+    def _regime_of(self, points: Array) -> Array:
+        return np.searchsorted(self._starts, points[:, self._axis], side="right")
+
+    def _by_piece(self, points: Array) -> Iterator[tuple["Fit | PowerLaw | Regimes", Array]]:
+        regime = self._regime_of(points)
+        return ((self._pieces[number], regime == number) for number in np.unique(regime))
+
+    def _gaps(self, points: Array) -> Iterator[tuple[int, Array]]:
+        """The points that follow a regime's last measurement and precede the next one's first."""
+        x = points[:, self._axis]
+        for number, (earlier, later) in enumerate(pairwise(self._measured)):
+            if not self._is_known and (rows := (earlier[-1] < x) & (x < later[0])).any():
+                yield number, rows
+
+
+class FitSum:
+    """One quantity, fitted in parts."""
+
+    def __init__(self, *parts: Regimes) -> None:
+        self._parts = parts
+        self.formula = sum((part.formula for part in parts), Formula((), ()))
+        self.changes = sorted({change for part in parts for change in part.changes})
+        self.misses = np.sum([part.misses for part in parts], axis=0)
+        scale = np.sum([part.scale for part in parts], axis=0)
+        relative = np.divide(self.misses, scale, out=np.zeros(len(scale)), where=scale > 0)
+        self.error = float(np.sqrt(np.mean(relative**2)))
+
+    def __call__(self, points: Array) -> Array:
+        return np.asarray(sum(part(points) for part in self._parts))
+
+    def draws(self, points: Array, random: np.random.Generator) -> Array:
+        return np.asarray(sum(part.draws(points, random) for part in self._parts))
+
+    def guessed(self, points: Array) -> Array:
+        """By point: the seconds in parts that have no formula there, or had when last measured."""
+        seconds = np.zeros(len(points))
+        for part in self._parts:
+            nearest = np.clip(points, *part.bounds)
+            seconds += part.is_guess(points) * np.abs([part(points), part(nearest)]).max(axis=0)
+        return seconds

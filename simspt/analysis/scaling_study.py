@@ -1,0 +1,148 @@
+"""One program's fitted model, and the points at which its predictions can be trusted."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.formula_fit import FEWEST_POINTS
+from simspt.analysis.scaling_model import ScalingModel
+from simspt.analysis.scaling_network import NetworkUse
+from simspt.analysis.scaling_runs import Runs
+from simspt.analysis.scaling_series import Series
+from simspt.arrays import Array
+from simspt.errors import InputError
+from simspt.text import counted
+
+_NEGLIGIBLE = 0.05  # A network that can change a run time by less than this share does not matter.
+
+
+class Study:
+    def __init__(
+        self, series: Series, asked: Mapping[str, Sequence[float]], runs: Runs | None = None
+    ) -> None:
+        self.runs, self._asked = runs, asked
+        self.model = ScalingModel(series, asked)
+        self._use = NetworkUse(runs.placed) if runs else None
+        self._extreme_models = cache(self._fit_extremes)
+        if self._use and (borders := self._use.borders):
+            ends = np.concatenate([self.model.points[-1:], self.model.targets()])
+            if self._network_matters(ends).any():
+                self.model = ScalingModel(series, asked, borders)
+
+    def check_targets(self) -> None:
+        """Refuse to predict where the measurements say too little."""
+        targets = self.model.targets()
+        unknown = self._rests_on_unknown_network(targets)
+        for point in targets[unknown][:1]:
+            assert self._use
+            (ranks,) = self.model.ranks_at(point[None])
+            raise InputError(
+                f"These runs cannot predict {ranks:,} ranks: there {self._use.objection(ranks)}, "
+                "or use simspt predict on a run or model of that size."
+            )
+        for point in targets[self.model.is_guess(targets)][:1]:
+            raise InputError(self._no_formula(point))
+
+    def is_sound(self, line: Array) -> Array:
+        """By point of a rising line: whether a prediction there would be given."""
+        sound = ~self.model.is_guess(line)
+        fitting = self._fitting_the_machine(line)
+        sound[fitting:] = False
+        sound[:fitting] &= ~self._rests_on_unknown_network(line[:fitting])
+        return np.asarray(sound)
+
+    def predictions(self) -> pd.DataFrame:
+        """Where an unused network matters little, the interval covers what it could do."""
+        table, targets = self.model.predictions(), self.model.targets()
+        if (rows := np.flatnonzero(self._is_beyond_the_runs(targets))).size:
+            for row, times in zip(rows, self._extremes(targets[rows]).T, strict=True):
+                ends = table.interval_s[row]
+                ends[:] = min(ends[0], float(times.min())), max(ends[1], float(times.max()))
+        return table
+
+    def regime_changes(self) -> pd.DataFrame:
+        rows = [
+            (part, self.model.parameters[change.axis], *change[1:])
+            for part, fit in self.model.summands.items()
+            for change in fit.changes
+        ]
+        table = pd.DataFrame(rows, columns=["part", "parameter", "before", "after", "values"])
+        return table.drop_duplicates(["part", "parameter", "after"], ignore_index=True)
+
+    @property
+    def warnings(self) -> list[str]:
+        if not (self._use and self._use.stays_on_one_node and self.runs) or self.runs.has_machine:
+            return []
+        if max(self.model.ranks_at(self.model.targets()), default=0) <= self._use.largest:
+            return []
+        return [
+            "Every run was recorded on one node, so this holds only for ranks that fit on one. "
+            "For a cluster, give --machine and --set ranks_per_node, or record on several nodes."
+        ]
+
+    def _no_formula(self, point: Array) -> str:
+        names, changes = self.model.parameters, self.regime_changes()
+        where = ", ".join(f"{name}={x:,.10g}" for name, x in zip(names, point, strict=True))
+        first = changes.sort_values("after").iloc[0] if len(changes) else None
+        is_below = (point < self.model.points.min(axis=0)).any()
+        if first is None or is_below:
+            return (
+                f"These measurements cannot predict {where}: the nearest ones follow no formula "
+                "with the rest. Measure nearer to it."
+            )
+        last = changes.sort_values(["values", "after"], ascending=[True, False]).iloc[0]
+        cause = (
+            f"These measurements cannot predict {where}: the regime changes between "
+            f"{last.parameter}={last.before:,.10g} and {last.after:,.10g}"
+        )
+        if (missing := FEWEST_POINTS - last["values"]) <= 0 or len(names) > 1:
+            return (
+                f"{cause}, and too few points beyond it follow one formula. Measure "
+                f"{FEWEST_POINTS} values of {last.parameter} in the target's regime, with the "
+                "other parameters as at the target."
+            )
+        return (
+            f"{cause}, and a formula for the new one needs {FEWEST_POINTS} values. Measure "
+            f"{counted(missing, 'more value')} above {last.after:,.10g}. If the last measurements "
+            "were disturbed, repeat them or leave them out."
+        )
+
+    def _fitting_the_machine(self, line: Array) -> int:
+        """How many of the points have no more ranks than the machine has room for."""
+        for count, ranks in enumerate(self.model.ranks_at(line) if self._use else ()):
+            assert self._use
+            try:
+                self._use.objection(ranks)
+            except InputError:
+                return count
+        return len(line)
+
+    def _is_beyond_the_runs(self, points: Array) -> Array:
+        if not self._use:
+            return np.zeros(len(points), bool)
+        return np.array([bool(self._use.objection(n)) for n in self.model.ranks_at(points)], bool)
+
+    def _rests_on_unknown_network(self, points: Array) -> Array:
+        unknown = self._is_beyond_the_runs(points)
+        if unknown.any():
+            unknown[unknown] = self._network_matters(points[unknown])
+        return unknown
+
+    def _network_matters(self, points: Array) -> Array:
+        predicted = self.model(points)
+        return np.asarray(
+            (np.abs(self._extremes(points) - predicted) > _NEGLIGIBLE * predicted).any(axis=0)
+        )
+
+    def _extremes(self, points: Array) -> Array:
+        """By extreme and point: run times if all messages took the worst way, or the best."""
+        models = self._extreme_models(max(self.model.ranks_at(points)))
+        return np.array([model(points) for model in models])
+
+    def _fit_extremes(self, ranks: int) -> list[ScalingModel]:
+        assert self._use
+        assert self.runs
+        machines = self._use.extremes(ranks)
+        return [ScalingModel(self.runs.series(instead), self._asked) for instead in machines]
