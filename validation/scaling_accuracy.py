@@ -1,4 +1,4 @@
-"""How well `scale` recovers planted formulas, and predicts the program models at 1,024 ranks.
+"""How well `scale` recovers planted formulas and changes of regime, and predicts program models.
 
 Run: python validation/scaling_accuracy.py
 """
@@ -8,7 +8,9 @@ import sys
 import numpy as np
 
 import simspt
-from simspt.analysis.formula_fit import Fit
+from simspt.analysis.formula_changes import Sample
+from simspt.analysis.formula_fit import Fit, Noise
+from simspt.analysis.formula_regimes import Regimes
 from simspt.formats.program_models import shipped_models
 
 TARGET, TOLERANCE = 1024, 0.1
@@ -17,7 +19,14 @@ PLANTED = (
     "3", "9 / p", "0.5 + 20 / p", "1 + 0.5 * log2(p)", "2 + 0.1 * p", "1 + 2 * p^(1/2)",
     "5 + 0.2 * p * log2(p)", "10 + 0.05 * p^2", "40 / p + 0.3 * log2(p)", "40 / p + 0.05 * p",
 )  # fmt: skip
-TRIALS = 40
+TRIALS, REGIME_TRIALS = 40, 5
+# What multiplies a planted formula, from how far p is beyond the last point of the old regime.
+CHANGES = {
+    "jump x10": lambda beyond: np.where(beyond > 1, 10, 1),
+    "jump x2": lambda beyond: np.where(beyond > 1, 2, 1),
+    "drop to 1/3": lambda beyond: np.where(beyond > 1, 1 / 3, 1),
+    "kink": lambda beyond: np.maximum(beyond, 1),
+}
 
 
 def evaluate(formula, p):
@@ -36,6 +45,42 @@ def planted(ranks):
             near = abs(fit(far)[0] / truth - 1) < TOLERANCE
             outcomes.append((fit.formula.terms == form, near, low <= truth <= high))
     return np.mean(outcomes, axis=0)
+
+
+def with_regimes(p, values):
+    sample = Sample(p[:, None], values, np.zeros(len(p)), Noise())
+    return Regimes(sample, lambda stretch: Fit(stretch.points, stretch.values))
+
+
+def false_changes(points, noise):
+    """The share of trials in which a smooth formula is split."""
+    p, random = 2.0 ** np.arange(1, points + 1), np.random.default_rng(1)
+    trials = (evaluate(f, p) * random.lognormal(0, noise, points) for f in PLANTED * REGIME_TRIALS)
+    return np.mean([bool(with_regimes(p, values).changes) for values in trials])
+
+
+def planted_changes(change, after):
+    """With four points before it: the shares found, refused, and refused or in the interval."""
+    p, random, outcomes = 2.0 ** np.arange(1, 5 + after), np.random.default_rng(1), []
+    far = 4 * p[-1:, None]
+    for formula in PLANTED * REGIME_TRIALS:
+        values, truth = (evaluate(formula, x) * change(x / p[3]) for x in (p, far.item()))
+        fit = with_regimes(p, values * random.normal(1, 0.02, len(p)))
+        low, high = np.quantile(fit.draws(far, random), [0.025, 0.975])
+        refused = fit.is_guess(far)[0]
+        outcomes.append((bool(fit.changes), refused, refused or low <= truth <= high))
+    return np.mean(outcomes, axis=0)
+
+
+def print_regimes():
+    print("Smooth formulas that are split, under 2%, 5%, 10% and 20% noise:")
+    for points in (5, 8):
+        shares = (false_changes(points, noise) for noise in (0.02, 0.05, 0.1, 0.2))
+        print(f"  {points} points:", *(f"{share:.0%}" for share in shares))
+    print("Changes found/refused/not wrong, with 1, 2, 3 and 4 points after them:")
+    for name, change in CHANGES.items():
+        cells = (planted_changes(change, after) for after in (1, 2, 3, 4))
+        print(f"  {name:12}", *("/".join(f"{share:.0%}" for share in cell) for cell in cells))
 
 
 def runs(model, ranks):
@@ -61,6 +106,7 @@ def main():
     for ranks in ((4, 16, 64), RANK_COUNTS[0], (2, 4, 8, 16, 32, 64, 128)):
         form, near, held = planted(ranks)
         print(f"  {len(ranks)} points: form {form:.0%}, within 10% {near:.0%}, interval {held:.0%}")
+    print_regimes()
     errors = []
     print(f"Error at {TARGET} ranks, fitted on {' and on '.join(map(str, RANK_COUNTS))}:")
     for model in shipped_models():

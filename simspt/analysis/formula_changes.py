@@ -7,7 +7,7 @@ stretches share one noise, so that a lucky few points cannot pass for a regime.
 from collections.abc import Iterable
 from functools import cache
 from itertools import combinations, pairwise
-from math import log
+from math import inf, log
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +17,11 @@ from simspt.analysis.formula_fit import Fit, Noise, Residual, log_evidence
 from simspt.arrays import Array
 
 FEWEST_TO_SPLIT = 4
-_CHANGE_SURPRISE, _OUTLIER_SURPRISE, _FREE_SLOPE_SURPRISE = 3.0, 3.0, 2.0
+_CHANGE_SURPRISE, _OUTLIER_SURPRISE, _FREE_SLOPE_SURPRISE = 3.5, 3.0, 2.0
 _CURVE_SURPRISES = (4.0, 7.0)
 _MOST_CHANGES, _MOST_CANDIDATES, _MOST_LINES = 3, 7, 6
-_CONTRADICTION = 1.5  # No formula may miss the last measurement by this factor.
+_REMOTE = 3.5  # A change with log odds below minus this is not worth seeking.
+_CONTRADICTION = 2  # No formula may miss the last measurement by this factor.
 
 
 class Sample(NamedTuple):
@@ -38,8 +39,13 @@ class Sample(NamedTuple):
         )
 
 
-def find_changes(sample: Sample, axis: int) -> list[set[float]]:
-    """For each line of points along `axis`: the values at which a new regime has begun."""
+class Split(NamedTuple):
+    starts: tuple[float, ...]  # The first measured value of each regime but the first.
+    log_odds: float  # Against one formula for all points.
+
+
+def find_splits(sample: Sample, axis: int) -> list[Split]:
+    """The likeliest for each line of points along `axis`."""
     others = np.delete(sample.points, axis, axis=1)
     line = np.unique(others, axis=0, return_inverse=True)[1].ravel()
     long = np.flatnonzero(np.bincount(line) >= FEWEST_TO_SPLIT)
@@ -51,8 +57,7 @@ def find_changes(sample: Sample, axis: int) -> list[set[float]]:
     for rows in (np.flatnonzero(line == each) for each in long):
         ordered = along.take(rows[np.argsort(along.points[rows, 0])])
         # Every further line is a further chance to be fooled by noise.
-        starts = _regime_starts(ordered, _CHANGE_SURPRISE + log(len(long)))
-        found.append({float(ordered.points[start, 0]) for start in starts})
+        found.append(_likeliest_split(ordered, _CHANGE_SURPRISE + log(len(long))))
     return found
 
 
@@ -63,7 +68,7 @@ def contradicts(fit: Fit, sample: Sample) -> bool:
     return bool(abs(fitted - measured) > (_CONTRADICTION - 1) * least)
 
 
-def _regime_starts(line: Sample, surprise: float) -> tuple[int, ...]:
+def _likeliest_split(line: Sample, surprise: float) -> Split:
     count = len(line.values)
 
     @cache
@@ -74,16 +79,18 @@ def _regime_starts(line: Sample, surprise: float) -> tuple[int, ...]:
         parts = [stretch(*ends)[0] for ends in pairwise((0, *starts, count))]
         return _best_evidence(parts, line.noise) - surprise * len(starts)
 
-    flawless = Residual(0.0, count - 2, 0.0)
-    if not stretch(0, count)[1] and evidence(()) > log_evidence(flawless, line.noise) - surprise:
-        return ()
+    is_contradicted = stretch(0, count)[1]
+    unbroken = -inf if is_contradicted else evidence(())
+    flawless = log_evidence(Residual(0.0, count - 2, 0.0), line.noise) - surprise
+    if flawless < unbroken - _REMOTE:
+        return Split((), -inf)
     candidates = _abrupt_steps(line)
-    splits = [each for n in range(_MOST_CHANGES + 1) for each in combinations(candidates, n)]
-    splits = [each for each in splits if not stretch(max(each, default=0), count)[1]]
-    best = max(splits, key=evidence)
-    if best and () in splits and _outlier_evidence(line, candidates) > evidence(best):
-        return ()
-    return best
+    splits = (each for n in range(_MOST_CHANGES) for each in combinations(candidates, n + 1))
+    best = max((each for each in splits if not stretch(each[-1], count)[1]), key=evidence)
+    if not is_contradicted and evidence(best) > unbroken - _REMOTE:
+        unbroken = max(unbroken, _outlier_evidence(line, candidates))
+    starts = tuple(float(line.points[start, 0]) for start in best)
+    return Split(starts, evidence(best) - unbroken)
 
 
 def _abrupt_steps(line: Sample) -> list[int]:

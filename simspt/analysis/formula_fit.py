@@ -15,7 +15,7 @@ import numpy as np
 from simspt.analysis.formulas import Formula, Term, family, only_grows, term_values
 from simspt.arrays import Array
 
-FEWEST_POINTS = 3
+FEWEST_POINTS, ENOUGH_POINTS = 3, 5
 _MOST_TERMS = 3
 _FORMS_PER_STEP = 12_000
 _EXACT = 1e-9  # A relative error that is only rounding.

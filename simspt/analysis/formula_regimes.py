@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.analysis.formula_changes import Sample, contradicts, find_changes
+from simspt.analysis.formula_changes import Sample, contradicts, find_splits
 from simspt.analysis.formula_fit import DRAWS, FEWEST_POINTS, Fit
 from simspt.analysis.formulas import Factor, Formula
 from simspt.arrays import Array
 
 _POWERS = (-2, 3)  # Those of the family.
-_UNKNOWN_POWER = 1.0  # The standard deviation of a power that the points do not fix.
+# The standard deviation of the power beyond a regime of one value, and of two.
+_POWER_DRIFTS = (1.0, 0.4)
+_LEAST_CHANCE = 0.03  # Of a change that an interval still allows for.
 
 
 class RegimeChange(NamedTuple):
@@ -40,6 +42,7 @@ class PowerLaw:
             self._slope = float(np.log(end / start) / np.log(x.max() / x.min()))
         power = Fraction(float(np.clip(self._slope, *_POWERS))).limit_denominator(6)
         self.formula = level.with_power(axis, x.max(), power)
+        self._power, self.has_slope = float(power), bool(x.min() < x.max())
         self._noise = sample.noise.size
         self.scale = np.maximum(np.abs(sample.values), sample.floor)
         self.misses = sample.values - self(sample.points)
@@ -55,7 +58,9 @@ class PowerLaw:
     def draws(self, points: Array, random: np.random.Generator) -> Array:
         x = points[:, self._axis]
         drift, shake = random.standard_normal((2, DRAWS, 1))
-        beyond = (x / np.clip(x, *self._ends)) ** (_UNKNOWN_POWER * drift)
+        drift *= _POWER_DRIFTS[self.has_slope]
+        drift[::4] -= self._power  # The step between two values may be a second jump.
+        beyond = (x / np.clip(x, *self._ends)) ** drift
         return np.asarray(self(points) * beyond * np.exp(self._noise * shake))
 
     def _moved(self, points: Array, x: float) -> Array:
@@ -66,6 +71,7 @@ class Regimes:
     """`fit` of each stretch that follows one formula. `formula` is that of the last.
 
     `borders` are the values of a parameter, by its axis, from which a new regime is known to hold.
+    In a rival, they are only a second reading of the points.
     """
 
     def __init__(
@@ -73,16 +79,19 @@ class Regimes:
         sample: Sample,
         fit: Callable[[Sample], Fit],
         borders: Mapping[int, Sequence[float]] | None = None,
+        *,
+        is_rival: bool = False,
     ) -> None:
         self._sample = sample
         self._axis, self._starts, self._is_moving = 0, np.zeros(0), False
         self._pieces: list[Fit | PowerLaw | Regimes] = []
-        self._is_known = bool(borders) and bool(sample.values.any())
-        if borders and self._is_known:
+        self._rival: tuple[float, Regimes] | None = None  # A split that lost, and its chance.
+        self._is_known = bool(borders and sample.values.any()) and not is_rival
+        if borders and sample.values.any():
             ((self._axis, starts),) = borders.items()
             self._starts = np.array(starts, float)
         else:
-            self._find(whole := fit(sample))
+            self._find(whole := fit(sample), fit)
             self._pieces += [] if len(self._starts) else [whole]
         self._regime = self._regime_of(sample.points)
         stretches = [sample.take(self._regime == n) for n in range(len(self._starts) + 1)]
@@ -129,6 +138,10 @@ class Regimes:
             drawn[:, rows] = piece.draws(points[rows], random)
         for number, rows in self._gaps(points):
             drawn[::2, rows] = self._pieces[number + 1].draws(points[rows], random)[::2]
+        if self._rival:
+            chance, rival = self._rival
+            chosen = random.random(DRAWS) < chance
+            drawn[chosen] = rival.draws(points, random)[chosen]
         return drawn
 
     def is_guess(self, points: Array) -> Array:
@@ -137,7 +150,7 @@ class Regimes:
         outside = (points < low) | (points > high)
         guess = outside.any(axis=1) & self._is_moving
         for piece, rows in self._by_piece(points):
-            if isinstance(piece, PowerLaw):
+            if isinstance(piece, PowerLaw) and not piece.has_slope:
                 guess[rows] |= outside[rows, self._axis]
             elif isinstance(piece, Regimes):
                 known = np.where(outside, points, np.clip(points, *piece.bounds))
@@ -148,21 +161,28 @@ class Regimes:
     def bounds(self) -> tuple[Array, Array]:
         return self._sample.points.min(axis=0), self._sample.points.max(axis=0)
 
-    def _find(self, whole: Fit) -> None:
+    def _find(self, whole: Fit, fit: Callable[[Sample], Fit]) -> None:
         """Split along the parameter on which the most lines of points change."""
         sample = self._sample
         is_wrong = contradicts(whole, sample)
         if whole.error < sample.noise.size and not is_wrong:
             return
-        found = [find_changes(sample, axis) for axis in range(sample.points.shape[1])]
-        self._axis = int(np.argmax([sum(map(bool, lines)) / (len(lines) or 1) for lines in found]))
-        lines = [starts for starts in found[self._axis] if starts]
-        self._starts = np.array(sorted(set().union(*lines)))
-        # Lines may disagree by one point about a kink; by more, the border itself moves.
-        self._is_moving = len({max(starts) for starts in lines}) > 2
+        found = [find_splits(sample, axis) for axis in range(sample.points.shape[1])]
+        chances = [(1 + np.tanh([split.log_odds / 2 for split in each])) / 2 for each in found]
+        self._axis = int(np.argmax([each.mean() if len(each) else 0 for each in chances]))
+        splits, chance = found[self._axis], chances[self._axis]
+        won = [split.starts for split in splits if split.log_odds > 0]
         x = sample.points[:, self._axis]
-        if is_wrong and not lines and x.min() < x.max():
+        if won:
+            self._starts = np.unique(np.concatenate(won))
+            # Lines may disagree by one point about a kink; by more, the border itself moves.
+            self._is_moving = len({starts[-1] for starts in won}) > 2
+        elif is_wrong and x.min() < x.max():
             self._starts = x.max(keepdims=True)
+        elif splits and chance.max() > _LEAST_CHANCE:
+            borders = {self._axis: splits[chance.argmax()].starts}
+            # Twice its chance, or a rival would hardly reach the interval's tails.
+            self._rival = min(2 * chance.max(), 0.5), Regimes(sample, fit, borders, is_rival=True)
 
     def _piece(self, stretch: Sample, fit: Callable[[Sample], Fit]) -> "PowerLaw | Regimes | Fit":
         if len(np.unique(stretch.points[:, self._axis])) < FEWEST_POINTS:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.formula_fit import FEWEST_POINTS
+from simspt.analysis.formula_fit import ENOUGH_POINTS, FEWEST_POINTS
 from simspt.analysis.formula_regimes import FitSum
 from simspt.analysis.scaling_limit import Limit, find_limit
 from simspt.analysis.scaling_model import ScalingModel, crossover_line, crossovers, intervals
@@ -27,8 +27,8 @@ from simspt.results import Result
 from simspt.text import counted, percent
 
 MOST_TARGETS = 1000
-_ENOUGH_POINTS = 5
 _POOR_FIT = 0.1
+_DEFAULTS = {"window": "mpi", "order": "auto", "engine": "auto"}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -135,7 +135,7 @@ def _study(
         return Study(runs.series(), asked, runs)
     if len(inputs) > 1:
         raise InputError("An Extra-P file holds all of its points. Give it alone.")
-    if what_if or any(value not in (None, "mpi", "auto") for value in options.values()):
+    if what_if or any(value not in (None, _DEFAULTS.get(name)) for name, value in options.items()):
         raise InputError("An Extra-P file holds no run to replay. Leave out the replay's options.")
     return Study(extrap_series(files[0], metric), asked)
 
@@ -195,11 +195,11 @@ def _doubts(model: ScalingModel, predictions: pd.DataFrame) -> list[str]:
     """What the measurements cannot say."""
     doubts = []
     for name, values in zip(model.parameters, model.points.T, strict=True):
-        if (count := len(set(values))) < _ENOUGH_POINTS:
+        if (count := len(set(values))) < ENOUGH_POINTS:
             doubts.append(
                 f"{count} values of {name} can show a trend but not its form: several formulas "
                 f"fit them{', and none with over two terms is tried' * (count == FEWEST_POINTS)}. "
-                f"Trust the interval rather than the formula, or measure {_ENOUGH_POINTS} values."
+                f"Trust the interval rather than the formula, or measure {ENOUGH_POINTS} values."
             )
     last = {c.axis: c for fit in model.summands.values() for c in fit.changes}
     doubts += [

@@ -161,7 +161,8 @@ class ScalingModel:
             errors[~changes] = np.inf
         else:
             errors[changes] *= _CHANGE_HANDICAP
-        order = np.lexsort((terms, errors * (_HANDICAPS if self.series.is_measured else 1)))
+        is_rough = self.series.is_measured or changes[-1]
+        order = np.lexsort((terms, errors * (_HANDICAPS if is_rough else 1)))
         return [ways[each] for each in order if errors[each] <= _PLAUSIBLE * errors[order[0]]]
 
     def _error(self, fits: Iterable[FitSum]) -> float:

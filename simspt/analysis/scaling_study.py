@@ -1,14 +1,13 @@
 """One program's fitted model, and the points at which its predictions can be trusted."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 
 import numpy as np
 import pandas as pd
 
 from simspt.analysis.formula_fit import FEWEST_POINTS
 from simspt.analysis.scaling_model import ScalingModel
-from simspt.analysis.scaling_network import NetworkUse
+from simspt.analysis.scaling_network import Extreme, NetworkUse
 from simspt.analysis.scaling_runs import Runs
 from simspt.analysis.scaling_series import Series
 from simspt.arrays import Array
@@ -16,6 +15,7 @@ from simspt.errors import InputError
 from simspt.text import counted
 
 _NEGLIGIBLE = 0.05  # A network that can change a run time by less than this share does not matter.
+_DISAGREEMENT = 1.5  # The factor by which two sound ways to predict may differ.
 
 
 class Study:
@@ -23,13 +23,13 @@ class Study:
         self, series: Series, asked: Mapping[str, Sequence[float]], runs: Runs | None = None
     ) -> None:
         self.runs, self._asked = runs, asked
-        self.model = ScalingModel(series, asked)
-        self._use = NetworkUse(runs.placed) if runs else None
-        self._extreme_models = cache(self._fit_extremes)
-        if self._use and (borders := self._use.borders):
+        self._use = use = NetworkUse(runs.placed) if runs else None
+        self.model = ScalingModel(series, asked, use.settled_borders if use else ())
+        self._extreme_models: dict[Extreme, ScalingModel] = {}
+        if use and use.borders != use.settled_borders:
             ends = np.concatenate([self.model.points[-1:], self.model.targets()])
             if self._network_matters(ends).any():
-                self.model = ScalingModel(series, asked, borders)
+                self.model = ScalingModel(series, asked, use.borders)
 
     def check_targets(self) -> None:
         """Refuse to predict where the measurements say too little."""
@@ -44,6 +44,13 @@ class Study:
             )
         for point in targets[self.model.is_guess(targets)][:1]:
             raise InputError(self._no_formula(point))
+        for point in targets[self._is_unsettled(targets)][:1]:
+            (ranks,) = self.model.ranks_at(point[None])
+            raise InputError(
+                f"These runs cannot predict {ranks:,} ranks: the load on the network between nodes "
+                "is still changing in them, and may go on growing or level off. Add runs on more "
+                "nodes, or use simspt predict on a run or model of that size."
+            )
 
     def is_sound(self, line: Array) -> Array:
         """By point of a rising line: whether a prediction there would be given."""
@@ -54,12 +61,15 @@ class Study:
         return np.asarray(sound)
 
     def predictions(self) -> pd.DataFrame:
-        """Where an unused network matters little, the interval covers what it could do."""
+        """Each interval is widened to hold what else the network could do there."""
         table, targets = self.model.predictions(), self.model.targets()
+        others = [[time] for time in self._at_the_last_load(targets)]
         if (rows := np.flatnonzero(self._is_beyond_the_runs(targets))).size:
             for row, times in zip(rows, self._extremes(targets[rows]).T, strict=True):
-                ends = table.interval_s[row]
-                ends[:] = min(ends[0], float(times.min())), max(ends[1], float(times.max()))
+                others[row] = list(times)
+        for ends, times in zip(table.interval_s, others, strict=True):
+            low, high = (1 - _NEGLIGIBLE) * min(times), (1 + _NEGLIGIBLE) * max(times)
+            ends[:] = float(np.fmin(ends[0], low)), float(np.fmax(ends[1], high))
         return table
 
     def regime_changes(self) -> pd.DataFrame:
@@ -109,6 +119,32 @@ class Study:
             "were disturbed, repeat them or leave them out."
         )
 
+    def _is_unsettled(self, points: Array) -> Array:
+        ratio = self.model(points) / self._at_the_last_load(points)
+        return np.asarray((ratio > _DISAGREEMENT) | (ratio < 1 / _DISAGREEMENT))
+
+    def _at_the_last_load(self, points: Array) -> Array:
+        """A second opinion, where few runs follow a change of network. Elsewhere it is NaN.
+
+        The load on a link often levels off after the first few nodes. This is the run time if it
+        stays as far from the best extreme towards the worst as it was in the last run.
+        """
+        times = np.full(len(points), np.nan)
+        if not (self._use and self._use.is_settling):
+            return times
+        ranks = np.array(self.model.ranks_at(points), float)
+        rows = (ranks > self._use.largest) & ~self._is_beyond_the_runs(points)
+        if rows.any():
+            worst, *best = self._extremes(self.model.points[-1:])[:, 0]
+            room = worst - sum(best)
+            share = np.clip((self.model.measured[-1] - sum(best)) / room, 0, 1) if room else 1
+            # Nodes may fill up as ranks are added, and then each point has its own worst.
+            fullness = np.array([self._use.reach(int(n)).most_on_a_node for n in ranks[rows]])
+            for alike in (np.flatnonzero(rows)[fullness == n] for n in set(fullness)):
+                worst, *best = self._extremes(points[alike])
+                times[alike] = sum(best) + share * (worst - sum(best))
+        return times
+
     def _fitting_the_machine(self, line: Array) -> int:
         """How many of the points have no more ranks than the machine has room for."""
         for count, ranks in enumerate(self.model.ranks_at(line) if self._use else ()):
@@ -138,11 +174,15 @@ class Study:
 
     def _extremes(self, points: Array) -> Array:
         """By extreme and point: run times if all messages took the worst way, or the best."""
-        models = self._extreme_models(max(self.model.ranks_at(points)))
-        return np.array([model(points) for model in models])
-
-    def _fit_extremes(self, ranks: int) -> list[ScalingModel]:
         assert self._use
         assert self.runs
-        machines = self._use.extremes(ranks)
-        return [ScalingModel(self.runs.series(instead), self._asked) for instead in machines]
+        models, borders = [], self._use.settled_borders
+        for extreme in self._use.extremes(max(self.model.ranks_at(points))):
+            if extreme not in self._extreme_models:
+                self._extreme_models[extreme] = ScalingModel(
+                    self.runs.series(extreme.applied_to),
+                    self._asked,
+                    borders if extreme.keeps_nodes else (),
+                )
+            models.append(self._extreme_models[extreme])
+        return np.array([model(points) for model in models])

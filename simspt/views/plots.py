@@ -96,6 +96,11 @@ def _scaling(result: Scaling, axes: Axes) -> None:
             _scaling_series(
                 axes, group.sort_values(along), along, " ".join([title, *words]).strip()
             )
+    changes = pd.concat([program.regime_changes for program in programs.values()])
+    spans = changes[changes["parameter"] == along][["before", "after"]].drop_duplicates()
+    for number, (before, after) in enumerate(spans.to_numpy()):
+        label = None if number else "change of regime"
+        axes.axvspan(before, after, color=_GREY, alpha=0.15, linewidth=0, label=label)
     axes.set_xscale("log", base=2)
     if axes.dataLim.y0 > 0 and axes.dataLim.y1 > 10 * axes.dataLim.y0:
         axes.set_yscale("log")

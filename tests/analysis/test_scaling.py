@@ -169,3 +169,18 @@ def test_a_larger_problem_does_not_make_work_that_divides_the_limit():
     graphs = [three_kinds_of_work(ranks, n) for ranks in (4, 8, 16) for n in (0.1, 0.4, 1.6)]
     result = simspt.scale(graphs, at={"ranks": 1024, "n": 1000}, source_machine="ideal")
     assert result.limit.site == "tally"
+
+
+def test_every_figure_uses_all_the_recordings_of_a_file():
+    def recording(ranks, share):
+        mpi = simspt.Program(ranks)
+        mpi.compute("1s", share / ranks, name="solve")
+        mpi.collective("barrier")
+        return mpi.build()
+
+    files = [replace(recording(p, 1), repeats=(recording(p, 2), recording(p, 6))) for p in RANKS]
+    result = simspt.scale(files, at={"ranks": 300}, machine="ideal")
+    assert result.predictions.predicted_s[0] == pytest.approx(3 / 300)
+    solve = result.sites.set_index("name").loc["solve"]
+    assert solve.formula == "3 / p"
+    assert [solve.effect_fewest_s, solve.effect_most_s] == pytest.approx([0.3 / 4, 0.3 / 64])

@@ -7,18 +7,18 @@ from typer import Argument, Option
 from simspt.cli import options
 from simspt.cli.output import emit, say, table
 from simspt.errors import InputError
-from simspt.text import percent
+from simspt.text import listed, percent
 from simspt.units import format_seconds
 
 if TYPE_CHECKING:
     from simspt.analysis.scaling import Scaling
 
-_MOST_ROWS = 20
+_MOST_ROWS, _MOST_NAMED = 20, 4
 
 
 def command(
     runs: Annotated[
-        list[str], Argument(metavar="RUN...", help="Three or more runs, or one Extra-P text file.")
+        list[str], Argument(metavar="RUN...", help="Three or more runs, or one Extra-P file.")
     ],
     at: Annotated[
         list[str] | None, Option(metavar="NAME=N[,N]", help="Where to predict, as in ranks=1024.")
@@ -82,7 +82,7 @@ def _show(result: Scaling) -> None:
         say("Against:", "bold")
         _show_program(result.against)
         say()
-        _show_crossovers(result, result.against)
+        _show_crossovers(result)
     if len(result.predictions):
         say(
             "This assumes that nothing new sets in beyond the last measurement, such as a cache "
@@ -117,12 +117,30 @@ def _show_program(result: Scaling) -> None:
         table(("Site", "Formula", at_last, "Effect" if tested else ""), sites, "<=>=")
     say()
     _show_times(result)
+    _show_changes(result)
     say()
     _show_limit(result)
 
 
 def _cells(row: Any) -> tuple[str, str]:
-    return row.formula, format_seconds(row.predicted_s)
+    since = ", ".join(f"{name}={x:,.10g}" for name, x in (row.holds_from or {}).items())
+    return f"{row.formula} (from {since})" if since else row.formula, format_seconds(
+        row.predicted_s
+    )
+
+
+def _show_changes(result: Scaling) -> None:
+    changes = result.regime_changes.groupby(["parameter", "before", "after"])["part"].agg(list)
+    if len(changes):
+        say()
+    for (name, before, after), parts in changes.items():
+        if len(result.sites):
+            parts = [part.replace("_", " ") for part in parts]
+        more = [f"{len(parts) - _MOST_NAMED:,} more"] * (len(parts) > _MOST_NAMED)
+        named = listed([*parts[:_MOST_NAMED], *more])
+        say(f"The regime of {named} changes between {name}={before:,.10g} and {after:,.10g}.")
+    if len(changes):
+        say("The formulas are those of the last regime.")
 
 
 def _show_times(result: Scaling) -> None:
@@ -170,7 +188,7 @@ def _rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _show_crossovers(result: Scaling, against: Scaling) -> None:
+def _show_crossovers(result: Scaling) -> None:
     assert result.crossovers is not None
     for row in result.crossovers.itertuples():
         winner = "The first program" if row.faster_beyond == "runs" else "The --against program"
@@ -182,5 +200,9 @@ def _show_crossovers(result: Scaling, against: Scaling) -> None:
         ]
         doubt = f"likely {' and '.join(bounds)}" if bounds else "but they are too close to be sure"
         say(f"{winner} becomes the faster at {row.parameter}={_rounded(row.value)} ({doubt}).")
-    if not len(result.crossovers):
-        say("The formulas do not cross between the first measurement and 64 times the last.")
+    if result.crossovers_sought is None:
+        say("There is no size at which both programs can be predicted.")
+    else:
+        start, end = map(_rounded, result.crossovers_sought)
+        again = " again" * bool(len(result.crossovers))
+        say(f"The formulas do not cross{again} between {start} and {end}, where the search ends.")
