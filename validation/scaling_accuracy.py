@@ -8,8 +8,8 @@ import sys
 import numpy as np
 
 import simspt
-from simspt.analysis.formula_changes import Sample
-from simspt.analysis.formula_fit import Fit, Noise
+from simspt.analysis.formula_changes import Observations
+from simspt.analysis.formula_fit import Fit, Scatter
 from simspt.analysis.formula_regimes import Regimes
 from simspt.formats.program_models import shipped_models
 
@@ -48,8 +48,8 @@ def planted(ranks):
 
 
 def with_regimes(p, values):
-    sample = Sample(p[:, None], values, np.zeros(len(p)), Noise())
-    return Regimes(sample, lambda stretch: Fit(stretch.points, stretch.values))
+    observed = Observations(p[:, None], values, np.zeros(len(p)), Scatter())
+    return Regimes(observed, lambda stretch: Fit(stretch.points, stretch.values))
 
 
 def false_changes(points, noise):
@@ -77,9 +77,9 @@ def print_regimes():
     for points in (5, 8):
         shares = (false_changes(points, noise) for noise in (0.02, 0.05, 0.1, 0.2))
         print(f"  {points} points:", *(f"{share:.0%}" for share in shares))
-    print("Changes found/refused/not wrong, with 1, 2, 3 and 4 points after them:")
+    print("Changes found/refused/not wrong, with 1, 2 and 3 points after them:")
     for name, change in CHANGES.items():
-        cells = (planted_changes(change, after) for after in (1, 2, 3, 4))
+        cells = (planted_changes(change, after) for after in (1, 2, 3))
         print(f"  {name:12}", *("/".join(f"{share:.0%}" for share in cell) for cell in cells))
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from simspt.analysis.formula_fit import Fit, Noise, Residual, log_evidence
+from simspt.analysis.formula_fit import Fit, Residual, Scatter, log_evidence
 from simspt.arrays import Array
 
 FEWEST_TO_SPLIT = 4
@@ -21,19 +21,19 @@ _CHANGE_SURPRISE, _OUTLIER_SURPRISE, _FREE_SLOPE_SURPRISE = 3.5, 3.0, 2.0
 _CURVE_SURPRISES = (4.0, 7.0)
 _MOST_CHANGES, _MOST_CANDIDATES, _MOST_LINES = 3, 7, 6
 _REMOTE = 3.5  # A change with log odds below minus this is not worth seeking.
-_CONTRADICTION = 2  # No formula may miss the last measurement by this factor.
+_CONTRADICTION = 2  # Missing the last measurement by this factor is no noise.
 
 
-class Sample(NamedTuple):
+class Observations(NamedTuple):
     """Values at points (a row each), the least that errors are relative to, and their noise."""
 
     points: Array
     values: Array
     floor: Array
-    noise: Noise
+    noise: Scatter
     ranks_axis: int | None = None
 
-    def take(self, rows: Array | slice) -> "Sample":
+    def take(self, rows: Array | slice) -> "Observations":
         return self._replace(
             points=self.points[rows], values=self.values[rows], floor=self.floor[rows]
         )
@@ -44,14 +44,14 @@ class Split(NamedTuple):
     log_odds: float  # Against one formula for all points.
 
 
-def find_splits(sample: Sample, axis: int) -> list[Split]:
+def find_splits(observed: Observations, axis: int) -> list[Split]:
     """The likeliest for each line of points along `axis`."""
-    others = np.delete(sample.points, axis, axis=1)
+    others = np.delete(observed.points, axis, axis=1)
     line = np.unique(others, axis=0, return_inverse=True)[1].ravel()
     long = np.flatnonzero(np.bincount(line) >= FEWEST_TO_SPLIT)
     long = long[:: max(-(-len(long) // _MOST_LINES), 1)]
-    along = sample._replace(
-        points=sample.points[:, [axis]], ranks_axis=0 if axis == sample.ranks_axis else None
+    along = observed._replace(
+        points=observed.points[:, [axis]], ranks_axis=0 if axis == observed.ranks_axis else None
     )
     found = []
     for rows in (np.flatnonzero(line == each) for each in long):
@@ -61,14 +61,14 @@ def find_splits(sample: Sample, axis: int) -> list[Split]:
     return found
 
 
-def contradicts(fit: Fit, sample: Sample) -> bool:
+def contradicts(fit: Fit, observed: Observations) -> bool:
     """Whether `fit` is far from the last measurement."""
-    fitted, measured = fit(sample.points[-1:])[0], sample.values[-1]
-    least = max(min(abs(fitted), abs(measured)), sample.floor[-1])
+    fitted, measured = fit.unanchored, observed.values[-1]
+    least = max(min(abs(fitted), abs(measured)), observed.floor[-1])
     return bool(abs(fitted - measured) > (_CONTRADICTION - 1) * least)
 
 
-def _likeliest_split(line: Sample, surprise: float) -> Split:
+def _likeliest_split(line: Observations, surprise: float) -> Split:
     count = len(line.values)
 
     @cache
@@ -93,7 +93,7 @@ def _likeliest_split(line: Sample, surprise: float) -> Split:
     return Split(starts, evidence(best) - unbroken)
 
 
-def _abrupt_steps(line: Sample) -> list[int]:
+def _abrupt_steps(line: Observations) -> list[int]:
     """The points at which the slope on logarithmic axes turns most, and the last."""
     size = np.maximum(np.abs(line.values), np.maximum(line.floor, 1e-9 * np.abs(line.values).max()))
     slope = np.diff(np.log(size)) / np.diff(np.log(line.points[:, 0]))
@@ -103,7 +103,7 @@ def _abrupt_steps(line: Sample) -> list[int]:
     return sorted(map(int, 1 + np.argsort(-abruptness)[:_MOST_CANDIDATES]))
 
 
-def _outlier_evidence(line: Sample, candidates: Iterable[int]) -> float:
+def _outlier_evidence(line: Observations, candidates: Iterable[int]) -> float:
     """For one stray point, after which the measurements return to their formula."""
     rows = np.arange(len(line.values))
     without = (line.take(rows != row) for row in candidates if row != rows[-1])
@@ -111,7 +111,7 @@ def _outlier_evidence(line: Sample, candidates: Iterable[int]) -> float:
     return best - _OUTLIER_SURPRISE
 
 
-def _explanations(stretch: Sample, *, is_whole: bool = False) -> tuple[list[Residual], bool]:
+def _explanations(stretch: Observations, *, is_whole: bool = False) -> tuple[list[Residual], bool]:
     """How formulas of each length explain a stretch, and whether the chosen one contradicts it."""
     count = len(stretch.values)
     if count == 1 or not stretch.values.any():
@@ -122,7 +122,7 @@ def _explanations(stretch: Sample, *, is_whole: bool = False) -> tuple[list[Resi
     return [*fit.residuals(stretch.noise), *_curves(stretch)], contradicts(fit, stretch)
 
 
-def _curves(stretch: Sample) -> list[Residual]:
+def _curves(stretch: Observations) -> list[Residual]:
     """A line and a parabola on logarithmic axes: what is smooth need not be in the family."""
     if stretch.values.min() <= 0:
         return []
@@ -134,7 +134,7 @@ def _curves(stretch: Sample) -> list[Residual]:
     ]
 
 
-def _best_evidence(stretches: list[list[Residual]], noise: Noise) -> float:
+def _best_evidence(stretches: list[list[Residual]], noise: Scatter) -> float:
     sums = np.zeros((1, len(Residual._fields)))
     for choices in stretches:
         sums = (sums[:, None] + np.array(choices)).reshape(-1, sums.shape[1])

@@ -24,10 +24,11 @@ _NEGATIVE_SURPRISE, _CANCELLING_SURPRISE = 1.5, 5
 _NOISE_OF_MEASURED, _NOISE_OF_EXACT, _ASSUMED_POINTS = 0.01, 1e-4, 2
 # The true power may lie between those of the family: by this much with many points, and with three.
 _LEAST_DRIFT, _MOST_DRIFT = 0.03, 0.12
+_MOST_LAST_MISS = 0.2
 DRAWS = 4000
 
 
-class Noise(NamedTuple):
+class Scatter(NamedTuple):
     """The relative noise that is assumed however well a form fits, with its weight in points."""
 
     size: float = 0.015
@@ -42,7 +43,7 @@ class Residual(NamedTuple):
     surprise: float
 
 
-def log_evidence(residual: Residual, noise: Noise) -> float:
+def log_evidence(residual: Residual, noise: Scatter) -> float:
     """The log marginal likelihood of a form, times its prior."""
     half = (residual.spare + noise.weight) / 2
     squares = residual.squares + noise.weight * noise.size**2
@@ -91,6 +92,7 @@ class Fit:
         self._levels: list[_Forms] = []
         self.scale = np.zeros(len(values))  # What the errors are relative to.
         self.formula, self.error, self.misses = Formula((), ()), 0.0, np.zeros(len(values))
+        self.unanchored = 0.0  # What least squares gives at the last point.
         if not values.any():
             return
         self._floor = np.maximum(floor, np.abs(values[values != 0]).min() / 2)
@@ -102,6 +104,8 @@ class Fit:
         best = self._score(level).argmin()
         self.formula, self.error = self._polished(level, best), float(level.error[best])
         self.misses = level.misses[best] * self.scale
+        self.unanchored = float(self(points[-1:])[0])
+        self.formula = self._anchored()
 
     def __call__(self, points: Array) -> Array:
         return np.maximum(self.formula(points), self._lowest)
@@ -127,7 +131,7 @@ class Fit:
         drawn = random.permutation(np.concatenate(parts)) * np.maximum(beyond, 1).prod(1) ** drift
         return np.asarray(np.maximum(drawn, self._lowest))
 
-    def residuals(self, noise: Noise) -> list[Residual]:
+    def residuals(self, noise: Scatter) -> list[Residual]:
         """Of the likeliest form with each number of terms."""
         found = []
         for forms in (forms for forms in self._levels if len(forms.terms)):
@@ -218,6 +222,14 @@ class Fit:
         coefficients = np.linalg.lstsq(design / length, self._values / scale, rcond=None)[0]
         terms: list[Term] = [self._family[index] for index in forms.terms[best]]
         return Formula(tuple(terms), tuple(map(float, coefficients / length)))
+
+    def _anchored(self) -> Formula:
+        """Predictions go on from the last measurement, so a formula far from it is scaled to it."""
+        fitted, last = self.unanchored, float(self._values[-1])
+        if fitted * last <= 0 or abs(fitted - last) <= _MOST_LAST_MISS * self.scale[-1]:
+            return self.formula
+        scaled = (coefficient * last / fitted for coefficient in self.formula.coefficients)
+        return Formula(self.formula.terms, tuple(scaled))
 
     def _noise(self, forms: _Forms) -> tuple[Array, int]:
         """The sum of squares with the assumed noise in it, and its degrees of freedom."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.analysis.formula_changes import Sample, contradicts, find_splits
+from simspt.analysis.formula_changes import Observations, contradicts, find_splits
 from simspt.analysis.formula_fit import DRAWS, FEWEST_POINTS, Fit
 from simspt.analysis.formulas import Factor, Formula
 from simspt.arrays import Array
@@ -30,11 +30,13 @@ class RegimeChange(NamedTuple):
 class PowerLaw:
     """A regime with too few values of one parameter for a formula. It passes through the last."""
 
-    def __init__(self, sample: Sample, axis: int, fit: Callable[[Sample], Fit]) -> None:
-        x = sample.points[:, axis]
+    def __init__(
+        self, observed: Observations, axis: int, fit: Callable[[Observations], Fit]
+    ) -> None:
+        x = observed.points[:, axis]
         self._axis, self._ends = axis, (x.min(), x.max())
-        first, last = (sample.take(x == end) for end in self._ends)
-        level = Formula(((Factor(Fraction(0)),) * sample.points.shape[1],), (last.values[0],))
+        first, last = (observed.take(x == end) for end in self._ends)
+        level = Formula(((Factor(Fraction(0)),) * observed.points.shape[1],), (last.values[0],))
         level = fit(last).formula if len(last.values) > 1 else level
         start, end = first.values.sum(), level(self._moved(first.points, x.max())).sum()
         self._slope = 0.0
@@ -43,9 +45,9 @@ class PowerLaw:
         power = Fraction(float(np.clip(self._slope, *_POWERS))).limit_denominator(6)
         self.formula = level.with_power(axis, x.max(), power)
         self._power, self.has_slope = float(power), bool(x.min() < x.max())
-        self._noise = sample.noise.size
-        self.scale = np.maximum(np.abs(sample.values), sample.floor)
-        self.misses = sample.values - self(sample.points)
+        self._noise = observed.noise.size
+        self.scale = np.maximum(np.abs(observed.values), observed.floor)
+        self.misses = observed.values - self(observed.points)
 
     def __call__(self, points: Array) -> Array:
         """Between the two measured values the power is exact, and not that of the formula."""
@@ -76,36 +78,36 @@ class Regimes:
 
     def __init__(
         self,
-        sample: Sample,
-        fit: Callable[[Sample], Fit],
+        observed: Observations,
+        fit: Callable[[Observations], Fit],
         borders: Mapping[int, Sequence[float]] | None = None,
         *,
         is_rival: bool = False,
     ) -> None:
-        self._sample = sample
+        self._observed = observed
         self._axis, self._starts, self._is_moving = 0, np.zeros(0), False
         self._pieces: list[Fit | PowerLaw | Regimes] = []
         self._rival: tuple[float, Regimes] | None = None  # A split that lost, and its chance.
-        self._is_known = bool(borders and sample.values.any()) and not is_rival
-        if borders and sample.values.any():
+        self._is_known = bool(borders and observed.values.any()) and not is_rival
+        if borders and observed.values.any():
             ((self._axis, starts),) = borders.items()
             self._starts = np.array(starts, float)
         else:
-            self._find(whole := fit(sample), fit)
+            self._find(whole := fit(observed), fit)
             self._pieces += [] if len(self._starts) else [whole]
-        self._regime = self._regime_of(sample.points)
-        stretches = [sample.take(self._regime == n) for n in range(len(self._starts) + 1)]
+        self._regime = self._regime_of(observed.points)
+        stretches = [observed.take(self._regime == n) for n in range(len(self._starts) + 1)]
         self._measured = [np.unique(each.points[:, self._axis]) for each in stretches]
         self._pieces = self._pieces or [self._piece(each, fit) for each in stretches]
         self.formula: Formula = self._pieces[-1].formula
-        self.scale, self.misses = np.zeros((2, len(sample.values)))
+        self.scale, self.misses = np.zeros((2, len(observed.values)))
         for number, piece in enumerate(self._pieces):
             rows = self._regime == number
             self.scale[rows], self.misses[rows] = piece.scale, piece.misses
             if number and isinstance(piece, PowerLaw) and not self._is_known:
                 # It meets its own points by construction, so the earlier formula is on trial.
-                earlier = self._pieces[number - 1](sample.points[rows])
-                self.misses[rows] = sample.values[rows] - earlier
+                earlier = self._pieces[number - 1](observed.points[rows])
+                self.misses[rows] = observed.values[rows] - earlier
 
     @property
     def changes(self) -> list[RegimeChange]:
@@ -146,7 +148,7 @@ class Regimes:
 
     def is_guess(self, points: Array) -> Array:
         """By point: whether it lies outside the measurements, where no formula is fixed."""
-        low, high = self._sample.points.min(axis=0), self._sample.points.max(axis=0)
+        low, high = self._observed.points.min(axis=0), self._observed.points.max(axis=0)
         outside = (points < low) | (points > high)
         guess = outside.any(axis=1) & self._is_moving
         for piece, rows in self._by_piece(points):
@@ -159,20 +161,20 @@ class Regimes:
 
     @property
     def bounds(self) -> tuple[Array, Array]:
-        return self._sample.points.min(axis=0), self._sample.points.max(axis=0)
+        return self._observed.points.min(axis=0), self._observed.points.max(axis=0)
 
-    def _find(self, whole: Fit, fit: Callable[[Sample], Fit]) -> None:
+    def _find(self, whole: Fit, fit: Callable[[Observations], Fit]) -> None:
         """Split along the parameter on which the most lines of points change."""
-        sample = self._sample
-        is_wrong = contradicts(whole, sample)
-        if whole.error < sample.noise.size and not is_wrong:
+        observed = self._observed
+        is_wrong = contradicts(whole, observed)
+        if whole.error < observed.noise.size and not is_wrong:
             return
-        found = [find_splits(sample, axis) for axis in range(sample.points.shape[1])]
+        found = [find_splits(observed, axis) for axis in range(observed.points.shape[1])]
         chances = [(1 + np.tanh([split.log_odds / 2 for split in each])) / 2 for each in found]
         self._axis = int(np.argmax([each.mean() if len(each) else 0 for each in chances]))
         splits, chance = found[self._axis], chances[self._axis]
         won = [split.starts for split in splits if split.log_odds > 0]
-        x = sample.points[:, self._axis]
+        x = observed.points[:, self._axis]
         if won:
             self._starts = np.unique(np.concatenate(won))
             # Lines may disagree by one point about a kink; by more, the border itself moves.
@@ -182,9 +184,11 @@ class Regimes:
         elif splits and chance.max() > _LEAST_CHANCE:
             borders = {self._axis: splits[chance.argmax()].starts}
             # Twice its chance, or a rival would hardly reach the interval's tails.
-            self._rival = min(2 * chance.max(), 0.5), Regimes(sample, fit, borders, is_rival=True)
+            self._rival = min(2 * chance.max(), 0.5), Regimes(observed, fit, borders, is_rival=True)
 
-    def _piece(self, stretch: Sample, fit: Callable[[Sample], Fit]) -> "PowerLaw | Regimes | Fit":
+    def _piece(
+        self, stretch: Observations, fit: Callable[[Observations], Fit]
+    ) -> "PowerLaw | Regimes | Fit":
         if len(np.unique(stretch.points[:, self._axis])) < FEWEST_POINTS:
             return PowerLaw(stretch, self._axis, fit)
         is_searched = stretch.points.shape[1] == 1 and not self._is_known

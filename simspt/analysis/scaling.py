@@ -17,7 +17,7 @@ from simspt.analysis.scaling_limit import Limit, find_limit
 from simspt.analysis.scaling_model import ScalingModel, crossover_line, crossovers, intervals
 from simspt.analysis.scaling_runs import Runs, leading_sites
 from simspt.analysis.scaling_series import extrap_series
-from simspt.analysis.scaling_study import Study
+from simspt.analysis.scaling_study import ScalingStudy
 from simspt.arrays import Array
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError
@@ -126,21 +126,21 @@ def _study(
     metric: str | None,
     what_if: Scenario | None,
     options: dict[str, Any],
-) -> Study:
+) -> ScalingStudy:
     files = [Path(run) for run in inputs if isinstance(run, str | os.PathLike)]
     if not any(map(is_extrap, files)):
         if metric:
             raise InputError("--metric applies only to an Extra-P file. Leave it out.")
         runs = Runs(inputs, asked, what_if, options)
-        return Study(runs.series(), asked, runs)
+        return ScalingStudy(runs.series(), asked, runs)
     if len(inputs) > 1:
         raise InputError("An Extra-P file holds all of its points. Give it alone.")
     if what_if or any(value not in (None, _DEFAULTS.get(name)) for name, value in options.items()):
         raise InputError("An Extra-P file holds no run to replay. Leave out the replay's options.")
-    return Study(extrap_series(files[0], metric), asked)
+    return ScalingStudy(extrap_series(files[0], metric), asked)
 
 
-def _summary(study: Study, **comparison: Any) -> Scaling:
+def _summary(study: ScalingStudy, **comparison: Any) -> Scaling:
     model, runs = study.model, study.runs
     last = np.concatenate([model.points, model.targets()])[-1:]
     random = np.random.default_rng(0)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from simspt import progress
-from simspt.analysis.formula_changes import Sample
-from simspt.analysis.formula_fit import Fit, Noise
+from simspt.analysis.formula_changes import Observations
+from simspt.analysis.formula_fit import Fit, Scatter
 from simspt.analysis.formula_regimes import FitSum, Regimes
 from simspt.analysis.formulas import Formula
 from simspt.analysis.scaling_series import RANKS, Series, free_parameters, parameter_named
@@ -56,7 +56,7 @@ class ScalingModel:
 
     def fit(self, table: pd.DataFrame, grouping: Callable[[str], str] = str) -> dict[str, FitSum]:
         """A formula for each column, or for each sum of the columns that `grouping` names alike."""
-        noise = {grouping(name): self.series.noise.get(name, Noise()) for name in table}
+        noise = {grouping(name): self.series.noise.get(name, Scatter()) for name in table}
         latency = self.series.latency.reindex(columns=table.columns, fill_value=0.0)
         table, latency = (each.T.groupby(grouping, sort=False).sum().T for each in (table, latency))
         fits = {}
@@ -92,7 +92,7 @@ class ScalingModel:
         self,
         values: Array,
         *,
-        noise: Noise,
+        noise: Scatter,
         borders: Mapping[int, Sequence[float]],
         is_latency: bool = False,
     ) -> Regimes:
@@ -102,15 +102,15 @@ class ScalingModel:
         floor = np.minimum(0.01 * self.measured, 0.25 * np.abs(values).max())
         floor *= self.series.is_run and not is_latency
         return Regimes(
-            Sample(self.points, values, floor, noise, ranks_axis), self._one_fit, borders
+            Observations(self.points, values, floor, noise, ranks_axis), self._one_fit, borders
         )
 
-    def _one_fit(self, sample: Sample) -> Fit:
+    def _one_fit(self, observed: Observations) -> Fit:
         if not self.series.is_measured:
-            fit = Fit(sample.points, sample.values, exact=True, ranks_axis=sample.ranks_axis)
+            fit = Fit(observed.points, observed.values, exact=True, ranks_axis=observed.ranks_axis)
             if fit.error < _REGULAR:  # Otherwise the values are as good as noisy.
                 return fit
-        return Fit(sample.points, sample.values, sample.floor, ranks_axis=sample.ranks_axis)
+        return Fit(observed.points, observed.values, observed.floor, ranks_axis=observed.ranks_axis)
 
     def ranks_at(self, points: Array) -> list[int]:
         """Where ranks are no parameter, they are fixed or move in step with one."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.formula_fit import FEWEST_POINTS, Noise
+from simspt.analysis.formula_fit import FEWEST_POINTS, Scatter
 from simspt.analysis.formulas import MOST_PARAMETERS
 from simspt.arrays import Array
 from simspt.errors import InputError, suggestion
@@ -34,7 +34,7 @@ class Series:
     # How much of each part and site is due to latency and the other fixed costs of a message.
     latency: pd.DataFrame = field(default_factory=pd.DataFrame)
     # What repetitions show of each part's and site's noise.
-    noise: Mapping[str, Noise] = field(default_factory=dict)
+    noise: Mapping[str, Scatter] = field(default_factory=dict)
 
     @property
     def is_run(self) -> bool:
@@ -72,22 +72,26 @@ class Series:
         )
 
 
-def noise_of(repetitions: Sequence[Sequence[float] | Array]) -> Noise:
+def noise_of(repetitions: Sequence[Sequence[float] | Array]) -> Scatter:
     """The relative noise in the means of each point's repetitions."""
     repeated = [np.asarray(each) for each in repetitions if len(each) > 1 and np.mean(each)]
     if not repeated:
-        return Noise()
+        return Scatter()
     variance = np.mean([each.var(ddof=1) / each.mean() ** 2 for each in repeated])
     size = np.sqrt(variance * np.mean([1 / len(each) for each in repetitions]))
-    weight = min(Noise().weight + sum(len(each) - 1 for each in repeated), _MOST_NOISE_WEIGHT)
-    return Noise(float(np.hypot(size, Noise().size)), weight)
+    weight = min(Scatter().weight + sum(len(each) - 1 for each in repeated), _MOST_NOISE_WEIGHT)
+    return Scatter(float(np.hypot(size, Scatter().size)), weight)
 
 
 def extrap_series(path: Path, metric: str | None) -> Series:
     """The mean of each region's repetitions, for `metric` (default: time, or else the first)."""
     experiment = read_extrap(path)
     metrics = list(experiment.data)
-    chosen = metric or next((name for name in metrics if name.lower() == "time"), metrics[0])
+    timed = [name for name in metrics if name.lower() == "time"]
+    # In JSON Lines, a slip in one line makes a metric of its own.
+    size = {name: sum(map(len, regions.values())) for name, regions in experiment.data.items()}
+    complete = [name for name in timed or metrics if size[name] >= FEWEST_POINTS]
+    chosen = metric or (complete or timed or metrics)[0]
     if chosen not in metrics:
         hint = suggestion(chosen, metrics) if any(metrics) else "It names none."
         raise InputError(f"{path} has no metric {chosen!r}. {hint}")

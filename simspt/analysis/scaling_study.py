@@ -18,7 +18,7 @@ _NEGLIGIBLE = 0.05  # A network that can change a run time by less than this sha
 _DISAGREEMENT = 1.5  # The factor by which two sound ways to predict may differ.
 
 
-class Study:
+class ScalingStudy:
     def __init__(
         self, series: Series, asked: Mapping[str, Sequence[float]], runs: Runs | None = None
     ) -> None:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from simspt.errors import InputError
-from simspt.formats.extrap_experiment import Experiment
+from simspt.formats.extrap_experiment import ExtrapExperiment
 from simspt.formats.extrap_json import read_json
 from simspt.formats.extrap_text import read_lines
 from simspt.formats.streams import blocks
@@ -14,9 +14,9 @@ from simspt.units import format_size
 MOST_BYTES = 64 << 20
 
 _TEXT = re.compile(r"(?:\s|#[^\n\r]*+)*+PARAMETER\s", re.IGNORECASE)
-# The keys may come in any order, and a workflow has `parameters` too.
+# The keys may come in any order. A comment or a fence is let through, for the parser to name.
 _JSON = re.compile(
-    r'\s*\{(?!.*"(?:workflow|schemaVersion|traceEvents)"\s*:)(?!"simspt")'
+    r'\s*[{\[/#`](?!.*"(?:workflow|schemaVersion|traceEvents)"\s*:)(?!"simspt")'
     r'.*?"(?:measurements|callpaths|parameter_value_pairs|params)"\s*:',
     re.DOTALL,
 )
@@ -31,7 +31,7 @@ def is_extrap(path: Path) -> bool:
     return bool(_TEXT.match(start) or _JSON.match(start))
 
 
-def read_extrap(path: Path) -> Experiment:
+def read_extrap(path: Path) -> ExtrapExperiment:
     """The text form, either JSON form or JSON Lines, plain or gzipped."""
     content = bytearray()
     for block in blocks(path):

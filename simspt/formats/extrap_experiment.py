@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 
 
 @dataclass
-class Experiment:
+class ExtrapExperiment:
     parameters: list[str] = field(default_factory=list)
     # By metric ("" if the file names none), region and point: the repetitions.
     data: dict[str, dict[str, dict[Point, list[float]]]] = field(default_factory=dict)

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from simspt.errors import InputError
-from simspt.formats.extrap_experiment import Experiment, Point, number
+from simspt.formats.extrap_experiment import ExtrapExperiment, Point, number
 from simspt.formats.streams import quoted
 from simspt.reading import parse_nested
 
 Kind = TypeVar("Kind")
 
 _ROOT = "<root>"  # Extra-P's name for the region of a line that names none.
-_KINDS = {dict: "an object", list: "a list", str: "text"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
 
-def read_json(text: str, path: Path) -> Experiment:
-    experiment = Experiment()
+def read_json(text: str, path: Path) -> ExtrapExperiment:
+    experiment = ExtrapExperiment()
     lines = [(n, line) for n, line in enumerate(io.StringIO(text, None), 1) if line.strip()]
     if lines and _is_a_measurement(lines[0][1]):
         for line_number, line in lines:
@@ -40,7 +40,7 @@ def _is_a_measurement(line: str) -> bool:
     return '"params"' in line and '"measurements"' not in line
 
 
-def _add_line(experiment: Experiment, line: dict[str, Any]) -> None:
+def _add_line(experiment: ExtrapExperiment, line: dict[str, Any]) -> None:
     given = _field(line, "params", dict)
     if not experiment.parameters:
         experiment.add_parameters(given)
@@ -53,7 +53,7 @@ def _add_line(experiment: Experiment, line: dict[str, Any]) -> None:
     experiment.add(metric, region, point, _repetitions(line, "value"))
 
 
-def _add_nested(experiment: Experiment, document: dict[str, Any]) -> None:
+def _add_nested(experiment: ExtrapExperiment, document: dict[str, Any]) -> None:
     if "params" in document:
         raise InputError("In JSON Lines, write each measurement on a line of its own.")
     names = _field(document, "parameters", list)
@@ -69,7 +69,7 @@ def _add_nested(experiment: Experiment, document: dict[str, Any]) -> None:
                     experiment.add(metric, region, point, _repetitions(entry, "values"))
 
 
-def _add_by_ids(experiment: Experiment, document: dict[str, Any]) -> None:
+def _add_by_ids(experiment: ExtrapExperiment, document: dict[str, Any]) -> None:
     parameters, regions, metrics = (
         {key: _field(entry, "name", str) for key, entry in _by_id(document, table).items()}
         for table in ("parameters", "callpaths", "metrics")

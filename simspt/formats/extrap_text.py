@@ -6,13 +6,13 @@ from collections import Counter
 from pathlib import Path
 
 from simspt.errors import InputError
-from simspt.formats.extrap_experiment import Experiment, Point, number
+from simspt.formats.extrap_experiment import ExtrapExperiment, Point, number
 from simspt.formats.streams import line_error, quoted
 
 _INNERMOST_BRACKETS = re.compile(r"\(\s*([^()\s]+)\s*\)")
 
 
-def read_lines(text: str, path: Path) -> Experiment:
+def read_lines(text: str, path: Path) -> ExtrapExperiment:
     reader = _SectionReader()
     for line_number, line in enumerate(io.StringIO(text, newline=None), 1):
         try:
@@ -35,7 +35,7 @@ def read_lines(text: str, path: Path) -> Experiment:
 
 class _SectionReader:
     def __init__(self) -> None:
-        self.experiment = Experiment()
+        self.experiment = ExtrapExperiment()
         self.points: list[Point] = []
         self.rows: Counter[tuple[str, str]] = Counter()  # DATA lines, by metric and region.
         self.regions: set[str] = set()

@@ -97,6 +97,11 @@ def test_smooth_and_noisy_data_are_not_split(experiment):
     assert simspt.scale(experiment(P[:6], **regions)).regime_changes.empty
 
 
+def test_too_few_points_to_split_still_go_on_from_the_last(experiment):
+    result = simspt.scale(experiment(P[:3], main=[2.9, 2.9, 5.5]), at={"p": 9})
+    assert result.predictions.predicted_s[0] == pytest.approx(5.5, rel=0.25)
+
+
 def test_a_stray_point_is_no_regime(experiment):
     result = simspt.scale(experiment(P, main=[5, 5, 5, 5, 5, 9, 5, 5]), at={"p": 1024})
     assert result.regime_changes.empty
