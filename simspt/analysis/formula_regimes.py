@@ -15,7 +15,7 @@ from simspt.arrays import Array
 _POWERS = (-2, 3)  # Those of the family.
 # The standard deviation of the power beyond a regime of one value, and of two.
 _POWER_DRIFTS = (1.0, 0.4)
-_LEAST_CHANCE = 0.03  # Of a change that an interval still allows for.
+_LEAST_CHANCE = 0.03  # Of a second reading that an interval still allows for.
 
 
 class RegimeChange(NamedTuple):
@@ -87,7 +87,7 @@ class Regimes:
         self._observed = observed
         self._axis, self._starts, self._is_moving = 0, np.zeros(0), False
         self._pieces: list[Fit | PowerLaw | Regimes] = []
-        self._rival: tuple[float, Regimes] | None = None  # A split that lost, and its chance.
+        self._rival: tuple[float, Fit | Regimes] | None = None  # What lost, and its chance.
         self._is_known = bool(borders and observed.values.any()) and not is_rival
         if borders and observed.values.any():
             ((self._axis, starts),) = borders.items()
@@ -142,7 +142,8 @@ class Regimes:
             drawn[::2, rows] = self._pieces[number + 1].draws(points[rows], random)[::2]
         if self._rival:
             chance, rival = self._rival
-            chosen = random.random(DRAWS) < chance
+            # Twice its chance, or a rival would hardly reach the interval's tails.
+            chosen = random.random(DRAWS) < min(2 * chance, 0.5)
             drawn[chosen] = rival.draws(points, random)[chosen]
         return drawn
 
@@ -179,12 +180,13 @@ class Regimes:
             self._starts = np.unique(np.concatenate(won))
             # Lines may disagree by one point about a kink; by more, the border itself moves.
             self._is_moving = len({starts[-1] for starts in won}) > 2
+            if (doubt := 1 - chance.max()) > _LEAST_CHANCE:
+                self._rival = doubt, whole
         elif is_wrong and x.min() < x.max():
             self._starts = x.max(keepdims=True)
         elif splits and chance.max() > _LEAST_CHANCE:
             borders = {self._axis: splits[chance.argmax()].starts}
-            # Twice its chance, or a rival would hardly reach the interval's tails.
-            self._rival = min(2 * chance.max(), 0.5), Regimes(observed, fit, borders, is_rival=True)
+            self._rival = chance.max(), Regimes(observed, fit, borders, is_rival=True)
 
     def _piece(
         self, stretch: Observations, fit: Callable[[Observations], Fit]

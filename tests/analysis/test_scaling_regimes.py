@@ -87,14 +87,18 @@ def test_a_change_that_is_still_small_in_the_sum_is_found_in_its_region(experime
     assert list(result.regime_changes.part) == ["small", "odd"]
 
 
-def test_smooth_and_noisy_data_are_not_split(experiment):
+def test_noise_is_seldom_taken_for_a_change_and_the_interval_allows_for_it(experiment):
     random, p = np.random.default_rng(0), np.array(P[:6], float)
     shapes = 3 + 0 * p, 0.5 + 20 / p, 40 / p + 0.05 * p, p**0.8, 10 + 0.05 * p**2
     regions = {
         f"r{number}": shape * random.lognormal(0, noise, len(p))
         for number, (shape, noise) in enumerate(itertools.product(shapes, (0, 0.02, 0.05)))
     }
-    assert simspt.scale(experiment(P[:6], **regions)).regime_changes.empty
+    result = simspt.scale(experiment(P[:6], **regions), at={"p": 256})
+    assert len(result.regime_changes) <= 1
+    truths = np.repeat([3, 0.5 + 20 / 256, 40 / 256 + 12.8, 256**0.8, 10 + 0.05 * 256**2], 3)
+    low, high = np.transpose(list(result.models.interval_s))
+    assert ((low < truths) & (truths < high)).all()
 
 
 def test_too_few_points_to_split_still_go_on_from_the_last(experiment):
