@@ -15,8 +15,9 @@ from simspt.capture.launching import input_rewinder
 from simspt.capture.provenance import leave_provenance
 from simspt.capture.session import Probe
 from simspt.errors import InputError, ProgramError, SimsptError
-from simspt.files import PathLike, check_writable
+from simspt.files import PathLike
 from simspt.graph.graph import Graph
+from simspt.outputs import Output, check_output, guarding_inputs, note_input
 from simspt.progress import announce
 from simspt.results import Result
 from simspt.text import listed
@@ -39,6 +40,7 @@ class Recording(Summary):
     runs: list[SavedRun]
 
 
+@guarding_inputs()
 def record(
     command: Command = (),
     output: PathLike = "run.sspt",
@@ -61,7 +63,7 @@ def record(
     stays as it was. With `merge`, nothing is run: the records in those folders are the run.
     """
     target, parameters = Path(output), _numbers(param or {})
-    check_writable(target)
+    check_output(target, Output.RUN)
     if merge:
         if command or repeat != 1 or local_folder or clock != "wall" or mpicc or not sampling:
             raise InputError("--merge runs nothing, so it takes only -o and --param.")
@@ -69,6 +71,8 @@ def record(
     if repeat < 1:
         raise InputError(f"--repeat is {repeat}. It must be at least 1.")
     words = _words(command)
+    note_input(*words, *(word.partition("=")[2] for word in words))
+    check_output(target, Output.RUN)
     probe = Probe.build(words, mpicc, clock, sampling)
     local = Path(local_folder) if local_folder else None
     turns: list[keeping.Turn] = []

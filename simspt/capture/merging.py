@@ -200,6 +200,8 @@ def _notes(trace: Trace, job: Job, provenance: Mapping[str, Any]) -> Notes:
         "executable": first.modules[0].path if first.modules else None,
         "clock": "cpu" if first.cpu_bursts else "wall",
     }
+    here = [process.cores for process in processes if process.host == first.host]
+    facts["cores_per_rank"] = -(-len(frozenset().union(*here)) // len(here))
     cost = np.mean([p.cost_inside_ns + p.cost_between_ns for p in processes])
     facts["probe_s"] = float(cost * trace.calls.visits.sum() / len(processes) / 1e9)
     return Notes(

@@ -13,12 +13,13 @@ import pyarrow as pa
 
 from simspt.arrays import Array
 from simspt.errors import InputError
-from simspt.files import PathLike, replacing
+from simspt.files import PathLike
 from simspt.graph.graph import TABLES, Graph, Notes
 from simspt.graph.names import legible
 from simspt.graph.sites import Site
 from simspt.graph.tables import Table
 from simspt.memory import SHORTER_RUN, reserve
+from simspt.outputs import Output, writing
 
 MAGIC = b"\x89SSPT\r\n\x1a"
 FORMAT_VERSION = 1
@@ -45,7 +46,7 @@ def write_sspt(graph: Graph, path: PathLike) -> None:
     header = json.dumps({"runs": runs}, default=dict).encode()
     total = _PREFIX.size + len(header) + sum(block.size for block in blocks) + _DIGEST_BYTES
     digest = hashlib.sha256()
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with writing(path, Output.RUN) as scratch, scratch.open("wb") as file:
         for piece in (_PREFIX.pack(MAGIC, FORMAT_VERSION, total, len(header)), header, *blocks):
             digest.update(piece)
             file.write(piece)

@@ -148,12 +148,9 @@ def _recording(run: Run | None, command: Sequence[str]) -> Graph:
     if not command:
         recorded = shlex.join(provenance.get("command") or ["mpirun", "-np", "4", "./app"])
         raise InputError(f"Give the command to run after `--`, as in -- {recorded}")
-    if hidden := [
-        word for word in command if MASK in word and word in provenance.get("command", ())
-    ]:
-        raise InputError(
-            f"The run does not hold the secret in {hidden[0]}. Put it in place of {MASK}."
-        )
+    for word in command:
+        if MASK in word and word in provenance.get("command", ()):
+            raise InputError(f"The run keeps no secrets. Put yours in place of {MASK} in {word}.")
     return graph
 
 

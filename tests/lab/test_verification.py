@@ -88,6 +88,9 @@ def test_locks_and_sampled_functions_are_slowed(command):
     *locks, function = result.rows.measured_effect_s * 1e3
     assert locks == pytest.approx([3, 1], abs=0.3)
     assert function == pytest.approx(160, rel=0.3)
+    both = {"crunch": "-200%", "crunch@0": "-200%"}
+    result = simspt.verify("more.sspt", command=command, speedup=both, together=True, max_runs=2)
+    assert result.rows.measured_effect_s[0] == pytest.approx(0.080 * (3 * 3 - 1), rel=0.3)
 
 
 def test_it_shows_the_plan_then_stops_once_the_verdict_is_clear(cli, run, command):
