@@ -154,6 +154,11 @@ def test_llvms_openmp_gives_a_run_and_a_warning(recorded, compiled):
     assert any("libomp" in text and "wrong" in text for text in faster.warnings)
 
 
+def test_a_program_built_with_a_sanitizer(recorded, compiled):
+    program = compiled("small.c", "-fopenmp", "-fsanitize=address", compiler="gcc")
+    assert len(recorded(program).threads) == 2
+
+
 def test_a_static_wrapper_is_no_obstacle(recorded, compiled, two, ring):
     assert is_whole(
         recorded(compiled("small.c", "-DWRAPPER", "-static", compiler="gcc"), *two, ring), 10

@@ -54,6 +54,12 @@ bool simspt_program_imports(const char *prefix)
     return any_import(_r_debug.r_map, has_prefix, (void *)prefix);
 }
 
+/* A program built with AddressSanitizer refuses to start with the probe before its runtime. */
+EXPORT __attribute__((no_sanitize("address", "undefined"))) const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}
+
 /* A plug-in must be known before it goes. */
 EXPORT int dlclose(void *handle)
 {
