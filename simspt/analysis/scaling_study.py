@@ -78,7 +78,7 @@ class ScalingStudy:
             for part, fit in self.model.summands.items()
             for change in fit.changes
         ]
-        table = pd.DataFrame(rows, columns=["part", "parameter", "before", "after", "values"])
+        table = pd.DataFrame(rows, columns=["part", "parameter", "before", "after", "values_after"])
         return table.drop_duplicates(["part", "parameter", "after"], ignore_index=True)
 
     @property
@@ -95,19 +95,19 @@ class ScalingStudy:
     def _no_formula(self, point: Array) -> str:
         names, changes = self.model.parameters, self.regime_changes()
         where = ", ".join(f"{name}={x:,.10g}" for name, x in zip(names, point, strict=True))
-        first = changes.sort_values("after").iloc[0] if len(changes) else None
         is_below = (point < self.model.points.min(axis=0)).any()
-        if first is None or is_below:
+        if changes.empty or is_below:
             return (
                 f"These measurements cannot predict {where}: the nearest ones follow no formula "
                 "with the rest. Measure nearer to it."
             )
-        last = changes.sort_values(["values", "after"], ascending=[True, False]).iloc[0]
+        latest = changes.sort_values("after").groupby(["part", "parameter"]).tail(1)
+        last = latest.loc[latest.values_after.idxmin()]
         cause = (
             f"These measurements cannot predict {where}: the regime changes between "
             f"{last.parameter}={last.before:,.10g} and {last.after:,.10g}"
         )
-        if (missing := FEWEST_POINTS - last["values"]) <= 0 or len(names) > 1:
+        if (missing := FEWEST_POINTS - last.values_after) <= 0 or len(names) > 1:
             return (
                 f"{cause}, and too few points beyond it follow one formula. Measure "
                 f"{FEWEST_POINTS} values of {last.parameter} in the target's regime, with the "

@@ -36,7 +36,7 @@ def test_the_last_regime_is_followed_and_named(experiment, cli, tmp_path):
     assert late["predicted_s"] == pytest.approx(640)
     assert 1.0 < early["predicted_s"] < 1.1
     assert between["interval_s"][0] < 1.4 < 30 < between["interval_s"][1]
-    change = {"part": "main", "parameter": "ranks", "before": 16, "after": 32, "values": 4}
+    change = {"part": "main", "parameter": "ranks", "before": 16, "after": 32, "values_after": 4}
     assert result["regime_changes"] == [change]
     assert result["models"][0]["holds_from"] == {"ranks": 32}
     assert "regime of main changes between ranks=16 and 32" in cli("scale", path).out
