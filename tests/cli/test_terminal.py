@@ -18,6 +18,7 @@ import simspt.analysis.summary
 from simspt.cli import progress_bar
 from simspt.cli.app import build_app
 from simspt.cli.output import table
+from simspt.outputs import Output, check_output
 
 COMMANDS = get_command(build_app()).commands
 STYLE = re.compile(r"\x1b\[[012]m")
@@ -69,6 +70,8 @@ def test_a_pipe_gets_plain_text_and_a_spreadsheet_no_formula(cli, use, tmp_path,
         with (tmp_path / "out.csv" if has_table else tmp_path.cwd() / "out.csv").open() as file:
             cells = [cell for row in csv.reader(file) for cell in row]
         assert cells
+        if has_table:  # Whatever its name, a later run may replace it.
+            check_output((tmp_path / "out.csv").rename(tmp_path / "out"), Output.TABLE)
         assert [cell for cell in cells if cell.startswith(("=", "@"))] == []
 
 

@@ -28,6 +28,8 @@ static __thread struct ledger {
 
 static pthread_key_t thread_exit;
 
+static void load(void);
+
 static void pay(void)
 {
     if (ledger.debt_ns <= 0) return;
@@ -113,6 +115,7 @@ static void open_mpi_window(void)
 void simspt_on_return(const struct call *call, uintptr_t caller)
 {
     (void)caller;
+    if (call->kind == OP_INIT) load(); /* A library's constructor may start MPI before ours runs. */
     if (call->kind == OP_INIT && injection.mpi_window) open_mpi_window();
     if (call->kind == OP_FINALIZE && injection.mpi_window) injector_report();
     if (injector_in_window && !ledger.working_since) start_work();
@@ -180,18 +183,25 @@ static void settle_up(void *unused)
     simspt_self.depth--;
 }
 
-__attribute__((constructor)) static void on_load(void)
+__attribute__((constructor)) static void load(void)
 {
     const char *folder = getenv("SIMSPT_INJECT");
-    if (!folder || pthread_key_create(&thread_exit, settle_up)) return;
+    if (injection.folder || !folder || pthread_key_create(&thread_exit, settle_up)) return;
     if (!injector_read_plan(strdup(folder)) || injection.mpi_window) return;
     injector_open_window();
     start_work();
 }
 
-__attribute__((destructor)) static void on_unload(void)
+static void finish(int status, void *unused)
 {
-    settle_up(NULL);
+    (void)status;
+    settle_up(unused);
     injector_close_window();
     injector_report();
+}
+
+/* As in the probe, after other libraries' destructors, which may still call MPI. */
+__attribute__((destructor)) static void on_unload(void)
+{
+    if (on_exit(finish, NULL)) finish(0, NULL);
 }
