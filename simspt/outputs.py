@@ -9,7 +9,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from enum import Enum
 from pathlib import Path
@@ -18,21 +18,19 @@ from simspt.errors import InputError
 from simspt.files import PathLike, check_writable, replacing
 
 _HEAD_BYTES = 1 << 14
-_TEXT = rb"(?![^\0]*\0)"
-# Every table of tasks has a column of predecessors, and no table of results has one.
-_NO_TASKS = rb"""(?!(?:.*[\n\r,;\t|])?[ "']*(?i:(?:\w+[ _])?
-    (?:pred(?:s|ecessors?)?|dep(?:s|end\w*)|after|needs|requires|parents?|prerequisites|blocked
-    |upstream)(?:[ _-]?(?:on|by|ids?))?(?:\ *\([^)\n]*\))?)[ "']*[\n\r,;\t|])"""
+# Each table of results has one of these among its headings. Other people's tables hardly do.
+_HEADINGS = rb"""(?=(?:[^\n]*,)?(?:(?:predicted|predicted_effect|computation|call_time|gain|effect
+    |cost|work|sent|model|reached|first|imbalance)_s|is_root|limit_1|nominal|kind,distance|line,module)[,\n])"""
 
-_inputs: ContextVar[set[tuple[int, int]] | None] = ContextVar("inputs", default=None)
+_inputs: ContextVar[list[PathLike] | None] = ContextVar("inputs", default=None)
 
 
 class Output(Enum):
     """What simspt writes: the words for each kind, and how a file of that kind begins."""
 
     RUN = "a run", rb"\x89SSPT"
-    TABLE = "a table of results", _TEXT + _NO_TASKS + rb"(?![\s{[<#])"
-    MACHINE = "a machine file", _TEXT + rb"(?:.*\n)?(?:format\ =\ \d|latency\ *=|bandwidth\ *=)"
+    TABLE = "a table of results", _HEADINGS
+    MACHINE = "a machine file by simspt", rb"\#\ A\ simspt\ machine"
     PAGE = "a page by simspt", rb"<!doctype\ html>.*<title>(?:[^<]*:\ )?simspt(?:\ report)?</title>"
     PNG = "a PNG image", rb"\x89PNG"
     SVG = "an SVG image", rb"<[?s].*?svg"
@@ -49,7 +47,7 @@ class Output(Enum):
 def guarding_inputs() -> Iterator[None]:
     """The extent of one command, also as a decorator. One inside another shares its inputs."""
     known = _inputs.get()
-    token = _inputs.set(set() if known is None else known)
+    token = _inputs.set([] if known is None else known)
     try:
         yield
     finally:
@@ -61,8 +59,7 @@ def note_input(*given: object) -> None:
     known = _inputs.get()
     for path in given:
         if known is not None and isinstance(path, str | os.PathLike):
-            with suppress(OSError, ValueError):
-                known.add(_identity(path))
+            known.append(path)
 
 
 def check_output(path: PathLike, kind: Output) -> None:
@@ -71,7 +68,7 @@ def check_output(path: PathLike, kind: Output) -> None:
     target = Path(path)
     if not target.is_file():
         return
-    if _identity(target) in (_inputs.get() or ()):
+    if any(_is_same_file(target, other) for other in _inputs.get() or ()):
         raise InputError(f"Cannot write {path}: it is an input of this command. Name another file.")
     if not _is_replaceable(target, kind):
         raise InputError(
@@ -86,10 +83,12 @@ def writing(path: PathLike, kind: Output) -> AbstractContextManager[Path]:
     return replacing(path)
 
 
-def _identity(path: PathLike) -> tuple[int, int]:
-    """The same through every link, hard or symbolic."""
-    facts = Path(path).stat()
-    return facts.st_dev, facts.st_ino
+def _is_same_file(path: Path, other: PathLike) -> bool:
+    """Through any link, hard or symbolic."""
+    try:
+        return path.samefile(other)
+    except (OSError, ValueError):
+        return False
 
 
 def _is_replaceable(path: Path, kind: Output) -> bool:
@@ -101,9 +100,4 @@ def _is_replaceable(path: Path, kind: Output) -> bool:
             head = file.read(_HEAD_BYTES)
     except (OSError, EOFError, zlib.error):
         return False
-    if kind is Output.TABLE and path.resolve().suffix.lower() != ".csv":
-        # Nearly any text is CSV, so under another name it must have a heading as simspt writes it.
-        header = head.partition(b"\n")[0]
-        if not re.fullmatch(rb"(?:[^,]+,)*(?:\w+_s|id|bytes)(?:,[^,]+)*", header):
-            return False
     return re.match(kind.signature, head, re.DOTALL | re.VERBOSE) is not None

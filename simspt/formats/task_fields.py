@@ -9,7 +9,7 @@ from simspt.errors import InputError
 from simspt.text import printable
 from simspt.units import parse_time, time_unit
 
-SPELLINGS = {
+_SPELLINGS = {
     "id": "id|taskid|key|no|nr|number|#",
     "name": "name|names|task|tasks|taskname|job|jobname|step|activity|node|label",
     "duration": "duration|durations|taskduration|time|runtime|walltime|elapsed|elapsedtime"
@@ -19,7 +19,7 @@ SPELLINGS = {
     "worker": "worker|workers|workerid|resource|assignedto",
     "category": "category",
 }
-_ROLES = {word: role for role, words in SPELLINGS.items() for word in words.split("|")}
+_ROLES = {word: role for role, words in _SPELLINGS.items() for word in words.split("|")}
 # These mean a duration only when they carry a unit of time, as in `cost_ms` or `Seconds`.
 _WITH_A_UNIT = ("", "work", "cost", "weight", "length")
 _CLOCK_PATTERN = re.compile(r"h{1,2}:mm:ss|(?P<h>h{1,2}:mm)|(?P<min>m{1,2}:ss)", re.IGNORECASE)

@@ -150,7 +150,7 @@ def test_a_format_without_times_says_so(tmp_path):
         (["out.csv", "--table", "mesages"], "Did you mean messages"),
         (["out.goal", "--table", "sites"], "--table goes with"),
         (["out.csv", "--to", "perfeto"], "Did you mean perfetto"),
-        (["in.goal"], "is the run itself"),
+        (["in.goal"], "is an input"),
         (["missing/out.csv"], "folder does not exist"),
         (["out.csv", "--speedup", "nothing=5%"], "nothing"),
     ],

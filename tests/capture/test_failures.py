@@ -10,6 +10,9 @@ import pytest
 
 import simspt
 from simspt.capture.processes import read_processes
+from simspt.graph.sspt import MAGIC
+
+EARLIER = MAGIC + b" and an earlier run"
 
 
 @pytest.fixture
@@ -41,16 +44,16 @@ def assert_is_partial(path, least=1500):
     ],
 )
 def test_a_failed_command_leaves_the_output_alone(cli, output, arguments, status, message):
-    output.write_text("earlier")
+    output.write_bytes(EARLIER)
     outcome = cli("record", "-o", output, *arguments)
     assert (outcome.status, message in outcome.err) == (status, True)
-    assert [path.read_text() for path in output.parent.iterdir()] == ["earlier"]
+    assert [path.read_bytes() for path in output.parent.iterdir()] == [EARLIER]
 
 
 def test_a_failing_program_passes_on_its_status(cli, output, compiled, mpirun):
-    output.write_text("earlier")
+    output.write_bytes(EARLIER)
     outcome = cli("record", "-o", output, "--", *mpirun(1), compiled("habits.c"), "fail")
-    assert (outcome.status, output.read_text()) == (3, "earlier")
+    assert (outcome.status, output.read_bytes()) == (3, EARLIER)
     assert simspt.load(output.with_name("run.partial.sspt")).ranks == 1
 
 

@@ -10,24 +10,26 @@ import pytest
 
 import simspt
 from simspt.errors import InputError
-from simspt.formats.task_fields import SPELLINGS
 from simspt.lab.demonstration import SOURCE
-from simspt.outputs import Output, check_output
 
 MODEL = "model:halo,ranks=4"
+TABLES = ("operations", "messages", "collectives", "sites")
+SECTIONS = ("--path", "--cycles", "--phases", "--network", "--iterations stencil", "--delay *=1us")
 TEXTS = {
     "tasks.csv": "name,duration,after\na,1s,\nb,2s,a\n",
     "m.toml": 'latency = "5us"\nbandwidth = "1GB/s"\n',
     "places.csv": "0\n0\n1\n1\n",
     "placed.toml": 'placement = "places.csv"\n',
     "detours.csv": "0,10\n1000,10\n2000,10\n",
+    "lab.csv": "id,sample,time_s\n1,a,2\n",
     "notes.txt": "to do, tomorrow\n",
-    "project.toml": '[project]\nname = "mine"\n',
+    "project.toml": "[project]\nlatency = 3\n",
     "index.html": "<!doctype html><title>Mine</title>",
     "flow.json": '{"workflow": {}}',
     "photo.png": "no image at all",
     "s.goal": "num_ranks 1\nrank 0 {\nl1: calc 5\n}\n",
-    "osu.txt": "# OSU MPI Latency\n" + "".join(f"{2**n} {1 + 2**n / 1e4}\n" for n in range(22)),
+    "osu.txt": "# OSU MPI Latency Test\n"
+    + "".join(f"{2**n} {1 + 2**n / 1e4}\n" for n in range(22)),
 }
 
 
@@ -54,6 +56,7 @@ def files(tmp_path, monkeypatch):
         "screen a.sspt --csv tasks.csv",
         "info a.sspt --csv a.sspt",
         "sites a.sspt --csv notes.txt",
+        "sites a.sspt --csv lab.csv",
         "compare --csv a.sspt b.sspt c.sspt",
         "predict a.sspt --machine m.toml --csv m.toml",
         "predict a.sspt --set placement=places.csv --csv places.csv",
@@ -113,19 +116,13 @@ def test_the_demo_keeps_an_edit_to_its_program(cli):
     assert Path("coupled.c").read_text() == edited
 
 
-@pytest.mark.parametrize("heading", SPELLINGS["predecessors"].split("|"))
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_no_table_of_tasks_passes_for_results(heading, encoding):
-    Path("mine.csv").write_text(f'Plan\nTask;Time (s);"{heading.title()}"\na;1;\n', encoding)
-    with pytest.raises(InputError):
-        check_output("mine.csv", Output.TABLE)
-
-
 @pytest.mark.parametrize(
     "line",
     [
         *(f"convert a.sspt out.{end}" for end in ("sspt", "goal", "json", "json.gz", "parquet")),
-        *(f"convert a.sspt out.csv --table {table}" for table in ("messages", "sites")),
+        *(f"convert a.sspt out.csv --table {table}" for table in TABLES),
+        *(f"explain a.sspt {section} --csv out" for section in SECTIONS),
+        "screen a.sspt --response all --csv out",
         *(
             f"sweep a.sspt --vary gap=1us,2us --plot out.{end}"
             for end in ("png", "svg", "pdf", "html")

@@ -8,6 +8,7 @@ import simspt
 from simspt.errors import InputError
 from simspt.graph import sspt
 from simspt.graph.graph import TABLES
+from simspt.graph.sspt import MAGIC
 from tests.graph.examples import assert_same_graph, every_table, ping
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "version-1.sspt"
@@ -66,8 +67,8 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     target = tmp_path / "run.sspt"
-    target.write_bytes(b"old")
+    target.write_bytes(MAGIC)
     monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         ping().save(target)
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [MAGIC]

@@ -77,10 +77,10 @@ IMB_START = "# Maximum message length in bytes:   4194304\n# Benchmarking PingPo
 )
 def test_a_bad_table_is_refused_and_the_old_file_kept(tmp_path, text, message):
     (tmp_path / "out.txt").write_text(text)
-    (tmp_path / "m.toml").write_text("old")
+    (tmp_path / "m.toml").write_text(old := simspt.machines("wifi").toml)
     with pytest.raises(InputError, match=rf"out\.txt.*{message}"):
         simspt.calibrate(from_=tmp_path / "out.txt", output=tmp_path / "m.toml")
-    assert (tmp_path / "m.toml").read_text() == "old"
+    assert (tmp_path / "m.toml").read_text() == old
 
 
 def cluster_output(two_way_slowdown, kernel):

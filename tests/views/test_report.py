@@ -163,7 +163,7 @@ def test_the_command(cli, tmp_path):
     ("arguments", "message"),
     [
         (["--verify", "absent.json"], "Cannot read absent.json"),
-        (["--verify", "run.html"], "cannot take the place of run.html"),
+        (["--verify", "run.html"], "run.html: it is an input"),
         (["--verify", "list.json"], "list.json is no result of verify"),
         (["--speedup", "nothing=5%"], "No site matches nothing"),
         (["--by", "rank"], "Cannot screen by rank"),
@@ -172,8 +172,8 @@ def test_the_command(cli, tmp_path):
 )
 def test_bad_input_leaves_the_old_report(arguments, message, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "run.html").write_text("old")
+    (tmp_path / "run.html").write_text(old := "<!doctype html><title>simspt</title>")
     (tmp_path / "list.json").write_text("[1]")
     outcome = cli("report", "model:halo,ranks=2", "-o", "run.html", *arguments)
-    assert (outcome.status, (tmp_path / "run.html").read_text()) == (2, "old")
+    assert (outcome.status, (tmp_path / "run.html").read_text()) == (2, old)
     assert message in outcome.err
