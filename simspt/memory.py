@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from simspt.errors import InputError
+from simspt.errors import InputError, Topic
 from simspt.units import format_size, parse_size
 
 PROC = Path("/proc")
-SHORTER_WINDOW = "Choose a part of the run with --window START:END"
+SHORTER_WINDOW = "Replay a shorter window of the run"
 SHORTER_RUN = "Give a shorter run"
 
 _NOT_WORTH_ASKING = 2**25
@@ -31,7 +31,8 @@ def reserve(size: float, work: str, remedy: str = SHORTER_WINDOW) -> None:
         raise InputError(
             f"{work} needs about {format_size(size, 2)} more memory, but {limit} leaves "
             f"{format_size(max(room, 0), 2)}.\n{remedy}, or run with more memory. "
-            "SIMSPT_MEMORY=SIZE overrules the limit."
+            "SIMSPT_MEMORY=SIZE overrules the limit.",
+            Topic.SIZE if remedy is SHORTER_WINDOW else None,
         )
 
 

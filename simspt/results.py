@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from simspt.errors import Caveat
 from simspt.files import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
 
 SCHEMA = 1
 
@@ -40,6 +42,10 @@ class Result:
 
 def plain(value: Any) -> Any:
     """`value` in JSON's own types. NaN and infinity, which JSON lacks, become null."""
+    if isinstance(value, Caveat):
+        from simspt.views.advice import advised
+
+        return advised(value)
     if is_dataclass(value):
         public = (spec.name for spec in fields(value) if not spec.name.startswith("_"))
         return {name: plain(getattr(value, name)) for name in public}

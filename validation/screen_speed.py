@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import simspt
+from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 
@@ -39,7 +40,7 @@ def ring(sites, operations, ranks=RANKS):
 
 def as_recorded(graph):
     """Give a model the timestamps of its own replay, so that it is screened like a recording."""
-    timeline = Replay(graph).timeline(Change())
+    timeline = Replay.of(graph, ReplayOptions()).timeline(Change())
     return replace(graph, ops=replace(graph.ops, start=timeline.call_start, end=timeline.call_end))
 
 

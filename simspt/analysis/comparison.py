@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,9 @@ from simspt.analysis.diagnosis.iterations import Period, find_period, mean_perio
 from simspt.analysis.diagnosis.ledger import KINDS
 from simspt.analysis.diagnosis.phases import extend_tracks, find_phases, mean_phases
 from simspt.analysis.pooling import mean, mean_count
-from simspt.analysis.session import Ensemble
+from simspt.analysis.session import Ensemble, analysed
 from simspt.arrays import Array
-from simspt.errors import InputError
+from simspt.errors import Caveat, InputError
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
 from simspt.loading import Run, load
@@ -52,7 +53,7 @@ class _Account:
     times: Array  # By part and site. The last site stands for none.
     visits: Array
     phases: pd.DataFrame
-    warnings: list[str]
+    warnings: list[Caveat]
     recordings: int
 
 
@@ -77,13 +78,13 @@ def compare(
     graphs = [load(each) for each in runs]
     by = by or _kind_that_all_have(graphs)
     accounts = [
-        _account(graph, _label(each, number), by, options)
+        analysed(partial(_account, name=_label(each, number), by=by), graph, None, options)
         for number, (each, graph) in enumerate(zip(runs, graphs, strict=True), 1)
     ]
     sites = _track_sites(accounts)
     facts = pd.DataFrame([account.facts for account in accounts])
     warnings = dict.fromkeys(
-        warning if all(warning in b.warnings for b in accounts) else f"{a.facts['name']}: {warning}"
+        warning if all(warning in b.warnings for b in accounts) else warning.about(a.facts["name"])
         for a in accounts
         for warning in a.warnings
     )
@@ -105,13 +106,12 @@ def _kind_that_all_have(graphs: Sequence[Graph]) -> str:
     return next((kind for kind in KINDS if all(kind in each for each in kinds)), "call")
 
 
-def _account(graph: Graph, name: str, by: str, options: dict[str, Any]) -> _Account:
-    ensemble = Ensemble(graph, **options)
+def _account(ensemble: Ensemble, name: str, by: str) -> _Account:
     parts = [_recorded(Execution(replay, change, by)) for replay, change in ensemble]
     times, period = mean(part.times for part in parts), mean_period([p.period for p in parts])
     facts = {
         "name": name,
-        "ranks": graph.ranks,
+        "ranks": ensemble.typical.graph.ranks,
         "processors": mean_count(part.processors for part in parts),
         "time_s": mean(part.run_time for part in parts) / NS_PER_S,
         **dict(zip(_PARTS, times.sum(axis=1), strict=True)),

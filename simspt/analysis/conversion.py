@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,9 @@ from simspt.results import Result
 from simspt.units import NS_PER_S
 
 if TYPE_CHECKING:
+    from simspt.analysis.session import Ensemble
     from simspt.engine.timeline import Timeline
+
 
 _BY_SUFFIX = {
     ".sspt": "sspt",
@@ -79,7 +82,10 @@ def convert(
     check_output(path, _KINDS[to])
     asked = bool(what_if) or any(options.get(name) for name in _PREDICTING)
     if asked or (to == "perfetto" and not graph.timed):
-        written = _predicted(graph, what_if, to == "sspt", window=window or "mpi", **options)
+        from simspt.analysis.session import analysed
+
+        keywords = options | {"window": window or "mpi"}
+        written = analysed(partial(_predicted, keep_all=to == "sspt"), graph, what_if, keywords)
     else:
         kept = graph if to == "sspt" else aligned(graph)[0]
         kept = trim(kept, window) if window not in (None, "all") else kept
@@ -133,13 +139,10 @@ class _Outcome:
     predicted_s: float | None = None
 
 
-def _predicted(graph: Graph, what_if: Scenario | None, keep_all: bool, **options: Any) -> _Outcome:
-    from simspt.analysis.session import Ensemble
-
-    ensemble = Ensemble(graph, what_if, **options)
+def _predicted(ensemble: Ensemble, keep_all: bool) -> _Outcome:
     executions, run_times = [], []
     for replay, change in list(ensemble)[: None if keep_all else 1]:
-        replay.keep_typical_sample(change)
+        ensemble.note(replay := replay.typical(change))
         timeline = replay.timeline(change)
         times = Times(*(getattr(timeline, spec.name) for spec in fields(Times)))
         executions.append(Execution(_as_predicted(replay.graph, timeline), times))
@@ -147,7 +150,7 @@ def _predicted(graph: Graph, what_if: Scenario | None, keep_all: bool, **options
     first, *others = executions
     if others:
         first = replace(first, graph=replace(first.graph, repeats=tuple(e.graph for e in others)))
-    return _Outcome(first, ensemble.machines[0], ensemble.warnings, mean(run_times) / NS_PER_S)
+    return _Outcome(first, ensemble.machines[0], [*ensemble.warnings], mean(run_times) / NS_PER_S)
 
 
 def _as_predicted(graph: Graph, timeline: Timeline) -> Graph:

@@ -12,11 +12,12 @@ from simspt.analysis.effects import mean_interval
 from simspt.analysis.extremes import extreme_value_estimate
 from simspt.analysis.pooling import mean, mean_table
 from simspt.arrays import Array
-from simspt.engine.bursts import Bursts
+from simspt.engine.cost.bursts import Bursts
+from simspt.engine.cost.noise import Sampler
 from simspt.engine.replay import Replay
-from simspt.engine.sampling import Sampler
 from simspt.engine.scenario import Change
 from simspt.engine.timeline import Timeline
+from simspt.errors import Caveat, Topic
 from simspt.graph.sites import SITE_KINDS
 from simspt.units import NS_PER_S
 
@@ -70,10 +71,13 @@ def under_noise(replay: Replay, change: Change) -> NoisyRuns:
     baselines = np.array([noiseless])
     if change:
         baselines, (before,) = replay.by_sample(Change(), lambda timeline: (timeline.rank_finish,))
-    if len(times) < _FEW_SAMPLES:
-        replay.warnings.append(f"With under {_FEW_SAMPLES} samples, the interval is too narrow.")
     critical = _critical_table(bursts, chance, on_path)
     return NoisyRuns(sampler, noiseless, estimate, baselines, times, before, after, critical)
+
+
+def sample_caveats(runs: NoisyRuns) -> list[Caveat]:
+    text = f"With under {_FEW_SAMPLES} samples, the interval is too narrow."
+    return [Caveat(Topic.NOISE, text)] * (len(runs.times) < _FEW_SAMPLES)
 
 
 def distribution_of(recordings: Sequence[NoisyRuns]) -> Distribution:
@@ -84,7 +88,7 @@ def distribution_of(recordings: Sequence[NoisyRuns]) -> Distribution:
     effects = mean(each.times - each.baselines for each in recordings) / NS_PER_S
     estimates = [each.extreme_value for each in recordings]
     return Distribution(
-        noise=sampler.spec.text,
+        noise=sampler.text,
         samples=len(seconds),
         seed=sampler.seed,
         noiseless_s=mean(each.noiseless for each in recordings) / NS_PER_S,

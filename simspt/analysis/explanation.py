@@ -29,10 +29,9 @@ from simspt.analysis.diagnosis.network_tolerance import network_tolerance
 from simspt.analysis.diagnosis.phases import find_phases, mean_phases
 from simspt.analysis.diagnosis.sensitivity import sensitivities
 from simspt.analysis.diagnosis.waiting import root_cause_table, wait_table
-from simspt.analysis.pooling import mean, mean_table, merged, typical_note
-from simspt.analysis.session import Ensemble, Options, mean_method
-from simspt.engine.scenario import Scenario
-from simspt.engine.selection import select
+from simspt.analysis.pooling import mean, mean_table, typical_note
+from simspt.analysis.session import Ensemble, Options, analysed
+from simspt.engine.scenario import Scenario, select
 from simspt.loading import Run
 from simspt.results import Result
 from simspt.units import NS_PER_S
@@ -84,16 +83,22 @@ def explain(
     bandwidth, and `iterations` names a site to tabulate by rank and iteration. A delay in the
     what-if is followed through the run. The other options are those of `predict`.
     """
-    ensemble = Ensemble(run, what_if, **options)
-    executions = [Execution(replay, change, by) for replay, change in ensemble]
-    if iterations is not None:  # A mistyped name should fail now, not after the work.
-        select(ensemble.typical.graph, iterations)
-    ensemble.keep_typical_samples()
-    tolerance = network_tolerance(ensemble) if network else None
-    notes = [*ensemble.warnings, *typical_note(_FROM_ONE, len(ensemble))]
-    del ensemble  # So that each execution can free its replay.
-    result = explain_executions(executions, iterations)
-    return replace(result, network=tolerance, warnings=merged([notes, result.warnings]))
+
+    def analyse(ensemble: Ensemble) -> Explanation:
+        if iterations is not None:  # A mistyped name should fail now, not after the work.
+            select(ensemble.typical.graph, iterations)
+        ensemble.keep_typical_samples()
+        executions = [Execution(replay, change, by) for replay, change in ensemble]
+        tolerance = network_tolerance(ensemble) if network else None
+        method, notes = (
+            ensemble.method,
+            [*ensemble.warnings, *typical_note(_FROM_ONE, len(ensemble))],
+        )
+        del ensemble  # So that each execution can free its replay.
+        result = explain_executions(executions, iterations)
+        return replace(result, network=tolerance, method=method, warnings=notes)
+
+    return analysed(analyse, run, what_if, options)
 
 
 def explain_executions(executions: list[Execution], iterations: str | None = None) -> Explanation:
@@ -143,26 +148,22 @@ def _mean(parts: Sequence[Explanation]) -> Explanation:
         if typical.iterations is None
         else table("iterations", ["rank", "iteration"]),
         delay=mean_spread(delays) if delays else None,
-        method=mean_method([part.method for part in parts]),
         _recordings=len(parts),
-        warnings=merged(part.warnings for part in parts),
     )
 
 
 def _explain(execution: Execution) -> tuple[Explanation, float]:
-    """The tables, with the warnings that arise here, and the time on a free network.
+    """The tables, and the time on a free network.
 
     Only its steps are left to `execution` afterwards.
     """
-    replay, known = execution.replay, len(execution.replay.warnings)
+    source = execution.replay.describe_source()
     # The questions go from those that need the most memory to those that need the least.
     with progress.stage("Explaining", 5) as advance:
         ideal_time = ideal_network_time(execution)
         advance(1)
         delay = follow_delay(execution) if execution.change.delays else None
         execution.keep_only_timeline()
-        source, method, warnings = replay.describe_source(), replay.method, replay.warnings[known:]
-        del replay
         advance(1)
         sensitivity, path = sensitivities(execution), CriticalPath(execution)
         execution.keep_only_steps()
@@ -193,6 +194,5 @@ def _explain(execution: Execution) -> tuple[Explanation, float]:
         network=None,
         delay=delay,
         source_machine=source,
-        method=method,
-        warnings=warnings,
+        method="",
     ), ideal_time

@@ -11,9 +11,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from simspt.arrays import Array, group_ids, starts_run
-from simspt.engine.lowering.collectives import EVERYONE, Groups
-from simspt.engine.noise import Noise, Normal, OperatingSystem, Uniform
-from simspt.engine.sampling import busy_times
+from simspt.engine.anchor.collectives import EVERYONE, CollectiveGroups
+from simspt.engine.cost.noise import Noise, Normal, OperatingSystem, Uniform
 from simspt.engine.timeline import Timeline
 from simspt.graph.tables import NONE
 
@@ -63,7 +62,7 @@ def _phases(timeline: Timeline) -> tuple[Array, Array]:
         reached = np.maximum.accumulate(timeline.call_end[order])
         joins = timeline.work_start[order][1:] >= reached[:-1]
         return np.append(0, np.cumsum(joins))[np.argsort(order)], np.arange(len(order))
-    groups, members, thread = Groups(graph), graph.members, graph.ops.thread
+    groups, members, thread = CollectiveGroups(graph), graph.members, graph.ops.thread
     partial = groups.largest(groups.awaited() != EVERYONE) | (groups.count < len(graph.threads))
     joined = np.zeros(len(thread), np.int64)
     joined[members.done[~partial[members.collective] & (members.done != NONE)]] = 1
@@ -75,7 +74,7 @@ def _lateness(timeline: Timeline, noise: Noise, strand: Array, work: Array) -> _
     if isinstance(noise, Uniform | Normal):
         return _scattered(noise, strand, work)
     if isinstance(noise, OperatingSystem) and len(noise.detours.length) == 1:
-        start, end = busy_times(timeline)
+        start, end = timeline.busy
         whole, fraction = np.divmod(np.bincount(strand, end - start) / noise.detours.cycle, 1)
         least, most = (count * noise.detours.length[0] for count in (whole, whole + 1))
         return _Lateness(

@@ -3,10 +3,10 @@
 import numpy as np
 
 from simspt.arrays import Array
+from simspt.engine.cost.work import delayed_ops, hastened_ops
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Target
 from simspt.engine.timeline import Timeline
-from simspt.engine.work_prices import delayed_ops, hastened_ops
 from simspt.units import format_time
 
 _ROUNDING = 1e-9

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, starmap
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +13,12 @@ import numpy as np
 from simspt import progress
 from simspt.analysis.pooling import aligned
 from simspt.analysis.races import Races, previous_holder
-from simspt.analysis.session import open_replay
+from simspt.analysis.session import Ensemble, analysed
 from simspt.arrays import Array, group_ids, lookup, position_in_group
 from simspt.engine.replay import Replay
+from simspt.engine.run.evaluators import loop_method
 from simspt.engine.scenario import Change
-from simspt.errors import InputError
+from simspt.errors import Caveat, InputError, Topic
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
 from simspt.graph.tables import ANY, NONE, CollectiveKind
@@ -29,6 +30,7 @@ from simspt.units import format_time, parse_share
 
 if TYPE_CHECKING:
     import pandas as pd
+
 
 _JITTER = "10%"
 _LARGEST_QUICK_CHECK = 2_000_000  # Operations.
@@ -96,8 +98,12 @@ def stability(
     graphs = [load(each) for each in (*(run if isinstance(run, list | tuple) else [run]), *more)]
     recordings = [recording for graph in graphs for recording in aligned(graph)]
     if len(recordings) == 1:
-        replay, change = open_replay(recordings[0], None, **options)
-        tally, warnings = _perturb(replay, change, spread, samples, seed), replay.warnings
+
+        def perturb(ensemble: Ensemble) -> tuple[_Tally, Sequence[str]]:
+            tally = _perturb(ensemble.typical, ensemble.changes[0], spread, samples, seed)
+            return tally, ensemble.warnings
+
+        tally, warnings = analysed(perturb, recordings[0], None, options)
     else:
         tally = _compare([trim(graph, options.get("window", "mpi")) for graph in recordings])
         warnings = [warning for graph in recordings for warning in graph.notes.warnings]
@@ -116,32 +122,41 @@ def stability(
     )
 
 
-def any_order_warnings(recordings: Iterable[tuple[Replay, Change]]) -> list[str]:
-    """Those of the first recording that has any. The others would only repeat them."""
-    return next(filter(None, starmap(order_warnings, recordings)), [])
+def any_order_warnings(ensemble: Ensemble, changes: Sequence[Change] = ()) -> list[Caveat]:
+    """Those of the first recording that has any, under `changes` or else under the what-if."""
+    for replay, change in zip(ensemble.replays, changes or ensemble.changes, strict=True):
+        races = Races(replay.graph)
+        if len(replay.graph.ops) <= _LARGEST_QUICK_CHECK and (
+            races.exist or (change and races.has_picks)
+        ):
+            ensemble.note(replay, methods=[loop_method(replay.options.engine)])
+        if found := _order_warnings(replay, races, change):
+            return found
+    return []
 
 
-def order_warnings(replay: Replay, change: Change) -> list[str]:
+def _order_warnings(replay: Replay, races: Races, change: Change) -> list[Caveat]:
     """Warn if a result rests on an unstable order. A run without races costs no replay."""
-    races = Races(replay.graph)
     if not races.exist:
         return _pick_warnings(replay, races, change)
     if len(replay.graph.ops) > _LARGEST_QUICK_CHECK:
-        return [
+        text = (
             "The order of this run can depend on timing, and the run is too large to check that in "
             "passing. simspt stability does."
-        ]
+        )
+        return [Caveat(Topic.ORDER, text)]
     tally = _perturb(replay, change, parse_share(_JITTER), _QUICK_SAMPLES, seed=0)
     if not tally.unstable:
         return _pick_warnings(replay, races, change)
-    return [
+    text = (
         f"The order of this run is unstable: with other timing, {100 * tally.distance:.2g}% of its "
         f"receives and lock grants change partner, most at {shorten(tally.unstable[0].name, 60)}. "
         "The program may then act otherwise than replayed; check with simspt verify."
-    ]
+    )
+    return [Caveat(Topic.ORDER, text)]
 
 
-def _pick_warnings(replay: Replay, races: Races, change: Change) -> list[str]:
+def _pick_warnings(replay: Replay, races: Races, change: Change) -> list[Caveat]:
     """`MPI_Waitany` and its like keep their recorded order, which a what-if can make a poor one."""
     graph = replay.graph
     if not change or not races.has_picks or len(graph.ops) > _LARGEST_QUICK_CHECK:
@@ -152,11 +167,12 @@ def _pick_warnings(replay: Replay, races: Races, change: Change) -> list[str]:
     if most <= _NOTABLE_WAITING * timeline.run_time:
         return []
     site = graph.sites[graph.ops.site[calls[wasted.argmax()]]]
-    return [
+    text = (
         f"{shorten(site.name, 60)} takes its messages in the recorded order, but with the what-if "
         f"they come in another. The program could be about {format_time(most)} faster than "
         "predicted; check with simspt verify."
-    ]
+    )
+    return [Caveat(Topic.RESULT, text)]
 
 
 def _perturb(replay: Replay, change: Change, spread: float, samples: int, seed: int) -> _Tally:

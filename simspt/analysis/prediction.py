@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
@@ -10,9 +11,10 @@ import numpy as np
 from simspt.analysis.no_effect import why_no_effect
 from simspt.analysis.order_stability import any_order_warnings
 from simspt.analysis.pooling import mean
-from simspt.analysis.session import Ensemble, Options
+from simspt.analysis.session import Ensemble, Options, analysed
 from simspt.arrays import Array
 from simspt.engine.replay import Replay
+from simspt.engine.run.evaluators import Outputs
 from simspt.engine.scenario import Change, Scenario
 from simspt.loading import Run
 from simspt.machine.targets import error_bounds
@@ -21,7 +23,8 @@ from simspt.units import NS_PER_S
 
 if TYPE_CHECKING:
     from simspt.analysis.distribution import Distribution, NoisyRuns
-    from simspt.engine.hook import Hook
+    from simspt.engine.run.hook import Hook
+
 
 _NO_EFFECT = 1e-9  # Of the run time.
 
@@ -64,10 +67,13 @@ def predict(
     `hook` is called with a `Simulation`, and may add SimPy processes and resources to the what-if.
     It is called once for each recording.
     """
-    ensemble = Ensemble(run, what_if, **options)
+    return analysed(partial(_predict, hook=hook), run, what_if, options)
+
+
+def _predict(ensemble: Ensemble, hook: Hook | None) -> Prediction:
     replayed, doubts = [], []
     for replay, change in ensemble:
-        replayed.append(each := _compare(replay, change, hook))
+        replayed.append(each := _compare(ensemble, replay, change, hook))
         doubts.append({} if hook else _margins(replay, change, each))
     baseline, predicted, before, after = (mean(each[i] for each in replayed) for i in range(4))
     has_change, distribution, reasons = any(ensemble.changes), None, []
@@ -106,14 +112,18 @@ def predict(
     )
 
 
-def _compare(replay: Replay, change: Change, hook: Hook | None) -> _Replayed:
+def _compare(ensemble: Ensemble, replay: Replay, change: Change, hook: Hook | None) -> _Replayed:
     if replay.sampler and not hook:
-        from simspt.analysis.distribution import under_noise
+        from simspt.analysis.distribution import sample_caveats, under_noise
 
         runs = under_noise(replay, change)
+        ensemble.note_timelines()
+        ensemble.warn(replay, sample_caveats(runs))
         return _Replayed(runs.baselines.mean(), runs.times.mean(), runs.before, runs.after, runs)
-    hooked = [replay.rank_finish_with(change, hook)] if hook else []
-    finishes = [*replay.responses([Change(), change][: 1 + bool(change)]).rank_finish, *hooked]
+    hooked = [replay.with_hook(change, hook)] if hook else []
+    ensemble.note(replay, methods=[method for each in hooked for method in each.methods])
+    plain = ensemble.responses(replay, [Change(), change][: 1 + bool(change)], Outputs(ranks=True))
+    finishes = [*plain.rank_finish, *(each.rank_finish[0] for each in hooked)]
     return _Replayed(finishes[0].max(), finishes[-1].max(), finishes[0], finishes[-1])
 
 

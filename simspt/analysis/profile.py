@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from simspt.analysis.pooling import aligned, mean, mean_table, merged
-from simspt.engine.bursts import Bursts
+from simspt.engine.cost.bursts import Bursts
 from simspt.errors import InputError, suggestion
 from simspt.graph.frames import site_frame
 from simspt.graph.graph import Graph

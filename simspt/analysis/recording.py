@@ -17,6 +17,7 @@ from simspt.capture.session import Probe
 from simspt.errors import InputError, ProgramError, SimsptError
 from simspt.files import PathLike
 from simspt.graph.graph import Graph
+from simspt.masking import masked, masked_line
 from simspt.outputs import Output, check_output, guarding_inputs, note_input
 from simspt.progress import announce
 from simspt.results import Result
@@ -131,7 +132,9 @@ def _words(command: Command) -> list[str]:
     try:
         words = shlex.split(command) if isinstance(command, str) else [*map(str, command)]
     except ValueError as error:
-        raise InputError(f"Cannot split {command!r} into words: {error}.") from error
+        raise InputError(
+            f"Cannot split {masked_line(str(command))!r} into words: {error}."
+        ) from error
     if not words:
         raise InputError("Give a command, as in: simspt record -o run.sspt -- mpirun -np 4 ./app")
     if shutil.which(words[0]):
@@ -139,7 +142,7 @@ def _words(command: Command) -> list[str]:
     if shutil.which(f"./{words[0]}"):
         raise InputError(f"Cannot run {words[0]}: it is not on PATH. Did you mean ./{words[0]}?")
     problem = "it is not executable" if Path(words[0]).exists() else "there is no such program"
-    raise InputError(f"Cannot run {words[0]}: {problem}.")
+    raise InputError(f"Cannot run {masked(words)[0]}: {problem}.")
 
 
 def _numbers(parameters: Parameters) -> dict[str, float]:

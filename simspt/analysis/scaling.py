@@ -18,7 +18,9 @@ from simspt.analysis.scaling_model import ScalingModel, crossover_line, crossove
 from simspt.analysis.scaling_runs import Runs, leading_sites
 from simspt.analysis.scaling_series import extrap_series
 from simspt.analysis.scaling_study import ScalingStudy
+from simspt.analysis.session import split_options
 from simspt.arrays import Array
+from simspt.engine.options import ReplayOptions, in_one_order
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError
 from simspt.formats.extrap import is_extrap
@@ -28,7 +30,6 @@ from simspt.text import counted, percent
 
 MOST_TARGETS = 1000
 _POOR_FIT = 0.1
-_DEFAULTS = {"window": "mpi", "order": "auto", "engine": "auto"}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,7 +65,11 @@ def scale(
     """
     asked = _checked(at or {})
     programs = [_listed(runs), *([others] if (others := _listed([against])) else [])]
-    studies = [_study(program, asked, metric, what_if, options) for program in programs]
+    scenario, replay_options = split_options(what_if, options)
+    studies = in_one_order(
+        lambda chosen: [_study(each, asked, metric, scenario, chosen) for each in programs],
+        replay_options,
+    )
     studies[0].check_targets()
     if len(studies) == 1:
         return _summary(studies[0])
@@ -124,8 +129,8 @@ def _study(
     inputs: list[Any],
     asked: Mapping[str, Sequence[float]],
     metric: str | None,
-    what_if: Scenario | None,
-    options: dict[str, Any],
+    what_if: Scenario,
+    options: ReplayOptions,
 ) -> ScalingStudy:
     files = [Path(run) for run in inputs if isinstance(run, str | os.PathLike)]
     if not any(map(is_extrap, files)):
@@ -135,7 +140,7 @@ def _study(
         return ScalingStudy(runs.series(), asked, runs)
     if len(inputs) > 1:
         raise InputError("An Extra-P file holds all of its points. Give it alone.")
-    if what_if or any(value not in (None, _DEFAULTS.get(name)) for name, value in options.items()):
+    if what_if or options != ReplayOptions():
         raise InputError("An Extra-P file holds no run to replay. Leave out the replay's options.")
     return ScalingStudy(extrap_series(files[0], metric), asked)
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from simspt.analysis.formula_fit import ENOUGH_POINTS, FEWEST_POINTS
 from simspt.arrays import Array
+from simspt.engine.anchor.network import recorded_nodes
 from simspt.graph.graph import Graph
-from simspt.machine.estimate import recorded_nodes
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.machine.placement import is_placed, place

@@ -15,10 +15,11 @@ from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.lost_cycles import lost_cycles
 from simspt.analysis.scaling_network import PlacedRun
 from simspt.analysis.scaling_series import RANKS, Series, free_parameters, parameter_named
-from simspt.analysis.session import open_replay, split_options
 from simspt.arrays import Array
+from simspt.engine.options import ReplayOptions
+from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario, Target
-from simspt.errors import InputError
+from simspt.errors import Caveat, InputError
 from simspt.graph.graph import Graph
 from simspt.loading import Run, load
 from simspt.machine.machine import Machine
@@ -34,13 +35,13 @@ class Runs:
         self,
         runs: Sequence[Run],
         asked: Mapping[str, Sequence[float]],
-        what_if: Scenario | None,
-        options: Mapping[str, Any],
+        what_if: Scenario,
+        options: ReplayOptions,
     ) -> None:
         if not runs:
             raise InputError("scale needs at least three runs, or an Extra-P file.")
         self._what_if, self._options = what_if, options
-        self.has_machine = split_options(what_if, options)[0].machine is not None
+        self.has_machine = what_if.machine is not None
         self._graphs: list[Graph] = []
         self._labels: list[str] = []
         for number, run in enumerate(runs, 1):
@@ -63,10 +64,12 @@ class Runs:
         `instead` gives the machine to replay on, from the one that was asked for.
         """
         parts, sites, without_latency, processors = [], [], [], []
-        warnings: dict[str, list[str]] = {}
+        warnings: dict[Caveat, list[str]] = {}
         with progress.stage("Replaying runs", len(self._graphs)) as advance:
             for graph, label in zip(self._graphs, self._labels, strict=True):
                 run = self._replayed(graph)
+                for warning in run.replay.caveats(run.change):
+                    warnings.setdefault(warning, []).append(label)
                 if instead:
                     run = Execution(run.replay, replace(run.change, machine=instead(run.machine)))
                 else:
@@ -77,15 +80,13 @@ class Runs:
                 sites.append(path.time_s.to_dict())
                 parts.append(_lost_a_processor(run))
                 processors.append(run.processors / graph.ranks)
-                for warning in run.replay.warnings:
-                    warnings.setdefault(warning, []).append(label)
                 run = Execution(run.replay, replace(run.change, machine=_prompt(run.machine)))
                 without_latency.append(_lost_a_processor(run) | _path(run).time_s.to_dict())
                 advance(1)
-        said = [w if len(set(at)) > 1 else f"{at[0]}: {w}" for w, at in warnings.items()]
+        said: list[str] = [w if len(set(at)) > 1 else w.about(at[0]) for w, at in warnings.items()]
         if max(processors) > 1.5 * min(processors):
             said.append("The runs differ in threads for each rank, which the formulas leave out.")
-        timed = any(graph.timed for graph in self._graphs) or bool(self._options.get("noise"))
+        timed = any(graph.timed for graph in self._graphs) or bool(self._options.noise)
         tables = pd.DataFrame(parts), pd.DataFrame(sites).fillna(0)
         latency = pd.concat(tables, axis=1).sub(pd.DataFrame(without_latency), fill_value=0)
         return Series(self._points, *tables, said, timed, latency.fillna(0))
@@ -130,9 +131,9 @@ class Runs:
         return [round(time - untreated, 3) / NS_PER_S for time in treated]
 
     def _replayed(self, graph: Graph) -> Execution:
-        replay, change = open_replay(graph, self._what_if, **self._options)
-        replay.keep_typical_sample(change)
-        return Execution(replay, change)
+        replay = Replay.of(graph, self._options)
+        change = replay.resolve(self._what_if)
+        return Execution(replay.typical(change), change)
 
     def _fewest_and_most(self) -> list[Array]:
         """The recordings at two points that differ in ranks, and if possible in nothing else."""

@@ -10,7 +10,7 @@ import pandas as pd
 from simspt.analysis.effects import mean_interval
 from simspt.analysis.order_stability import any_order_warnings
 from simspt.analysis.pooling import mean
-from simspt.analysis.session import Ensemble, Options
+from simspt.analysis.session import Ensemble, Options, analysed
 from simspt.analysis.tuning import advice, tables
 from simspt.analysis.tuning.experiment import Experiment
 from simspt.analysis.tuning.factors import (
@@ -77,11 +77,13 @@ def screen(
     """
     high_level = parse_treatment(treatment)
     named = [factor] if isinstance(factor, str) else list(factor or ())
-    ensemble = Ensemble(run, what_if, **options)
-    factors = choose_factors(ensemble.bursts, by, named, high_level)
     path = os.fspath(run) if isinstance(run, str | os.PathLike) else "RUN.sspt"
-    window = options.get("window", "mpi")
-    return screen_ensemble(ensemble, factors, high_level, path, window, response, prescreen)
+
+    def analyse(ensemble: Ensemble) -> Screening:
+        factors = choose_factors(ensemble.bursts, by, named, high_level)
+        return screen_ensemble(ensemble, factors, high_level, path, response, prescreen)
+
+    return analysed(analyse, run, what_if, options)
 
 
 def screen_ensemble(
@@ -89,20 +91,14 @@ def screen_ensemble(
     factors: Sequence[Factor],
     treatment: Treatment,
     path: str,
-    window: str,
     response: str = "time",
     prescreen: bool = True,
 ) -> Screening:
-    """Screen the mean of the recordings. `path` and `window` go into the advice."""
+    """Screen the mean of the recordings. `path` goes into the advice."""
     measured = parse_response(ensemble.bursts, response)
     sift = prescreen and not measured.synchronisations
-    while True:
-        orders = [replay.order for replay in ensemble.replays]
-        experiment = Experiment(ensemble, measured)
-        result = _summarise(measure(experiment, factors, treatment, sift=sift), path, window)
-        # A free order that stalls gives way for good, and figures from two orders must not mix.
-        if orders == [replay.order for replay in ensemble.replays]:
-            return result
+    measurement = measure(Experiment(ensemble, measured), factors, treatment, sift=sift)
+    return _summarise(measurement, path, ensemble.typical.options.window)
 
 
 def _summarise(measured: Measurement, path: str, window: str) -> Screening:
@@ -138,7 +134,7 @@ def _summarise(measured: Measurement, path: str, window: str) -> Screening:
         else None,
         conclusion=advice.conclusion(experiment, table[table.id.isin(contender_ids)], steps),
         _contenders=contender_ids,
-        warnings=[*dict.fromkeys(ensemble.warnings), *unstable],
+        warnings=[*ensemble.warnings, *unstable],
     )
 
 

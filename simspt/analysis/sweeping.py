@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress, product, repeat, starmap, zip_longest
 from typing import Any, Unpack
 
@@ -11,11 +12,11 @@ import pandas as pd
 
 from simspt.analysis.order_stability import any_order_warnings
 from simspt.analysis.pooling import mean
-from simspt.analysis.session import Ensemble, Options, split_options
+from simspt.analysis.session import WHAT_IF, Ensemble, Options, split_options
 from simspt.analysis.studies.grid import Axis, Vary, grid_changes, parse_axes
 from simspt.analysis.studies.journal import Journal, fingerprint
 from simspt.arrays import Array
-from simspt.engine.batch import Wanted
+from simspt.engine.options import ReplayOptions, in_one_order
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario
 from simspt.errors import DeadlockError, InputError
@@ -46,10 +47,6 @@ class Sweep(Result):
         return _tidy(self._axes, self.points["predicted_s"].to_numpy())
 
 
-class _OrderChangedError(Exception):
-    """A recording stalled and gave up its free order, so the points so far do not count."""
-
-
 @guarding_inputs()
 def sweep(
     run: Run,
@@ -66,22 +63,38 @@ def sweep(
     if csv:
         check_output(csv, Output.TABLE)
     scenario, replay_options = split_options(what_if, options)
-    graph = load(run)
-    ensemble = Ensemble(graph, replace(scenario, machine=None, set={}), **replay_options)
+    words = {name: value for name, value in options.items() if name not in (*WHAT_IF, *_MEANS)}
+    return in_one_order(partial(_sweep, load(run), scenario, vary, csv, words), replay_options)
+
+
+def _sweep(
+    graph: Graph,
+    what_if: Scenario,
+    vary: Vary,
+    csv: PathLike | None,
+    words: dict[str, Any],
+    options: ReplayOptions,
+) -> Sweep:
+    ensemble = Ensemble(graph, replace(what_if, machine=None, set={}), options)
     axes = parse_axes(vary, ensemble.typical)
-    grids = _grids(ensemble, axes, scenario)
+    grids = _grids(ensemble, axes, what_if)
     journal = None
-    if csv and not is_stream(csv):
+    # The same command would begin in the free order again, so a second attempt cannot resume.
+    if csv and not is_stream(csv) and not options.after_stall:
         check_output(csv, Output.TABLE)  # Side files are known by now.
-        words = {name: value for name, value in replay_options.items() if name not in _MEANS}
         studies = [*map(_study_of, ensemble.replays, grids, repeat(words))]
         if graph.repeats:
-            _drop_partial_journal(csv, graph, axes, scenario, words)
+            _drop_partial_journal(csv, graph, axes, what_if, words)
         journal = Journal(csv, "+".join(studies))
-    times = _finished_study(ensemble, grids, axes, journal)
+    try:
+        times = _study(ensemble, grids, axes, journal)
+    except DeadlockError:
+        if journal:
+            journal.discard()
+        raise
     names = [axis.name for axis in axes]
     values = [dict(zip(names, point, strict=True)) for point in product(*(a.values for a in axes))]
-    unstable = any_order_warnings(zip(ensemble.replays, (g[-2] for g in grids), strict=True))
+    unstable = any_order_warnings(ensemble, [grid[-2] for grid in grids])
     result = Sweep(
         baseline_s=float(times[-1] / NS_PER_S),
         points=pd.DataFrame({"values": values, "predicted_s": times[:-1] / NS_PER_S}),
@@ -126,24 +139,11 @@ def _drop_partial_journal(
 ) -> None:
     """Remove a journal of this very study that covers only the file's first recording."""
     with suppress(InputError):  # It is the journal of another study, or of all recordings.
-        replay = Replay(graph.recordings[0], **words)
+        replay = Replay.of(graph.recordings[0], ReplayOptions(**words))
         changes = [*grid_changes(axes, what_if, replay), Change()]
         if (journal := Journal(csv, _study_of(replay, changes, words))).done:
             announce(f"Starting again, since {journal.path} covers only the first recording.")
             journal.discard()
-
-
-def _finished_study(
-    ensemble: Ensemble, grids: list[list[Change]], axes: Sequence[Axis], journal: Journal | None
-) -> Array:
-    try:
-        return _study(ensemble, grids, axes, journal)
-    except (DeadlockError, _OrderChangedError) as stall:
-        if journal:
-            journal.discard()
-        if isinstance(stall, DeadlockError):
-            raise
-    return _finished_study(ensemble, grids, axes, None)
 
 
 def _study(
@@ -160,14 +160,11 @@ def _study(
     by_recording = np.full((len(grids), len(times)), np.nan)
 
     def parts(number: int, replay: Replay) -> Iterator[Array]:
-        try:
-            for rows, responses in replay.parts(grids[number], left, Wanted()):
-                by_recording[number, rows] = responses.run_time
-                yield rows[~np.isnan(by_recording[:, rows]).any(axis=0)]
-        except DeadlockError as stall:
-            if replay.keep_recorded_order():
-                raise _OrderChangedError from stall
-            raise
+        ensemble.note(replay, grids[number])
+        for rows, responses in replay.parts(grids[number], left):
+            ensemble.note(replay, methods=responses.methods)
+            by_recording[number, rows] = responses.run_time
+            yield rows[~np.isnan(by_recording[:, rows]).any(axis=0)]
 
     with stage("Sweeping", len(left)) as advance:
         # The recordings take turns, so that the table grows from the start.

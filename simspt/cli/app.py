@@ -22,6 +22,7 @@ from simspt.cli.output import WORKING, tell
 from simspt.cli.progress_bar import ProgressBar
 from simspt.errors import InputError, SimsptError
 from simspt.outputs import Output, check_output, guarding_inputs, note_input
+from simspt.views.advice import advised
 
 _FIRST = (
     *("demo", "record", "info", "sites", "screen", "predict", "sweep", "explain", "compare"),
@@ -107,7 +108,7 @@ def main(arguments: list[str] | None = None) -> None:
         tell(f"error: {_describe_usage(error)}")
         sys.exit(InputError.exit_status)
     except SimsptError as error:
-        tell(f"error: {error}")
+        tell(f"error: {advised(error)}")
         sys.exit(error.exit_status)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 from simspt import progress
 from simspt.text import printable, shorten
+from simspt.views.advice import advised
 
 if TYPE_CHECKING:
     import pandas as pd
     from rich.console import Console
 
     from simspt.results import Result
+
 
 AnyResult = TypeVar("AnyResult", bound="Result")
 WORKING = "Working"  # The stage that lasts from a command's start until it has its result.
@@ -51,7 +53,7 @@ def emit(
         show(result)
     sys.stdout.flush()
     for warning in result.warnings:
-        tell(f"warning: {warning}")
+        tell(f"warning: {advised(warning)}")
     if plot:  # Last, so that a failure here loses no result.
         with progress.stage("Drawing"):
             result.plot(plot)

@@ -1,16 +1,19 @@
 """What a reader of a replay's result must know: whatever was guessed, kept or left out."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from simspt.arrays import lookup, starts_run
-from simspt.engine.lowering.choice import is_task_graph
-from simspt.engine.lowering.retiming import without_processors
-from simspt.engine.scenario import Change
+from simspt.engine.anchor.network import recorded_nodes
+from simspt.engine.cost.noise import Sampler
+from simspt.engine.cost.retiming import without_processors
+from simspt.engine.lower.rules import Baseline, Rules
+from simspt.engine.options import ReplayOptions
+from simspt.errors import Caveat, Topic
 from simspt.graph.graph import Graph
-from simspt.graph.tables import OpKind
-from simspt.machine.estimate import recorded_nodes
+from simspt.graph.tables import NONE, OpKind
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.text import counted, listed, shorten
@@ -20,25 +23,45 @@ _POLLS = ("MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status")
 _NOTABLE_POLLING = 0.02  # Of the busiest thread's computation.
 
 
-def run_caveats(graph: Graph, order: str) -> list[str]:
-    ops, caveats = graph.ops, list(graph.notes.warnings)
-    caveats += [f"The trace was repaired. {repair}" for repair in graph.notes.repairs]
+def has_races(graph: Graph) -> bool:
+    """Whether a replay can give a wildcard or a lock another partner than the recorded one."""
+    receives = graph.receives
+    return bool((receives.any_source & (receives.send != NONE)).any() or len(graph.holds))
+
+
+def run_caveats(graph: Graph, options: ReplayOptions, sampler: Sampler | None) -> Iterator[Caveat]:
+    ops = graph.ops
+    yield from (Caveat(Topic.RUN, warning) for warning in graph.notes.warnings)
+    yield from (
+        Caveat(Topic.RUN, f"The trace was repaired. {each}") for each in graph.notes.repairs
+    )
     if graph.unmatched:
-        caveats.append(
+        yield Caveat(
+            Topic.RUN,
             f"{counted(graph.unmatched, 'send or receive has', 'sends and receives have')} no "
-            "partner. Their calls keep their recorded time, and no delay passes through them."
+            "partner. Their calls keep their recorded time, and no delay passes through them.",
         )
     unmodelled = np.flatnonzero(ops.kind == OpKind.UNMODELLED)
     if len(unmodelled) and graph.timed:
         time = format_time((ops.end[unmodelled] - ops.start[unmodelled]).sum())
-        caveats.append(
+        yield Caveat(
+            Topic.RUN,
             f"{counted(len(unmodelled), 'call is', 'calls are')} not modelled ({time} over all "
             "ranks). No delay passes through them, and no speedup shortens the waiting in them; "
-            "simspt info lists them."
+            "simspt info lists them.",
         )
-    if order == "recorded" and not graph.ordered:
-        caveats.append("This input records no order, so --order recorded has nothing to keep.")
-    return caveats + _polling_caveats(graph)
+    if options.after_stall and has_races(graph):
+        yield Caveat(
+            Topic.STALL,
+            "Deciding wildcards and locks again stalled, since later calls keep their recorded "
+            "partners. The recorded order is used instead.",
+        )
+    if options.order == "recorded" and not graph.ordered and not options.after_stall:
+        yield Caveat(Topic.NO_ORDER, "This input records no order.")
+    yield from (Caveat(Topic.RUN, text) for text in _polling_caveats(graph))
+    if sampler and sampler.depends_on_scenario and not graph.ordered and len(graph.sends):
+        text = "In a schedule, detours strike only computation, not the overhead of messages."
+        yield Caveat(Topic.RUN, text)
 
 
 def _polling_caveats(graph: Graph) -> list[str]:
@@ -66,33 +89,30 @@ def _polling_caveats(graph: Graph) -> list[str]:
     ]
 
 
-def target_caveats(graph: Graph, source: Machine, change: Change) -> list[str]:
-    target = change.machine
-    if target is None:
-        return []
-    caveats = []
+def target_caveats(
+    graph: Graph, baseline: Baseline, is_estimate: bool, target: Machine
+) -> Iterator[Caveat]:
+    source, has_tasks = baseline.machine, baseline.rules is Rules.TASKS
+    about_machine = partial(Caveat, Topic.MACHINE)
     if unused := target.topology.unused:
         kind = target.topology.kind
-        caveats.append(f"A {kind} has no use for {listed(unused)}. Check topology.kind.")
-    if target.workers != source.workers and not is_task_graph(graph):
-        caveats.append("`workers` limits task graphs only, and this run is not one.")
+        yield about_machine(f"A {kind} has no use for {listed(unused)}. Check topology.kind.")
+    if target.workers != source.workers and not has_tasks:
+        yield about_machine("`workers` limits task graphs only, and this run is not one.")
     if without_processors(target) != without_processors(source):
-        if is_task_graph(graph):
-            caveats.append("A task graph sends no messages, so the network plays no part.")
-        elif source.name == "estimated" and not target.is_ideal:
-            caveats.append(
-                f"The recorded machine was estimated from the run ({source.summary()}). "
-                "For a measured one, give the file from simspt calibrate to --source-machine."
-            )
-        caveats += [] if target.is_ideal else source.notes
-    if target.structure != source.structure and not (target.is_ideal or is_task_graph(graph)):
-        caveats += _structure_caveats(graph, source, target)
-    return caveats
+        if has_tasks:
+            yield about_machine("A task graph sends no messages, so the network plays no part.")
+        elif is_estimate and not target.is_ideal:
+            text = f"The recorded machine was estimated from the run ({source.summary()})."
+            yield Caveat(Topic.ESTIMATED_MACHINE, text)
+        yield from () if target.is_ideal else source.notes
+    if target.structure != source.structure and not (target.is_ideal or has_tasks):
+        yield from map(about_machine, _structure_caveats(graph, baseline, target))
 
 
-def _structure_caveats(graph: Graph, source: Machine, target: Machine) -> Iterator[str]:
-    fabric = Fabric(target, graph.ranks)
-    if source.name.startswith("LogGOPS") or not graph.ordered:
+def _structure_caveats(graph: Graph, baseline: Baseline, target: Machine) -> Iterator[str]:
+    source, fabric = baseline.machine, Fabric(target, graph.ranks)
+    if baseline.rules is Rules.LOGGOPS:
         if not fabric.is_flat or target.links == "shared":
             yield "LogGOPS knows no nodes, topology or shared links, so those play no part."
         return

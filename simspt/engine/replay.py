@@ -2,242 +2,353 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypedDict, TypeVar
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache, partial
+from operator import methodcaller
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
 from simspt.arrays import Array
-from simspt.engine.batch import Means, Responses, Wanted, event_loop_jobs
-from simspt.engine.bursts import Bursts
-from simspt.engine.caveats import run_caveats, target_caveats
-from simspt.engine.cluster import Cluster
-from simspt.engine.footprint import reserve_pass, reserve_replay, reserve_responses
-from simspt.engine.lowering.choice import choose_lowering
-from simspt.engine.noise import NoiseSpec
-from simspt.engine.plan import Networks, Plan, in_order
-from simspt.engine.resolution import resolve
-from simspt.engine.sampling import choose_sampler
+from simspt.engine.caveats import has_races, run_caveats, target_caveats
+from simspt.engine.cost.bursts import Bursts
+from simspt.engine.cost.dag import CostedDag
+from simspt.engine.cost.noise import Sampler, parse_noise
+from simspt.engine.cost.resolution import resolve
+from simspt.engine.lower.builder import LoweredRun, Variant, reserve_pass
+from simspt.engine.lower.rules import Baseline, Rules, choose_baseline
+from simspt.engine.lower.schedule import ScheduleLowering
+from simspt.engine.options import ReplayOptions
+from simspt.engine.run.cluster import Cluster
+from simspt.engine.run.evaluators import (
+    RUN_TIME_ONLY,
+    Evaluator,
+    Method,
+    Outputs,
+    Responses,
+    TapeCache,
+    choose_evaluator,
+    in_threads,
+    loop_jobs,
+)
+from simspt.engine.run.stalls import check_matched
 from simspt.engine.scenario import Change, Scenario
-from simspt.engine.stalls import check_matched
 from simspt.engine.timeline import Timeline
-from simspt.errors import DeadlockError, InputError, suggestion
-from simspt.files import PathLike
+from simspt.errors import Caveat, InputError, Topic, about_option
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
 from simspt.graph.window import trim
+from simspt.kernels.tape import LANES
 from simspt.machine.machine import Machine
 from simspt.machine.presets import resolve_machine
+from simspt.memory import reserve
+from simspt.progress import stage
+from simspt.text import counted
+from simspt.units import format_time
 
 if TYPE_CHECKING:
-    from simspt.engine.hook import Hook
+    from simspt.engine.run.hook import Hook
+
 
 Answer = TypeVar("Answer")
-_CHOICES = {"order": ("auto", "recorded", "free"), "engine": ("auto", "simpy", "fast")}
+
+_SECONDS_A_PART = 1.0
+_TASKS_KEPT = 10_000_000  # Up to this many in all, samples are kept for the next part of a study.
+_BYTES_A_NUMBER = 24  # A response is held in parts, joined and sorted.
 
 
-class ReplayOptions(TypedDict, total=False):
-    source_machine: Machine | PathLike | None
-    loggops: str | None
-    window: str
-    order: str
-    engine: str
-    jobs: int | None
-    scheduler: str | None
-    noise: str | None
-    samples: int | None
-    seed: int
+class _Latest(Generic[Answer]):
+    """A cache of one large thing, which goes before the next is made."""
+
+    def __init__(self) -> None:
+        self._held: dict[Hashable, Answer] = {}
+
+    def get(self, key: Hashable, make: Callable[[], Answer]) -> Answer:
+        if key not in self._held:
+            self._held.clear()
+            self._held[key] = make()
+        return self._held[key]
 
 
+@dataclass(frozen=True, eq=False)
 class Replay:
-    def __init__(
-        self,
-        graph: Graph,
-        source_machine: Machine | PathLike | None = None,
-        loggops: str | None = None,
-        window: str = "mpi",
-        order: str = "auto",
-        engine: str = "auto",
-        jobs: int | None = None,
-        scheduler: str | None = None,
-        noise: str | NoiseSpec | None = None,
-        samples: int | None = None,
-        seed: int = 0,
-    ) -> None:
-        for name, value in (("order", order), ("engine", engine)):
-            if value not in _CHOICES[name]:
-                raise InputError(f"{value!r} is no {name}. {suggestion(value, _CHOICES[name])}")
-        if jobs is not None and jobs < 1:
-            raise InputError(f"--jobs {jobs} leaves nobody to do the work. Give 1 or more.")
-        self.graph = trim(graph, window)
-        reserve_replay(self.graph)
-        self.sampler = choose_sampler(self.graph, noise, samples, seed)
-        check_matched(self.graph)
-        self.source, lowering = choose_lowering(self.graph, source_machine, loggops)
-        self.warnings = run_caveats(self.graph, order)
-        self.warnings += self.sampler.caveats if self.sampler else []
-        self._order, self._engine = order, engine
-        self._jobs = jobs or len(os.sched_getaffinity(0))
-        matched = self.graph.receives.send != NONE
-        self._has_races = bool(
-            (self.graph.receives.any_source & matched).any() or len(self.graph.holds)
+    """It never changes, so all its answers share one kind of order.
+
+    A stall is an error here, which `in_one_order` handles.
+    """
+
+    graph: Graph
+    options: ReplayOptions
+    baseline: Baseline
+    sampler: Sampler | None
+    notes: tuple[Caveat, ...]
+    _bursts: Callable[[], Bursts]
+    _cluster: Cluster | None
+    _dags: _Latest[tuple[Callable[[], LoweredRun], TapeCache]] = field(default_factory=_Latest)
+
+    @classmethod
+    def of(cls, graph: Graph, options: ReplayOptions) -> Replay:
+        with about_option("window"):
+            graph = trim(graph, options.window)
+        _reserve_memory(graph, lowered=graph.ordered)
+        with about_option("noise"):
+            noise = None if options.noise is None else parse_noise(options.noise)
+            sampler = Sampler.of(noise, graph, options.samples, options.seed) if noise else None
+        check_matched(graph)
+        named = None if options.source_machine is None else resolve_machine(options.source_machine)
+        cluster = None
+        if options.scheduler:  # Workers may lack the files that the options name.
+            theirs = replace(
+                options, source_machine=named, noise=noise, window="all", scheduler=None
+            )
+            cluster = Cluster(options.scheduler, graph, partial(cls.of, options=theirs))
+        return cls(
+            graph=graph,
+            options=options,
+            baseline=choose_baseline(graph, named, options.loggops),
+            sampler=sampler,
+            notes=tuple(run_caveats(graph, options, sampler)),
+            _bursts=cache(partial(Bursts, graph)),
+            _cluster=cluster,
         )
-        self._networks = Networks(self.graph, self.source, lowering, order != "recorded")
-        self._evaluators: dict[str, None] = {}
-        self._cluster = None
-        if scheduler:
-            named = source_machine and resolve_machine(source_machine)  # Workers lack its file.
-            options = {"source_machine": named, "loggops": loggops, "engine": engine, "jobs": jobs}
-            luck = {"noise": self.sampler and self.sampler.spec, "samples": samples, "seed": seed}
-            self._cluster = Cluster(scheduler, self.graph, {**options, **luck, "window": "all"})
+
+    def typical(self, change: Change) -> Replay:
+        """With noise, the replay of the one sample that has the median run time under `change`."""
+        if not self.sampler or self.sampler.is_median:
+            return self
+        times, _ = self.by_sample(change, lambda _: ())
+        note = Caveat(
+            Topic.NOISE,
+            f"This describes one noisy replay: the median of {len(times):,}, whose run times "
+            f"go from {format_time(times.min())} to {format_time(times.max())}.",
+        )
+        sampler = self.sampler.median(times)
+        return replace(self, sampler=sampler, notes=(*self.notes, note), _cluster=None)
+
+    # What results say about the replay
 
     @property
     def bursts(self) -> Bursts:
-        return self._networks.bursts
+        return self._bursts()
 
     @property
-    def order(self) -> str:
-        """`free` or `recorded`. A stall turns the first into the second."""
-        free = not self.graph.ordered or (self._has_races and self._networks.free_order)
-        return "free" if free else "recorded"
+    def source(self) -> Machine:
+        return self.baseline.machine
 
     @property
-    def method(self) -> str:
-        """The evaluators used so far, and the order."""
-        method = f"{' and '.join(self._evaluators)}, {self.order} order"
-        return f"{method}, {self.sampler}" if self.sampler else method
+    def source_is_estimate(self) -> bool:
+        is_named = self.options.source_machine is not None
+        return self.baseline.rules is Rules.MPI and self.graph.timed and not is_named
+
+    def caveats(self, *changes: Change) -> list[Caveat]:
+        """Whatever was guessed, kept or left out, in the run and under these changes."""
+        machines = {id(change.machine): change.machine for change in changes}.values()
+        assumed = (
+            caveat
+            for machine in filter(None, machines)
+            for caveat in target_caveats(
+                self.graph, self.baseline, self.source_is_estimate, machine
+            )
+        )
+        return list(dict.fromkeys([*self.notes, *assumed]))
+
+    def describe_method(self, methods: Iterable[Method]) -> str:
+        """`methods` are those of the responses and timelines that a result rests on."""
+        used = " and ".join(dict.fromkeys(map(str, methods)))
+        is_free = self.options.order != "recorded" and has_races(self.graph)
+        order = "free" if is_free or not self.graph.ordered else "recorded"
+        return f"{used}, {order} order" + f", {self.sampler}" * bool(self.sampler)
 
     def describe_source(self) -> str:
-        source = self.source
-        name = "estimated from the run" if source.name == "estimated" else source.name
-        says_it_all = name.startswith("LogGOPS") or not (
-            len(self.graph.sends) or len(self.graph.members)
-        )
-        return name if says_it_all else f"{name} ({source.summary()})"
+        name = "estimated from the run" if self.source_is_estimate else self.source.name
+        has_figures = self.baseline.rules is Rules.LOGGOPS and self.options.source_machine is None
+        communicates = len(self.graph.sends) or len(self.graph.members)
+        return f"{name} ({self.source.summary()})" if communicates and not has_figures else name
+
+    # Batches of scenarios
 
     def resolve(self, scenario: Scenario) -> Change:
-        return self.noted(resolve(scenario, self.bursts, self.source))
-
-    def noted(self, change: Change) -> Change:
-        """`change`, once whatever it assumes is among the warnings."""
-        for warning in target_caveats(self.graph, self.source, change):
-            self._warn(warning)
-        return change
+        return resolve(scenario, self.bursts, self.source)
 
     def order_is_fixed(self, change: Change) -> bool:
         """Whether nothing competes, so that run time is convex in the durations."""
-        is_mean = self.sampler is not None and self.sampler.kept is None
-        return not is_mean and self._networks.lowered(change).network.is_plain
+        is_mean = self.sampler is not None and not self.sampler.is_median
+        return not is_mean and self._lowering_for(change)[0]().dag.is_plain
 
     def run_times(self, changes: Sequence[Change]) -> Array:
-        """With noise, this and `responses` give means over samples that all changes share."""
-        return self._in_some_order(lambda: self._evaluate(changes, Wanted())).run_time
+        return self.responses(changes).run_time
 
-    def responses(self, changes: Sequence[Change], groups: Array | None = None) -> Responses:
-        """Run time, each rank's finish, and the waiting of each group of operations."""
-        sums = 0 if groups is None else int(groups.max(initial=NONE)) + 1
-        reserve_responses(len(changes), self.graph.ranks + sums)
-        return self._in_some_order(lambda: self._evaluate(changes, Wanted(True, groups)))
-
-    def plan(self, changes: Sequence[Change], wanted: Wanted) -> Plan:
-        means = Means(self._engine, self._jobs, may_freeze=self._order != "free")
-        return Plan(self._networks, changes, wanted, means, self.sampler)
+    def responses(self, changes: Sequence[Change], outputs: Outputs = RUN_TIME_ONLY) -> Responses:
+        """With noise, these are means over samples that all the changes share."""
+        sums = 0 if outputs.groups is None else int(outputs.groups.max(initial=NONE)) + 1
+        numbers = self.graph.ranks * outputs.ranks + sums
+        work = (
+            f"Keeping {counted(numbers, 'result')} for each of {counted(len(changes), 'scenario')}"
+        )
+        reserve(_BYTES_A_NUMBER * len(changes) * numbers, work, "Ask for fewer")
+        rows = np.arange(len(changes))
+        if self._cluster:
+            return _in_order(list(self.parts(changes, rows, outputs)))
+        return self.evaluator(changes, outputs)(rows)
 
     def parts(
-        self, changes: Sequence[Change], rows: Array, wanted: Wanted
+        self,
+        changes: Sequence[Change],
+        rows: Array,
+        outputs: Outputs = RUN_TIME_ONLY,
     ) -> Iterator[tuple[Array, Responses]]:
-        """Some rows of a study as they finish. A stall raises; see `keep_recorded_order`."""
-        plan = self.plan(changes, wanted)
+        """Some rows of a long study as they finish, in parts of about a second."""
+        batch_of = self._batches(changes)
+        rows = rows[np.argsort(batch_of[rows], kind="stable")]  # So that it is lowered least often.
         if self._cluster:
-            yield from self._cluster.parts(plan, self._order, plan.by_batch(rows))
-        else:
-            yield from plan.parts(rows)
-        self._evaluators |= plan.evaluators
+            yield from self._cluster.parts(methodcaller("evaluator", changes, outputs), rows)
+            return
+        evaluate, size = self._evaluator(changes, outputs, batch_of), self.options.threads
+        while len(rows):
+            part, rows, began = np.sort(rows[:size]), rows[size:], time.monotonic()
+            yield part, (responses := evaluate(part))
+            size *= 4 if time.monotonic() - began < _SECONDS_A_PART / 2 else 1
+            if responses.methods[-1].evaluator in (Evaluator.TAPE, Evaluator.FROZEN_TAPE):
+                size = max(size, LANES * self.options.threads)
 
-    def timeline(self, change: Change, jitter: Array | None = None) -> Timeline:
-        """One replay in full. `jitter` multiplies each operation's work; a stall then raises."""
+    def evaluator(
+        self, changes: Sequence[Change], outputs: Outputs
+    ) -> Callable[[Array], Responses]:
+        """What evaluates any rows of `changes`, in any parts, with the same answers."""
+        return self._evaluator(changes, outputs, self._batches(changes))
 
-        def replay() -> Timeline:
-            prepared = self._networks.prepare([change], jitter)
-            reserve_pass(prepared.lowered.network.tasks)
-            if self.sampler and self.sampler.kept is not None and jitter is None:
-                prepared = self.sampler.samples_of(prepared, change)(self.sampler.kept)
-            self._evaluators["SimPy" if self._engine == "simpy" else "event loop"] = None
-            return Timeline.replayed(prepared, change, self._engine)
+    def costed(self, changes: Sequence[Change]) -> CostedDag:
+        """`changes` must share one DAG."""
+        return CostedDag(self._lowering_for(changes[0])[0], self.bursts, self.source, changes)
 
-        return self._in_some_order(replay) if jitter is None else replay()
+    # Single scenarios in full
+
+    def timeline(self, change: Change) -> Timeline:
+        """Without noise, unless this is the replay of one typical sample."""
+        costed = self.costed([change])
+        reserve_pass(costed.lowered.dag.tasks)
+        if self.sampler and self.sampler.is_median:
+            costed = self._samples_of(costed)(self.sampler.numbers[0])
+        return Timeline.of(costed, self.options.engine)
 
     def by_sample(
         self, change: Change, read: Callable[[Timeline], Sequence[Array]]
     ) -> tuple[Array, list[Array]]:
         """Each noisy sample's run time, and the means of what `read` finds in its timeline."""
+        sample, times = self._samples_of(self.costed([change])), {}
 
-        def replay() -> tuple[Array, list[Array]]:
-            assert self.sampler
-            plain, times = self._networks.prepare([change]), np.zeros(len(self.sampler.numbers))
-            sample = self.sampler.samples_of(plain, change)
+        def measure(number: int) -> Sequence[Array]:
+            timeline = Timeline.of(sample(number), self.options.engine)
+            times[number] = timeline.run_time
+            return read(timeline)
 
-            def measure(number: int) -> Sequence[Array]:
-                timeline = Timeline.replayed(sample(number), change, self._engine)
-                times[number] = timeline.run_time
-                return read(timeline)
+        means = self._mean_over_samples(measure)
+        return np.array([times[number] for number in sorted(times)]), means
 
-            return times, self.sampler.mean(
-                measure, event_loop_jobs(plain, self._engine, self._jobs)
-            )
-
-        self._evaluators["SimPy" if self._engine == "simpy" else "event loop"] = None
-        return self._in_some_order(replay)
-
-    def keep_typical_sample(self, change: Change) -> None:
-        """With noise, make everything from now on use the sample with the median run time."""
-        if self.sampler and self.sampler.kept is None:
-            self._warn(self.sampler.keep_median(self.by_sample(change, lambda _: ())[0]))
-            self._cluster = None  # Its workers would go on with all samples.
-
-    def rank_finish_with(self, change: Change, hook: Hook) -> Array:
+    def with_hook(self, change: Change, hook: Hook) -> Responses:
         """A replay in SimPy, beside the processes and resources that `hook` adds."""
-        from simspt.engine.hook import run_with_hook
+        from simspt.engine.run.hook import run_with_hook
 
-        if self._engine == "fast":
+        if self.options.engine == "fast":
             raise InputError("A hook runs in SimPy. Leave out engine='fast'.")
         if self.sampler:
             raise InputError(
                 "A hook runs once, and noise many times. Draw inside the hook instead."
             )
-        self._evaluators["SimPy"] = None
-        prepared = self._networks.prepare([change])
-        return run_with_hook(prepared, self.bursts, prepared.prices(change), hook).rank_finish
+        finish = run_with_hook(self.costed([change]), self.bursts, hook).rank_finish[None]
+        return Responses(finish.max(axis=1), finish, finish[:, :0], (Method(Evaluator.SIMPY),))
 
-    def keep_recorded_order(self) -> bool:
-        """After a stall: give up the free order, if there is one to give up."""
-        if not (self._networks.free_order and self._has_races):
-            return False
-        self._networks.free_order, self._order = False, "recorded"
-        self._warn(
-            "Deciding wildcards and locks again stalled, since later calls keep their recorded "
-            "partners. The recorded order is used instead."
-        )
-        return True
+    def _variant(self, change: Change) -> Variant:
+        delayed = frozenset(target.site for target, _ in change.delays)
+        return Variant(change.machine or self.source, self.options.order != "recorded", delayed)
 
-    def _in_some_order(self, replay: Callable[[], Answer]) -> Answer:
-        try:
-            return replay()
-        except DeadlockError:
-            if not self.keep_recorded_order():
-                raise
-        return replay()
+    def _lowering_for(self, change: Change) -> tuple[Callable[[], LoweredRun], TapeCache]:
+        variant, lowering, graph = self._variant(change), self.baseline.lowering, self.graph
 
-    def _evaluate(self, changes: Sequence[Change], wanted: Wanted) -> Responses:
-        rows = np.arange(len(changes))
-        if self._cluster:
-            return in_order(list(self.parts(changes, rows, wanted)))
-        plan = self.plan(changes, wanted)
-        responses = plan.responses(rows)
-        self._evaluators |= plan.evaluators
-        return responses
+        def lower() -> LoweredRun:
+            _reserve_memory(graph, lowered=True)
+            return lowering.lower(variant)
 
-    def _warn(self, warning: str) -> None:
-        if warning not in self.warnings:
-            self.warnings.append(warning)
+        shape = lowering.shape(variant), variant.free_order
+        return self._dags.get(shape, lambda: (cache(lower), TapeCache()))
+
+    def _batches(self, changes: Sequence[Change]) -> Array:
+        """A number for each change, equal for those that share a DAG."""
+        if self.sampler and self.sampler.depends_on_scenario:
+            return np.arange(len(changes))
+        numbers: dict[Hashable, int] = {}
+        shapes = (self.baseline.lowering.shape(self._variant(change)) for change in changes)
+        return np.array([numbers.setdefault(shape, len(numbers)) for shape in shapes], int)
+
+    def _evaluator(
+        self, changes: Sequence[Change], outputs: Outputs, batch_of: Array
+    ) -> Callable[[Array], Responses]:
+        latest: _Latest[Callable[[Array], Responses]] = _Latest()
+
+        def evaluate(rows: Array) -> Responses:
+            parts = []
+            for number in np.unique(batch_of[rows]).tolist():
+                members, part = np.flatnonzero(batch_of == number), rows[batch_of[rows] == number]
+                batch = (changes[row] for row in members.tolist())
+                choose = partial(self._choose, batch, outputs)
+                parts.append((part, latest.get(number, choose)(np.searchsorted(members, part))))
+            return _in_order(parts)
+
+        return evaluate
+
+    def _choose(self, batch: Iterable[Change], outputs: Outputs) -> Callable[[Array], Responses]:
+        costed, lowering = self.costed(list(batch)), self.baseline.lowering
+        if not self.sampler:
+            _, tapes = self._lowering_for(costed.changes[0])
+            schedule = lowering if isinstance(lowering, ScheduleLowering) else None
+            return choose_evaluator(costed, outputs, self.options, tapes, schedule)
+        sample, alone = self._samples_of(costed), replace(self.options, jobs=1)
+        fits = costed.dag.tasks * len(self.sampler.numbers) <= _TASKS_KEPT
+
+        @lru_cache(None if fits else 0)
+        def evaluator_of(number: int) -> Callable[[Array], Responses]:
+            return choose_evaluator(sample(number), outputs, alone, TapeCache())
+
+        def evaluate(rows: Array) -> Responses:
+            methods: set[Method] = set()
+
+            def measure(number: int) -> Sequence[Array]:
+                responses = evaluator_of(number)(rows)
+                methods.update(Method(method.evaluator) for method in responses.methods)
+                return responses.columns
+
+            run_time, finish, waiting = self._mean_over_samples(measure)
+            return Responses(run_time, finish, waiting, tuple(sorted(methods, key=str)))
+
+        return evaluate
+
+    def _samples_of(self, costed: CostedDag) -> Callable[[int], CostedDag]:
+        sampler, busy = self.sampler, cache(lambda: Timeline.of(costed, "fast").busy)
+        assert sampler
+        return lambda number: costed.with_noise(sampler.draw(number, busy))
+
+    def _mean_over_samples(self, measure: Callable[[int], Sequence[Array]]) -> list[Array]:
+        """The sums go in the order of the samples, so that threads change no digit."""
+        assert self.sampler
+        numbers, totals = self.sampler.numbers, list[Array]()
+        with stage("Replaying samples", len(numbers)) as advance:
+            for arrays in in_threads(measure, numbers, loop_jobs(self.graph, self.options)):
+                totals = totals or [np.zeros(array.shape) for array in arrays]
+                totals = [total + array for total, array in zip(totals, arrays, strict=True)]
+                advance(1)
+        return [total / len(numbers) for total in totals]
+
+
+def _in_order(parts: Sequence[tuple[Array, Responses]]) -> Responses:
+    """The responses of some parts, by rising row."""
+    joined = Responses.joined([responses for _, responses in parts])
+    return joined.take(np.argsort(np.concatenate([rows for rows, _ in parts]))) if parts else joined
+
+
+def _reserve_memory(graph: Graph, *, lowered: bool) -> None:
+    """For a DAG and one event loop, or else for the schedule loop. The bytes were measured."""
+    ops, sends, members = len(graph.ops), len(graph.sends), len(graph.members)
+    size = 170 * ops + 230 * sends + 60 * members if lowered else 36 * (ops + sends)
+    reserve(size, f"Replaying {counted(ops, 'operation')}")

@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from simspt.arrays import Array, lookup
-from simspt.compiled import kernel
-from simspt.engine.freezing import freeze
-from simspt.engine.lowering.lowered import Lowered
-from simspt.engine.network import Network, Outcome, Prices, Role
-from simspt.engine.passes import Schedule
-from simspt.engine.prepared import Prepared
-from simspt.engine.scenario import Change
+from simspt.engine.cost.dag import CostedDag
+from simspt.engine.cost.noise import BusyTimes
+from simspt.engine.lower.builder import LoweredRun
+from simspt.engine.run.evaluators import run_loop
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
+from simspt.kernels.dag import Role, TaskDag
+from simspt.kernels.freezing import freeze
+from simspt.kernels.passes import TaskTimes, accumulate, hear_all, inherit
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,33 +22,29 @@ class Timeline:
     """Arrays go by operation unless they say otherwise, and time counts from the window's start."""
 
     graph: Graph
-    lowered: Lowered
-    schedule: Schedule  # By task, with the replayed order frozen into `network`.
+    lowered: LoweredRun
+    schedule: TaskTimes  # By task, with the replayed order frozen into `network`.
     delay: Array  # By price.
     partner: Array
 
     @classmethod
-    def of(cls, prepared: Prepared, prices: Prices, outcome: Outcome) -> "Timeline":
-        network, order = freeze(prepared.network, prices, outcome)
-        cost = prices.cost(network.weight, network.price)
-        cost[outcome.stretched] = outcome.duration
-        schedule = Schedule.of(network, order, cost)
-        return cls(prepared.graph, prepared.lowered, schedule, prices.offset, outcome.partner)
-
-    @classmethod
-    def replayed(cls, prepared: Prepared, change: Change, engine: str) -> "Timeline":
-        prices = prepared.prices(change)
-        return cls.of(prepared, prices, prepared.run(prices, engine))
+    def of(cls, costed: CostedDag, engine: str) -> "Timeline":
+        """Replay the first change of `costed`."""
+        costs = costed.costs(costed.changes[0])
+        outcome = run_loop(costed, costs, engine)
+        dag, order = freeze(costed.dag, costs, outcome)
+        times = TaskTimes.of(dag, order, outcome.cost(dag, costs))
+        return cls(costed.graph, costed.lowered, times, costs.offset, outcome.partner)
 
     def with_extra_work(self, extra: Array) -> "Timeline":
         """The same order of events, with more (or less) work in each operation."""
         cost, works = self.schedule.cost.copy(), self.work_task != NONE
         cost[self.work_task[works]] = np.maximum(cost[self.work_task[works]] + extra[works], 0)
-        return replace(self, schedule=Schedule.of(self.network, self.schedule.order, cost))
+        return replace(self, schedule=TaskTimes.of(self.dag, self.schedule.order, cost))
 
     @property
-    def network(self) -> Network:
-        return self.schedule.network
+    def dag(self) -> TaskDag:
+        return self.schedule.dag
 
     @property
     def work_task(self) -> Array:
@@ -69,7 +65,7 @@ class Timeline:
 
     @cached_property
     def work_end(self) -> Array:
-        delay = self.delay[self.network.price[self.work_task]]
+        delay = self.delay[self.dag.cost_class[self.work_task]]
         work = np.maximum(self.schedule.cost[self.work_task] - delay, 0)
         return np.asarray(self.work_start + work * (self.work_task != NONE))
 
@@ -94,21 +90,14 @@ class Timeline:
 
     @cached_property
     def slack(self) -> Array:
-        """How much longer the work could last without lengthening the run."""
+        """How much longer the work, or a delay after it, could last without lengthening the run."""
         return np.asarray(self.schedule.slack[self._first_task])
-
-    @property
-    def call_slack(self) -> Array:
-        """The same for a delay before the call, which follows the work at once."""
-        return self.slack
 
     @cached_property
     def task_op(self) -> Array:
         """By task: its operation, or for a transfer the operation that set it off."""
-        op = np.full(self.network.tasks, NONE, np.int32)
-        for task in (self.lowered.call, self.lowered.entry, self.work_task):
-            op[task[task != NONE]] = np.flatnonzero(task != NONE)
-        _inherit(op, self.schedule.order, self._set_off_by)
+        op = self.lowered.op_of_task(self.dag.tasks)
+        inherit(op, self.schedule.order, self._set_off_by)
         return op
 
     @cached_property
@@ -128,16 +117,14 @@ class Timeline:
     @cached_property
     def queued(self) -> Array:
         """Time in line for a CPU or a worker, and for the links of what the call awaited last."""
-        if self.lowered.network.is_plain:
+        if self.lowered.dag.is_plain:
             return np.zeros(len(self.graph.ops))
         in_line = self.schedule.start - self.task_ready
-        in_line[: self.lowered.network.tasks] *= self.lowered.network.role != Role.PLAIN
-        is_op = np.zeros(self.network.tasks, bool)
-        for task in (self.lowered.call, self.lowered.entry, self.work_task):
-            is_op[task[task != NONE]] = True
+        in_line[: self.lowered.dag.tasks] *= self.lowered.dag.role != Role.PLAIN
+        is_op = self.lowered.op_of_task(self.dag.tasks) != NONE
         if self.graph.ordered:  # Waiting for a lock is synchronisation.
-            in_line[: self.lowered.network.tasks] *= self.lowered.network.role != Role.ACQUIRE
-        _accumulate(in_line, self.schedule.order, self._set_off_by, is_op)
+            in_line[: self.lowered.dag.tasks] *= self.lowered.dag.role != Role.ACQUIRE
+        accumulate(in_line, self.schedule.order, self._set_off_by, is_op)
         first, call = self._first_task, self.lowered.call
         awaited = np.minimum(in_line[call], self.ready - self.call_start) * (call != NONE)
         return np.asarray(in_line[first] + awaited)
@@ -149,12 +136,13 @@ class Timeline:
         matches[taking[taking != NONE]] = self.lowered.offered[self.partner[taking != NONE]]
         return matches
 
-    @cached_property
-    def arrival(self) -> Array:
-        """By send: when its message was at the receiver; NaN if unmatched."""
-        if not len(self.lowered.arrival):
-            return np.full(len(self.graph.sends), np.nan)
-        return lookup(self.schedule.end, self.lowered.arrival, np.nan)
+    @property
+    def busy(self) -> BusyTimes:
+        """From when the previous call stopped waiting to the entry into this one."""
+        start = self.work_start
+        if self.graph.ordered:
+            start = np.where(self.graph.opens_thread, start, np.roll(self.ready, 1))
+        return BusyTimes(start, self.call_start)
 
     @property
     def grant_time(self) -> Array:
@@ -168,48 +156,21 @@ class Timeline:
     @cached_property
     def _unhindered(self) -> tuple[Array, Array]:
         """Ready times and the predecessors behind them, without the edges of the frozen order."""
-        network, schedule = self.lowered.network, self.schedule
-        if network.is_plain:
+        dag, schedule = self.lowered.dag, self.schedule
+        if dag.is_plain:
             return schedule.start, schedule.bound_by
         ready, by = schedule.start.copy(), schedule.bound_by.copy()
-        ready[: network.tasks], by[: network.tasks] = 0, NONE
-        _hear_all(
-            network.successor_start, network.successors, schedule.start, schedule.cost, ready, by
-        )
+        ready[: dag.tasks], by[: dag.tasks] = 0, NONE
+        hear_all(dag.successor_start, dag.successors, schedule.start, schedule.cost, ready, by)
         return ready, by
 
     @cached_property
     def _set_off_by(self) -> Array:
         """By task: `bound_by`, but looking past a queue for a resource to the task's own cause."""
-        role = self.lowered.network.role
+        role = self.lowered.dag.role
         queues = np.flatnonzero((role == Role.USE) | (role == Role.OFFER))
         if not len(queues):
             return self.schedule.bound_by
         by = self.schedule.bound_by.copy()
         by[queues] = self._unhindered[1][queues]
         return by
-
-
-@kernel
-def _inherit(op: Array, order: Array, set_off_by: Array) -> None:
-    for task in order:
-        if op[task] == NONE and set_off_by[task] != NONE:
-            op[task] = op[set_off_by[task]]
-
-
-@kernel
-def _accumulate(time: Array, order: Array, set_off_by: Array, is_op: Array) -> None:
-    for task in order:
-        if set_off_by[task] != NONE and not is_op[set_off_by[task]]:
-            time[task] += time[set_off_by[task]]
-
-
-@kernel
-def _hear_all(
-    bounds: Array, successors: Array, start: Array, cost: Array, ready: Array, by: Array
-) -> None:
-    for task in range(len(bounds) - 1):
-        for entry in successors[bounds[task] : bounds[task + 1]]:
-            time = start[task] if entry & 1 else start[task] + cost[task]
-            if time > ready[entry >> 1] or by[entry >> 1] == NONE:
-                ready[entry >> 1], by[entry >> 1] = time, task

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from simspt.arrays import Array, lookup, offsets, starts_run
-from simspt.compiled import kernel
 from simspt.errors import InputError
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, OpKind
+from simspt.kernels.jit import kernel
 
 _FROM_ROOT = (CollectiveKind.BCAST, CollectiveKind.SCATTER)
 _TO_ROOT = (CollectiveKind.REDUCE, CollectiveKind.GATHER)

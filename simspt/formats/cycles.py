@@ -3,8 +3,8 @@
 import numpy as np
 
 from simspt.arrays import Array
-from simspt.compiled import kernel
 from simspt.graph.tables import NONE, Edges
+from simspt.kernels.jit import kernel
 
 _SHOWN = 6
 

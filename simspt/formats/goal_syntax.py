@@ -7,8 +7,8 @@ letters with the sign bit set, which is exact up to eight letters.
 import numpy as np
 
 from simspt.arrays import Array
-from simspt.compiled import hot_kernel, step
 from simspt.graph.tables import EdgeKind
+from simspt.kernels.jit import hot_kernel, step
 
 # The columns of a row. In a dependency, LABEL needs AMOUNT.
 VERB, LINE, LABEL, AMOUNT, PEER, TAG, CPU, NIC = range(8)

@@ -7,9 +7,9 @@ from enum import IntEnum
 import numpy as np
 
 from simspt.arrays import Array, group_ids, lookup, offsets
-from simspt.compiled import inlined, kernel
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, Contexts, OpKind, Ops
+from simspt.kernels.jit import inlined, kernel
 from simspt.text import counted, printable
 
 

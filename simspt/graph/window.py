@@ -50,7 +50,7 @@ def trim(graph: Graph, window: str = "mpi") -> Graph:
     word = window.strip().lower()
     interval = None if word in ("mpi", "all") else _parse_interval(window)
     if interval and not graph.timed:
-        raise InputError(f"--window {window} needs timestamps, and this run has none. Drop it.")
+        raise InputError(f"The window {window} needs timestamps, and this run has none. Drop it.")
     if word == "all" or not graph.timed:
         return graph
     if interval:
@@ -63,7 +63,7 @@ def trim(graph: Graph, window: str = "mpi") -> Graph:
 def _parse_interval(window: str) -> tuple[float, float]:
     opens, closes = _ends(window)
     if not 0 <= opens < closes:
-        raise InputError(f"--window {window} must start at 0 or later, and end after its start.")
+        raise InputError(f"The window {window} must start at 0 or later, and end after its start.")
     return opens, closes
 
 
@@ -80,7 +80,7 @@ def _ends(window: str) -> tuple[float, float]:
                 readings.add(_times(mark.join(parts[:cut]), mark.join(parts[cut:])))
     if len(readings) != 1:
         raise InputError(
-            f"Cannot read --window {window}. Write mpi, all or times, as in 1s:2.5s or "
+            f"Cannot read the window {window}. Write mpi, all or times, as in 1s:2.5s or "
             "0:01:30..0:02:00. A time such as 1:30 is ambiguous: write 1min30s or 1h30min."
         )
     return readings.pop()

@@ -10,9 +10,9 @@ import numpy as np
 from simspt.capture.building import BuildError, build_library, core_sources
 from simspt.capture.mpi import fit_mpi
 from simspt.capture.session import Probe
-from simspt.engine.bursts import Bursts
+from simspt.engine.cost.bursts import Bursts
+from simspt.engine.cost.work import delayed_ops
 from simspt.engine.scenario import Change, Target
-from simspt.engine.work_prices import delayed_ops
 from simspt.errors import InputError
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site

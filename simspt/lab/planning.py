@@ -154,7 +154,7 @@ def make_plan(
         ensemble.bursts, changes, labels, predicted.tolist(), window
     )
     everything = reduce(add, layout.factors.values())
-    unstable = any_order_warnings((replay, everything) for replay in ensemble.replays)
+    unstable = any_order_warnings(ensemble, [everything] * len(ensemble))
     analytic = mean(_analytic_effects(replay, changes) for replay in ensemble.replays)
     return Plan(
         command=list(command),

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simspt import progress
-from simspt.analysis.session import Ensemble
+from simspt.analysis.session import Ensemble, analysed
 from simspt.capture.session import Probe
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError
@@ -93,31 +93,33 @@ def verify(
     _check_request(asked, is_factorial, together, bool(slurm and journal))
     if window not in ("mpi", "all"):
         raise InputError(f"A real run cannot be cut at {window}. Use --window mpi or all.")
-    ensemble = Ensemble(
-        _recording(run, command), source_machine=source_machine, window=window, order=order
-    )
-    if asked:
-        layout = planning.one_at_a_time(ensemble, asked, together=together)
-    else:
-        layout = planning.leaders(
-            ensemble, DEFAULT_TOP if top is None else top, by, treatment or "50%"
+    graph = _recording(run, command)
+
+    def design(ensemble: Ensemble) -> tuple[Plan, list[Graph]]:
+        if asked:
+            layout = planning.one_at_a_time(ensemble, asked, together=together)
+        else:
+            count = DEFAULT_TOP if top is None else top
+            layout = planning.leaders(ensemble, count, by, treatment or "50%")
+        plan = planning.make_plan(
+            ensemble,
+            layout,
+            command,
+            max_runs=max_runs,
+            window=window,
+            stops_early=not all_runs and slurm is None,
+            seed=seed,
         )
-    stops_early = not all_runs and slurm is None
-    plan = planning.make_plan(
-        ensemble,
-        layout,
-        command,
-        max_runs=max_runs,
-        window=window,
-        stops_early=stops_early,
-        seed=seed,
-    )
+        return plan, [replay.graph for replay in ensemble.replays]
+
+    options = {"source_machine": source_machine, "window": window, "order": order}
+    plan, recordings = analysed(design, graph, None, options)
     progress.announce(_outline(plan))
     if dry_run:
         return _result(Journal(plan), plan)
     injector = build_injector(command, mpicc)
     if slurm is not None:
-        cpus = max(cpus_per_task(replay.graph, command) for replay in ensemble.replays)
+        cpus = max(cpus_per_task(recording, command) for recording in recordings)
         script = write_job(plan, injector, Path(slurm), cpus)
         return replace(_result(Journal(plan), plan), script=str(script))
     return _carry_out(plan, injector, journal, quiet)

@@ -63,7 +63,7 @@ def check_message_count(count: int) -> None:
     if count > _MOST_MESSAGES:
         raise InputError(
             f"These collectives would send {count:,} messages; the limit is {_MOST_MESSAGES:,}. "
-            "Leave their algorithm at auto, or use fewer ranks or a shorter --window."
+            "Leave their algorithm at auto, or use fewer ranks or a shorter window."
         )
 
 

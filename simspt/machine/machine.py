@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
+from simspt.errors import Caveat
 from simspt.files import PathLike
 from simspt.graph.tables import CollectiveKind
 from simspt.machine.topology import Topology
@@ -39,7 +40,7 @@ class Machine:
     description: str = ""
     source: str = ""  # Where the figures come from.
     nominal: bool = False  # Whether they are round figures, which nobody measured.
-    notes: tuple[str, ...] = ()  # What had to be assumed.
+    notes: tuple[Caveat, ...] = ()  # What had to be assumed.
     # The essentials that nobody gave, which a target takes from the machine recorded on.
     unstated: frozenset[str] = frozenset({"latency", "bandwidth", "eager_limit"})
 
@@ -55,6 +56,7 @@ class Machine:
     send_overhead_ns: float = 0.0
     receive_overhead_ns: float = 0.0
     gap_ns: float = 0.0
+    cpu_ns_per_byte: float = 0.0  # LogGOPS's O, which no other model has.
     eager_limit: float = DEFAULT_EAGER_LIMIT
     links: Links = "duplex"
     chosen_algorithms: tuple[tuple[CollectiveKind, str], ...] = ()

@@ -25,8 +25,9 @@ def completed(target: Machine, source: Machine) -> Machine:
     fields.append("recorded_placement")
     if not is_placed(target):
         fields += ["ranks_per_node", "placement"]
-    if target.node is None and not target.is_ideal:
-        fields.append("node")
+    # A machine that states no network has none in its fields, but is not therefore ideal.
+    if not target.is_ideal or {"latency", "bandwidth"} & target.unstated:
+        fields += ["cpu_ns_per_byte", *["node"] * (target.node is None)]
     inherited = {field: getattr(source, field) for field in fields}
     return target.changed(**inherited, unstated=target.unstated & source.unstated)
 

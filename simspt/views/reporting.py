@@ -2,12 +2,14 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
 from simspt import progress
 from simspt.analysis.screening import Screening
 from simspt.analysis.session import Options, split_options
+from simspt.engine.options import in_one_order
 from simspt.engine.scenario import Scenario
 from simspt.errors import InputError
 from simspt.files import PathLike
@@ -56,7 +58,7 @@ def report(
     path = os.fspath(run) if isinstance(run, str | os.PathLike) else None
     request = Request(path, *split_options(what_if, options), by)
     checks = None if verify is None else read_checks(verify)
-    study = make_study(load(run), request)
+    study = in_one_order(partial(make_study, load(run), request), request.options)
     with progress.stage("Writing the report"):
         page = render(study, checks).encode(errors="backslashreplace")
         with writing(output, Output.PAGE) as scratch:

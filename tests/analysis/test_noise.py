@@ -200,8 +200,8 @@ def test_explain_and_convert_use_the_median_sample(cli, tmp_path):
         ({"noise": "os:period=1ms"}, "length=25us"),
         ({"noise": "os:file=absent.txt"}, "Cannot read absent.txt"),
         ({"noise": "normal:5%", "samples": 0}, "from 1 to 100,000"),
-        ({"noise": "normal:5%", "seed": -1}, "--seed"),
-        ({"samples": 5}, "Add --noise"),
+        ({"noise": "normal:5%", "seed": -1}, "seed"),
+        ({"samples": 5}, "repeat a random replay"),
     ],
 )
 def test_impossible_noise_is_refused(options, message):

@@ -13,6 +13,7 @@ import simspt
 from simspt.analysis.studies.journal import read_journal
 from simspt.engine.replay import Replay
 from simspt.graph.graph import Notes
+from tests.engine.programs import replay_of
 
 MS = 1e-3
 FREE = {"source_machine": "ideal"}
@@ -57,7 +58,7 @@ def random_recording(seed):
         builder.collective("allreduce", size=8)
     graph = builder.build()
     network = simspt.Machine(latency=f"{random.integers(5, 50)}us", bandwidth="1GB/s")
-    replay = Replay(graph, network)
+    replay = replay_of(graph, network)
     timeline = replay.timeline(replay.resolve(simspt.Scenario()))
     ops = replace(graph.ops, start=timeline.call_start, end=timeline.call_end)
     return replace(graph, ops=ops, notes=Notes(warnings=(f"Doubt {seed}.",), repairs=(f"{seed}.",)))
@@ -263,13 +264,13 @@ def test_a_sweep_resumes_without_mixing_points(run, begun_with_all, tmp_path, mo
     table, parts, asked = tmp_path / "t.csv", Replay.parts, []
     study = {"vary": "speedup:a=0%..50%:6", "csv": table, "jobs": 2, **FREE}
 
-    def interrupted(replay, changes, rows, wanted):
-        yield next(parts(replay, changes, rows, wanted))
+    def interrupted(replay, changes, rows):
+        yield next(parts(replay, changes, rows))
         raise KeyboardInterrupt
 
-    def counted(replay, changes, rows, wanted):
+    def counted(replay, changes, rows):
         asked.append(len(rows))
-        return parts(replay, changes, rows, wanted)
+        return parts(replay, changes, rows)
 
     monkeypatch.setattr(Replay, "parts", interrupted)
     with pytest.raises(KeyboardInterrupt):

@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 import simspt
-from simspt.analysis.session import open_replay
+from simspt.engine.scenario import Scenario
 from simspt.errors import InputError
+from tests.engine.programs import replay_of
 
 HALO = "model:halo,size=1MiB,iterations=2"
 QUIET = "model:halo,size=8B,work=1s,iterations=2"
@@ -83,7 +84,8 @@ def test_the_other_program_is_checked_and_crossovers_end_with_the_node():
 def recorded(ranks, per_node):
     """A model's replay on nodes, as a recording there would hold it."""
     graph = simspt.load(f"{HALO},ranks={ranks}")
-    replay, change = open_replay(graph, machine="ethernet-1g", set={"ranks_per_node": per_node})
+    replay = replay_of(graph)
+    change = replay.resolve(Scenario(machine="ethernet-1g", set={"ranks_per_node": per_node}))
     timeline = replay.timeline(change)
     ops = replace(replay.graph.ops, start=timeline.call_start, end=timeline.call_end)
     node = (graph.threads.rank // per_node).astype(graph.threads.node.dtype)

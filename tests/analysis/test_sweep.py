@@ -10,8 +10,8 @@ import pytest
 
 import simspt
 from simspt.analysis.studies.journal import Journal, read_journal
-from simspt.engine.cluster import Cluster
 from simspt.engine.replay import Replay
+from simspt.engine.run.cluster import Cluster
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -74,9 +74,9 @@ def test_a_bad_grid_is_refused(ping, cli, vary, message):
 def test_an_interrupted_study_keeps_its_rows_and_resumes(ping, tmp_path, monkeypatch):
     table, vary, parts, asked = tmp_path / "t.csv", "latency=1us..9us:9", Replay.parts, []
 
-    def interrupted(replay, changes, rows, wanted):
+    def interrupted(replay, changes, rows):
         asked.append(len(rows))
-        for part in parts(replay, changes, rows, wanted):
+        for part in parts(replay, changes, rows):
             yield part
             if len(asked) == 1:
                 raise KeyboardInterrupt
@@ -148,7 +148,7 @@ def test_a_study_outlives_the_worker_that_holds_the_only_copy_of_the_run(cluster
     assert simspt.sweep(run, vary=vary, scheduler=address).table.equals(local)
 
     monkeypatch.setattr(Cluster, "parts", kill_the_holder_first)
-    monkeypatch.setattr("simspt.engine.cluster._PATIENCE_S", 1)
+    monkeypatch.setattr("simspt.engine.run.cluster._PATIENCE_S", 1)
     with pytest.raises(simspt.SimsptError, match="lost its scheduler or all its workers"):
         simspt.sweep(run, vary=vary, scheduler=address)
 

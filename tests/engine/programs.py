@@ -5,12 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 import simspt
+from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 
 COLLECTIVES = ["barrier", "bcast", "reduce", "allreduce", "gather", "alltoall", "scan"]
 SIZES = [0, 8, 4_000, 300_000]
 NETWORK = simspt.Machine(latency="2us", bandwidth="1GB/s", overhead="300ns", eager_limit="8KiB")
+
+
+def replay_of(graph, source_machine=None, **options):
+    return Replay.of(graph, ReplayOptions(source_machine, **options))
 
 
 def random_program(seed, ranks=4, steps=25, races=False):
@@ -53,6 +58,6 @@ def random_program(seed, ranks=4, steps=25, races=False):
 
 def with_timestamps(graph, machine=NETWORK):
     """`graph` as if it had been recorded on `machine`."""
-    timeline = Replay(graph, machine, order="recorded").timeline(Change())
+    timeline = replay_of(graph, machine, order="recorded").timeline(Change())
     ops = replace(graph.ops, start=timeline.call_start, end=timeline.call_end)
     return replace(graph, ops=ops)

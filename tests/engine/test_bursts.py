@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.engine.bursts import Bursts
+from simspt.engine.cost.bursts import Bursts
 from simspt.graph.assembly import assemble
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import OpKind, Ops, Samples, Threads

@@ -1,6 +1,6 @@
 import pytest
 
-from simspt.engine.detours import read_detours
+from simspt.engine.cost.detours import read_detours
 from simspt.errors import InputError
 
 

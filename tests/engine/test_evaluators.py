@@ -1,63 +1,59 @@
-"""The three evaluators against each other, on random networks that use every primitive."""
+"""The three evaluators against each other, on random DAGs that use every primitive."""
 
 import numpy as np
 import pytest
 
-from simspt.engine.draft import Draft
-from simspt.engine.event_loop import run_event_loop
-from simspt.engine.freezing import freeze
-from simspt.engine.network import FIXED, FREE, Flows, Letters, Locks, Prices, Role
-from simspt.engine.passes import forward, latest_times
-from simspt.engine.simpy_engine import SimpyReplay
-from simspt.engine.tape import LANES, Waits, write_tape
+from simspt.engine.lower.builder import DagBuilder
+from simspt.engine.run.simpy_model import SimpyModel
+from simspt.kernels.dag import FIXED, FREE, Costs, Flows, Locks, MatchSide, Role
+from simspt.kernels.event_loop import run_event_loop
+from simspt.kernels.freezing import freeze
+from simspt.kernels.passes import forward, latest_times
+from simspt.kernels.tape import LANES, WaitSums, write_tape
 
-PRICES = 6
+CLASSES = 6
 
 
-def random_prices(rng, *lanes):
-    scale = rng.integers(0, 3, (PRICES, *lanes)).astype(float)
-    offset = rng.integers(-1, 3, (PRICES, *lanes)).astype(float)
+def random_costs(rng, *lanes):
+    scale = rng.integers(0, 3, (CLASSES, *lanes)).astype(float)
+    offset = rng.integers(-1, 3, (CLASSES, *lanes)).astype(float)
     scale[FREE], offset[FREE], scale[FIXED], offset[FIXED] = 0, 0, 1, 0
-    return Prices(scale, offset)
+    return Costs(scale, offset)
 
 
-def random_network(rng, *, competing=True, early=False):
+def random_dag(rng, *, competing=True, early=False):
     """Small whole numbers make ties the rule rather than the exception."""
-    draft, count = Draft(3), 120
-    draft.prices(2, None, second=lambda machine: (0, 0))
-    tasks = draft.tasks(count, rng.integers(0, 4, count), rng.integers(0, 4, count))
+    builder, count = DagBuilder(3, early_tickets=early), 120
+    builder.cost_classes(2, None, second=lambda machine: (0, 0))
+    tasks = builder.tasks(count, rng.integers(0, 4, count), rng.integers(0, 4, count))
     target = rng.integers(1, count, 130)
     source = np.maximum(target - rng.integers(1, 25, 130), 0)
-    draft.after_end(source[:100], target[:100])
-    draft.after_start(source[100:], target[100:])
-    draft.finishing(tasks, rng.integers(0, 3, count))
+    builder.after_end(source[:100], target[:100])
+    builder.after_start(source[100:], target[100:])
+    builder.finishing(tasks, rng.integers(0, 3, count))
     if not competing:
-        return draft.network()
-    draft.resources(5)
+        return builder.build()
+    builder.resources(5)
     users, offers, takes, holders = np.split(rng.permutation(tasks)[:85], [40, 55, 70])
-    draft.claim(users, Role.USE, rng.integers(-1, 3, 40), rng.choice([-1, 3, 4], 40))
-    rows = np.arange(15)
-    draft.claim(offers, Role.OFFER, rng.integers(-1, 3, 15), rng.choice([-1, 3], 15), rows)
-    draft.claim(takes, Role.TAKE, rng.integers(-1, 3, 15) if early else -1, row=rows)
-    relays = draft.tasks(30, rng.integers(0, 3, 30), FIXED)
-    followers = draft.tasks(30, 1, FIXED)
-    draft.after_end(relays, followers)
-    draft.claim(followers, Role.USE, rng.integers(0, 3, 30))
-    releases = draft.tasks(15)
-    draft.after_end(holders, releases)
-    draft.claim(holders, Role.ACQUIRE, row=rows)
-    draft.claim(releases, Role.RELEASE, row=rows)
-    queues = np.stack([np.zeros(15), rng.choice([-1, 1], 15)], axis=1).astype(np.int32)
-    lock = rng.integers(0, 2, 15, np.int32)
-    amount = np.where(lock == 0, rng.choice([1, 99], 15), 1).astype(np.int32)
-    draft.parts.update(
-        early_tickets=early,
-        queues=2,
-        offers=Letters(offers, relays[:15], queues),
-        takes=Letters(takes, relays[15:], (rng.random((15, 1)) < 0.1).astype(np.int32)),
-        locks=Locks(lock, amount, np.array([99, 2], np.int32)),
+    builder.use(users, rng.integers(-1, 3, 40), rng.choice([-1, 3, 4], 40))
+    relays = builder.tasks(30, rng.integers(0, 3, 30), FIXED)
+    followers = builder.tasks(30, 1, FIXED)
+    builder.after_end(relays, followers)
+    builder.use(followers, rng.integers(0, 3, 30))
+    builder.queues(2)
+    queues, rows = np.stack([np.zeros(15), rng.choice([-1, 1], 15)], axis=1), np.arange(15)
+    needs = rng.integers(-1, 3, 15), rng.choice([-1, 3], 15)
+    builder.add_to_mailboxes(Role.OFFER, MatchSide(offers, relays[:15], queues), rows, needs)
+    taking = MatchSide(takes, relays[15:], rng.random((15, 1)) < 0.1)
+    builder.add_to_mailboxes(
+        Role.TAKE, taking, rows, (rng.integers(-1, 3, 15) if early else -1, -1)
     )
-    return draft.network()
+    releases = builder.tasks(15)
+    builder.after_end(holders, releases)
+    lock = rng.integers(0, 2, 15)
+    amount = np.where(lock == 0, rng.choice([1, 99], 15), 1)
+    builder.add_locks(holders, releases, Locks(lock, amount, np.array([99, 2])))
+    return builder.build()
 
 
 @pytest.mark.parametrize("early", [False, True])
@@ -65,85 +61,101 @@ def test_event_loop_and_frozen_order_agree_with_simpy(early):
     completed = 0
     for seed in range(150):
         rng = np.random.default_rng(seed)
-        network, prices = random_network(rng, early=early), random_prices(rng)
-        reference, fast = SimpyReplay(network, prices).run(), run_event_loop(network, prices)
+        dag, costs = random_dag(rng, early=early), random_costs(rng)
+        reference, fast = SimpyModel(dag, costs).run(), run_event_loop(dag, costs)
         assert set(fast.order) == set(reference.order), seed
         assert (fast.start[fast.order] == reference.start[fast.order]).all(), seed
         assert (fast.partner == reference.partner).all(), seed
-        if len(fast.order) < network.tasks:
+        if len(fast.order) < dag.tasks:
             continue
         completed += 1
         assert (fast.rank_finish == reference.rank_finish).all(), seed
         for outcome in (fast, reference):
-            frozen, order = freeze(network, prices, outcome)
-            start, _ = forward(frozen, order, prices.cost(frozen.weight, frozen.price))
-            assert (start[: network.tasks] == fast.start).all(), seed
+            frozen, order = freeze(dag, costs, outcome)
+            start, _ = forward(frozen, order, costs.cost(frozen.weight, frozen.cost_class))
+            assert (start[: dag.tasks] == fast.start).all(), seed
     assert completed > 50
 
 
 def test_each_lane_of_the_tape_agrees_with_the_event_loop():
     for seed in range(20):
         rng = np.random.default_rng(seed)
-        network, prices = random_network(rng, competing=False), random_prices(rng, LANES)
-        source, target, on_start = network.edges()
-        group, since = np.full((2, network.tasks), -1, np.int32)
+        dag, costs = random_dag(rng, competing=False), random_costs(rng, LANES)
+        source, target, on_start = dag.edges()
+        group, since = np.full((2, dag.tasks), -1, np.int32)
         since[target[~on_start]] = source[~on_start]
         waiters = np.flatnonzero(since >= 0)
         group[waiters] = waiters % 4
-        lanes = [
-            Prices(prices.scale[:, k].copy(), prices.offset[:, k].copy()) for k in range(LANES)
-        ]
-        order = run_event_loop(network, lanes[0]).order
-        finish, waiting = write_tape(network, order, Waits(group, since, 4)).play(prices)
+        lanes = [Costs(costs.scale[:, k].copy(), costs.offset[:, k].copy()) for k in range(LANES)]
+        order = run_event_loop(dag, lanes[0]).order
+        finish, waiting = write_tape(dag, order, WaitSums(group, since, 4)).play(costs)
         for lane, one in enumerate(lanes):
-            outcome = run_event_loop(network, one)
-            end = outcome.start + outcome.cost(network, one)
+            outcome = run_event_loop(dag, one)
+            end = outcome.start + outcome.cost(dag, one)
             waited = outcome.start[waiters] - end[since[waiters]]
             assert (finish[:, lane] == outcome.rank_finish).all()
             assert (waiting[:, lane] == np.bincount(group[waiters], waited, 4)).all()
 
 
 def test_tape_keeps_only_the_frontier():
-    draft = Draft(1)
-    chain = draft.tasks(10_000, 1.0, FIXED)
-    draft.after_end(chain[:-1], chain[1:])
-    draft.finishing(chain, 0)
-    assert write_tape(draft.network(), chain).slots <= 3
+    builder = DagBuilder(1)
+    chain = builder.tasks(10_000, 1.0, FIXED)
+    builder.after_end(chain[:-1], chain[1:])
+    builder.finishing(chain, 0)
+    assert write_tape(builder.build(), chain).slots <= 3
 
 
 def test_slack_is_the_longest_harmless_delay():
     rng = np.random.default_rng(1)
-    network, prices = random_network(rng, competing=False), random_prices(rng)
-    order, cost = run_event_loop(network, prices).order, prices.cost(network.weight, network.price)
-    start, _ = forward(network, order, cost)
+    dag, costs = random_dag(rng, competing=False), random_costs(rng)
+    order, cost = run_event_loop(dag, costs).order, costs.cost(dag.weight, dag.cost_class)
+    start, _ = forward(dag, order, cost)
     run_time = (start + cost).max()
-    _, latest_end = latest_times(network, order, cost, run_time)
-    for task in range(network.tasks):
+    _, latest_end = latest_times(dag, order, cost, run_time)
+    for task in range(dag.tasks):
         longer = cost.copy()
         longer[task] += 1000
-        delayed = (forward(network, order, longer)[0] + longer).max()
+        delayed = (forward(dag, order, longer)[0] + longer).max()
         assert delayed - run_time == 1000 - (latest_end - start - cost)[task]
 
 
-def flow_network(begin, size, cost, routes, capacity):
-    draft = Draft(len(size))
-    waits, flows = draft.tasks(len(size), begin, FIXED), draft.tasks(len(size), cost, FIXED)
-    draft.after_end(waits, flows)
-    draft.claim(flows, Role.FLOW, row=np.arange(len(size)))
-    after = draft.tasks(len(size))
-    draft.after_end(flows, after)
-    draft.finishing(after, np.arange(len(size)))
+def flow_dag(begin, size, cost, routes, capacity):
+    builder = DagBuilder(len(size))
+    waits, flows = builder.tasks(len(size), begin, FIXED), builder.tasks(len(size), cost, FIXED)
+    builder.after_end(waits, flows)
+    after = builder.tasks(len(size))
+    builder.after_end(flows, after)
+    builder.finishing(after, np.arange(len(size)))
     bounds = np.cumsum([0, *map(len, routes)])
     route = np.concatenate(routes).astype(np.int32)
-    draft.parts["flows"] = Flows(np.array(size, float), bounds, route, np.array(capacity, float))
-    return draft.network()
+    builder.add_flows(flows, Flows(np.array(size), bounds, route, np.array(capacity)))
+    return builder.build()
 
 
-@pytest.mark.parametrize("run", [run_event_loop, lambda *given: SimpyReplay(*given).run()])
+@pytest.mark.parametrize("run", [run_event_loop, lambda *given: SimpyModel(*given).run()])
+def test_each_producer_keeps_its_own_locks_links_and_mailboxes(run):
+    builder, rank = DagBuilder(12), np.arange(12).reshape(2, 3, 2)
+    for producer, time in enumerate((10.0, 100.0)):
+        holders, releases = builder.tasks(2, time, FIXED), builder.tasks(2)
+        builder.after_end(holders, releases)
+        builder.add_locks(holders, releases, Locks(np.zeros(2), np.ones(2), np.ones(1)))
+        flows = builder.tasks(2, time, FIXED)
+        builder.add_flows(flows, Flows(np.full(2, time), np.arange(3), np.zeros(2), np.ones(1)))
+        offers, takes, taken = builder.tasks(2, time, FIXED), builder.tasks(2), builder.tasks(2)
+        queue, none = np.full((2, 1), builder.queues(1)), np.full(2, -1)
+        wider = np.tile(queue, 1 + producer) * [1, 0][: 1 + producer] - [0, 1][: 1 + producer]
+        builder.add_to_mailboxes(Role.OFFER, MatchSide(offers, none, wider), none, (-1, -1))
+        builder.add_to_mailboxes(Role.TAKE, MatchSide(takes, taken, queue), none, (-1, -1))
+        builder.finishing(np.concatenate([holders, flows, taken]), rank[producer].ravel())
+    finish = run(builder.build(), random_costs(np.random.default_rng(0))).rank_finish
+    assert finish == pytest.approx([10, 20, 20, 20, 10, 10, 100, 200, 200, 200, 100, 100])
+
+
+@pytest.mark.parametrize("run", [run_event_loop, lambda *given: SimpyModel(*given).run()])
 def test_flows_get_max_min_fair_rates(run):
     # Link 0 gives its three flows a third each, which leaves 5/3 of link 1 to the fourth.
-    network = flow_network(0.0, [100] * 4, 1.0, [[0], [0], [0, 1], [1]], [1, 2])
-    finish = run(network, random_prices(np.random.default_rng(0))).rank_finish
+    dag = flow_dag(0.0, [100] * 4, 1.0, [[0], [0], [0, 1], [1]], [1, 2])
+    finish = run(dag, random_costs(np.random.default_rng(0))).rank_finish
     assert finish == pytest.approx([300, 300, 300, 60])
 
 
@@ -152,7 +164,7 @@ def test_engines_agree_on_random_flows():
         rng = np.random.default_rng(seed)
         routes = [rng.choice(6, rng.integers(0, 4), replace=False) for _ in range(20)]
         sizes, begin, cost = rng.integers(0, 9, (3, 20)) * 100.0
-        network = flow_network(begin, sizes, cost, routes, rng.uniform(0.5, 2, 6))
-        prices = random_prices(rng)
-        reference = SimpyReplay(network, prices).run().rank_finish
-        assert run_event_loop(network, prices).rank_finish == pytest.approx(reference, abs=1e-3)
+        dag = flow_dag(begin, sizes, cost, routes, rng.uniform(0.5, 2, 6))
+        costs = random_costs(rng)
+        reference = SimpyModel(dag, costs).run().rank_finish
+        assert run_event_loop(dag, costs).rank_finish == pytest.approx(reference, abs=1e-3)

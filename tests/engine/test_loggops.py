@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.engine.replay import Replay
+from simspt.engine.run.evaluators import Evaluator, Method, Outputs
 from simspt.engine.scenario import Change
+from tests.engine.programs import replay_of
 
 
 def finish_ns(run, **options):
@@ -96,7 +97,10 @@ def test_the_short_loop_agrees_with_the_general_one_on_ties_too(shared):
     slower = simspt.Scenario(speedup={"calc@0": "-30%"}, delay={"calc": "7ns"}, set={"gap": "0"})
     for entry in json.loads((folder / "expected.json").read_text()):
         loggops = ",".join(f"{name}={value}" for name, value in entry["params"].items())
-        replay = Replay(simspt.load(folder / entry["file"]), loggops=loggops)
+        replay = replay_of(simspt.load(folder / entry["file"]), loggops=loggops)
         changes = [Change(), replay.resolve(slower)]
         general = [replay.timeline(change).rank_finish for change in changes]
-        assert (replay.responses(changes).rank_finish == general).all(), entry["file"]
+        short = replay.responses(changes, Outputs(ranks=True))
+        several = replay.graph.origins.cpu.any() or replay.graph.origins.nic.any()
+        assert several or short.methods == (Method(Evaluator.SCHEDULE_LOOP),)
+        assert (short.rank_finish == general).all(), entry["file"]

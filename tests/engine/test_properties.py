@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from simspt import Scenario
-from simspt.engine import batch
-from simspt.engine.replay import Replay
+from simspt import Scenario, convert, load
+from simspt.engine.run import evaluators as batch
+from simspt.engine.run.evaluators import Evaluator, Outputs, Responses
 from simspt.engine.scenario import Change
-from tests.engine.programs import NETWORK, random_program, with_timestamps
+from tests.engine.programs import NETWORK, random_program, replay_of, with_timestamps
 
 WHAT_IFS = [
     Scenario(),
@@ -18,6 +18,10 @@ WHAT_IFS = [
     Scenario(set={"collectives.allreduce": "ring", "eager_limit": "1MB", "cpu_speed": 3}),
     Scenario(machine="ideal"),
 ]
+
+
+def evaluators(responses):
+    return {method.evaluator for method in responses.methods}
 
 
 def changes_of(replay, what_ifs=WHAT_IFS):
@@ -30,13 +34,11 @@ def test_the_engines_agree_to_a_nanosecond(seed, rules):
     graph = random_program(seed, races=True)
     graph = graph if rules == "untimed" else with_timestamps(graph)
     options = {"loggops": "G=0.5,S=8192"} if rules == "loggops" else {"source_machine": NETWORK}
-    fast, simpy = (Replay(graph, engine=engine, **options) for engine in ("fast", "simpy"))
-    groups = graph.ops.site
-    for ours, reference in zip(
-        fast.responses(changes_of(fast), groups),
-        simpy.responses(changes_of(simpy), groups),
-        strict=True,
-    ):
+    fast, simpy = (replay_of(graph, engine=engine, **options) for engine in ("fast", "simpy"))
+    outputs, changes = Outputs(True, graph.ops.site), changes_of(fast)
+    found, expected = (replay.responses(changes, outputs) for replay in (fast, simpy))
+    assert (evaluators(found), evaluators(expected)) == ({Evaluator.EVENT_LOOP}, {Evaluator.SIMPY})
+    for ours, reference in zip(found.columns, expected.columns, strict=True):
         assert ours == pytest.approx(reference, abs=1, rel=0)
 
 
@@ -44,7 +46,7 @@ def test_the_engines_agree_to_a_nanosecond(seed, rules):
 @pytest.mark.parametrize("source", [None, NETWORK], ids=["estimated", "named"])
 def test_replay_returns_the_recorded_timestamps(seed, source):
     graph = with_timestamps(random_program(seed, races=True))
-    replay = Replay(graph, source, order="recorded")
+    replay = replay_of(graph, source, order="recorded")
     timeline = replay.timeline(Change())
     assert timeline.call_start == pytest.approx(graph.ops.start, abs=1)
     assert timeline.call_end == pytest.approx(graph.ops.end, abs=1)
@@ -58,7 +60,7 @@ def test_a_recording_on_one_machine_predicts_another_in_both_directions():
     errors = []
     for program in map(random_program, range(10)):
         for source, target in ((NETWORK, slow), (slow, NETWORK)):
-            replay = Replay(with_timestamps(program, source), source)
+            replay = replay_of(with_timestamps(program, source), source)
             truth = with_timestamps(program, target).span_ns
             errors.append(abs(replay.run_times([Change(machine=target)])[0] / truth - 1))
     # Timestamps cannot always tell a coincidence from a dependency, so a few are not exact.
@@ -69,17 +71,15 @@ def test_a_recording_on_one_machine_predicts_another_in_both_directions():
 @pytest.mark.parametrize("seed", range(4))
 def test_the_tape_agrees_with_the_event_loop_and_run_time_is_convex(seed):
     graph = with_timestamps(random_program(seed), NETWORK.changed(links="unlimited"))
-    taped, looped = (Replay(graph, NETWORK.changed(links="unlimited")) for _ in range(2))
+    taped, looped = (replay_of(graph, NETWORK.changed(links="unlimited")) for _ in range(2))
     slower = [Scenario(speedup={"work1": f"{share}%"}) for share in range(100, -300, -10)]
     changes = changes_of(taped, slower)
-    together = taped.responses(changes, graph.ops.site)
-    singly = zip(*(looped.responses([change], graph.ops.site) for change in changes), strict=True)
-    assert (taped.method, looped.method) == (
-        "tape (exact), recorded order",
-        "event loop, recorded order",
-    )
-    for ours, reference in zip(together, singly, strict=True):
-        assert ours == pytest.approx(np.concatenate(reference), abs=1e-3)
+    outputs = Outputs(True, graph.ops.site)
+    together = taped.responses(changes, outputs)
+    singly = Responses.joined([looped.responses([change], outputs) for change in changes])
+    assert (evaluators(together), evaluators(singly)) == ({Evaluator.TAPE}, {Evaluator.EVENT_LOOP})
+    for ours, reference in zip(together.columns, singly.columns, strict=True):
+        assert ours == pytest.approx(reference, abs=1e-3)
     assert (np.diff(together.run_time) >= 0).all()
     assert (np.diff(together.run_time, 2) >= -1e-3).all()
 
@@ -87,10 +87,21 @@ def test_the_tape_agrees_with_the_event_loop_and_run_time_is_convex(seed):
 def test_a_frozen_order_is_used_only_where_spot_checks_pass(monkeypatch):
     monkeypatch.setattr(batch, "_CHEAP_TASKS", 0)
     graph = random_program(3, steps=60, races=True)
-    for step, expected in ((0.001, "tape"), (40, "event loop")):
+    for step, expected in ((0.001, Evaluator.FROZEN_TAPE), (40, Evaluator.EVENT_LOOP)):
         what_ifs = [Scenario(speedup={"work*@1": f"{-step * k}%"}) for k in range(40)]
-        auto, free = Replay(graph, NETWORK), Replay(graph, NETWORK, order="free")
+        auto, free = replay_of(graph, NETWORK), replay_of(graph, NETWORK, order="free")
         changes = changes_of(auto, what_ifs)
-        assert auto.run_times(changes) == pytest.approx(free.run_times(changes), rel=1e-6)
-        assert auto.method.startswith(expected)
-        assert free.method == "event loop, free order"
+        found, exact = auto.responses(changes), free.responses(changes)
+        assert found.run_time == pytest.approx(exact.run_time, rel=1e-6)
+        assert (evaluators(found), evaluators(exact)) == ({expected}, {Evaluator.EVENT_LOOP})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_schedule_loop_agrees_with_simpy(seed, tmp_path):
+    convert(random_program(seed), path := tmp_path / "run.goal")
+    fast, simpy = (replay_of(load(path), engine=engine) for engine in ("fast", "simpy"))
+    changes = changes_of(fast, [Scenario(), Scenario(set={"gap": "9us"})])
+    found, expected = (replay.responses(changes, Outputs(ranks=True)) for replay in (fast, simpy))
+    assert evaluators(found) == {Evaluator.SCHEDULE_LOOP}
+    assert evaluators(expected) == {Evaluator.SIMPY}
+    assert (found.rank_finish == expected.rank_finish).all()

@@ -1,9 +1,12 @@
 """Cases worked out by hand, on both engines."""
 
+from dataclasses import FrozenInstanceError
+
 import pytest
 
 import simspt
 from simspt import GraphBuilder, Machine, SimsptError
+from tests.engine.programs import replay_of
 
 FREE = Machine.load("ideal")
 WIRE = Machine(latency="1ms", bandwidth="1MB/s", eager_limit="1000B")
@@ -100,17 +103,45 @@ def test_a_wildcard_keeps_its_match_or_takes_the_first_to_come(finish_ms):
     assert finish_ms(builder, delay=late, order="free") == [13, 10, 2]
 
 
-def test_a_free_order_that_stalls_falls_back_with_a_warning():
+def stalling():
+    """Delay `first`, and the wildcard takes the message that the next receive needs."""
     builder = GraphBuilder(3)
     builder.compute(1, "1ms", "first")
     builder.compute(2, "2ms")
     for worker, source in ((1, None), (2, 2)):
         builder.send(worker, 0)
         builder.recv(0, source)
-    result = simspt.predict(builder.build(), delay={"first": "5ms"}, source_machine=FREE)
+    return builder.build()
+
+
+def test_a_free_order_that_stalls_falls_back_with_a_warning():
+    result = simspt.predict(stalling(), delay={"first": "5ms"}, source_machine=FREE)
     assert result.predicted_s == pytest.approx(6e-3)
     assert "recorded order" in result.method
     assert any("stalled" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        (simspt.predict, {"noise": "uniform:60%", "samples": 20}),
+        (simspt.explain, {"network": True}),
+        (simspt.screen, {"treatment": "5ms"}),
+        (simspt.sweep, {"vary": "delay:first=0ms,5ms"}),
+    ],
+)
+def test_after_a_stall_every_figure_is_of_the_recorded_order(command, options):
+    options |= {"delay": {"first": "1.5ms"}, "source_machine": FREE}
+    stalled = command(stalling(), **options).to_dict()
+    recorded = command(stalling(), order="recorded", **options).to_dict()
+    (note,) = set(stalled.pop("warnings")) - set(recorded.pop("warnings"))
+    assert "stalled" in note
+    assert stalled == recorded
+
+
+def test_a_replay_cannot_be_changed():
+    with pytest.raises(FrozenInstanceError):
+        replay_of(stalling()).options = None
 
 
 def test_a_speedup_can_do_harm_once_a_lock_is_granted_again(finish_ms):

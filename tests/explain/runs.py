@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 import simspt
-from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
+from tests.engine.programs import replay_of
 
 FREE = {"source_machine": "ideal"}
 # Whole microseconds on links that never queue: the order is fixed, and paths often tie.
@@ -50,7 +50,7 @@ def random_program(seed, threads=False):
 
 
 def as_recorded(graph, machine=PLAIN):
-    timeline = Replay(graph, machine, order="recorded").timeline(Change())
+    timeline = replay_of(graph, machine, order="recorded").timeline(Change())
     return replace(graph, ops=replace(graph.ops, start=timeline.call_start, end=timeline.call_end))
 
 

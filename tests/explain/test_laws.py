@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Target
+from tests.engine.programs import replay_of
 from tests.explain.runs import PLAIN, as_recorded, random_program
 
 FIXED = {"source_machine": PLAIN, "order": "recorded"}
@@ -30,7 +30,7 @@ def test_sensitivity_equals_replay_of_a_small_change(seed, monkeypatch):
         monkeypatch.setattr("simspt.analysis.diagnosis.tied_paths._MOST_CELLS", 20)
     graph = random_program(seed, threads=seed % 2)
     table = simspt.explain(graph, **FIXED).sensitivity
-    replay, index = Replay(graph, **FIXED), {site.id: i for i, site in enumerate(graph.sites)}
+    replay, index = replay_of(graph, **FIXED), {site.id: i for i, site in enumerate(graph.sites)}
     targets, small = [Target(index[site]) for site in table["id"]], 1e-4
     baseline = replay.run_times([Change()])[0]
     for column, scale, change in (
@@ -50,7 +50,7 @@ def test_the_random_runs_do_hold_tied_paths():
 @pytest.mark.parametrize("seed", range(6))
 def test_slack_and_tolerance_equal_replay_of_a_long_delay(seed):
     graph, long = random_program(seed), 1e7
-    replay = Replay(graph, **FIXED)
+    replay = replay_of(graph, **FIXED)
     timeline, visits, seen = replay.timeline(Change()), [], {}
     for site, rank in zip(graph.ops.site.tolist(), graph.op_rank.tolist(), strict=True):
         seen[site, rank] = seen.get((site, rank), -1) + 1

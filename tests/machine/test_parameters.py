@@ -9,7 +9,8 @@ import simspt
 from simspt import Machine
 from simspt.errors import InputError
 from simspt.machine.costs import message_costs, work_factor
-from simspt.machine.presets import resolve_machine, with_settings
+from simspt.machine.presets import resolve_machine
+from simspt.machine.settings import with_settings
 from simspt.machine.targets import completed, error_bounds
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "machine-v1.toml"

@@ -10,10 +10,10 @@ import pytest
 from simspt import Machine
 from simspt.analysis.studies.journal import read_journal
 from simspt.analysis.tuning.factors import parse_treatment
-from simspt.engine.detours import read_detours
+from simspt.engine.cost.detours import read_detours
 from simspt.errors import InputError
 from simspt.lab.benchmark_tables import read_benchmarks
-from simspt.machine.presets import with_settings
+from simspt.machine.settings import with_settings
 from simspt.views.page.trust import read_checks
 
 RUN = "model:halo,ranks=4,iterations=2,size=1MiB"
@@ -111,7 +111,7 @@ def test_a_treatment_takes_any_form_of_time():
 
 
 def test_loggops_parameters_have_limits(cli):
-    assert "G in --loggops is over its limit" in cli("predict", RUN, "--loggops", "G=1e99").err
+    assert "--loggops: G is over its limit" in cli("predict", RUN, "--loggops", "G=1e99").err
 
 
 def test_a_route_around_a_huge_torus_is_refused(cli, tmp_path):

@@ -5,9 +5,10 @@ import pytest
 
 import simspt
 from simspt import memory
-from simspt.engine.replay import Replay
+from simspt.engine.run.evaluators import Outputs
 from simspt.engine.scenario import Change
 from simspt.errors import InputError
+from tests.engine.programs import replay_of
 
 GIB = 2**30
 
@@ -102,7 +103,7 @@ def no_room(monkeypatch):
 def test_each_large_step_asks_first(no_room, tmp_path):
     graph = simspt.load("model:halo")
     graph.save(tmp_path / "run.sspt")
-    fresh, lowered = Replay(graph), Replay(graph)
+    fresh, lowered = replay_of(graph), replay_of(graph)
     lowered.run_times([Change()])
     no_room()
     for work, step in {
@@ -111,7 +112,9 @@ def test_each_large_step_asks_first(no_room, tmp_path):
         f"Replaying {len(graph.ops)} operations": lambda: simspt.predict(graph),
         "Replaying": lambda: fresh.run_times([Change()]),
         "A replay of": lambda: lowered.timeline(Change()),
-        "Keeping 16 results for each of 9": lambda: lowered.responses([Change()] * 9),
+        "Keeping 16 results for each of 9": lambda: lowered.responses(
+            [Change()] * 9, Outputs(ranks=True)
+        ),
     }.items():
         with pytest.raises(InputError, match=f"{work}.* needs about"):
             step()

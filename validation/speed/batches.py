@@ -105,9 +105,10 @@ def _timed_batch(goal: Path, loggops: str, points: int, jobs: int) -> Timing:
 @cache
 def _warmed(goal: Path, loggops: str, points: int, jobs: int):
     from simspt import Scenario, load
+    from simspt.engine.options import ReplayOptions
     from simspt.engine.replay import Replay
 
-    replay = Replay(load(goal), loggops=loggops, jobs=jobs)
+    replay = Replay.of(load(goal), ReplayOptions(loggops=loggops, jobs=jobs))
     latencies = (f"{FIRST_NS + STEP_NS * point}ns" for point in range(points))
     changes = [replay.resolve(Scenario(set={"latency": latency})) for latency in latencies]
     replay.run_times(changes)

@@ -14,7 +14,7 @@ def vector_instructions() -> dict[str, int]:
     import numba
 
     import simspt
-    from simspt.engine import tape
+    from simspt.kernels import tape
 
     simspt.sweep("model:pipeline,ranks=2", vary="latency=1us..8us:8", set={"links": "unlimited"})
     # Code that came from the cache cannot be inspected, so it is compiled again.

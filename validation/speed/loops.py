@@ -18,25 +18,25 @@ def timed(goal: Path, general: bool) -> Timing:
 
 @cache
 def _warmed(goal: Path, general: bool) -> Callable:
+    from simspt.engine.run.evaluators import run_loop
     from simspt.engine.scenario import Change
 
-    prepared = _prepared(goal)
+    replay = _replay(goal)
+    costed = replay.costed([Change()])
 
     def loop():
         if general:
-            return prepared.run(prepared.prices(Change()), "fast").rank_finish
-        return prepared.rank_finish(Change(), "fast")
+            return run_loop(costed, costed.costs(Change()), "fast").rank_finish
+        return replay.run_times([Change()])
 
     loop()
     return loop
 
 
 @cache
-def _prepared(goal: Path):
+def _replay(goal: Path):
     from simspt import load
-    from simspt.engine.lowering.choice import choose_lowering
-    from simspt.engine.plan import Networks
-    from simspt.engine.scenario import Change
+    from simspt.engine.options import ReplayOptions
+    from simspt.engine.replay import Replay
 
-    graph = load(goal)
-    return Networks(graph, *choose_lowering(graph, None, None), free_order=True).prepare([Change()])
+    return Replay.of(load(goal), ReplayOptions())

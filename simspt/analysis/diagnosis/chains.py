@@ -3,27 +3,25 @@
 import numpy as np
 
 from simspt.arrays import Array, lookup
-from simspt.compiled import kernel
-from simspt.engine.network import Role
 from simspt.engine.timeline import Timeline
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
+from simspt.kernels.dag import Role
+from simspt.kernels.jit import kernel
 
 
 def op_of_tasks(graph: Graph, timeline: Timeline) -> Array:
     """The operation that each task is a part of. A message is absorbed for its receive."""
     lowered = timeline.lowered
-    op = np.full(timeline.network.tasks + 1, NONE, np.int32)
+    op = lowered.op_of_task(timeline.dag.tasks + 1)
     if not graph.ordered and len(graph.receives):
-        op[lookup(lowered.arrival, timeline.matches)] = graph.receives.post
-    for task in (lowered.call, lowered.entry, lowered.work):
-        op[task] = np.arange(len(graph.ops), dtype=np.int32)
+        op[lookup(lowered.dag.offers.task, timeline.matches)] = graph.receives.post
     return op[:-1]
 
 
 def uses_resource(timeline: Timeline) -> Array:
-    role = timeline.lowered.network.role
-    uses = np.zeros(timeline.network.tasks, bool)
+    role = timeline.lowered.dag.role
+    uses = np.zeros(timeline.dag.tasks, bool)
     uses[: len(role)] = (role == Role.USE) | (role == Role.OFFER)
     return uses
 
@@ -39,7 +37,7 @@ def trace_back(timeline: Timeline, tasks: Array, stops: Array, op: Array) -> tup
 def critical_chain(timeline: Timeline) -> Array:
     """The tasks of one critical path, from the start of the run to its end."""
     schedule = timeline.schedule
-    finishing = np.flatnonzero(timeline.network.finishes != NONE)
+    finishing = np.flatnonzero(timeline.dag.finishes != NONE)
     return _chain(
         finishing[np.argmax(schedule.start[finishing] + schedule.cost[finishing])],
         schedule.bound_by,

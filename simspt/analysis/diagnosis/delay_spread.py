@@ -10,9 +10,9 @@ from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.waiting import site_of_waits
 from simspt.analysis.pooling import mean, mean_count, mean_table
 from simspt.arrays import Array, group_ids
+from simspt.engine.cost.work import delayed_ops
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
-from simspt.engine.work_prices import delayed_ops
 from simspt.units import NS_PER_S
 
 _FELT = 1e-3  # Of the smallest delay. Less than that has not reached a rank.

@@ -4,10 +4,10 @@ import math
 from enum import IntEnum
 from typing import NamedTuple
 
-from simspt import compiled
 from simspt.analysis.diagnosis.steps import Pattern, Steps
 from simspt.arrays import Array
 from simspt.graph.tables import NONE
+from simspt.kernels import jit as compiled
 
 # Two ranks that seldom meet are compared over this many of their waits and collectives at most.
 _MOST_SYNCHRONISATIONS = 64

@@ -9,7 +9,7 @@ import pandas as pd
 from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.steps import Pattern
 from simspt.arrays import Array, lookup
-from simspt.engine.lowering.choice import is_task_graph
+from simspt.engine.lower.rules import is_task_graph
 from simspt.graph.tables import OpKind
 from simspt.machine.collectives import collective_time
 from simspt.machine.costs import message_costs

@@ -10,7 +10,7 @@ from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.phases import code_of_steps
 from simspt.analysis.pooling import mean
 from simspt.arrays import Array, group_ids, lookup, position_in_group, starts_run
-from simspt.engine.selection import select
+from simspt.engine.scenario import select
 from simspt.errors import InputError
 from simspt.graph.tables import NONE, OpKind
 from simspt.memory import reserve

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from simspt.arrays import Array, group_ids, heaviest, lookup, offsets, ranges
-from simspt.engine.bursts import Bursts
+from simspt.engine.cost.bursts import Bursts
 from simspt.errors import InputError, suggestion
 from simspt.graph.sites import SiteKind
 from simspt.graph.tables import NONE

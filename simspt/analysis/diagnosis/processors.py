@@ -6,10 +6,10 @@ from simspt.analysis.diagnosis.chains import op_of_tasks, trace_back, uses_resou
 from simspt.analysis.diagnosis.packing import pack, seat_threads
 from simspt.analysis.diagnosis.steps import Busy, Idle, Pattern, Queueing, idle_rows
 from simspt.arrays import Array, group_ids, lookup
-from simspt.engine.network import FIRST
 from simspt.engine.timeline import Timeline
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, OpKind
+from simspt.kernels.dag import FIRST
 
 _BARRIERS = (CollectiveKind.BARRIER, CollectiveKind.THREAD_BARRIER)
 # Nobody leaves one of these before everybody has entered it.
@@ -127,7 +127,7 @@ def _dependencies(
     stop, via = trace_back(timeline, task[row], is_busy, op)
     cause = lookup(row_of_task, stop)
     is_awaited = (cause != NONE) & (lane[cause] != lane[row])
-    absorbs = np.isin(task[row], timeline.lowered.arrival)
+    absorbs = np.isin(task[row], timeline.lowered.dag.offers.task)
     sent = np.isin(via, graph.sends.post) & ~absorbs
     pattern = np.select(
         [absorbs, sent], [Pattern.LATE_SENDER, Pattern.LATE_RECEIVER], Pattern.DEPENDENCY
@@ -143,7 +143,7 @@ def _lanes(
     """Each task's lane, and each lane's rank. Tasks that name no processor share a pool."""
     is_placed, schedule = uses_resource(timeline)[task], timeline.schedule
     free = np.flatnonzero(~is_placed)
-    unit = np.where(is_placed, timeline.lowered.network.needs[task, FIRST], NONE)
+    unit = np.where(is_placed, timeline.lowered.dag.needs[task, FIRST], NONE)
     among_free = np.where(is_placed, NONE, np.cumsum(~is_placed) - 1)
     times = schedule.start[task[free]], schedule.end[task[free]]
     unit[free] = -1 - pack(*times, lookup(among_free, bound_by[free]))

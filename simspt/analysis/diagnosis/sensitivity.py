@@ -10,7 +10,7 @@ import pandas as pd
 from simspt.analysis.diagnosis.execution import Execution
 from simspt.analysis.diagnosis.tied_paths import TiedPaths, Weights
 from simspt.arrays import Array
-from simspt.engine.bursts import Bursts
+from simspt.engine.cost.bursts import Bursts
 from simspt.graph.sites import SITE_KINDS
 from simspt.graph.tables import NONE
 from simspt.units import NS_PER_S

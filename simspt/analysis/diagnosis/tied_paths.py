@@ -6,8 +6,8 @@ import numpy as np
 
 from simspt.analysis.diagnosis.execution import ROUNDING, Execution
 from simspt.arrays import Array, offsets
-from simspt.compiled import hot_kernel, kernel, step
 from simspt.graph.tables import NONE
+from simspt.kernels.jit import hot_kernel, kernel, step
 
 _MOST_CELLS = 2**24
 _OFF, _CONTESTED, _CERTAIN = range(3)  # A task ends on no critical path, on some, or on all.
@@ -47,9 +47,9 @@ class TiedPaths:
 
     def __init__(self, run: Execution) -> None:
         timeline, self._group = run.timeline, run.bursts.group
-        network, schedule = timeline.network, timeline.schedule
+        dag, schedule = timeline.dag, timeline.schedule
         margin = ROUNDING * timeline.run_time
-        ends_run = network.finishes != NONE
+        ends_run = dag.finishes != NONE
         ends_run[ends_run] = (
             schedule.start[ends_run] + schedule.cost[ends_run] >= timeline.run_time - margin
         )
@@ -57,7 +57,7 @@ class TiedPaths:
         self._work_task, is_call = np.where(work == NONE, entry, work), np.zeros_like(ends_run)
         is_call[entry[work == NONE]] = True
         self._tasks = _Tasks(
-            *(network.successor_start, network.successors, schedule.start, schedule.cost),
+            *(dag.successor_start, dag.successors, schedule.start, schedule.cost),
             *(ends_run, is_call, margin),
         )
         self._starts_on, standing = _mark(self._tasks, schedule.order)

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simspt.engine.replay import Replay
-from simspt.engine.scenario import Change, Scenario
-from simspt.engine.selection import select
+from simspt.engine.scenario import Change, Scenario, select
 from simspt.errors import InputError
 from simspt.machine import values
 from simspt.machine.machine import Machine
-from simspt.machine.presets import is_parameter, resolve_machine, with_settings
+from simspt.machine.presets import resolve_machine
+from simspt.machine.settings import is_parameter, with_settings
 from simspt.machine.targets import completed
 from simspt.units import (
     NS_PER_S,
@@ -138,9 +138,7 @@ def _machine(what_if: Scenario, chosen: list[tuple[Axis, Any]], replay: Replay) 
     named = next((level for axis, level in chosen if axis.option == "machine"), what_if.machine)
     machine = replay.resolve(Scenario(machine=named, set=what_if.set)).machine
     if settings := {axis.key: level for axis, level in chosen if axis.option == "set"}:
-        return replay.noted(
-            Change(machine=with_settings(machine or replay.source, settings))
-        ).machine
+        return with_settings(machine or replay.source, settings)
     return machine
 
 

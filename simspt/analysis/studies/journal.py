@@ -12,9 +12,10 @@ import numpy as np
 
 from simspt.analysis.studies.grid import MOST_POINTS
 from simspt.arrays import Array
-from simspt.errors import InputError
+from simspt.errors import InputError, Topic
 from simspt.files import PathLike, replacing
 from simspt.graph.graph import TABLES, Graph
+from simspt.machine.machine import Machine
 from simspt.reading import parse_nested
 from simspt.rows import read_lines
 
@@ -40,6 +41,13 @@ def _in_words(value: object) -> object:
         # Defaults are left out, so that a field added by a later release changes nothing.
         defaults = {spec.name: spec.default for spec in fields(value) if spec.name not in _IMPLIED}  # type: ignore[arg-type]
         given = {name: getattr(value, name) for name in defaults}
+        if isinstance(value, Machine):  # Version 1 holds this advice as a part of the note.
+            given["notes"] = tuple(
+                note
+                + " Name the real one with --source-machine."
+                * (note.topic is Topic.NOMINAL_NETWORK)
+                for note in value.notes
+            )
         return {name: item for name, item in given.items() if item != defaults[name]}
     return sorted(value) if isinstance(value, frozenset) else str(value)
 

@@ -97,15 +97,14 @@ class Experiment:
         waiting, parts = iter(trials), []
         with progress.stage(label, count) as advance:
             while batch := list(islice(waiting, _BATCH)):
-                parts.append(
-                    [
-                        self.response.measure(replay, [_on_top(replay, what_if, *t) for t in batch])
-                        for replay, what_if in self.ensemble
-                    ]
-                )
+                parts.append([self._responses(*recording, batch) for recording in self.ensemble])
                 advance(len(batch))
         self.scenarios += count * len(self.ensemble)
         return np.concatenate(parts, axis=1)
+
+    def _responses(self, replay: Replay, what_if: Change, trials: Sequence[Trial]) -> Array:
+        changes = [_on_top(replay, what_if, *trial) for trial in trials]
+        return self.response.measure(self.ensemble, replay, changes)
 
 
 def _speeding(speedups: Speedups) -> Trial:

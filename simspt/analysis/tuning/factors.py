@@ -8,10 +8,9 @@ import numpy as np
 
 from simspt.analysis.pooling import mean
 from simspt.arrays import Array
-from simspt.engine.bursts import Bursts
-from simspt.engine.scenario import Target
-from simspt.engine.selection import select
-from simspt.engine.work_prices import delayed_ops, hastened_ops
+from simspt.engine.cost.bursts import Bursts
+from simspt.engine.cost.work import delayed_ops, hastened_ops
+from simspt.engine.scenario import Target, select
 from simspt.errors import InputError, suggestion
 from simspt.graph.sites import SITE_KINDS, SiteKind
 from simspt.machine.settings import is_parameter

@@ -58,7 +58,7 @@ def _least_slack(replay: Replay, timeline: Timeline, factors: Sequence[Factor]) 
         (holds.release, holds.site),
         *(replay.bursts.shares(kind)[:2] for kind in kinds),
     ]
-    slack = np.fmin(timeline.slack, timeline.call_slack)
+    slack = timeline.slack
     least = np.full(len(graph.sites), np.inf)
     for op, site in touched:
         np.minimum.at(least, site[site != NONE], slack[op[site != NONE]])

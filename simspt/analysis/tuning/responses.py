@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
 import numpy as np
 
+from simspt.analysis.session import Ensemble
 from simspt.analysis.tuning.factors import within
 from simspt.arrays import Array
-from simspt.engine.bursts import Bursts
-from simspt.engine.lowering.choice import is_task_graph
+from simspt.engine.cost.bursts import Bursts
+from simspt.engine.lower.rules import is_task_graph
 from simspt.engine.replay import Replay
-from simspt.engine.scenario import Change, Target
-from simspt.engine.selection import select
+from simspt.engine.run.evaluators import Outputs
+from simspt.engine.scenario import Change, Target, select
 from simspt.errors import InputError
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
@@ -31,18 +32,19 @@ class Response:
     def is_run_time(self) -> bool:
         return self.rank is None and self.idle_at is None
 
-    def measure(self, replay: Replay, changes: Sequence[Change]) -> Array:
+    def measure(self, ensemble: Ensemble, replay: Replay, changes: Sequence[Change]) -> Array:
         """By change: the response itself, and then the idle time at each synchronisation."""
+        responses = partial(ensemble.responses, replay, changes)
         if self.rank is not None:
-            return replay.responses(changes).rank_finish[:, [self.rank]]
+            return responses(Outputs(ranks=True)).rank_finish[:, [self.rank]]
         if self.idle_at is not None:
             groups = np.where(self.idle_at[replay.graph], 0, NONE)
-            return replay.responses(changes, groups).waiting[:, :1]
+            return responses(Outputs(True, groups)).waiting[:, :1]
         if not self.synchronisations:
-            return replay.run_times(changes)[:, None]
+            return responses().run_time[:, None]
         group_of_site = np.full(len(replay.graph.sites) + 1, NONE)
         group_of_site[list(self.synchronisations)] = np.arange(len(self.synchronisations))
-        measured = replay.responses(changes, group_of_site[replay.graph.ops.site])
+        measured = responses(Outputs(True, group_of_site[replay.graph.ops.site]))
         columns = np.column_stack([measured.run_time, measured.waiting])
         lacking = 1 + len(self.synchronisations) - columns.shape[1]  # Others have those sites.
         return np.pad(columns, [(0, 0), (0, lacking)])

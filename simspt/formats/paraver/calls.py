@@ -11,7 +11,6 @@ from functools import cached_property
 import numpy as np
 
 from simspt.arrays import Array, group_ids, starts_run
-from simspt.compiled import hot_kernel
 from simspt.formats.nesting import Events, Nested, Region, Step, nest
 from simspt.formats.paraver import vocabulary as words
 from simspt.formats.paraver.clock import Clock, in_order
@@ -20,6 +19,7 @@ from simspt.formats.paraver.records import Pairs, Records, States
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, Type
 from simspt.graph.sites import Site, SiteTable
 from simspt.graph.tables import NONE, OpKind, Ops, Table, Threads, column
+from simspt.kernels.jit import hot_kernel
 from simspt.text import counted
 
 _ENTER, _LEAVE, _MARK = int(Step.ENTER), int(Step.LEAVE), int(Step.MARK)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from simspt.arrays import Array, offsets
-from simspt.compiled import hot_kernel, step
 from simspt.graph.tables import NONE
+from simspt.kernels.jit import hot_kernel, step
 
 
 def in_order(thread: Array, time: Array) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from simspt.arrays import Array
-from simspt.compiled import hot_kernel, step
+from simspt.kernels.jit import hot_kernel, step
 
 STATE, EVENT, MESSAGE, GLOBAL_OP, TEXT = range(1, 6)
 MALFORMED, NO_SUCH_THREAD, BAD_TIME = range(1, 4)

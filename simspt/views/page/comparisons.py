@@ -15,6 +15,7 @@ from simspt.analysis.tuning.tables import idle_tables
 from simspt.engine.scenario import Scenario
 from simspt.machine.presets import machines
 from simspt.units import NS_PER_S
+from simspt.views.advice import advised
 from simspt.views.page.sliders import LARGE_RUN, uses_network
 
 TREATMENT = Treatment(slowdown=0.1)
@@ -52,4 +53,4 @@ def on_other_machines(ensemble: Ensemble) -> Machines | None:
         presets = [Scenario(machine=name) for name in table["name"]]
         times = ensemble.on_machines([presets] * len(ensemble))
     table = table.assign(predicted_s=times / NS_PER_S).sort_values("predicted_s", kind="stable")
-    return Machines(table, [caveat for caveat in ensemble.warnings if caveat not in known])
+    return Machines(table, [advised(caveat) for caveat in ensemble.warnings if caveat not in known])

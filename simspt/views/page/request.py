@@ -1,15 +1,13 @@
 """What a report was asked for, in the words of the command line."""
 
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from simspt.engine.options import ReplayOptions
 from simspt.engine.scenario import Scenario
 from simspt.machine.machine import Machine
 
-_DEFAULTS = {"window": "mpi", "order": "auto", "seed": 0}
 _WITHOUT_EFFECT = ("engine", "jobs", "scheduler")
 
 
@@ -17,7 +15,7 @@ _WITHOUT_EFFECT = ("engine", "jobs", "scheduler")
 class Request:
     path: str | None
     what_if: Scenario
-    options: Mapping[str, Any]  # For Replay.
+    options: ReplayOptions
     by: str | None
 
     @property
@@ -38,8 +36,8 @@ class Request:
     def replay_words(self) -> str:
         return shlex.join(
             word
-            for name, value in self.options.items()
-            if name not in _WITHOUT_EFFECT and value != _DEFAULTS.get(name)
+            for name, value in vars(self.options).items()
+            if name not in _WITHOUT_EFFECT and value != getattr(ReplayOptions, name)
             for word in _flag(name, value)
         )
 

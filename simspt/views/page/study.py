@@ -16,7 +16,8 @@ from simspt.analysis.tuning.experiment import Experiment
 from simspt.analysis.tuning.factors import Factor, choose_factors
 from simspt.analysis.tuning.responses import RUN_TIME
 from simspt.arrays import Array
-from simspt.engine.lowering.choice import is_task_graph
+from simspt.engine.lower.rules import is_task_graph
+from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 from simspt.graph.graph import Graph
@@ -67,8 +68,8 @@ class Study:
         return any("cells" in view for view in self.timelines)
 
 
-def make_study(graph: Graph, request: Request) -> Study:
-    ensemble = Ensemble(graph, request.what_if, **request.options)
+def make_study(graph: Graph, request: Request, options: ReplayOptions) -> Study:
+    ensemble = Ensemble(graph, request.what_if, options)
     ensemble.keep_typical_samples()
     replay, change = ensemble.typical, ensemble.changes[0]
     screening = _screen(ensemble, request)
@@ -108,9 +109,8 @@ def make_study(graph: Graph, request: Request) -> Study:
 def _screen(ensemble: Ensemble, request: Request) -> Screening | None:
     if not any(bursts.site_time.any() for bursts in ensemble.bursts):
         return None
-    window = request.options.get("window", "mpi")
     factors = choose_factors(ensemble.bursts, request.by, (), TREATMENT)
-    return screen_ensemble(ensemble, factors, TREATMENT, request.path or "RUN.sspt", window)
+    return screen_ensemble(ensemble, factors, TREATMENT, request.path or "RUN.sspt")
 
 
 def _leaders(ensemble: Ensemble, screening: Screening) -> list[Factor]:

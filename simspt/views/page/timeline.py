@@ -11,7 +11,7 @@ import numpy as np
 from simspt.analysis.diagnosis.critical_path import CriticalPath
 from simspt.analysis.diagnosis.execution import Execution
 from simspt.arrays import Array, lookup, position_in_group, starts_run
-from simspt.engine.lowering.choice import is_task_graph
+from simspt.engine.lower.rules import is_task_graph
 from simspt.graph.tables import NONE, OpKind
 from simspt.text import printable, shorten
 from simspt.views.page.grids import group_size

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simspt.analysis.races import Races
-from simspt.errors import InputError
+from simspt.errors import Caveat, InputError, Topic
 from simspt.files import PathLike
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
@@ -15,13 +15,13 @@ from simspt.lab.verification import Verification, verify
 from simspt.reading import parse_nested, read_text
 from simspt.text import counted, listed, percent
 from simspt.units import LONGEST_NS, NS_PER_S, format_seconds, format_time
+from simspt.views.advice import advised
 from simspt.views.page.sliders import uses_network
 from simspt.views.page.study import Study
 
 _VERDICTS = ("confirmed", "refuted", "inconclusive")
 _LARGEST_FILE = 2**24
 _CLOSE = 0.02  # Of the run time.
-_ORDER_WARNING = "The order of this run"
 
 
 class Point(NamedTuple):
@@ -87,7 +87,7 @@ def _seconds(time: Any) -> float:
 def trust(study: Study, checks: Checks | None) -> list[Point]:
     """The doubtful points come first."""
     graph = study.replay.graph
-    caveats = [w for w in study.warnings if not w.startswith(_ORDER_WARNING)]
+    caveats = [advised(w) for w in study.warnings if not _is_about_order(w)]
     points = [
         _real_runs(study, checks),
         _replay(study),
@@ -129,8 +129,12 @@ def _replay(study: Study) -> Point:
     return Point("Replay", abs(replayed - measured) <= _CLOSE * measured, text)
 
 
+def _is_about_order(warning: str) -> bool:
+    return isinstance(warning, Caveat) and warning.topic is Topic.ORDER
+
+
 def _order(study: Study) -> Point:
-    if doubts := [w for w in study.warnings if w.startswith(_ORDER_WARNING)]:
+    if doubts := [w for w in study.warnings if _is_about_order(w)]:
         return Point("Stability", False, " ".join(doubts))
     if not Races(study.replay.graph).exist:
         return Point("Stability", True, "Timing decides no match of a message and no lock's owner.")
@@ -159,9 +163,12 @@ def _machine(study: Study) -> Iterator[Point]:
     replay = study.replay
     if not uses_network(replay.graph):
         return
-    is_estimate = replay.source.name == "estimated"
+    is_estimate = replay.source_is_estimate
     is_assumed = bool(replay.source.notes) or replay.source.nominal
-    sentences = [f"The baseline's network is {replay.describe_source()}.", *replay.source.notes]
+    sentences = [
+        f"The baseline's network is {replay.describe_source()}.",
+        *map(advised, replay.source.notes),
+    ]
     if is_estimate:
         sentences.append("Figures for other networks rest on that; simspt calibrate measures it.")
     yield Point("Machine", not (is_estimate or is_assumed), " ".join(sentences))

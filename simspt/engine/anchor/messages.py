@@ -1,0 +1,237 @@
+"""What each recorded message took, and what it waited for, as the timestamps show."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.arrays import Array, lookup
+from simspt.engine.lower.builder import Column
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE, OpKind, Receives, SendMode, Sends
+from simspt.kernels.queues import serve_in_turn
+from simspt.machine.costs import MessageCosts
+from simspt.machine.fabric import Fabric
+from simspt.machine.machine import Machine
+
+# A call must outlast the model by this much before another rank is blamed for it.
+NOTICEABLE_NS = 2_000.0
+_FEWEST_WITNESSES = 8
+
+
+class Legs(NamedTuple):
+    """The measured parts of each transfer, without any queueing."""
+
+    head: Column = 0.0
+    out: Column = 0.0
+    into: Column = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class MatchedMessages:
+    """The matched messages in the order of their sends, and their measured times."""
+
+    send_row: Array
+    receive_row: Array
+    sends: Sends
+    receives: Receives
+    rendezvous: Array
+    # MPI moves data only inside calls. These are the calls that a transfer needed, or NONE.
+    receiver_call: Array
+    sender_call: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    draining_call: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    legs: Legs = field(default_factory=Legs)
+    crossing: Column = 0.0  # The legs with their queueing.
+    to_receiver: Column = 0.0
+    to_sender: Column = 0.0
+    to_probe: Column = 0.0
+
+    @property
+    def queueing(self) -> float:
+        legs = self.legs
+        return float(np.sum(self.crossing - legs.head - np.maximum(legs.out, legs.into)))
+
+
+def needs_receiver(sends: Sends, eager_limit: Column) -> Array:
+    large = (sends.size > eager_limit) & (sends.mode == SendMode.STANDARD)
+    return np.asarray(large | (sends.mode == SendMode.SYNCHRONOUS))
+
+
+def eager_limits(graph: Graph, machine: Machine, sends: Sends) -> Column:
+    return Fabric(machine, graph.ranks).eager_limit(graph.op_rank[sends.post], sends.dest)
+
+
+def matched_messages(graph: Graph, machine: Machine) -> MatchedMessages:
+    receive_of = np.full(len(graph.sends) + 1, NONE, np.int32)
+    receive_of[graph.receives.send] = np.arange(len(graph.receives))
+    send_row = np.flatnonzero(receive_of[:-1] != NONE).astype(np.int32)
+    sends = graph.sends if len(send_row) == len(graph.sends) else graph.sends.take(send_row)
+    receives = graph.receives.take(receive_of[send_row])
+    rendezvous = needs_receiver(sends, eager_limits(graph, machine, sends))
+    return MatchedMessages(
+        send_row, receive_of[send_row], sends, receives, rendezvous, receives.post
+    )
+
+
+def anchor_messages(graph: Graph, machine: Machine, ready: Array) -> MatchedMessages:
+    """Measure the messages, and raise `ready` to when each call had what it awaited."""
+    messages = matched_messages(graph, machine)
+    sends, receives, start = messages.sends, messages.receives, graph.ops.start
+    seen = _Evidence(graph, machine, messages)
+    receiver_call = _call_that_noticed(seen)
+
+    # Where the model leaves a call's length unexplained, look for the call that it waited for.
+    begin, explained = seen.begin(receiver_call), ready.copy()
+    seen.raise_ready(explained, begin + seen.transfer, begin + seen.transfer)
+    late = _moved_inside_the_wait(seen, begin, explained) | _moved_when_awaited(seen, begin)
+    receiver_call = np.where(late & (receives.done != NONE), receives.done, receiver_call)
+    sender_call = _call_that_pushed(seen, begin, explained)
+    draining_call = _call_that_drained(seen, explained)
+
+    begin = np.maximum(seen.begin(receiver_call), lookup(start, sender_call, -np.inf))
+    costs, sent = seen.costs, seen.sent
+    legs, crossed = measure_legs(costs, seen.end_links, begin, seen.deadline)
+    to_receiver = np.clip(seen.received - crossed, 0, costs.latency)
+    to_sender = np.clip(np.where(seen.rendezvous, seen.left, np.inf) - crossed, 0, costs.latency)
+    to_probe = np.clip(graph.ops.end[receives.probe] - sent, 0, costs.send + costs.latency)
+    seen.raise_ready(ready, crossed + to_receiver, crossed + to_sender)
+    raise_to(ready, receives.probe, sent + to_probe)
+    raise_to(ready, np.where(draining_call != NONE, sends.done, NONE), start[draining_call])
+    return replace(
+        messages,
+        rendezvous=seen.rendezvous,
+        receiver_call=receiver_call,
+        sender_call=sender_call,
+        draining_call=draining_call,
+        legs=legs,
+        crossing=crossed - begin,
+        to_receiver=to_receiver,
+        to_sender=to_sender,
+        to_probe=to_probe,
+    )
+
+
+class _Evidence:
+    """By message: its timestamps, and what the source machine says that it should take."""
+
+    def __init__(self, graph: Graph, machine: Machine, messages: MatchedMessages) -> None:
+        sends, receives = self.sends, self.receives = messages.sends, messages.receives
+        self.start, self.end, self.calls = graph.ops.start, graph.ops.end, _ProgressCalls(graph)
+        self.sent, self.left = self.start[sends.post], lookup(self.end, sends.done, np.inf)
+        self.received = lookup(self.end, receives.done, np.inf)
+        fabric, source = Fabric(machine, graph.ranks), graph.op_rank[sends.post]
+        self.costs = fabric.costs(source, sends.dest, sends.size)
+        self.end_links = fabric.end_links(source, sends.dest)
+        self.transfer = self.costs.one_way - self.costs.receive
+        # A send that was over before its receive was posted went eagerly, whatever its size.
+        self.rendezvous = messages.rendezvous & (self.left >= self.start[receives.post])
+        self.deadline = np.minimum(self.received, np.where(self.rendezvous, self.left, np.inf))
+        self.noticed = self.calls.first_after(receives.post, self.sent)
+
+    def begin(self, receiver_call: Array) -> Array:
+        """When each transfer could begin, if a rendezvous needs that call."""
+        return np.where(
+            self.rendezvous, np.maximum(self.sent, self.start[receiver_call]), self.sent
+        )
+
+    def raise_ready(self, ready: Array, arrival: Array, release: Array) -> None:
+        raise_to(ready, self.receives.done, np.minimum(arrival, self.received))
+        blocked = np.where(self.rendezvous, self.sends.done, NONE)
+        raise_to(ready, blocked, np.minimum(release, self.left))
+
+
+def _call_that_noticed(seen: _Evidence) -> Array:
+    """A rendezvous starts in the receiver's first call after the send, or else at its posting."""
+    post = seen.receives.post
+    call = np.maximum(seen.noticed, post)
+    in_time = (seen.noticed != NONE) & (seen.start[call] <= np.minimum(seen.left, seen.received))
+    return np.where(in_time, call, post)
+
+
+def _moved_inside_the_wait(seen: _Evidence, begin: Array, explained: Array) -> Array:
+    """The data could have come before the wait, yet that was slow and the sender still blocked."""
+    done, transfer = seen.receives.done, seen.transfer
+    had_time = (begin + transfer <= seen.start[done]) & (seen.start[done] <= seen.left)
+    noticeably_late = lookup(explained, done, np.inf) + np.maximum(transfer / 2, NOTICEABLE_NS)
+    return np.asarray(seen.rendezvous & had_time & (seen.received >= noticeably_late))
+
+
+def _moved_when_awaited(seen: _Evidence, begin: Array) -> Array:
+    """Transfers that could have overlapped computation, in a run where hardly any is seen to.
+
+    A long wait for something else hides when they moved, which matters on a slower network.
+    """
+    done, transfer = seen.receives.done, seen.transfer
+    awaited, lasted = seen.start[done], seen.end[done] - seen.start[done]
+    head_start = np.minimum(awaited - begin, transfer)
+    computing = awaited - seen.calls.last_end_before(done) > (awaited - begin) / 2
+    could_overlap = seen.rendezvous & (done != NONE) & computing & (head_start > NOTICEABLE_NS)
+    overlapped = (lasted < transfer - head_start / 2) | (seen.left < awaited)
+    if 4 * (could_overlap & overlapped).sum() >= could_overlap.sum() - _FEWEST_WITNESSES:
+        return np.zeros(len(done), bool)
+    return np.asarray(could_overlap & ~overlapped)
+
+
+def _call_that_pushed(seen: _Evidence, begin: Array, explained: Array) -> Array:
+    """A rendezvous that outlasted the model until the sender's next call needed that call."""
+    call = seen.calls.first_after(seen.sends.post, begin + seen.costs.send + seen.costs.latency)
+    by_model = lookup(explained, seen.receives.done, np.inf)
+    needed = seen.rendezvous & _between(by_model, seen.start[call], seen.deadline)
+    return np.where(needed, call, NONE)
+
+
+def _call_that_drained(seen: _Evidence, explained: Array) -> Array:
+    """An eager send that blocked until a call of its receiver had filled the buffers."""
+    unblocked = lookup(explained, seen.sends.done, np.inf) + seen.transfer
+    draining = np.full(len(seen.sent), NONE)
+    for call in (seen.receives.done, seen.noticed):
+        drains = (
+            ~seen.rendezvous & (call != NONE) & _between(unblocked, seen.start[call], seen.left)
+        )
+        draining[drains] = call[drains]
+    return draining
+
+
+def raise_to(ready: Array, op: Array, time: Array) -> None:
+    np.maximum.at(ready, op[op != NONE], time[op != NONE])
+
+
+def _between(explained: Array, entered: Array, ended: Array) -> Array:
+    return np.asarray((explained + NOTICEABLE_NS < entered) & (entered <= ended))
+
+
+class _ProgressCalls:
+    def __init__(self, graph: Graph) -> None:
+        ops = self.ops = graph.ops
+        self._calls = np.flatnonzero(ops.kind == OpKind.MPI)
+        # Complex numbers sort by their real part first, here by thread and then by time.
+        self._ends = ops.thread[self._calls] + 1j * ops.end[self._calls]
+
+    def first_after(self, beside: Array, time: Array) -> Array:
+        """The first MPI call that ends after `time` on the thread of each operation, or NONE."""
+        thread = self.ops.thread[beside]
+        place = np.searchsorted(self._ends, thread + 1j * time, side="right")
+        call = np.append(self._calls, NONE)[place]
+        return np.where(self.ops.thread[call] == thread, call, NONE)
+
+    def last_end_before(self, op: Array) -> Array:
+        """When the MPI call before each operation ended, on its thread."""
+        call = np.append(self._calls, NONE)[np.searchsorted(self._calls, op) - 1]
+        same_thread = (call != NONE) & (self.ops.thread[call] == self.ops.thread[op])
+        return np.where(same_thread, self.ops.end[call], -np.inf)
+
+
+def measure_legs(
+    costs: MessageCosts, ends: tuple[Array, Array], begin: Array, deadline: Array
+) -> tuple[Legs, Array]:
+    """The model's legs, cut to meet the recorded deadlines, and when each message cleared them."""
+    deadline = np.maximum(deadline, begin)
+    head = np.minimum(costs.send, deadline - begin)
+    left_at, out = _queue(ends[0], begin + head, costs.wire, deadline)
+    came_at, into = _queue(ends[1], left_at, out, deadline)
+    return Legs(head, out, into), np.maximum(left_at + out, came_at + into)
+
+
+def _queue(link: Array, ready: Array, wire: Array, deadline: Array) -> tuple[Array, Array]:
+    order = np.lexsort((ready, link))
+    return serve_in_turn(order, link.astype(np.int32), ready, wire, deadline.copy())

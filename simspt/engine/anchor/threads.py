@@ -1,0 +1,77 @@
+"""When threads began, were woken and got their locks, as the timestamps show."""
+
+import numpy as np
+
+from simspt.arrays import Array, lookup
+from simspt.engine.anchor.messages import raise_to
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE, EdgeKind, OpKind
+
+
+def anchor_threads(graph: Graph, ready: Array) -> Array:
+    """Raise `ready` to when each call was woken, or found its lock free.
+
+    Returns, by edge, how long waking took. A call that no longer waits does not pay that.
+    """
+    ops, edges, holds = graph.ops, graph.edges, graph.holds
+    wakes = (edges.kind == EdgeKind.WAKES) & ~starts_thread(graph)
+    raise_to(ready, edges.target[wakes], ops.start[edges.source[wakes]])
+    signalled = ready[edges.target]
+    ahead, behind = recorded_grants(graph)
+    raise_to(ready, holds.acquire[behind], ops.start[holds.release[ahead]])
+
+    awake = ops.end[edges.target] - graph.notes.probe_ns
+    slept = wakes & _slept_until_signal(graph, signalled, ready[edges.target], awake)
+    ready[edges.target[slept]] = awake[slept]
+    return np.where(slept, awake - signalled, 0.0)
+
+
+def _slept_until_signal(graph: Graph, signalled: Array, unlocked: Array, awake: Array) -> Array:
+    """By edge: the call was asleep when its signal came, and did not mostly wait for the mutex."""
+    ops, target = graph.ops, graph.edges.target
+    slept = (signalled > ops.start[target]) & (ops.kind[target] == OpKind.SYNC)
+    slept &= unlocked - signalled < awake - unlocked
+    return np.asarray(slept & ~np.isin(target, graph.members.done))
+
+
+def _source_times(graph: Graph) -> Array:
+    ops, edges = graph.ops, graph.edges
+    return np.choose(edges.kind, [t[edges.source] for t in (ops.end, graph.work_start, ops.start)])
+
+
+def starts_thread(graph: Graph) -> Array:
+    """The edges that say when a thread begins."""
+    edges = graph.edges
+    opens = graph.opens_thread[edges.target]
+    if graph.timed and opens.any():
+        return np.asarray(opens & (_source_times(graph) <= graph.work_start[edges.target]))
+    begins = (edges.kind != EdgeKind.WAKES) | (graph.ops.kind[edges.target] == OpKind.BEGIN)
+    return np.asarray(opens & begins)
+
+
+def start_lags(graph: Graph, starts: Array) -> Array | float:
+    """How long after the last of its causes each thread began."""
+    if not graph.timed or not starts.any():
+        return 0.0
+    target, caused = graph.edges.target[starts], np.full(len(graph.ops), -np.inf)
+    raise_to(caused, target, _source_times(graph)[starts])
+    return np.asarray((graph.work_start - caused)[target])
+
+
+def recorded_grants(graph: Graph) -> tuple[Array, Array]:
+    """Pairs of holds in which the first had to be released before the second was granted."""
+    holds, ops = graph.holds, graph.ops
+    written = np.arange(len(holds))
+    when = (ops.start[holds.release], ops.end[holds.acquire]) if graph.timed else ()
+    order = np.lexsort((written, *when, holds.lock))
+    lock, exclusive = holds.lock[order], ~holds.shared[order]
+    writer_so_far = np.maximum.accumulate(np.where(exclusive, written, NONE))
+    writer_before = np.append(NONE, writer_so_far)[:-1]
+    writer_after = np.minimum.accumulate(np.where(exclusive, written, len(holds))[::-1])[::-1]
+    reader = np.flatnonzero(~exclusive & (writer_after < len(holds)))
+    ahead = np.concatenate([writer_before, reader])
+    behind = np.concatenate([written, writer_after[reader]])
+    same_lock = lookup(lock, ahead) == lock[behind]
+    ahead, behind = order[ahead[same_lock]], order[behind[same_lock]]
+    between_threads = ops.thread[holds.acquire[ahead]] != ops.thread[holds.acquire[behind]]
+    return ahead[between_threads], behind[between_threads]

@@ -1,0 +1,1 @@
+"""From a what-if to the cost of each task."""

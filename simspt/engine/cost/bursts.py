@@ -1,0 +1,204 @@
+"""Which sites each piece of computation belongs to.
+
+Operations that every site treats alike form a group. Runs repeat themselves, so groups are few,
+and a scenario needs to say only what happens to each group.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.arrays import Array, group_ids, lookup, offsets, ranges, starts_run
+from simspt.graph.graph import Graph
+from simspt.graph.sites import SITE_KINDS, SiteKind
+from simspt.graph.tables import NONE, Holds
+
+# With fewer samples, one of them would move a share by more than six points.
+_ENOUGH_SAMPLES = 16
+
+
+class Shares(NamedTuple):
+    """Sparse rows: `share` of the time of `owner` belongs to `site`."""
+
+    owner: Array
+    site: Array
+    share: Array
+
+
+class Bursts:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        ops = graph.ops
+        self.kinds = np.array([site.kind for site in graph.sites], str)
+        ending_call = self._ending_calls()
+        holding, lock_shares = _held_locks(graph)
+        keys = [ops.site, ops.context, ending_call]
+        profile, function_shares = None, None
+        if len(graph.samples):
+            profile, function_shares = fold(graph, np.where(ending_call < 0, ops.site, ending_call))
+            keys.append(profile)
+        if len(graph.holds):
+            releases = np.full(len(ops), NONE, np.int32)
+            releases[self.unlocks.release] = self.unlocks.site
+            keys += [holding, releases]
+        if (ops.visits != 1).any():
+            keys.append(self.delay_count)
+        group, self.example = group_ids(*keys)
+        self.group = group.astype(np.int32)
+        self._shares: dict[SiteKind, Shares] = {
+            "call": _whole(ending_call[self.example]),
+            "region": self._region_shares(),
+            "lock": _spread(lookup(holding, self.example), lock_shares),
+            "function": _whole(self.example[:0])
+            if profile is None or function_shares is None
+            else _spread(profile[self.example], function_shares),
+        }
+
+    @cached_property
+    def site_time(self) -> Array:
+        """The computation that a speedup of each site would shorten, summed over ranks."""
+        work = self.graph.ops.work
+        return np.sum([self.by_site(work, kind) for kind in SITE_KINDS], axis=0)  # type: ignore[no-any-return]
+
+    @cached_property
+    def site_visits(self) -> Array:
+        """Visits to each site; 0 for a function, as samples do not count them."""
+        ops, holds, sites = self.graph.ops, self.unlocks, len(self.graph.sites)
+        visits = np.bincount(ops.site + 1, ops.visits, sites + 1)[1:].astype(np.int64)
+        taken = np.bincount(holds.site + 1, self.delay_count[holds.release], sites + 1)[1:]
+        return np.where(self.kinds == "lock", taken.astype(np.int64), visits)
+
+    @cached_property
+    def delay_count(self) -> Array:
+        """How often each operation pays a delay. Polls that spin for a message pay once."""
+        graph = self.graph
+        count = graph.ops.visits.copy()
+        for done in (graph.sends.done, graph.receives.done, graph.receives.probe):
+            count[done[done != NONE]] = 1
+        count[graph.members.done[graph.members.done != NONE]] = 1
+        held = np.maximum(graph.ops.visits[graph.holds.release], 1)  # Quick holds are merged.
+        count[graph.holds.acquire] = count[graph.holds.release] = held
+        return count
+
+    def by_site(self, time: Array, kind: SiteKind, *, innermost: bool = False) -> Array:
+        """Charge a time for each operation to sites; regions include those inside them."""
+        shares = self.group_shares(kind, innermost)
+        by_group = np.bincount(self.group, time, len(self.example))
+        charged = by_group[shares.owner] * shares.share
+        return np.bincount(shares.site, charged, len(self.graph.sites)).astype(float)
+
+    def shares(self, kind: SiteKind, *, innermost: bool = False) -> Shares:
+        """Rows of (operation, site, the site's share of its work)."""
+        return _spread(self.group, self.group_shares(kind, innermost))
+
+    def share_of(self, site: int) -> Array:
+        """For each operation, the share of its work that belongs to `site`."""
+        groups, share = self.groups_of(site)
+        return np.bincount(groups, share, len(self.example)).astype(float)[self.group]
+
+    def groups_of(self, site: int) -> tuple[Array, Array]:
+        """The groups in which `site` has a share, and those shares."""
+        shares, bounds = self._by_site
+        rows = slice(bounds[site], bounds[site + 1])
+        return shares.owner[rows], shares.share[rows]
+
+    def visits_to(self, site: int) -> Array:
+        """The operations whose work a delay at `site` lengthens, in program order."""
+        if self.kinds[site] == "lock":
+            return np.sort(self.unlocks.release[self.unlocks.site == site])
+        return np.flatnonzero(self.graph.ops.site == site)
+
+    @cached_property
+    def unlocks(self) -> Holds:
+        """A critical section is one visit, however often it waits on a condition: its last hold."""
+        holds = self.graph.holds
+        return holds.take(~np.isin(holds.release, holds.acquire))
+
+    @cached_property
+    def _by_site(self) -> tuple[Shares, Array]:
+        owner, site, share = map(np.concatenate, zip(*self._shares.values(), strict=True))
+        order = np.argsort(site, kind="stable")
+        return Shares(owner[order], site[order], share[order]), offsets(site, len(self.kinds))
+
+    def group_shares(self, kind: SiteKind, innermost: bool = False) -> Shares:
+        if kind == "region" and innermost:
+            return _whole(lookup(self.graph.contexts.site, self.graph.ops.context[self.example]))
+        return self._shares[kind]
+
+    def _ending_calls(self) -> Array:
+        """For each operation, the call site at which its burst ends."""
+        graph, ops = self.graph, self.graph.ops
+        call = np.where(lookup(self.kinds == "call", ops.site, False), ops.site, NONE)
+        if not graph.ordered:
+            return call
+        ends_burst = graph.is_call | np.roll(graph.opens_thread, -1)
+        return np.repeat(call[ends_burst], np.diff(np.flatnonzero(ends_burst), prepend=-1))
+
+    def _region_shares(self) -> Shares:
+        contexts = self.graph.contexts
+        group, context = np.arange(len(self.example)), self.graph.ops.context[self.example]
+        groups, sites = [group[:0]], [context[:0]]
+        while (inside := context != NONE).any():
+            group, context = group[inside], context[inside]
+            groups.append(group)
+            sites.append(contexts.site[context])
+            context = contexts.parent[context]
+        return _once_each(np.concatenate(groups), np.concatenate(sites))
+
+
+def _whole(site: Array) -> Shares:
+    owner = np.flatnonzero(site != NONE)
+    return Shares(owner, site[owner], np.ones(len(owner)))
+
+
+def _once_each(owner: Array, site: Array) -> Shares:
+    """Whole shares, with recursion counted once."""
+    _, first = group_ids(owner, site)
+    return Shares(owner[first], site[first], np.ones(len(first)))
+
+
+def _spread(owner_of: Array, shares: Shares) -> Shares:
+    """Give each item the rows of its owner; `shares` is sorted by owner."""
+    first = np.searchsorted(shares.owner, owner_of)
+    count = np.searchsorted(shares.owner, owner_of, side="right") - first
+    rows = ranges(first, count)
+    return Shares(np.repeat(np.arange(len(owner_of)), count), shares.site[rows], shares.share[rows])
+
+
+def _held_locks(graph: Graph) -> tuple[Array, Shares]:
+    """A number for the set of lock sites held during each operation's work, and those sets."""
+    holds = graph.holds.take(graph.holds.site != NONE)
+    length = holds.release - holds.acquire
+    op, site, _ = _once_each(ranges(holds.acquire + 1, length), np.repeat(holds.site, length))
+    holding = np.full(len(graph.ops) if len(graph.holds) else 0, NONE)
+    depth = np.arange(len(op)) - np.maximum.accumulate(starts_run(op) * np.arange(len(op)))
+    for level in range(depth.max(initial=-1) + 1):
+        rows = depth == level
+        holding[op[rows]] = holding.max() + 1 + group_ids(holding[op[rows]], site[rows])[0]
+    return holding, _once_each(holding[op], site)
+
+
+def fold(graph: Graph, ending_site: Array) -> tuple[Array, Shares]:
+    """Each operation's profile (or NONE) and its shares. Bursts with few samples pool them."""
+    ops, samples = graph.ops, graph.samples
+    count = np.bincount(samples.op, samples.count, len(ops))
+    octave = np.frexp(ops.work)[1]
+    # From the narrowest pool to the widest, so that ranks and long bursts keep their own code.
+    pools = (
+        (np.arange(len(ops)),),
+        (ending_site, ops.context, ops.thread, octave),
+        (ending_site, ops.context, ops.thread),
+        (ending_site, ops.context),
+    )
+    profile, profiles = np.full(len(ops), NONE), 0
+    for keys in pools:
+        left = np.flatnonzero(profile == NONE)
+        pool, _ = group_ids(*(key[left] for key in keys))
+        filled = np.bincount(pool, count[left]) >= (1 if keys is pools[-1] else _ENOUGH_SAMPLES)
+        profile[left] = np.where(filled, profiles + np.cumsum(filled) - 1, NONE)[pool]
+        profiles += int(filled.sum())
+    sampled = profile[samples.op]
+    entry, first = group_ids(sampled, samples.site)
+    share = np.bincount(entry, samples.count) / np.bincount(sampled, samples.count)[sampled[first]]
+    return profile, Shares(sampled[first], samples.site[first], share)

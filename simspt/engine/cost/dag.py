@@ -1,0 +1,109 @@
+"""A task DAG with the costs that a batch of changes gives it: the input of every evaluator."""
+
+import copy
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from simspt.arrays import Array, group_ids
+from simspt.engine.cost.bursts import Bursts
+from simspt.engine.cost.noise import NoiseDraw
+from simspt.engine.cost.work import WorkCosts
+from simspt.engine.lower.builder import LoweredRun
+from simspt.engine.scenario import Change
+from simspt.graph.tables import NONE
+from simspt.kernels.dag import FREE, Costs, TaskDag
+from simspt.kernels.passes import hand_down
+from simspt.machine.machine import Machine
+
+_NOISE_LEVELS = 32  # Steps between the least and the greatest factor on a transfer.
+
+
+class CostedDag:
+    """The run is lowered on first use, since a plain schedule can be replayed without."""
+
+    def __init__(
+        self,
+        lower: Callable[[], LoweredRun],
+        bursts: Bursts,
+        source: Machine,
+        changes: Sequence[Change],
+    ) -> None:
+        self.graph, self.source, self.changes = bursts.graph, source, changes
+        self.work = WorkCosts(bursts, source, changes)
+        self._lower, self._lock = lower, threading.Lock()
+        # Noise adds cost classes, each a copy of another one times a factor.
+        self._copied, self._factor = np.zeros(0, np.int32), np.zeros((0, 1))
+
+    @cached_property
+    def lowered(self) -> LoweredRun:
+        with self._lock:  # Threads that replay side by side must not each lower the run.
+            return self._lower()
+
+    @cached_property
+    def dag(self) -> TaskDag:
+        """The lowered DAG, with work in cost classes that tell this batch's changes apart."""
+        dag, works = self.lowered.dag, self.lowered.work != NONE
+        cost_class = dag.cost_class.copy()
+        cost_class[self.lowered.work[works]] = len(dag.second_class) + self.work.of_op[works]
+        second_class = np.pad(dag.second_class, (0, self.work.classes))
+        return dag._replace(cost_class=cost_class, second_class=second_class)
+
+    def costs(self, change: Change) -> Costs:
+        return Costs(*(column.ravel() for column in self.cost_table([change])))
+
+    def cost_table(self, changes: Sequence[Change]) -> Costs:
+        """A column for each change."""
+        machines = [change.machine or self.source for change in changes]
+        known = {id(machine): machine for machine in machines}
+        by_machine = {key: self.lowered.machine_costs(machine) for key, machine in known.items()}
+        network = np.stack([by_machine[id(machine)] for machine in machines], axis=-1)
+        table = map(np.vstack, zip(network, self.work.costs(changes), strict=True))
+        if len(self._copied):
+            table = map(np.vstack, ((part, part[self._copied] * self._factor) for part in table))
+        return Costs(*table)
+
+    def with_noise(self, draw: NoiseDraw) -> Self:
+        """The same tasks with other durations."""
+        dag, works = self.dag, self.lowered.work != NONE
+        weight, task = dag.weight.copy(), self.lowered.work[works]
+        if draw.work is not None:
+            weight[task] *= draw.work[works]
+        if draw.stolen is not None:  # A faster processor does not shorten a detour.
+            scale = self.costs(self.changes[0]).scale[dag.cost_class[task]]
+            weight[task] += draw.stolen[works] / np.where(scale > 0, scale, 1)
+        owner = None if draw.transfer is None else self._transfer_owner
+        noisy = copy.copy(self)
+        noisy.dag = dag._replace(weight=weight)
+        if owner is not None and draw.transfer is not None:
+            noisy._scale_transfers(draw.transfer, owner)
+        return noisy
+
+    def _scale_transfers(self, factor: Array, owner: Array) -> None:
+        """A transfer's cost may lie wholly in its class, so it moves to a scaled copy of that."""
+        dag, known = self.dag, len(self.dag.second_class)
+        tasks = np.flatnonzero(owner != NONE)
+        step = np.abs(factor - 1).max() / (_NOISE_LEVELS // 2) or 1.0
+        level = np.rint((factor[owner[tasks]] - 1) / step).astype(np.int32)
+        new_class, example = group_ids(dag.cost_class[tasks], level)
+        first, count = dag.cost_class[tasks[example]], len(example)
+        self._copied = np.concatenate([first, dag.second_class[first]])
+        self._factor = np.tile(1 + level[example] * step, 2)[:, None]
+        cost_class = dag.cost_class.copy()
+        cost_class[tasks] = known + new_class
+        seconds = np.concatenate([known + count + np.arange(count), np.full(count, FREE)])
+        second_class = np.append(dag.second_class, seconds.astype(np.int32))
+        self.dag = dag._replace(cost_class=cost_class, second_class=second_class)
+
+    @cached_property
+    def _transfer_owner(self) -> Array:
+        """By task: the operation whose draw a call or a transfer shares; NONE for all others."""
+        dag, work = self.dag, self.lowered.work
+        owner = self.lowered.op_of_task(dag.tasks)
+        hand_down(owner, dag.successor_start, dag.successors)
+        owner[work[work != NONE]] = NONE
+        owner[dag.cost_class == FREE] = NONE
+        return owner

@@ -1,0 +1,230 @@
+"""The prices of computation under a batch of changes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cache, partial
+from itertools import chain, count
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from simspt.arrays import Array, flat, group_ids, offsets, position_in_group, ranges
+from simspt.engine.cost.bursts import Bursts
+from simspt.engine.scenario import Change, Target, select
+from simspt.errors import InputError
+from simspt.kernels.dag import Costs
+from simspt.machine.costs import work_factor
+from simspt.machine.fabric import Fabric
+from simspt.machine.machine import Machine
+
+_GREATEST_SLOWDOWN = 1e30
+
+Key = TypeVar("Key")
+_Sites = Target | tuple[Target, ...]  # Their common time is sped up once.
+
+
+class _Part(NamedTuple):
+    """Some prices, each with a share of its time or a count of its visits."""
+
+    cost_class: Array
+    amount: Array
+
+
+class _Reach(NamedTuple):
+    """What one speedup shortens: whole bursts, and in other bursts the shares of functions."""
+
+    whole: _Part
+    sampled: _Part
+    function: Array  # By row of `sampled`.
+
+
+def delayed_ops(bursts: Bursts, target: Target) -> Array:
+    """The operations whose work a delay at `target` lengthens."""
+    ops = bursts.visits_to(target.site)
+    rank = bursts.graph.op_rank[ops]
+    chosen = np.isin(rank, target.ranks) if target.ranks is not None else np.ones(len(ops), bool)
+    if target.visit is not None:
+        ops, rank = ops[chosen], rank[chosen]
+        visits = np.maximum(
+            bursts.graph.ops.visits[ops], bursts.graph.sites[target.site].kind == "lock"
+        )
+        through = np.cumsum(visits)
+        through -= (through - visits)[np.arange(len(ops)) - position_in_group(rank)]
+        chosen = (through - visits <= target.visit) & (target.visit < through)
+    return np.asarray(ops[chosen])
+
+
+def hastened_ops(bursts: Bursts, target: Target) -> Array:
+    """The operations within one visit to a site: its unbroken stretch of the site's work."""
+    graph, inside = bursts.graph, bursts.share_of(target.site) > 0
+    visits, own = bursts.visits_to(target.site), delayed_ops(bursts, target)
+    if not graph.ordered:
+        return own
+    # A region's stretch follows its entry; any other ends at the visit.
+    entered = graph.sites[target.site].kind == "region"
+    ops = np.flatnonzero(inside)
+    visit = np.searchsorted(visits, ops, "right") - 1 if entered else np.searchsorted(visits, ops)
+    return ops[np.isin(visits[visit.clip(0, len(visits) - 1)], own)]
+
+
+class WorkCosts:
+    """Splits the groups of operations just finely enough to tell the given targets apart."""
+
+    def __init__(self, bursts: Bursts, source: Machine, changes: Sequence[Change]) -> None:
+        self._bursts, self._source = bursts, source
+        self._select = cache(partial(select, bursts.graph))
+        whole = map(self._with_site_changes, changes)
+        targets = (target for c in whole for target, _ in (*c.speedups, *c.delays))
+        by_rank = any((change.machine or source).node_speeds for change in (*changes, Change()))
+        limited = {target for target in targets if target.ranks or target.visit is not None}
+        self.of_op, self._example = bursts.group, bursts.example
+        if limited or by_rank:
+            alone = np.full(len(self.of_op), -1, np.int32)
+            for target in limited:
+                if target.visit is not None:
+                    ops = np.union1d(delayed_ops(bursts, target), hastened_ops(bursts, target))
+                    alone[ops] = ops
+            self.of_op, self._example = group_ids(self.of_op, bursts.graph.op_rank, alone)
+        self.of_op, self.classes = flat(self.of_op, np.int32), len(self._example)
+        self.rank = bursts.graph.op_rank[self._example]
+        self._bounds = offsets(bursts.group[self._example], len(bursts.example))
+        self._reaches: dict[_Sites, _Reach] = {}
+        self._visits: dict[Target, _Part] = {}
+
+    def costs(self, changes: Sequence[Change]) -> Costs:
+        """A column for each change."""
+        slowness = self._slowness([change.machine or self._source for change in changes])
+        changes = [self._with_site_changes(change) for change in changes]
+        offset = np.zeros((self.classes, len(changes)))
+        targets, cells, lengths = _tabulated([change.delays for change in changes])
+        delay = np.zeros((len(targets), len(changes)))
+        np.add.at(delay, cells, lengths)
+        row, (cost_class, visits) = _joined([self._visits_to(target) for target in targets])
+        np.add.at(offset, cost_class, visits[:, None] * delay[row])
+        return Costs(self._scales(changes) * slowness, offset)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _scales(self, changes: Sequence[Change]) -> Array:
+        """Speedups of the same code multiply. Sampled functions each have a part of a burst."""
+        sites, cells, shares = _tabulated([_by_option(change.speedups) for change in changes])
+        kept = np.ones((len(sites), len(changes)))
+        np.multiply.at(kept, cells, 1 - shares)
+        reaches = [self._reach_of(each) for each in sites]
+        by_function, by_others = np.ones((2, len(self._example), len(changes)))
+
+        row, (cost_class, _) = _joined([reach.whole for reach in reaches])
+        np.multiply.at(by_others, cost_class, kept[row])
+
+        row, (cost_class, share) = _joined([reach.sampled for reach in reaches])
+        function = np.concatenate([row[:0], *(reach.function for reach in reaches)])
+        piece, first = group_ids(cost_class, function)
+        kept_of_piece = kept[row[first]]
+        again = np.flatnonzero(first[piece] != np.arange(len(piece)))
+        np.multiply.at(kept_of_piece, piece[again], kept[row[again]])
+        np.subtract.at(by_function, cost_class[first], share[first, None] * (1 - kept_of_piece))
+        scales = np.maximum(by_function, 0) * by_others
+        if not (scales <= _GREATEST_SLOWDOWN).all():
+            raise InputError("Together, these slowdowns pass the limit of 1e30 times. Give fewer.")
+        return np.asarray(scales)
+
+    def _slowness(self, machines: Sequence[Machine]) -> Array:
+        """A column for each machine. The run holds the source's speeds, so only changes count."""
+        factors = np.array([work_factor(self._source, machine) for machine in machines])
+        if not any(machine.node_speeds for machine in (self._source, *machines)):
+            return factors
+        before, *after = (
+            Fabric(machine, self._bursts.graph.ranks).speeds()[self.rank]
+            for machine in (self._source, *machines)
+        )
+        return np.asarray(factors * (before / np.array(after)).T)
+
+    def _with_site_changes(self, change: Change) -> Change:
+        """`change` with its machine's site speeds and transfers as speedups and delays."""
+        source, target = self._source, change.machine
+        if target is None:
+            return change
+        before, after = dict(source.site_speeds), dict(target.site_speeds)
+        for site in before | after:
+            share = 1 - before.get(site, 1.0) / after.get(site, 1.0)
+            change += Change(speedups=tuple((found, share) for found in self._select(site)))
+        before, after = dict(source.site_transfers), dict(target.site_transfers)
+        for site in before | after:
+            ns = after.get(site, 0.0) - before.get(site, 0.0)
+            visited = [
+                t for t in self._select(site) if self._bursts.graph.sites[t.site].kind != "function"
+            ]
+            if not visited:
+                raise InputError(
+                    f"site_transfer: {site} is a sampled function, and samples do not count "
+                    "visits. Name a region, or the call that follows it."
+                )
+            change += Change(delays=tuple((found, ns) for found in visited))
+        return change
+
+    def _reach_of(self, sites: _Sites) -> _Reach:
+        if sites not in self._reaches:
+            targets = [sites] if isinstance(sites, Target) else sites
+            row, (cost_class, share) = _joined([self._share(target) for target in targets])
+            site = np.array([target.site for target in targets])[row]
+            whole = np.unique(cost_class[self._bursts.kinds[site] != "function"])
+            rest = ~np.isin(cost_class, whole)
+            self._reaches[sites] = _Reach(
+                _Part(whole, np.ones(len(whole))), _Part(cost_class[rest], share[rest]), site[rest]
+            )
+        return self._reaches[sites]
+
+    def _share(self, target: Target) -> _Part:
+        groups, share = self._bursts.groups_of(target.site)
+        many = self._bounds[groups + 1] - self._bounds[groups]
+        cost_class, share = ranges(self._bounds[groups], many), np.repeat(share, many)
+        chosen = np.isin(self.rank[cost_class], target.ranks) if target.ranks else slice(None)
+        if target.visit is not None:
+            chosen = np.isin(cost_class, self.of_op[hastened_ops(self._bursts, target)])
+        return _Part(cost_class[chosen], share[chosen])
+
+    def _visits_to(self, target: Target) -> _Part:
+        if target not in self._visits:
+            bursts = self._bursts
+            cost_class = np.unique(self.of_op[delayed_ops(bursts, target)])
+            once = target.visit is not None
+            visits = (
+                np.ones(len(cost_class)) if once else bursts.delay_count[self._example[cost_class]]
+            )
+            self._visits[target] = _Part(cost_class, visits)
+        return self._visits[target]
+
+
+def _by_option(speedups: Sequence[tuple[Target, float]]) -> Sequence[tuple[_Sites, float]]:
+    """`speedups`, with those that one SITE option matched taken together."""
+    alone = [speedup for speedup in speedups if speedup[0].option is None]
+    if len(alone) == len(speedups):
+        return alone
+    options: dict[tuple[str, float, int], list[Target]] = defaultdict(list)
+    uses: Counter[tuple[Target, float]] = Counter()  # The same words may be applied twice.
+    for target, share in speedups:
+        if target.option is not None:
+            uses[target, share] += 1
+            options[target.option, share, uses[target, share]].append(target)
+    return [*alone, *((tuple(targets), share) for (_, share, _), targets in options.items())]
+
+
+def _tabulated(
+    columns: Sequence[Sequence[tuple[Key, float]]],
+) -> tuple[list[Key], tuple[Array, Array], Array]:
+    """The distinct keys, and each pair's row and column, and its value.
+
+    A screening design names half of all sites in each change, so this is done in bulk.
+    """
+    pairs = list(chain.from_iterable(columns))
+    rows: dict[Key, int] = defaultdict(count().__next__)
+    row = np.fromiter(map(rows.__getitem__, map(itemgetter(0), pairs)), int, len(pairs))
+    column = np.repeat(np.arange(len(columns)), [len(each) for each in columns])
+    return list(rows), (row, column), np.fromiter(map(itemgetter(1), pairs), float, len(pairs))
+
+
+def _joined(parts: Sequence[_Part]) -> tuple[Array, _Part]:
+    """All of `parts` as one, and which of them each row came from."""
+    origin = np.repeat(np.arange(len(parts)), [len(part.cost_class) for part in parts])
+    empty = _Part(np.zeros(0, int), np.zeros(0))
+    return origin, _Part(*map(np.concatenate, zip(empty, *parts, strict=True)))

@@ -1,0 +1,193 @@
+"""Messages under the LogGOPS model, as LogGOPSim runs it. docs/loggops.md gives the rules."""
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.arrays import Array, group_ids, lookup
+from simspt.engine.anchor.collectives import CollectiveGroups
+from simspt.engine.anchor.messages import matched_messages, needs_receiver
+from simspt.engine.lower.builder import Column, CostModel, DagBuilder, LoweredRun, Variant
+from simspt.engine.lower.collectives import lay_steps
+from simspt.engine.lower.links import MpiLayout
+from simspt.engine.lower.matching import Posts, lay_mailboxes, open_to_wildcards
+from simspt.engine.lower.threads import lay_threads
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE, CollectiveKind, OpKind, Receives, Sends
+from simspt.kernels.dag import FIXED
+from simspt.machine.costs import message_costs
+from simspt.machine.machine import Machine
+
+
+class Units(NamedTuple):
+    """Where some activities run. A NIC is two resources: its way out, and then its way in."""
+
+    rank: Array
+    cpu: Array
+    nic: Array
+
+
+class MessageTasks(NamedTuple):
+    """The tasks that start each send and receive, and those that end once they are done."""
+
+    send: Array
+    sent: Array
+    take: Array
+    received: Array
+
+
+def lay_traffic(
+    builder: DagBuilder,
+    machine: Machine,
+    sending: tuple[Sends, Array, Units, Units],
+    receiving: tuple[Receives, Array, Units],
+) -> MessageTasks:
+    """Call this before adding calcs: messages take tickets first, then sends, then receives.
+
+    Each side is its table, its rows in the graph's table, and where it runs.
+    """
+    (sends, send_row, sender, absorber), (receives, receive_row, receiver) = sending, receiving
+    size_class, first = group_ids(sends.size)
+    size_class, count = size_class.astype(np.int32), len(sends)
+    absorbing, posting, flying = _cost_classes(builder, sends.size[first])
+    absorb = builder.tasks(count, cost_class=absorbing + size_class)
+    send = builder.tasks(count, cost_class=posting + size_class)
+    take = builder.tasks(len(receives))
+    flight = builder.tasks(count, cost_class=flying + size_class)
+    builder.after_start(send, flight)
+    builder.after_end(flight, absorb)
+    builder.use(send, sender.cpu, sender.nic)
+
+    rendezvous = needs_receiver(sends, machine.eager_limit)
+    matched = np.full(count, NONE, np.int32)
+    matched[rendezvous] = builder.tasks(int(rendezvous.sum()))
+    builder.after_end(send[rendezvous], matched[rendezvous])
+    received = builder.tasks(len(receives))
+    builder.after_end(take, received)
+    offers = Posts(sender.rank, absorb, matched, send_row, (absorber.cpu, absorber.nic + 1))
+    takes = Posts(receiver.rank, take, received, receive_row, (receiver.cpu, NONE))
+    lay_mailboxes(builder, sends, offers, receives, takes)
+    builder.finishing(absorb, absorber.rank)
+    builder.finishing(send, sender.rank)
+    builder.finishing(matched[rendezvous], sender.rank[rendezvous])
+    return MessageTasks(send, np.where(rendezvous, matched, send), take, received)
+
+
+def wire_time_per_byte(machine: Machine, size: Array) -> Array:
+    """G. Rounding undoes its trip through a bandwidth, so that whole numbers stay whole."""
+    return np.asarray((message_costs(machine, size).wire / np.maximum(size, 1)).round(12))
+
+
+def _cost_classes(builder: DagBuilder, size: Array) -> tuple[int, int, int]:
+    """The first price of absorbing, of sending and of the flight, each by size."""
+    further_bytes = np.maximum(size - 1, 0)
+
+    def on_wire(machine: Machine) -> Array:
+        return np.asarray(further_bytes * wire_time_per_byte(machine, size))
+
+    def on_cpu(machine: Machine) -> Array:
+        return np.asarray(further_bytes * machine.cpu_ns_per_byte)
+
+    def fixed(model: Callable[[Machine], Array]) -> CostModel:
+        return lambda machine: (0.0, model(machine))
+
+    nic = fixed(lambda machine: machine.gap_ns + on_wire(machine))
+    absorbing = fixed(lambda m: m.receive_overhead_ns + np.maximum(on_cpu(m), on_wire(m)))
+    sending = fixed(lambda machine: machine.send_overhead_ns + on_cpu(machine))
+    flying = fixed(lambda machine: machine.send_overhead_ns + message_costs(machine, size).latency)
+    count = len(size)
+    return (
+        builder.cost_classes(count, absorbing, second=nic),
+        builder.cost_classes(count, sending, second=nic),
+        builder.cost_classes(count, flying),
+    )
+
+
+class TraceLoggopsLowering:
+    """Each thread is a CPU, and each rank has one NIC."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def shape(self, variant: Variant) -> Hashable:
+        return variant.machine.eager_limit, variant.machine.chosen_algorithms
+
+    def lower(self, variant: Variant) -> LoweredRun:
+        graph, ops = self._graph, self._graph.ops
+        builder = DagBuilder(graph.ranks, early_tickets=True)
+        first_cpu, first_nic = (
+            builder.resources(len(graph.threads)),
+            builder.resources(2 * graph.ranks),
+        )
+
+        def place(op: Array) -> Units:
+            rank = graph.op_rank[op]
+            return Units(rank, first_cpu + ops.thread[op], first_nic + 2 * rank)
+
+        entered = builder.tasks(len(ops))
+        call = builder.tasks(len(ops), self._kept_times(), FIXED)
+        groups, messages = CollectiveGroups(graph), matched_messages(graph, variant.machine)
+        networked = groups.kind != CollectiveKind.THREAD_BARRIER
+        steps = lay_steps(
+            builder, graph, variant.machine, groups, networked, np.stack([entered, call])
+        )
+        extra = np.full(len(steps.size), NONE)
+        step_sends = Sends(steps.sender, extra, graph.op_rank[steps.receiver], steps.size)
+        sends = Sends.concatenate([messages.sends, step_sends])
+        receives = Receives.concatenate([messages.receives, Receives(steps.receiver, extra, extra)])
+        sends, receives = _pinned(graph, sends, receives, len(messages.sends), variant.free_order)
+        receivers = place(receives.post)
+        traffic = lay_traffic(
+            builder,
+            variant.machine,
+            (sends, np.append(messages.send_row, extra), place(sends.post), receivers),
+            (receives, np.append(messages.receive_row, extra), receivers),
+        )
+        for table, gate, post, done in (
+            (messages.sends, steps.send_gate, traffic.send, traffic.sent),
+            (messages.receives, steps.receive_gate, traffic.take, traffic.received),
+        ):
+            builder.after_end(np.concatenate([entered[table.post], gate]), post)
+            builder.after_end(post[: len(table)], call[table.post])
+            builder.after_end(done, np.concatenate([lookup(call, table.done), gate + 1]))
+
+        work = builder.tasks(len(ops), ops.work)
+        builder.use(work[ops.work > 0], first_cpu + ops.thread[ops.work > 0])
+        builder.after_end(work, entered)
+        builder.after_end(work, call)
+        builder.after_end(call[~graph.opens_thread] - 1, work[~graph.opens_thread])
+        barriers = graph.members.take(~networked[graph.members.collective])
+        join = builder.tasks(len(groups.first))[barriers.collective]
+        builder.after_end(work[barriers.post], join)
+        builder.after_end(join, lookup(call, barriers.done))
+        machine = variant.machine
+        lay_threads(
+            MpiLayout(graph, machine, machine, variant.free_order, builder, work, call, None)
+        )
+
+        return builder.lowered(work=work, entry=work, call=call)
+
+    def _kept_times(self) -> Column:
+        """Calls that the model cannot describe keep their recorded time."""
+        graph, ops = self._graph, self._graph.ops
+        if not graph.timed:
+            return 0.0
+        kept = np.append(ops.kind == OpKind.UNMODELLED, False)
+        kept[graph.receives.done[graph.receives.send == NONE]] = True
+        return np.asarray((ops.end - ops.start) * kept[:-1])
+
+
+def _pinned(
+    graph: Graph, sends: Sends, receives: Receives, recorded: int, free_order: bool
+) -> tuple[Sends, Receives]:
+    """Give each pair a tag of its own, unless a wildcard may choose it again."""
+    row = np.arange(len(sends))
+    free = open_to_wildcards(receives, sends.dest) & (row < recorded) & free_order
+    tag, comm = np.where(free, sends.tag, row), np.where(free, sends.comm, np.iinfo(np.int32).min)
+    source = graph.op_rank[sends.post]
+    wild = (receives.any_source & free, receives.any_tag & free)
+    return (
+        Sends(sends.post, sends.done, sends.dest, sends.size, tag, comm, sends.mode),
+        Receives(receives.post, receives.done, source, tag, comm, *wild),
+    )

@@ -1,0 +1,84 @@
+"""The lowering of a run in program order, anchored to its timestamps where it has them.
+
+Each operation is two tasks: its work, and then its call. The call starts once everything that it
+awaits has arrived, and costs what the recording leaves after that.
+"""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+
+from simspt.engine.anchor.collectives import (
+    CollectiveGroups,
+    MatchedCollectives,
+    anchor_collectives,
+)
+from simspt.engine.anchor.messages import anchor_messages, matched_messages
+from simspt.engine.anchor.threads import anchor_threads
+from simspt.engine.cost.retiming import without_processors
+from simspt.engine.lower.builder import Column, DagBuilder, LoweredRun, Variant
+from simspt.engine.lower.calls import call_classes, lay_posting
+from simspt.engine.lower.collectives import lay_collectives
+from simspt.engine.lower.links import Links, MpiLayout
+from simspt.engine.lower.messages import lay_messages
+from simspt.engine.lower.threads import lay_threads
+from simspt.graph.graph import Graph
+from simspt.machine.fabric import Fabric
+from simspt.machine.machine import Machine
+
+# Beyond this share of the run, queueing for links is replayed even on the recorded network.
+_NOTABLE_QUEUEING = 0.02
+
+
+class MpiLowering:
+    def __init__(self, graph: Graph, source: Machine) -> None:
+        self._graph, self._source = graph, source
+        self._own: Column = 0.0
+        self._waking = None
+        if graph.timed:
+            ready = graph.ops.start.copy()
+            self._waking = anchor_threads(graph, ready)
+            self._messages = anchor_messages(graph, source, ready)
+            self._collectives = anchor_collectives(graph, source, ready)
+            self._own = np.maximum(graph.ops.end - ready - graph.notes.probe_ns, 0)
+            span = graph.ops.end.max() - graph.work_start.min()
+            queues = self._messages.queueing > _NOTABLE_QUEUEING * span * graph.ranks
+            queues &= source.topology.kind == "switch"
+        else:
+            groups, queues = CollectiveGroups(graph), True
+            self._messages = matched_messages(graph, source)
+            self._collectives = MatchedCollectives(groups, groups.awaited())
+        self._kept_network = None if queues else without_processors(source)
+
+    def shape(self, variant: Variant) -> Hashable:
+        machine = variant.machine
+        if without_processors(machine) == self._kept_network:
+            return None
+        if machine.topology.kind != "switch":  # The sizes of flows depend on all of it.
+            return without_processors(machine)
+        eager_limits = machine.eager_limit, (machine.node or machine).eager_limit
+        return machine.structure, machine.chosen_algorithms, eager_limits, machine.is_ideal
+
+    def lower(self, variant: Variant) -> LoweredRun:
+        graph, builder = self._graph, DagBuilder(self._graph.ranks)
+        machine, free_order, _ = variant
+        fabrics = Fabric(self._source, graph.ranks), Fabric(machine, graph.ranks)
+        collectives = self._collectives
+        if not all(fabric.is_flat for fabric in fabrics):
+            collectives = replace(collectives, groups=CollectiveGroups(graph, by_ranks=True))
+        cost_class = call_classes(builder, graph, fabrics, self._messages, collectives)
+        work = builder.tasks(len(graph.ops), graph.ops.work)
+        call = builder.tasks(len(graph.ops), self._own, cost_class)
+        builder.after_end(work, call)
+        follows = ~graph.opens_thread
+        builder.after_end(call[follows] - 1, work[follows])
+        links = None if self.shape(variant) is None else Links(builder, *fabrics)
+        layout = MpiLayout(graph, self._source, machine, free_order, builder, work, call, links)
+        lay_threads(layout, self._waking)
+        lay_posting(layout, self._messages)
+        lay_collectives(layout, collectives)
+        lay_messages(layout, self._messages)
+        if links:
+            links.finish()
+        return builder.lowered(work=work, entry=work, call=call)

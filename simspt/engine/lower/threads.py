@@ -1,0 +1,65 @@
+"""What orders the threads of a run besides messages: their starts, recorded edges and locks."""
+
+import numpy as np
+
+from simspt.arrays import Array, starts_run
+from simspt.engine.anchor.threads import recorded_grants, start_lags, starts_thread
+from simspt.engine.lower.links import MpiLayout
+from simspt.graph.tables import EdgeKind, OpKind
+from simspt.kernels.dag import FIXED, Locks
+
+_ALL_OF_A_LOCK = 2**30
+
+
+def lay_threads(layout: MpiLayout, waking: Array | None = None) -> None:
+    graph, builder, work, call = layout.graph, layout.builder, layout.work, layout.call
+    edges, holds = graph.edges, graph.holds
+    woken = call
+    if layout.free_order and len(holds):
+        woken = call.copy()  # A condition wait asks for its mutex only once it is signalled.
+        woken[holds.acquire] = _lay_free_locks(layout)
+    else:
+        ahead, behind = recorded_grants(graph)
+        builder.after_end(work[holds.release[ahead]], call[holds.acquire[behind]])
+
+    starts = starts_thread(graph)
+    target = np.where(edges.kind == EdgeKind.WAKES, woken[edges.target], work[edges.target])
+    target[starts] = builder.tasks(int(starts.sum()), start_lags(graph, starts), FIXED)
+    builder.after_end(target[starts], work[edges.target[starts]])
+    if waking is not None and (slow := waking > 0).any():
+        wakeups = builder.tasks(int(slow.sum()), waking[slow], FIXED)
+        builder.after_end(wakeups, target[slow])
+        target[slow] = wakeups
+    source = np.where(edges.kind == EdgeKind.AFTER_END, call[edges.source], work[edges.source])
+    on_start = edges.kind == EdgeKind.AFTER_START
+    builder.after_start(source[on_start], target[on_start])
+    builder.after_end(source[~on_start], target[~on_start])
+
+    if graph.timed:
+        first = np.setdiff1d(np.flatnonzero(graph.opens_thread), edges.target[starts])
+        began = graph.work_start
+        builder.after_end(builder.tasks(len(first), began[first] - began.min(), FIXED), work[first])
+    _lay_finishes(layout)
+
+
+def _lay_finishes(layout: MpiLayout) -> None:
+    """A pool's thread that idles until the program ends does not make the program last."""
+    graph = layout.graph
+    last = np.flatnonzero(np.roll(graph.opens_thread, -1))
+    is_main = starts_run(graph.threads.rank)[graph.ops.thread[last]]
+    idles = (graph.ops.kind[last] == OpKind.SYNC) & ~is_main
+    counts = ~np.isin(graph.ops.thread[last], graph.notes.provenance.get("abandoned_threads", ()))
+    tasks = np.where(idles, layout.work[last], layout.call[last])
+    layout.builder.finishing(tasks[counts], graph.op_rank[last[counts]])
+
+
+def _lay_free_locks(layout: MpiLayout) -> Array:
+    builder, holds = layout.builder, layout.graph.holds
+    releases, acquires = builder.tasks(len(holds)), builder.tasks(len(holds))
+    builder.after_end(layout.work[holds.release], releases)
+    builder.after_end(layout.work[holds.acquire], acquires)
+    builder.after_end(acquires, layout.call[holds.acquire])
+    amount = np.where(holds.shared, 1, _ALL_OF_A_LOCK)
+    capacity = np.full(holds.lock.max() + 1, _ALL_OF_A_LOCK)
+    builder.add_locks(acquires, releases, Locks(holds.lock, amount, capacity))
+    return acquires

@@ -1,0 +1,1 @@
+"""The evaluators, and the one choice among them."""

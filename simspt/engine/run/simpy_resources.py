@@ -1,0 +1,162 @@
+"""The two things that the SimPy model needs and SimPy lacks: fixed ties, and fair shares."""
+
+from collections import Counter
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import simpy
+
+from simspt.graph.tables import NONE
+from simspt.kernels.dag import FIRST, Flows, Role, TaskDag
+from simspt.kernels.sharing import TOLERANCE
+
+Process = Generator[simpy.Event, Any, None]
+
+
+class Dispatcher:
+    """Lets tasks that compete go one at a time, so that ties never depend on SimPy's own order.
+
+    Once all else at an instant has happened, the lowest ticket that is able to start has its turn.
+    A task takes its ticket when it is ready; or, with `early_tickets`, as in LogGOPSim, as soon as
+    all that it waits for has started.
+    """
+
+    def __init__(self, env: simpy.Environment, dag: TaskDag) -> None:
+        self._env, self._dag = env, dag
+        self._tickets: dict[int, int] = {}
+        self._asking: dict[int, tuple[simpy.Event, Callable[[], bool]]] = {}
+        self._last_hold: dict[int, simpy.Event] = {}
+        self._held_up_by: dict[int, simpy.Event] = {}
+        self._bell = env.event()
+        waits = np.append(dag.successors >> 1, np.array(dag.relays(), int))
+        self._unannounced = np.bincount(waits, minlength=dag.tasks)
+        self._announced = np.flatnonzero(self._unannounced == 0).tolist() * dag.early_tickets
+        env.process(self._deal())
+
+    def turn(self, task: int, is_able: Callable[[], bool] = lambda: True) -> simpy.Event:
+        self._asking[task] = (turn := self._env.event()), is_able
+        self._ring()
+        return turn
+
+    def watch(self, resource: int, hold: simpy.Event) -> None:
+        """The end of `hold` may let a task start."""
+        self._last_hold[resource] = hold
+        hold.callbacks.append(self._ring)
+
+    def announce_start(self, task: int) -> None:
+        if self._dag.early_tickets:
+            first, last = self._dag.successor_start[task : task + 2]
+            self.announce_match(*(self._dag.successors[first:last] >> 1).tolist())
+
+    def announce_match(self, *waiters: int) -> None:
+        """One more of the things that each of `waiters` waits for has a known time."""
+        for task in waiters if self._dag.early_tickets else ():
+            if task != NONE:
+                self._unannounced[task] -= 1
+                self._announced += [task] * (not self._unannounced[task])
+
+    def _ring(self, _: object = None) -> None:
+        if not self._bell.triggered:
+            self._bell.succeed()
+
+    def _deal(self) -> Process:
+        while True:
+            while self._env.peek() == self._env.now:
+                yield self._env.timeout(0)
+            self._give_early_tickets()
+            if (task := self._next()) is None:
+                self._bell = self._env.event()
+                yield self._bell
+            else:
+                self._asking.pop(task)[0].succeed()
+
+    def _give_early_tickets(self) -> None:
+        role = self._dag.role
+        for task in self._announced:  # The list grows, since a plain task waits for no turn.
+            if role[task] == Role.PLAIN:
+                self.announce_start(task)
+        for task in sorted(task for task in self._announced if role[task] != Role.PLAIN):
+            self._tickets[task] = len(self._tickets)
+            hold = self._last_hold.get(self._dag.needs[task, FIRST])
+            if role[task] == Role.TAKE and hold:  # Its resource first ends what it has begun.
+                self._held_up_by[task] = hold
+        self._announced = []
+
+    def _next(self) -> int | None:
+        """The lowest ticket that is able to start. Newcomers take theirs until one is found."""
+        ticketed = (task for task in self._asking if task in self._tickets and self._is_able(task))
+        if (task := min(ticketed, key=self._tickets.__getitem__, default=None)) is not None:
+            return task
+        for task in sorted(task for task in self._asking if task not in self._tickets):
+            self._tickets[task] = len(self._tickets)
+            if self._is_able(task):
+                return task
+        return None
+
+    def _is_able(self, task: int) -> bool:
+        hold = self._held_up_by.get(task)
+        return (hold is None or hold.triggered) and self._asking[task][1]()
+
+
+@dataclass(eq=False)
+class _Flow:
+    route: list[int]
+    size: float
+    left: float
+    top_rate: float
+    done: simpy.Event
+    rate: float = 0.0
+
+
+class FairLinks:
+    """Max-min fair sharing: the plain statement of what kernels/sharing.py computes."""
+
+    def __init__(self, env: simpy.Environment, flows: Flows) -> None:
+        self._env, self._flows = env, flows
+        self._active: list[_Flow] = []
+        self._updated = 0.0
+        self._alarm: simpy.Event | None = None
+
+    def carry(self, row: int, cost: float) -> simpy.Event:
+        """Start a flow that would take `cost` alone; the event marks its end."""
+        flows, size = self._flows, float(self._flows.size[row])
+        if not cost or not size:
+            return self._env.timeout(cost)
+        self._advance(self._env.now - self._updated)
+        route = flows.route[flows.route_start[row] : flows.route_start[row + 1]].tolist()
+        self._active.append(flow := _Flow(route, size, size, size / cost, self._env.event()))
+        self._share()
+        return flow.done
+
+    def _advance(self, elapsed: float) -> None:
+        self._updated = self._env.now
+        for flow in self._active:
+            flow.left -= flow.rate * elapsed
+
+    def _ring(self, alarm: simpy.Event) -> None:
+        if alarm is not self._alarm:
+            return
+        self._advance(alarm.value)  # type: ignore[arg-type]
+        for flow in self._active:
+            if flow.left <= TOLERANCE * flow.size:
+                flow.done.succeed()
+        self._active = [flow for flow in self._active if not flow.done.triggered]
+        self._share()
+
+    def _share(self) -> None:
+        """Max-min fairness: fix the most constrained flow at its fair share, and repeat."""
+        spare = {link: self._flows.capacity[link] for flow in self._active for link in flow.route}
+        rising = list(self._active)
+        while rising:
+            users = Counter(link for flow in rising for link in flow.route)
+            for flow in rising:
+                flow.rate = min([flow.top_rate, *(spare[k] / users[k] for k in flow.route)])
+            rising.remove(slowest := min(rising, key=lambda flow: flow.rate))
+            for link in slowest.route:
+                spare[link] -= slowest.rate
+        if self._active:
+            wait = min(max(flow.left, 0.0) / flow.rate for flow in self._active)
+            self._alarm = self._env.timeout(wait, wait)
+            self._alarm.callbacks.append(self._ring)

@@ -1,0 +1,1 @@
+"""Every compiled function, over flat arrays. No other package imports numba."""

@@ -1,0 +1,130 @@
+"""The primitives that the evaluators know. Nothing here or in them is about MPI.
+
+A task is ready once its predecessors have ended (or started, for an edge on their start). It lasts
+`max(0, weight * scale + offset)`, where a scenario gives a scale and an offset for each price.
+A PLAIN task starts when it is ready. Every other takes a ticket, and of those able to start at an
+instant the lowest ticket goes first. simpy_engine.py states the rules in full.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.arrays import Array
+from simspt.graph.tables import NONE
+
+FREE = 0  # The price of tasks that take no time.
+FIXED = 1  # The price of tasks that last their weight in every scenario.
+
+# The columns of Network.needs: a resource held for the task's cost, a resource held for the cost
+# at its second price, and the task's row in the table of its role.
+FIRST, SECOND, ROW = range(3)
+
+
+class Role(IntEnum):
+    PLAIN = 0
+    USE = 1  # Starts once its resources are free.
+    OFFER = 2  # Likewise, and then puts a message in a mailbox.
+    TAKE = 3  # Asks a mailbox. An early ticket first lets its resource work off what is booked.
+    ACQUIRE = 4  # Starts once its lock has room and no earlier request is waiting.
+    RELEASE = 5
+    FLOW = 6  # Lasts longer than its cost while other flows crowd its route.
+
+
+def _none(*shape: int, dtype: type = np.int32) -> Array:
+    return np.zeros(shape or 0, dtype)
+
+
+class Locks(NamedTuple):
+    """A row for each hold: a mutex's holder takes all of the capacity, a reader or a job one."""
+
+    lock: Array = _none()
+    amount: Array = _none()
+    capacity: Array = _none()  # By lock.
+
+
+class MatchSide(NamedTuple):
+    """One side of the mailboxes: a row for each offer, or for each take."""
+
+    task: Array = _none()
+    # A task that waits for the match, or NONE. A take's relay also waits for the offer to end.
+    relay: Array = _none()
+    # A take waits in one queue. An offer lists every queue whose takes fit it, and else NONE.
+    queues: Array = _none(0, 1)
+
+
+class Flows(NamedTuple):
+    """A row for each flow. Its speed alone is its bytes over its cost."""
+
+    size: Array = _none(dtype=np.float64)
+    route_start: Array = _none(1, dtype=np.int64)
+    route: Array = _none()
+    capacity: Array = _none(dtype=np.float64)  # By link, in bytes a nanosecond.
+
+
+class TaskDag(NamedTuple):
+    weight: Array
+    cost_class: Array
+    finishes: Array  # The rank whose finish time is no earlier than the task's end, or NONE.
+    successor_start: Array
+    successors: Array  # Twice the task, plus one where it hangs on the start.
+    role: Array
+    needs: Array  # Meaningless for PLAIN tasks.
+    second_class: Array  # By price.
+    ranks: int
+    resources: int = 0
+    queues: int = 0
+    # Whether a ticket is taken as soon as the predecessors have started, rather than when ready.
+    early_tickets: bool = False
+    locks: Locks = Locks()
+    offers: MatchSide = MatchSide()
+    takes: MatchSide = MatchSide()
+    flows: Flows = Flows()
+
+    @property
+    def tasks(self) -> int:
+        return len(self.weight)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether nothing competes, so that one order serves every scenario."""
+        return not self.role.any()
+
+    def relays(self) -> list[int]:
+        """The tasks that wait for a match."""
+        relays = np.append(self.offers.relay, self.takes.relay)
+        return list(relays[relays != NONE].tolist())
+
+    def edges(self) -> tuple[Array, Array, Array]:
+        """Each edge's source and target, and whether it hangs on the source's start."""
+        source = np.repeat(np.arange(self.tasks, dtype=np.int32), np.diff(self.successor_start))
+        return source, self.successors >> 1, (self.successors & 1).astype(bool)
+
+
+class Costs(NamedTuple):
+    """A scenario: a row for each price and, in a batch, a column for each scenario."""
+
+    scale: Array
+    offset: Array
+
+    def cost(self, weight: Array, cost_class: Array) -> Array:
+        return np.asarray(
+            np.maximum(weight * self.scale[cost_class] + self.offset[cost_class], 0.0)
+        )
+
+
+class Outcome(NamedTuple):
+    """What an event loop found for one scenario."""
+
+    start: Array
+    order: Array  # The tasks as they started. Shorter than the network after a stall.
+    partner: Array  # For each take, the row of its offer or NONE.
+    rank_finish: Array
+    stretched: Array  # The tasks that lasted longer than their cost, and how long.
+    duration: Array
+
+    def cost(self, dag: TaskDag, costs: Costs) -> Array:
+        cost = costs.cost(dag.weight, dag.cost_class)
+        cost[self.stretched] = self.duration
+        return cost
