@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import ContextDecorator
 
-_BEGIN, _END, _FROM_PYTHON = 1, 2, 4  # As in capture/probe/markers.c.
+_BEGIN, _END, _FROM_PYTHON = 1, 2, 4  # As in probe/markers.c.
 
 
 def _find_hook() -> Callable[[int, str], None] | None:

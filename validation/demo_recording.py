@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import simspt
-from simspt.lab.demonstration import SHIPPED_RUN
+from simspt.lab.demo import SHIPPED_RUN
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from simspt.files import replacing
+from simspt.support.files import replacing
 
 
 def rewrite(page: Path, part: str, text: str) -> None:

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 
 import simspt
-from simspt.analysis.formula_changes import Observations
-from simspt.analysis.formula_fit import Fit, Scatter
-from simspt.analysis.formula_regimes import Regimes
-from simspt.formats.program_models import shipped_models
+from simspt.analysis.scale.changes import Observations
+from simspt.analysis.scale.fit import Fit, Scatter
+from simspt.analysis.scale.regimes import Regimes
+from simspt.formats.models import shipped_models
 
 TARGET, TOLERANCE = 1024, 0.1
 RANK_COUNTS = ((4, 8, 16, 32, 64), (2, 4, 8, 16, 32, 64))

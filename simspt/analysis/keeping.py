@@ -13,12 +13,11 @@ from pathlib import Path
 from simspt.capture import merging
 from simspt.capture.jobs import Job, NothingRecordedError, find_jobs
 from simspt.capture.provenance import read_provenance
-from simspt.errors import InputError, SimsptError
-from simspt.files import is_stream
 from simspt.graph.graph import Graph
-from simspt.parting import if_interrupted, say_with
-from simspt.progress import stage
-from simspt.text import listed
+from simspt.support.errors import InputError, SimsptError
+from simspt.support.files import is_stream
+from simspt.support.progress import if_interrupted, say_with, stage
+from simspt.support.text import listed
 
 _UNLIKE = 1.5  # Between repeats' counts of messages and collectives.
 

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simspt.arrays import lookup
-from simspt.errors import InputError
 from simspt.graph.graph import TABLES, Graph
 from simspt.graph.sites import Site
 from simspt.graph.window import trim
+from simspt.support.arrays import lookup
+from simspt.support.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +34,7 @@ def aligned(graph: Graph) -> list[Graph]:
     """
     if not graph.repeats:
         return [graph]
-    from simspt.analysis.studies.journal import fingerprint
+    from simspt.analysis.sweep.journal import fingerprint
 
     if len(ranks := sorted({each.ranks for each in graph.recordings})) > 1:
         raise InputError(

@@ -6,12 +6,12 @@ keep the recorded order, as it does for a master whose replies are tied to the r
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup, starts_run
 from simspt.engine.timeline import Timeline
+from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
+from simspt.support.arrays import Array, group_ids, lookup, starts_run
 
-_TAKE_THE_FIRST = ("MPI_Waitany", "MPI_Waitsome", "MPI_Testany", "MPI_Testsome")
 _RIVALS = 26  # How many later receives may overtake one: all the neighbours of a cube.
 
 
@@ -21,7 +21,7 @@ class Races:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         receives, ops = graph.receives, graph.ops
-        takes_first = np.array([site.call in _TAKE_THE_FIRST for site in graph.sites], bool)
+        takes_first = sites_that(Trait.TAKES_FIRST, graph.sites)
         done_at = lookup(ops.site, receives.done)
         self._picked = _in_order(np.flatnonzero(lookup(takes_first, done_at, False)), receives.done)
         self._steers = _steers_a_send(graph, self._picked)

@@ -9,11 +9,11 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from simspt.cache import cache_folder, caching, is_cached
-from simspt.errors import SimsptError
-from simspt.progress import stage
+from simspt.support.cache import cache_folder, caching, is_cached
+from simspt.support.errors import SimsptError
+from simspt.support.progress import stage
 
-PROBE_FOLDER = Path(__file__).parent / "probe"
+PROBE_FOLDER = Path(__file__).parents[1] / "probe"
 
 _LIBRARY_FLAGS = ("-fPIC", "-shared", "-fvisibility=hidden", "-Wl,--as-needed", "-ldl", "-pthread")
 

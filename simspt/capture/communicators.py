@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simspt.arrays import Array, lookup
 from simspt.capture.handles import History
 from simspt.capture.records import Flag, RecordType
 from simspt.graph.tables import NONE
+from simspt.support.arrays import Array, lookup
 
 _Runs = tuple[tuple[int, int, int], ...]  # The first world rank, the step and the count.
 

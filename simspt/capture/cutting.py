@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.arrays import Array, lookup, offsets, starts_run
-from simspt.graph.assembly import renumber
+from simspt.graph.draft import renumber
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, OpKind
+from simspt.support.arrays import Array, lookup, offsets, starts_run
 
 
 def cut(graph: Graph, stranded: Array) -> Graph:

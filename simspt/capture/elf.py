@@ -11,7 +11,7 @@ import numpy as np
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from simspt.arrays import Array, lookup
+from simspt.support.arrays import Array, lookup
 
 _SYMBOL = np.dtype(
     [("name", "u4"), ("info", "u1"), ("other", "u1"), ("in", "u2"), ("at", "i8"), ("size", "i8")]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup
 from simspt.capture.records import Flag, RecordType, has
 from simspt.capture.trace import Trace
 from simspt.graph.tables import NONE
+from simspt.support.arrays import Array, group_ids, lookup
 
 
 class History:

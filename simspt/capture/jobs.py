@@ -11,8 +11,8 @@ import numpy as np
 from simspt.capture.obstacles import SESSIONS, obstacle, obstacles_met
 from simspt.capture.processes import Process, read_processes
 from simspt.capture.records import ADDRESS_SYSTEM, SAMPLE, SAMPLE_SLEEP, RecordType, read_records
-from simspt.errors import InputError
-from simspt.text import counted
+from simspt.support.errors import InputError
+from simspt.support.text import counted
 
 # A program with threads but no OpenMP or markers is a script's helper, unless it computes for this
 # share of what the busiest job does. The threshold is kept within these bounds.

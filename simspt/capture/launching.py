@@ -11,9 +11,9 @@ from pathlib import Path
 from types import FrameType
 from typing import IO
 
-from simspt.cache import cache_folder, caching, is_cached
 from simspt.capture import slurm_exports
-from simspt.errors import InputError
+from simspt.support.cache import cache_folder, caching, is_cached
+from simspt.support.errors import InputError
 
 _OPEN_MPI_LIST = "OMPI_MCA_mca_base_env_list"
 _OPEN_MPI_4_FILES = "OMPI_MCA_mca_base_envar_file_prefix"

@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from simspt.capture.mpi import linked_mpis
-from simspt.errors import InputError, SimsptError
-from simspt.progress import stage
+from simspt.support.errors import InputError, SimsptError
+from simspt.support.progress import stage
 
 _LONGEST_ARGUMENT = 120_000  # Open MPI joins all arguments into one, and Linux takes 128 KiB.
 _PYTHON = re.compile(r"python[\d.]*")

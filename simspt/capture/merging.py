@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, starts_run
 from simspt.capture.cutting import cut
 from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import Traffic, read_traffic
@@ -20,14 +19,14 @@ from simspt.capture.provenance import read_provenance
 from simspt.capture.threads.assembly import read_threading
 from simspt.capture.threads.tidying import tidy
 from simspt.capture.trace import Trace, read_trace
-from simspt.errors import InputError
-from simspt.graph.assembly import assemble, group_collectives
+from simspt.graph.draft import assemble, group_collectives
 from simspt.graph.graph import Graph, Notes
-from simspt.graph.names import legible
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, Members, OpKind, Ops, Samples, Threads
-from simspt.text import counted
-from simspt.units import format_time
+from simspt.support.arrays import Array, group_ids, starts_run
+from simspt.support.errors import InputError
+from simspt.support.text import counted, legible
+from simspt.support.units import format_time
 
 # A run is disturbed if it is long enough to tell, and samples cover less than this share of it.
 _FEWEST_PERIODS = 200
@@ -133,7 +132,7 @@ def _mended(graph: Graph, trace: Trace, stranded: Array) -> Graph:
     if not _is_whole(trace):
         graph = _as_partial(graph, trace, stranded)
     if len({process.clock for process in trace.processes}) > 1:
-        from simspt.formats.clocks import repair_clocks
+        from simspt.graph.repair.clocks import repair_clocks
 
         graph = repair_clocks(graph)
         graph = replace(graph, notes=replace(graph.notes, span_ns=None))

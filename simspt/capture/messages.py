@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup
 from simspt.capture.communicators import Communicators, resolve_communicators
 from simspt.capture.handles import History
 from simspt.capture.records import Flag, RecordType, has
 from simspt.capture.trace import Trace
 from simspt.graph.tables import NONE, CollectiveKind, Members, Receives, Sends
+from simspt.support.arrays import Array, group_ids, lookup
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from simspt.capture import elf
 from simspt.capture.building import BuildError, adapter_sources, build_library
-from simspt.errors import InputError
+from simspt.support.errors import InputError
 
 _LAUNCHER = re.compile(r"(mpirun|mpiexec|orterun)(\..+)?")
 _FLAVOURS = {".hydra": ".mpich", "orterun": ".openmpi"}  # As Debian names its compilers.

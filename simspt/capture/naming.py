@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, offsets
 from simspt.capture.processes import Process
 from simspt.capture.records import ADDRESS_SYSTEM, PYTHON_ADDRESS
 from simspt.capture.symbols import Place, Symbols
 from simspt.graph.sites import SiteKind, SiteTable
 from simspt.graph.tables import NONE
+from simspt.support.arrays import Array, group_ids, offsets
 
 SYSTEM = "[system calls and I/O]"
 UNKNOWN = "[unknown code]"

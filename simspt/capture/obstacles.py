@@ -11,7 +11,7 @@ from pathlib import Path
 
 from simspt.capture import elf
 from simspt.capture.mpi import libraries_of, linked_mpis
-from simspt.errors import InputError
+from simspt.support.errors import InputError
 
 _LAUNCHED = "launched.log"  # Written by probe/launches.c.
 _IDENTITY = 20  # The bytes of an ELF header up to the end of the processor's number.

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.arrays import Array, starts_run
 from simspt.capture.records import SAMPLE_SLEEP, OpFlag
 from simspt.capture.trace import Trace
+from simspt.support.arrays import Array, starts_run
 
 # A spin has fewer interruptions than this for each poll.
 _RARELY = 0.1

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simspt.capture.records import VERSION
-from simspt.errors import InputError
+from simspt.support.errors import InputError
 
 
 class Module(NamedTuple):

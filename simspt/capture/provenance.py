@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from simspt import __version__
-from simspt.errors import InputError
-from simspt.masking import masked
+from simspt.support.errors import InputError
+from simspt.support.masking import masked
 
 _PROVENANCE = "simspt.json"
 

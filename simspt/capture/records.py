@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.arrays import Array
+from simspt.support.arrays import Array
 
 VERSION = 1
 OP_FLAG_SHIFT = 14

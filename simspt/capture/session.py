@@ -15,8 +15,8 @@ from simspt.capture.local_folders import LocalFolders
 from simspt.capture.mpi import fit_mpi
 from simspt.capture.obstacles import note_launch, refuse_unrecordable
 from simspt.capture.processes import read_processes
-from simspt.errors import InputError, suggestion
-from simspt.parting import if_interrupted
+from simspt.support.errors import InputError, suggestion
+from simspt.support.progress import if_interrupted
 
 CLOCKS = ("wall", "cpu")
 

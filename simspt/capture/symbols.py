@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array, starts_run
 from simspt.capture import elf
-from simspt.demangling import demangled
+from simspt.support.arrays import Array, starts_run
+from simspt.support.text import demangled
 
 # What a compiler adds to the names of the copies and pieces that it makes of a function.
 _CLONE = re.compile(r"(\.(constprop|isra|part|cold|lto_priv|localalias|llvm)(\.\d+)?)+$")

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from simspt.arrays import Array, starts_run
 from simspt.capture.processes import Process
 from simspt.capture.records import (
     MESSAGE,
@@ -17,6 +16,7 @@ from simspt.capture.records import (
     read_records,
 )
 from simspt.graph.tables import OpKind
+from simspt.support.arrays import Array, starts_run
 
 
 @dataclass

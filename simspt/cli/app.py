@@ -14,14 +14,15 @@ from typing import Annotated, Any
 
 import typer
 
-from simspt import __version__, progress
+from simspt import __version__
 from simspt.cli import commands
 from simspt.cli.help_page import HelpPage, with_example_apart
 from simspt.cli.interrupts import Terminated, heed_signals
 from simspt.cli.output import WORKING, tell
 from simspt.cli.progress_bar import ProgressBar
-from simspt.errors import InputError, SimsptError
-from simspt.outputs import Output, check_output, guarding_inputs, note_input
+from simspt.support import progress
+from simspt.support.errors import InputError, SimsptError
+from simspt.support.outputs import Output, check_output, guarding_inputs, note_input
 from simspt.views.advice import advised
 
 _FIRST = (

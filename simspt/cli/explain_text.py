@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.diagnosis.delay_spread import DelaySpread
-from simspt.analysis.explanation import Explanation
+from simspt.analysis.explain import Explanation
+from simspt.analysis.explain.delay_spread import DelaySpread
 from simspt.cli.output import say, table
-from simspt.text import counted, percent
-from simspt.units import format_rate, format_seconds
+from simspt.support.text import counted, percent
+from simspt.support.units import format_rate, format_seconds
 
 _IN_BRIEF = 3
 _ITERATION_COLUMNS = 6

@@ -11,9 +11,9 @@ import time
 from types import FrameType
 from typing import NoReturn
 
-from simspt.files import discard_unfinished
-from simspt.parting import unsaid
-from simspt.text import printable
+from simspt.support.files import discard_unfinished
+from simspt.support.progress import unsaid
+from simspt.support.text import printable
 
 _GRACE_S = 1.0
 _SHOW_CURSOR = b"\r\x1b[K\x1b[?25h"  # A progress bar hides it.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from simspt.cli.output import say, table
-from simspt.text import counted, percent
-from simspt.units import format_seconds
+from simspt.support.text import counted, percent
+from simspt.support.units import format_seconds
 
 if TYPE_CHECKING:
-    from simspt.analysis.prediction import Prediction
+    from simspt.analysis.predict import Prediction
 
 _SITES_SHOWN = 8
 

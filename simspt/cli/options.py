@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from simspt.errors import InputError
+from simspt.support.errors import InputError
 
 if TYPE_CHECKING:
     from simspt.engine.scenario import Scenario

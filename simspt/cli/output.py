@@ -11,15 +11,15 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from simspt import progress
-from simspt.text import printable, shorten
+from simspt.support import progress
+from simspt.support.text import printable, shorten
 from simspt.views.advice import advised
 
 if TYPE_CHECKING:
     import pandas as pd
     from rich.console import Console
 
-    from simspt.results import Result
+    from simspt.analysis.results import Result
 
 
 AnyResult = TypeVar("AnyResult", bound="Result")
@@ -42,7 +42,7 @@ def emit(
 ) -> None:
     """Print `result` as JSON or through `show`, after writing its main table to `csv`."""
     if csv and main_table:
-        from simspt.spreadsheet import write_csv
+        from simspt.support.outputs import write_csv
 
         write_csv(main_table(result), csv)
     if listener := progress.listener.get():

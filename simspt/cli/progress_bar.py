@@ -7,7 +7,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from simspt.cli.output import WORKING, console, tell
-from simspt.text import printable
+from simspt.support.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

@@ -6,11 +6,11 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from simspt.cli.output import say, say_command, table
-from simspt.text import counted, listed, percent, shorten
-from simspt.units import format_seconds
+from simspt.support.text import counted, listed, percent, shorten
+from simspt.support.units import format_seconds
 
 if TYPE_CHECKING:
-    from simspt.analysis.screening import Screening
+    from simspt.analysis.screen import Screening
 
 _PAIRS, _SYNCHRONISATIONS = 3, 5
 _NAME_WIDTH = 40

@@ -5,21 +5,21 @@ from functools import partial
 
 import numpy as np
 
-from simspt.arrays import lookup, starts_run
 from simspt.engine.anchor.network import recorded_nodes
 from simspt.engine.cost.noise import Sampler
-from simspt.engine.cost.retiming import without_processors
-from simspt.engine.lower.rules import Baseline, Rules
+from simspt.engine.lower import Baseline, Rules
 from simspt.engine.options import ReplayOptions
-from simspt.errors import Caveat, Topic
+from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, OpKind
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
-from simspt.text import counted, listed, shorten
-from simspt.units import format_time
+from simspt.machine.targets import without_processors
+from simspt.support.arrays import lookup, starts_run
+from simspt.support.errors import Caveat, Topic
+from simspt.support.text import counted, listed, shorten
+from simspt.support.units import format_time
 
-_POLLS = ("MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status")
 _NOTABLE_POLLING = 0.02  # Of the busiest thread's computation.
 
 
@@ -67,7 +67,7 @@ def run_caveats(graph: Graph, options: ReplayOptions, sampler: Sampler | None) -
 def _polling_caveats(graph: Graph) -> list[str]:
     """Work between polls may be fixed, or may go on for as long as the message takes."""
     ops = graph.ops
-    polling_sites = np.array([(site.call or "").startswith(_POLLS) for site in graph.sites], bool)
+    polling_sites = sites_that(Trait.POLLS, graph.sites)
     if not polling_sites.any():
         return []
     polls = np.flatnonzero(lookup(polling_sites, ops.site, False))

@@ -7,9 +7,9 @@ from numbers import Integral
 from typing import TypeVar
 
 from simspt.engine.cost.noise import NoiseSpec
-from simspt.errors import InputError, StalledError, Topic, about_option, suggestion
-from simspt.files import PathLike
 from simspt.machine.machine import Machine
+from simspt.support.errors import InputError, StalledError, Topic, about_option, suggestion
+from simspt.support.files import PathLike
 
 Answer = TypeVar("Answer")
 

@@ -11,18 +11,16 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
-from simspt.arrays import Array
 from simspt.engine.caveats import has_races, run_caveats, target_caveats
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.dag import CostedDag
 from simspt.engine.cost.noise import Sampler, parse_noise
-from simspt.engine.cost.resolution import resolve
+from simspt.engine.cost.work import resolve
+from simspt.engine.lower import Baseline, Rules, choose_baseline
 from simspt.engine.lower.builder import LoweredRun, Variant, reserve_pass
-from simspt.engine.lower.rules import Baseline, Rules, choose_baseline
 from simspt.engine.lower.schedule import ScheduleLowering
 from simspt.engine.options import ReplayOptions
-from simspt.engine.run.cluster import Cluster
-from simspt.engine.run.evaluators import (
+from simspt.engine.run import (
     RUN_TIME_ONLY,
     Evaluator,
     Method,
@@ -33,20 +31,22 @@ from simspt.engine.run.evaluators import (
     in_threads,
     loop_jobs,
 )
+from simspt.engine.run.cluster import Cluster
 from simspt.engine.run.stalls import check_matched
 from simspt.engine.scenario import Change, Scenario
 from simspt.engine.timeline import Timeline
-from simspt.errors import Caveat, InputError, Topic, about_option
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
 from simspt.graph.window import trim
 from simspt.kernels.tape import LANES
 from simspt.machine.machine import Machine
 from simspt.machine.presets import resolve_machine
-from simspt.memory import reserve
-from simspt.progress import stage
-from simspt.text import counted
-from simspt.units import format_time
+from simspt.support.arrays import Array
+from simspt.support.errors import Caveat, InputError, Topic, about_option
+from simspt.support.memory import reserve
+from simspt.support.progress import stage
+from simspt.support.text import counted
+from simspt.support.units import format_time
 
 if TYPE_CHECKING:
     from simspt.engine.run.hook import Hook

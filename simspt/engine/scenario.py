@@ -10,10 +10,10 @@ from fnmatch import fnmatchcase
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
-from simspt.errors import InputError
-from simspt.files import PathLike
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
+from simspt.support.errors import InputError
+from simspt.support.files import PathLike
 
 if TYPE_CHECKING:
     from simspt.machine.machine import Machine

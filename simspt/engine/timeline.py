@@ -5,16 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.arrays import Array, lookup
 from simspt.engine.cost.dag import CostedDag
 from simspt.engine.cost.noise import BusyTimes
 from simspt.engine.lower.builder import LoweredRun
-from simspt.engine.run.evaluators import run_loop
+from simspt.engine.run import run_loop
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
 from simspt.kernels.dag import Role, TaskDag
-from simspt.kernels.freezing import freeze
-from simspt.kernels.passes import TaskTimes, accumulate, hear_all, inherit
+from simspt.kernels.passes import TaskTimes, accumulate, freeze, hear_all, inherit
+from simspt.support.arrays import Array, lookup
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from simspt.arrays import Array
 from simspt.graph.tables import NONE, Edges
 from simspt.kernels.jit import kernel
+from simspt.support.arrays import Array
 
 _SHOWN = 6
 

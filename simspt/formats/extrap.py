@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
-from simspt.errors import InputError
 from simspt.formats.extrap_experiment import ExtrapExperiment
 from simspt.formats.extrap_json import read_json
 from simspt.formats.extrap_text import read_lines
 from simspt.formats.streams import blocks
-from simspt.reading import decode
-from simspt.units import format_size
+from simspt.support.errors import InputError
+from simspt.support.reading import decode
+from simspt.support.units import format_size
 
 MOST_BYTES = 64 << 20
 

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from simspt.errors import InputError
 from simspt.formats.extrap_experiment import ExtrapExperiment, Point, number
 from simspt.formats.streams import quoted
-from simspt.reading import parse_nested
+from simspt.support.errors import InputError
+from simspt.support.reading import parse_nested
 
 Kind = TypeVar("Kind")
 

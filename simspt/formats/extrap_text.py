@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from simspt.errors import InputError
 from simspt.formats.extrap_experiment import ExtrapExperiment, Point, number
 from simspt.formats.streams import line_error, quoted
+from simspt.support.errors import InputError
 
 _INNERMOST_BRACKETS = re.compile(r"\(\s*([^()\s]+)\s*\)")
 

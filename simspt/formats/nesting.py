@@ -2,22 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup, offsets
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, Contexts, OpKind, Ops
-from simspt.kernels.jit import inlined, kernel
-from simspt.text import counted, printable
-
-
-class Step(IntEnum):
-    MARK = 0  # Shows only that the thread was alive.
-    ENTER = 1
-    LEAVE = 2
-    NOTE = 3  # Belongs to the open call. Outside any, it is a call of its region, of no length.
+from simspt.kernels.traces import OPEN_AT_START, PAIRED, STRAY, Nesting, pair_events, walk_events
+from simspt.support.arrays import Array, group_ids, lookup, offsets
+from simspt.support.text import counted, printable
 
 
 @dataclass(frozen=True)
@@ -53,14 +45,13 @@ class Nested:
     repairs: tuple[str, ...]
 
 
-_PAIRED, _OPEN_AT_START, _STRAY = -1, -2, -3
-
-
 def nest(events: Events, regions: Sequence[Region], sites: SiteTable) -> Nested:
     """The operations of `events`, which need not balance. Equal regions must share one index."""
     kind = np.array([region.kind for region in regions], np.uint8)
     events, given, repairs = _balanced(events, kind, regions)
-    rows, times, tree, op = _walk(events.thread, events.time, events.step, events.region, kind)
+    rows, times, tree, op = walk_events(
+        events.thread, events.time, events.step, events.region, kind
+    )
     thread, region, context, visits = rows.T
     entered, parent = tree.T
     contexts = Contexts(_sites(regions, sites, entered, np.full(len(entered), NONE)), parent)
@@ -105,25 +96,25 @@ def _balanced(
 ) -> tuple[Events, Array | slice, tuple[str, ...]]:
     """The events with every region closed, where the given ones are among them, and the repairs."""
     bounds = offsets(events.thread, int(events.thread.max(initial=0)) + 1)
-    fate = _pair(bounds, events.step, events.region, kind)
-    if (fate == _PAIRED).all():
+    fate = pair_events(bounds, events.step, events.region, kind)
+    if (fate == PAIRED).all():
         return events, slice(None), ()
     # Going backwards closes inner regions first, and opens outer ones first.
     unclosed, unopened = (
         np.flatnonzero(fate >= 0)[::-1],
-        np.flatnonzero(fate == _OPEN_AT_START)[::-1],
+        np.flatnonzero(fate == OPEN_AT_START)[::-1],
     )
-    stray = np.flatnonzero(fate == _STRAY)
+    stray = np.flatnonzero(fate == STRAY)
     closing, opening = fate[unclosed], bounds[events.thread[unopened]]
     ends_early = (closing == bounds[events.thread[unclosed] + 1]) | (
         kind[events.region[unclosed]] != OpKind.ENTER
     )
     at, like = np.concatenate([closing, opening]), np.concatenate([unclosed, unopened])
-    step = np.where(fate == _STRAY, Step.MARK, events.step).astype(np.uint8)
+    step = np.where(fate == STRAY, Nesting.MARK, events.step).astype(np.uint8)
     balanced = Events(
         np.insert(events.thread, at, events.thread[like]),
         np.insert(events.time, at, events.time[np.concatenate([closing - ends_early, opening])]),
-        np.insert(step, at, np.where(step[like] == Step.ENTER, Step.LEAVE, Step.ENTER)),
+        np.insert(step, at, np.where(step[like] == Nesting.ENTER, Nesting.LEAVE, Nesting.ENTER)),
         np.insert(events.region, at, events.region[like]),
     )
     repairs = tuple(
@@ -141,112 +132,3 @@ def _balanced(
 def _names(regions: Sequence[Region], region: Array) -> str:
     names = [printable(regions[index].name) for index in np.unique(region)[:4]]
     return ", ".join(names[:3] + ["..."] * (len(names) > 3))
-
-
-@kernel
-def _pair(bounds: Array, step: Array, region: Array, kind: Array) -> Array:
-    """Each event's fate. For an enter with no leave, it is the event before which one goes."""
-    fate = np.full(len(step), _PAIRED)
-    stack = np.empty(len(step), np.int64)
-    is_open = np.zeros(len(kind), np.int64)
-    for thread in range(len(bounds) - 1):
-        depth, stop, untouched, intact = 0, bounds[thread + 1], True, True
-        for event in range(bounds[thread], stop + 1):
-            if event < stop and step[event] != Step.ENTER and step[event] != Step.LEAVE:
-                continue
-            here = region[event] if event < stop else NONE
-            if event < stop and step[event] == Step.ENTER:
-                stack[depth] = event
-                depth += 1
-                is_open[here] += 1
-            elif event < stop and not is_open[here]:
-                was_open = depth == 0 and intact if kind[here] == OpKind.ENTER else untouched
-                fate[event] = _OPEN_AT_START if was_open else _STRAY
-            else:
-                while depth:
-                    depth -= 1
-                    enter = stack[depth]
-                    is_open[region[enter]] -= 1
-                    if region[enter] == here:
-                        break
-                    # A call that is never left must not swallow what follows it.
-                    close = event if kind[region[enter]] == OpKind.ENTER else enter + 1
-                    while close < event and step[close] != Step.ENTER and step[close] != Step.LEAVE:
-                        close += 1
-                    fate[enter] = close
-                    intact = False
-            untouched = False
-    return fate
-
-
-@kernel
-def _walk(
-    thread: Array, time: Array, step: Array, region: Array, kind: Array
-) -> tuple[Array, Array, Array, Array]:
-    """Rows of (thread, region, context, visits), their times, the tree, and each event's row."""
-    events = len(step)
-    # An event adds two rows at most. Pages that stay untouched cost no memory.
-    rows, times = np.empty((3 * events, 4), np.int32), np.empty((3 * events, 2))
-    tree, stack = np.empty((events, 2), np.int32), np.empty(events, np.int32)
-    children = {key: key for key in range(0)}  # Empty, but of a type that numba can tell.
-    op = np.full(events, NONE, np.int32)
-    count, depth, inside, context, call = 0, 0, 0, NONE, NONE
-    for event in range(events):
-        now, here, what = time[event], region[event], step[event]
-        if call != NONE and what == Step.ENTER and (inside or kind[rows[call, 1]] != OpKind.SYNC):
-            inside += 1
-        elif inside and what == Step.LEAVE:
-            inside -= 1
-        elif what == Step.NOTE and call != NONE:
-            op[event] = call
-        elif what != Step.MARK:
-            if call != NONE:
-                times[call, 1] = now
-                op[event] = call
-            if what != Step.LEAVE or call == NONE:
-                visited = NONE if what == Step.LEAVE else here
-                op[event] = count
-                count = _add(rows, times, count, thread[event], visited, context, 1, now)
-            call = NONE
-            if what == Step.ENTER:
-                stack[depth] = here
-                depth += 1
-                if kind[here] == OpKind.ENTER:
-                    key = context * len(kind) + here
-                    if key not in children:
-                        tree[len(children), 0], tree[len(children), 1] = here, context
-                        children[key] = len(children)
-                    context = children[key]
-                else:
-                    call = count - 1
-            elif what == Step.LEAVE:
-                depth -= 1
-                if kind[stack[depth]] == OpKind.ENTER:
-                    context = tree[context, 1]
-                if depth and kind[stack[depth - 1]] == OpKind.SYNC:
-                    call = count
-                    count = _add(
-                        rows, times, count, thread[event], stack[depth - 1], context, 0, now
-                    )
-        is_last = event + 1 == events or thread[event + 1] != thread[event]
-        if is_last and (
-            not count or rows[count - 1, 0] != thread[event] or times[count - 1, 1] < now
-        ):
-            count = _add(rows, times, count, thread[event], NONE, NONE, 1, now)
-    return rows[:count], times[:count], tree[: len(children)], op
-
-
-@inlined
-def _add(
-    rows: Array,
-    times: Array,
-    row: int,
-    thread: int,
-    region: int,
-    context: int,
-    visits: int,
-    now: float,
-) -> int:
-    rows[row, 0], rows[row, 1], rows[row, 2], rows[row, 3] = thread, region, context, visits
-    times[row, 0] = times[row, 1] = now
-    return row + 1

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.arrays import Array, lookup, offsets, starts_run
-from simspt.formats.execution import Execution, Times
+from simspt.formats.tables import Execution, Times
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, EdgeKind, OpKind
-from simspt.outputs import Output, writing
-from simspt.progress import stage
+from simspt.support.arrays import Array, lookup, offsets, starts_run
+from simspt.support.outputs import Output, writing
+from simspt.support.progress import stage
 
 _BATCH = 2**16
 

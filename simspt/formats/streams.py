@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from simspt.arrays import Array
-from simspt.errors import InputError
-from simspt.memory import Forecast, reserve
-from simspt.progress import stage
-from simspt.reading import decode, over_limit, without_byte_order_mark
-from simspt.text import printable
-from simspt.units import format_size
+from simspt.support.arrays import Array
+from simspt.support.errors import InputError
+from simspt.support.memory import Forecast, reserve
+from simspt.support.progress import stage
+from simspt.support.reading import decode, over_limit, without_byte_order_mark
+from simspt.support.text import printable
+from simspt.support.units import format_size
 
 MAX_RANKS = 2**24
 MAX_LINE = 2**27  # A communicator of ten million ranks still fits.

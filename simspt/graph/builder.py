@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from simspt.errors import InputError, suggestion
-from simspt.graph.assembly import assemble
+from simspt.graph.calls import ROOTED
+from simspt.graph.draft import assemble
 from simspt.graph.graph import Graph, Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (
@@ -28,14 +28,14 @@ from simspt.graph.tables import (
     Sends,
     Threads,
 )
-from simspt.units import parse_size, parse_time
+from simspt.support.errors import InputError, suggestion
+from simspt.support.units import parse_size, parse_time
 
 Row = dict[str, Any]
 
 _COLLECTIVES = {
     kind.name.lower(): kind for kind in CollectiveKind if kind != CollectiveKind.THREAD_BARRIER
 }
-_ROOTED = ("bcast", "reduce", "gather", "scatter")
 
 
 @dataclass(eq=False)
@@ -172,7 +172,11 @@ class GraphBuilder:
             raise InputError(f"A collective needs distinct ranks, not {members}.")
         if root is not None and root not in members:
             raise InputError(f"The root of this {kind}, rank {root}, is not among its ranks.")
-        root = (members[0] if root is None else root) if kind in _ROOTED else None
+        root = (
+            (members[0] if root is None else root)
+            if CollectiveKind[kind.upper()] in ROOTED
+            else None
+        )
         shared = {"kind": _COLLECTIVES[kind], "size": _bytes(size)}
         ops = [self._call(thread, f"MPI_{kind.capitalize()}", name) for thread in threads]
         self._meet(ops, [shared | {"is_root": rank == root} for rank in members])

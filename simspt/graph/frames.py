@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from simspt.arrays import Array, lookup, offsets
-from simspt.errors import InputError, suggestion
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
 from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, OpKind
-from simspt.units import NS_PER_S
+from simspt.support.arrays import Array, lookup, offsets
+from simspt.support.errors import InputError, suggestion
+from simspt.support.units import NS_PER_S
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simspt.arrays import Array, starts_run
-from simspt.files import PathLike
 from simspt.graph import tables
 from simspt.graph.sites import Site
-from simspt.graph.tables import NONE, OpKind
-from simspt.masking import masked, masked_line
+from simspt.graph.tables import NONE, OpKind, RunKind
+from simspt.support.arrays import Array, starts_run
+from simspt.support.files import PathLike
+from simspt.support.masking import masked, masked_line
 
 if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
+
 
 TABLES: dict[str, type[tables.Table]] = {
     "threads": tables.Threads,
@@ -76,8 +77,7 @@ class Graph:
     holds: tables.Holds = field(default_factory=tables.Holds.empty)
     samples: tables.Samples = field(default_factory=tables.Samples.empty)
     origins: tables.Origins = field(default_factory=tables.Origins.empty)
-    # Whether a thread's operations follow each other, or only edges order them.
-    ordered: bool = True
+    kind: RunKind = RunKind.PROGRAM
     notes: Notes = field(default_factory=Notes)
     # Further recordings of the same command.
     repeats: tuple[Graph, ...] = ()
@@ -98,6 +98,11 @@ class Graph:
     @property
     def ranks(self) -> int:
         return int(self.threads.rank[-1]) + 1
+
+    @property
+    def ordered(self) -> bool:
+        """Whether each thread's operations follow each other, or only edges order them."""
+        return self.kind is RunKind.PROGRAM
 
     @property
     def timed(self) -> bool:

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simspt.arrays import Array, position_in_group, starts_run
-from simspt.errors import InputError, suggestion
+from simspt.graph.calls import ROOTED
 from simspt.graph.graph import Graph, Notes
 from simspt.graph.program_log import Log, Posted
 from simspt.graph.tables import NONE, CollectiveKind, OpKind
-from simspt.units import LONGEST_NS, parse_size, parse_time
+from simspt.support.arrays import Array, position_in_group, starts_run
+from simspt.support.errors import InputError, suggestion
+from simspt.support.units import LONGEST_NS, parse_size, parse_time
 
 MAX_RANKS = 2**22
 _LARGEST_SIZE = 2.0**53
 _COLLECTIVES = {k.name.lower(): k for k in CollectiveKind if k != CollectiveKind.THREAD_BARRIER}
-_ROOTED = ("bcast", "reduce", "gather", "scatter")
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,8 +159,12 @@ class Program:
         group = self._each(group, "group")
         order = np.argsort(group, kind="stable")
         number = np.cumsum(starts_run(group[order])) - 1
-        is_root = position_in_group(number) == root if kind in _ROOTED else False
-        if kind in _ROOTED and np.count_nonzero(is_root) <= number.max(initial=-1):
+        is_root = (
+            position_in_group(number) == root if CollectiveKind[kind.upper()] in ROOTED else False
+        )
+        if CollectiveKind[kind.upper()] in ROOTED and np.count_nonzero(is_root) <= number.max(
+            initial=-1
+        ):
             raise InputError(f"The root of {kind} is {root}, but a group has no such member.")
         site = self._log.sites.call(f"MPI_{kind.capitalize()}", name)
         op = self._log.call(self._rank[order], None, OpKind.MPI, site)

@@ -5,9 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from simspt.arrays import Array, lookup
-from simspt.errors import InputError
-from simspt.graph.assembly import assemble
+from simspt.graph.draft import assemble
 from simspt.graph.graph import Graph, Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (
@@ -22,7 +20,9 @@ from simspt.graph.tables import (
     Table,
     Threads,
 )
-from simspt.memory import reserve
+from simspt.support.arrays import Array, lookup
+from simspt.support.errors import InputError
+from simspt.support.memory import reserve
 
 # A call counts once, and once more for each of its partners.
 LIMITS = {"calls": 100_000, "operations": 2**25, "sends": 2**24, "receives": 2**24}

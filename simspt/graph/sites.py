@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Literal
 
-from simspt.graph.names import legible
+from simspt.support.text import legible
 
 SiteKind = Literal["call", "function", "region", "lock"]
 SITE_KINDS: tuple[SiteKind, ...] = ("function", "region", "call", "lock")

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from simspt.arrays import Array
-from simspt.errors import InputError
-from simspt.files import PathLike
 from simspt.graph.graph import TABLES, Graph, Notes
-from simspt.graph.names import legible
 from simspt.graph.sites import Site
-from simspt.graph.tables import Table
-from simspt.memory import SHORTER_RUN, reserve
-from simspt.outputs import Output, writing
+from simspt.graph.tables import RunKind, Table
+from simspt.support.arrays import Array
+from simspt.support.errors import InputError
+from simspt.support.files import PathLike
+from simspt.support.memory import SHORTER_RUN, reserve
+from simspt.support.outputs import Output, writing
+from simspt.support.text import legible
 
 MAGIC = b"\x89SSPT\r\n\x1a"
 FORMAT_VERSION = 1
@@ -96,7 +96,11 @@ def _decode_runs(runs: list[dict[str, Any]], blocks: memoryview) -> Iterator[Gra
             tables[name], blocks = TABLES[name](**_decode(blocks[:size])), blocks[size:]
         sites = (Site(**site | {"addresses": tuple(site["addresses"])}) for site in run["sites"])
         notes = Notes(**legible(run["notes"]))
-        yield Graph(sites=tuple(sites), ordered=run["ordered"], notes=notes, **tables)
+        has_tasks = str(notes.provenance.get("format")).startswith("tasks")
+        kind = (
+            RunKind.PROGRAM if run["ordered"] else RunKind.TASKS if has_tasks else RunKind.SCHEDULE
+        )
+        yield Graph(sites=tuple(sites), kind=kind, notes=notes, **tables)
 
 
 def _bytes_in(table: Table) -> int:

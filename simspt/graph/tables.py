@@ -11,12 +11,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from simspt.arrays import Array, flat
-from simspt.errors import InputError
+from simspt.support.arrays import Array, flat
+from simspt.support.errors import InputError
 
 NONE = -1
 ANY = -1
 _LONG_COLUMN = 1 << 20
+
+
+class RunKind(IntEnum):
+    PROGRAM = 0  # Each thread's operations follow each other.
+    SCHEDULE = 1  # Only edges order them, and they compete for CPUs and NICs, as in GOAL.
+    TASKS = 2  # Only edges order them, and they compete for workers.
 
 
 class OpKind(IntEnum):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from simspt.arrays import Array, starts_run
-from simspt.errors import InputError
 from simspt.graph.graph import TABLES, Graph
 from simspt.graph.sites import SITE_KINDS
 from simspt.graph.tables import ANY, NONE, CollectiveKind, EdgeKind, OpKind, SendMode
+from simspt.support.arrays import Array, starts_run
+from simspt.support.errors import InputError
 
 _OPTIONAL = {
     "ops.site", "ops.context", "contexts.parent", "sends.done", "receives.done",

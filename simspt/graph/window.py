@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simspt.arrays import Array, lookup, starts_run
-from simspt.errors import InputError
-from simspt.graph.assembly import renumber
+from simspt.graph.draft import renumber
 from simspt.graph.graph import Graph
 from simspt.graph.tables import (
     NONE,
@@ -22,7 +20,9 @@ from simspt.graph.tables import (
     Samples,
     Sends,
 )
-from simspt.units import format_time, parse_time
+from simspt.support.arrays import Array, lookup, starts_run
+from simspt.support.errors import InputError
+from simspt.support.units import format_time, parse_time
 
 _MAY_WAIT = (OpKind.MPI, OpKind.INIT, OpKind.FINALIZE, OpKind.SYNC, OpKind.BEGIN)
 _MOST_COLONS = 5

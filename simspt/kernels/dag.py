@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array
 from simspt.graph.tables import NONE
+from simspt.support.arrays import Array
 
 FREE = 0  # The price of tasks that take no time.
 FIXED = 1  # The price of tasks that last their weight in every scenario.

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array
 from simspt.graph.tables import NONE
 from simspt.kernels import mailboxes, sharing
 from simspt.kernels.dag import FIRST, ROW, SECOND, Costs, Outcome, Role, TaskDag
@@ -29,6 +28,7 @@ from simspt.kernels.queues import (
     sort_few,
 )
 from simspt.kernels.sharing import NEXT_END, ActiveFlows
+from simspt.support.arrays import Array
 
 # Python gets a turn after this many tasks, so that Ctrl-C works.
 _TASKS_A_CALL = 1 << 19

@@ -24,8 +24,8 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.extending import intrinsic
 
-from simspt.cache import cache_folder, caching, is_cached
-from simspt.progress import announce
+from simspt.support.cache import cache_folder, caching, is_cached
+from simspt.support.progress import announce
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array
 from simspt.graph.tables import NONE
 from simspt.kernels.jit import step
 from simspt.kernels.queues import Lines, join, leave
+from simspt.support.arrays import Array
 
 
 class Mailboxes(NamedTuple):

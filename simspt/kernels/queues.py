@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array
 from simspt.graph.tables import NONE
 from simspt.kernels.jit import kernel, step
+from simspt.support.arrays import Array
 
 
 class Agenda(NamedTuple):

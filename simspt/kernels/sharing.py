@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array
 from simspt.kernels.dag import Flows
 from simspt.kernels.jit import step
+from simspt.support.arrays import Array
 
 # Rates this close count as one level, and a flow with this share of its bytes left is done.
 TOLERANCE = 1e-9

@@ -6,15 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, offsets, position_in_group
-from simspt.errors import InputError
 from simspt.graph.tables import NONE, CollectiveKind
-from simspt.machine.algorithms import Step
-from simspt.machine.collectives import steps_by_size
-from simspt.machine.costs import MessageCosts, message_costs
-from simspt.machine.machine import Machine
+from simspt.machine.collectives import Step, steps_by_size
+from simspt.machine.machine import Machine, MessageCosts, message_costs
 from simspt.machine.placement import is_placed, place
 from simspt.machine.topology import Crossings
+from simspt.support.arrays import Array, group_ids, offsets, position_in_group
+from simspt.support.errors import InputError
 
 LINKS_PER_RANK = 4
 _SAMPLED_REPEATS = 8

@@ -8,18 +8,18 @@ from typing import Any
 
 import tomli_w
 
-from simspt.errors import InputError
-from simspt.files import PathLike
 from simspt.machine import values
 from simspt.machine.machine import Machine, Piece
 from simspt.machine.settings import configure
 from simspt.machine.structure import PLACEMENTS
 from simspt.machine.topology import Topology
-from simspt.outputs import Output, writing
-from simspt.reading import MAX_NESTING, parse_nested
-from simspt.rows import read_lines
-from simspt.text import printable
-from simspt.units import NS_PER_S, format_rate, format_size, format_time
+from simspt.support.errors import InputError
+from simspt.support.files import PathLike
+from simspt.support.outputs import Output, writing
+from simspt.support.reading import MAX_NESTING, parse_nested
+from simspt.support.rows import read_lines
+from simspt.support.text import printable
+from simspt.support.units import NS_PER_S, format_rate, format_size, format_time
 
 FORMAT_VERSION = 1
 _DIGITS = 6

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from simspt.arrays import Array
 from simspt.machine.machine import Machine, Piece
+from simspt.support.arrays import Array
 
 MOST_PIECES = 5
 # Benchmarks do not repeat more closely than this, so a closer fit earns no further piece.

@@ -8,13 +8,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from simspt.errors import InputError, suggestion
-from simspt.files import PathLike, models_folder
+from simspt.analysis.results import Result
 from simspt.machine.file import as_toml, read_machine
 from simspt.machine.machine import Machine
 from simspt.machine.settings import is_parameter, with_settings
-from simspt.results import Result
-from simspt.units import NS_PER_S
+from simspt.support.errors import InputError, suggestion
+from simspt.support.files import PathLike, models_folder
+from simspt.support.units import NS_PER_S
 
 if TYPE_CHECKING:
     import pandas as pd

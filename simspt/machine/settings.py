@@ -7,13 +7,13 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, get_args
 
-from simspt.errors import InputError, suggestion
 from simspt.machine import structure, values
-from simspt.machine.algorithms import ALGORITHMS
+from simspt.machine.collectives import ALGORITHMS
 from simspt.machine.machine import Links, Machine, Piece
 from simspt.machine.targets import network_of
-from simspt.masking import masked_line
-from simspt.units import NS_PER_S
+from simspt.support.errors import InputError, suggestion
+from simspt.support.masking import masked_line
+from simspt.support.units import NS_PER_S
 
 Setter = Callable[[Machine, Any], Machine]
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-from simspt.errors import InputError
 from simspt.machine import values
 from simspt.machine.machine import Machine
-from simspt.machine.placement_file import read_placement
+from simspt.machine.placement import read_placement
 from simspt.machine.topology import Kind, Routing
-from simspt.units import NS_PER_S, bounded_time
+from simspt.support.errors import InputError
+from simspt.support.units import NS_PER_S, bounded_time
 
 PLACEMENTS = ("block", "round-robin")
 _MOST_NODES = 2**30

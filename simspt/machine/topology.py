@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array, ranges
-from simspt.errors import InputError
-from simspt.memory import reserve
+from simspt.support.arrays import Array, ranges
+from simspt.support.errors import InputError
+from simspt.support.memory import reserve
 
 Kind = Literal["switch", "fat-tree", "torus"]
 Routing = Literal["adaptive", "static"]

@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
-from simspt.errors import InputError, suggestion
-from simspt.units import (
+from simspt.support.errors import InputError, suggestion
+from simspt.support.units import (
     RefusedValueError,
     bounded_time,
     parse_rate,

@@ -1,6 +1,6 @@
 """What to type about a caveat or an error. The layers below say what is so, and name no flag."""
 
-from simspt.errors import Topic
+from simspt.support.errors import Topic
 
 # One that begins with a comma goes on with the sentence.
 _ADVICE = {

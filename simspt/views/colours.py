@@ -1,6 +1,6 @@
 """The colours that plots and the report share."""
 
-from simspt.analysis.diagnosis.lost_cycles import CATEGORIES
+from simspt.analysis.explain.lost_cycles import CATEGORIES
 
 LEADER_COLOURS = ("#0077bb", "#ee7733", "#009988", "#ee3377", "#777777")
 CATEGORY_COLOURS = dict(

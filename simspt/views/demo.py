@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from simspt.analysis.screening import Screening
-from simspt.files import PathLike
-from simspt.lab.demonstration import record_example
-from simspt.results import Result
+from simspt.analysis.results import Result
+from simspt.analysis.screen import Screening
+from simspt.lab.demo import record_example
+from simspt.support.files import PathLike
 from simspt.views.reporting import report
 
 

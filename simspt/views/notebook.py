@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from simspt.results import Result
-from simspt.text import printable
-from simspt.units import format_rate, format_seconds
+from simspt.analysis.results import Result
+from simspt.support.text import printable
+from simspt.support.units import format_rate, format_seconds
 
 _MOST_ROWS, _MOST_ITEMS = 20, 8
 

@@ -10,21 +10,21 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from simspt.analysis.comparison import Comparison
-from simspt.analysis.diagnosis.lost_cycles import CATEGORIES
-from simspt.analysis.explanation import Explanation
-from simspt.analysis.prediction import Prediction
-from simspt.analysis.profile import Profile
-from simspt.analysis.scaling import Scaling
-from simspt.analysis.screening import Screening
-from simspt.analysis.studies.grid import Axis
-from simspt.analysis.sweeping import Sweep
-from simspt.errors import InputError
-from simspt.lab.calibration import Calibration
-from simspt.lab.verification import Verification
-from simspt.results import Result
-from simspt.text import printable, shorten
-from simspt.units import format_seconds, format_size
+from simspt.analysis.compare import Comparison
+from simspt.analysis.explain import Explanation
+from simspt.analysis.explain.lost_cycles import CATEGORIES
+from simspt.analysis.predict import Prediction
+from simspt.analysis.results import Result
+from simspt.analysis.scale import Scaling
+from simspt.analysis.screen import Screening
+from simspt.analysis.sites import Profile
+from simspt.analysis.sweep import Sweep
+from simspt.analysis.sweep.grid import Axis
+from simspt.lab.calibrate import Calibration
+from simspt.lab.verify import Verification
+from simspt.support.errors import InputError
+from simspt.support.text import printable, shorten
+from simspt.support.units import format_seconds, format_size
 from simspt.views.colours import CATEGORY_COLOURS
 
 _MOST_BARS, _MOST_LINES, _MOST_TICKS = 15, 10, 12

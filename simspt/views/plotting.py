@@ -6,10 +6,10 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from simspt.errors import InputError
-from simspt.files import PathLike
-from simspt.outputs import Output, check_output, writing
-from simspt.results import Result
+from simspt.analysis.results import Result
+from simspt.support.errors import InputError
+from simspt.support.files import PathLike
+from simspt.support.outputs import Output, check_output, writing
 from simspt.views.plots import draw
 
 _FORMATS = {".png": Output.PNG, ".svg": Output.SVG, ".pdf": Output.PDF, ".html": Output.PAGE}

@@ -6,17 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from simspt import progress
-from simspt.analysis.screening import Screening
-from simspt.analysis.session import Options, split_options
+from simspt.analysis.ensemble import Options, split_options
+from simspt.analysis.results import Result
+from simspt.analysis.screen import Screening
 from simspt.engine.options import in_one_order
 from simspt.engine.scenario import Scenario
-from simspt.errors import InputError
-from simspt.files import PathLike
-from simspt.lab.verification import Verification
-from simspt.loading import Run, load
-from simspt.outputs import Output, check_output, guarding_inputs, note_input, writing
-from simspt.results import Result
+from simspt.formats import Run, load
+from simspt.lab.verify import Verification
+from simspt.support import progress
+from simspt.support.errors import InputError
+from simspt.support.files import PathLike
+from simspt.support.outputs import Output, check_output, guarding_inputs, note_input, writing
 from simspt.views.page.rendering import render
 from simspt.views.page.request import Request
 from simspt.views.page.study import make_study

@@ -7,17 +7,15 @@ import pytest
 from simspt.analysis.designs import (
     Design,
     choose_design,
-    full_factorial,
-    resolution_five,
-    resolution_four,
-    terms,
-)
-from simspt.analysis.effects import (
     contrasts,
     fit_effects,
+    full_factorial,
     lenth_margin,
     mean_interval,
+    resolution_five,
+    resolution_four,
     term_columns,
+    terms,
 )
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy import log2
 
-from simspt.analysis.formula_fit import Fit
-from simspt.analysis.formulas import Formula
+from simspt.analysis.scale.fit import Fit
+from simspt.analysis.scale.formulas import Formula
 
 RANKS = 2.0 ** np.arange(1, 8)[:, None]
 FAR = np.array([[1024.0]])

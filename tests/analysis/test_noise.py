@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.errors import InputError
+from simspt.support.errors import InputError
 
 SMALL_HALO = "model:halo,ranks=4,iterations=3"
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import simspt
-from simspt.analysis.studies.journal import read_journal
+from simspt.analysis.sweep.journal import read_journal
 from simspt.engine.replay import Replay
 from simspt.graph.graph import Notes
 from tests.engine.programs import replay_of

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 import simspt
-from simspt.errors import InputError
-from simspt.formats.program_models import shipped_models
+from simspt.formats.models import shipped_models
 from simspt.graph.graph import Notes
+from simspt.support.errors import InputError
 
 RANKS = (4, 8, 16, 32, 64)
 CATEGORIES = [

@@ -4,7 +4,7 @@ import pytest
 
 import simspt
 from simspt.engine.scenario import Scenario
-from simspt.errors import InputError
+from simspt.support.errors import InputError
 from tests.engine.programs import replay_of
 
 HALO = "model:halo,size=1MiB,iterations=2"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.errors import InputError
+from simspt.support.errors import InputError
 
 P = (2, 4, 8, 16, 32, 64, 128, 256)
 JUMP = (1.0, 1.1, 1.2, 1.3, 40, 80, 160, 320)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import simspt
-from simspt.analysis.studies.journal import Journal, read_journal
+from simspt.analysis.sweep.journal import Journal, read_journal
 from simspt.engine.replay import Replay
 from simspt.engine.run.cluster import Cluster
 

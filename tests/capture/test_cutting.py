@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.analysis.recording import prepare
+from simspt.analysis.record import prepare
 from simspt.capture.launching import launch
 
 

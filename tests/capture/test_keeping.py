@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 import simspt
-from simspt.analysis.recording import prepare
+from simspt.analysis.record import prepare
 from simspt.capture import merging
 from simspt.capture.launching import launch
-from simspt.errors import InputError
 from simspt.graph.graph import Graph
+from simspt.support.errors import InputError
 
 
 @pytest.fixture(autouse=True)

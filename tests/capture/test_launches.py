@@ -13,7 +13,7 @@ import simspt
 from simspt.capture.elf import needed_libraries
 from simspt.capture.mpi import linked_mpis
 from simspt.capture.session import Probe
-from simspt.errors import InputError
+from simspt.support.errors import InputError
 
 SHARED = ("-shared", "-fPIC")
 MPICH = "mpicc.mpich"

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 import simspt
-from simspt.graph.names import legible
+from simspt.support.text import legible
 
 LATIN = os.fsdecode(b"r\xe9solution")
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.errors import InputError, ProgramError
 from simspt.graph.tables import CollectiveKind
+from simspt.support.errors import InputError, ProgramError
 
 INCLUDE = f"-I{Path(simspt.__file__).with_name('include')}"
 

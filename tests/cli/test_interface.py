@@ -7,9 +7,9 @@ import pytest
 from typer.main import get_command
 
 import simspt
-from simspt.analysis import session
+from simspt.analysis import ensemble as session
+from simspt.analysis.results import Result
 from simspt.cli.app import build_app
-from simspt.results import Result
 
 COMMANDS = get_command(build_app()).commands
 WHAT_IF = (

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import simspt
-from simspt.errors import InputError
-from simspt.lab.demonstration import SOURCE
+from simspt.lab.demo import SOURCE
+from simspt.support.errors import InputError
 
 MODEL = "model:halo,ranks=4"
 TABLES = ("operations", "messages", "collectives", "sites")

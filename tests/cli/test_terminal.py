@@ -12,13 +12,13 @@ import threading
 from contextlib import redirect_stderr, redirect_stdout
 
 import pytest
+import simspt.analysis.summary
 from typer.main import get_command
 
-import simspt.analysis.summary
 from simspt.cli import progress_bar
 from simspt.cli.app import build_app
 from simspt.cli.output import table
-from simspt.outputs import Output, check_output
+from simspt.support.outputs import Output, check_output
 
 COMMANDS = get_command(build_app()).commands
 STYLE = re.compile(r"\x1b\[[012]m")

@@ -3,7 +3,7 @@ import pytest
 
 import simspt
 from simspt.engine.cost.bursts import Bursts
-from simspt.graph.assembly import assemble
+from simspt.graph.draft import assemble
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import OpKind, Ops, Samples, Threads
 

@@ -1,7 +1,7 @@
 import pytest
 
-from simspt.engine.cost.detours import read_detours
-from simspt.errors import InputError
+from simspt.engine.cost.noise import read_detours
+from simspt.support.errors import InputError
 
 
 @pytest.fixture

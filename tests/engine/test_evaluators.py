@@ -7,8 +7,7 @@ from simspt.engine.lower.builder import DagBuilder
 from simspt.engine.run.simpy_model import SimpyModel
 from simspt.kernels.dag import FIXED, FREE, Costs, Flows, Locks, MatchSide, Role
 from simspt.kernels.event_loop import run_event_loop
-from simspt.kernels.freezing import freeze
-from simspt.kernels.passes import forward, latest_times
+from simspt.kernels.passes import forward, freeze, latest_times
 from simspt.kernels.tape import LANES, WaitSums, write_tape
 
 CLASSES = 6

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.engine.run.evaluators import Evaluator, Method, Outputs
+from simspt.engine.run import Evaluator, Method, Outputs
 from simspt.engine.scenario import Change
 from tests.engine.programs import replay_of
 

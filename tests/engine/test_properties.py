@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from simspt import Scenario, convert, load
-from simspt.engine.run import evaluators as batch
-from simspt.engine.run.evaluators import Evaluator, Outputs, Responses
+from simspt.engine import run as batch
+from simspt.engine.run import Evaluator, Outputs, Responses
 from simspt.engine.scenario import Change
 from tests.engine.programs import NETWORK, random_program, replay_of, with_timestamps
 

@@ -4,8 +4,8 @@ import pytest
 
 import simspt
 from simspt import GraphBuilder, Machine, Scenario
-from simspt.errors import InputError
 from simspt.graph.tables import CollectiveKind
+from simspt.support.errors import InputError
 from tests.machine.test_collectives import CLOSED_FORMS, EVERY_ALGORITHM, N, P
 from tests.machine.test_estimate import run as recorded
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.engine.run import evaluators as batch
-from simspt.engine.run.evaluators import Outputs
+from simspt.engine import run as batch
+from simspt.engine.run import Outputs
 from tests.engine.programs import replay_of
 
 

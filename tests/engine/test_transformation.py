@@ -5,7 +5,7 @@ import pytest
 
 import simspt
 from simspt import Machine
-from simspt.graph.assembly import assemble
+from simspt.graph.draft import assemble
 from simspt.graph.tables import OpKind, Ops, Receives, Sends, Threads
 from tests.machine.test_estimate import halo
 

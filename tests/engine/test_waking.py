@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.graph.assembly import assemble
+from simspt.graph.draft import assemble
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import EdgeKind, Edges, OpKind, Ops, Threads
 

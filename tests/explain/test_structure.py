@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.errors import InputError
+from simspt.support.errors import InputError
 from tests.explain.runs import FREE, steps
 
 RANKS = 4

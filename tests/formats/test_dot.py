@@ -5,8 +5,8 @@ import networkx as nx
 import pytest
 
 import simspt
-from simspt.errors import InputError
-from simspt.formats import dot_syntax
+from simspt.formats.tasks import dot_syntax
+from simspt.support.errors import InputError
 from tests.formats.test_task_graphs import contents, load_text
 
 DIAMOND = (

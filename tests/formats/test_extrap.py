@@ -4,9 +4,9 @@ import json
 import pytest
 
 import simspt
-from simspt.errors import InputError
 from simspt.formats import extrap
 from simspt.formats.extrap import is_extrap, read_extrap
+from simspt.support.errors import InputError
 
 HEAD = "PARAMETER p\nPOINTS 1 2\n"
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.errors import InputError
 from simspt.formats import streams
+from simspt.support.errors import InputError
 
 PING = """num_ranks 2
 rank 0 {

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.errors import InputError
 from simspt.graph.tables import NONE, CollectiveKind, OpKind, SendMode
+from simspt.support.errors import InputError
 from tests.conftest import SHARED
 from tests.formats.otf2_writer import US, writing
 

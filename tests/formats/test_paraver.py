@@ -3,9 +3,9 @@ import gzip
 import pytest
 
 import simspt
-from simspt.errors import InputError
 from simspt.formats import streams
 from simspt.graph.tables import CollectiveKind
+from simspt.support.errors import InputError
 from tests.formats.programs import header, paraver_text, timed_program
 
 P2P, COLLECTIVE, PARALLEL, BODY, BARRIER, LOCK = (

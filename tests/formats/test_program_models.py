@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.errors import InputError
-from simspt.formats.program_models import shipped_models
+from simspt.formats.models import shipped_models
 from simspt.graph.tables import CollectiveKind
+from simspt.support.errors import InputError
 
 
 def names_on(graph, rank):

@@ -3,8 +3,8 @@ import gzip
 import pytest
 
 import simspt
-from simspt.errors import InputError
-from simspt.loading import detect
+from simspt.formats import detect
+from simspt.support.errors import InputError
 from tests.graph.examples import ping
 
 PARAVER = b"#Paraver (01/01/2020 at 10:00):100_ns:1(1):1:1(1:1)\n"

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.errors import InputError
-from simspt.formats.clocks import repair_clocks
-from simspt.formats.nesting import Events, Region, Step, nest
+from simspt.formats.nesting import Events, Region, nest
+from simspt.graph.repair.clocks import repair_clocks
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, CollectiveKind, OpKind
+from simspt.kernels.traces import Nesting
+from simspt.support.errors import InputError
 from tests.formats.otf2_writer import US, writing
 
 MS = 1e6
@@ -176,7 +177,7 @@ REGIONS = [Region("a"), Region("b"), Region("MPI_Send", OpKind.MPI), Region("wai
 
 def nested(text):
     """A capital enters a region, and a small letter leaves it, one a nanosecond."""
-    step = [Step.ENTER if letter.isupper() else Step.LEAVE for letter in text]
+    step = [Nesting.ENTER if letter.isupper() else Nesting.LEAVE for letter in text]
     region = ["absw".index(letter) for letter in text.lower()]
     time, sites = np.arange(len(text), dtype=float), SiteTable()
     events = Events(np.zeros(len(text), np.int32), time, np.uint8(step), np.int32(region))

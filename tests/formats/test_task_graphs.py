@@ -7,7 +7,7 @@ import networkx as nx
 import pytest
 
 import simspt
-from simspt.errors import InputError
+from simspt.support.errors import InputError
 
 PLAIN = 'name,duration (ms),predecessors\nload,1500.5,\nfit é,20,load\nplot,3000,"load,fit é"\n'
 

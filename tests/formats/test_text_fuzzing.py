@@ -11,7 +11,7 @@ import re
 import pytest
 
 import simspt
-from simspt.errors import InputError
+from simspt.support.errors import InputError
 from tests.formats import test_goal, test_paraver, test_task_graphs
 from tests.formats.programs import paraver_text, timed_program
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.graph.assembly import assemble
 from simspt.graph.builder import GraphBuilder
+from simspt.graph.draft import assemble
 from simspt.graph.graph import TABLES, Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import OpKind, Ops, Origins, Receives, Samples, Sends, Threads

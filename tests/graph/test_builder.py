@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from simspt import GraphBuilder
-from simspt.errors import InputError
 from simspt.graph.tables import OpKind
+from simspt.support.errors import InputError
 
 
 def test_each_rank_keeps_its_own_order():

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from simspt import GraphBuilder
-from simspt.errors import InputError
-from simspt.graph.assembly import assemble, group_collectives
+from simspt.graph.draft import assemble, group_collectives
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, Members, OpKind, Ops, Receives, Sends, Threads
+from simspt.support.errors import InputError
 from tests.graph.examples import every_table, ping
 
 

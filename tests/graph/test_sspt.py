@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 import simspt
-from simspt.errors import InputError
 from simspt.graph import sspt
 from simspt.graph.graph import TABLES
 from simspt.graph.sspt import MAGIC
+from simspt.support.errors import InputError
 from tests.graph.examples import assert_same_graph, every_table, ping
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "version-1.sspt"

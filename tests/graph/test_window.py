@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from simspt import GraphBuilder
-from simspt.errors import InputError
 from simspt.graph.tables import NONE, OpKind
 from simspt.graph.window import trim
+from simspt.support.errors import InputError
 from tests.graph.examples import every_table, ping
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from simspt.arrays import group_ids, lookup, offsets, position_in_group, ranges
+from simspt.support.arrays import group_ids, lookup, offsets, position_in_group, ranges
 
 
 @pytest.mark.parametrize(

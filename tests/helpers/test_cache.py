@@ -3,9 +3,9 @@ import tempfile
 
 import pytest
 
-from simspt.cache import cache_folder
 from simspt.capture.building import build_program
-from simspt.errors import InputError
+from simspt.support.cache import cache_folder
+from simspt.support.errors import InputError
 
 NOBODY = 65534
 

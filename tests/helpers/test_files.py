@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from simspt.errors import InputError
-from simspt.files import check_writable, replacing
+from simspt.support.errors import InputError
+from simspt.support.files import check_writable, replacing
 
 
 def test_a_replaced_file_keeps_its_mode_and_its_links(tmp_path):

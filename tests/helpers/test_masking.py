@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from simspt.masking import masked, masked_line
+from simspt.support.masking import masked, masked_line
 
 # In each, HUSH stands where the secret goes.
 LEAKS = [

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from simspt.errors import InputError
-from simspt.reading import MAX_NESTING, decode, parse_nested, read_text
+from simspt.support.errors import InputError
+from simspt.support.reading import MAX_NESTING, decode, parse_nested, read_text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -3,8 +3,8 @@ import math
 
 import pandas as pd
 
-from simspt.spreadsheet import write_csv
-from simspt.text import counted, percent, printable, shorten
+from simspt.support.outputs import write_csv
+from simspt.support.text import counted, percent, printable, shorten
 
 NAME = "LAMMPS_NS::PairLJCut::compute<std::pair<int, int>>(int, void (*)(int)) const"
 

@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from simspt import units
-from simspt.errors import InputError
-from simspt.units import parse_rate, parse_share, parse_size, parse_time
+from simspt.support import units
+from simspt.support.errors import InputError
+from simspt.support.units import parse_rate, parse_share, parse_size, parse_time
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.errors import InputError
 from simspt.graph.tables import CollectiveKind
-from simspt.lab import calibration
-from simspt.lab.benchmark import parse_benchmark
-from simspt.machine.costs import message_costs, work_factor
+from simspt.lab import calibrate as calibration
+from simspt.lab.calibrate.benchmark import parse_benchmark
+from simspt.machine.machine import message_costs, work_factor
+from simspt.support.errors import InputError
 
 TABLES = [
     "osu/csd3-roce/rfm_Osu_latency_job.out",

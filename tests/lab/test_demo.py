@@ -1,5 +1,5 @@
 import simspt
-from simspt.lab import demonstration
+from simspt.lab import demo as demonstration
 
 
 def test_the_demo_records_and_screens(cli, need, tmp_path):

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import simspt
-from simspt.errors import InputError
-from simspt.lab.experiment import pending
-from simspt.lab.journal import keeping, read_journal
+from simspt.lab.verify.experiment import pending
+from simspt.lab.verify.journal import keeping, read_journal
+from simspt.support.errors import InputError
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "journal-v1.jsonl"
 DEEP = "[" * 100_000 + "]" * 100_000

@@ -10,7 +10,7 @@ import pytest
 
 import simspt
 from simspt.capture.slurm_exports import with_exports
-from simspt.lab.slurm import cpus_per_task
+from simspt.lab.verify.slurm import cpus_per_task
 
 ON_RANK_0 = {"first:MPI_Barrier@0": "1ms"}  # It adds 10 ms there, and nothing on rank 1.
 MCA = ("OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader")  # MPI_Init then looks for no networks.

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from simspt.analysis.designs import full_factorial
-from simspt.lab import verdicts
-from simspt.lab.experiment import Plan, Question, Subject, Treatment, conclude, pending
-from simspt.lab.verdicts import Estimate, estimate, judge
+from simspt.lab.verify import verdicts
+from simspt.lab.verify.experiment import Plan, Question, Subject, Treatment, conclude, pending
+from simspt.lab.verify.verdicts import Estimate, estimate, judge
 
 PAIR = np.array([-1, 1])
 

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from simspt import Machine
-from simspt.errors import InputError
 from simspt.graph.tables import CollectiveKind as Kind
-from simspt.machine.algorithms import ALGORITHMS
-from simspt.machine.collectives import collective_messages, collective_time
+from simspt.machine.collectives import ALGORITHMS, collective_messages, collective_time
 from simspt.machine.fabric import Fabric
+from simspt.support.errors import InputError
 
 L, N, P, LOG_P = 1000, 64_000, 16, 4  # With 1 ns a byte.
 CLOSED_FORMS = {

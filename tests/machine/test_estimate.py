@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from simspt.engine.anchor.network import estimate_machine
-from simspt.graph.assembly import assemble
+from simspt.graph.draft import assemble
 from simspt.graph.tables import CollectiveKind, Members, OpKind, Ops, Receives, Sends, Threads
-from simspt.machine.costs import message_costs
 from simspt.machine.fit import fit_network
+from simspt.machine.machine import message_costs
 
 LATENCY, PER_BYTE, EAGER_LIMIT, OVERHEAD = 5000, 0.5, 4096, 400
 

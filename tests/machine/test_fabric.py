@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from simspt import Machine, Scenario, predict
-from simspt.errors import InputError
 from simspt.graph.tables import CollectiveKind
 from simspt.machine.fabric import Fabric
+from simspt.support.errors import InputError
 
 
 def fabric(ranks, **parameters):

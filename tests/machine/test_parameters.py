@@ -7,11 +7,11 @@ import pytest
 
 import simspt
 from simspt import Machine
-from simspt.errors import InputError
-from simspt.machine.costs import message_costs, work_factor
+from simspt.machine.machine import message_costs, work_factor
 from simspt.machine.presets import resolve_machine
 from simspt.machine.settings import with_settings
 from simspt.machine.targets import completed, error_bounds
+from simspt.support.errors import InputError
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "machine-v1.toml"
 SIZES = np.array([0, 1000, 8192, 8193, 1_000_000])

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import simspt
-from simspt.errors import InputError
-from simspt.machine.placement_file import read_placement
+from simspt.machine.placement import read_placement
+from simspt.support.errors import InputError
 
 
 @pytest.fixture

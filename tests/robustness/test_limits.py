@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from simspt import Machine
-from simspt.analysis.studies.journal import read_journal
-from simspt.analysis.tuning.factors import parse_treatment
-from simspt.engine.cost.detours import read_detours
-from simspt.errors import InputError
-from simspt.lab.benchmark_tables import read_benchmarks
+from simspt.analysis.screen.factors import parse_treatment
+from simspt.analysis.sweep.journal import read_journal
+from simspt.engine.cost.noise import read_detours
+from simspt.lab.calibrate.benchmark_tables import read_benchmarks
 from simspt.machine.settings import with_settings
+from simspt.support.errors import InputError
 from simspt.views.page.trust import read_checks
 
 RUN = "model:halo,ranks=4,iterations=2,size=1MiB"

@@ -4,10 +4,10 @@ import resource
 import pytest
 
 import simspt
-from simspt import memory
-from simspt.engine.run.evaluators import Outputs
+from simspt.engine.run import Outputs
 from simspt.engine.scenario import Change
-from simspt.errors import InputError
+from simspt.support import memory
+from simspt.support.errors import InputError
 from tests.engine.programs import replay_of
 
 GIB = 2**30

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import simspt
-from simspt.lab.verification import Verification
+from simspt.lab.verify import Verification
 
 FREE = {"source_machine": "ideal"}
 HALOS = [f"model:halo,ranks={ranks}" for ranks in (2, 4, 8)]

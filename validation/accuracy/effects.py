@@ -14,7 +14,7 @@ import numpy as np
 
 import simspt
 from simspt.graph.graph import Graph
-from simspt.lab.verdicts import HARMLESS, ONLY_RISK, estimate
+from simspt.lab.verify.verdicts import HARMLESS, ONLY_RISK, estimate
 from validation.accuracy import building, cases
 from validation.accuracy.cases import Case, Program
 from validation.accuracy.tables import ms, table, with_margin

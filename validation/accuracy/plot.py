@@ -7,7 +7,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from simspt.lab.verdicts import TOLERANCE
+from simspt.lab.verify.verdicts import TOLERANCE
 
 _STYLES = {
     "delay": ("Injected delay", "o", "#0072b2"),

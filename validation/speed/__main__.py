@@ -16,7 +16,7 @@ import traceback
 from importlib import import_module
 from pathlib import Path
 
-from simspt.files import replacing
+from simspt.support.files import replacing
 from validation.pages import provenance, rewrite
 from validation.speed.findings import Setup, Target
 

@@ -18,7 +18,7 @@ def timed(goal: Path, general: bool) -> Timing:
 
 @cache
 def _warmed(goal: Path, general: bool) -> Callable:
-    from simspt.engine.run.evaluators import run_loop
+    from simspt.engine.run import run_loop
     from simspt.engine.scenario import Change
 
     replay = _replay(goal)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, starts_run
 from simspt.capture.naming import Namer
 from simspt.capture.threads import links
 from simspt.capture.threads.caveats import thread_caveats
@@ -14,6 +13,7 @@ from simspt.capture.threads.locks import Held, read_holds
 from simspt.capture.threads.regions import read_regions
 from simspt.capture.trace import Trace
 from simspt.graph.tables import Contexts, EdgeKind, Edges, Holds, Members, Ops
+from simspt.support.arrays import Array, group_ids, starts_run
 
 
 @dataclass(frozen=True)

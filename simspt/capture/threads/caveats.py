@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.arrays import Array, starts_run
 from simspt.capture.elf import dynamic_names, imports
 from simspt.capture.naming import Namer
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
 from simspt.capture.threads.events import Act, Detail, Events, RegionSort
 from simspt.graph.tables import Edges, Holds, OpKind
-from simspt.text import counted, listed
-from simspt.units import format_time
+from simspt.support.arrays import Array, starts_run
+from simspt.support.text import counted, listed
+from simspt.support.units import format_time
 
 _NOTABLE = 0.1
 _NOTABLE_SPINNING = 0.02  # Only some of a spin loop's samples can be told from work.

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import group_ids
 from simspt.capture.threads.events import Act, Detail, Events
 from simspt.capture.threads.links import Pairs
 from simspt.capture.threads.locks import Held
+from simspt.support.arrays import group_ids
 
 _Link = tuple[int, int]
 _Condition = tuple[int, int]  # A rank and an address.

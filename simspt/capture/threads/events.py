@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids
 from simspt.capture.records import RecordType
 from simspt.capture.trace import Trace
+from simspt.support.arrays import Array, group_ids
 
 _ACT_SHIFT, _EXTRA_SHIFT = 48, 52
 _DETAIL = np.dtype(

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, ranges, starts_run
 from simspt.capture.threads.events import Act, Detail, Events
 from simspt.graph.tables import NONE, CollectiveKind, Members
+from simspt.support.arrays import Array, group_ids, ranges, starts_run
 
 Pairs = tuple[Array, Array]  # The operations that wake, and those that they wake.
 

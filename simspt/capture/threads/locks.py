@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids
 from simspt.capture.naming import Namer
 from simspt.capture.threads.events import Act, Events
 from simspt.graph.tables import Holds
+from simspt.support.arrays import Array, group_ids
 
 # A lock's site is named after the first of these that its call contains.
 _SORTS = ("mutex", "rwlock", "spin", "critical", "atomic", "lock")

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array, lookup
 from simspt.capture.naming import Namer
 from simspt.capture.threads.events import Detail, Details, Events, RegionSort
 from simspt.graph.tables import NONE, Contexts
-from simspt.text import counted
+from simspt.support.arrays import Array, lookup
+from simspt.support.text import counted
 
 _OPENMP_NAMES = ("", "omp_parallel", "omp_task")
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from simspt.arrays import starts_run
 from simspt.capture.threads.events import Act, Detail, Events
 from simspt.capture.trace import Trace
+from simspt.support.arrays import starts_run
 
 
 def tidy(trace: Trace) -> Trace:

@@ -8,11 +8,11 @@ from typer import Argument, Option
 
 from simspt.cli import options
 from simspt.cli.output import emit, facts, say, table
-from simspt.text import counted, percent
-from simspt.units import format_rate, format_seconds, format_size
+from simspt.support.text import counted, percent
+from simspt.support.units import format_rate, format_seconds, format_size
 
 if TYPE_CHECKING:
-    from simspt.lab.calibration import Calibration
+    from simspt.lab.calibrate import Calibration
 
 
 def command(
@@ -34,7 +34,7 @@ def command(
 
     Example: simspt calibrate -o cluster.toml -- mpirun -np 2 --map-by node
     """
-    from simspt.lab.calibration import calibrate
+    from simspt.lab.calibrate import calibrate
 
     result = calibrate(launcher, output=output, from_=from_)
     emit(result, show, as_json=as_json, csv=csv, main_table=lambda result: result.fit, plot=plot)

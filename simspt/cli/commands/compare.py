@@ -6,12 +6,12 @@ from typer import Argument
 
 from simspt.cli import options
 from simspt.cli.output import emit, say, table
-from simspt.units import format_seconds
+from simspt.support.units import format_seconds
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from simspt.analysis.comparison import Comparison
+    from simspt.analysis.compare import Comparison
 
 _ROUNDING_S = 1e-11
 
@@ -30,7 +30,7 @@ def command(
 
     Example: simspt compare before.sspt after.sspt
     """
-    from simspt.analysis.comparison import compare
+    from simspt.analysis.compare import compare
 
     result = compare(runs, by=by, source_machine=source_machine, loggops=loggops, window=window)
     emit(result, lambda result: _show(result, top), as_json=as_json, csv=csv, main_table=_by_run)

@@ -8,11 +8,11 @@ from typer import Argument, Option
 from simspt.cli import options
 from simspt.cli.output import emit, say
 from simspt.cli.what_if import Keywords, takes_what_if
-from simspt.text import counted
-from simspt.units import format_seconds
+from simspt.support.text import counted
+from simspt.support.units import format_seconds
 
 if TYPE_CHECKING:
-    from simspt.analysis.conversion import Conversion
+    from simspt.analysis.convert import Conversion
 
 
 @takes_what_if
@@ -54,7 +54,7 @@ def command(
 
     Example: simspt convert melt.sspt slow.json --set latency=x10
     """
-    from simspt.analysis.conversion import convert
+    from simspt.analysis.convert import convert
 
     result = convert(run, output, to=to, table=table, window=window, **shared)
     emit(result, show, as_json=as_json)

@@ -11,7 +11,7 @@ from simspt.cli.what_if import Keywords, takes_what_if
 if TYPE_CHECKING:
     import pandas as pd
 
-    from simspt.analysis.explanation import Explanation
+    from simspt.analysis.explain import Explanation
 
 
 def _detail(flag: str, help_text: str) -> object:
@@ -43,7 +43,7 @@ def command(
 
     Example: simspt explain melt.sspt --waits
     """
-    from simspt.analysis.explanation import explain
+    from simspt.analysis.explain import explain
     from simspt.cli.explain_text import show
 
     result = explain(run, by=by, network=network or everything, iterations=iterations, **shared)

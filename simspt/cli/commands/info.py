@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 from simspt.cli import options
 from simspt.cli.output import emit, facts, say, table
-from simspt.text import counted
-from simspt.units import format_seconds, format_size
+from simspt.support.text import counted
+from simspt.support.units import format_seconds, format_size
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from simspt.analysis.summary import Summary
+    from simspt.analysis.info import Summary
 
 _PROVENANCE = ("format", "command", "host", "mpi", "date")
 
@@ -21,7 +21,7 @@ def command(run: options.Run, as_json: options.Json = False, csv: options.Csv = 
 
     Example: simspt info melt.sspt
     """
-    from simspt.analysis.summary import info
+    from simspt.analysis.info import info
 
     emit(info(run), show, as_json=as_json, csv=csv, main_table=_one_row)
 

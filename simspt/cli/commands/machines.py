@@ -6,7 +6,7 @@ from typer import Argument
 
 from simspt.cli import options
 from simspt.cli.output import emit, say, table
-from simspt.units import format_rate, format_seconds
+from simspt.support.units import format_rate, format_seconds
 
 if TYPE_CHECKING:
     from simspt.machine.presets import MachineList

@@ -6,13 +6,13 @@ from simspt.cli import options
 from simspt.cli.noise_text import show_distribution
 from simspt.cli.output import emit, say, table
 from simspt.cli.what_if import Keywords, takes_what_if
-from simspt.text import percent, signed_percent
-from simspt.units import format_seconds
+from simspt.support.text import percent, signed_percent
+from simspt.support.units import format_seconds
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from simspt.analysis.prediction import Prediction
+    from simspt.analysis.predict import Prediction
 
 
 @takes_what_if
@@ -27,7 +27,7 @@ def command(
 
     Example: simspt predict run.sspt --speedup 'solve*=20%' --set latency=x10
     """
-    from simspt.analysis.prediction import predict
+    from simspt.analysis.predict import predict
 
     prediction = predict(run, **shared)
     emit(prediction, _show, as_json=as_json, csv=csv, main_table=_by_rank)

@@ -8,11 +8,11 @@ from typer import Argument, Option
 
 from simspt.cli import options
 from simspt.cli.output import emit, facts, say
-from simspt.errors import InputError
-from simspt.text import counted
+from simspt.support.errors import InputError
+from simspt.support.text import counted
 
 if TYPE_CHECKING:
-    from simspt.analysis.recording import Preparation, SavedRun
+    from simspt.analysis.record import Preparation, SavedRun
 
 _STANDARD_ERROR = 2
 
@@ -52,7 +52,7 @@ def command(
 
     Example: simspt record -o melt.sspt -- mpirun -np 2 lmp -in in.melt
     """
-    from simspt.analysis import recording
+    from simspt.analysis import record as recording
     from simspt.cli.commands.info import show
 
     parameters = options.assignments("--param", param, "n=4096")

@@ -8,7 +8,7 @@ from typer import Option
 from simspt.cli import options
 from simspt.cli.output import emit, say
 from simspt.cli.what_if import Keywords, takes_what_if
-from simspt.units import format_size
+from simspt.support.units import format_size
 
 if TYPE_CHECKING:
     from simspt.views.reporting import Report

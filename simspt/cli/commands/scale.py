@@ -6,12 +6,12 @@ from typer import Argument, Option
 
 from simspt.cli import options
 from simspt.cli.output import emit, say, table
-from simspt.errors import InputError
-from simspt.text import listed, percent
-from simspt.units import format_seconds
+from simspt.support.errors import InputError
+from simspt.support.text import listed, percent
+from simspt.support.units import format_seconds
 
 if TYPE_CHECKING:
-    from simspt.analysis.scaling import Scaling
+    from simspt.analysis.scale import Scaling
 
 _MOST_ROWS, _MOST_NAMED = 20, 4
 
@@ -44,7 +44,7 @@ def command(
 
     Example: simspt scale p4.sspt p8.sspt p16.sspt p32.sspt --at ranks=1024
     """
-    from simspt.analysis.scaling import scale
+    from simspt.analysis.scale import scale
 
     result = scale(
         runs,

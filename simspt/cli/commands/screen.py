@@ -12,7 +12,7 @@ from simspt.cli.what_if import Keywords, takes_what_if
 if TYPE_CHECKING:
     import pandas as pd
 
-    from simspt.analysis.screening import Screening
+    from simspt.analysis.screen import Screening
 
 
 @takes_what_if
@@ -48,7 +48,7 @@ def command(
 
     Example: simspt screen melt.sspt --by call --treatment 200us
     """
-    from simspt.analysis.screening import screen
+    from simspt.analysis.screen import screen
 
     result = screen(
         run,

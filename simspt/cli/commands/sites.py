@@ -8,11 +8,11 @@ from typer import Option
 
 from simspt.cli import options
 from simspt.cli.output import emit, say, table
-from simspt.text import counted, percent
-from simspt.units import format_seconds
+from simspt.support.text import counted, percent
+from simspt.support.units import format_seconds
 
 if TYPE_CHECKING:
-    from simspt.analysis.profile import Profile
+    from simspt.analysis.sites import Profile
 
 _MEANINGS = {
     "function": "Functions, by their own sampled time",
@@ -42,7 +42,7 @@ def command(
 
     Example: simspt sites melt.sspt --kind call --top 0
     """
-    from simspt.analysis.profile import sites
+    from simspt.analysis.sites import sites
 
     emit(
         sites(run, kind=kind, window=window),

@@ -6,10 +6,10 @@ from typer import Argument, Option
 
 from simspt.cli import options
 from simspt.cli.output import emit, say, table
-from simspt.text import percent
+from simspt.support.text import percent
 
 if TYPE_CHECKING:
-    from simspt.analysis.order_stability import Stability
+    from simspt.analysis.stability import Stability
 
 _ROWS = 15
 
@@ -32,7 +32,7 @@ def command(
 
     Example: simspt stability first.sspt second.sspt
     """
-    from simspt.analysis.order_stability import stability
+    from simspt.analysis.stability import stability
 
     result = stability(
         runs,

@@ -8,11 +8,11 @@ from typer import Option
 from simspt.cli import options
 from simspt.cli.output import emit, say, table
 from simspt.cli.what_if import Keywords, takes_what_if
-from simspt.text import signed_percent
-from simspt.units import format_seconds
+from simspt.support.text import signed_percent
+from simspt.support.units import format_seconds
 
 if TYPE_CHECKING:
-    from simspt.analysis.sweeping import Sweep
+    from simspt.analysis.sweep import Sweep
 
 _MOST_ROWS = 64
 _VARY_HELP = (
@@ -37,7 +37,7 @@ def command(
 
     Example: simspt sweep run.sspt --vary latency=1us..100us:50:log --csv latency.csv
     """
-    from simspt.analysis.sweeping import sweep
+    from simspt.analysis.sweep import sweep
 
     result = sweep(run, vary=vary, csv=csv, **shared)
     emit(result, _show, as_json=as_json, plot=plot)

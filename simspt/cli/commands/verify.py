@@ -9,13 +9,13 @@ from typer import Argument, Option
 
 from simspt.cli import options
 from simspt.cli.output import emit, say, say_command, table
-from simspt.text import counted
-from simspt.units import format_seconds
+from simspt.support.text import counted
+from simspt.support.units import format_seconds
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from simspt.lab.verification import Verification
+    from simspt.lab.verify import Verification
 
 _MEANINGS = {
     "confirmed": "the real effect is within 15% of the prediction, or both are under 2% of the run",
@@ -80,7 +80,7 @@ def command(
 
     Example: simspt verify run.sspt --speedup solve=50% -- mpirun -np 4 ./app
     """
-    from simspt.lab.verification import verify
+    from simspt.lab.verify import verify
 
     result = verify(
         run,

@@ -4,22 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup, starts_run
 from simspt.engine.anchor.messages import NOTICEABLE_NS, raise_to
 from simspt.engine.lower.builder import Column
+from simspt.graph.calls import FROM_ROOT, TO_ROOT
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind
-from simspt.machine.collectives import (
-    collective_time,
-    message_count,
-)
+from simspt.machine.collectives import collective_time, message_count
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
+from simspt.support.arrays import Array, group_ids, lookup, starts_run
 
 # Whom a member waits for.
 NOBODY, EVERYONE, ROOT, LOWER_RANKS = range(4)
-_OUTWARD = (CollectiveKind.BCAST, CollectiveKind.SCATTER)
-_INWARD = (CollectiveKind.REDUCE, CollectiveKind.GATHER)
 
 
 class CollectiveGroups:
@@ -86,9 +82,9 @@ class CollectiveGroups:
         members = self.members
         rooted = (self.root != NONE)[members.collective]
         awaits = np.full(len(members), EVERYONE, np.uint8)
-        awaits[rooted & np.isin(members.kind, _OUTWARD)] = ROOT
+        awaits[rooted & np.isin(members.kind, FROM_ROOT)] = ROOT
         awaits[(awaits == ROOT) & members.is_root] = NOBODY
-        awaits[rooted & np.isin(members.kind, _INWARD) & ~members.is_root] = NOBODY
+        awaits[rooted & np.isin(members.kind, TO_ROOT) & ~members.is_root] = NOBODY
         awaits[members.kind == CollectiveKind.SCAN] = LOWER_RANKS
         awaits[(members.done == NONE) | (self.count == 1)[members.collective]] = NOBODY
         return awaits

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array, lookup
 from simspt.engine.lower.builder import Column
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, OpKind, Receives, SendMode, Sends
 from simspt.kernels.queues import serve_in_turn
-from simspt.machine.costs import MessageCosts
 from simspt.machine.fabric import Fabric
-from simspt.machine.machine import Machine
+from simspt.machine.machine import Machine, MessageCosts
+from simspt.support.arrays import Array, lookup
 
 # A call must outlast the model by this much before another rank is blamed for it.
 NOTICEABLE_NS = 2_000.0

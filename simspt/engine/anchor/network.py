@@ -4,20 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.arrays import Array, starts_run
 from simspt.engine.anchor.transfers import SMALL_BYTES, Transfers, size_classes
-from simspt.errors import Caveat, Topic
+from simspt.graph.calls import SYMMETRIC
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, CollectiveKind, OpKind
+from simspt.graph.tables import NONE, OpKind
 from simspt.machine.collectives import collective_time
-from simspt.machine.costs import message_costs
 from simspt.machine.fit import fit_network, with_overheads
-from simspt.machine.machine import Machine, Piece
-from simspt.units import format_rate, format_size, format_time
+from simspt.machine.machine import Machine, Piece, message_costs
+from simspt.support.arrays import Array, starts_run
+from simspt.support.errors import Caveat, Topic
+from simspt.support.units import format_rate, format_size, format_time
 
 _NOMINAL_LATENCY_NS = 1000.0
 _NOMINAL_NS_PER_BYTE = 0.1
-_SYMMETRIC = [CollectiveKind[name] for name in ("BARRIER", "ALLREDUCE", "ALLGATHER", "ALLTOALL")]
 _ENOUGH = 5  # Samples for a median that one interruption cannot move.
 _ALONE = 1.25  # A message had its link to itself if the link carried at most this multiple of it.
 
@@ -85,7 +84,7 @@ def _collective_steps(graph: Graph) -> tuple[Array, Array]:
         for unit in ({"latency_ns": 1.0}, {"pieces": (Piece(ns_per_byte=1.0),)})
     )
     # In the others, the last rank to enter may find that most steps are behind it.
-    symmetric = np.isin(kind, _SYMMETRIC)
+    symmetric = np.isin(kind, SYMMETRIC)
     usable = np.minimum.reduceat(blocking, first) & (steps > 0) & (time > 0)
     usable &= symmetric if (usable & symmetric).any() else True
     return moved[usable] / steps[usable], time[usable] / steps[usable]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from simspt.arrays import Array, lookup
 from simspt.engine.anchor.messages import raise_to
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, EdgeKind, OpKind
+from simspt.support.arrays import Array, lookup
 
 
 def anchor_threads(graph: Graph, ready: Array) -> Array:

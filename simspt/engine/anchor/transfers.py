@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.arrays import Array, lookup
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, SendMode
 from simspt.machine.machine import DEFAULT_EAGER_LIMIT
+from simspt.support.arrays import Array, lookup
 
 SMALL_BYTES = 1024
 _SHARED_MEMORY_EAGER_LIMITS = {"Open MPI": 4040.0, "MPICH": 8192.0}

@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.noise import NoiseDraw
 from simspt.engine.cost.work import WorkCosts
@@ -18,6 +17,7 @@ from simspt.graph.tables import NONE
 from simspt.kernels.dag import FREE, Costs, TaskDag
 from simspt.kernels.passes import hand_down
 from simspt.machine.machine import Machine
+from simspt.support.arrays import Array, group_ids
 
 _NOISE_LEVELS = 32  # Steps between the least and the greatest factor on a transfer.
 

@@ -9,14 +9,18 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from simspt.arrays import Array, flat, group_ids, offsets, position_in_group, ranges
 from simspt.engine.cost.bursts import Bursts
-from simspt.engine.scenario import Change, Target, select
-from simspt.errors import InputError
+from simspt.engine.scenario import Change, Scenario, Target, select
 from simspt.kernels.dag import Costs
-from simspt.machine.costs import work_factor
 from simspt.machine.fabric import Fabric
-from simspt.machine.machine import Machine
+from simspt.machine.machine import Machine, work_factor
+from simspt.machine.presets import resolve_machine
+from simspt.machine.settings import with_settings
+from simspt.machine.targets import completed
+from simspt.support.arrays import Array, flat, group_ids, offsets, position_in_group, ranges
+from simspt.support.errors import InputError, Topic
+from simspt.support.text import counted
+from simspt.support.units import parse_share, parse_time
 
 _GREATEST_SLOWDOWN = 1e30
 
@@ -228,3 +232,56 @@ def _joined(parts: Sequence[_Part]) -> tuple[Array, _Part]:
     origin = np.repeat(np.arange(len(parts)), [len(part.cost_class) for part in parts])
     empty = _Part(np.zeros(0, int), np.zeros(0))
     return origin, _Part(*map(np.concatenate, zip(empty, *parts, strict=True)))
+
+
+def resolve(scenario: Scenario, bursts: Bursts, source: Machine) -> Change:
+    machine = None
+    if scenario.machine is not None:
+        machine = completed(resolve_machine(scenario.machine), source)
+    if scenario.set:
+        machine = with_settings(machine or source, scenario.set)
+    speedups = [_speedup(bursts, *option) for option in scenario.speedup.items()]
+    delays = [_delay(bursts, *option) for option in scenario.delay.items()]
+    return Change(sum(speedups, ()), sum(delays, ()), machine)
+
+
+def _speedup(bursts: Bursts, site: str, text: str) -> tuple[tuple[Target, float], ...]:
+    if (share := parse_share(text)) > 1:
+        raise InputError(
+            f"A speedup of {text} would remove more time than {site} takes. Use 100% or less."
+        )
+    targets = select(bursts.graph, site)
+    if targets[0].visit is not None:
+        targets = _visited(bursts, site, targets, "Leave out the visit.")
+    return tuple((target, share) for target in targets)
+
+
+def _delay(bursts: Bursts, site: str, text: str) -> tuple[tuple[Target, float], ...]:
+    if (delay := parse_time(text)) < 0:
+        raise InputError(f"A delay cannot be negative ({site}={text}). A speedup saves time.")
+    remedy = "Slow it by a share instead, with a negative speedup."
+    return tuple(
+        (t, delay)
+        for t in _visited(bursts, site, select(bursts.graph, site), remedy, Topic.NO_VISITS)
+    )
+
+
+def _visited(
+    bursts: Bursts, site: str, targets: list[Target], remedy: str, topic: Topic | None = None
+) -> list[Target]:
+    """The targets whose visits are known."""
+    graph = bursts.graph
+    counted_targets = [t for t in targets if graph.sites[t.site].kind != "function"]
+    if not counted_targets:
+        raise InputError(
+            f"{site} is a sampled function, and samples do not count visits. {remedy}", topic
+        )
+    first = counted_targets[0]
+    if first.visit is not None and not any(len(delayed_ops(bursts, t)) for t in counted_targets):
+        ops = delayed_ops(bursts, first._replace(visit=None, ranks=(first.ranks or (0,))[:1]))
+        visits = counted(int(graph.ops.visits[ops].sum()), "visit")
+        raise InputError(
+            f"{site}: there is no visit {first.visit}. Visits count from 0, and that rank has "
+            f"{visits} in the window."
+        )
+    return counted_targets

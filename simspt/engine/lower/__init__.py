@@ -1,1 +1,76 @@
-"""From a graph and a machine to a DAG of tasks. All knowledge of MPI ends here."""
+"""From a graph and a machine to a DAG of tasks. All knowledge of MPI ends in this package."""
+
+from collections.abc import Hashable
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.engine.anchor.network import estimate_machine
+from simspt.engine.lower.builder import DagBuilder, LoweredRun, Lowering, Variant
+from simspt.engine.lower.loggops import TraceLoggopsLowering, parse_loggops
+from simspt.engine.lower.mpi import MpiLowering
+from simspt.engine.lower.schedule import ScheduleLowering
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE, EdgeKind, RunKind
+from simspt.kernels.dag import Locks
+from simspt.machine.machine import Machine
+from simspt.machine.targets import completed
+from simspt.support.errors import InputError
+
+
+class TaskLowering:
+    """A task on thread 0 takes any free worker; each other thread is a worker with a name."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def shape(self, variant: Variant) -> Hashable:
+        return variant.machine.workers
+
+    def lower(self, variant: Variant) -> LoweredRun:
+        graph, builder = self._graph, DagBuilder(self._graph.ranks)
+        ops, edges, workers = graph.ops, graph.edges, variant.machine.workers
+        work = builder.tasks(len(ops), ops.work)
+        builder.finishing(work, graph.op_rank)
+        named = ops.thread > 0
+        builder.use(work[named], builder.resources(len(graph.threads)) + ops.thread[named])
+        first = work.copy()
+        if workers and not named.all():
+            jobs = int(np.count_nonzero(~named))
+            releases, first[~named] = builder.tasks(jobs), builder.tasks(jobs)
+            builder.after_end(first[~named], work[~named])
+            builder.after_end(work[~named], releases)
+            pool = Locks(np.zeros(jobs), np.ones(jobs), np.array([min(workers, jobs)]))
+            builder.add_locks(first[~named], releases, pool)
+        on_start = edges.kind == EdgeKind.AFTER_START
+        builder.after_start(work[edges.source[on_start]], first[edges.target[on_start]])
+        builder.after_end(work[edges.source[~on_start]], first[edges.target[~on_start]])
+        return builder.lowered(work=work, entry=work, call=np.full(len(ops), NONE, np.int32))
+
+
+class Rules(Enum):
+    MPI = auto()
+    LOGGOPS = auto()
+    TASKS = auto()
+
+
+class Baseline(NamedTuple):
+    rules: Rules
+    lowering: Lowering
+    machine: Machine
+
+
+def choose_baseline(graph: Graph, named: Machine | None, loggops: str | None) -> Baseline:
+    if graph.kind is RunKind.TASKS:
+        if loggops is not None:
+            raise InputError("A task graph sends no messages, so LogGOPS has nothing to time.")
+        machine = named or Machine().changed(name="unlimited workers")
+        return Baseline(Rules.TASKS, TaskLowering(graph), machine)
+    if loggops is not None or not graph.ordered:
+        machine = parse_loggops(loggops or "")
+        lowering = TraceLoggopsLowering(graph) if graph.ordered else ScheduleLowering(graph)
+        return Baseline(Rules.LOGGOPS, lowering, completed(named, machine) if named else machine)
+    machine = estimate_machine(graph)
+    machine = completed(named, machine) if named else machine
+    return Baseline(Rules.MPI, MpiLowering(graph, machine), machine)

@@ -6,14 +6,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from simspt.arrays import Array, flat
-from simspt.errors import InputError, Topic
 from simspt.graph.tables import NONE
 from simspt.kernels.dag import FIRST, FREE, ROW, SECOND, Flows, Locks, MatchSide, Role, TaskDag
 from simspt.kernels.passes import EdgeBlock, link_edges
 from simspt.machine.machine import Machine
-from simspt.memory import reserve
-from simspt.text import counted
+from simspt.support.arrays import Array, flat
+from simspt.support.errors import InputError, Topic
+from simspt.support.memory import reserve
+from simspt.support.text import counted
 
 Column = Array | float
 # The scale and the offset of a block of cost classes, on a given machine.

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup, starts_run
 from simspt.engine.anchor.collectives import (
     EVERYONE,
     LOWER_RANKS,
@@ -14,17 +13,14 @@ from simspt.engine.anchor.collectives import (
     MatchedCollectives,
 )
 from simspt.engine.anchor.messages import Legs
-from simspt.engine.cost.retiming import retimed
 from simspt.engine.lower.builder import DagBuilder
 from simspt.engine.lower.links import MpiLayout, rows_of
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind
-from simspt.machine.algorithms import ALGORITHMS
-from simspt.machine.collectives import (
-    check_message_count,
-    collective_messages,
-)
+from simspt.machine.collectives import ALGORITHMS, check_message_count, collective_messages
 from simspt.machine.machine import Machine
+from simspt.machine.targets import retimed
+from simspt.support.arrays import Array, group_ids, lookup, starts_run
 
 _MOST_UNASKED_MESSAGES = 2_000_000
 

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids
 from simspt.engine.anchor.messages import Legs
-from simspt.engine.cost.retiming import retimed
 from simspt.engine.lower.builder import Column, DagBuilder
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
 from simspt.kernels.dag import Flows
-from simspt.machine.costs import MessageCosts
 from simspt.machine.fabric import LINKS_PER_RANK, Fabric
-from simspt.machine.machine import Machine
+from simspt.machine.machine import Machine, MessageCosts
+from simspt.machine.targets import retimed
+from simspt.support.arrays import Array, group_ids
 
 
 class MessageClasses:

@@ -16,7 +16,6 @@ from simspt.engine.anchor.collectives import (
 )
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
 from simspt.engine.anchor.threads import anchor_threads
-from simspt.engine.cost.retiming import without_processors
 from simspt.engine.lower.builder import Column, DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.calls import call_classes, lay_posting
 from simspt.engine.lower.collectives import lay_collectives
@@ -26,6 +25,7 @@ from simspt.engine.lower.threads import lay_threads
 from simspt.graph.graph import Graph
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
+from simspt.machine.targets import without_processors
 
 # Beyond this share of the run, queueing for links is replayed even on the recorded network.
 _NOTABLE_QUEUEING = 0.02

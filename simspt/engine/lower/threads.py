@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from simspt.arrays import Array, starts_run
 from simspt.engine.anchor.threads import recorded_grants, start_lags, starts_thread
 from simspt.engine.lower.links import MpiLayout
 from simspt.graph.tables import EdgeKind, OpKind
 from simspt.kernels.dag import FIXED, Locks
+from simspt.support.arrays import Array, starts_run
 
 _ALL_OF_A_LOCK = 2**30
 

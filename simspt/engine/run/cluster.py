@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 
 from simspt import __version__
-from simspt.arrays import Array
-from simspt.engine.run.evaluators import Responses
-from simspt.errors import InputError, SimsptError
+from simspt.engine.run import Responses
 from simspt.graph.graph import Graph
 from simspt.graph.sspt import read_sspt
 from simspt.kernels.tape import LANES
-from simspt.progress import announce
+from simspt.support.arrays import Array
+from simspt.support.errors import InputError, SimsptError
+from simspt.support.progress import announce
 
 # From the opened run to what evaluates any rows of a study.
 Study = Callable[[Any], Callable[[Array], Responses]]

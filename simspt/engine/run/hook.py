@@ -12,9 +12,9 @@ from simspt.engine.cost.dag import CostedDag
 from simspt.engine.run.simpy_model import SimpyModel
 from simspt.engine.run.simpy_resources import Process
 from simspt.engine.scenario import select
-from simspt.errors import DeadlockError, InputError
 from simspt.kernels.dag import Outcome
-from simspt.units import parse_time
+from simspt.support.errors import DeadlockError, InputError
+from simspt.support.units import parse_time
 
 
 class _HookedModel(SimpyModel):

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from simspt.arrays import Array, lookup, starts_run
 from simspt.engine.lower.builder import LoweredRun
-from simspt.errors import DeadlockError, InputError, StalledError
 from simspt.graph.graph import Graph
 from simspt.graph.tables import ANY, NONE
 from simspt.kernels.dag import Outcome
-from simspt.text import counted
+from simspt.support.arrays import Array, lookup, starts_run
+from simspt.support.errors import DeadlockError, InputError, StalledError
+from simspt.support.text import counted
 
 _LISTED = 4
 

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.arrays import Array
-from simspt.errors import InputError
 from simspt.formats.otf2.definitions import Definitions, Location
 from simspt.formats.otf2.eztrace import tidy
 from simspt.formats.otf2.isolation import CrashError, isolated
 from simspt.formats.otf2.library import Library, LibraryError
 from simspt.formats.otf2.records import FIELDS, KIND, Field, Records, Selection, has_details
-from simspt.memory import SHORTER_RUN, reserve
-from simspt.progress import stage
-from simspt.text import counted
+from simspt.support.arrays import Array
+from simspt.support.errors import InputError
+from simspt.support.memory import SHORTER_RUN, reserve
+from simspt.support.progress import stage
+from simspt.support.text import counted
 
 _FILE_ENDS_WITH = b"\x02\x01"
 _MEMORY_A_FILE_BYTE = 5  # An event takes about 12 bytes on disk, and 100 at the peak of reading.

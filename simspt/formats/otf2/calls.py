@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.arrays import Array, lookup, starts_run
-from simspt.formats.nesting import Events, Nested, Region, Step, nest
+from simspt.formats.nesting import Events, Nested, Region, nest
 from simspt.formats.otf2.archive import Archive
 from simspt.formats.otf2.definitions import Definitions, RegionDefinition, find
 from simspt.formats.otf2.records import KIND, Records, refuse
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, OpKind, Threads
+from simspt.kernels.traces import Nesting
+from simspt.support.arrays import Array, lookup, starts_run
 
 _ROLES = {"critical": 12, "barrier": 15, "implicit barrier": 16, "ordered": 18, "taskwait": 22}
 _MPI_CALL = re.compile(r"MPIX?_[A-Z][a-z0-9_]*$|mpi_[a-z0-9_]+_$")
@@ -93,12 +94,12 @@ def find_calls(archive: Archive, sites: SiteTable) -> Calls:
     step_of, region_of = np.zeros(256, np.uint8), np.full(256, NONE, np.int32)
     for name, kind in KIND.items():
         if name.endswith(("Enter", "Leave")):
-            step_of[kind] = Step.ENTER if name.endswith("Enter") else Step.LEAVE
+            step_of[kind] = Nesting.ENTER if name.endswith("Enter") else Nesting.LEAVE
         for pattern, implied in _NOTES.items():
             if re.match(pattern, name):
-                step_of[kind], region_of[kind] = Step.NOTE, implied
+                step_of[kind], region_of[kind] = Nesting.NOTE, implied
     step, region = step_of[records.kind], region_of[records.kind]
-    crossing = np.flatnonzero((step == Step.ENTER) | (step == Step.LEAVE))
+    crossing = np.flatnonzero((step == Nesting.ENTER) | (step == Nesting.LEAVE))
     region[crossing] = lookup(index_of, _definition_rows(archive, crossing))
     refuse(region[crossing] == NONE, crossing, "its region is not defined")
     _mark_teams(records, step, region)
@@ -159,23 +160,23 @@ def _mark_teams(records: Records, step: Array, region: Array) -> None:
     ):
         if second is None:
             event = teams.event[teams.are(first)]
-            step[event], region[event] = Step.NOTE, call
+            step[event], region[event] = Nesting.NOTE, call
             continue
         row = np.flatnonzero(teams.are(first)[:-1] & teams.are(second)[1:] & (np.diff(thread) == 0))
         opens, closes = teams.event[row], teams.event[row + 1]
         # A region entered or left in between would cross the call.
-        depth = np.cumsum((step == Step.ENTER).astype(np.int32) - (step == Step.LEAVE))
+        depth = np.cumsum((step == Nesting.ENTER).astype(np.int32) - (step == Nesting.LEAVE))
         level = depth[opens] == depth[closes]
         opens, closes = opens[level], closes[level]
-        step[opens], step[closes] = Step.ENTER, Step.LEAVE
+        step[opens], step[closes] = Nesting.ENTER, Nesting.LEAVE
         region[opens] = region[closes] = call
 
 
 def _mark_lifetimes(records: Records, threads: Threads, step: Array, region: Array) -> None:
     ends = records.select("ThreadEnd").event
     if len(records.select("ThreadWait")):
-        step[ends], region[ends] = Step.NOTE, THREAD
+        step[ends], region[ends] = Nesting.NOTE, THREAD
     begins = records.select("ThreadBegin", "ThreadTeamBegin").event
     thread = records.thread[begins]
     begins = begins[(records.thread[begins - 1] != thread) & ~starts_run(threads.rank)[thread]]
-    step[begins], region[begins] = Step.NOTE, BEGIN
+    step[begins], region[begins] = Nesting.NOTE, BEGIN

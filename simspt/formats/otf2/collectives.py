@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup, starts_run
 from simspt.formats.otf2.calls import Calls
 from simspt.formats.otf2.messages import by_communicator
 from simspt.formats.otf2.records import Selection, refuse
 from simspt.formats.otf2.requests import next_with_key
-from simspt.graph.assembly import group_collectives
+from simspt.graph.calls import ROOTED, TO_ROOT
+from simspt.graph.draft import group_collectives
 from simspt.graph.tables import NONE, Members, OpKind
 from simspt.graph.tables import CollectiveKind as Kind
+from simspt.support.arrays import Array, group_ids, lookup, starts_run
 
 _OPERATION, _COMM, _ROOT, _SENT, _RECEIVED, _REQUEST = range(6)
 _EXSCAN = 15
@@ -25,7 +26,6 @@ _KINDS = np.array(
         Kind.REDUCE_SCATTER, Kind.BARRIER, NONE, Kind.BARRIER, NONE, Kind.BARRIER, NONE,
     ]
 )  # fmt: skip
-_ROOTED = (Kind.BCAST, Kind.REDUCE, Kind.GATHER, Kind.SCATTER)
 
 
 def find_collectives(calls: Calls) -> tuple[Members, Array]:
@@ -51,9 +51,7 @@ def find_collectives(calls: Calls) -> tuple[Members, Array]:
     differs = whole & starts_run(members.kind) & ~starts_run(members.collective)
     refuse(differs, found.event[row], "the other ranks are in another kind of collective")
     size = _sizes(found, kind, np.maximum(ranks, 1), calls.archive.definitions.from_eztrace)
-    kept = replace(
-        members, size=size[row], is_root=members.is_root & np.isin(members.kind, _ROOTED)
-    )
+    kept = replace(members, size=size[row], is_root=members.is_root & np.isin(members.kind, ROOTED))
     kept = kept.take(whole)
     kept = replace(kept, collective=np.cumsum(starts_run(kept.collective)) - 1)
     return _with_root_sizes(kept), members.done[~whole]
@@ -89,7 +87,7 @@ def _sizes(found: Selection, kind: Array, ranks: Array, from_eztrace: bool) -> A
     """Score-P counts the bytes to and from every member, and EZTrace mostly those for one."""
     sent, received = found.fields[_SENT], found.fields[_RECEIVED]
     refuse((sent | received).view(np.uint64) >= 2**48, found.event, "its size is absurd")
-    inward = np.isin(kind, (Kind.REDUCE, Kind.GATHER))
+    inward = np.isin(kind, TO_ROOT)
     total = np.where(inward, sent, np.where(received > 0, received, sent))
     if from_eztrace:
         summed = np.isin(found.fields[_OPERATION], _SUMMED_BY_EZTRACE)
@@ -100,7 +98,7 @@ def _sizes(found: Selection, kind: Array, ranks: Array, from_eztrace: bool) -> A
     in_place |= (kind == Kind.ALLREDUCE) & (total % ranks != 0)
     scan_parts = np.where(found.fields[_OPERATION] == _EXSCAN, others, ranks + 1)
     return np.select(
-        [kind == Kind.BARRIER, np.isin(kind, _ROOTED), kind == Kind.SCAN, in_place],
+        [kind == Kind.BARRIER, np.isin(kind, ROOTED), kind == Kind.SCAN, in_place],
         [0, total, (sent + received) // scan_parts, total // others],
         -(-total // ranks),
     )

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.arrays import Array, lookup
-from simspt.demangling import demangled
 from simspt.formats.otf2.library import LibraryError, RawDefinitions
 from simspt.formats.otf2.records import UNDEFINED
 from simspt.graph.tables import NONE, Threads
+from simspt.support.arrays import Array, lookup
+from simspt.support.text import demangled
 
 _CPU_THREAD, _GPU, _METRIC = 1, 2, 3
 _COMM_LOCATIONS, _COMM_GROUP, _COMM_SELF = 4, 5, 6

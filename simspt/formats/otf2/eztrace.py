@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from simspt.arrays import starts_run
 from simspt.formats.otf2.records import KIND, Records
 from simspt.graph.tables import Threads
+from simspt.support.arrays import starts_run
 
 
 def tidy(records: Records, threads: Threads) -> None:

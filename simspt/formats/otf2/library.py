@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from simspt.arrays import Array
-from simspt.errors import InputError
 from simspt.formats.otf2.callbacks import ROW_WORDS, callback_addresses
 from simspt.formats.otf2.records import LAYOUTS
+from simspt.support.arrays import Array
+from simspt.support.errors import InputError
 
 _ROWS_AT_ONCE = 2**16
 _REF = c_uint32

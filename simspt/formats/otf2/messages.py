@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simspt.arrays import Array, lookup, starts_run
 from simspt.formats.otf2.calls import Calls
 from simspt.formats.otf2.definitions import Communicator
 from simspt.formats.otf2.records import GarbledError, Selection, refuse
 from simspt.formats.otf2.requests import infer_completions, next_with_key
 from simspt.graph.tables import ANY, NONE, Receives, SendMode, Sends
+from simspt.support.arrays import Array, lookup, starts_run
 
 _PEER, _COMM, _TAG, _SIZE, _REQUEST = range(5)
 _NO_MESSAGE = -1  # OTF2_UNDEFINED_UINT64, of a probe that leaves the message where it is.

@@ -6,9 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.arrays import Array, lookup, starts_run
-from simspt.errors import InputError
-from simspt.formats.nesting import Step
 from simspt.formats.otf2.archive import Archive, read_archive
 from simspt.formats.otf2.calls import Calls, find_calls
 from simspt.formats.otf2.collectives import find_collectives
@@ -16,16 +13,19 @@ from simspt.formats.otf2.messages import Messages, find_messages
 from simspt.formats.otf2.records import GarbledError
 from simspt.formats.otf2.requests import spread_over_waits
 from simspt.formats.otf2.threads import find_barriers, find_holds, find_teams, find_wakeups
-from simspt.formats.pairing import pair_messages
-from simspt.graph.assembly import assemble
+from simspt.graph.calls import Trait, calls_that
+from simspt.graph.draft import assemble
 from simspt.graph.graph import Graph, Notes
+from simspt.graph.repair import pair_messages
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import ANY, Edges, Holds, Members, OpKind, Ops
-from simspt.text import counted, percent
-from simspt.units import format_time
+from simspt.kernels.traces import Nesting
+from simspt.support.arrays import Array, lookup, starts_run
+from simspt.support.errors import InputError
+from simspt.support.text import counted, percent
+from simspt.support.units import format_time
 
 _MEASUREMENT_OFF = 2
-_POLLS = "mpi_(test(all|any|some)?|im?probe)_?"
 _BLOCKING = r"pthread_(join|barrier_wait|cond_\w*wait|\w+_(rd|wr)?lock)|sem_wait|omp_set_\w*lock"
 _BLOCKING += "|openmp (critical|ordered|task wait|set .*lock)"
 
@@ -103,9 +103,9 @@ def _kinds(
     kind[linked & (kind == OpKind.LOCAL)] = OpKind.MPI
     # Where a kind of call has records, one with none had nothing to do, as with MPI_PROC_NULL.
     described = np.zeros(len(calls.regions), bool)
-    described[region[calls.op[calls.step == Step.NOTE]]] = True
+    described[region[calls.op[calls.step == Nesting.NOTE]]] = True
     silent = ~linked & ~lookup(described, region, False)
-    hidden = silent & (kind == OpKind.MPI) & ~calls.named(_POLLS)
+    hidden = silent & (kind == OpKind.MPI) & ~calls.named(calls_that(Trait.POLLS))
     hidden |= ~linked & calls.named(_BLOCKING) & ~calls.named(r"\w+(try|un)lock")
     hidden |= calls.named(r"pthread_cond_\w*wait") | calls.has_role("ordered") & silent
     hidden |= ~linked & calls.named("mpi_(probe|(win|file)_.*)_?") & (kind == OpKind.MPI)

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from simspt.arrays import Array
+from simspt.support.arrays import Array
 
 UNDEFINED = 2**32 - 1
 FIELDS = 6

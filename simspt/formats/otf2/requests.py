@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup
 from simspt.formats.otf2.calls import Calls
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, OpKind
+from simspt.support.arrays import Array, group_ids, lookup
 
 _POLL, _ONE, _ALL = 1, 2, 3
 _NO_WORK_NS = 20e3  # Waits with less between them act as one.

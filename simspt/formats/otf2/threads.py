@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup, position_in_group, starts_run
-from simspt.formats.nesting import Step
 from simspt.formats.otf2.calls import FORK, JOIN, LOCK, Calls
 from simspt.formats.otf2.records import UNDEFINED, Selection
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, Edges, Holds, Members, OpKind
+from simspt.kernels.traces import Nesting
+from simspt.support.arrays import Array, group_ids, lookup, position_in_group, starts_run
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _latest(marked: Array, group: Array, order: Array) -> Array:
 
 def find_barriers(calls: Calls, teams: Teams) -> Members:
     """A thread arrives when it has run its last task there, which is its last operation there."""
-    leaves = np.flatnonzero((calls.step == Step.LEAVE) & (calls.op != NONE))
+    leaves = np.flatnonzero((calls.step == Nesting.LEAVE) & (calls.op != NONE))
     leaves = leaves[calls.has_role("barrier", "implicit barrier")[calls.op[leaves]]]
     thread = calls.records.thread[leaves]
     last = np.searchsorted(teams.event, leaves) - 1

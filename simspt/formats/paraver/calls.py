@@ -10,8 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, starts_run
-from simspt.formats.nesting import Events, Nested, Region, Step, nest
+from simspt.formats.nesting import Events, Nested, Region, nest
 from simspt.formats.paraver import vocabulary as words
 from simspt.formats.paraver.clock import Clock, in_order
 from simspt.formats.paraver.labels import Labels
@@ -19,11 +18,11 @@ from simspt.formats.paraver.records import Pairs, Records, States
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, Type
 from simspt.graph.sites import Site, SiteTable
 from simspt.graph.tables import NONE, OpKind, Ops, Table, Threads, column
-from simspt.kernels.jit import hot_kernel
-from simspt.text import counted
+from simspt.kernels.traces import STATE_STEP, Nesting, nest_states
+from simspt.support.arrays import Array, group_ids, starts_run
+from simspt.support.text import counted
 
-_ENTER, _LEAVE, _MARK = int(Step.ENTER), int(Step.LEAVE), int(Step.MARK)
-_STATE = len(Step)  # One more step: from here on, the thread is in the state `region`.
+_ENTER, _LEAVE, _MARK = int(Nesting.ENTER), int(Nesting.LEAVE), int(Nesting.MARK)
 _CHANNELS = len(CHANNEL_OF)
 
 
@@ -99,7 +98,7 @@ def find_calls(records: Records, labels: Labels, extra: dict[Region, tuple[Array
     states, events = _state_changes(records), records.events
     distinct, first = group_ids(states.state)
     in_state = np.array([number(words.state_region(s)) for s in states.state[first]], np.int32)
-    parts = [_Items(states.thread, states.begin, np.array(_STATE), in_state[distinct])]
+    parts = [_Items(states.thread, states.begin, np.array(STATE_STEP), in_state[distinct])]
     events = events.take(np.flatnonzero(~events.of(*words.DETAILS)))
     distinct, first = group_ids(events.channel, events.value)
     types = list(Type)
@@ -110,7 +109,7 @@ def find_calls(records: Records, labels: Labels, extra: dict[Region, tuple[Array
     region = np.array([number(region) for _, region in meanings], np.int32)[distinct]
     parts.append(_Items(events.thread, events.time, step, region, events.channel))
     for call, (thread, time) in extra.items():
-        parts.append(_Items(thread, time, np.array(Step.NOTE), np.array(number(call))))
+        parts.append(_Items(thread, time, np.array(Nesting.NOTE), np.array(number(call))))
     items = _Items.concatenate(parts)
     items = items.take(in_order(items.thread, items.time))
     items, regions = _opened_collectives(items, list(index))
@@ -142,8 +141,8 @@ def _opened_collectives(items: _Items, regions: list[Region]) -> tuple[_Items, l
     channels = CHANNEL_OF[Type.COLLECTIVE], CHANNEL_OF[Type.POINT_TO_POINT]
     rows = np.flatnonzero((items.channel == channels[0]) | (items.channel == channels[1]))
     calls = items.take(rows)
-    opens = (calls.channel == channels[0]) & (calls.step == Step.ENTER)
-    holds_more = opens & np.roll((calls.step == Step.ENTER) & ~starts_run(calls.thread), -1)
+    opens = (calls.channel == channels[0]) & (calls.step == Nesting.ENTER)
+    holds_more = opens & np.roll((calls.step == Nesting.ENTER) & ~starts_run(calls.thread), -1)
     entries = np.bincount(calls.region[opens], minlength=len(regions))
     # One lost exit must not pass for the old way of tracing.
     opened = np.bincount(calls.region[holds_more], minlength=len(regions)) > entries / 3
@@ -152,9 +151,9 @@ def _opened_collectives(items: _Items, regions: list[Region]) -> tuple[_Items, l
     # Their tracer also ends a reduction by repeating its entry.
     own, step = rows[calls.channel == channels[0]], items.step.copy()
     for earlier, later in zip(own[:-1].tolist(), own[1:].tolist(), strict=True):
-        same = items.region[earlier] == items.region[later] and step[earlier] == Step.ENTER
+        same = items.region[earlier] == items.region[later] and step[earlier] == Nesting.ENTER
         if same and items.thread[earlier] == items.thread[later]:
-            step[later] = Step.LEAVE
+            step[later] = Nesting.LEAVE
     regions = [Region(r.name) if is_open else r for r, is_open in zip(regions, opened, strict=True)]
     local = replace(words.GROUP_COMMUNICATION, kind=OpKind.LOCAL)
     return replace(items, step=step), [
@@ -166,7 +165,7 @@ def _nested(threads: Threads, items: _Items, regions: list[Region]) -> Calls:
     is_call = np.array([region.kind != OpKind.ENTER for region in regions], bool)
     steps = np.empty((3 * len(items), 3), np.int32)  # Most of it is never touched.
     below, top = np.empty(len(items), np.int32), np.empty(_CHANNELS, np.int32)
-    count, strays = _sweep(
+    count, strays = nest_states(
         items.thread,
         items.time,
         items.step,
@@ -189,54 +188,3 @@ def _nested(threads: Threads, items: _Items, regions: list[Region]) -> Calls:
     cut = f"Dropped {counted(strays, 'exit')} without an entry, as at the ends of a cut trace."
     repairs = (*nested.repairs, cut) if strays else nested.repairs
     return Calls(threads, nested, regions, sites.freeze(), channel, repairs)
-
-
-@hot_kernel
-def _sweep(
-    thread: Array,
-    time: Array,
-    step: Array,
-    region: Array,
-    channel: Array,
-    is_call: Array,
-    below: Array,
-    top: Array,
-    out: Array,
-) -> tuple[int, int]:
-    """Write rows of (item, step, region) in which exits name their region and states are calls.
-
-    Returns the count of rows, and of exits without an entry. `top` and `below` hold a stack of
-    open entries for each type.
-    """
-    count = strays = open_calls = 0
-    state = filler = NONE
-    for item in range(len(step)):
-        first = item == 0 or thread[item] != thread[item - 1]
-        last = item + 1 == len(step) or thread[item + 1] != thread[item]
-        if first:
-            top[:] = NONE
-            state, open_calls = NONE, 0
-        what, here = step[item], region[item]
-        if what == _STATE:
-            what, state = _MARK, here
-            open_calls = 0 if state == NONE else open_calls
-        elif what == _ENTER:
-            below[item], top[channel[item]] = top[channel[item]], item
-            open_calls += is_call[here]
-        elif what == _LEAVE and top[channel[item]] == NONE:
-            what, strays = _MARK, strays + 1
-        elif what == _LEAVE:
-            entry = top[channel[item]]
-            here, top[channel[item]] = region[entry], below[entry]
-            open_calls = max(open_calls - is_call[here], 0)
-        if filler != NONE and (what != _MARK or state != filler or last):
-            out[count, 0], out[count, 1], out[count, 2] = item, _LEAVE, filler
-            count, filler = count + 1, NONE
-        if what != _MARK or first or last:
-            out[count, 0], out[count, 1], out[count, 2] = item, what, here
-            count += 1
-        moment_is_over = not last and time[item + 1] > time[item]
-        if moment_is_over and filler == NONE and state != NONE and not open_calls:
-            out[count, 0], out[count, 1], out[count, 2] = item, _ENTER, state
-            count, filler = count + 1, state
-    return count, strays

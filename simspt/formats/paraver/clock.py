@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from simspt.arrays import Array, offsets
 from simspt.graph.tables import NONE
-from simspt.kernels.jit import hot_kernel, step
+from simspt.kernels.paraver import bisect_moments
+from simspt.support.arrays import Array, offsets
 
 
 def in_order(thread: Array, time: Array) -> Array:
@@ -30,43 +30,7 @@ class Clock:
 
     def _search(self, thread: Array, time: Array, after: bool) -> Array:
         found, hint = np.full(len(thread), NONE), self._bounds.copy()
-        _bisect(
+        bisect_moments(
             self._bounds, self._time, hint, thread.astype(int), time.astype(float), after, found
         )
         return found
-
-
-@step
-def _precedes(moment: float, time: float, strictly: bool) -> bool:
-    return moment < time or (moment == time and not strictly)
-
-
-@hot_kernel
-def _bisect(
-    bounds: Array,
-    moments: Array,
-    hint: Array,
-    thread: Array,
-    time: Array,
-    after: bool,
-    found: Array,
-) -> None:
-    """Most answers lie just past the thread's previous one, which `hint` keeps."""
-    for query in range(len(thread)):
-        own, now = thread[query], time[query]
-        if own + 1 >= len(bounds):
-            continue
-        low, high, near = bounds[own], bounds[own + 1], hint[own]
-        if near > low and _precedes(moments[near - 1], now, after):
-            low = near
-        if near + 4 < high and not _precedes(moments[near + 4], now, after):
-            high = near + 4
-        while low < high:
-            middle = (low + high) // 2
-            if _precedes(moments[middle], now, after):
-                low = middle + 1
-            else:
-                high = middle
-        hint[own], answer = low, low - (not after)
-        if bounds[own] <= answer < bounds[own + 1]:
-            found[query] = answer

@@ -5,18 +5,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, offsets, position_in_group, starts_run
 from simspt.formats.paraver import vocabulary as words
 from simspt.formats.paraver.calls import Calls
 from simspt.formats.paraver.clock import in_order
 from simspt.formats.paraver.records import Records
 from simspt.formats.paraver.vocabulary import Type
+from simspt.graph.calls import FROM_ROOT, TO_ROOT
 from simspt.graph.tables import NONE, CollectiveKind, Members
+from simspt.support.arrays import Array, group_ids, offsets, position_in_group, starts_run
 
 _UNNAMED = -1  # The communicator of calls that name none: taken to hold every rank.
 _MAKERS = -2  # Likewise, but numbered apart, for the calls that make communicators.
-_FROM_ROOT = (CollectiveKind.BCAST, CollectiveKind.SCATTER)
-_TO_ROOT = (CollectiveKind.REDUCE, CollectiveKind.GATHER)
 _SHIFTS_TRIED = 3
 
 
@@ -128,8 +127,8 @@ def _sizes(kind: Array, is_vector: Array, sent: Array, received: Array, ranks: A
 
 def _roots(collective: Array, kind: Array, flag: Array, sent: Array, received: Array) -> Array:
     """The flagged member or, in old traces, the one that sends or receives the most."""
-    spreads = np.isin(kind, _FROM_ROOT)
-    rooted = np.flatnonzero(spreads | np.isin(kind, _TO_ROOT))
+    spreads = np.isin(kind, FROM_ROOT)
+    rooted = np.flatnonzero(spreads | np.isin(kind, TO_ROOT))
     keys = (-np.where(spreads, sent, received), flag == 0, collective)
     order = rooted[np.lexsort([key[rooted] for key in keys])]
     is_root = np.zeros(len(kind), bool)

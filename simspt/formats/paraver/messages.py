@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simspt.arrays import Array, lookup, position_in_group, starts_run
 from simspt.formats.paraver import vocabulary as words
 from simspt.formats.paraver.calls import Calls
 from simspt.formats.paraver.records import Links
 from simspt.graph.tables import NONE, OpKind, Receives, SendMode, Sends
+from simspt.support.arrays import Array, lookup, position_in_group, starts_run
 
 _NONBLOCKING_SEND = r"i[bsr]?send|isendrecv(_replace)?|start(all)?"
 

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids
 from simspt.formats.paraver import vocabulary as words
 from simspt.formats.paraver.clock import in_order
 from simspt.formats.paraver.labels import Labels
 from simspt.formats.paraver.records import Pairs, Records
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, NEWER_OPENMP, Type
+from simspt.support.arrays import Array, group_ids
 
 _PARALLEL, _SYNC, _LOCK, _LOCK_ADDRESS, _ORDERED, _TASKGROUP = 60002, *range(60004, 60009)
 # Values of _SYNC.

@@ -5,9 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.arrays import Array, lookup
-from simspt.errors import InputError
-from simspt.formats.clocks import repair_clocks
 from simspt.formats.paraver import vocabulary as words
 from simspt.formats.paraver.calls import Calls, find_calls
 from simspt.formats.paraver.clock import Clock
@@ -18,13 +15,16 @@ from simspt.formats.paraver.newer_openmp import with_older_events
 from simspt.formats.paraver.records import Records, Remarks, read_records
 from simspt.formats.paraver.sites import find_samples, name_ops
 from simspt.formats.paraver.threads import find_barriers, find_holds, find_wakes
-from simspt.graph.assembly import assemble
+from simspt.graph.draft import assemble
 from simspt.graph.graph import Graph, Notes
+from simspt.graph.repair.clocks import repair_clocks
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, Edges, Holds, Members, OpKind, Receives, Sends
-from simspt.memory import SHORTER_RUN, reserve
-from simspt.text import counted
-from simspt.units import format_time
+from simspt.support.arrays import Array, lookup
+from simspt.support.errors import InputError
+from simspt.support.memory import SHORTER_RUN, reserve
+from simspt.support.text import counted
+from simspt.support.units import format_time
 
 _BYTES_A_RECORD = 50  # While the graph is made of them.
 _COUNTERS = range(41_999_999, 47_000_000)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup
 from simspt.formats.paraver.calls import Calls
 from simspt.formats.paraver.clock import Clock, in_order
 from simspt.formats.paraver.labels import Labels
@@ -13,6 +12,7 @@ from simspt.formats.paraver.records import Pairs
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, Type
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, OpKind, Samples
+from simspt.support.arrays import Array, group_ids, lookup
 
 
 @dataclass(frozen=True)

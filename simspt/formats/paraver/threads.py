@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from simspt.arrays import Array, group_ids, lookup, position_in_group, starts_run
 from simspt.formats.paraver import vocabulary as words
 from simspt.formats.paraver.calls import Calls
 from simspt.formats.paraver.clock import Clock, in_order
@@ -10,6 +9,7 @@ from simspt.formats.paraver.collectives import any_in, renumbered
 from simspt.formats.paraver.records import Pairs
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, Type
 from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, Edges, Holds, Members, OpKind
+from simspt.support.arrays import Array, group_ids, lookup, position_in_group, starts_run
 
 # The trace names no partner for these, so the last fitting call during the wait is taken.
 _WOKEN_BY = {

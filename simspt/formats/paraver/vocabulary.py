@@ -3,9 +3,10 @@
 import re
 from enum import IntEnum
 
-from simspt.formats.nesting import Region, Step
+from simspt.formats.nesting import Region
 from simspt.formats.paraver.labels import Labels
 from simspt.graph.tables import CollectiveKind, OpKind
+from simspt.kernels.traces import Nesting
 
 
 class Type(IntEnum):
@@ -165,18 +166,18 @@ def state_region(state: int) -> Region | None:
     return None if state == RUNNING else _STATES.get(state, _OTHER_STATE)
 
 
-def meaning(kind: Type, value: int, labels: Labels) -> tuple[Step, Region | None]:
+def meaning(kind: Type, value: int, labels: Labels) -> tuple[Nesting, Region | None]:
     """What an event does. A LEAVE ends whatever its type began last."""
     if kind == Type.APPLICATION:
-        return Step.MARK, None
+        return Nesting.MARK, None
     if kind == Type.PARALLEL:
-        return Step.NOTE, FORK if value else JOIN
+        return Nesting.NOTE, FORK if value else JOIN
     if not value or (kind in _TURNS and value == GOT):
-        return Step.LEAVE, None
+        return Nesting.LEAVE, None
     if kind in _TURNS:
         region = _TURNS[kind].get(value)
-        return Step.ENTER if region else Step.MARK, region
-    return Step.ENTER, _entered(kind, value, labels)
+        return Nesting.ENTER if region else Nesting.MARK, region
+    return Nesting.ENTER, _entered(kind, value, labels)
 
 
 def _entered(kind: Type, value: int, labels: Labels) -> Region:

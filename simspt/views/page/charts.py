@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.diagnosis.lost_cycles import CATEGORIES
-from simspt.units import NS_PER_S, format_seconds, time_unit
+from simspt.analysis.explain.lost_cycles import CATEGORIES
+from simspt.support.units import NS_PER_S, format_seconds, time_unit
 from simspt.views.colours import CATEGORY_COLOURS, LEADER_COLOURS
 from simspt.views.page.grids import MOST_ROWS, Grid, group_size
 from simspt.views.page.sliders import Slider

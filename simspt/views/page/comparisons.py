@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from simspt import progress
-from simspt.analysis.session import Ensemble
-from simspt.analysis.tuning.experiment import Experiment
-from simspt.analysis.tuning.factors import Factor, Treatment
-from simspt.analysis.tuning.measurement import measure
-from simspt.analysis.tuning.responses import parse_response
-from simspt.analysis.tuning.tables import idle_tables
+from simspt.analysis.ensemble import Ensemble
+from simspt.analysis.screen.experiment import Experiment
+from simspt.analysis.screen.factors import Factor, Treatment
+from simspt.analysis.screen.measurement import measure
+from simspt.analysis.screen.responses import parse_response
+from simspt.analysis.screen.tables import idle_tables
 from simspt.engine.scenario import Scenario
 from simspt.machine.presets import machines
-from simspt.units import NS_PER_S
+from simspt.support import progress
+from simspt.support.units import NS_PER_S
 from simspt.views.advice import advised
 from simspt.views.page.sliders import LARGE_RUN, uses_network
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from simspt.arrays import Array
 from simspt.graph.graph import Graph
-from simspt.units import NS_PER_S
+from simspt.support.arrays import Array
+from simspt.support.units import NS_PER_S
 
 MOST_ROWS, MOST_COLUMNS = 128, 200
 

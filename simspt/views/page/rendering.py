@@ -11,7 +11,8 @@ import jinja2
 import pandas as pd
 from markupsafe import Markup
 
-from simspt import __version__, text, units
+from simspt import __version__
+from simspt.support import text, units
 from simspt.views.colours import CATEGORY_COLOURS, LEADER_COLOURS
 from simspt.views.page.charts import charts
 from simspt.views.page.study import Study

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from simspt.analysis.diagnosis.network_tolerance import mean_network
-from simspt.analysis.tuning.experiment import Experiment
-from simspt.analysis.tuning.factors import Factor
+from simspt.analysis.explain.network_tolerance import mean_network
+from simspt.analysis.screen.experiment import Experiment
+from simspt.analysis.screen.factors import Factor
 from simspt.graph.graph import Graph
 from simspt.graph.tables import CollectiveKind, OpKind
-from simspt.units import NS_PER_S, format_rate, format_time
+from simspt.support.units import NS_PER_S, format_rate, format_time
 
 LARGE_RUN = 500_000  # Operations. Beyond that, fewer points are replayed.
 _SMALL_RUN = 50_000

@@ -5,23 +5,23 @@ from typing import Any
 
 import pandas as pd
 
-from simspt import progress
-from simspt.analysis.diagnosis.execution import Execution
-from simspt.analysis.diagnosis.iterations import iteration_table
-from simspt.analysis.explanation import Explanation, explain_executions
+from simspt.analysis.ensemble import Ensemble
+from simspt.analysis.explain import Explanation, explain_executions
+from simspt.analysis.explain.execution import Execution
+from simspt.analysis.explain.iterations import iteration_table
 from simspt.analysis.pooling import mean
-from simspt.analysis.screening import Screening, screen_ensemble
-from simspt.analysis.session import Ensemble
-from simspt.analysis.tuning.experiment import Experiment
-from simspt.analysis.tuning.factors import Factor, choose_factors
-from simspt.analysis.tuning.responses import RUN_TIME
-from simspt.arrays import Array
-from simspt.engine.lower.rules import is_task_graph
+from simspt.analysis.screen import Screening, screen_ensemble
+from simspt.analysis.screen.experiment import Experiment
+from simspt.analysis.screen.factors import Factor, choose_factors
+from simspt.analysis.screen.responses import RUN_TIME
 from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 from simspt.graph.graph import Graph
-from simspt.units import NS_PER_S
+from simspt.graph.tables import RunKind
+from simspt.support import progress
+from simspt.support.arrays import Array
+from simspt.support.units import NS_PER_S
 from simspt.views.page.comparisons import (
     TREATMENT,
     Machines,
@@ -61,7 +61,7 @@ class Study:
 
     @property
     def is_task_graph(self) -> bool:
-        return is_task_graph(self.replay.graph)
+        return self.replay.graph.kind is RunKind.TASKS
 
     @property
     def is_aggregated(self) -> bool:
@@ -74,7 +74,7 @@ def make_study(graph: Graph, request: Request, options: ReplayOptions) -> Study:
     replay, change = ensemble.typical, ensemble.changes[0]
     screening = _screen(ensemble, request)
     leaders = _leaders(ensemble, screening) if screening else []
-    has_ranks = not is_task_graph(graph)
+    has_ranks = graph.kind is not RunKind.TASKS
     by = None if request.by == "lock" else request.by
     timelines, shift, execution = _draw(replay, change, by)
     others = list(ensemble)[1:]

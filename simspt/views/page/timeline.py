@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from simspt.analysis.diagnosis.critical_path import CriticalPath
-from simspt.analysis.diagnosis.execution import Execution
-from simspt.arrays import Array, lookup, position_in_group, starts_run
-from simspt.engine.lower.rules import is_task_graph
-from simspt.graph.tables import NONE, OpKind
-from simspt.text import printable, shorten
+from simspt.analysis.explain.critical_path import CriticalPath
+from simspt.analysis.explain.execution import Execution
+from simspt.graph.tables import NONE, OpKind, RunKind
+from simspt.support.arrays import Array, lookup, position_in_group, starts_run
+from simspt.support.text import printable, shorten
 from simspt.views.page.grids import group_size
 
 MOST_DETAILS = 200_000  # Steps and messages.
@@ -46,7 +45,7 @@ def _whole(values: Array) -> list[int]:
 def _row_names(run: Execution, per_row: int) -> list[str]:
     rank = run.steps.rank
     place = position_in_group(rank)
-    unit = "thread" if run.graph.ordered else "worker" if is_task_graph(run.graph) else "cpu"
+    unit = "thread" if run.graph.ordered else "worker" if run.graph.kind is RunKind.TASKS else "cpu"
     if not place.any() and unit != "worker":
         pattern = "rank {0}"
     else:
@@ -84,7 +83,7 @@ def _steps(run: Execution) -> dict[str, Any]:
 def _links(run: Execution, lane_of_op: Array) -> dict[str, list[int]]:
     """Messages from the send's call to the receive's return, or else a task graph's edges."""
     graph, timeline = run.graph, run.timeline
-    if is_task_graph(graph):
+    if graph.kind is RunKind.TASKS:
         source, target = graph.edges.source, graph.edges.target
         left, came = timeline.call_end[source], timeline.work_start[target]
     else:

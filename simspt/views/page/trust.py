@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simspt.analysis.races import Races
-from simspt.errors import Caveat, InputError, Topic
-from simspt.files import PathLike
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
-from simspt.lab.verification import Verification, verify
-from simspt.reading import parse_nested, read_text
-from simspt.text import counted, listed, percent
-from simspt.units import LONGEST_NS, NS_PER_S, format_seconds, format_time
+from simspt.lab.verify import Verification, verify
+from simspt.support.errors import Caveat, InputError, Topic
+from simspt.support.files import PathLike
+from simspt.support.reading import parse_nested, read_text
+from simspt.support.text import counted, listed, percent
+from simspt.support.units import LONGEST_NS, NS_PER_S, format_seconds, format_time
 from simspt.views.advice import advised
 from simspt.views.page.sliders import uses_network
 from simspt.views.page.study import Study

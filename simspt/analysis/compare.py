@@ -1,0 +1,279 @@
+"""`compare`: what grew between runs with other inputs, rank counts or code."""
+
+import os
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.ensemble import Ensemble, analysed
+from simspt.analysis.explain.execution import Execution
+from simspt.analysis.explain.iterations import Period, find_period, mean_period
+from simspt.analysis.explain.ledger import KINDS
+from simspt.analysis.explain.phases import extend_tracks, find_phases, mean_phases
+from simspt.analysis.pooling import mean, mean_count
+from simspt.analysis.results import Result
+from simspt.formats import Run, load
+from simspt.graph.graph import Graph
+from simspt.graph.sites import Site
+from simspt.support.arrays import Array
+from simspt.support.errors import Caveat, InputError
+from simspt.support.text import listed, percent, shorten
+from simspt.support.units import NS_PER_S, format_seconds
+
+_PARTS = ("computation_s", "waiting_s", "communication_s")
+_NOTABLE = 0.01  # Of the longer run.
+_LEAST_IN_COMMON = 0.5
+_NAME_WIDTH = 48
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Comparison(Result):
+    """Site times are means over processors, so each run's add up to its run time.
+
+    Cells hold a list with one value for each run. Growth is from the first run to the last.
+    """
+
+    runs: pd.DataFrame
+    sites: pd.DataFrame
+    phases: pd.DataFrame
+    conclusion: str
+
+
+@dataclass(frozen=True)
+class _Account:
+    """What is kept of one run while the next is replayed."""
+
+    facts: dict[str, Any]
+    sites: tuple[Site, ...]
+    times: Array  # By part and site. The last site stands for none.
+    visits: Array
+    phases: pd.DataFrame
+    warnings: list[Caveat]
+    recordings: int
+
+
+class _Recorded(NamedTuple):
+    """What one recording adds to an account."""
+
+    processors: int
+    run_time: float
+    times: Array
+    visits: Array
+    phases: pd.DataFrame
+    period: Period | None
+
+
+def compare(
+    run: Run | Sequence[Run], *others: Run, by: str | None = None, **options: Any
+) -> Comparison:
+    """Track sites and phases over two or more runs. The options say how each is replayed."""
+    runs = [*(run if isinstance(run, list | tuple) else [run]), *others]
+    if len(runs) < 2:
+        raise InputError("compare needs two runs or more, as in simspt compare old.sspt new.sspt.")
+    graphs = [load(each) for each in runs]
+    by = by or _kind_that_all_have(graphs)
+    accounts = [
+        analysed(partial(_account, name=_label(each, number), by=by), graph, None, options)
+        for number, (each, graph) in enumerate(zip(runs, graphs, strict=True), 1)
+    ]
+    sites = _track_sites(accounts)
+    facts = pd.DataFrame([account.facts for account in accounts])
+    warnings = dict.fromkeys(
+        warning if all(warning in b.warnings for b in accounts) else warning.about(a.facts["name"])
+        for a in accounts
+        for warning in a.warnings
+    )
+    return Comparison(
+        runs=facts,
+        sites=sites,
+        phases=_track_phases(accounts, sites),
+        conclusion=_conclusion(facts["time_s"].tolist(), sites) + _means_note(accounts),
+        warnings=[*warnings, *_little_in_common(sites)],
+    )
+
+
+def _label(run: Run, number: int) -> str:
+    return os.fspath(run) if isinstance(run, str | os.PathLike) else f"run {number}"
+
+
+def _kind_that_all_have(graphs: Sequence[Graph]) -> str:
+    kinds = [{s.kind for each in graph.recordings for s in each.sites} for graph in graphs]
+    return next((kind for kind in KINDS if all(kind in each for each in kinds)), "call")
+
+
+def _account(ensemble: Ensemble, name: str, by: str) -> _Account:
+    parts = [_recorded(Execution(replay, change, by)) for replay, change in ensemble]
+    times, period = mean(part.times for part in parts), mean_period([p.period for p in parts])
+    facts = {
+        "name": name,
+        "ranks": ensemble.typical.graph.ranks,
+        "processors": mean_count(part.processors for part in parts),
+        "time_s": mean(part.run_time for part in parts) / NS_PER_S,
+        **dict(zip(_PARTS, times.sum(axis=1), strict=True)),
+        "iterations": period.iterations if period else None,
+        "period_s": period.period_s if period else None,
+    }
+    return _Account(
+        facts=facts,
+        sites=ensemble.typical.graph.sites,
+        times=times,
+        visits=mean_count(part.visits for part in parts),
+        phases=mean_phases([part.phases for part in parts]),
+        warnings=ensemble.warnings,
+        recordings=len(ensemble),
+    )
+
+
+def _recorded(run: Execution) -> _Recorded:
+    run.keep_only_steps()
+    steps, ledger, period = run.steps, run.ledger, find_period(run)
+    times = np.stack(
+        [
+            ledger.charge_work(steps.op, steps.called - steps.begin),
+            ledger.charge_calls(steps.op, steps.ready - steps.called),
+            ledger.charge_calls(steps.op, steps.end - steps.ready),
+        ]
+    ) / (run.processors * NS_PER_S)
+    visits = np.append(run.bursts.site_visits, 0)
+    return _Recorded(run.processors, run.run_time, times, visits, find_phases(run), period)
+
+
+def _identities(accounts: Sequence[_Account]) -> list[list[Hashable]]:
+    """What makes a site the same in other runs, by run and site.
+
+    An edit moves lines and offsets, and so changes ids. A call is therefore known by its caller,
+    its kind and its place among its like, provided that every run has as many of those.
+    """
+    families = [
+        [
+            (s.kind, s.function, s.call) if s.call and s.function else (s.kind, s.name)
+            for s in a.sites
+        ]
+        for a in accounts
+    ]
+    sizes = [Counter(family) for family in families]
+    identities = []
+    for account, family in zip(accounts, families, strict=True):
+        sites, seen = account.sites, Counter[Hashable]()
+        keys: list[Hashable] = [site.id for site in sites]
+        for index in sorted(range(len(sites)), key=lambda i: _place(sites[i])):
+            if len({size[family[index]] for size in sizes} - {0}) == 1:
+                keys[index] = family[index], seen[family[index]]
+                seen[family[index]] += 1
+        identities.append([*keys, None])
+    return identities
+
+
+def _place(site: Site) -> tuple[Any, ...]:
+    return site.line or 0, site.addresses, site.name
+
+
+def _track_sites(accounts: Sequence[_Account]) -> pd.DataFrame:
+    identities = _identities(accounts)
+    row_of = {key: row for row, key in enumerate(dict.fromkeys(k for ks in identities for k in ks))}
+    times = np.zeros((len(_PARTS), len(row_of), len(accounts)))
+    visits = np.zeros((len(row_of), len(accounts)), np.result_type(*(a.visits for a in accounts)))
+    ids = np.full(visits.shape, None, object)
+    labels: dict[int, tuple[str | None, str, str | None]] = {}
+    for column, (account, keys) in enumerate(zip(accounts, identities, strict=True)):
+        rows = [row_of[key] for key in keys]
+        times[:, rows, column], visits[rows, column] = account.times, account.visits
+        ids[rows[:-1], column] = [site.id for site in account.sites]
+        named = [(site.id, site.name, site.kind) for site in account.sites]
+        labels |= zip(rows, [*named, (None, "(no site, or end of run)", None)], strict=True)
+    total = times.sum(axis=0)
+    table = pd.DataFrame([labels[row] for row in range(len(total))], columns=["id", "name", "kind"])
+    table = table.assign(
+        ids=ids.tolist(),
+        visits=visits.tolist(),
+        time_s=total.tolist(),
+        **{part: time.tolist() for part, time in zip(_PARTS, times, strict=True)},
+        **_growth(total),
+    )
+    return _by_growth(table[total.any(axis=1)])
+
+
+def _growth(times: Array) -> dict[str, Array]:
+    first, last = times[:, 0], times[:, -1]
+    ratio = np.divide(last, first, out=np.full(len(first), np.nan), where=first > 0)
+    return {"growth_s": last - first, "ratio": ratio}
+
+
+def _by_growth(table: pd.DataFrame) -> pd.DataFrame:
+    return table.sort_values("growth_s", ascending=False, kind="stable", ignore_index=True)
+
+
+def _track_phases(accounts: Sequence[_Account], sites: pd.DataFrame) -> pd.DataFrame:
+    """Phases of the same code are paired with the nearest in length and in count."""
+    tracks: dict[Hashable, list[dict[int, Any]]] = {}
+    for column, account in enumerate(accounts):
+        row_of: dict[str, int | None] = {ids[column]: row for row, ids in enumerate(sites["ids"])}
+        row_of |= {s.name: row_of.get(s.id) for s in account.sites if s.kind == "call"}
+        by_code: dict[Hashable, list[Any]] = {}
+        for phase in account.phases.itertuples():
+            by_code.setdefault((row_of.get(phase.id), row_of.get(phase.call)), []).append(phase)
+        for code, phases in by_code.items():
+            extend_tracks(tracks.setdefault(code, []), phases, column)
+    found = [track for alike in tracks.values() for track in alike]
+
+    def by_run(field: str, missing: float) -> Array:
+        cells = [[getattr(t.get(c), field, missing) for c in range(len(accounts))] for t in found]
+        return np.array(cells).reshape(len(found), len(accounts))
+
+    time = by_run("time_s", 0.0) / [account.facts["processors"] for account in accounts]
+    latest = [track[max(track)] for track in found]
+    table = pd.DataFrame([(p.id, p.name, p.call) for p in latest], columns=["id", "name", "call"])
+    return _by_growth(
+        table.assign(
+            bursts=by_run("bursts", 0).tolist(),
+            mean_s=by_run("mean_s", np.nan).tolist(),
+            time_s=time.tolist(),
+            **_growth(time),
+        )
+    )
+
+
+def _conclusion(times: list[float], sites: pd.DataFrame) -> str:
+    first, last = times[0], times[-1]
+    sign = "+" if last >= first else ""
+    text = f"Run time went from {format_seconds(first)} to {format_seconds(last)}"
+    text += f" ({sign}{percent(last - first, first)})." if first else "."
+    changes = [
+        (cells[-1] - cells[0], part.removesuffix("_s"), name, kind)
+        for part in _PARTS
+        for cells, name, kind in zip(sites[part], sites["name"], sites["kind"], strict=True)
+    ]
+    notable = [change for change in changes if abs(change[0]) > _NOTABLE * max(first, last)]
+    if not notable:
+        return f"{text} No site changed by {_NOTABLE:.0%} of it."
+    notable.sort(key=lambda change: change[0])
+    for verb, sign_wanted, (change, part, name, kind) in (
+        ("grew", 1, notable[-1]),
+        ("shrank", -1, notable[0]),
+    ):
+        if change * sign_wanted > 0:
+            where = "before" if kind == "call" and part == "computation" else "in"
+            text += f" What {verb} the most is {part} {where} {shorten(name, _NAME_WIDTH)},"
+            text += f" by {format_seconds(abs(change))} a processor."
+    return text
+
+
+def _means_note(accounts: Sequence[_Account]) -> str:
+    counts = [account.recordings for account in accounts]
+    return f" Times are means over {listed([*map(str, counts)])} recordings." * (max(counts) > 1)
+
+
+def _little_in_common(sites: pd.DataFrame) -> list[str]:
+    work = (
+        np.array(sites["computation_s"].tolist()).reshape(len(sites), -1)
+        if len(sites)
+        else np.zeros((0, 1))
+    )
+    if work[work.all(axis=1)].sum() >= _LEAST_IN_COMMON * work.sum():
+        return []
+    return ["Most computation is at sites that some of these runs lack. Are they one program?"]

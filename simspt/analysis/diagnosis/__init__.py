@@ -1,1 +1,0 @@
-"""The questions that `explain` asks of one replay, one to a module."""

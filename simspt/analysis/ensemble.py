@@ -1,0 +1,168 @@
+"""The opening that every analysis shares: load a run, set up its replay, resolve the what-if."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any, TypedDict, TypeVar
+
+import numpy as np
+
+from simspt.analysis.pooling import aligned, mean
+from simspt.engine.cost.bursts import Bursts
+from simspt.engine.options import ReplayOptions, in_one_order
+from simspt.engine.replay import Replay
+from simspt.engine.run import RUN_TIME_ONLY, Method, Outputs, Responses, loop_method
+from simspt.engine.scenario import Change, Scenario
+from simspt.formats import Run, load
+from simspt.graph.graph import Graph
+from simspt.machine.machine import Machine
+from simspt.support.arrays import Array
+from simspt.support.errors import Caveat, InputError, Topic, suggestion
+from simspt.support.files import PathLike
+
+Answer = TypeVar("Answer")
+
+WHAT_IF = ("speedup", "delay", "machine", "set")
+
+
+class Options(TypedDict, total=False):
+    """The keywords of every function that takes a what-if: its parts, and the ReplayOptions."""
+
+    speedup: Mapping[str, str]
+    delay: Mapping[str, str]
+    machine: Machine | PathLike | None
+    set: Mapping[str, str | float]
+    source_machine: Machine | PathLike | None
+    loggops: str | None
+    window: str
+    order: str
+    engine: str
+    jobs: int | None
+    scheduler: str | None
+    noise: str | None
+    samples: int | None
+    seed: int
+
+
+def split_options(
+    what_if: Scenario | None, keywords: Mapping[str, Any]
+) -> tuple[Scenario, ReplayOptions]:
+    if what_if is not None and not isinstance(what_if, Scenario):
+        raise InputError(f"A what-if is a simspt.Scenario, not {type(what_if).__name__}.")
+    for name in keywords.keys() - Options.__annotations__:
+        raise InputError(f"{name!r} is no option. {suggestion(name, Options.__annotations__)}")
+    parts = Scenario(**{name: keywords[name] for name in WHAT_IF if name in keywords})
+    rest = {name: value for name, value in keywords.items() if name not in WHAT_IF}
+    return (what_if or Scenario()) | parts, ReplayOptions(**rest)
+
+
+def analysed(
+    analyse: Callable[["Ensemble"], Answer],
+    run: Run,
+    what_if: Scenario | None,
+    keywords: Mapping[str, Any],
+) -> Answer:
+    """What `analyse` makes of the run's replays."""
+    scenario, options = split_options(what_if, keywords)
+    return in_one_order(lambda chosen: analyse(Ensemble(run, scenario, chosen)), options)
+
+
+class Ensemble:
+    """A replay of each recording of a run, the typical one first, and the what-if in each.
+
+    Sites have the same numbers in all, so one change of the code fits all. A change of the machine
+    does not, since each recording has its own estimate of the machine that it ran on. What is
+    replayed through the ensemble adds to its `method` and `warnings`.
+    """
+
+    def __init__(self, run: Run, what_if: Scenario, options: ReplayOptions) -> None:
+        self.replays = [Replay.of(graph, options) for graph in aligned(load(run))]
+        on_machine = replace(what_if, speedup={}, delay={})
+        machines = [replay.resolve(on_machine) for replay in self.replays]
+        edits = [Scenario(speedup={site: share}) for site, share in what_if.speedup.items()]
+        edits += [Scenario(delay={site: time}) for site, time in what_if.delay.items()]
+        code = sum((next(iter(self.resolved(edit).values())) for edit in edits), Change())
+        self.changes = [code + machine for machine in machines]
+        self._methods: dict[Graph, dict[Method, None]] = defaultdict(dict)
+        self._caveats: dict[Graph, dict[Caveat, None]] = defaultdict(dict)
+        for replay, change in self:
+            self.note(replay, [change])
+
+    def __len__(self) -> int:
+        return len(self.replays)
+
+    def __iter__(self) -> Iterator[tuple[Replay, Change]]:
+        return zip(self.replays, self.changes, strict=True)
+
+    @property
+    def typical(self) -> Replay:
+        return self.replays[0]
+
+    @property
+    def bursts(self) -> list[Bursts]:
+        return [replay.bursts for replay in self.replays]
+
+    @property
+    def machines(self) -> list[Machine]:
+        """Where each recording runs under the what-if."""
+        return [change.machine or replay.source for replay, change in self]
+
+    @property
+    def method(self) -> str:
+        each = (r.describe_method(self._methods[r.graph]) for r in self.replays)
+        method = "; ".join(dict.fromkeys(each))
+        return f"{method}, mean of {len(self)} recordings" if len(self) > 1 else method
+
+    @property
+    def warnings(self) -> list[Caveat]:
+        """Each recording has its own estimate of the machine, but only one of those is quoted."""
+        found = dict.fromkeys(chain.from_iterable(self._caveats.values()))
+        for estimate in [each for each in found if each.topic is Topic.ESTIMATED_MACHINE][1:]:
+            del found[estimate]
+        return sorted(found, key=lambda caveat: caveat.topic is Topic.STALL)
+
+    def note(
+        self, replay: Replay, changes: Sequence[Change] = (), methods: Iterable[Method] = ()
+    ) -> None:
+        self.warn(replay, replay.caveats(*changes))
+        self._methods[replay.graph] |= dict.fromkeys(methods)
+
+    def warn(self, replay: Replay, caveats: Iterable[Caveat]) -> None:
+        self._caveats[replay.graph] |= dict.fromkeys(caveats)
+
+    def note_timelines(self) -> None:
+        for replay in self.replays:
+            self.note(replay, methods=[loop_method(replay.options.engine)])
+
+    def responses(
+        self, replay: Replay, changes: Sequence[Change], outputs: Outputs = RUN_TIME_ONLY
+    ) -> Responses:
+        responses = replay.responses(changes, outputs)
+        self.note(replay, changes, responses.methods)
+        return responses
+
+    def resolved(self, scenario: Scenario) -> dict[Replay, Change]:
+        """`scenario` in each recording that has the visits that it names. One of them must."""
+        changes, errors = {}, []
+        for replay in self.replays:
+            try:
+                changes[replay] = replay.resolve(scenario)
+            except InputError as error:
+                errors.append(error)
+        if not changes:
+            raise errors[0]
+        return changes
+
+    def on_machines(self, scenarios: Sequence[Sequence[Scenario]]) -> Array:
+        """Mean run times with the what-if's code. Each recording has a row of machines to try."""
+        times = []
+        for (replay, change), row in zip(self, scenarios, strict=True):
+            changes = [replace(change, machine=replay.resolve(each).machine) for each in row]
+            times.append(self.responses(replay, changes).run_time)
+        return np.asarray(mean(times))
+
+    def keep_typical_samples(self) -> None:
+        """For analyses of timelines: with noise, go on with each recording's median sample."""
+        self.replays = [replay.typical(change) for replay, change in self]
+        self.note_timelines()

@@ -1,0 +1,200 @@
+"""The diagnosis in sentences, the costliest first."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.explain.execution import Execution
+from simspt.graph.tables import OpKind, RunKind
+from simspt.kernels.excess import Pattern
+from simspt.machine.collectives import collective_time
+from simspt.machine.machine import message_costs
+from simspt.support.arrays import Array, lookup
+from simspt.support.text import counted, percent, shorten
+from simspt.support.units import NS_PER_S, format_seconds
+
+_WORTH_SAYING = 0.01  # Of processor time.
+_MOST_FINDINGS = 5
+_ONE_RANK, _ONE_SITE, _NOTABLE_CHAIN = 0.6, 0.2, 0.1  # Shares of some waiting.
+_ALONE = 0.95  # Of a site's cost, on one rank.
+_SUSPICIOUS = 10  # Times the machine's own figures.
+_NAME_WIDTH = 48
+
+
+class Finding(NamedTuple):
+    kind: str
+    id: str | None
+    name: str | None
+    rank: int | None
+    cost_s: float  # Processor time.
+    text: str
+
+
+def findings(
+    run: Execution,
+    root_causes: pd.DataFrame,
+    sensitivity: pd.DataFrame,
+    path: pd.DataFrame,
+    lost: dict[str, float],
+    ideal_time: float,
+    run_time: float,
+    in_calls: Array,
+) -> pd.DataFrame:
+    """The figures may be means over several recordings. `run` is then the typical one."""
+    total = sum(lost.values())
+    found = list(_overheads(run, in_calls, lost, ideal_time, run_time))
+    # Tasks that depend on none wait only for a worker, and not for each other.
+    if run.graph.kind is not RunKind.TASKS or len(run.graph.edges):
+        found[:0] = _lateness(run, root_causes, sensitivity, total, run_time / NS_PER_S)
+    if not run.graph.ordered and not len(run.graph.sends) and len(path):
+        found.insert(0, _dependencies(run, path, lost, run_time / NS_PER_S))
+    found += _scattered_waiting(run, root_causes, total)
+    found = [finding for finding in found if finding.cost_s > _WORTH_SAYING * total]
+    found.sort(key=lambda finding: -finding.cost_s)
+    table = pd.DataFrame(found[:_MOST_FINDINGS] or [_all_is_well(sensitivity, lost)])
+    return table.astype({"rank": "Int64"})
+
+
+def time_in_calls(run: Execution) -> Array:
+    """By site, without waiting: a row for communication and one for synchronisation."""
+    steps = run.steps
+    in_call, kinds = steps.end - steps.ready, (~steps.synchronises, steps.synchronises)
+    return np.stack([run.ledger.charge_calls(steps.op[calls], in_call[calls]) for calls in kinds])
+
+
+def _short(name: str) -> str:
+    return shorten(name, _NAME_WIDTH)
+
+
+def _lateness(
+    run: Execution, causes: pd.DataFrame, sensitivity: pd.DataFrame, total: float, run_time: float
+) -> Iterator[Finding]:
+    sites = causes.groupby(["id", "activity"], dropna=False, sort=False)["cost_s"].transform("sum")
+    worst = causes.assign(site_cost_s=sites).drop_duplicates(["id", "activity"])
+    for cause in worst.nlargest(_MOST_FINDINGS, "site_cost_s").itertuples():
+        cost = cause.site_cost_s
+        whose = " over all ranks" * (cause.cost_s < _ALONE * cost)
+        text = (
+            f"{_who_and_where(run, cause)}, which{whose} causes {format_seconds(cost)} "
+            f"of waiting ({percent(cost, total)} of processor time)"
+        )
+        if cause.indirect_s > _NOTABLE_CHAIN * cause.cost_s:
+            text += f", {cause.indirect_s / cause.cost_s:.0%} of it down chains of waits"
+        text += "."
+        if cause.activity == "computation" and isinstance(cause.id, str):
+            text += _on_the_path(run_time, sensitivity[sensitivity["id"] == cause.id].iloc[0])
+        yield Finding("waiting", cause.id, cause.name, cause.rank, cost, text)
+
+
+def _scattered_waiting(run: Execution, causes: pd.DataFrame, total: float) -> Iterator[Finding]:
+    """Where no site stands out, a slow processor or noise is the likely cause."""
+    by_site = causes.groupby("id", dropna=False)["cost_s"].sum()
+    waiting = by_site.sum()
+    if not run.graph.ordered or not waiting or by_site.max() >= _ONE_SITE * waiting:
+        return
+    by_rank = causes.groupby("rank")["cost_s"].sum()
+    worst = int(by_rank.idxmax()) if by_rank.max() >= _ONE_RANK * waiting else None
+    text = (
+        f"Waiting takes {percent(waiting, total)} of processor time, and is scattered: the worst "
+        f"of {counted(len(by_site), 'site')} causes {by_site.max() / waiting:.0%} of it."
+    )
+    if worst is not None and run.graph.ranks > 1:
+        text += f" Rank {worst} causes {by_rank.max() / waiting:.0%}; is its processor slower?"
+    yield Finding("scattered", None, None, worst, waiting, text)
+
+
+def _who_and_where(run: Execution, cause: Any) -> str:
+    where = _short(cause.name)
+    if cause.kind == "call":
+        where = f"the {'computation before' if cause.activity == 'computation' else 'call'} {where}"
+    elif not isinstance(cause.id, str):
+        where = "start-up" if cause.activity == "start-up" else "unnamed computation"
+    elif isinstance(cause.region, str) and cause.region != cause.name:
+        where += f" (region {_short(cause.region)})"
+    who = f"rank {cause.rank}" if run.graph.ranks > 1 else ""
+    if isinstance(cause.lock, str) and (run.steps.pattern[run.waits.step] == Pattern.LOCK).any():
+        return f"The lock {_short(cause.lock)} is held through {where}" + (
+            f" on {who}" if who else ""
+        )
+    if pd.notna(cause.thread):
+        who = f"thread {cause.thread}" + (f" of {who}" if who else "")
+    if not who:
+        return f"Others wait for {where}"
+    if cause.cost_s >= _ONE_RANK * cause.site_cost_s:
+        return f"{who[0].upper()}{who[1:]} is late in {where}"
+    share = cause.cost_s / cause.site_cost_s
+    return f"Several ranks are late in {where}, {who} the most ({share:.0%})"
+
+
+def _on_the_path(run_time: float, site: "pd.Series[Any]") -> str:
+    if not site["most_s"]:
+        return " It is off the critical path, so speeding it up saves no run time."
+    if site["least_s"] < site["most_s"] / 2:
+        return " It ties with other paths, which must be shortened together with it."
+    return f" It is {percent(site['least_s'], run_time)} of the critical path."
+
+
+def _dependencies(
+    run: Execution, path: pd.DataFrame, lost: dict[str, float], run_time: float
+) -> Finding:
+    longest = path.iloc[0]
+    text = (
+        f"On average the tasks keep {lost['computation'] / run_time:.1f} of "
+        f"{counted(run.processors, 'worker')} busy. The longest on the critical path is "
+        f"{_short(longest['name'])}, with {percent(longest['time_s'], run_time)} of the run."
+    )
+    if run.graph.kind is RunKind.TASKS and not len(run.graph.edges):
+        text = f"No task depends on another. {text}"
+    idle = sum(lost.values()) - lost["computation"]
+    return Finding("dependencies", longest["id"], longest["name"], None, idle, text)
+
+
+def _overheads(
+    run: Execution, in_calls: Array, lost: dict[str, float], ideal_time: float, run_time: float
+) -> Iterator[Finding]:
+    total = sum(lost.values())
+    saving = f" A free network would save {percent(run_time - ideal_time, run_time)}."
+    for kind, by_site in zip(
+        ("communication", "synchronisation"), in_calls / NS_PER_S, strict=True
+    ):
+        site = run.ledger.columns(np.asarray(by_site.argmax()))
+        text = (
+            f"{kind.capitalize()} itself, without waiting, takes {percent(by_site.sum(), total)} "
+            f"of processor time, the most in {_short(site['name'])}."
+        )
+        if kind == "communication":
+            if lost["contention"] > _WORTH_SAYING * total:
+                text += f" Of that, {percent(lost['contention'], by_site.sum())} is contention."
+            text += saving + _doubt(run, run.steps.end - run.steps.ready)
+        yield Finding(kind, site["id"], site["name"], None, float(by_site.sum()), text)
+
+
+def _doubt(run: Execution, in_call: Array) -> str:
+    """A rank that loses its core inside a call looks just like a slow transfer."""
+    graph, members = run.graph, run.graph.members
+    if not graph.timed or run.machine.is_ideal:
+        return ""
+    sizes, count = np.unique(graph.sends.size, return_counts=True)
+    ranks = np.bincount(members.collective)[members.collective]
+    modelled = 2 * message_costs(run.machine, sizes).one_way @ count
+    modelled += collective_time(run.machine, members.kind, ranks, members.size).sum()
+    spent = in_call[lookup(graph.ops.kind == OpKind.MPI, run.steps.op, False)].sum()
+    if not modelled or spent - run.steps.queued_time.sum() < _SUSPICIOUS * modelled:
+        return ""
+    return (
+        f" But the calls take {spent / modelled:,.0f} times as long as their sizes explain: "
+        "check whether ranks shared their cores."
+    )
+
+
+def _all_is_well(sensitivity: pd.DataFrame, lost: dict[str, float]) -> Finding:
+    total = sum(lost.values())
+    if not total:
+        return Finding("none", None, None, None, 0.0, "This run takes no time.")
+    text = f"Computation takes {percent(lost['computation'], total)} of processor time, and no "
+    text += f"one cause loses {_WORTH_SAYING:.0%}."
+    if len(sensitivity):
+        text += " simspt screen ranks the code to speed up."
+    return Finding("none", None, None, None, 0.0, text)

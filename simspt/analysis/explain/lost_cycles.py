@@ -1,0 +1,159 @@
+"""All processor time, split into computation and five overheads; and the POP efficiencies."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.explain.execution import Execution
+from simspt.analysis.pooling import mean, mean_table
+from simspt.graph.tables import NONE, OpKind
+from simspt.kernels.excess import Loss, Pattern
+from simspt.machine.presets import resolve_machine
+from simspt.machine.targets import network_of
+from simspt.support.arrays import Array, lookup
+from simspt.support.units import NS_PER_S
+
+CATEGORIES = ("computation", *(loss.name.lower() for loss in Loss), "contention")
+
+
+@dataclass(frozen=True)
+class LostCycles:
+    """Seconds. Each table has a column for each category, as in `load_imbalance_s`."""
+
+    total: dict[str, float]
+    by_rank: pd.DataFrame
+    by_region: pd.DataFrame
+
+
+def lost_cycles(run: Execution) -> LostCycles:
+    steps, graph = run.steps, run.graph
+    by_lane = dict.fromkeys(CATEGORIES, np.zeros(run.processors))
+    by_context = dict.fromkeys(CATEGORIES, np.zeros(len(graph.contexts) + 1))
+    context = lookup(graph.ops.context, steps.op) + 1
+    for category, step, time in _parts(run):
+        for totals, label in ((by_lane, steps.lane), (by_context, context)):
+            added = np.bincount(label[step], time, len(totals[category])) / NS_PER_S
+            totals[category] = totals[category] + added
+    by_rank = {f"{name}_s": np.bincount(steps.rank, time) for name, time in by_lane.items()}
+    return LostCycles(
+        {name: float(time.sum()) for name, time in by_lane.items()},
+        pd.DataFrame(
+            {"rank": np.arange(graph.ranks), "processors": np.bincount(steps.rank)} | by_rank
+        ),
+        _region_tree(run, np.column_stack(list(by_context.values()))[1:]),
+    )
+
+
+def _parts(run: Execution) -> Iterator[tuple[str, Array | slice, Array]]:
+    steps, waits = run.steps, run.waits
+    yield "computation", slice(None), steps.called - steps.begin
+    for loss, share in zip(Loss, waits.losses().T, strict=True):
+        yield loss.name.lower(), waits.step, waits.time * share
+    in_call = steps.end - steps.ready
+    in_call[steps.queued_step] -= steps.queued_time
+    yield "contention", steps.queued_step, steps.queued_time
+    paused = _paused(run)
+    yield "contention", paused, in_call[paused]
+    yield "synchronisation", steps.synchronises, in_call[steps.synchronises]
+    in_call[paused | steps.synchronises] = 0
+    yield "communication", slice(None), in_call
+
+
+def _region_tree(run: Execution, times: Array) -> pd.DataFrame:
+    """Each region with all that is inside it, under its parent; the longest sibling first."""
+    contexts = run.graph.contexts
+    parents = contexts.parent.tolist()
+    for child in np.flatnonzero(contexts.parent != NONE)[::-1]:
+        times[parents[child]] += times[child]
+    total = times.sum(axis=1)
+    children: dict[int, list[int]] = {}
+    for context in np.argsort(-total, kind="stable")[: np.count_nonzero(total > 0)].tolist():
+        children.setdefault(parents[context], []).append(context)
+    rows, pending = [], [(root, 0) for root in reversed(children.get(NONE, []))]
+    while pending:
+        rows.append(pending.pop())
+        context, depth = rows[-1]
+        pending += [(child, depth + 1) for child in reversed(children.get(context, []))]
+    order, depths = np.array(rows, int).reshape(-1, 2).T
+    columns = run.ledger.columns(contexts.site[order])
+    return pd.DataFrame(
+        {"id": columns["id"], "name": columns["name"], "depth": depths}
+        | {f"{name}_s": time for name, time in zip(CATEGORIES, times[order].T, strict=True)}
+    )
+
+
+def mean_regions(trees: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """A region is the same in two recordings if those around it are too."""
+    if len(trees) == 1:
+        return trees[0]
+    table = mean_table([t.assign(path=_paths(t)) for t in trees], ["path"], depth="first")
+    total = dict(zip(table["path"], table.filter(regex="_s$").sum(axis=1), strict=True))
+    places = [[(-total[p[:n]], p[:n]) for n in range(1, len(p) + 1)] for p in table["path"]]
+    order = sorted(range(len(table)), key=places.__getitem__)
+    return table.iloc[order].drop(columns="path").reset_index(drop=True)
+
+
+def _paths(tree: pd.DataFrame) -> list[tuple[str, ...]]:
+    paths: list[tuple[str, ...]] = [()]
+    for region, depth in zip(tree["id"], tree["depth"], strict=True):
+        paths.append((*paths[-1][:depth], region))
+    return paths[1:]
+
+
+def ideal_network_time(run: Execution) -> float:
+    """The run time with the same processors, and with every message free."""
+    ideal = vars(network_of(resolve_machine("ideal")))
+    machine = run.machine.changed(**ideal, name="ideal", node=None, chosen_algorithms=())
+    return float(run.replay.run_times([replace(run.change, machine=machine)])[0])
+
+
+def efficiencies(run: Execution, ideal_time: float) -> dict[str, float]:
+    """POP's multiplicative scheme, over processors.
+
+    A late start and a tracer's pauses are not useful, yet they are no dependency either. As in
+    POP's published figures, they count against transfer and not against serialisation.
+    """
+    steps = run.steps
+    useful = np.bincount(steps.lane, steps.called - steps.begin)
+    held = _paused(run) | (steps.pattern == Pattern.START)
+    busy = useful + np.bincount(steps.lane[held], (steps.end - steps.called)[held], len(useful))
+    communication = _ratio(useful.max(), run.run_time)
+    # A replay on the ideal network can find a worse order; the order at hand is still possible.
+    serialisation = _ratio(busy.max(), min(ideal_time, run.run_time))
+    return {
+        "parallel": _ratio(useful.mean(), run.run_time),
+        "load_balance": _ratio(useful.mean(), useful.max()),
+        "communication": communication,
+        "serialisation": serialisation,
+        "transfer": _ratio(communication, serialisation),
+    }
+
+
+def mean_efficiencies(
+    rates: Sequence[dict[str, float]], run_times: Sequence[float]
+) -> dict[str, float]:
+    """Ratios of mean times, which still multiply out as means of ratios would not."""
+    if len(rates) == 1:
+        return rates[0]
+    useful, most_useful, ideal = (
+        mean(each[name] * time for each, time in zip(rates, run_times, strict=True))
+        for name in ("parallel", "communication", "transfer")
+    )
+    return {
+        "parallel": _ratio(useful, mean(run_times)),
+        "load_balance": _ratio(useful, most_useful),
+        "communication": _ratio(most_useful, mean(run_times)),
+        "serialisation": _ratio(most_useful, ideal),
+        "transfer": _ratio(ideal, mean(run_times)),
+    }
+
+
+def _ratio(part: float, whole: float) -> float:
+    """Where there is no time to lose, none is lost."""
+    return min(float(part / whole), 1.0) if whole else 1.0
+
+
+def _paused(run: Execution) -> Array:
+    return lookup(run.graph.ops.kind == OpKind.PAUSE, run.steps.op, False)

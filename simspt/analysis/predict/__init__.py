@@ -1,0 +1,215 @@
+"""`predict`: the run time under one what-if."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, Unpack
+
+import numpy as np
+
+from simspt.analysis.ensemble import Ensemble, Options, analysed
+from simspt.analysis.pooling import mean
+from simspt.analysis.results import Result
+from simspt.analysis.stability import any_order_warnings
+from simspt.engine.cost.work import delayed_ops, hastened_ops
+from simspt.engine.replay import Replay
+from simspt.engine.run import Outputs
+from simspt.engine.scenario import Change, Scenario, Target
+from simspt.engine.timeline import Timeline
+from simspt.formats import Run
+from simspt.machine.targets import error_bounds
+from simspt.support.arrays import Array
+from simspt.support.units import NS_PER_S, format_time
+
+if TYPE_CHECKING:
+    from simspt.analysis.predict.noise import Distribution, NoisyRuns
+    from simspt.engine.run.hook import Hook
+
+
+_NO_EFFECT = 1e-9  # Of the run time.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Prediction(Result):
+    baseline_s: float
+    predicted_s: float
+    effect_s: float
+    rank_finish_s: list[float]
+    baseline_rank_finish_s: list[float]
+    # 95% limits, and what they cover, where anything is uncertain or random.
+    interval_s: tuple[float, float] | None
+    interval_from: list[str]
+    distribution: Distribution | None  # With noise, when the times above are means.
+    has_what_if: bool
+    source_machine: str
+    method: str
+
+
+class _Replayed(NamedTuple):
+    """One recording without and with the what-if, in nanoseconds."""
+
+    baseline: float
+    predicted: float
+    before: Array  # By rank.
+    after: Array
+    noisy: NoisyRuns | None = None
+
+
+def predict(
+    run: Run,
+    what_if: Scenario | None = None,
+    *,
+    hook: Hook | None = None,
+    **options: Unpack[Options],
+) -> Prediction:
+    """Replay `run` as it was, and again with the what-if.
+
+    `hook` is called with a `Simulation`, and may add SimPy processes and resources to the what-if.
+    It is called once for each recording.
+    """
+    return analysed(partial(_predict, hook=hook), run, what_if, options)
+
+
+def _predict(ensemble: Ensemble, hook: Hook | None) -> Prediction:
+    replayed, doubts = [], []
+    for replay, change in ensemble:
+        replayed.append(each := _compare(ensemble, replay, change, hook))
+        doubts.append({} if hook else _margins(replay, change, each))
+    baseline, predicted, before, after = (mean(each[i] for each in replayed) for i in range(4))
+    has_change, distribution, reasons = any(ensemble.changes), None, []
+    if noisy := [each.noisy for each in replayed if each.noisy]:
+        from simspt.analysis.predict.noise import distribution_of
+
+        distribution = distribution_of(noisy)
+    if has_change and not hook and all(map(_is_unchanged, replayed)):
+        reasons = why_no_effect(*max(ensemble, key=lambda each: _time_at_stake(*each)))
+
+    margins = {
+        cause: mean(np.array(each.get(cause, (0.0, 0.0))) for each in doubts)
+        for cause in dict.fromkeys(cause for each in doubts for cause in each)
+    }
+    if len(ensemble) > 1:
+        from simspt.analysis.designs import mean_interval
+
+        limits = mean_interval(np.array([each.predicted for each in replayed]))
+        margins[f"spread of {len(ensemble)} recordings"] = np.abs(limits - predicted)
+    below, above = np.linalg.norm([(0.0, 0.0), *margins.values()], axis=0)
+    interval = max(predicted - below, 0) / NS_PER_S, (predicted + above) / NS_PER_S
+    unstable = any_order_warnings(ensemble)
+    return Prediction(
+        baseline_s=float(baseline / NS_PER_S),
+        predicted_s=float(predicted / NS_PER_S),
+        effect_s=float((predicted - baseline) / NS_PER_S),
+        rank_finish_s=(after / NS_PER_S).tolist(),
+        baseline_rank_finish_s=(before / NS_PER_S).tolist(),
+        interval_s=(float(interval[0]), float(interval[1])) if margins else None,
+        interval_from=list(margins),
+        distribution=distribution,
+        has_what_if=bool(has_change or hook or distribution),
+        source_machine=ensemble.typical.describe_source(),
+        method=ensemble.method,
+        warnings=[*reasons, *ensemble.warnings, *unstable],
+    )
+
+
+def _compare(ensemble: Ensemble, replay: Replay, change: Change, hook: Hook | None) -> _Replayed:
+    if replay.sampler and not hook:
+        from simspt.analysis.predict.noise import sample_caveats, under_noise
+
+        runs = under_noise(replay, change)
+        ensemble.note_timelines()
+        ensemble.warn(replay, sample_caveats(runs))
+        return _Replayed(runs.baselines.mean(), runs.times.mean(), runs.before, runs.after, runs)
+    hooked = [replay.with_hook(change, hook)] if hook else []
+    ensemble.note(replay, methods=[method for each in hooked for method in each.methods])
+    plain = ensemble.responses(replay, [Change(), change][: 1 + bool(change)], Outputs(ranks=True))
+    finishes = [*plain.rank_finish, *(each.rank_finish[0] for each in hooked)]
+    return _Replayed(finishes[0].max(), finishes[-1].max(), finishes[0], finishes[-1])
+
+
+def _is_unchanged(replayed: _Replayed) -> bool:
+    return abs(replayed.predicted - replayed.baseline) <= _NO_EFFECT * replayed.baseline
+
+
+def _time_at_stake(replay: Replay, change: Change) -> float:
+    """The time of the changed sites. A recording that lacks them cannot say why they are idle."""
+    sites = [target.site for target, _ in (*change.speedups, *change.delays)]
+    return float(replay.bursts.site_time[sites].sum())
+
+
+def _margins(replay: Replay, change: Change, replayed: _Replayed) -> dict[str, tuple[float, float]]:
+    """How far below and above one recording's prediction each source of doubt reaches."""
+    predicted = replayed.predicted
+    limits = {}
+    target = change.machine or (None if replay.graph.timed else replay.source)
+    if bounds := error_bounds(target) if target else None:
+        times = replay.run_times([replace(change, machine=machine) for machine in bounds])
+        limits["machine's standard errors"] = times.min(), times.max()
+    if replayed.noisy:
+        low, high = np.percentile(replayed.noisy.times / NS_PER_S, [2.5, 97.5]) * NS_PER_S
+        limits["noise"] = low, high
+    return {
+        cause: (max(predicted - low, 0), max(high - predicted, 0))
+        for cause, (low, high) in limits.items()
+    }
+
+
+_ROUNDING = 1e-9
+_LISTED = 3
+
+
+def why_no_effect(replay: Replay, change: Change) -> list[str]:
+    timeline = replay.timeline(Change())
+    reasons = [_speedup(replay, timeline, *entry) for entry in change.speedups[:_LISTED]]
+    reasons += [_delay(replay, timeline, *entry) for entry in change.delays[:_LISTED]]
+    if change.machine is not None:
+        reasons.append(_machine(replay, change))
+    return [f"The run time does not change: {reason}." for reason in dict.fromkeys(reasons)]
+
+
+def _named(replay: Replay, target: Target) -> str:
+    name = replay.graph.sites[target.site].name
+    return f"{name} on the chosen ranks" if target.ranks else name
+
+
+def _least_slack(timeline: Timeline, ops: Array) -> float:
+    slack = float(timeline.slack[ops].min())
+    return slack if slack > _ROUNDING * timeline.run_time else 0.0
+
+
+def _speedup(replay: Replay, timeline: Timeline, target: Target, share: float) -> str:
+    graph, name = replay.graph, _named(replay, target)
+    ops = np.flatnonzero(replay.bursts.share_of(target.site))
+    if target.visit is not None:
+        ops = hastened_ops(replay.bursts, target)
+    ops = ops[
+        (graph.ops.work[ops] > 0) & np.isin(graph.op_rank[ops], target.ranks or graph.op_rank[ops])
+    ]
+    if not share:
+        return f"the speedup of {name} is 0%"
+    if not len(ops):
+        return f"{name} has no computation in the window, and a speedup shortens only computation"
+    if slack := _least_slack(timeline, ops):
+        return f"{name} is off the critical path, with at least {format_time(slack)} of slack"
+    return f"{name} is on a critical path, but another path is just as long"
+
+
+def _delay(replay: Replay, timeline: Timeline, target: Target, delay: float) -> str:
+    ops, name = delayed_ops(replay.bursts, target), _named(replay, target)
+    if not delay:
+        return f"the delay at {name} is 0"
+    if not len(ops):
+        return f"{name} is not visited in the window"
+    slack = _least_slack(timeline, ops)
+    amount = f" (at least {format_time(slack)} of slack)" if slack else ""
+    return f"the delay at {name} is absorbed by waiting{amount}"
+
+
+def _machine(replay: Replay, change: Change) -> str:
+    graph = replay.graph
+    if change.machine == replay.source:
+        return "the machine is the same as the baseline's"
+    if not len(graph.sends) and not len(graph.members):
+        return "the run sends no messages, and what else the machine changes does not limit it"
+    return "nothing on the critical path depends on what the machine changes"

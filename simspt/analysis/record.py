@@ -1,0 +1,224 @@
+"""`record`: run a command under the probe, and keep the run."""
+
+import math
+import os
+import shlex
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from simspt.analysis import keeping
+from simspt.analysis.info import Summary, info
+from simspt.analysis.results import Result
+from simspt.capture.launching import input_rewinder
+from simspt.capture.provenance import leave_provenance
+from simspt.capture.session import Probe
+from simspt.graph.graph import Graph
+from simspt.support.errors import InputError, ProgramError, SimsptError
+from simspt.support.files import PathLike
+from simspt.support.masking import masked, masked_line
+from simspt.support.outputs import Output, check_output, guarding_inputs, note_input
+from simspt.support.progress import announce
+from simspt.support.text import listed
+
+Command = Sequence[PathLike] | str
+Parameters = Mapping[str, float | str]
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    file: str
+    program: str
+    ranks: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Recording(Summary):
+    """Describes the first of the runs."""
+
+    runs: list[SavedRun]
+
+
+@guarding_inputs()
+def record(
+    command: Command = (),
+    output: PathLike = "run.sspt",
+    *,
+    repeat: int = 1,
+    param: Parameters | None = None,
+    clock: str = "wall",
+    sampling: bool = True,
+    mpicc: str | None = None,
+    local_folder: PathLike | None = None,
+    merge: Sequence[PathLike] | PathLike = (),
+    env: Mapping[str, str] | None = None,
+    stdout: int | None = None,
+) -> Recording:
+    """Record `command` into the file `output`, and describe the run as `info` does.
+
+    Any further jobs of the command go into new files beside it, which the result's `runs` names.
+    `env` adds to the program's environment, and `stdout` is a file descriptor for its output.
+    If it fails, what was recorded is saved and a `ProgramError` says where; an existing `output`
+    stays as it was. With `merge`, nothing is run: the records in those folders are the run.
+    """
+    target, parameters = Path(output), _numbers(param or {})
+    check_output(target, Output.RUN)
+    if merge:
+        if command or repeat != 1 or local_folder or clock != "wall" or mpicc or not sampling:
+            raise InputError("--merge runs nothing, so it takes only -o and --param.")
+        return _from_folders(merge, parameters, target)
+    if repeat < 1:
+        raise InputError(f"--repeat is {repeat}. It must be at least 1.")
+    words = _words(command)
+    note_input(*words, *(word.partition("=")[2] for word in words))
+    check_output(target, Output.RUN)
+    probe = Probe.build(words, mpicc, clock, sampling)
+    local = Path(local_folder) if local_folder else None
+    turns: list[keeping.Turn] = []
+    folders: list[Path] = []
+    rewind = input_rewinder()
+    with keeping.guarding(folders):
+        for number in range(1, repeat + 1):
+            rewind()
+            if repeat > 1:
+                announce(f"Recording {number} of {repeat}")
+            folders.append(folder := _new_folder(target))
+            try:
+                leave_provenance(folder, words, parameters)
+                status = probe.run(words, folder, env or {}, stdout, local)
+            except BaseException:
+                if not keeping.whereabouts([folder]):
+                    keeping.remove([folder])
+                raise
+            turns.append(keeping.gather([folder]))
+            if status or turns[-1].faults:
+                raise _failure(words[0], status, turns, target)
+        runs = keeping.as_repeats(turns)
+        files = keeping.save(runs, target)
+    keeping.remove(folders)
+    return _described(runs, files)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Preparation(Result):
+    folder: str
+    environment: dict[str, str]
+
+
+def prepare(
+    folder: PathLike,
+    command: Command = (),
+    *,
+    param: Parameters | None = None,
+    clock: str = "wall",
+    sampling: bool = True,
+    mpicc: str | None = None,
+) -> Preparation:
+    """Put the probe into `folder`, for a batch script to record with. `command` is not run."""
+    home, parameters = Path(folder), _numbers(param or {})
+    words = _words(command) if command else []
+    if home.exists() and (not home.is_dir() or any(home.iterdir())):
+        raise InputError(f"{folder} is in use. Name a new or empty folder.")
+    probe = Probe.build(words, mpicc, clock, sampling)
+    home.mkdir(parents=True, exist_ok=True)
+    environment = probe.install(home)
+    leave_provenance(home, words, parameters)
+    return Preparation(folder=str(home), environment=environment)
+
+
+def _words(command: Command) -> list[str]:
+    try:
+        words = shlex.split(command) if isinstance(command, str) else [*map(str, command)]
+    except ValueError as error:
+        raise InputError(
+            f"Cannot split {masked_line(str(command))!r} into words: {error}."
+        ) from error
+    if not words:
+        raise InputError("Give a command, as in: simspt record -o run.sspt -- mpirun -np 4 ./app")
+    if shutil.which(words[0]):
+        return words
+    if shutil.which(f"./{words[0]}"):
+        raise InputError(f"Cannot run {words[0]}: it is not on PATH. Did you mean ./{words[0]}?")
+    problem = "it is not executable" if Path(words[0]).exists() else "there is no such program"
+    raise InputError(f"Cannot run {masked(words)[0]}: {problem}.")
+
+
+def _numbers(parameters: Parameters) -> dict[str, float]:
+    numbers = {}
+    for name, given in parameters.items():
+        if not name.isidentifier() or name == "ranks":
+            raise InputError(f"--param {name}: use one word other than ranks, as in n=4096.")
+        try:
+            number = float(given)
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise InputError(f"--param {name}={given}: give a plain number, as in {name}=4096.")
+        numbers[name] = int(number) if number.is_integer() else number
+    return numbers
+
+
+def _new_folder(output: Path) -> Path:
+    """Beside the output, which other hosts are likelier to see than a temporary folder."""
+    beside = output.resolve().parent if output.is_file() or not output.exists() else Path.cwd()
+    return Path(tempfile.mkdtemp(".parts", f"{output.name[:100]}.", beside))
+
+
+def _from_folders(
+    given: Sequence[PathLike] | PathLike, parameters: Mapping[str, float], output: Path
+) -> Recording:
+    folders = [*map(Path, [given] if isinstance(given, str | os.PathLike) else given)]
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"--merge {folder}: there is no such folder.")
+    if not any(any(folder.rglob("*.log")) for folder in folders):
+        raise InputError(f"{folders[0]} holds no records. Run the job with --prepare's variables.")
+    with keeping.guarding(folders):
+        turn = keeping.gather(folders)
+        runs = [_with_parameters(run, parameters) for _, run in turn.runs]
+        files = keeping.save(runs, output, partial=bool(turn.faults) and output.exists())
+    if turn.faults:
+        raise InputError(" ".join([*dict.fromkeys(turn.faults), *_kept(runs, files)]))
+    return _described(runs, files)
+
+
+def _with_parameters(run: Graph, parameters: Mapping[str, float]) -> Graph:
+    known = run.notes.provenance
+    provenance = {**known, "parameters": {**known.get("parameters", {}), **parameters}}
+    return replace(run, notes=replace(run.notes, provenance=provenance))
+
+
+def _described(runs: Sequence[Graph], files: Sequence[Path]) -> Recording:
+    saved = [
+        SavedRun(str(file), Path(run.notes.provenance["executable"] or "").name, run.ranks)
+        for run, file in zip(runs, files, strict=True)
+    ]
+    first = info(runs[0])
+    for run, file in zip(runs[1:], files[1:], strict=True):
+        first.warnings.extend(f"{file}: {text}" for text in run.notes.warnings)
+    return Recording(**vars(first), runs=saved)
+
+
+def _failure(program: str, status: int, turns: Sequence[keeping.Turn], output: Path) -> SimsptError:
+    """Save what can be saved. The last turn went wrong, so it is no repeat of the others."""
+    *whole, last = turns
+    runs = keeping.as_repeats(whole) + [run for _, run in last.runs]
+    looks_whole = bool(status) and not any(map(_is_partial, runs))
+    files = keeping.save(runs, output, partial=bool(whole) or looks_whole or output.exists())
+    keeping.remove([folder for turn in turns if not turn.has_unmerged for folder in turn.folders])
+    story = [f"{program} ended with status {status}."] * bool(status)
+    story += ["Nothing was recorded."] * bool(status and not runs and not last.has_unmerged)
+    causes = [*last.faults, *(text for job, _ in last.runs for text in job.warnings)]
+    story += [*dict.fromkeys(causes), *_kept(runs, files)]
+    return ProgramError(" ".join(story), status) if status else InputError(" ".join(story))
+
+
+def _is_partial(run: Graph) -> bool:
+    return bool(run.notes.provenance.get("partial"))
+
+
+def _kept(runs: Sequence[Graph], files: Sequence[Path]) -> list[str]:
+    what = "The partial run" if len(runs) == 1 and _is_partial(runs[0]) else "What was recorded"
+    return [f"{what} is in {listed([*map(str, files)], len(files))}."] if files else []

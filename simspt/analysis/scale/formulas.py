@@ -1,0 +1,129 @@
+"""Scaling formulas: sums of terms such as `p^(1/2) * log2(p)`, and the family to choose from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from itertools import compress, product
+
+import numpy as np
+
+from simspt.graph.program import grid_shape
+from simspt.support.arrays import Array
+
+
+@dataclass(frozen=True, order=True)
+class Factor:
+    """`x^power * log2(x)^logs`. Factors sort by how fast they grow."""
+
+    power: Fraction
+    logs: int = 0
+    # With side(x) for the square root. A grid of 8 or 32 ranks is not square, so what goes with
+    # its sides zigzags about the root, enough to make another power fit better.
+    on_grid: bool = False
+
+    def __call__(self, x: Array) -> Array:
+        if self.on_grid:
+            return np.asarray(np.array([_side(ranks) for ranks in x]) / x ** (self.power < 0))
+        return np.asarray(x ** float(self.power) * np.log2(x) ** self.logs)
+
+    def spelled(self, name: str) -> tuple[str, str]:
+        """What it multiplies by and what it divides by, each with its operator."""
+        if self.on_grid:
+            return f" * side({name})", f" / {name}" * (self.power < 0)
+        size = abs(self.power)
+        exponent = "" if size == 1 else f"^{size}" if size.denominator == 1 else f"^({size})"
+        times = f" * {name}{exponent}" if self.power > 0 else ""
+        if self.logs:
+            times += f" * log2({name})" + (f"^{self.logs}" if self.logs > 1 else "")
+        return times, f" / {name}{exponent}" if self.power < 0 else ""
+
+
+def _side(ranks: float) -> float:
+    """The mean side of the squarest 2-D grid of so many ranks."""
+    is_count = float(ranks).is_integer() and ranks <= 1e9
+    return sum(grid_shape(int(ranks), 2)) / 2 if is_count else float(ranks**0.5)
+
+
+Term = tuple[Factor, ...]  # One factor for each parameter.
+
+# The powers that go with each count of logarithms, and how surprising each is in a parallel
+# program. The surprise only decides between forms that the data can hardly tell apart.
+_SURPRISE: dict[int, dict[str, float]] = {
+    0: {
+        "0": 0, "-1": 1, "1": 1, "1/2": 2, "2": 2, "-1/2": 2.5, "3": 3, "1/3": 3.5, "-2/3": 3.5,
+        "3/2": 3.5, "2/3": 4, "-1/3": 4, "-2": 4,
+    },
+    1: {"0": 1, "1": 3, "-1": 3.5, "2": 4.5, "1/2": 5, "3": 5},
+    2: {"0": 4},
+}  # fmt: skip
+FACTORS = {
+    Factor(Fraction(power), logs): surprise
+    for logs, powers in _SURPRISE.items()
+    for power, surprise in powers.items()
+}
+_ON_GRID = {Factor(Fraction(sign, 2), on_grid=True): 4 for sign in (1, -1)}
+MOST_PARAMETERS = 3
+_DUST = 1e-10
+
+
+@cache
+def family(parameters: int, ranks_axis: int | None) -> tuple[list[Term], Array]:
+    """Every term, the constant first, and the surprise of each."""
+    plain = [f for f, surprise in FACTORS.items() if parameters < 3 or surprise <= 3]
+    axes = ([*plain, *_ON_GRID] if axis == ranks_axis else plain for axis in range(parameters))
+    terms, surprise = list(product(*axes)), FACTORS | _ON_GRID
+    return terms, np.array([sum(surprise[factor] for factor in term) for term in terms])
+
+
+def only_grows(term: Term) -> bool:
+    constant = Factor(Fraction(0))
+    return min(term) >= constant and max(term) > constant
+
+
+def term_values(terms: Sequence[Term], points: Array) -> Array:
+    """By point and term. `points` has a column for each parameter."""
+    values = np.ones((len(points), len(terms)))
+    for axis, x in enumerate(points.T):
+        known = {factor: factor(x) for factor in {term[axis] for term in terms}}
+        for column, term in enumerate(terms):
+            values[:, column] *= known[term[axis]]
+    return values
+
+
+@dataclass(frozen=True)
+class Formula:
+    terms: tuple[Term, ...]
+    coefficients: tuple[float, ...]
+
+    def __call__(self, points: Array) -> Array:
+        return np.asarray(term_values(self.terms, points) @ np.array(self.coefficients))
+
+    def __add__(self, other: "Formula") -> "Formula":
+        total = dict(zip(self.terms, self.coefficients, strict=True))
+        for term, coefficient in zip(other.terms, other.coefficients, strict=True):
+            total[term] = total.get(term, 0.0) + coefficient
+        return Formula(tuple(sorted(total)), tuple(total[term] for term in sorted(total)))
+
+    def with_power(self, axis: int, x: float, power: Fraction) -> "Formula":
+        """Equal to this formula where the parameter `axis` is `x`, and elsewhere a power of it."""
+        total = Formula((), ())
+        for term, coefficient in zip(self.terms, self.coefficients, strict=True):
+            ratio = float(term[axis](np.array([x]))[0] / x ** float(power))
+            new = (*term[:axis], Factor(power), *term[axis + 1 :])
+            total += Formula((new,), (coefficient * ratio,))
+        return total
+
+    def without_dust(self, points: Array) -> "Formula":
+        """Without the terms that are only rounding at all of `points`, as where two cancel."""
+        sizes = np.abs(term_values(self.terms, points) * self.coefficients)
+        kept = (sizes > _DUST * sizes.sum(axis=1, keepdims=True)).any(axis=0)
+        return Formula(tuple(compress(self.terms, kept)), tuple(compress(self.coefficients, kept)))
+
+    def spelled(self, names: Sequence[str]) -> str:
+        """As in `0.5 + 12 / p + 3e-06 * log2(p)`."""
+        parts = []
+        for term, coefficient in zip(self.terms, self.coefficients, strict=True):
+            times, over = zip(*map(Factor.spelled, term, names), strict=True)
+            parts.append(f"{coefficient:.4g}{''.join(times)}{''.join(over)}")
+        return " + ".join(parts).replace("+ -", "- ") or "0"

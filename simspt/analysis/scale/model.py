@@ -1,0 +1,253 @@
+"""A program's run time as a sum of fitted parts, and where two such programs cross over."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.scale.changes import Observations
+from simspt.analysis.scale.fit import Fit, Scatter
+from simspt.analysis.scale.formulas import Formula
+from simspt.analysis.scale.regimes import FitSum, Regimes
+from simspt.analysis.scale.series import RANKS, Series, free_parameters, parameter_named
+from simspt.support import progress
+from simspt.support.arrays import Array
+from simspt.support.errors import InputError
+
+COMPUTATION = "computation"
+_TAILS = (0.025, 0.975)
+_ROUNDING = 1e-10  # Of the run time.
+_REGULAR = 0.2  # The cross-validated error below which a part follows a formula.
+_MOST_GUESSED = 0.05  # The share of a prediction that may come from regimes without a formula.
+_CHANGE_HANDICAP = 3  # On the error of a way that needs a change of regime.
+_CROSSOVER_REACH = 64  # How many times beyond the last measurement a crossover is sought.
+# Ever coarser ways to add up the categories of lost cycles before fitting them.
+_GROUPINGS: tuple[Callable[[str], str], ...] = (
+    lambda name: {"computation": name, "communication": "network", "contention": "network"}.get(
+        name, "idle"
+    ),
+    lambda name: name if name == "computation" else "overhead",
+    lambda name: "run time",
+)
+# On the errors of measured categories and of each grouping. The borders within idle time and within
+# the network's shift with the ranks, but in a coarser sum noise can hide a small part that grows.
+_HANDICAPS = np.array([1.5, 1, 2, 3])
+# A grouping within this factor of the best one's error gives one draw in so many.
+_PLAUSIBLE, _RIVAL_STRIDE = 2, 10
+
+
+class ScalingModel:
+    """`borders` are the rank counts from which messages are known to cross another network."""
+
+    def __init__(
+        self, series: Series, asked: Mapping[str, Sequence[float]], borders: Sequence[int] = ()
+    ) -> None:
+        self.asked = {parameter_named(name, list(series.points)): v for name, v in asked.items()}
+        self.parameters, warnings = free_parameters(series.points, self.asked)
+        self.series = series.averaged(self.parameters)
+        self.warnings = self.series.warnings + warnings
+        self.points = self.series.points[self.parameters].to_numpy(float)
+        self.measured = self.series.parts.sum(axis=1).to_numpy()
+        self._borders = self._along_a_parameter(borders) if borders else {}
+        self.parts = self.fit(self.series.parts)
+        self.summands, *self._rivals = self._groupings()
+
+    def fit(self, table: pd.DataFrame, grouping: Callable[[str], str] = str) -> dict[str, FitSum]:
+        """A formula for each column, or for each sum of the columns that `grouping` names alike."""
+        noise = {grouping(name): self.series.noise.get(name, Scatter()) for name in table}
+        latency = self.series.latency.reindex(columns=table.columns, fill_value=0.0)
+        table, latency = (each.T.groupby(grouping, sort=False).sum().T for each in (table, latency))
+        fits = {}
+        with progress.stage("Fitting formulas", table.shape[1]) as advance:
+            for name, column in table.items():
+                # Which network carries the messages makes no difference to computation.
+                borders = {} if name == COMPUTATION else self._borders
+                fit = partial(self._fit, noise=noise[name], borders=borders)
+                fits[name] = self._with_latency(
+                    fit, column.to_numpy(float), latency[name].to_numpy()
+                )
+                advance(1)
+        return fits
+
+    def _with_latency(self, fit: Callable[..., Regimes], values: Array, latency: Array) -> FitSum:
+        """Latency can be a sliver of the runs at hand and most of a larger one.
+
+        A fit of the sum would overlook it, so where it is regular it gets terms of its own.
+        """
+        whole = FitSum(fit(values))
+        dust = _ROUNDING * self.measured.max()
+        if latency.max() <= dust or latency.min() < -dust:
+            return whole
+        alone = fit(latency, is_latency=True)
+        if FitSum(alone).error >= _REGULAR:
+            return whole
+        apart = FitSum(fit(values - latency), alone)
+        # Measurements cannot judge this: their noise is what hides the latency.
+        is_better = self._error([apart]) < self._error([whole])
+        return apart if is_better or self.series.is_measured else whole
+
+    def _fit(
+        self,
+        values: Array,
+        *,
+        noise: Scatter,
+        borders: Mapping[int, Sequence[float]],
+        is_latency: bool = False,
+    ) -> Regimes:
+        ranks_axis = self.parameters.index(RANKS) if RANKS in self.parameters else None
+        values = np.where(np.abs(values) < _ROUNDING * self.measured, 0, values)
+        # Where a part is a sliver of the run it is mostly noise, and must not steer.
+        floor = np.minimum(0.01 * self.measured, 0.25 * np.abs(values).max())
+        floor *= self.series.is_run and not is_latency
+        return Regimes(
+            Observations(self.points, values, floor, noise, ranks_axis), self._one_fit, borders
+        )
+
+    def _one_fit(self, observed: Observations) -> Fit:
+        if not self.series.is_measured:
+            fit = Fit(observed.points, observed.values, exact=True, ranks_axis=observed.ranks_axis)
+            if fit.error < _REGULAR:  # Otherwise the values are as good as noisy.
+                return fit
+        return Fit(observed.points, observed.values, observed.floor, ranks_axis=observed.ranks_axis)
+
+    def ranks_at(self, points: Array) -> list[int]:
+        """Where ranks are no parameter, they are fixed or move in step with one."""
+        axis, line = self._ranks_line()
+        return [max(round(x), 1) for x in np.exp(np.polyval(line, np.log(points[:, axis])))]
+
+    def _ranks_line(self) -> tuple[int, Array]:
+        """The parameter that goes with the ranks, and the line between their logarithms."""
+        ranks = np.log(self.series.points[RANKS].to_numpy(float))
+        lines = [np.polyfit(x, ranks, 1, full=True)[:2] for x in np.log(self.points.T)]
+        axis = int(np.argmin([squares.sum() for _, squares in lines]))
+        return axis, lines[axis][0]
+
+    def _along_a_parameter(self, borders: Sequence[int]) -> dict[int, list[float]]:
+        axis, (slope, offset) = self._ranks_line()
+        x, ranks = self.points[:, axis], self.series.points[RANKS].to_numpy()
+        starts = set()
+        for border in borders:
+            sides = sorted((x[ranks < border], x[ranks >= border]), key=np.mean)
+            start = np.exp((np.log(border - 0.5) - offset) / slope)
+            starts.add(float(np.clip(start, np.nextafter(sides[0].max(), np.inf), sides[1].min())))
+        return {axis: sorted(starts)}
+
+    def is_guess(self, points: Array) -> Array:
+        """By point: whether much of the run time lies in a regime that has no formula."""
+        guessed = sum(fit.guessed(points) for fit in self.summands.values())
+        return np.asarray(guessed > _MOST_GUESSED * np.abs(self(points)))
+
+    @property
+    def formula(self) -> str:
+        """Of the run time."""
+        formulas = (fit.formula for fit in self.summands.values())
+        return sum(formulas, Formula((), ())).without_dust(self.points).spelled(self.symbols)
+
+    def _groupings(self) -> list[dict[str, FitSum]]:
+        """The ways to add up the run time that the data allow, the best first.
+
+        Time can pass from one category to another irregularly while their sum is smooth.
+        """
+        if not self.series.is_run:
+            return [self.parts]
+        ways = [self.parts, *(self.fit(self.series.parts, grouping) for grouping in _GROUPINGS)]
+        errors = np.array([self._error(fits.values()) for fits in ways])
+        # Few distinct values let several ways fit exactly; the shortest formula then holds.
+        terms = [sum(len(fit.formula.terms) for fit in fits.values()) for fits in ways]
+        changes = np.array([any(fit.changes for fit in fits.values()) for fits in ways])
+        if changes[-1]:  # The run time itself changes, so a way that finds no change has missed it.
+            errors[~changes] = np.inf
+        else:
+            errors[changes] *= _CHANGE_HANDICAP
+        is_rough = self.series.is_measured or changes[-1]
+        order = np.lexsort((terms, errors * (_HANDICAPS if is_rough else 1)))
+        return [ways[each] for each in order if errors[each] <= _PLAUSIBLE * errors[order[0]]]
+
+    def _error(self, fits: Iterable[FitSum]) -> float:
+        misses = sum(fit.misses for fit in fits) / self.measured
+        return max(float(np.linalg.norm(misses)), _ROUNDING)
+
+    @property
+    def symbols(self) -> list[str]:
+        short = {} if "p" in self.series.points else {RANKS: "p"}
+        return [short.get(name, name) for name in self.parameters]
+
+    def targets(self) -> Array:
+        """The grid of points asked for. A parameter left out keeps its largest measured value."""
+        axes = zip(self.parameters, self.points.max(axis=0), strict=True)
+        grid = product(*(self.asked.get(name, [largest]) for name, largest in axes))
+        return np.array(list(grid) if self.asked else [], float).reshape(-1, len(self.parameters))
+
+    def __call__(self, points: Array) -> Array:
+        return np.asarray(sum(fit(points) for fit in self.summands.values()))
+
+    def draws(self, points: Array, seed: int = 0) -> Array:
+        """By draw and point: plausible run times."""
+        random = np.random.default_rng(seed)
+        best, *rivals = (
+            np.asarray(sum(fit.draws(points, random) for fit in fits.values()))
+            for fits in (self.summands, *self._rivals)
+        )
+        for number, rival in enumerate(rivals):
+            best[number::_RIVAL_STRIDE] = rival[number::_RIVAL_STRIDE]
+        return best
+
+    def coordinates(self, points: Array) -> pd.DataFrame:
+        """`points` as a table that always has a column of ranks."""
+        table = pd.DataFrame(points, columns=self.parameters)
+        if RANKS not in table:
+            given = self.series.points.get(RANKS)
+            fixed = given is not None and given.nunique() == 1
+            table.insert(0, RANKS, self.series.points[RANKS][0] if fixed else np.nan)
+        return table.convert_dtypes()
+
+    def predictions(self) -> pd.DataFrame:
+        points = self.targets()
+        predicted = self(points)
+        return self.coordinates(points).assign(
+            predicted_s=predicted, interval_s=intervals(self.draws(points), predicted)
+        )
+
+
+def intervals(draws: Array, predicted: Array) -> list[list[float]]:
+    """The middle 95% of the draws at each point, widened to hold the prediction."""
+    return [
+        [float(min(low, value)), float(max(high, value))]
+        for (low, high), value in zip(
+            (np.quantile(column, _TAILS) for column in draws.T), predicted, strict=True
+        )
+    ]
+
+
+def crossover_line(first: ScalingModel, second: ScalingModel) -> tuple[int, Array]:
+    """Where crossovers are sought: along ranks, or else along the first parameter asked."""
+    if first.parameters != second.parameters:
+        raise InputError(
+            f"The runs vary in {', '.join(first.parameters)}, but those of --against in "
+            f"{', '.join(second.parameters)}. Measure both against the same parameters."
+        )
+    name = next(n for n in (RANKS, *first.asked, *first.parameters) if n in first.parameters)
+    axis = first.parameters.index(name)
+    known = np.concatenate([first.points, second.points])
+    last = np.concatenate([first.points.max(axis=0, keepdims=True), first.targets()])[-1]
+    end = max(known[:, axis].max() * _CROSSOVER_REACH, *first.asked.get(name, [0]))
+    line = np.tile(last, (400, 1))
+    line[:, axis] = np.geomspace(known[:, axis].min(), end, len(line))
+    return axis, line
+
+
+def crossovers(first: ScalingModel, second: ScalingModel, axis: int, line: Array) -> pd.DataFrame:
+    """Where on `line` the faster of two programs changes."""
+    name, x = first.parameters[axis], line[:, axis]
+    lead = second(line) - first(line)
+    chance = (first.draws(line) < second.draws(line, seed=1)).mean(axis=0)
+    clear = np.flatnonzero((chance < _TAILS[0]) | (chance > _TAILS[1]))
+    rows = []
+    for i in np.flatnonzero((lead[:-1] > 0) != (lead[1:] > 0)):
+        value = x[i] + (x[i + 1] - x[i]) * lead[i] / (lead[i] - lead[i + 1])
+        before, after = clear[clear <= i], clear[clear > i]
+        bounds = [x[before[-1]] if len(before) else None, x[after[0]] if len(after) else None]
+        rows.append((name, value, bounds, "runs" if lead[i + 1] > 0 else "against"))
+    return pd.DataFrame(rows, columns=["parameter", "value", "interval", "faster_beyond"])

@@ -1,0 +1,116 @@
+"""What to speed up first, how far, and what then takes over."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from simspt.analysis.screen.experiment import Experiment, Speedups
+from simspt.analysis.screen.factors import Factor
+from simspt.analysis.screen.gains import PROBE
+from simspt.support.arrays import Array
+
+_MOST_STEPS = 4
+WORTHWHILE = 0.01  # Of the response. A step that saves less ends the plan.
+_MATERIAL = 0.1  # Of the hold that a step's factors had. What gains less has not taken over.
+_NUDGE = -0.01  # A slight slowdown, which shows whether a factor is on the critical path.
+
+Group = Sequence[Factor]
+
+
+@dataclass(frozen=True)
+class Step:
+    factors: Group  # Several where each would hide the others' gain.
+    speedups: Speedups  # Of all steps so far, as shares of the original times.
+    gain: float  # Of all steps so far.
+    takes_over: Factor | None
+
+
+def make_plan(experiment: Experiment, candidates: Sequence[Factor]) -> list[Step]:
+    """Greedily, from `candidates` with the likeliest first."""
+    steps: list[Step] = []
+    done: Speedups = {}
+    saved = 0.0
+    while len(steps) < _MOST_STEPS:
+        unfinished = [factor for factor in candidates if done.get(factor, 0) < 1]
+        if not (group := _best_group(experiment, done, unfinished)):
+            break
+        further = _further(done, group, _knee(experiment, done, group))
+        gain = float(experiment.gains([further])[0])
+        if gain - saved <= WORTHWHILE * experiment.baseline:
+            break
+        successor = _successor(experiment, done, further, group, unfinished)
+        steps.append(Step(group, further, gain, successor))
+        done, saved = further, gain
+    return steps
+
+
+def _further(done: Speedups, group: Group, share: float) -> Speedups:
+    """`done`, with `share` of what is left of each of `group` removed as well."""
+    return {**done, **{f: round(1 - (1 - done.get(f, 0)) * (1 - share), 3) for f in group}}
+
+
+def _extra_gains(
+    experiment: Experiment, done: Speedups, moves: Sequence[tuple[Group, float]]
+) -> Array:
+    gains = experiment.gains([done, *(_further(done, group, share) for group, share in moves)])
+    return experiment.tidy(gains[1:] - gains[0])
+
+
+def _best_group(experiment: Experiment, done: Speedups, candidates: Group) -> Group:
+    """The factors that save the most each: one, or some that only gain together."""
+    if not candidates:
+        return []
+    leading = [candidates[: count + 1] for count in range(len(candidates))]
+    groups = [*([factor] for factor in candidates), *leading]
+    alone, together = np.split(_extra_gains(experiment, done, [(g, PROBE) for g in groups]), 2)
+    best = max(alone.max(), 0.0)
+    synergy = together - np.cumsum(alone)
+    if synergy.max() > best + experiment.rounding:
+        shortest = leading[int(np.argmax(synergy >= max(best, synergy.max() / 2)))]
+        group, gain_each = _pruned(experiment, done, shortest)
+        if gain_each > best + experiment.rounding:
+            return group
+    return [candidates[int(alone.argmax())]] if best else []
+
+
+def _pruned(experiment: Experiment, done: Speedups, group: Group) -> tuple[Group, float]:
+    """Drop members for as long as that raises the gain per member."""
+    gain_each = _extra_gains(experiment, done, [(group, PROBE)])[0] / len(group)
+    while len(group) > 1:
+        smaller = [[factor for factor in group if factor != left_out] for left_out in group[::-1]]
+        each = _extra_gains(experiment, done, [(g, PROBE) for g in smaller]) / (len(group) - 1)
+        if each.max() <= gain_each:
+            break
+        group, gain_each = smaller[int(each.argmax())], each.max()
+    return group, float(gain_each)
+
+
+def _knee(experiment: Experiment, done: Speedups, group: Group) -> float:
+    """The share beyond which more speedup pays less than half as well as at first."""
+    half_rate = _extra_gains(experiment, done, [(group, PROBE)])[0] / PROBE / 2
+
+    def best_of(percents: Array) -> int:
+        gains = _extra_gains(experiment, done, [(group, p / 100) for p in percents.tolist()])
+        return int(percents[np.argmax(gains - half_rate * percents / 100)])
+
+    # Most sites pay all the way; fine steps at the far end spare them a second batch.
+    rough = best_of(np.r_[10:91:10, 91:101])
+    if rough > 90:
+        return rough / 100
+    return best_of(np.arange(rough - 9, rough + 10)) / 100
+
+
+def _successor(
+    experiment: Experiment, before: Speedups, after: Speedups, group: Group, candidates: Group
+) -> Factor | None:
+    """The factor whose hold on the response grows most once `group` is past its knee."""
+    others = [factor for factor in candidates if factor not in group]
+    if not others or all(after[factor] == 1 for factor in group):
+        return None
+    nudges: list[tuple[Group, float]] = [([factor], _NUDGE) for factor in others]
+    beyond = _further(after, group, 1)
+    growth = _extra_gains(experiment, before, nudges) - _extra_gains(experiment, beyond, nudges)
+    hold_of_group = -_extra_gains(experiment, before, [(group, _NUDGE)])[0]
+    is_material = growth.max() > max(_MATERIAL * hold_of_group, experiment.rounding)
+    return others[int(growth.argmax())] if is_material else None

@@ -1,1 +1,0 @@
-"""The parts of `sweep`: its grid, its journal and its workers."""

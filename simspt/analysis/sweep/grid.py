@@ -1,0 +1,212 @@
+"""The `--vary` options of a sweep, and the grid of scenarios that they span."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change, Scenario, select
+from simspt.machine import values
+from simspt.machine.machine import Machine
+from simspt.machine.presets import resolve_machine
+from simspt.machine.settings import is_parameter, with_settings
+from simspt.machine.targets import completed
+from simspt.support.errors import InputError
+from simspt.support.units import (
+    NS_PER_S,
+    RefusedValueError,
+    format_rate,
+    format_size,
+    format_time,
+    parse_rate,
+    parse_share,
+    parse_size,
+    parse_time,
+)
+
+Vary = str | Sequence[str] | Mapping[str, str | Iterable[Any]]
+MOST_POINTS = 1_000_000
+
+# An end may hold colons itself, so the count is what follows the last one.
+_RANGE = re.compile(r"([^,]+?)\.\.([^,]+):\s*([0-9]{1,12})(?::\s*(log|lin|linear))?\s*")
+_EXAMPLE = "latency=1us..100us:50"
+
+
+class Quantity(NamedTuple):
+    """A kind of value: how it is read and written, and its column's suffix and unit."""
+
+    parse: Callable[[object], float]
+    spelling: str
+    show: Callable[[float], str]
+    suffix: str = ""
+    per_unit: float = 1.0
+
+
+def _factor(text: object) -> float:
+    if (factor := values.factor_in(text)) is None:
+        raise InputError(f"{text} is no factor. Write both ends alike, as in x1..x10:10.")
+    return factor
+
+
+def _percent(text: object) -> float:
+    return 100 * parse_share(text)
+
+
+_TIME = Quantity(values.duration, "{!r}ns", lambda ns: format_time(ns, 4), "_s", NS_PER_S)
+_ADDED_TIME = Quantity(
+    parse_time, "+{!r}ns", lambda ns: f"+{format_time(ns, 4)}", "_added_s", NS_PER_S
+)
+_RATE = Quantity(parse_rate, "{!r}B/s", lambda rate: format_rate(rate, 4), "_bytes_per_s")
+_SIZE = Quantity(parse_size, "{!r}B", lambda size: format_size(size, 4), "_bytes")
+_FACTOR = Quantity(_factor, "x{!r}", "x{:.4g}".format, "_factor")
+_SHARE = Quantity(_percent, "{!r}%", "{:.4g}%".format, "_share", 100)
+_NUMBER = Quantity(values.number, "{!r}", "{:.6g}".format)
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    option: str  # The field of Scenario that it sets.
+    key: str
+    settings: tuple[Any, ...]
+    quantity: Quantity | None  # None where the settings are not numbers of one kind.
+
+    @property
+    def column(self) -> str:
+        return self.name + (self.quantity.suffix if self.quantity else "")
+
+    @property
+    def values(self) -> list[float] | list[str]:
+        """Numbers in seconds, bytes and shares of one, or else the settings' own words."""
+        if self.quantity:
+            return [self.quantity.parse(s) / self.quantity.per_unit for s in self.settings]
+        return [s.name if isinstance(s, Machine) else str(s) for s in self.settings]
+
+    @property
+    def labels(self) -> list[str]:
+        if self.quantity:
+            return [self.quantity.show(self.quantity.parse(s)) for s in self.settings]
+        return list(map(str, self.values))
+
+
+def parse_axes(vary: Vary, replay: Replay) -> list[Axis]:
+    if isinstance(vary, Mapping):
+        given = list(vary.items())
+    else:
+        given = [text.rpartition("=")[::2] for text in ([vary] if isinstance(vary, str) else vary)]
+    names = [name.strip() for name, _ in given]
+    if not names or not all(names):
+        raise InputError(f"Say what to vary, as in --vary {_EXAMPLE}.")
+    if len(set(names)) < len(names):
+        raise InputError(f"--vary names {max(names, key=names.count)} twice. Give it once.")
+    axes = [_axis(name, spec, replay) for name, (_, spec) in zip(names, given, strict=True)]
+    _check_size(math.prod(len(axis.settings) for axis in axes))
+    return axes
+
+
+def grid_changes(axes: Sequence[Axis], what_if: Scenario, replay: Replay) -> list[Change]:
+    """A change for each point. The last axis runs fastest, and all apply on top of `what_if`."""
+    code = replay.resolve(replace(what_if, machine=None, set={}))
+    levels = [[_level(axis, setting, replay) for setting in axis.settings] for axis in axes]
+    on_machine = [index for index, axis in enumerate(axes) if axis.option in ("machine", "set")]
+    machines: dict[tuple[int, ...], Machine | None] = {}
+    changes = []
+    for point in product(*(range(len(axis.settings)) for axis in axes)):
+        if (key := tuple(point[index] for index in on_machine)) not in machines:
+            chosen = [(axes[index], levels[index][point[index]]) for index in on_machine]
+            machines[key] = _machine(what_if, chosen, replay)
+        steps = (level[step] for level, step in zip(levels, point, strict=True))
+        edits = (step for step in steps if isinstance(step, Change))
+        changes.append(sum(edits, code) + Change(machine=machines[key]))
+    return changes
+
+
+def _level(axis: Axis, setting: Any, replay: Replay) -> Any:
+    if axis.option == "machine":
+        return completed(resolve_machine(setting), replay.source)
+    if axis.option == "set":
+        return setting
+    return replay.resolve(Scenario(**{axis.option: {axis.key: setting}}))  # type: ignore[arg-type]
+
+
+def _machine(what_if: Scenario, chosen: list[tuple[Axis, Any]], replay: Replay) -> Machine | None:
+    named = next((level for axis, level in chosen if axis.option == "machine"), what_if.machine)
+    machine = replay.resolve(Scenario(machine=named, set=what_if.set)).machine
+    if settings := {axis.key: level for axis, level in chosen if axis.option == "set"}:
+        return with_settings(machine or replay.source, settings)
+    return machine
+
+
+def _axis(name: str, spec: str | Iterable[Any], replay: Replay) -> Axis:
+    if isinstance(spec, str) and ".." in spec and name != "machine":
+        settings = _spaced(name, spec)
+    else:
+        settings = tuple(map(str.strip, spec.split(","))) if isinstance(spec, str) else tuple(spec)
+    if not settings or "" in settings:
+        raise InputError(f"--vary {name} lacks a value. Write it as in --vary {_EXAMPLE}.")
+    quantity = None if name == "machine" else _quantity(name, settings)
+    option, _, site = name.partition(":")
+    if name == "machine" or is_parameter(name):
+        return Axis(name, "machine" if name == "machine" else "set", name, settings, quantity)
+    if option in ("speedup", "delay") and site:
+        return Axis(name, option, site, settings, quantity)
+    if name == "ranks":
+        raise InputError("A sweep keeps the run's ranks. For other rank counts, use simspt scale.")
+    try:
+        select(replay.graph, name)
+    except InputError:
+        try:
+            with_settings(replay.source, {name: settings[0]})
+        except InputError as error:
+            raise InputError(f"{error} A site goes as speedup:SITE or delay:SITE.") from None
+    return Axis(name, "speedup" if quantity is _SHARE else "delay", name, settings, quantity)
+
+
+def _quantity(name: str, settings: Sequence[Any]) -> Quantity | None:
+    """The one kind that all the settings are of."""
+    relative = {values.is_increment(setting) for setting in settings}
+    counts = name in ("eager_limit", "node.eager_limit")
+    kinds = (_FACTOR, _SHARE, _SIZE if counts else _NUMBER, _TIME, _RATE, _SIZE)
+    for quantity in (_ADDED_TIME,) if relative == {True} else kinds if len(relative) == 1 else ():
+        try:
+            for setting in settings:
+                quantity.parse(setting)
+        except RefusedValueError as error:
+            raise InputError(f"--vary {name}: {error}") from None
+        except InputError:
+            continue
+        return quantity
+    return None
+
+
+def _spaced(name: str, spec: str) -> tuple[str, ...]:
+    match = _RANGE.fullmatch(spec)
+    if not match or int(match[3]) < 2:
+        raise InputError(
+            f"Cannot read --vary {name}={spec}. Give both ends and at least two points, as in "
+            f"{_EXAMPLE}, with :log after it for even ratios."
+        )
+    quantity, count = _quantity(name, match.group(1, 2)), int(match[3])
+    if quantity is None:
+        raise InputError(
+            f"The ends of --vary {name}={spec} need units of one kind, as in {_EXAMPLE}."
+        )
+    _check_size(count)
+    low, high = quantity.parse(match[1]), quantity.parse(match[2])
+    if match[4] == "log" and min(low, high) <= 0:
+        raise InputError(f"--vary {name}={spec}: a logarithmic range must stay above zero.")
+    points = (np.geomspace if match[4] == "log" else np.linspace)(low, high, count)
+    rounded = (float(f"{point:.12g}") for point in points)  # So that 1..64:7:log is whole.
+    return tuple(map(quantity.spelling.format, rounded))
+
+
+def _check_size(points: int) -> None:
+    if points > MOST_POINTS:
+        raise InputError(
+            f"The grid has {points:,} points; the limit is {MOST_POINTS:,}. Use fewer."
+        )

@@ -1,1 +1,0 @@
-"""The steps of Synthetic Perturbation Tuning, which `screening` puts together."""

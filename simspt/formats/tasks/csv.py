@@ -1,0 +1,258 @@
+"""A CSV of tasks: name, duration, predecessors and, if wanted, id, worker and category."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+from simspt.formats.streams import line_error, quoted
+from simspt.formats.tasks import Task, task_graph
+from simspt.formats.tasks.fields import Field, field_of, unit_of
+from simspt.formats.tasks.typed_table import Row, decimal_mark, read_table, split_number, to_float
+from simspt.graph.graph import Graph, Notes
+from simspt.support.errors import InputError, suggestion
+from simspt.support.text import printable
+from simspt.support.units import parse_time
+
+_NOTHING = {"", "-", "--", "–", "\u2014", "none", "n/a", "na", "#n/a", "nan", "null", "\\n"}
+_TOTAL = re.compile(r"((grand |sub-?)?totals?( time)?|sum|summe|gesamt):?", re.IGNORECASE)
+_MEAN = re.compile(r"(mean|average|avg):?", re.IGNORECASE)
+_SHORT_CLOCK = re.compile(r"\d+:\d\d")
+
+
+def read_task_csv(path: Path) -> Graph:
+    sheet = _Sheet(path)
+    tasks = sheet.tasks()
+    warnings = sheet.spilled_lists(tasks)
+    tasks, repairs = _without_summaries(path, tasks)
+    notes = Notes({"format": "tasks (CSV)"}, repairs, warnings, ignored=sheet.unused_columns())
+    return task_graph(tasks, path, notes)
+
+
+def _roles_named(cells: list[str]) -> int:
+    return len({field.role for cell in cells if len(cell) < 100 and (field := field_of(cell))})
+
+
+class _Sheet:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.table = read_table(path, _roles_named)
+        self.column = self._find_columns()
+        self.rows = [row for row in self.table.rows if not self._is_comment(row)]
+        self.heading = field_of(self._cell(self.table.header, "duration")) or Field("duration")
+        self.unit = self._column_unit()
+
+    def _find_columns(self) -> dict[str, int]:
+        header = self.table.header
+        columns: dict[str, int] = {}
+        for column, heading in enumerate(header.cells):
+            if (field := field_of(heading)) and columns.setdefault(field.role, column) != column:
+                both = f"{quoted(header[columns[field.role]])} and {quoted(heading)}"
+                problem = f"{both} could each be the {field.role} column. Rename one."
+                raise line_error(self.path, header.line, problem)
+        if "id" in columns:
+            columns.setdefault("name", columns["id"])
+        for role in ("name", "duration", "predecessors"):
+            if role not in columns:
+                problem = f"No column is headed {role!r}. A table of tasks needs a header such as "
+                raise line_error(
+                    self.path, header.line, f"{problem}name,duration (ms),predecessors."
+                )
+        return columns
+
+    def _cell(self, row: Row, role: str) -> str:
+        return row[self.column.get(role)]
+
+    def _is_comment(self, row: Row) -> bool:
+        return row[0].startswith("#") and not split_number(self._cell(row, "duration"))
+
+    def _column_unit(self) -> float | None:
+        """The unit in the header, or in a row of units below it, which is then removed."""
+        first = self.rows[0] if self.rows else self.table.header
+        unit = unit_of(self._cell(first, "duration").strip("()[]"))
+        if unit and self.rows and self._cell(first, "name").casefold() in _NOTHING:
+            del self.rows[0]
+            return unit
+        return self.heading.unit
+
+    def unused_columns(self) -> dict[str, int]:
+        return {
+            f"cells of the column {quoted(heading)}": count
+            for column, heading in enumerate(self.table.header.cells)
+            if column not in self.column.values()
+            and (count := sum(bool(row[column]) for row in self.rows))
+        }
+
+    def tasks(self) -> list[Task]:
+        for row in self.rows:
+            self._check_shape(row)
+        names, durations = self._names(), self._durations()
+        finder = _Finder(self.path, self.rows, [self.column.get("id"), self.column["name"]])
+        workers = self._optional("worker")
+        categories = self._optional("category")
+        needs = [finder.tasks_in(self._cell(row, "predecessors"), row.line) for row in self.rows]
+        return [
+            Task(names[n], durations[n], needs[n], workers[n], categories[n], row.line)
+            for n, row in enumerate(self.rows)
+        ]
+
+    def _check_shape(self, row: Row) -> None:
+        if len(row.cells) > len(self.table.header.cells):
+            problem = (
+                "The row has more cells than the header. Put quotes around a list of predecessors "
+                f"or a number that holds {self.table.separator!r}."
+            )
+            raise line_error(self.path, row.line, problem)
+        if not self._cell(row, "name"):
+            raise line_error(
+                self.path, row.line, "The task has no name. Name it or delete the row."
+            )
+
+    def _names(self) -> list[str]:
+        """Names may repeat where ids tell the tasks apart."""
+        pairs = [(self._cell(row, "name"), self._cell(row, "id")) for row in self.rows]
+        count = Counter(name for name, _ in pairs)
+        return [f"{name} ({key})" if count[name] > 1 and key else name for name, key in pairs]
+
+    def _optional(self, role: str) -> list[str | None]:
+        """A column in which `GPU` and `gpu` are one thing."""
+        spelling: dict[str, str | None] = dict.fromkeys(_NOTHING)
+        cells = (self._cell(row, role) for row in self.rows)
+        return [spelling.setdefault(_folded(cell), cell) for cell in cells]
+
+    def _durations(self) -> list[float]:
+        parts = {row.line: split_number(self._cell(row, "duration")) for row in self.rows}
+        digits = {line: found[0] for line, found in parts.items() if found}
+        mark = decimal_mark(self.path, self.table.separator, digits)
+        return [self._duration(row, mark) for row in self.rows]
+
+    def _duration(self, row: Row, mark: str) -> float:
+        cell = self._cell(row, "duration")
+        digits, exponent, word = split_number(cell) or ("?", "", "")
+        number = to_float(digits, exponent, mark)
+        unit = unit_of(word) if word else self.unit
+        if number is not None and (unit or not (number or word)):
+            return number * (unit or 0)
+        if number is not None and not word:
+            problem = (
+                f"The duration {cell} needs a unit: write {cell}ms, or head it 'duration (ms)'."
+            )
+            raise line_error(self.path, row.line, problem)
+        return self._in_several_units(row, mark)
+
+    def _in_several_units(self, row: Row, mark: str) -> float:
+        text = cell = self._cell(row, "duration")
+        if mark == "," or ":" in cell:
+            text = re.sub(r"(?<=\d),(?=\d)", ".", cell)
+        if self.heading.clock and _SHORT_CLOCK.fullmatch(cell):
+            text += self.heading.clock
+        reason = "Write a time from 0, as in 1.5ms, 2h 15min or 1:30:00."
+        try:
+            if (duration := parse_time(text)) >= 0:
+                return duration
+        except InputError as error:
+            if cell[:1].isdigit() and len(cell) < 100:
+                reason = printable(str(error))
+        name = quoted(self._cell(row, "name"))
+        problem = f"{quoted(cell)} is not a duration, in the task {name}. {reason}"
+        raise line_error(self.path, row.line, problem)
+
+    def spilled_lists(self, tasks: list[Task]) -> tuple[str, ...]:
+        """A list of predecessors without quotes runs on into the next column."""
+        column, header = self.column["predecessors"] + 1, self.table.header
+        # Workers and categories may well be numbers, or share a name with a task.
+        own = {row[column] for row, task in zip(self.rows, tasks, strict=True) if not task.needs}
+        names = {task.name for task in tasks if not task.name.isdigit()} - own
+        for row, task in zip(self.rows, tasks, strict=True):
+            if row[column] in names and row[column] != task.name:
+                return (
+                    f"On line {row.line}, the task {quoted(row[column])} stands in the column "
+                    f"{quoted(header[column])}. Put a list of predecessors in quotes.",
+                )
+        return ()
+
+
+def _without_summaries(path: Path, tasks: list[Task]) -> tuple[list[Task], tuple[str, ...]]:
+    """Remove rows of totals and averages, which would pass for more tasks."""
+    needed = {number for task in tasks for number in task.needs}
+    place: dict[int, int] = {}
+    durations: list[float] = []
+    section, repairs = 0, []
+    for number, task in enumerate(tasks):
+        is_total, is_linked = _TOTAL.fullmatch(task.name), task.needs or number in needed
+        if is_linked or not durations or not (is_total or _MEAN.fullmatch(task.name)):
+            place[number] = len(durations)
+            durations.append(task.duration)
+            continue
+        summary, what = (sum, "totals") if is_total else (fmean, "averages")
+        parts = durations, durations[section:] or durations
+        if not any(math.isclose(task.duration, summary(part), rel_tol=1e-2) for part in parts):
+            problem = f"{quoted(task.name)} may be a task or a row of {what}. Rename or delete it."
+            raise line_error(path, task.line, problem)
+        section = len(durations)
+        repairs.append(f"Left out the row of {what} on line {task.line}.")
+    kept = [
+        replace(tasks[number], needs={place[n]: size for n, size in tasks[number].needs.items()})
+        for number in place
+    ]
+    return kept, tuple(repairs)
+
+
+def _folded(name: str) -> str:
+    """Without letter case, doubled spaces, a full stop, or the `.0` that pandas adds to numbers."""
+    words = unicodedata.normalize("NFKC", name).casefold().split()
+    return re.sub(r"^(\d+)\.0$", r"\1", " ".join(words).rstrip("."))
+
+
+class _Finder:
+    """Finds the tasks that a cell lists, by id or else by name, exactly or else loosely."""
+
+    def __init__(self, path: Path, rows: list[Row], columns: list[int | None]) -> None:
+        self.path, self.rows, self.name_column = path, rows, columns[-1]
+        self.indexes: list[tuple[bool, dict[str, list[int]]]] = []
+        for loose in (False, True):
+            for column in columns:
+                index: dict[str, list[int]] = {}
+                for number, row in enumerate(rows):
+                    if key := row[column]:
+                        index.setdefault(_folded(key) if loose else key, []).append(number)
+                self.indexes.append((loose, index))
+
+    def _matches(self, name: str) -> list[int]:
+        for loose, index in self.indexes:
+            if found := index.get(_folded(name) if loose else name):
+                return found
+        return []
+
+    def tasks_in(self, cell: str, line: int) -> dict[int, int]:
+        names = [cell] if self._matches(cell) else self._split(cell)
+        return {self._task(name, line): 0 for name in names}
+
+    def _split(self, cell: str) -> list[str]:
+        names = []
+        # With a stronger separator in the cell, commas may be part of the names.
+        for piece in map(str.strip, re.split(r"[;|\r\n]", cell)):
+            for part in [piece] if self._matches(piece) else piece.split(","):
+                name = part.strip() if self._matches(part.strip()) else part.strip(" []{}'\"")
+                words = [word for word in re.split(r"[\s+&]+", name) if word]
+                if self._matches(name):
+                    names.append(name)
+                elif name.casefold() not in _NOTHING:
+                    names += words if any(map(self._matches, words)) else [name]
+        return names
+
+    def _task(self, name: str, line: int) -> int:
+        found = self._matches(name)
+        if len(found) == 1:
+            return found[0]
+        if found:
+            lines = " or ".join(str(self.rows[number].line) for number in found[:2])
+            problem = f"could be the task on line {lines}. Give each task a name of its own."
+        else:
+            hint = suggestion(name[:100], (row[self.name_column] for row in self.rows))
+            hint = printable(hint) if hint.startswith("Did you") else "Add a row for it."
+            problem = f"is not a task. {hint}"
+        raise line_error(self.path, line, f"The predecessor {quoted(name)} {problem}")

@@ -1,0 +1,50 @@
+"""What each call means. A reader that brings new calls adds rows here."""
+
+import re
+from collections.abc import Sequence
+from enum import Flag, auto
+
+import numpy as np
+
+from simspt.graph.sites import Site
+from simspt.graph.tables import CollectiveKind as Kind
+from simspt.support.arrays import Array
+
+
+class Trait(Flag):
+    POLLS = auto()  # It returns at once, whether or not its message has come.
+    RETRIES = auto()  # Timing decides how often a program makes it.
+    TAKES_FIRST = auto()  # Of several requests, it completes whichever is done first.
+    MAY_NOT_WAIT = auto()  # A collective whose kind and size do not say whom each member needs.
+
+
+# By a pattern for the call's name. Fortran's names come in either case, and with an underscore.
+_CALLS = {
+    "mpi_(test(all|any|some)?|im?probe|request_get_status)": Trait.POLLS | Trait.RETRIES,
+    "mpi_(wait|test)(any|some)": Trait.TAKES_FIRST,
+    "mpi_(?!i?barrier)(.*[vw]|i?reduce_scatter|.*(comm|cart|graph)_.*)": Trait.MAY_NOT_WAIT,
+    "pthread_cond_(timed|clock)?wait|futex_.*": Trait.RETRIES,
+    "sem_trywait|pthread_(mutex|rwlock|spin)_try.*|omp_test_.*": Trait.RETRIES,
+}
+
+BARRIERS = (Kind.BARRIER, Kind.THREAD_BARRIER)
+FROM_ROOT = (Kind.BCAST, Kind.SCATTER)
+TO_ROOT = (Kind.REDUCE, Kind.GATHER)
+ROOTED = (*FROM_ROOT, *TO_ROOT)
+# Every member needs every other, so the last to enter has all steps ahead of it.
+SYMMETRIC = (Kind.BARRIER, Kind.ALLREDUCE, Kind.ALLGATHER, Kind.ALLTOALL)
+# Nobody leaves one of these before everybody has entered it.
+ALL_TO_ALL = (*SYMMETRIC, Kind.REDUCE_SCATTER, Kind.THREAD_BARRIER)
+# Members leave these at about the same moment, in no particular order.
+DEAD_HEATS = (*BARRIERS, Kind.ALLREDUCE)
+
+
+def calls_that(trait: Trait) -> str:
+    """A pattern that matches their whole names, in any case."""
+    return f"(?i:{'|'.join(name for name, traits in _CALLS.items() if trait in traits)})_?"
+
+
+def sites_that(trait: Trait, sites: Sequence[Site]) -> Array:
+    """True for each site whose call has `trait`."""
+    pattern = re.compile(calls_that(trait))
+    return np.array([bool(pattern.fullmatch(site.call or "")) for site in sites], bool)

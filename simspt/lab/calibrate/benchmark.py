@@ -1,0 +1,111 @@
+"""Running the bundled benchmark under the user's launcher, and reading what it prints."""
+
+import math
+import re
+import shlex
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from simspt.capture.building import build_program
+from simspt.capture.launching import launch
+from simspt.capture.mpi import find_mpi_compilers
+from simspt.graph.tables import CollectiveKind
+from simspt.lab.calibrate.measurements import Measurements
+from simspt.support.errors import InputError, ProgramError, SimsptError
+from simspt.support.masking import masked
+from simspt.support.progress import announce, stage
+
+_SOURCE = Path(__file__).with_name("benchmark.c")
+_LARGEST_SIZE = 4 * 2**20
+# Launchers may put a rank's number in front of each line.
+_FIGURE = re.compile(r"simspt-benchmark (\S+) (\S+) (\d+) (-?[\d.]+)\s*$", re.MULTILINE)
+_PROCESSOR = re.compile(r"simspt-processor (.*?)\s*: (.*)")
+
+
+@dataclass(frozen=True)
+class BenchmarkRun:
+    ranks: int
+    ranks_per_node: int
+    between_ranks: Measurements  # On different nodes, if the run had several.
+    within_node: Measurements | None  # Only if the run had both kinds of pair.
+    collectives: dict[CollectiveKind, dict[int, float]]
+    processor: str
+    cpu_kernel: list[float]
+
+
+def run_benchmark(launcher: Sequence[str] | str) -> BenchmarkRun:
+    command = shlex.split(launcher) if isinstance(launcher, str) else list(map(str, launcher))
+    return parse_benchmark(_output_under(command), shlex.join(masked(command)))
+
+
+def _output_under(launcher: list[str]) -> str:
+    compilers = find_mpi_compilers(launcher)
+    if not compilers:
+        raise SimsptError("There is no mpicc to build the benchmark. Load an MPI, or set MPICC.")
+    program = build_program([_SOURCE], compilers[0])
+    with tempfile.TemporaryFile() as output, stage("Measuring the network"):
+        status = launch([*launcher, str(program)], output=output)
+        output.seek(0)
+        text = output.read().decode(errors="replace")
+    if status:
+        # Launchers explain some failures on standard output.
+        for line in text.splitlines():
+            if "simspt-" not in line:
+                announce(line)
+        raise ProgramError(f"{shlex.join(masked(launcher))} ended with status {status}.", status)
+    return text
+
+
+def parse_benchmark(output: str, launcher: str) -> BenchmarkRun:
+    facts: dict[str, list[float]] = defaultdict(list)
+    pairs: dict[str, Measurements] = defaultdict(Measurements)
+    collectives: dict[CollectiveKind, dict[int, float]] = defaultdict(dict)
+    for scope, name, size, value in _FIGURE.findall(output):
+        if scope == "run":
+            facts[name].append(float(value))
+        elif scope == "collective":
+            collectives[CollectiveKind[name.upper()]][int(size)] = max(float(value), 1.0)
+        else:
+            _enter(pairs[scope], name, int(size), float(value))
+    _check(facts, launcher)
+    between = pairs.pop("network", None) or pairs.pop("node")
+    between.source = f"simspt calibrate under {launcher}, on {date.today()}"
+    return BenchmarkRun(
+        ranks=int(facts["ranks"][0]),
+        ranks_per_node=int(facts["ranks-per-node"][0]),
+        between_ranks=between,
+        within_node=pairs.get("node"),
+        collectives=dict(collectives),
+        processor=", ".join(" ".join(pair) for pair in _PROCESSOR.findall(output)),
+        cpu_kernel=facts["cpu-kernel"],
+    )
+
+
+def _enter(pair: Measurements, name: str, size: int, value: float) -> None:
+    if name == "eager-limit":
+        pair.eager_limit = value if value < _LARGEST_SIZE else math.inf
+    elif name in ("one-way", "two-way"):
+        (pair.one_way if name == "one-way" else pair.two_way)[size].append(max(value, 1.0))
+    else:
+        getattr(pair, name.replace("-", "_")).append(value)
+
+
+def _check(facts: dict[str, list[float]], launcher: str) -> None:
+    if not facts["ranks"]:
+        raise InputError(
+            f"{launcher} did not start the benchmark. Give a launcher alone, with no program, "
+            "as in -- mpirun -np 2."
+        )
+    if len(facts["ranks"]) > 1:
+        raise InputError(
+            f"{launcher} started separate copies of the benchmark, so it belongs to another MPI "
+            "than mpicc does. Set MPICC to its compiler."
+        )
+    if facts["ranks"][0] < 2:
+        raise InputError(f"{launcher} starts one rank. Ask for two or more, as in mpirun -np 2.")
+    if not facts["finished"]:
+        raise InputError(f"The benchmark's output under {launcher} is cut short. Run it again.")

@@ -1,0 +1,240 @@
+"""`verify`: Synthetic Perturbation Tuning for real, to test what the replay predicts."""
+
+import math
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.ensemble import Ensemble, analysed
+from simspt.analysis.results import Result
+from simspt.capture.session import Probe
+from simspt.engine.scenario import Scenario
+from simspt.formats import Run, load
+from simspt.graph.graph import Graph
+from simspt.lab.verify import planning, verdicts
+from simspt.lab.verify.conducting import conduct
+from simspt.lab.verify.experiment import Plan, conclude, pending
+from simspt.lab.verify.injection import build_injector
+from simspt.lab.verify.journal import Journal, keeping, read_journal
+from simspt.lab.verify.slurm import cpus_per_task, read_job, write_job
+from simspt.machine.machine import Machine
+from simspt.support import progress
+from simspt.support.errors import InputError
+from simspt.support.files import PathLike
+from simspt.support.masking import MASK
+from simspt.support.text import counted
+from simspt.support.units import format_seconds
+
+DEFAULT_TOP = 3
+_BASELINE_TOLERANCE = 0.2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Verification(Result):
+    """docs/verify.md describes each table's columns."""
+
+    runs: int
+    rows: pd.DataFrame
+    baseline_s: float  # As replayed.
+    measured_baseline_s: float
+    design: str
+    max_runs: int
+    expected_s: float  # Of all `max_runs`, without their start-up.
+    seed: int
+    measurements: pd.DataFrame
+    notes: list[str]
+    script: str | None = None  # For sbatch.
+
+
+def verify(
+    run: Run | None = None,
+    what_if: Scenario | None = None,
+    *,
+    command: Sequence[str] | str = (),
+    delay: Mapping[str, str] | None = None,
+    speedup: Mapping[str, str] | None = None,
+    together: bool = False,
+    top: int | None = None,
+    by: str | None = None,
+    treatment: str | None = None,
+    max_runs: int | None = None,
+    all_runs: bool = False,
+    seed: int | None = None,
+    journal: PathLike | None = None,
+    dry_run: bool = False,
+    quiet: bool = False,
+    slurm: PathLike | None = None,
+    from_: PathLike | None = None,
+    mpicc: str | None = None,
+    window: str = "mpi",
+    order: str = "auto",
+    source_machine: Machine | PathLike | None = None,
+) -> Verification:
+    """Run `command` with real delays, and compare their effects with those predicted from `run`.
+
+    Each delay and speedup is a row, unless `together`. With none, the `top` sites of kind `by` get
+    the `treatment` in a factorial design. `slurm` names a folder for a job array instead, and
+    `from_` reads such a folder or a journal. `mpicc` is as for `record`, and the other options are
+    those of `predict`.
+    """
+    asked = (what_if or Scenario()) | Scenario(delay=delay or {}, speedup=speedup or {})
+    is_factorial = top is not None or by is not None or treatment is not None
+    if from_ is not None:
+        if command or asked or is_factorial or max_runs or slurm or journal:
+            raise InputError("--from reads an experiment that is already planned. Give it alone.")
+        found = read_job(Path(from_)) if Path(from_).is_dir() else read_journal(Path(from_))
+        return _result(found, found.plan)
+
+    command = shlex.split(command) if isinstance(command, str) else list(map(str, command))
+    _check_request(asked, is_factorial, together, bool(slurm and journal))
+    if window not in ("mpi", "all"):
+        raise InputError(f"A real run cannot be cut at {window}. Use --window mpi or all.")
+    graph = _recording(run, command)
+
+    def design(ensemble: Ensemble) -> tuple[Plan, list[Graph]]:
+        if asked:
+            layout = planning.one_at_a_time(ensemble, asked, together=together)
+        else:
+            count = DEFAULT_TOP if top is None else top
+            layout = planning.leaders(ensemble, count, by, treatment or "50%")
+        plan = planning.make_plan(
+            ensemble,
+            layout,
+            command,
+            max_runs=max_runs,
+            window=window,
+            stops_early=not all_runs and slurm is None,
+            seed=seed,
+        )
+        return plan, [replay.graph for replay in ensemble.replays]
+
+    options = {"source_machine": source_machine, "window": window, "order": order}
+    plan, recordings = analysed(design, graph, None, options)
+    progress.announce(_outline(plan))
+    if dry_run:
+        return _result(Journal(plan), plan)
+    injector = build_injector(command, mpicc)
+    if slurm is not None:
+        cpus = max(cpus_per_task(recording, command) for recording in recordings)
+        script = write_job(plan, injector, Path(slurm), cpus)
+        return replace(_result(Journal(plan), plan), script=str(script))
+    return _carry_out(plan, injector, journal, quiet)
+
+
+def _check_request(asked: Scenario, is_factorial: bool, together: bool, two_homes: bool) -> None:
+    if asked.set or asked.machine is not None:
+        raise InputError("verify cannot change the machine. Record on the other one and compare.")
+    if asked and is_factorial:
+        raise InputError("--top, --by and --treatment do not go with --delay or --speedup.")
+    if together and not asked:
+        raise InputError("--together joins several --delay and --speedup options. Give some.")
+    if two_homes:
+        raise InputError("--slurm keeps its journal in its own folder. Leave out --journal.")
+
+
+def _recording(run: Run | None, command: Sequence[str]) -> Graph:
+    if run is None:
+        raise InputError("Name the recording to verify: simspt verify RUN -- mpirun -np 4 ./app")
+    graph = load(run)
+    provenance = graph.notes.provenance
+    if "executable" not in provenance:
+        name = run if isinstance(run, str | Path) else "This run"
+        raise InputError(
+            f"{name} does not say where its sites are in the program. "
+            "Record the program with simspt record, and verify that."
+        )
+    if not command:
+        recorded = shlex.join(provenance.get("command") or ["mpirun", "-np", "4", "./app"])
+        raise InputError(f"Give the command to run after `--`, as in -- {recorded}")
+    for word in command:
+        if MASK in word and word in provenance.get("command", ()):
+            raise InputError(f"The run keeps no secrets. Put yours in place of {MASK} in {word}.")
+    return graph
+
+
+def _outline(plan: Plan) -> str:
+    width = len(plan.treatments)
+    lines = [
+        f"Plan: {'up to ' if plan.stops_early else ''}{counted(plan.rounds * width, 'run')}, in "
+        f"{counted(plan.rounds, 'round')} of {width} ({plan.design}).",
+        f"Expected time: {format_seconds(_expected_s(plan), 2)}, plus each run's start-up.",
+        *(f"  {q.what}: predicted {format_seconds(q.predicted_effect_s)}" for q in plan.questions),
+    ]
+    return "\n".join(lines)
+
+
+def _expected_s(plan: Plan) -> float:
+    return plan.rounds * sum(treatment.predicted_s for treatment in plan.treatments)
+
+
+def _carry_out(plan: Plan, injector: Probe, journal: PathLike | None, quiet: bool) -> Verification:
+    path = Path(journal or f"verify-{plan.fingerprint}.jsonl")
+    with keeping(path, plan) as (kept, record):
+        plan = replace(plan, seed=kept.plan.seed)
+        if kept.times:
+            progress.announce(f"Resuming after the {counted(len(kept.times), 'run')} in {path}.")
+        conduct(plan, injector, kept.times, record, path, quiet=quiet)
+    if journal is None:  # Else the same command would never run the program again.
+        path.unlink()
+    return _result(kept, plan)
+
+
+def _result(journal: Journal, plan: Plan) -> Verification:
+    times = journal.times
+    begun = 1 + max((round_ for round_, _ in times), default=0)
+    plan = replace(plan, max_runs=max(plan.max_runs, begun * len(plan.treatments)))
+    baselines = [time for (_, treatment), time in times.items() if not treatment]
+    baseline_s = float(np.median(baselines)) if baselines else math.nan
+    measurements = [(r, plan.treatments[t].label, time) for (r, t), time in times.items()]
+    return Verification(
+        runs=len(times),
+        rows=_rows(journal, plan),
+        baseline_s=plan.treatments[0].predicted_s,
+        measured_baseline_s=baseline_s,
+        design=plan.design,
+        max_runs=plan.rounds * len(plan.treatments),
+        expected_s=_expected_s(plan),
+        seed=plan.seed,
+        measurements=pd.DataFrame(measurements, columns=["round", "treatment", "time_s"]),
+        notes=plan.notes,
+        warnings=[*plan.warnings, *journal.warnings, *_doubts(journal, plan, baseline_s)],
+    )
+
+
+def _last_risk(first: Plan, present: Plan) -> float:
+    if present.rounds > first.rounds:  # Chosen after seeing what the first budget showed.
+        return verdicts.SECOND_BUDGET_RISK
+    return verdicts.LAST_RISK if present.stops_early else verdicts.ONLY_RISK
+
+
+def _rows(journal: Journal, plan: Plan) -> pd.DataFrame:
+    risk = _last_risk(journal.plan, plan)
+    findings = [conclude(plan, question, journal.times, risk) for question in plan.questions]
+    return pd.DataFrame(
+        {
+            "what": question.what,
+            "analytic_effect_s": question.analytic_effect_s,
+            "predicted_effect_s": question.predicted_effect_s,
+            "measured_effect_s": finding.estimate.effect,
+            "interval_s": [finding.estimate.low, finding.estimate.high],
+            "verdict": finding.verdict,
+            "rounds": finding.rounds,
+        }
+        for question, finding in zip(plan.questions, findings, strict=True)
+    )
+
+
+def _doubts(journal: Journal, plan: Plan, baseline_s: float) -> list[str]:
+    doubts, recorded_s = [], plan.treatments[0].predicted_s
+    if journal.times and any(pending(plan, journal.times)):
+        doubts.append("The experiment is not finished, so its verdicts are provisional.")
+    if abs(baseline_s - recorded_s) > _BASELINE_TOLERANCE * recorded_s:
+        doubts.append(
+            f"The real baseline takes {format_seconds(baseline_s)}, and the recording took "
+            f"{format_seconds(recorded_s)}. The machine, its load or the input has changed."
+        )
+    return doubts

@@ -1,0 +1,192 @@
+"""Choosing the treatments of an experiment, and predicting each before any real run.
+
+A prediction is the mean over all the recordings of the run.
+"""
+
+import math
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from simspt.analysis.designs import contrasts, resolution_four
+from simspt.analysis.ensemble import Ensemble
+from simspt.analysis.explain.delay_spread import analytic_effect
+from simspt.analysis.pooling import mean
+from simspt.analysis.screen.factors import Factor, choose_factors, parse_treatment
+from simspt.analysis.stability import any_order_warnings
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change, Scenario, Target
+from simspt.lab.verify import injection
+from simspt.lab.verify.experiment import Plan, Question
+from simspt.support.arrays import Array
+from simspt.support.errors import InputError
+from simspt.support.text import counted
+from simspt.support.units import NS_PER_S, parse_share
+
+DEFAULT_RUNS, DEFAULT_ROUNDS = 40, 7  # Whichever is more.
+_RANKING_SPEEDUP = 0.1  # That of `screen`'s gain.
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The factors of an experiment, and by treatment and factor whether it is applied."""
+
+    factors: dict[str, Change]
+    applied: Array
+    design: str
+    notes: list[str] = field(default_factory=list)
+    is_factorial: bool = False
+
+
+def one_at_a_time(ensemble: Ensemble, what_if: Scenario, *, together: bool) -> Layout:
+    """Each delay and speedup against the baseline, or all of them as one change."""
+    notes: list[str] = []
+    factors = {
+        f"{site} delayed by {time}": _resolved(ensemble, Scenario(delay={site: time}))
+        for site, time in what_if.delay.items()
+    }
+    for site, share in what_if.speedup.items():
+        what = f"{site} {abs(parse_share(share)) * 100:g}% slower"
+        if what in factors:
+            raise InputError(f"{site} is checked twice as the same slowdown. Give it once.")
+        factors[what] = _matching_slowdown(ensemble, site, share, notes)
+    if together:
+        factors = {" and ".join(factors): reduce(add, factors.values())}
+    applied = np.eye(len(factors) + 1, len(factors), -1, dtype=bool)
+    return Layout(factors, applied, "each change beside a baseline", notes)
+
+
+def _resolved(ensemble: Ensemble, scenario: Scenario) -> Change:
+    return next(iter(ensemble.resolved(scenario).values()))
+
+
+def _run_times(ensemble: Ensemble, changes: Sequence[Change]) -> Array:
+    return np.asarray(mean(replay.run_times(changes) for replay in ensemble.replays))
+
+
+def _matching_slowdown(ensemble: Ensemble, site: str, share: str, notes: list[str]) -> Change:
+    targets = [
+        target for target, _ in _resolved(ensemble, Scenario(speedup={site: share})).speedups
+    ]
+    if (amount := parse_share(share)) > 0:
+        notes.append(
+            f"A speedup cannot be injected, so {site} is made {amount * 100:g}% slower instead. "
+            "That tests the model there; the speedup itself may gain less than this loses."
+        )
+    if (chosen := _of_one_kind(ensemble, targets)) != targets:
+        kind = ensemble.typical.graph.sites[chosen[0].site].kind
+        notes.append(f"{site} fits several kinds of site. Only those of kind {kind} are slowed.")
+    return Change(speedups=tuple((target, -abs(amount)) for target in chosen))
+
+
+def _of_one_kind(ensemble: Ensemble, targets: Sequence[Target]) -> list[Target]:
+    """A name often fits a function and the region or calls in it, which would be slowed twice."""
+    by_kind: dict[str, list[Target]] = {}
+    for target in targets:
+        by_kind.setdefault(ensemble.typical.graph.sites[target.site].kind, []).append(target)
+    site_time = mean(bursts.site_time for bursts in ensemble.bursts)
+    return max(by_kind.values(), key=lambda ts: site_time[[t.site for t in ts]].sum())
+
+
+def leaders(ensemble: Ensemble, top: int, by: str | None, treatment: str) -> Layout:
+    """The sites whose speedup gains most, in a design that keeps main effects clear of pairs."""
+    if top < 1:
+        raise InputError(f"--top {top} leaves nothing to check. Give 1 or more.")
+    high = parse_treatment(treatment)
+    if high.slowdown < 0:
+        raise InputError(f"A speedup cannot be injected. Use --treatment {-high.slowdown:.0%}.")
+    ranked = _by_falling_gain(ensemble, choose_factors(ensemble.bursts, by, (), high))
+    factors: dict[str, Change] = {}
+    notes = []
+    for factor, target in ranked:
+        if len(factors) == top:
+            break
+        what = f"{factor.name} {high}"
+        if not injection.can_inject(ensemble.typical.graph.sites[target.site]):
+            notes.append(f"{factor.name} is left out, as it has no place in the program's code.")
+        elif high.delay:
+            factors[what] = Change(delays=((target, high.delay),))
+        else:
+            factors[what] = Change(speedups=((target, -high.slowdown),))
+    if not factors:
+        raise InputError("None of these sites can be injected into. Try --by call.")
+    if len(factors) < top:
+        notes.append(f"This run has only {counted(len(factors), 'such site')} to check.")
+    design = resolution_four(len(factors))
+    return Layout(factors, design.levels > 0, design.name, notes, is_factorial=True)
+
+
+def _by_falling_gain(ensemble: Ensemble, factors: Sequence[Factor]) -> list[tuple[Factor, Target]]:
+    sites = [(factor, factor.target) for factor in factors if factor.target is not None]
+    times = _run_times(ensemble, [Change(speedups=((t, _RANKING_SPEEDUP),)) for _, t in sites])
+    order = np.lexsort(np.array([[-factor.time for factor, _ in sites], np.round(times)]))
+    return [sites[index] for index in order]
+
+
+def make_plan(
+    ensemble: Ensemble,
+    layout: Layout,
+    command: Sequence[str],
+    *,
+    max_runs: int | None,
+    window: str,
+    stops_early: bool,
+    seed: int | None,
+) -> Plan:
+    names, width = np.array(list(layout.factors), object), len(layout.applied)
+    changes = [
+        reduce(add, (layout.factors[name] for name in names[row]), Change())
+        for row in layout.applied
+    ]
+    if max_runs is not None and max_runs < width:
+        raise InputError(
+            f"--max-runs {max_runs} is less than one round of this experiment, which is {width} "
+            f"runs. An interval needs {2 * width} or more."
+        )
+    predicted = _run_times(ensemble, changes) / NS_PER_S
+    labels = [", ".join(names[row]) or "baseline" for row in layout.applied]
+    subject, treatments = injection.describe(
+        ensemble.bursts, changes, labels, predicted.tolist(), window
+    )
+    everything = reduce(add, layout.factors.values())
+    unstable = any_order_warnings(ensemble, [everything] * len(ensemble))
+    analytic = mean(_analytic_effects(replay, changes) for replay in ensemble.replays)
+    return Plan(
+        command=list(command),
+        subject=subject,
+        design=layout.design,
+        treatments=treatments,
+        questions=_questions(layout, predicted, analytic),
+        max_runs=max_runs or max(DEFAULT_RUNS, DEFAULT_ROUNDS * width),
+        stops_early=stops_early,
+        seed=secrets.randbelow(10**9) if seed is None else seed,
+        notes=layout.notes,
+        warnings=list(dict.fromkeys([*ensemble.warnings, *unstable])),
+        recordings=len(ensemble),
+    )
+
+
+def _analytic_effects(replay: Replay, changes: Sequence[Change]) -> Array:
+    """NaN for a change with a slowdown, as the analytic model follows delays only."""
+    effects = np.array([np.nan if change.speedups else 0.0 for change in changes])
+    for index, change in enumerate(changes):
+        if change.delays and not change.speedups:
+            effects[index] = analytic_effect(replay, change) / NS_PER_S
+    return effects
+
+
+def _questions(layout: Layout, simulated: Array, analytic: Array) -> list[Question]:
+    questions = []
+    for what, applied in zip(layout.factors, layout.applied.T, strict=True):
+        rows = np.arange(len(applied))
+        compared = rows if layout.is_factorial else rows[applied | (rows == 0)]
+        signs = np.where(applied[compared], 1, -1)
+        both = np.column_stack([simulated, analytic])[compared]
+        by_replay, by_model = contrasts(signs[:, None], both)[0].tolist()
+        by_model = None if math.isnan(by_model) else by_model
+        questions.append(Question(what, compared.tolist(), signs.tolist(), by_replay, by_model))
+    return questions

@@ -1,0 +1,106 @@
+"""Putting names and numbers into sentences."""
+
+import math
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+_INNERMOST_TEMPLATE = re.compile(r"<[^<>]*>")
+_NOTES = re.compile(r" \[(?:with|clone) .*\]|\[abi:\w+\]")
+_RESULT_TYPE = re.compile(r"^[\w:]+[*&]* (?=[\w:*& ]+::~?\w+$)")
+_CLASS_OF_CALLER = re.compile(r"^\w+::(?=\w+:\w)")
+_ARGUMENTS = re.compile(r"(?<=[\w>)\]])(?<!operator)\((?:[^()]|\([^()]*\))*\)(?: const)?")
+_OUTER_SCOPE = re.compile(r"^(?:\w+|\(anonymous namespace\))::(?=.*::)")
+_LEAST_USEFUL_FIRST = (
+    _NOTES,
+    _ARGUMENTS,
+    _INNERMOST_TEMPLATE,
+    _RESULT_TYPE,
+    _OUTER_SCOPE,
+    _CLASS_OF_CALLER,
+)
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shorten(name: str, width: int) -> str:
+    """Fit a C++ name: drop its arguments, templates and outer scopes, and lastly its middle."""
+    for pattern in _LEAST_USEFUL_FIRST:
+        while len(name) > width and pattern.search(name):
+            name = pattern.sub("", name)
+    if len(name) <= width:
+        return name
+    head = (width - 1) // 3
+    return f"{name[:head]}…{name[len(name) + head + 1 - width :]}"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """`1 rank`, `1,024 ranks`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def percent(part: float, whole: float = 1.0) -> str:
+    return f"{round(part / whole, 3) + 0.0:.1%}" if whole and math.isfinite(part / whole) else "-"
+
+
+def signed_percent(change: float, whole: float) -> str:
+    text = percent(change, whole)
+    return text if text.startswith(("-", "0.0%")) else f"+{text}"
+
+
+def listed(items: Sequence[str], most: int = 4) -> str:
+    """`a, b and c`, or `a, b, c and 5 more`."""
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+_MANGLED = re.compile(r"_Z\S{1,8000}")
+_NAMES_AT_ONCE = 200
+
+
+def demangled(names: Iterable[str]) -> dict[str, str]:
+    """The readable form of each name. Without `c++filt`, that is the name itself."""
+    readable = {name: name for name in names}
+    mangled = sorted(filter(_MANGLED.fullmatch, readable)) if shutil.which("c++filt") else []
+    # On standard input, c++filt takes a letter outside ASCII for the end of a name.
+    for first in range(0, len(mangled), _NAMES_AT_ONCE):
+        batch = mangled[first : first + _NAMES_AT_ONCE]
+        done = subprocess.run(
+            ["c++filt", *batch], capture_output=True, text=True, errors="backslashreplace"
+        )
+        if not done.returncode:
+            readable.update(zip(batch, done.stdout.splitlines(), strict=False))
+    return readable
+
+
+_Value = TypeVar("_Value")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def legible(value: _Value) -> _Value:
+    r"""`value`, with each byte that is not UTF-8 spelled as `\xe9` in all the text that it holds.
+
+    Python carries such bytes as lone surrogates, which no file, table or page can take.
+    """
+    result: Any = value
+    if isinstance(value, str):
+        result = value if value.isascii() else _SURROGATE.sub(_spelled, value)
+    elif isinstance(value, Mapping):
+        result = {legible(key): legible(item) for key, item in value.items()}
+    elif isinstance(value, list | tuple):
+        result = type(value)(map(legible, value))
+    return result  # type: ignore[no-any-return]
+
+
+def _spelled(surrogate: re.Match[str]) -> str:
+    code = ord(surrogate[0])
+    return f"\\x{code & 0xFF:02x}" if 0xDC80 <= code <= 0xDCFF else f"\\u{code:04x}"
