@@ -1,6 +1,4 @@
-"""A what-if as the user words it, and as the engine takes it."""
-
-from __future__ import annotations
+"""A what-if as the user words it and as the engine takes it, and the sites that it names."""
 
 import difflib
 import re
@@ -8,22 +6,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
+from simspt.machine.machine import Machine
 from simspt.support.errors import InputError
 from simspt.support.files import PathLike
-
-if TYPE_CHECKING:
-    from simspt.machine.machine import Machine
-
 
 _EXAMPLES = {
     "speedup": '{"solve": "20%"}',
     "delay": '{"solve": "200us"}',
     "set": '{"latency": "x10"}',
 }
+_LIMITED = re.compile(r"(.+)@(\d+(?:-\d+)?(?:, ?\d+(?:-\d+)?)*)(?::(\d+))?", re.ASCII | re.DOTALL)
+_NEAR_NAMES = 5
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Scenario:
     def __bool__(self) -> bool:
         return bool(self.speedup or self.delay or self.set or self.machine is not None)
 
-    def __or__(self, other: Scenario) -> Scenario:
+    def __or__(self, other: "Scenario") -> "Scenario":
         """Both what-ifs; where they name the same thing, `other` holds."""
         return Scenario(
             {**self.speedup, **other.speedup},
@@ -73,16 +70,12 @@ class Change:
     delays: tuple[tuple[Target, float], ...] = ()
     machine: Machine | None = None  # None: the machine that was recorded on.
 
-    def __add__(self, other: Change) -> Change:
+    def __add__(self, other: "Change") -> "Change":
         machine = self.machine if other.machine is None else other.machine
         return Change(self.speedups + other.speedups, self.delays + other.delays, machine)
 
     def __bool__(self) -> bool:
         return bool(self.speedups or self.delays or self.machine is not None)
-
-
-_LIMITED = re.compile(r"(.+)@(\d+(?:-\d+)?(?:, ?\d+(?:-\d+)?)*)(?::(\d+))?", re.ASCII | re.DOTALL)
-_NEAR_NAMES = 5
 
 
 def select(graph: Graph, text: str) -> list[Target]:

@@ -22,8 +22,8 @@ class Timeline:
 
     graph: Graph
     lowered: LoweredRun
-    schedule: TaskTimes  # By task, with the replayed order frozen into `network`.
-    delay: Array  # By price.
+    schedule: TaskTimes  # By task, with the replayed order frozen into `dag`.
+    delay: Array  # By cost class.
     partner: Array
 
     @classmethod

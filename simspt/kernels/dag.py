@@ -1,9 +1,9 @@
 """The primitives that the evaluators know. Nothing here or in them is about MPI.
 
 A task is ready once its predecessors have ended (or started, for an edge on their start). It lasts
-`max(0, weight * scale + offset)`, where a scenario gives a scale and an offset for each price.
-A PLAIN task starts when it is ready. Every other takes a ticket, and of those able to start at an
-instant the lowest ticket goes first. simpy_engine.py states the rules in full.
+`max(0, weight * scale + offset)`, where a scenario gives a scale and an offset for each cost
+class. A PLAIN task starts when it is ready. Every other takes a ticket, and of those able to start
+at an instant the lowest ticket goes first. engine/run/simpy_model.py states the rules in full.
 """
 
 from enum import IntEnum
@@ -14,11 +14,11 @@ import numpy as np
 from simspt.graph.tables import NONE
 from simspt.support.arrays import Array
 
-FREE = 0  # The price of tasks that take no time.
-FIXED = 1  # The price of tasks that last their weight in every scenario.
+FREE = 0  # The cost class of tasks that take no time.
+FIXED = 1  # The cost class of tasks that last their weight in every scenario.
 
-# The columns of Network.needs: a resource held for the task's cost, a resource held for the cost
-# at its second price, and the task's row in the table of its role.
+# The columns of TaskDag.needs: a resource held for the task's cost, a resource held for the cost
+# of its second class, and the task's row in the table of its role.
 FIRST, SECOND, ROW = range(3)
 
 
@@ -71,7 +71,7 @@ class TaskDag(NamedTuple):
     successors: Array  # Twice the task, plus one where it hangs on the start.
     role: Array
     needs: Array  # Meaningless for PLAIN tasks.
-    second_class: Array  # By price.
+    second_class: Array  # By cost class.
     ranks: int
     resources: int = 0
     queues: int = 0
@@ -103,7 +103,7 @@ class TaskDag(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """A scenario: a row for each price and, in a batch, a column for each scenario."""
+    """A scenario: a row for each cost class and, in a batch, a column for each scenario."""
 
     scale: Array
     offset: Array
@@ -118,7 +118,7 @@ class Outcome(NamedTuple):
     """What an event loop found for one scenario."""
 
     start: Array
-    order: Array  # The tasks as they started. Shorter than the network after a stall.
+    order: Array  # The tasks as they started. Shorter than the DAG after a stall.
     partner: Array  # For each take, the row of its offer or NONE.
     rank_finish: Array
     stretched: Array  # The tasks that lasted longer than their cost, and how long.

@@ -1,4 +1,4 @@
-"""The compiled event loop: the rules of simpy_engine.py, at speed.
+"""The compiled event loop: the rules of engine/run/simpy_model.py, at speed.
 
 Plain tasks never reach the agenda: their times follow as soon as their predecessors' are known.
 Of the tasks that wait for a busy resource only the one with the lowest ticket, its scout, is on the

@@ -29,6 +29,9 @@ from simspt.support.progress import announce
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_CACHE_LINE = 64
+_READ_DATA_AND_KEEP = 0, 3, 1
+
 
 class _CompilingNote(event.Listener):  # type: ignore[misc]
     """Explains the wait, once. numba raises this event only when its cache has no answer."""
@@ -118,10 +121,6 @@ def keep_on_disk(kernel: Any) -> None:
     _sources()  # Read now, as an upgrade may replace them while this process runs.
     if hasattr(kernel, "py_func"):  # Not so under NUMBA_DISABLE_JIT.
         kernel._cache = _DiskCache(kernel.py_func)
-
-
-_CACHE_LINE = 64
-_READ_DATA_AND_KEEP = 0, 3, 1
 
 
 def _pointer_type(kind: Any) -> Any:

@@ -13,7 +13,7 @@ from simspt.support.arrays import Array, flat, lookup
 
 @dataclass(frozen=True, eq=False)
 class TaskTimes:
-    """One scenario on a plain network, by task."""
+    """One scenario on a plain DAG, by task."""
 
     dag: TaskDag
     order: Array  # Predecessors first.
@@ -159,9 +159,9 @@ def hand_down(owner: Array, bounds: Array, successors: Array) -> None:
 
 
 def freeze(dag: TaskDag, costs: Costs, outcome: Outcome) -> tuple[TaskDag, Array]:
-    """A plain network that gives the same times under `prices`, and an order to evaluate it in.
+    """A plain DAG that gives the same times under `costs`, and an order to evaluate it in.
 
-    Its first tasks are those of `network`; the rest stand for holds on second resources.
+    Its first tasks are those of `dag`; the rest stand for holds on second resources.
     """
     if dag.is_plain:
         return dag, outcome.order

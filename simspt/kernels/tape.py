@@ -1,4 +1,4 @@
-"""A plain network as a max-plus program, which runs many scenarios side by side.
+"""A plain DAG as a max-plus program, which runs many scenarios side by side.
 
 A step is `t[to] = max(t[a], t[b]) + cost`. Slots of `t` are reused once nothing needs them, so a
 batch takes memory for the frontier only. Each slot is a row of lanes, one lane a scenario.
@@ -18,7 +18,7 @@ LANES = 32
 _STEPS_A_CALL = 1 << 22
 _TO, _A, _B, _PRICE = range(4)
 _ZERO = 0  # The slot that holds time 0.
-_WAITING = -1  # In place of a price: add `t[a] - t[b]` to the sum numbered `to`.
+_WAITING = -1  # In place of a cost class: add `t[a] - t[b]` to the sum numbered `to`.
 _STEPS, _SLOTS, _SPARE = range(3)
 
 
@@ -120,7 +120,7 @@ def write_tape(dag: TaskDag, order: Array, waits: WaitSums = NO_WAITS) -> Tape:
 
 @kernel
 def _last_of_ranks(dag: TaskDag, order: Array) -> Array:
-    """`network.finishes`, without the tasks that a later one of the same rank outlasts."""
+    """`dag.finishes`, without the tasks that a later one of the same rank outlasts."""
     finishes, covered = dag.finishes.copy(), dag.finishes.copy()
     for task in order[::-1]:
         for edge in range(dag.successor_start[task], dag.successor_start[task + 1]):

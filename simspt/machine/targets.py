@@ -1,15 +1,10 @@
 """Target machines derived from others: completed from the source, or moved by their errors."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 
-import numpy as np
-
-from simspt.engine.lower.builder import CostModel
 from simspt.machine.machine import Machine
 from simspt.machine.placement import is_placed
-from simspt.support.arrays import Array
 
 _NORMAL_95 = 1.96
 _FIELDS = {
@@ -64,30 +59,6 @@ def _moved(machine: Machine, errors: float) -> Machine:
     latency = max(machine.latency_ns + errors * machine.latency_error_ns, 0.0)
     node = machine.node and _moved(machine.node, errors)
     return machine.changed(latency_ns=latency, pieces=pieces, node=node)
-
-
-Model = Callable[[Machine], Array]
-
-
-def retimed(source: Machine | None, model: Model, shrinks_with: Model | None = None) -> CostModel:
-    """The tariff for times that `model` describes. With no `source`, nothing was measured.
-
-    `shrinks_with` gives, a row each, other times over which the model's miss is spread.
-    """
-    if source is None:
-        return lambda target: (0.0, model(target))
-    before = model(source)
-    parts_before = np.atleast_2d(shrinks_with(source) if shrinks_with else before)
-    whole = parts_before.sum(axis=0)
-
-    def cost_model(target: Machine) -> tuple[Array, Array]:
-        after = model(target)
-        kept = np.minimum(shrinks_with(target) if shrinks_with else after, parts_before).sum(axis=0)
-        scale = np.full(len(before), 0.0 if target.is_ideal and not source.is_ideal else 1.0)
-        np.divide(kept, whole, out=scale, where=kept < whole)
-        return scale, after - before * scale
-
-    return cost_model
 
 
 def without_processors(machine: Machine) -> Machine:

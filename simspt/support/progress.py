@@ -1,4 +1,4 @@
-"""How long work tells a front end that it is alive, without printing anything itself."""
+"""How long work tells a front end that it is alive or was cut short. It prints nothing itself."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +13,7 @@ class Listener(Protocol):
 
 
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_unsaid: list[Callable[[], str]] = []
 
 
 def announce(text: str) -> bool:
@@ -39,9 +40,6 @@ def stage(label: str, total: int = 0) -> Iterator[Callable[[int], None]]:
     finally:
         if current:
             current.finish(label)
-
-
-_unsaid: list[Callable[[], str]] = []
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Putting names and numbers into sentences."""
+"""Names and numbers as people read them."""
 
 import math
 import re
@@ -21,6 +21,11 @@ _LEAST_USEFUL_FIRST = (
     _OUTER_SCOPE,
     _CLASS_OF_CALLER,
 )
+_MANGLED = re.compile(r"_Z\S{1,8000}")
+_NAMES_AT_ONCE = 200
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+_Value = TypeVar("_Value")
 
 
 def printable(text: str) -> str:
@@ -63,10 +68,6 @@ def listed(items: Sequence[str], most: int = 4) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-_MANGLED = re.compile(r"_Z\S{1,8000}")
-_NAMES_AT_ONCE = 200
-
-
 def demangled(names: Iterable[str]) -> dict[str, str]:
     """The readable form of each name. Without `c++filt`, that is the name itself."""
     readable = {name: name for name in names}
@@ -80,10 +81,6 @@ def demangled(names: Iterable[str]) -> dict[str, str]:
         if not done.returncode:
             readable.update(zip(batch, done.stdout.splitlines(), strict=False))
     return readable
-
-
-_Value = TypeVar("_Value")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def legible(value: _Value) -> _Value:

@@ -12,9 +12,9 @@ import threading
 from contextlib import redirect_stderr, redirect_stdout
 
 import pytest
-import simspt.analysis.summary
 from typer.main import get_command
 
+import simspt.analysis.info
 from simspt.cli import progress_bar
 from simspt.cli.app import build_app
 from simspt.cli.output import table
@@ -87,13 +87,13 @@ def test_a_table_shortens_names_and_never_formulas():
 
 def test_any_slow_step_shows_progress_in_a_terminal(cli, monkeypatch):
     monkeypatch.setattr(progress_bar, "_PATIENCE_S", 0)
-    screen, info = Terminal(), simspt.analysis.summary.info
+    screen, info = Terminal(), simspt.analysis.info.info
 
     def slow_and_silent(run):
         assert screen.written.wait(60)
         return info(run)
 
-    monkeypatch.setattr(simspt.analysis.summary, "info", slow_and_silent)
+    monkeypatch.setattr(simspt.analysis.info, "info", slow_and_silent)
     with redirect_stderr(screen):
         assert cli("info", "model:halo", "--json").json["ranks"] == 16
     assert "Working" in screen.getvalue()

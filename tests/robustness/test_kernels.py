@@ -14,8 +14,8 @@ from validation.speed import lanes
 MODULE = """
 import errno, os, sys
 import numpy as np
-from simspt.compiled import kernel
-from simspt.engine.queues import precedes
+from simspt.kernels.jit import kernel
+from simspt.kernels.queues import precedes
 
 @kernel
 def is_earlier(one, other):

@@ -18,6 +18,7 @@ from simspt.support.text import counted
 Column = Array | float
 # The scale and the offset of a block of cost classes, on a given machine.
 CostModel = Callable[[Machine], tuple[Column, Column]]
+TimeModel = Callable[[Machine], Array]
 
 _MOST_TASKS = 2**30 - 1
 _BYTES_A_TASK = 60  # Of one more form of a DAG, such as a timeline or a tape.
@@ -64,6 +65,30 @@ class Lowering(Protocol):
         """Variants of one shape share a DAG, and differ only in its costs."""
 
     def lower(self, variant: Variant) -> LoweredRun: ...
+
+
+def retimed(
+    source: Machine | None, model: TimeModel, shrinks_with: TimeModel | None = None
+) -> CostModel:
+    """Timestamp transformation: a measured time changes by as much as `model` does from `source`.
+
+    What the model misses shrinks with it, but never grows. With no `source`, nothing was measured.
+    `shrinks_with` gives, a row each, other times over which the model's miss is spread.
+    """
+    if source is None:
+        return lambda target: (0.0, model(target))
+    before = model(source)
+    parts_before = np.atleast_2d(shrinks_with(source) if shrinks_with else before)
+    whole = parts_before.sum(axis=0)
+
+    def cost_model(target: Machine) -> tuple[Array, Array]:
+        after = model(target)
+        kept = np.minimum(shrinks_with(target) if shrinks_with else after, parts_before).sum(axis=0)
+        scale = np.full(len(before), 0.0 if target.is_ideal and not source.is_ideal else 1.0)
+        np.divide(kept, whole, out=scale, where=kept < whole)
+        return scale, after - before * scale
+
+    return cost_model
 
 
 def reserve_pass(tasks: int) -> None:

@@ -1,4 +1,4 @@
-"""The price of a call's own time: what is left of it once all waiting is taken out."""
+"""The cost of a call's own time: what is left of it once all waiting is taken out."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -6,14 +6,13 @@ import numpy as np
 
 from simspt.engine.anchor.collectives import NOBODY, MatchedCollectives
 from simspt.engine.anchor.messages import MatchedMessages
-from simspt.engine.lower.builder import DagBuilder
+from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.engine.lower.links import MpiLayout
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind, OpKind, Sends
 from simspt.kernels.dag import FIXED, FREE
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine, MessageCosts
-from simspt.machine.targets import retimed
 from simspt.support.arrays import Array, group_ids, lookup
 
 _NOT_MPI = (OpKind.COMPUTE, OpKind.ENTER, OpKind.SYNC, OpKind.BEGIN, OpKind.PAUSE)

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from simspt.engine.anchor.messages import Legs
-from simspt.engine.lower.builder import Column, DagBuilder
+from simspt.engine.lower.builder import Column, DagBuilder, retimed
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
 from simspt.kernels.dag import Flows
 from simspt.machine.fabric import LINKS_PER_RANK, Fabric
 from simspt.machine.machine import Machine, MessageCosts
-from simspt.machine.targets import retimed
 from simspt.support.arrays import Array, group_ids
 
 
@@ -131,7 +130,7 @@ def rows_of(column: Column, rows: Array | slice) -> Column:
 class MpiLayout:
     graph: Graph
     source: Machine
-    machine: Machine  # Only its structure counts; its figures come in through the prices.
+    machine: Machine  # Only its structure counts; its figures come in as costs.
     free_order: bool
     builder: DagBuilder
     work: Array

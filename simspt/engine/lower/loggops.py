@@ -22,6 +22,12 @@ from simspt.support.arrays import Array, group_ids, lookup
 from simspt.support.errors import InputError, about_option
 from simspt.support.units import LONGEST_NS, NS_PER_S, SHORTEST_NS
 
+_DEFAULTS = {"L": 2500.0, "o": 1500.0, "g": 1000.0, "G": 6.0, "O": 0.0, "S": 65535.0}
+_LIMITS = dict.fromkeys("Log", LONGEST_NS) | dict.fromkeys("GO", NS_PER_S / LEAST_RATE)
+_SETTING = re.compile(
+    r"\s*([LogGOS])\s*=\s*((?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d\d?)?)\s*", re.ASCII
+)
+
 
 class Units(NamedTuple):
     """Where some activities run. A NIC is two resources: its way out, and then its way in."""
@@ -83,7 +89,7 @@ def wire_time_per_byte(machine: Machine, size: Array) -> Array:
 
 
 def _cost_classes(builder: DagBuilder, size: Array) -> tuple[int, int, int]:
-    """The first price of absorbing, of sending and of the flight, each by size."""
+    """The first cost class of absorbing, of sending and of the flight, each by size."""
     further_bytes = np.maximum(size - 1, 0)
 
     def on_wire(machine: Machine) -> Array:
@@ -194,13 +200,6 @@ def _pinned(
         Sends(sends.post, sends.done, sends.dest, sends.size, tag, comm, sends.mode),
         Receives(receives.post, receives.done, source, tag, comm, *wild),
     )
-
-
-_DEFAULTS = {"L": 2500.0, "o": 1500.0, "g": 1000.0, "G": 6.0, "O": 0.0, "S": 65535.0}
-_LIMITS = dict.fromkeys("Log", LONGEST_NS) | dict.fromkeys("GO", NS_PER_S / LEAST_RATE)
-_SETTING = re.compile(
-    r"\s*([LogGOS])\s*=\s*((?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d\d?)?)\s*", re.ASCII
-)
 
 
 @about_option("loggops")
