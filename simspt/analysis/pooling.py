@@ -1,4 +1,4 @@
-"""How the recordings of one run make one answer. docs/graph.md states the rules for users.
+"""How the recordings of one run make one answer. docs/methods.md states the rules for users.
 
 A figure is the mean over the recordings, and a site that one of them lacks counts as zero there.
 What has no mean, such as a timeline, comes from the typical recording. With one recording, each

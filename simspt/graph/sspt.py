@@ -1,4 +1,4 @@
-"""The `.sspt` file. docs/graph.md gives its layout."""
+"""The `.sspt` file. docs/sspt.md gives its layout."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""The columns of an execution graph. docs/graph.md describes them in prose.
+"""The columns of an execution graph. docs/sspt.md describes them in prose.
 
 Rows refer to each other by index, and NONE marks a missing reference. The numbers of the
 enumerations are stored in files: add to them, never renumber.

@@ -42,7 +42,7 @@ _FROM_ONE = "The stretches of the critical path come from"
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Explanation(Result):
-    """docs/explain.md describes each table's columns."""
+    """docs/results.md describes each table's columns."""
 
     baseline_s: float  # With the what-if, except for its delays.
     predicted_s: float  # With all of it. This is the run that the tables describe.

@@ -31,7 +31,7 @@ _FEW_SAMPLES = 40  # With fewer, no sample lies outside a 95% interval.
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    """The what-if's run time under noise. docs/noise.md describes each field."""
+    """The what-if's run time under noise. docs/results.md describes each field."""
 
     noise: str
     samples: int

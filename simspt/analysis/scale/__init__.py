@@ -34,7 +34,7 @@ _POOR_FIT = 0.1
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Scaling(Result):
-    """docs/scale.md describes each table's columns."""
+    """docs/results.md describes each table's columns."""
 
     parameters: dict[str, str]  # What each symbol in the formulas stands for.
     formula: str  # Of the run time.

@@ -34,7 +34,7 @@ _CANDIDATES_IF_CHEAP, _CANDIDATES_OTHERWISE = 32, 8
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Screening(Result):
-    """docs/screen.md describes each table's columns."""
+    """docs/results.md describes each table's columns."""
 
     baseline_s: float  # Run time with the what-if, and no factor treated.
     baseline_interval_s: tuple[float, float] | None

@@ -1,4 +1,4 @@
-"""Messages under the LogGOPS model, as LogGOPSim runs it. docs/loggops.md gives the rules."""
+"""Messages under the LogGOPS model, as LogGOPSim runs it. docs/model.md gives the rules."""
 
 import re
 from collections.abc import Callable, Hashable

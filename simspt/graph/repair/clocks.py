@@ -1,4 +1,4 @@
-"""Repairing a trace whose ranks kept different time. docs/otf2.md gives the method."""
+"""Repairing a trace whose ranks kept different time. docs/methods.md gives the method."""
 
 from collections.abc import Callable
 from dataclasses import replace

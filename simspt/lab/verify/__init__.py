@@ -35,7 +35,7 @@ _BASELINE_TOLERANCE = 0.2
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Verification(Result):
-    """docs/verify.md describes each table's columns."""
+    """docs/results.md describes each table's columns."""
 
     runs: int
     rows: pd.DataFrame
