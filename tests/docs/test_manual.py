@@ -124,8 +124,8 @@ def test_the_manual_names_every_option_and_no_others():
     text = "".join(page.read_text() for page in MANUAL)
     defaults = {"--sampling", "--prescreen", "--output"}  # Shown as --no-... and as -o.
     assert real - defaults <= set(re.findall(r"--[a-z-]+", text))
-    of_others = {"--install-completion", "--ntasks", "--cpus-per-task", "--exclusive", "--export"}
-    assert set(re.findall(r"`(--[a-z-]+)", text)) <= real | of_others
+    of_slurm = "--array --cpus-per-task --dependency --exclusive --export --ntasks"
+    assert set(re.findall(r"`(--[a-z-]+)", text)) <= real | set(of_slurm.split())
 
 
 def flags(command):
@@ -134,7 +134,7 @@ def flags(command):
 
 def test_the_manual_names_every_command_and_only_real_options():
     commands = get_command(build_app()).commands
-    listing = (ROOT / "docs" / "commands.md").read_text()
+    listing = (ROOT / "docs" / "commands.md").read_text().partition("\n## ")[0]
     assert set(commands) == set(re.findall(r"^\| `([a-z]+)\b", listing, re.MULTILINE))
     for page in PAGES:
         uses = re.findall(r"(?:^ *|\$ |`)simspt (\w+)( [^`\n]*)", page.read_text(), re.MULTILINE)

@@ -1,4 +1,4 @@
-"""Putting a Paraver trace together. docs/methods.md says what is inferred, and how."""
+"""Putting a Paraver trace together. docs/formats.md says what is inferred, and how."""
 
 from dataclasses import replace
 from pathlib import Path
