@@ -5,15 +5,20 @@ VENV ?= .venv
 BIN := $(if $(filter /%,$(VENV)),,$(CURDIR)/)$(VENV)/bin
 ACTIVE := PATH="$(BIN):$$PATH"
 HAVE_MPI := $(shell command -v mpicc >/dev/null && command -v mpirun >/dev/null && echo yes)
+KERNEL_TESTS := tests/engine tests/explain tests/formats tests/graph tests/robustness/test_kernels.py
 INSTALL := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-bounds lint clean
 
 demo: $(VENV)/installed
 	$(ACTIVE) simspt demo
 
 test: $(VENV)/installed-dev
 	$(ACTIVE) pytest $(TESTS)
+
+# Kernels do not check their indices. Here they are compiled to, and a bad one raises an error.
+test-bounds: $(VENV)/installed-dev
+	$(ACTIVE) NUMBA_BOUNDSCHECK=1 pytest $(KERNEL_TESTS)
 
 lint: $(VENV)/installed-dev
 	$(ACTIVE) ruff check

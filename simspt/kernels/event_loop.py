@@ -68,7 +68,12 @@ def run_event_loop(dag: TaskDag, costs: Costs) -> Outcome:
     flowed, end = flowed[end > 0], end[end > 0]
     order = state.order[: state.counts[_STARTED]]
     return Outcome(
-        state.time, order, state.boxes.partner, state.rank_finish, flowed, end - state.time[flowed]
+        start=state.time,
+        order=order,
+        partner=state.boxes.partner,
+        rank_finish=state.rank_finish,
+        stretched=flowed,
+        duration=end - state.time[flowed],
     )
 
 

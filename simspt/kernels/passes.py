@@ -183,15 +183,17 @@ def freeze(dag: TaskDag, costs: Costs, outcome: Outcome) -> tuple[TaskDag, Array
     if len(dag.locks.lock):
         lockers = order[(role == Role.ACQUIRE) | (role == Role.RELEASE)]
         edges.append((*_lock_edges(dag, lockers, outcome.start), 1))
+    successor_start, successors = link_edges(len(weight), edges)
     frozen = TaskDag(
-        weight,
-        cost_class,
-        np.concatenate([dag.finishes, np.full(len(holders), NONE, np.int32)]),
-        *link_edges(len(weight), edges),
-        np.zeros(len(weight), np.uint8),
-        np.zeros((len(weight), 3), np.int32),
-        dag.second_class,
-        dag.ranks,
+        weight=weight,
+        cost_class=cost_class,
+        finishes=np.concatenate([dag.finishes, np.full(len(holders), NONE, np.int32)]),
+        successor_start=successor_start,
+        successors=successors,
+        role=np.zeros(len(weight), np.uint8),
+        needs=np.zeros((len(weight), 3), np.int32),
+        second_class=dag.second_class,
+        ranks=dag.ranks,
     )
     return frozen, _topological_order(frozen.successor_start, frozen.successors)
 

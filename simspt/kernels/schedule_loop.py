@@ -81,21 +81,21 @@ def run_schedule(
     ops, sends, ranks = len(schedule.kind), len(schedule.dest), schedule.ranks
     leaves = 1 << (ranks - 1).bit_length()
     state = _ScheduleState(
-        np.array([0, 0, 0, NONE, 0]),
-        schedule.predecessors.copy(),
-        np.empty(ops + 1, np.int64),
-        np.zeros(ranks),
-        np.zeros(ranks * _KINDS),
-        np.full(ranks * _KINDS, NONE, np.int32),
-        np.empty(ranks * _KINDS, np.int32),
-        np.empty(ops + sends, np.int32),
-        np.empty(ops + sends, np.int32),
-        np.empty(ops + sends, np.int64),
-        np.empty(ops + sends),
-        leaves,
-        np.full(2 * leaves, np.inf),
-        np.zeros(2 * leaves, np.int64),
-        Mailboxes.empty(schedule.queues, schedule.offer_queues, schedule.take_queues),
+        counts=np.array([0, 0, 0, NONE, 0]),
+        pending=schedule.predecessors.copy(),
+        released=np.empty(ops + 1, np.int64),
+        cpu_free=np.zeros(ranks),
+        nic_free=np.zeros(ranks * _KINDS),
+        head=np.full(ranks * _KINDS, NONE, np.int32),
+        tail=np.empty(ranks * _KINDS, np.int32),
+        behind=np.empty(ops + sends, np.int32),
+        item=np.empty(ops + sends, np.int32),
+        ticket=np.empty(ops + sends, np.int64),
+        ready=np.empty(ops + sends),
+        leaves=leaves,
+        time=np.full(2 * leaves, np.inf),
+        key=np.zeros(2 * leaves, np.int64),
+        boxes=Mailboxes.empty(schedule.queues, schedule.offer_queues, schedule.take_queues),
     )
     roots = np.flatnonzero(schedule.predecessors == 0)
     state.released[: len(roots)] = np.sort(schedule.kind[roots].astype(np.int64) << 32 | roots)

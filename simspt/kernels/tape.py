@@ -101,15 +101,15 @@ def write_tape(dag: TaskDag, order: Array, waits: WaitSums = NO_WAITS) -> Tape:
     # Room for the worst case; pages that are never written take no memory.
     most = 4 * dag.tasks + len(dag.successors) + 1
     writer = _Writer(
-        np.empty((most, 4), np.int32),
-        np.empty(most),
-        np.array([0, 1, 0]),
-        np.zeros(most, np.int32),
-        np.zeros((most, 3), np.int32),
-        np.empty(most, np.int32),
-        np.zeros((dag.tasks, 2), np.int32),
-        np.zeros(len(waits.group), np.int32),
-        np.zeros(dag.ranks, np.int32),
+        steps=np.empty((most, 4), np.int32),
+        weight=np.empty(most),
+        counts=np.array([0, 1, 0]),
+        users=np.zeros(most, np.int32),
+        made=np.zeros((most, 3), np.int32),
+        spare=np.empty(most, np.int32),
+        heard=np.zeros((dag.tasks, 2), np.int32),
+        wait_slot=np.zeros(len(waits.group), np.int32),
+        finish_slot=np.zeros(dag.ranks, np.int32),
     )
     _write(dag._replace(finishes=_last_of_ranks(dag, order)), order, waits, writer)
     steps, slots = writer.counts[_STEPS], int(writer.counts[_SLOTS])

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Column = Array | float  # A value for each row, or one for all.
 _ROWS_AT_ONCE = 1 << 20
 
 

@@ -91,3 +91,22 @@ def test_scalar_code_does_not_pass_for_vectors():
     scalar = "\tvmaxsd\t%xmm1, %xmm0\n\tvmulsd\t%xmm1, %xmm0\n\tvaddsd\t%xmm1, %xmm0\n"
     assert not lanes.are_vectorised(lanes.in_assembly(scalar))
     assert lanes.are_vectorised(lanes.in_assembly(scalar.replace("sd", "pd")))
+
+
+def test_a_bad_index_in_an_event_loop_is_an_error_under_bounds_checks(tmp_path):
+    """Otherwise `make test-bounds` could not fail where kernels turn arrays into pointers."""
+    script = """
+import numpy as np
+from simspt.kernels.jit import hot_kernel, unchecked
+
+@hot_kernel
+def item(values, index):
+    return unchecked(values)[index]
+
+print(item(np.arange(4), 3))
+item(np.arange(4), 4)
+"""
+    env = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], env=env, text=True, capture_output=True)
+    assert done.stdout == "3\n"
+    assert "IndexError" in done.stderr

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from simspt.engine.anchor.messages import NOTICEABLE_NS, raise_to
-from simspt.engine.lower.builder import Column
 from simspt.graph.calls import FROM_ROOT, TO_ROOT
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind
 from simspt.machine.collectives import collective_time, message_count
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
-from simspt.support.arrays import Array, group_ids, lookup, starts_run
+from simspt.support.arrays import Array, Column, group_ids, lookup, starts_run
 
 # Whom a member waits for.
 NOBODY, EVERYONE, ROOT, LOWER_RANKS = range(4)

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.engine.lower.builder import Column
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, OpKind, Receives, SendMode, Sends
 from simspt.kernels.queues import serve_in_turn
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine, MessageCosts
-from simspt.support.arrays import Array, lookup
+from simspt.support.arrays import Array, Column, lookup
 
 # A call must outlast the model by this much before another rank is blamed for it.
 NOTICEABLE_NS = 2_000.0
@@ -68,7 +67,12 @@ def matched_messages(graph: Graph, machine: Machine) -> MatchedMessages:
     receives = graph.receives.take(receive_of[send_row])
     rendezvous = needs_receiver(sends, eager_limits(graph, machine, sends))
     return MatchedMessages(
-        send_row, receive_of[send_row], sends, receives, rendezvous, receives.post
+        send_row=send_row,
+        receive_row=receive_of[send_row],
+        sends=sends,
+        receives=receives,
+        rendezvous=rendezvous,
+        receiver_call=receives.post,
     )
 
 

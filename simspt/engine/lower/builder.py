@@ -10,12 +10,11 @@ from simspt.graph.tables import NONE
 from simspt.kernels.dag import FIRST, FREE, ROW, SECOND, Flows, Locks, MatchSide, Role, TaskDag
 from simspt.kernels.passes import EdgeBlock, link_edges
 from simspt.machine.machine import Machine
-from simspt.support.arrays import Array, flat
+from simspt.support.arrays import Array, Column, flat
 from simspt.support.errors import InputError, Topic
 from simspt.support.memory import reserve
 from simspt.support.text import counted
 
-Column = Array | float
 # The scale and the offset of a block of cost classes, on a given machine.
 CostModel = Callable[[Machine], tuple[Column, Column]]
 TimeModel = Callable[[Machine], Array]
@@ -189,7 +188,15 @@ class DagBuilder:
 
     def lowered(self, *, work: Array, entry: Array, call: Array) -> LoweredRun:
         offered, taking = self._messages[Role.OFFER], self._messages[Role.TAKE]
-        return LoweredRun(self.build(), self._models, work, entry, call, offered, taking)
+        return LoweredRun(
+            dag=self.build(),
+            cost_models=self._models,
+            work=work,
+            entry=entry,
+            call=call,
+            offered=offered,
+            taking=taking,
+        )
 
     def build(self) -> TaskDag:
         """The builder gives up its arrays on the way, to spare memory."""

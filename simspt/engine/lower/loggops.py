@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from simspt.engine.anchor.collectives import CollectiveGroups
 from simspt.engine.anchor.messages import matched_messages, needs_receiver
-from simspt.engine.lower.builder import Column, CostModel, DagBuilder, LoweredRun, Variant
+from simspt.engine.lower.builder import CostModel, DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.collectives import lay_steps
 from simspt.engine.lower.links import MpiLayout
 from simspt.engine.lower.messages import Posts, lay_mailboxes, open_to_wildcards
@@ -18,7 +19,7 @@ from simspt.graph.tables import NONE, CollectiveKind, OpKind, Receives, Sends
 from simspt.kernels.dag import FIXED
 from simspt.machine.machine import Machine, Piece, message_costs
 from simspt.machine.values import LEAST_RATE
-from simspt.support.arrays import Array, group_ids, lookup
+from simspt.support.arrays import Array, Column, group_ids, lookup
 from simspt.support.errors import InputError, about_option
 from simspt.support.units import LONGEST_NS, NS_PER_S, SHORTEST_NS
 
@@ -172,7 +173,16 @@ class TraceLoggopsLowering:
         builder.after_end(join, lookup(call, barriers.done))
         machine = variant.machine
         lay_threads(
-            MpiLayout(graph, machine, machine, variant.free_order, builder, work, call, None)
+            MpiLayout(
+                graph=graph,
+                source=machine,
+                machine=machine,
+                free_order=variant.free_order,
+                builder=builder,
+                work=work,
+                call=call,
+                links=None,
+            )
         )
 
         return builder.lowered(work=work, entry=work, call=call)
@@ -194,12 +204,15 @@ def _pinned(
     row = np.arange(len(sends))
     free = open_to_wildcards(receives, sends.dest) & (row < recorded) & free_order
     tag, comm = np.where(free, sends.tag, row), np.where(free, sends.comm, np.iinfo(np.int32).min)
-    source = graph.op_rank[sends.post]
-    wild = (receives.any_source & free, receives.any_tag & free)
-    return (
-        Sends(sends.post, sends.done, sends.dest, sends.size, tag, comm, sends.mode),
-        Receives(receives.post, receives.done, source, tag, comm, *wild),
+    pinned = replace(
+        receives,
+        source=graph.op_rank[sends.post],
+        tag=tag,
+        comm=comm,
+        any_source=receives.any_source & free,
+        any_tag=receives.any_tag & free,
     )
+    return replace(sends, tag=tag, comm=comm), pinned
 
 
 @about_option("loggops")

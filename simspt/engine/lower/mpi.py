@@ -16,7 +16,7 @@ from simspt.engine.anchor.collectives import (
 )
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
 from simspt.engine.anchor.threads import anchor_threads
-from simspt.engine.lower.builder import Column, DagBuilder, LoweredRun, Variant
+from simspt.engine.lower.builder import DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.calls import call_classes, lay_posting
 from simspt.engine.lower.collectives import lay_collectives
 from simspt.engine.lower.links import Links, MpiLayout
@@ -26,6 +26,7 @@ from simspt.graph.graph import Graph
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.machine.targets import without_processors
+from simspt.support.arrays import Column
 
 # Beyond this share of the run, queueing for links is replayed even on the recorded network.
 _NOTABLE_QUEUEING = 0.02
