@@ -1,1 +1,1 @@
-"""Every compiled function, over flat arrays. No other package imports numba."""
+"""Every compiled function, over flat arrays. Do not use `:=` in a kernel: numba mistypes it."""

@@ -156,8 +156,9 @@ def _run(
 @step
 def _look_ahead(run: FlatSchedule, live: _ScheduleState, groups: Array, op: int, kind: int) -> None:
     """Each rank walks through every column, and the processor cannot follow so many walks."""
-    for column in (run.row, run.successor_start, live.pending):
-        prefetch_after(column, op)
+    prefetch_after(run.row, op)
+    prefetch_after(run.successor_start, op)
+    prefetch_after(live.pending, op)
     prefetch_after(run.kind, op)
     prefetch_after(run.rank, op)
     prefetch_after(run.successors, run.successor_start[op])
@@ -167,8 +168,10 @@ def _look_ahead(run: FlatSchedule, live: _ScheduleState, groups: Array, op: int,
         prefetch_after(run.size, row)
         prefetch_after(boxes.offer_queues, row * boxes.width)
     elif kind == RECEIVE:
-        for column in (boxes.take_queue, boxes.partner, boxes.posted.behind, run.receive_op):
-            prefetch_after(column, row)
+        prefetch_after(boxes.take_queue, row)
+        prefetch_after(boxes.partner, row)
+        prefetch_after(boxes.posted.behind, row)
+        prefetch_after(run.receive_op, row)
     prefetch_after(run.work, op)
     prefetch_after(groups, op)
 

@@ -75,7 +75,16 @@ class MpiLowering:
         follows = ~graph.opens_thread
         builder.after_end(call[follows] - 1, work[follows])
         links = None if self.shape(variant) is None else Links(builder, *fabrics)
-        layout = MpiLayout(graph, self._source, machine, free_order, builder, work, call, links)
+        layout = MpiLayout(
+            graph=graph,
+            source=self._source,
+            machine=machine,
+            free_order=free_order,
+            builder=builder,
+            work=work,
+            call=call,
+            links=links,
+        )
         lay_threads(layout, self._waking)
         lay_posting(layout, self._messages)
         lay_collectives(layout, collectives)
