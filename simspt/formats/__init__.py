@@ -75,7 +75,7 @@ FORMATS = (
     ),
 )
 _MODEL_READER = "formats.models:read_model"
-_DIGRAPH_READER = "formats.tasks.fields:read_digraph"
+_DIGRAPH_READER = "formats.tasks:read_digraph"
 
 _UNPACK = "Unpack it first."
 # What else people may hand us: its signature, what it is, and what to do.

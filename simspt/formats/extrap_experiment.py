@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from simspt.formats.streams import quoted
 from simspt.support.errors import InputError
+from simspt.support.reading import quoted
 
 MOST_POINTS, MOST_REGIONS = 2000, 10_000
 LARGEST = 1e30

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from simspt.formats.extrap_experiment import ExtrapExperiment, Point, number
-from simspt.formats.streams import quoted
 from simspt.support.errors import InputError
-from simspt.support.reading import parse_nested
+from simspt.support.reading import parse_nested, quoted
 
 Kind = TypeVar("Kind")
 

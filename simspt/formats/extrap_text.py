@@ -6,8 +6,8 @@ from collections import Counter
 from pathlib import Path
 
 from simspt.formats.extrap_experiment import ExtrapExperiment, Point, number
-from simspt.formats.streams import line_error, quoted
 from simspt.support.errors import InputError
+from simspt.support.reading import line_error, quoted
 
 _INNERMOST_BRACKETS = re.compile(r"\(\s*([^()\s]+)\s*\)")
 

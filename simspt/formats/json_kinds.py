@@ -9,9 +9,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from simspt.formats.streams import CHUNK, blocks, line_error, whole_text
+from simspt.formats.streams import CHUNK, blocks, whole_text
 from simspt.support.errors import InputError
-from simspt.support.reading import MAX_NESTING, parse_nested, too_deep, without_byte_order_mark
+from simspt.support.reading import (
+    MAX_NESTING,
+    line_error,
+    parse_nested,
+    too_deep,
+    without_byte_order_mark,
+)
 
 MAX_SEARCHED = 2**26  # The workflow must begin within this many bytes.
 

@@ -14,8 +14,7 @@ from simspt.support.arrays import Array
 from simspt.support.errors import InputError
 from simspt.support.memory import Forecast, reserve
 from simspt.support.progress import stage
-from simspt.support.reading import decode, over_limit, without_byte_order_mark
-from simspt.support.text import printable
+from simspt.support.reading import decode, line_error, over_limit, without_byte_order_mark
 from simspt.support.units import format_size
 
 MAX_RANKS = 2**24
@@ -95,16 +94,6 @@ def whole_text(path: Path, what: str = "its format", limit: int = MAX_WHOLE) -> 
             raise over_limit(path, what, limit)
     reserve(_PARSED_BYTES_A_BYTE * len(content), f"Reading {path}", "Give a smaller file")
     return decode(bytes(content))
-
-
-def line_error(path: Path, line: int, problem: str) -> InputError:
-    return InputError(f"{path}, line {line}: {problem}")
-
-
-def quoted(text: str | bytes, width: int = 50) -> str:
-    """Some of the user's text, fit for an error message."""
-    words = (decode(text[: 8 * width]) if isinstance(text, bytes) else text).strip()
-    return f"'{printable(words[:width])}{'…' if len(words) > width else ''}'"
 
 
 class Columns:

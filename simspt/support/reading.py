@@ -10,6 +10,7 @@ from typing import Any
 from simspt.support.errors import InputError
 from simspt.support.files import PathLike
 from simspt.support.outputs import note_input
+from simspt.support.text import printable
 from simspt.support.units import format_size
 
 MAX_NESTING = 64
@@ -74,3 +75,13 @@ def parse_nested(parse: Callable[[str], Any], text: str, source: object) -> Any:
             return value
         level = [item for g in groups for item in (g.values() if isinstance(g, dict) else g)]
     raise too_deep(source)
+
+
+def line_error(path: Path, line: int, problem: str) -> InputError:
+    return InputError(f"{path}, line {line}: {problem}")
+
+
+def quoted(text: str | bytes, width: int = 50) -> str:
+    """Some of the user's text, fit for an error message."""
+    words = (decode(text[: 8 * width]) if isinstance(text, bytes) else text).strip()
+    return f"'{printable(words[:width])}{'…' if len(words) > width else ''}'"

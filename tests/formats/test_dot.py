@@ -1,5 +1,6 @@
 import gzip
 import random
+import re
 
 import networkx as nx
 import pytest
@@ -104,6 +105,77 @@ def test_a_time_on_an_edge_is_a_task_between_its_ends(tmp_path):
     assert simspt.predict(load_dot(tmp_path, text)).baseline_s == 7
 
 
+UNCLEAR = [
+    "load 12s ± 2s", "train 12 ± 2 s", "load 12s +/- 2s", r"load\n12s ± 2s", "test 1h + 30min",
+    r"test\n1h\n+ 30min", "train 5s to 10s", "train 5 to 10 s", "train 5 - 10 s", "a 5 or 6 s",
+    "load 1 200 ms", "mix 3 x 5s", "mix 3x5s", "mix 5s (x3)", "scan 5s (per file)", "wait < 5s",
+    "fft (2d)", "timeout 30s", "poll every 5 min", "backup at 02:00:00", r"load 5s\nsave 3s",
+    r"solve\nstartup 5s", "5s of work", r"load\n1 1/2 h",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("label", UNCLEAR)
+@pytest.mark.parametrize(
+    "body", ['a [label="{}"]', 'node [time=1s] a [label="{}"]', 'a -> b [label="{}"]']
+)
+def test_a_label_that_could_mean_something_else_is_refused_by_name(tmp_path, label, body):
+    with pytest.raises(InputError, match=re.escape(f"Its label '{label}'")):
+        load_dot(tmp_path, f"digraph {{ {body.format(label)} }}")
+
+
+@pytest.mark.parametrize("label", ["timeout 30s", "every 5 min", "cache 10s", "4096"])
+def test_an_edges_label_between_two_tasks_is_no_task_by_chance(tmp_path, label):
+    text = f'digraph {{ time_unit=ms node [time=1000] a -> b [label="{label}" %s] }}'
+    with pytest.raises(InputError, match=f"the edge from 'a' to 'b': Its label '{label}'"):
+        load_dot(tmp_path, text % "")
+    graph = load_dot(tmp_path, text % "duration=0")
+    assert contents(graph) == ({"a": 1e9, "b": 1e9}, {("a", "b")})
+    assert not graph.notes.warnings
+
+
+@pytest.mark.parametrize(
+    ("body", "seconds"),
+    [
+        (r'node [duration=1s] a [label="mesh\n5s"] b [label="solve (10s)"] a -> b -> c', 16),
+        ('node [weight="1s"] "mesh (5s)" -> b', 6),
+        ('node [time=1s] edge [time=2s] a -> b [label="30 s"] b -> c', 35),
+        ('"design (2d)" -> "test 3d" -> "build (10d)"', 15 * 86400),
+        (r'a [label="fft (2d)\n5s\ntimeout 1h"] b [label="24h report\n2s"] a -> b', 7),
+        ('"step 2 10s" -> "C++ 3s" -> "conv 3x3: 1min 30s"', 103),
+    ],
+    ids=range(6),
+)
+def test_a_clear_label_beats_a_default_and_is_told_of(tmp_path, body, seconds):
+    graph = load_dot(tmp_path, f"digraph {{ {body} }}")
+    assert simspt.predict(graph).baseline_s == seconds
+    assert "from labels" in graph.notes.warnings[0]
+
+
+def test_a_nodes_own_cost_beats_a_default_and_a_label_without_a_time_does_not(tmp_path):
+    text = r"""digraph { node [time=1s, label="\N\n9s"]
+        a [cost=5s] b [label="fft 2d"] c [label="k8s (3D)"] a -> b -> c -> d }"""
+    assert contents(load_dot(tmp_path, text))[0] == {"a": 5e9, "b": 1e9, "c": 1e9, "d": 1e9}
+
+
+CLUSTERS = """digraph { %s
+    subgraph cluster_a { a1 [time=1s] subgraph cluster_inner { a2 [time=10s] } }
+    subgraph cluster_b { b1 [time=1s] b2 [time=20s] } }"""
+
+
+@pytest.mark.parametrize(
+    ("arrow", "seconds"),
+    [
+        ("a1 -> b1 [ltail=cluster_a, lhead=cluster_b]", 30),
+        ("a1 -> b1 [ltail=cluster_a, lhead=cluster_b, time=5s, size=8]", 35),
+        ("a1 -> b1 [lhead=cluster_b]", 21),
+        ("b2 -> a1 [lhead=cluster_a, dir=back]", 30),
+    ],
+)
+def test_an_arrow_to_a_clusters_border_joins_all_its_tasks(tmp_path, arrow, seconds):
+    graph = load_dot(tmp_path, CLUSTERS % f"compound=true {arrow}")
+    assert simspt.predict(graph).baseline_s == seconds
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -124,11 +196,13 @@ def test_a_time_on_an_edge_is_a_task_between_its_ends(tmp_path):
         ("digraph {\nstep-1 [time=2h] }", "line 2: The '-' can stand only inside double quotes"),
         ('digraph {\na [time="2h] }', "line 2: .* is never closed"),
         ("digraph { a [time=1s] } digraph { b }", "holds 2 graphs"),
+        (CLUSTERS % "a1 -> b1 [lhead=cluster_b]", "only with compound=true"),
+        (CLUSTERS % "compound=true a1 -> b1 [lhead=cluster_a]", "a cluster that holds 'b1'"),
         ("digraph { }", "holds no tasks"),
         ("digraph " + "{" * 100_000, "limit of 12 levels"),
         ("digraph {" + "a " * 100_001, "limit of 100,000 names and values"),
     ],
-    ids=range(20),
+    ids=range(22),
 )
 def test_faults_and_ambiguities_are_named(tmp_path, text, message):
     with pytest.raises(InputError, match=rf"tasks\.dot.*{message}"):

@@ -282,3 +282,13 @@ def test_a_workflow_is_found_behind_any_other_keys(tmp_path):
     content = {"notes": [{"ph": "x" * 99, "traceEvents": []}] * 20_000} | workflow({"a": 1}, [])
     content["schemaVersion"] = content.pop("schemaVersion")
     assert contents(load_text(tmp_path, json.dumps(content)))[0] == {"a": 1e6}
+
+
+@pytest.mark.parametrize("word", ["NA", "<NA>", "any", "Anyone", "n.a.", "TBD", "*"])
+def test_a_word_for_no_worker_does_not_make_tasks_take_turns(tmp_path, word):
+    table = f"task,duration,after,worker\na,5s,,{word}\nb,5s,,{word}\n"
+    drawing = f'digraph {{ node [time=5s, worker="{word}"] a b }}'
+    digraph = nx.DiGraph()
+    digraph.add_nodes_from("ab", duration="5s", worker=word)
+    for run in (load_text(tmp_path, table), load_text(tmp_path, drawing, "tasks.dot"), digraph):
+        assert simspt.predict(run).baseline_s == 5

@@ -10,9 +10,9 @@ import pandas as pd
 from simspt.analysis.scale.fit import FEWEST_POINTS, Scatter
 from simspt.analysis.scale.formulas import MOST_PARAMETERS
 from simspt.formats.extrap import read_extrap
-from simspt.formats.streams import quoted
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError, suggestion
+from simspt.support.reading import quoted
 from simspt.support.text import counted
 
 RANKS = "ranks"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from simspt.formats.cycles import describe_cycle, find_cycle
-from simspt.formats.streams import MAX_RANKS, Columns, line_chunks, line_error, quoted, scanned
+from simspt.formats.streams import MAX_RANKS, Columns, line_chunks, scanned
 from simspt.graph.graph import Graph, Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (
@@ -26,6 +26,7 @@ from simspt.kernels import goal as syntax
 from simspt.kernels.goal import AMOUNT, FIRST_COLLECTIVE_TAG, LINE, VERB
 from simspt.support.arrays import Array, group_ids
 from simspt.support.errors import InputError
+from simspt.support.reading import line_error, quoted
 from simspt.support.text import counted
 
 _DTYPES = {"work": np.float64, "size": np.int64, "kind": np.uint8, "cpu": np.int16, "nic": np.int16}

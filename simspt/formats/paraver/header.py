@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.formats.streams import MAX_RANKS, line_error, quoted
+from simspt.formats.streams import MAX_RANKS
 from simspt.support.arrays import Array
-from simspt.support.reading import decode
+from simspt.support.reading import decode, line_error, quoted
 
 MAX_THREADS = 2**26
 _UNITS = {"ns": 1, "us": 1000, "ms": 10**6, None: 1000}

@@ -11,11 +11,12 @@ import numpy as np
 
 from simspt.formats.paraver.header import Header, parse_header
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, Type
-from simspt.formats.streams import Columns, line_chunks, line_error, quoted, scanned
+from simspt.formats.streams import Columns, line_chunks, scanned
 from simspt.graph.tables import Table, Threads, column
 from simspt.kernels import paraver as scanner
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError
+from simspt.support.reading import line_error, quoted
 from simspt.support.text import counted, percent
 
 _DEFINITION = re.compile(rb"#.*|[ci](?::-?\d{1,18}){3,}+\s*")

@@ -8,16 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from simspt.formats.streams import line_error, quoted
-from simspt.formats.tasks import Task, task_graph
-from simspt.formats.tasks.fields import Field, field_of, unit_of
-from simspt.formats.tasks.typed_table import Row, decimal_mark, read_table, split_number, to_float
+from simspt.formats.streams import whole_text
+from simspt.formats.tasks import NOTHING, Field, Task, field_of, task_graph, unit_of
 from simspt.graph.graph import Graph, Notes
 from simspt.support.errors import InputError, suggestion
+from simspt.support.reading import line_error, quoted
+from simspt.support.rows import Row, decimal_mark, parse_table, split_number, to_float
 from simspt.support.text import printable
 from simspt.support.units import parse_time
 
-_NOTHING = {"", "-", "--", "–", "\u2014", "none", "n/a", "na", "#n/a", "nan", "null", "\\n"}
 _TOTAL = re.compile(r"((grand |sub-?)?totals?( time)?|sum|summe|gesamt):?", re.IGNORECASE)
 _MEAN = re.compile(r"(mean|average|avg):?", re.IGNORECASE)
 _SHORT_CLOCK = re.compile(r"\d+:\d\d")
@@ -32,48 +31,39 @@ def read_task_csv(path: Path) -> Graph:
     return task_graph(tasks, path, notes)
 
 
-def _roles_named(cells: list[str]) -> int:
-    return len({field.role for cell in cells if len(cell) < 100 and (field := field_of(cell))})
+def _role(heading: str) -> str | None:
+    field = field_of(heading)
+    return field.role if field else None
 
 
 class _Sheet:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.table = read_table(path, _roles_named)
-        self.column = self._find_columns()
-        self.rows = [row for row in self.table.rows if not self._is_comment(row)]
-        self.heading = field_of(self._cell(self.table.header, "duration")) or Field("duration")
+        self.separator, header, rows = parse_table(path, whole_text(path), _role)
+        self.header, self.column = header.row, header.columns
+        if "id" in self.column:
+            self.column.setdefault("name", self.column["id"])
+        for role in ("name", "duration", "predecessors"):
+            if role not in self.column:
+                raise self.header.error(
+                    f"No column is headed {role!r}. A table of tasks needs a header such as "
+                    "name,duration (ms),predecessors."
+                )
+        self.rows = [row for row in rows if not self._is_comment(row)]
+        self.heading = field_of(header.headings["duration"]) or Field("duration")
         self.unit = self._column_unit()
 
-    def _find_columns(self) -> dict[str, int]:
-        header = self.table.header
-        columns: dict[str, int] = {}
-        for column, heading in enumerate(header.cells):
-            if (field := field_of(heading)) and columns.setdefault(field.role, column) != column:
-                both = f"{quoted(header[columns[field.role]])} and {quoted(heading)}"
-                problem = f"{both} could each be the {field.role} column. Rename one."
-                raise line_error(self.path, header.line, problem)
-        if "id" in columns:
-            columns.setdefault("name", columns["id"])
-        for role in ("name", "duration", "predecessors"):
-            if role not in columns:
-                problem = f"No column is headed {role!r}. A table of tasks needs a header such as "
-                raise line_error(
-                    self.path, header.line, f"{problem}name,duration (ms),predecessors."
-                )
-        return columns
-
     def _cell(self, row: Row, role: str) -> str:
-        return row[self.column.get(role)]
+        return row.cell(self.column.get(role))
 
     def _is_comment(self, row: Row) -> bool:
-        return row[0].startswith("#") and not split_number(self._cell(row, "duration"))
+        return row.cell(0).startswith("#") and not split_number(self._cell(row, "duration"))
 
     def _column_unit(self) -> float | None:
         """The unit in the header, or in a row of units below it, which is then removed."""
-        first = self.rows[0] if self.rows else self.table.header
+        first = self.rows[0] if self.rows else self.header
         unit = unit_of(self._cell(first, "duration").strip("()[]"))
-        if unit and self.rows and self._cell(first, "name").casefold() in _NOTHING:
+        if unit and self.rows and self._cell(first, "name").casefold() in NOTHING:
             del self.rows[0]
             return unit
         return self.heading.unit
@@ -81,9 +71,9 @@ class _Sheet:
     def unused_columns(self) -> dict[str, int]:
         return {
             f"cells of the column {quoted(heading)}": count
-            for column, heading in enumerate(self.table.header.cells)
+            for column, heading in enumerate(self.header.parsed)
             if column not in self.column.values()
-            and (count := sum(bool(row[column]) for row in self.rows))
+            and (count := sum(bool(row.cell(column)) for row in self.rows))
         }
 
     def tasks(self) -> list[Task]:
@@ -100,16 +90,13 @@ class _Sheet:
         ]
 
     def _check_shape(self, row: Row) -> None:
-        if len(row.cells) > len(self.table.header.cells):
-            problem = (
+        if len(row.parsed) > len(self.header.parsed):
+            raise row.error(
                 "The row has more cells than the header. Put quotes around a list of predecessors "
-                f"or a number that holds {self.table.separator!r}."
+                f"or a number that holds {self.separator!r}."
             )
-            raise line_error(self.path, row.line, problem)
         if not self._cell(row, "name"):
-            raise line_error(
-                self.path, row.line, "The task has no name. Name it or delete the row."
-            )
+            raise row.error("The task has no name. Name it or delete the row.")
 
     def _names(self) -> list[str]:
         """Names may repeat where ids tell the tasks apart."""
@@ -117,16 +104,16 @@ class _Sheet:
         count = Counter(name for name, _ in pairs)
         return [f"{name} ({key})" if count[name] > 1 and key else name for name, key in pairs]
 
-    def _optional(self, role: str) -> list[str | None]:
+    def _optional(self, role: str) -> list[str]:
         """A column in which `GPU` and `gpu` are one thing."""
-        spelling: dict[str, str | None] = dict.fromkeys(_NOTHING)
+        spelling: dict[str, str] = {}
         cells = (self._cell(row, role) for row in self.rows)
         return [spelling.setdefault(_folded(cell), cell) for cell in cells]
 
     def _durations(self) -> list[float]:
         parts = {row.line: split_number(self._cell(row, "duration")) for row in self.rows}
         digits = {line: found[0] for line, found in parts.items() if found}
-        mark = decimal_mark(self.path, self.table.separator, digits)
+        mark = decimal_mark(self.path, self.separator, digits)
         return [self._duration(row, mark) for row in self.rows]
 
     def _duration(self, row: Row, mark: str) -> float:
@@ -137,10 +124,9 @@ class _Sheet:
         if number is not None and (unit or not (number or word)):
             return number * (unit or 0)
         if number is not None and not word:
-            problem = (
+            raise row.error(
                 f"The duration {cell} needs a unit: write {cell}ms, or head it 'duration (ms)'."
             )
-            raise line_error(self.path, row.line, problem)
         return self._in_several_units(row, mark)
 
     def _in_several_units(self, row: Row, mark: str) -> float:
@@ -158,19 +144,21 @@ class _Sheet:
                 reason = printable(str(error))
         name = quoted(self._cell(row, "name"))
         problem = f"{quoted(cell)} is not a duration, in the task {name}. {reason}"
-        raise line_error(self.path, row.line, problem)
+        raise row.error(problem)
 
     def spilled_lists(self, tasks: list[Task]) -> tuple[str, ...]:
         """A list of predecessors without quotes runs on into the next column."""
-        column, header = self.column["predecessors"] + 1, self.table.header
+        column, header = self.column["predecessors"] + 1, self.header
         # Workers and categories may well be numbers, or share a name with a task.
-        own = {row[column] for row, task in zip(self.rows, tasks, strict=True) if not task.needs}
+        own = {
+            row.cell(column) for row, task in zip(self.rows, tasks, strict=True) if not task.needs
+        }
         names = {task.name for task in tasks if not task.name.isdigit()} - own
         for row, task in zip(self.rows, tasks, strict=True):
-            if row[column] in names and row[column] != task.name:
+            if row.cell(column) in names and row.cell(column) != task.name:
                 return (
-                    f"On line {row.line}, the task {quoted(row[column])} stands in the column "
-                    f"{quoted(header[column])}. Put a list of predecessors in quotes.",
+                    f"On line {row.line}, the task {quoted(row.cell(column))} stands in the column "
+                    f"{quoted(header.cell(column))}. Put a list of predecessors in quotes.",
                 )
         return ()
 
@@ -217,7 +205,7 @@ class _Finder:
             for column in columns:
                 index: dict[str, list[int]] = {}
                 for number, row in enumerate(rows):
-                    if key := row[column]:
+                    if key := row.cell(column):
                         index.setdefault(_folded(key) if loose else key, []).append(number)
                 self.indexes.append((loose, index))
 
@@ -240,7 +228,7 @@ class _Finder:
                 words = [word for word in re.split(r"[\s+&]+", name) if word]
                 if self._matches(name):
                     names.append(name)
-                elif name.casefold() not in _NOTHING:
+                elif name.casefold() not in NOTHING:
                     names += words if any(map(self._matches, words)) else [name]
         return names
 
@@ -252,7 +240,7 @@ class _Finder:
             lines = " or ".join(str(self.rows[number].line) for number in found[:2])
             problem = f"could be the task on line {lines}. Give each task a name of its own."
         else:
-            hint = suggestion(name[:100], (row[self.name_column] for row in self.rows))
+            hint = suggestion(name[:100], (row.cell(self.name_column) for row in self.rows))
             hint = printable(hint) if hint.startswith("Did you") else "Add a row for it."
             problem = f"is not a task. {hint}"
         raise line_error(self.path, line, f"The predecessor {quoted(name)} {problem}")

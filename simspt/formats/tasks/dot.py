@@ -5,17 +5,34 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from simspt.formats.streams import line_error, quoted
-from simspt.formats.tasks import Task, task_graph
-from simspt.formats.tasks.dot_syntax import Attributes, DotEdge, DotGraph, DotNode, parse_dot
-from simspt.formats.tasks.fields import bare_number, duration_key, field_of, parse_duration, unit_of
+from simspt.formats.tasks import (
+    Task,
+    bare_number,
+    duration_key,
+    field_of,
+    parse_duration,
+    task_graph,
+    unit_of,
+)
+from simspt.formats.tasks.dot_labels import LabelReader
+from simspt.formats.tasks.dot_syntax import (
+    Attributes,
+    DotEdge,
+    DotGraph,
+    DotNode,
+    check_edge_count,
+    parse_dot,
+)
 from simspt.graph.graph import Graph, Notes
 from simspt.support.errors import InputError
+from simspt.support.reading import line_error, quoted
 from simspt.support.text import counted, printable
-from simspt.support.units import parse_size, parse_time
+from simspt.support.units import format_time, parse_size
 
 _AMOUNTS = ("cost", "work", "weight")  # Durations, where nothing else is.
+_LABELS = ("label", "xlabel")
 _UNIT_KEYS = ("time_unit", "timeunit", "unit", "units")
 _SERIAL_NUMBER = re.compile(r"(?i:n|node)?_?(\d+|0x[0-9a-f]+)|[0-9a-f-]{16,}")
 _FLOPS = (
@@ -24,11 +41,19 @@ _FLOPS = (
 )
 
 
+class _Arrow(NamedTuple):
+    """An edge as it is drawn, which may be from or to a whole cluster."""
+
+    edge: DotEdge
+    tails: list[str]
+    heads: list[str]
+    duration: float | None
+
+
 def read_dot(path: Path) -> Graph:
     reader = _DotReader(path, parse_dot(path))
     tasks = reader.tasks()
-    warnings = (_FLOPS,) if reader.counts_flops else ()
-    notes = Notes({"format": "tasks (DOT)"}, warnings=warnings, ignored=reader.ignored)
+    notes = Notes({"format": "tasks (DOT)"}, warnings=reader.warnings(), ignored=reader.ignored)
     return task_graph(tasks, path, notes)
 
 
@@ -36,6 +61,10 @@ def _lowered(attributes: Attributes) -> Attributes:
     """With keys in snake case, and without the empty values that take back a default."""
     stated = ((key, value.strip()) for key, value in attributes.items() if value.strip())
     return {re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower(): value for key, value in stated}
+
+
+def _amount(attributes: Attributes) -> str | None:
+    return next((key for key in _AMOUNTS if key in attributes), None)
 
 
 def _is_hidden(attributes: Attributes) -> bool:
@@ -46,13 +75,22 @@ class _DotReader:
     def __init__(self, path: Path, dot: DotGraph) -> None:
         self.path, self.dot = path, dot
         self.ignored: Counter[str] = Counter()
-        self.timed_by_label: set[str] = set()
+        self.from_labels: dict[str | tuple[str, str], float] = {}  # By node, or by an edge's ends.
         self.attributes = {key: _lowered(n.inherited | n.own) for key, n in dot.nodes.items()}
         self.unit = self._unit(_lowered(dot.attributes), None)
+        labelled = [{"label": key} | attributes for key, attributes in self.attributes.items()]
+        labelled += [edge.own for edge in dot.edges]
+        self.labels = LabelReader((a.get(k, "") for a in labelled for k in _LABELS), self.unit)
         self.durations = {key: self._node_duration(key, node) for key, node in dot.nodes.items()}
-        self.counts_flops = all(duration is None for duration in self.durations.values()) and any(
+        self.counts_flops = not self._has_timed_nodes() and any(
             "size" in attributes for attributes in self.attributes.values()
         )
+        if self.counts_flops:
+            self.durations = {key: self._flops(key, node) for key, node in dot.nodes.items()}
+        self.nodes_are_tasks = self._has_timed_nodes()  # Otherwise the edges are.
+
+    def _has_timed_nodes(self) -> bool:
+        return any(duration is not None for duration in self.durations.values())
 
     @contextmanager
     def _at(self, line: int, what: str) -> Iterator[None]:
@@ -62,23 +100,37 @@ class _DotReader:
             place = f"{self.path}, line {line}" if line else self.path
             raise InputError(f"{place}, {what}: {printable(str(error))}") from None
 
+    def warnings(self) -> tuple[str, ...]:
+        warnings = [_FLOPS] * self.counts_flops
+        if self.from_labels:
+            key, duration = next(iter(self.from_labels.items()))
+            example = quoted(key if isinstance(key, str) else " -> ".join(key))
+            warnings.append(
+                f"Took {counted(len(self.from_labels), 'duration')} from labels, such as "
+                f"{format_time(duration)} for {example}. Where a label's time means something "
+                'else, state the duration, as in duration="5s".'
+            )
+        return tuple(warnings)
+
     def tasks(self) -> list[Task]:
-        if self.counts_flops:
-            self.durations = {key: self._flops(key, node) for key, node in self.dot.nodes.items()}
-        edges = [(edge, self._edge_duration(edge)) for edge in self._dependencies()]
-        self._check_durations(any(duration for _, duration in edges))
+        arrows = list(self._arrows())
+        self._check_durations(any(arrow.duration for arrow in arrows))
         names = self._names()
         tasks = [self._task(key, names[key]) for key in self.dot.nodes]
         number = {key: n for n, key in enumerate(self.dot.nodes)}
         repeats: Counter[str] = Counter()
-        for edge, duration in edges:
-            needed, task = number[edge.tail], tasks[number[edge.head]]
+        for edge, tails, heads, duration in arrows:
+            needed = dict.fromkeys((number[key] for key in tails), 0)
+            giver, taker = number[edge.tail], tasks[number[edge.head]]
             if duration:
-                repeats[name := f"{names[edge.tail]} -> {task.name}"] += 1
+                repeats[name := f"{names[edge.tail]} -> {taker.name}"] += 1
                 name += f" ({repeats[name]})" * (repeats[name] > 1)
-                tasks.append(Task(name, duration, {needed: 0}, line=task.line))
-                needed = len(tasks) - 1
-            task.needs[needed] = task.needs.get(needed, 0) + self._bytes(edge)
+                tasks.append(Task(name, duration, needed, line=taker.line))
+                needed = {(giver := len(tasks) - 1): 0}
+            for key in heads:
+                for earlier in needed:
+                    tasks[number[key]].needs.setdefault(earlier, 0)
+            taker.needs[giver] += self._bytes(edge)
         if self.counts_flops:
             _add_root_and_end(tasks, number.get("root"), number.get("end"))
         return tasks
@@ -94,9 +146,10 @@ class _DotReader:
         names = {key: key for key in self.dot.nodes}
         for key, attributes in self.attributes.items():
             if _SERIAL_NUMBER.fullmatch(key):
-                names[key] = attributes.get("name") or name_in(attributes.get("label", "")) or key
-            elif key in self.timed_by_label and not {"label", "xlabel"} & attributes.keys():
-                names[key] = name_in(key) or key  # As in "mesh (5s)" -> "solve (2s)".
+                label = attributes.get("label", "")
+                names[key] = attributes.get("name") or self.labels.name(label) or key
+            elif key in self.from_labels and attributes.keys().isdisjoint(_LABELS):
+                names[key] = self.labels.name(key) or key  # As in "mesh (5s)" -> "solve (2s)".
         count = Counter(names.values())
         return {
             k: f"{name} ({k})" if count[name] > 1 and name != k else name
@@ -109,22 +162,31 @@ class _DotReader:
         return next(filter(None, stated), otherwise)
 
     def _node_duration(self, key: str, node: DotNode) -> float | None:
+        """What a node says itself comes before the defaults."""
+        own, attributes = _lowered(node.own), self.attributes[key]
+        unit = self._unit(attributes, self.unit)
         with self._at(node.line, f"the node {quoted(key)}"):
-            attributes = self.attributes[key]
-            unit = self._unit(attributes, self.unit)
-            if stated := duration_key(_lowered(node.own)) or duration_key(attributes):
-                return _duration(stated, attributes[stated], unit)
-            amount = next((name for name in _AMOUNTS if name in attributes), None)
-            if not amount or (not unit and bare_number(attributes[amount]) is not None):
-                drawn = self._drawn_duration(key, {"label": key} | attributes)
-                if drawn is not None:
-                    self.timed_by_label.add(key)
-                    return drawn
-            return _duration(amount, attributes[amount], unit) if amount else None
+            if stated := duration_key(own):
+                return _duration(stated, own[stated], unit)
+            default, amount = duration_key(attributes), _amount(own)
+            if amount and (bare_number(own[amount]) is None or (unit and not default)):
+                return _duration(amount, own[amount], unit)
+            fallback = default or _amount(attributes)
+            is_usable = fallback and (default or unit or bare_number(attributes[fallback]) is None)
+            # An id is drawn where there is no label.
+            drawn = {"label": key} | (own if is_usable else attributes)
+            if (duration := self._label(key, drawn, bare=not is_usable)) is not None:
+                return duration
+            return _duration(fallback, attributes[fallback], unit) if fallback else None
 
-    def _drawn_duration(self, key: str, attributes: Attributes) -> float | None:
-        drawn = (duration_in(attributes.get(k, ""), key, self.unit) for k in ("label", "xlabel"))
-        return next((duration for duration in drawn if duration is not None), None)
+    def _label(
+        self, owner: str | tuple[str, str], attributes: Attributes, **forms: bool
+    ) -> float | None:
+        node = owner if isinstance(owner, str) else ""
+        label = "\n".join(attributes[key] for key in _LABELS if key in attributes)
+        if (duration := self.labels.duration(label, node, **forms)) is not None:
+            self.from_labels[owner] = duration
+        return duration
 
     def _flops(self, key: str, node: DotNode) -> float | None:
         size = self.attributes[key].get("size", "0" if key in ("root", "end") else None)
@@ -133,8 +195,7 @@ class _DotReader:
             return None if size is None else parse_duration(size, 1.0)
 
     def _check_durations(self, on_edges: bool) -> None:
-        timed = any(duration is not None for duration in self.durations.values())
-        if not timed and not on_edges and self.durations:
+        if not self.nodes_are_tasks and not on_edges and self.durations:
             example = f'{quoted(next(iter(self.durations)))[1:-1]} [duration="5s"]'
             raise InputError(
                 f"{self.path} gives no durations. Add one to each node, as in {example}, or to "
@@ -146,7 +207,7 @@ class _DotReader:
             if self.durations[key] is None
             and not (_is_hidden(attributes) or attributes.get("shape") == "point")
         ]
-        if timed and missing:
+        if self.nodes_are_tasks and missing:
             others = f" (nor {counted(len(missing) - 1, 'other node')})" * (len(missing) > 1)
             problem = (
                 f"The node {quoted(missing[0])} has no duration{others}. Check its spelling, or "
@@ -154,27 +215,58 @@ class _DotReader:
             )
             raise line_error(self.path, self.dot.nodes[missing[0]].line, problem)
 
-    def _dependencies(self) -> Iterator[DotEdge]:
-        """The arrows as they are drawn."""
-        for edge in self.dot.edges:
-            attributes = _lowered(edge.attributes)
+    def _arrows(self) -> Iterator[_Arrow]:
+        links = 0
+        for written in self.dot.edges:
+            own = _lowered(written.own)
+            attributes = _lowered(written.inherited | written.own)
             if _is_hidden(attributes):
                 self.ignored["invisible edges"] += 1
-            elif attributes.get("dir") == "back":
-                yield DotEdge(edge.head, edge.tail, attributes)
-            else:
-                yield DotEdge(edge.tail, edge.head, attributes)
+                continue
+            with self._at_edge(written):
+                tails = self._end(written.tail, written.head, "ltail", attributes)
+                heads = self._end(written.head, written.tail, "lhead", attributes)
+            check_edge_count(self.path, links := links + len(tails) * len(heads))
+            edge = DotEdge(written.tail, written.head, attributes, own)
+            if attributes.get("dir") == "back":
+                edge, tails, heads = DotEdge(edge.head, edge.tail, attributes, own), heads, tails
+            yield _Arrow(edge, tails, heads, self._edge_duration(edge))
+
+    def _end(self, node: str, other: str, side: str, attributes: Attributes) -> list[str]:
+        """The nodes at one end of an arrow: all of a cluster, if it is drawn to the border."""
+        if not (name := attributes.get(side)):
+            return [node]
+        cluster = self.dot.clusters.get(name, {})
+        if self.dot.attributes.get("compound", "").lower() not in ("true", "yes", "1"):
+            problem = "is drawn only with compound=true. Add that line, if the cluster is meant"
+        elif node not in cluster or other in cluster:
+            problem = (
+                f"must name a cluster that holds {quoted(node)} and not the other end. Mend it"
+            )
+        else:
+            return list(cluster)
+        raise InputError(f"{side}={quoted(name)} {problem}, or else delete {side}.")
 
     def _at_edge(self, edge: DotEdge) -> AbstractContextManager[None]:
         return self._at(0, f"the edge from {quoted(edge.tail)} to {quoted(edge.head)}")
 
     def _edge_duration(self, edge: DotEdge) -> float | None:
-        attributes = edge.attributes
+        attributes, own = edge.inherited | edge.own, edge.own
         with self._at_edge(edge):
-            if stated := duration_key(attributes):
+            stated = duration_key(own) or duration_key(attributes)
+            if stated not in own:
+                # Between two tasks, a label is mostly about something else.
+                is_task = not self.nodes_are_tasks
+                drawn = self._label(
+                    (edge.tail, edge.head),
+                    own if stated else attributes,
+                    named=is_task,
+                    bare=is_task and not stated,
+                )
+                if drawn is not None:
+                    return drawn
+            if stated:
                 return _duration(stated, attributes[stated], self._unit(attributes, self.unit))
-            if (drawn := self._drawn_duration("", attributes)) is not None:
-                return drawn
             for key in (key for key in _AMOUNTS if key in attributes):
                 # Graphviz takes a bare weight as a hint for the layout.
                 if bare_number(attributes[key]) is None or (self.unit and key != "weight"):
@@ -184,7 +276,7 @@ class _DotReader:
 
     def _bytes(self, edge: DotEdge) -> int:
         with self._at_edge(edge):
-            return round(parse_size(edge.attributes.get("size", 0)))
+            return round(parse_size((edge.inherited | edge.own).get("size", 0)))
 
 
 def _duration(key: str, value: str, unit: float | None) -> float:
@@ -207,62 +299,3 @@ def _add_root_and_end(tasks: list[Task], root: int | None, end: int | None) -> N
     needed = {number for task in tasks for number in task.needs}
     if end is not None and end not in needed:
         tasks[end].needs |= dict.fromkeys(sorted(set(range(len(tasks))) - needed - {end}), 0)
-
-
-_BREAK = re.compile(r"\\[nlrN]|[\n|{}()\[\];]|<\w+>")
-_NUMBER_BEGINS = re.compile(r"(?:^|(?<=[\s=~≈])|(?<=\D:))(?:-?\.?|PT?)\d")
-_SAYS_DURATION = {"t", "took", "takes", "cost", "weight", "work"}
-_DIMENSIONS = re.compile(r"[1-4]d", re.IGNORECASE)
-# Meant as a time, so that the reason why it is none should be told.
-_DOUBTFUL_TIME = re.compile(r"\d+:\d\d|[\d.,]+ ?(m|m?s|h|min)")
-_LONGEST_PART = 200
-
-
-def name_in(label: str) -> str:
-    return next((words for part in _parts(label) if (words := _split(part)[0])), "")
-
-
-def duration_in(label: str, node: str, unit: float | None) -> float | None:
-    """`unit` is that of bare numbers. Without it, they count only after a word such as `time`."""
-    stated, implied = set(), set()
-    for position, part in enumerate(_parts(label)):
-        words, time = _split(part)
-        field = field_of(words)
-        if not time or time == node:
-            continue
-        if words.lower() in _SAYS_DURATION or (field and field.role == "duration"):
-            stated.add(parse_duration(time, (field and field.unit) or unit))
-        elif bare_number(time) is not None and not unit:
-            continue
-        elif not words or not position:  # On a later line, `timeout 5s` is something else.
-            implied.add(parse_duration(time, unit))
-    if len(times := stated or implied) > 1:
-        raise InputError('Its label holds several times. Add the right one, as in duration="5s".')
-    return next(iter(times), None)
-
-
-def _parts(label: str) -> list[str]:
-    """Lines, fields of a record, and whatever stands in brackets."""
-    label = re.sub(r"\(([1-4]D)\)", r"\1", label)
-    return [text for part in _BREAK.split(label) if (text := " ".join(part.split()))]
-
-
-def _split(part: str) -> tuple[str, str]:
-    """The words of a part, and the time that follows them, if any."""
-    for start in _NUMBER_BEGINS.finditer(part if len(part) <= _LONGEST_PART else ""):
-        words, time = part[: start.start()].rstrip(" :=~≈,-–"), part[start.start() :]
-        follows_name = part[: start.start()].rstrip()[-1:].isalnum()
-        # In `step 2` the number is an index, and `fft 2d` does not take two days.
-        if follows_name and (bare_number(time) is not None or _DIMENSIONS.fullmatch(time)):
-            break
-        if bare_number(time) is not None or _is_time(time) or _DOUBTFUL_TIME.fullmatch(time):
-            return words, time
-    return part, ""
-
-
-def _is_time(text: str) -> bool:
-    try:
-        parse_time(text)
-    except InputError:
-        return False
-    return True

@@ -10,10 +10,10 @@ from typing import Any
 from pydot.dot_parser import GraphParser
 from pyparsing import ParseBaseException, ParserElement
 
-from simspt.formats.streams import line_error, quoted, whole_text
+from simspt.formats.streams import whole_text
 from simspt.support.errors import InputError
 from simspt.support.progress import stage
-from simspt.support.reading import too_deep
+from simspt.support.reading import line_error, quoted, too_deep
 
 MAX_BYTES = 2**24
 MAX_WORDS = 100_000  # pydot takes about two minutes for these.
@@ -49,7 +49,8 @@ class DotNode:
 class DotEdge:
     tail: str
     head: str
-    attributes: Attributes
+    inherited: Attributes
+    own: Attributes = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class DotGraph:
     attributes: Attributes
     nodes: dict[str, DotNode]
     edges: list[DotEdge]
+    clusters: dict[str, dict[str, None]]  # The nodes in each, by its id.
 
 
 def parse_dot(path: Path) -> DotGraph:
@@ -83,7 +85,12 @@ def parse_dot(path: Path) -> DotGraph:
     top = graphs[0].obj_dict
     walk = _Walk(path, first_line, top["strict"])
     walk.enter(top, _Scope())
-    return DotGraph(_graph_attributes(top), walk.nodes, list(walk.edges.values()))
+    return DotGraph(_graph_attributes(top), walk.nodes, list(walk.edges.values()), walk.clusters)
+
+
+def check_edge_count(path: Path, count: int) -> None:
+    if count > MAX_EDGES:
+        raise InputError(f"{path} is over the limit of {MAX_EDGES:,} edges for DOT.")
 
 
 def _tokens(path: Path, text: str) -> Iterator[tuple[int, re.Match[str]]]:
@@ -176,6 +183,7 @@ class _Walk:
         self.path, self.first_line, self.is_strict = path, first_line, is_strict
         self.nodes: dict[str, DotNode] = {}
         self.edges: dict[object, DotEdge] = {}
+        self.clusters: dict[str, dict[str, None]] = {}
         self.stated_edges = 0
 
     def enter(self, graph: Mapping[str, Any], scope: _Scope) -> None:
@@ -218,16 +226,17 @@ class _Walk:
                 inner = scope.subgraphs.setdefault(part["name"], inner)
             self.enter(part, inner)
             names = list(inner.members)
+            if part["name"]:
+                self.clusters.setdefault(_text(part["name"]), {}).update(inner.members)
         scope.members |= dict.fromkeys(names)
         return names
 
     def _connect(self, tails: list[str], heads: list[str], scope: _Scope, own: Attributes) -> None:
         self.stated_edges += len(tails) * len(heads)
-        if self.stated_edges > MAX_EDGES:
-            raise InputError(f"{self.path} is over the limit of {MAX_EDGES:,} edges for DOT.")
+        check_edge_count(self.path, self.stated_edges)
         for ends in product(tails, heads):
             key = ends if self.is_strict else len(self.edges)
-            self.edges.setdefault(key, DotEdge(*ends, dict(scope.edge))).attributes.update(own)
+            self.edges.setdefault(key, DotEdge(*ends, scope.edge)).own.update(own)
 
 
 def _cluster_name(subgraph: Mapping[str, Any]) -> str | None:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from simspt.formats.json_kinds import parse_json
-from simspt.formats.streams import quoted, whole_text
-from simspt.formats.tasks import MAX_SIZE, Task, task_graph
-from simspt.formats.tasks.fields import bare_number
+from simspt.formats.streams import whole_text
+from simspt.formats.tasks import MAX_SIZE, Task, bare_number, task_graph
 from simspt.graph.graph import Graph, Notes
 from simspt.support.errors import InputError
+from simspt.support.reading import quoted
 from simspt.support.text import counted, listed, printable
 from simspt.support.units import NS_PER_S, format_size, format_time
 
