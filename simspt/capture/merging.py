@@ -8,22 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from simspt.capture.cutting import cut
 from simspt.capture.jobs import Job, find_jobs
-from simspt.capture.messages import Traffic, read_traffic
+from simspt.capture.messages import add_traffic
 from simspt.capture.mpi import uses_mpi_4
 from simspt.capture.naming import Namer
-from simspt.capture.polls import fold_polls
 from simspt.capture.processes import Process
 from simspt.capture.provenance import read_provenance
-from simspt.capture.threads.assembly import read_threading
-from simspt.capture.threads.tidying import tidy
-from simspt.capture.trace import Trace, read_trace
-from simspt.graph.draft import assemble, group_collectives
-from simspt.graph.graph import Graph, Notes
-from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, Members, OpKind, Ops, Samples, Threads
-from simspt.support.arrays import Array, group_ids, starts_run
+from simspt.capture.threads import add_threading
+from simspt.capture.threads.events import tidy
+from simspt.capture.trace import Trace, fold_polls, read_trace
+from simspt.graph.draft import Draft, any_in, renumber, without_collectives
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE, OpKind, Ops, Samples, Threads
+from simspt.support.arrays import Array, group_ids, lookup, offsets
 from simspt.support.errors import InputError
 from simspt.support.text import counted, legible
 from simspt.support.units import format_time
@@ -52,143 +49,20 @@ def merge(job: Job, provenance: Mapping[str, Any]) -> Graph:
     trace = fold_polls(tidy(read_trace(processes)))
     if len(np.unique(trace.thread_rank)) < len(processes):
         raise InputError("A process could record nothing. Is the disk full?")
-    graph, stranded = _assembled(trace, _notes(trace, job, provenance))
-    if len({process.clock for process in processes}) > 1 or not _is_whole(trace):
-        graph = _mended(graph, trace, stranded)
-    graph = _without_idle_receives(graph)
-    return _without_timestamps(graph) if processes[0].cpu_bursts else graph
-
-
-def _assembled(trace: Trace, notes: Notes) -> tuple[Graph, Array]:
-    """The graph, and the operations that completed a collective with ranks missing."""
-    traffic, namer, calls = read_traffic(trace), Namer(trace.processes, SiteTable()), trace.calls
-    calls.kind[traffic.unmodelled] = OpKind.UNMODELLED
-    hosts = np.unique([process.host for process in trace.processes], return_inverse=True)[1]
-    threads = Threads(trace.thread_rank, hosts[trace.thread_rank])
-    site, called = np.full(len(calls.kind), NONE), calls.caller != 0
-    site[called] = namer.callers(
-        "call", trace.op_rank[called], calls.caller[called], trace.names, calls.name[called]
-    )
-    ops = Ops(
-        calls.thread, calls.kind, site, calls.work, calls.start, calls.end, visits=calls.visits
-    )
-    members, stranded = _collectives(threads, ops, traffic)
-    samples = _samples(trace, namer)
-    threading = read_threading(trace, namer, ops, members)
-    notes = replace(
-        notes,
-        provenance=legible(
-            {**notes.provenance, **threading.provenance, "modules": namer.modules()}
-        ),
-        warnings=legible((*notes.warnings, *namer.warnings(), *threading.warnings)),
-        repairs=legible((*notes.repairs, *threading.repairs)),
-    )
-    graph = assemble(
-        threads,
-        threading.ops,
-        sites=namer.sites.freeze(),
-        contexts=threading.contexts,
-        sends=traffic.sends,
-        receives=traffic.receives,
-        members=threading.members,
-        edges=threading.edges,
-        holds=threading.holds,
-        samples=samples,
-        notes=notes,
-    )
-    return graph, np.concatenate([stranded, threading.stranded])
-
-
-def _collectives(threads: Threads, ops: Ops, traffic: Traffic) -> tuple[Members, Array]:
-    members = group_collectives(
-        threads, ops, traffic.members, traffic.member_comm, traffic.member_rank
-    )
-    expected = np.zeros(len(ops), np.int64)
-    expected[traffic.members.post] = traffic.member_comm_size
-    whole = np.bincount(members.collective)[members.collective] == expected[members.post]
-    stranded, members = members.done[~whole], members.take(whole)
-    return replace(members, collective=np.cumsum(starts_run(members.collective)) - 1), stranded
-
-
-def _samples(trace: Trace, namer: Namer) -> Samples:
-    """A sleep counts as the samples that it would have had. Rounding carries over to the next."""
-    site = namer.functions(trace.op_rank[trace.sample_op], trace.samples["address"])
-    group, first = group_ids(site, trace.sample_op)
-    weight = np.bincount(group, trace.samples["weight"])
-    periods = np.rint(np.cumsum(weight) / max(trace.processes[0].sample_period_ns, 1))
-    count = np.diff(periods, prepend=0)
-    samples = Samples(trace.sample_op[first], site[first], count).take(count > 0)
-    return samples.take(np.argsort(samples.op, kind="stable"))
-
-
-def _is_whole(trace: Trace) -> bool:
-    if trace.processes[0].rank is None:
-        return trace.processes[0].exited
-    finalized = np.unique(trace.op_rank[trace.calls.kind == OpKind.FINALIZE])
-    return len(finalized) == len(trace.processes)
-
-
-def _mended(graph: Graph, trace: Trace, stranded: Array) -> Graph:
+    graph, stranded = _assembled(trace, _draft(trace, job, provenance))
     if not _is_whole(trace):
         graph = _as_partial(graph, trace, stranded)
-    if len({process.clock for process in trace.processes}) > 1:
+    if len({process.clock for process in processes}) > 1:
         from simspt.graph.repair.clocks import repair_clocks
 
         graph = repair_clocks(graph)
         graph = replace(graph, notes=replace(graph.notes, span_ns=None))
-    return graph
+    graph = _without_idle_receives(graph)
+    return _without_timestamps(graph) if processes[0].cpu_bursts else graph
 
 
-def _as_partial(whole: Graph, trace: Trace, stranded: Array) -> Graph:
-    graph = cut(whole, stranded)
-    stopped = any(process.stopped for process in trace.processes)
-    reason = "the probe could write no more" if stopped else "the program did not finish"
-    span, dropped = format_time(graph.span_ns or 0), len(whole.ops) - len(graph.ops)
-    warning = f"This run is partial, as {reason}. It covers the first {span}."
-    repair = f"Cut the partial run at a consistent point, dropping {counted(dropped, 'operation')}."
-    notes = replace(
-        graph.notes,
-        provenance={**graph.notes.provenance, "partial": True},
-        warnings=(warning, *graph.notes.warnings),
-        repairs=(*graph.notes.repairs, repair),
-    )
-    return replace(graph, notes=notes)
-
-
-def _without_idle_receives(graph: Graph) -> Graph:
-    """A receive that no message came for, and that nobody waited for, did nothing."""
-    idle = (graph.receives.send == NONE) & (graph.receives.done == NONE)
-    if not idle.any():
-        return graph
-    ignored = {**graph.notes.ignored, "receives never completed": int(idle.sum())}
-    return replace(
-        graph, receives=graph.receives.take(~idle), notes=replace(graph.notes, ignored=ignored)
-    )
-
-
-def _without_timestamps(graph: Graph) -> Graph:
-    """Ranks that take turns on a core stretch every call, so only the CPU times are kept."""
-    ops, rank = graph.ops, graph.op_rank
-    startup = np.full((2, graph.ranks), [[-np.inf], [np.inf]])
-    for edge, kind in zip(startup, (OpKind.INIT, OpKind.FINALIZE), strict=True):
-        edge[rank[ops.kind == kind]] = ops.start[ops.kind == kind]
-    inside = (ops.start > startup[0, rank]) & (ops.start <= startup[1, rank])
-    opaque = np.where(ops.kind == OpKind.UNMODELLED, ops.end - ops.start, 0)
-    work = np.where(inside, ops.work + opaque, 0)
-    warnings = graph.notes.warnings
-    if opaque.any():
-        total = format_time(opaque.sum())
-        warnings += (f"With --clock cpu, {total} in unmodelled calls counts as computation.",)
-    untimed = np.array(np.nan)
-    return replace(
-        graph,
-        ops=replace(ops, work=work, start=untimed, end=untimed),
-        samples=graph.samples.take(inside[graph.samples.op]),
-        notes=replace(graph.notes, span_ns=graph.span_ns, warnings=warnings, probe_ns=0.0),
-    )
-
-
-def _notes(trace: Trace, job: Job, provenance: Mapping[str, Any]) -> Notes:
+def _draft(trace: Trace, job: Job, provenance: Mapping[str, Any]) -> Draft:
+    """With what is known of the run as a whole."""
     processes, first = trace.processes, trace.processes[0]
     hosts = list(dict.fromkeys(process.host for process in processes))
     facts = {
@@ -203,17 +77,11 @@ def _notes(trace: Trace, job: Job, provenance: Mapping[str, Any]) -> Notes:
     facts["cores_per_rank"] = -(-len(frozenset().union(*here)) // len(here))
     cost = np.mean([p.cost_inside_ns + p.cost_between_ns for p in processes])
     facts["probe_s"] = float(cost * trace.calls.visits.sum() / len(processes) / 1e9)
-    return Notes(
-        provenance=facts,
-        warnings=(
-            *job.warnings,
-            *(_crowding(processes) or _disturbance(trace)),
-            *_unseen_calls(first),
-        ),
-        ignored=job.ignored,
-        probe_ns=float(np.median([process.cost_inside_ns for process in processes])),
-        sample_period_ns=first.sample_period_ns,
-    )
+    draft = Draft(**facts)
+    draft.warnings += [*job.warnings, *(_crowding(processes) or _disturbance(trace))]
+    draft.warnings += _unseen_calls(first)
+    draft.ignored.update(job.ignored)
+    return draft
 
 
 def _unseen_calls(process: Process) -> list[str]:
@@ -248,3 +116,156 @@ def _disturbance(trace: Trace) -> list[str]:
         "computation, and else waited for a core or for the kernel. If the host was busy, shares "
         "and gains are distorted: record again on a quiet one, or with --clock cpu."
     ]
+
+
+def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Array]:
+    """The graph, and the operations that completed a collective with members missing."""
+    processes, calls, namer = trace.processes, trace.calls, Namer(trace.processes, draft.sites)
+    hosts = np.unique([process.host for process in processes], return_inverse=True)[1]
+    threads = Threads(trace.thread_rank, hosts[trace.thread_rank])
+    site, called = np.full(len(calls.kind), NONE), calls.caller != 0
+    site[called] = namer.callers(
+        "call", trace.op_rank[called], calls.caller[called], trace.names, calls.name[called]
+    )
+    ops = Ops(
+        thread=calls.thread,
+        kind=calls.kind,
+        site=site,
+        work=calls.work,
+        start=calls.start,
+        end=calls.end,
+        visits=calls.visits,
+    )
+    unmodelled, stranded = add_traffic(trace, threads, ops, draft)
+    calls.kind[unmodelled] = OpKind.UNMODELLED
+    draft.add(_samples(trace, namer))
+    about_run = len(draft.warnings)
+    ops, left_alone = add_threading(trace, namer, replace(ops, kind=calls.kind), draft)
+    draft.warnings[about_run:about_run] = namer.warnings()  # Known only once all sites are named.
+    draft.provenance = legible({**draft.provenance, "modules": namer.modules()})
+    draft.warnings, draft.repairs = legible(draft.warnings), legible(draft.repairs)
+    graph = draft.finish(
+        threads,
+        ops,
+        probe_ns=float(np.median([process.cost_inside_ns for process in processes])),
+        sample_period_ns=processes[0].sample_period_ns,
+    )
+    return graph, np.concatenate([stranded, left_alone])
+
+
+def _samples(trace: Trace, namer: Namer) -> Samples:
+    """A sleep counts as the samples that it would have had. Rounding carries over to the next."""
+    site = namer.functions(trace.op_rank[trace.sample_op], trace.samples["address"])
+    group, first = group_ids(site, trace.sample_op)
+    weight = np.bincount(group, trace.samples["weight"])
+    periods = np.rint(np.cumsum(weight) / max(trace.processes[0].sample_period_ns, 1))
+    count = np.diff(periods, prepend=0)
+    samples = Samples(trace.sample_op[first], site[first], count).take(count > 0)
+    return samples.take(np.argsort(samples.op, kind="stable"))
+
+
+def _is_whole(trace: Trace) -> bool:
+    if trace.processes[0].rank is None:
+        return trace.processes[0].exited
+    finalized = np.unique(trace.op_rank[trace.calls.kind == OpKind.FINALIZE])
+    return len(finalized) == len(trace.processes)
+
+
+def _as_partial(whole: Graph, trace: Trace, stranded: Array) -> Graph:
+    graph = _cut(whole, stranded)
+    stopped = any(process.stopped for process in trace.processes)
+    reason = "the probe could write no more" if stopped else "the program did not finish"
+    span, dropped = format_time(graph.span_ns or 0), len(whole.ops) - len(graph.ops)
+    warning = f"This run is partial, as {reason}. It covers the first {span}."
+    repair = f"Cut the partial run at a consistent point, dropping {counted(dropped, 'operation')}."
+    notes = replace(
+        graph.notes,
+        provenance={**graph.notes.provenance, "partial": True},
+        warnings=(warning, *graph.notes.warnings),
+        repairs=(*graph.notes.repairs, repair),
+    )
+    return replace(graph, notes=notes)
+
+
+def _cut(graph: Graph, stranded: Array) -> Graph:
+    """The longest beginning of each thread whose causes are all recorded.
+
+    `stranded` are operations that completed a collective which not every rank is known to reach.
+    """
+    kept = _consistent(graph, stranded)
+    index = np.where(kept, np.cumsum(kept) - 1, NONE)
+    receives = graph.receives
+    receives = receives.take(kept[receives.post] & _sent(graph, kept))
+    has_receiver = np.zeros(len(graph.sends), bool)
+    has_receiver[receives.send] = True
+    receives = renumber(receives, np.cumsum(has_receiver) - 1, "sends")
+    members = without_collectives(graph.members, ~kept[graph.members.post])
+    edges, holds, samples = graph.edges, graph.holds, graph.samples
+    return replace(
+        graph,
+        ops=graph.ops.take(kept),
+        sends=renumber(graph.sends.take(has_receiver), index),
+        receives=renumber(receives, index),
+        members=renumber(members, index),
+        edges=renumber(edges.take(kept[edges.source] & kept[edges.target]), index),
+        holds=renumber(holds.take(kept[holds.release]), index),
+        samples=renumber(samples.take(kept[samples.op]), index),
+    )
+
+
+def _consistent(graph: Graph, stranded: Array) -> Array:
+    ops, receives, members, edges = graph.ops, graph.receives, graph.members, graph.edges
+    limit = offsets(ops.thread, len(graph.threads))[1:]
+    lost = np.concatenate([stranded, np.flatnonzero(ops.kind == OpKind.FINALIZE)])
+    while True:
+        lost = lost[lost != NONE]
+        np.minimum.at(limit, ops.thread[lost], lost)
+        kept = np.arange(len(ops)) < limit[ops.thread]
+        unsent = ~_sent(graph, kept)
+        lost = np.concatenate(
+            [
+                receives.done[unsent],
+                receives.probe[unsent],
+                members.done[any_in(members.collective, ~kept[members.post])],
+                edges.target[~kept[edges.source]],
+            ]
+        )
+        if not lookup(kept, lost, False).any():
+            return np.asarray(kept)
+
+
+def _sent(graph: Graph, kept: Array) -> Array:
+    return lookup(kept[graph.sends.post], graph.receives.send, False)
+
+
+def _without_idle_receives(graph: Graph) -> Graph:
+    """A receive that no message came for, and that nobody waited for, did nothing."""
+    idle = (graph.receives.send == NONE) & (graph.receives.done == NONE)
+    if not idle.any():
+        return graph
+    ignored = {**graph.notes.ignored, "receives never completed": int(idle.sum())}
+    return replace(
+        graph, receives=graph.receives.take(~idle), notes=replace(graph.notes, ignored=ignored)
+    )
+
+
+def _without_timestamps(graph: Graph) -> Graph:
+    """Ranks that take turns on a core stretch every call, so only the CPU times are kept."""
+    ops, rank = graph.ops, graph.op_rank
+    startup = np.full((2, graph.ranks), [[-np.inf], [np.inf]])
+    for edge, kind in zip(startup, (OpKind.INIT, OpKind.FINALIZE), strict=True):
+        edge[rank[ops.kind == kind]] = ops.start[ops.kind == kind]
+    inside = (ops.start > startup[0, rank]) & (ops.start <= startup[1, rank])
+    opaque = np.where(ops.kind == OpKind.UNMODELLED, ops.end - ops.start, 0)
+    work = np.where(inside, ops.work + opaque, 0)
+    warnings = graph.notes.warnings
+    if opaque.any():
+        total = format_time(opaque.sum())
+        warnings += (f"With --clock cpu, {total} in unmodelled calls counts as computation.",)
+    untimed = np.array(np.nan)
+    return replace(
+        graph,
+        ops=replace(ops, work=work, start=untimed, end=untimed),
+        samples=graph.samples.take(inside[graph.samples.op]),
+        notes=replace(graph.notes, span_ns=graph.span_ns, warnings=warnings, probe_ns=0.0),
+    )

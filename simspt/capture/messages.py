@@ -4,38 +4,28 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from simspt.capture.communicators import Communicators, resolve_communicators
-from simspt.capture.handles import History
+from simspt.capture.communicators import Communicators, History, resolve_communicators
 from simspt.capture.records import Flag, RecordType, has
 from simspt.capture.trace import Trace
-from simspt.graph.tables import NONE, CollectiveKind, Members, Receives, Sends
+from simspt.graph.draft import Draft, number_collectives, whole_collectives
+from simspt.graph.tables import NONE, CollectiveKind, Members, Ops, Receives, Sends, Threads
 from simspt.support.arrays import Array, group_ids, lookup
 
 
 @dataclass(frozen=True)
-class Traffic:
-    sends: Sends
-    receives: Receives
-    members: Members  # Not yet grouped into collectives.
-    member_comm: Array
-    member_rank: Array
-    member_comm_size: Array
-    unmodelled: Array  # Operations whose partners are unknown.
-
-
-@dataclass(frozen=True)
-class _Posts:
+class _Postings:
     """Everything that was posted, in rows of a History."""
 
     described: Array  # The row that says what it is: an earlier one, if it is persistent.
     posted: Array
     completed: Array  # NONE if it never was.
 
-    def take(self, which: Array) -> "_Posts":
-        return _Posts(self.described[which], self.posted[which], self.completed[which])
+    def take(self, which: Array) -> "_Postings":
+        return _Postings(self.described[which], self.posted[which], self.completed[which])
 
 
-def read_traffic(trace: Trace) -> Traffic:
+def add_traffic(trace: Trace, threads: Threads, ops: Ops, draft: Draft) -> tuple[Array, Array]:
+    """Returns the calls whose partners are unknown, and those that end a partial collective."""
     history = History(trace)
     comms = resolve_communicators(history)
     posts = _posts(history)
@@ -48,19 +38,16 @@ def read_traffic(trace: Trace) -> Traffic:
     )
     to_nobody = ~is_collective & (record["peer"] < 0) & ~has(record, Flag.ANY_SOURCE)
     real = ~unknown & ~to_nobody & ~_cancelled(history, posts)
-    joined = posts.take(real & is_collective)
-    return Traffic(
+    members, stranded = _collectives(history, comms, posts.take(real & is_collective), threads, ops)
+    draft.add(
         _sends(history, comms, posts.take(real & (kind == RecordType.SEND))),
         _receives(history, comms, posts.take(real & (kind == RecordType.RECEIVE))),
-        _members(history, comms, joined),
-        comms.number[joined.described],
-        comms.own_rank[joined.described],
-        comms.size[joined.described],
-        history.op[posts.posted[unknown]],
+        members,
     )
+    return history.op[posts.posted[unknown]], stranded
 
 
-def _posts(history: History) -> _Posts:
+def _posts(history: History) -> _Postings:
     records = history.records
     rows = history.rows(RecordType.SEND, RecordType.RECEIVE, RecordType.COLLECTIVE)
     direct = rows[~has(records[rows], Flag.PERSISTENT)]
@@ -82,7 +69,7 @@ def _posts(history: History) -> _Posts:
     completed[requested] = history.earliest(
         completions, records["request"][completions], asking, records["request"][asking]
     )
-    return _Posts(described, posted, completed).take(np.argsort(posted, kind="stable"))
+    return _Postings(described, posted, completed).take(np.argsort(posted, kind="stable"))
 
 
 def _started(history: History, starts: Array) -> Array:
@@ -102,7 +89,7 @@ def _started(history: History, starts: Array) -> Array:
     return np.where((found != NONE) & has(records[found], Flag.PERSISTENT), found, NONE)
 
 
-def _cancelled(history: History, posts: _Posts) -> Array:
+def _cancelled(history: History, posts: _Postings) -> Array:
     """Known to be, or asked to be and then never looked at again."""
     records, cancels = history.records, history.rows(RecordType.CANCEL)
     asked = history.earliest(
@@ -113,7 +100,7 @@ def _cancelled(history: History, posts: _Posts) -> Array:
     return np.asarray((~never & has(ending, Flag.CANCELLED)) | ((asked != NONE) & abandoned))
 
 
-def _done(history: History, posts: _Posts) -> Array:
+def _done(history: History, posts: _Postings) -> Array:
     freed = has(history.records[posts.completed], Flag.FREED)
     return np.where(freed, NONE, lookup(history.op, posts.completed))
 
@@ -123,7 +110,7 @@ def _channel(comms: Communicators, rows: Array, records: Array) -> Array:
     return np.asarray(2 * comms.number[rows] + has(records, Flag.NEIGHBOURLY))
 
 
-def _sends(history: History, comms: Communicators, posts: _Posts) -> Sends:
+def _sends(history: History, comms: Communicators, posts: _Postings) -> Sends:
     record = history.records[posts.described]
     return Sends(
         post=history.op[posts.posted],
@@ -136,7 +123,7 @@ def _sends(history: History, comms: Communicators, posts: _Posts) -> Sends:
     )
 
 
-def _receives(history: History, comms: Communicators, posts: _Posts) -> Receives:
+def _receives(history: History, comms: Communicators, posts: _Postings) -> Receives:
     record, status = history.records[posts.described], history.records[posts.completed]
     any_source, any_tag = has(record, Flag.ANY_SOURCE), has(record, Flag.ANY_TAG)
     post, done, matched = history.op[posts.posted], _done(history, posts), has(record, Flag.MATCHED)
@@ -156,7 +143,7 @@ def _receives(history: History, comms: Communicators, posts: _Posts) -> Receives
     )
 
 
-def _probes(history: History, comms: Communicators, posts: _Posts, receives: Receives) -> Array:
+def _probes(history: History, comms: Communicators, posts: _Postings, receives: Receives) -> Array:
     """A probe sees the message that the next receive on its channel will take."""
     probes = history.rows(RecordType.PROBE)
     probes = probes[comms.number[probes] != NONE]
@@ -177,13 +164,18 @@ def _probes(history: History, comms: Communicators, posts: _Posts, receives: Rec
     return probe
 
 
-def _members(history: History, comms: Communicators, posts: _Posts) -> Members:
-    record = history.records[posts.described]
-    return Members(
-        collective=np.array(0),
+def _collectives(
+    history: History, comms: Communicators, posts: _Postings, threads: Threads, ops: Ops
+) -> tuple[Members, Array]:
+    record, post = history.records[posts.described], history.op[posts.posted]
+    comm, own_rank = comms.number[posts.described], comms.own_rank[posts.described]
+    members = Members(
+        collective=number_collectives(threads, ops, post, comm, own_rank),
         kind=record["kind"],
-        post=history.op[posts.posted],
+        post=post,
         done=_done(history, posts),
         size=record["size"],
-        is_root=record["peer"] == comms.own_rank[posts.described],
+        is_root=record["peer"] == own_rank,
     )
+    whole, partial = whole_collectives(members, own_rank, comms.size[posts.described])
+    return whole, members.done[partial]

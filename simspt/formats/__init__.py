@@ -1,5 +1,8 @@
-"""One door for every kind of input. A file's format is found by its content, never its name."""
-# ruff: noqa: E501
+"""The registry of formats. An input's is found by its content, never its name.
+
+A new format is a module of its own and a row in FORMATS or WRITERS. Modules are imported on use,
+as pandas and numba are slow to load.
+"""
 
 import gzip
 import os
@@ -11,11 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 from weakref import WeakKeyDictionary
 
-from simspt.formats.json_kinds import LIST_THE_TASKS, USE_A_TRACE, check_is_wfformat
+from simspt.formats.other_kinds import check_is_wfformat, refuse_other_kinds
 from simspt.graph.graph import Graph
 from simspt.support.errors import InputError, suggestion
 from simspt.support.files import PathLike
-from simspt.support.outputs import note_input
+from simspt.support.outputs import Output, note_input
 from simspt.support.reading import without_byte_order_mark
 
 if TYPE_CHECKING:
@@ -36,6 +39,19 @@ class Format:
     reader: str  # `module:function` under simspt. It takes a Path and returns a Graph.
     gzip: bool = False  # Whether the reader also takes a compressed file.
     distinctive: bool = True  # Whether the signature can pick the file out of a folder.
+
+
+@dataclass(frozen=True)
+class Writer:
+    name: str
+    suffixes: tuple[str, ...]
+    output: Output  # The kind of file, which says what it may overwrite.
+    function: str  # Like a reader. It takes a `path`, and may return warnings.
+    takes: tuple[str, ...] = ("execution",)  # Of `graph`, `execution`, `machine` and `table`.
+
+    def write(self, path: Path, **offered: object) -> list[str]:
+        arguments = {name: offered[name] for name in self.takes}
+        return _imported(self.function)(path=path, **arguments) or []
 
 
 _COMMENTS = rb"(?:\s++|//[^\r\n]*+|#[^\r\n]*+|/\*.*?\*/)*+"
@@ -61,7 +77,7 @@ FORMATS = (
     Format(".sspt", rb"\x89S", "graph.sspt:read_sspt"),
     Format("unmerged records", rb'\{"simspt": ', "capture.merging:read_parts"),
     Format("OTF2", rb"..OTF2\0", "formats.otf2:read_otf2"),
-    Format("Paraver", rb"\s*#Paraver", "formats.paraver.reader:read_paraver", gzip=True),
+    Format("Paraver", rb"\s*#Paraver", "formats.paraver:read_paraver", gzip=True),
     Format(
         "GOAL", _COMMENTS + rb"(?:num_ranks|rank\s+\d+\s*\{)", "formats.goal:read_goal", gzip=True
     ),
@@ -77,30 +93,14 @@ FORMATS = (
 _MODEL_READER = "formats.models:read_model"
 _DIGRAPH_READER = "formats.tasks:read_digraph"
 
-_UNPACK = "Unpack it first."
-# What else people may hand us: its signature, what it is, and what to do.
-_NOT_READ = (
-    (rb"\x7fELF|#!/", "a program", "Record it first: simspt record -o run.sspt -- mpirun ..."),
-    (rb"\x03B[\x01\x02]\0{7}", "one part of an OTF2 archive", "Give the .otf2 file or its folder."),
-    (rb"\s*(?:DEFAULT_OPTIONS|STATES\s|EVENT_TYPE\s|LEVEL \w+ SIZE)", "the labels of a Paraver trace", "Give the .prv file."),
-    (rb"\s*#DIMEMAS", "a Dimemas trace", "Give the Paraver trace that it was made from."),
-    (rb"\s*%EventDef|(?:#[^\n]*\n)+%EventDef", "a Paje trace", USE_A_TRACE),
-    (rb"\s*(?:graph|flowchart) +(?:T[BD]|BT|LR|RL)\b", "a Mermaid diagram", LIST_THE_TASKS),
-    (rb"(?:[^\n]*+\n)*?(?:cwlVersion:|jobs:\s*\n\s+[\w-]+:)", "a workflow's definition, which holds no run times", LIST_THE_TASKS),
-    (rb"\s*```", "text in a Markdown fence", "Delete the lines that begin with ```."),
-    (rb"(?:anchor\.xml|\d+\.(?:data|index))\0", "a Cube profile, which holds no events", "Run Score-P with SCOREP_ENABLE_TRACING=true."),
-    (rb"\d+ templated_functions", "a TAU profile, which holds no events", USE_A_TRACE),
-    (rb"HPCTOOLKIT|HPCRUN|HPCPROF", "HPCToolkit data", USE_A_TRACE),
-    (rb"PERFILE2", "a perf recording", USE_A_TRACE),
-    (rb"SQLite format 3", "an SQLite database, such as Nsight exports", USE_A_TRACE),
-    (rb"PAR1|ARROW1", "a Parquet or Arrow table", "Give the run that it was made from."),
-    (rb"(?:\s|#[^\n]*+)*+PARAMETER\s", "Extra-P's text input", "Give it to simspt scale."),
-    (rb".*(?:# OSU MPI|Intel ?\(R\) MPI Benchmarks|# Netgauge)", "a benchmark's output", "Give it to simspt calibrate --from."),
-    (rb"PK\x03\x04.*(?:xl/|\[Content_Types|opendocument)|\xd0\xcf\x11\xe0", "a spreadsheet", "Save the tasks as CSV."),
-    (rb"PK\x03\x04", "a zip archive", _UNPACK),
-    (rb".{257}ustar", "a tar archive", _UNPACK),
-    (rb"BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd", "compressed with bzip2, xz or zstd", _UNPACK),
-)  # fmt: skip
+_TABLE = ("execution", "table")
+WRITERS = (
+    Writer("sspt", (".sspt",), Output.RUN, "graph.sspt:write_sspt", ("graph",)),
+    Writer("goal", (".goal",), Output.GOAL, "formats.goal.writer:write_goal", ("graph", "machine")),
+    Writer("csv", (".csv",), Output.TABLE, "formats.tables:write_csv_table", _TABLE),
+    Writer("parquet", (".parquet",), Output.PARQUET, "formats.tables:write_parquet_table", _TABLE),
+    Writer("perfetto", (".json", ".json.gz"), Output.PERFETTO, "formats.perfetto:write_perfetto"),
+)
 
 
 def load(run: Run) -> Graph:
@@ -135,13 +135,11 @@ def detect(path: Path) -> Format:
     head, compressed = _head(path)
     if not head.strip():
         raise InputError(f"{path} is empty. Copy or record it again.")
-    found = next((known for known in FORMATS if _starts(head, known.signature)), None)
+    found = next((known for known in FORMATS if re.match(known.signature, head, re.DOTALL)), None)
     if found is _WFFORMAT:
         check_is_wfformat(path)
     if not (found and found.distinctive):
-        for signature, what, remedy in _NOT_READ:
-            if _starts(head, signature):
-                raise InputError(f"{path} is {what}; simspt does not read it as a run. {remedy}")
+        refuse_other_kinds(path, head)
     if not found:
         names = ", ".join(known.name for known in FORMATS)
         hint = " It holds NUL bytes. If it is text, save it as UTF-8." * (b"\0" in head)
@@ -151,14 +149,29 @@ def detect(path: Path) -> Format:
     return found
 
 
-def _read(reader: str, source: Any) -> Graph:
-    module, function = reader.split(":")
-    graph: Graph = getattr(import_module(f"simspt.{module}"), function)(source)
+def find_writer(path: Path, name: str | None = None) -> Writer:
+    """The writer called `name`, or else the one that the suffix of `path` stands for."""
+    for writer in WRITERS:
+        if writer.name == name.lower() if name else path.name.lower().endswith(writer.suffixes):
+            return writer
+    if name:
+        names = (writer.name for writer in WRITERS)
+        raise InputError(f"simspt cannot write {name!r}. {suggestion(name, names)}")
+    *others, last = (writer.suffixes[0] for writer in WRITERS)
+    raise InputError(
+        f"Cannot tell what to write from the name {path}. "
+        f"End it in {', '.join(others)} or {last}, or name the format."
+    )
+
+
+def _read(reader: str, source: object) -> Graph:
+    graph: Graph = _imported(reader)(source)
     return graph
 
 
-def _starts(head: bytes, signature: bytes) -> bool:
-    return re.match(signature, head, re.DOTALL) is not None
+def _imported(function: str) -> Any:
+    module, name = function.split(":")
+    return getattr(import_module(f"simspt.{module}"), name)
 
 
 def _head(path: Path) -> tuple[bytes, bool]:

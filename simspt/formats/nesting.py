@@ -1,12 +1,13 @@
 """Turning enter and leave events into operations and a tree of regions."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, Contexts, OpKind, Ops
+from simspt.graph.tables import NONE, Contexts, OpKind, Ops, SendMode
 from simspt.kernels.traces import OPEN_AT_START, PAIRED, STRAY, Nesting, pair_events, walk_events
 from simspt.support.arrays import Array, group_ids, lookup, offsets
 from simspt.support.text import counted, printable
@@ -27,7 +28,7 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Events:
+class RegionEvents:
     """Sorted by thread, each thread's in the order of time."""
 
     thread: Array
@@ -38,14 +39,35 @@ class Events:
 
 @dataclass(frozen=True)
 class Nested:
+    """The operations, and ways to find them by what they call. Readers add their own ways."""
+
     ops: Ops  # Their work is left for `assemble`.
     contexts: Contexts
+    regions: Sequence[Region]
     region: Array  # By operation: what it calls or enters, or NONE.
     op: Array  # By event: the operation that it opens, closes or lies in, or NONE.
     repairs: tuple[str, ...]
 
+    def where(self, by_region: Sequence[int], missing: int = False) -> Array:
+        """By operation, the value for its region."""
+        return np.asarray(np.array([*by_region, missing])[self.region])
 
-def nest(events: Events, regions: Sequence[Region], sites: SiteTable) -> Nested:
+    def named(self, pattern: str) -> Array:
+        """True for the calls whose name matches, in any case and less `MPI_` or Fortran's `_`."""
+        matches = re.compile(f"(?:mpi_)?(?:{pattern})_?", re.IGNORECASE).fullmatch
+        return self.where([r.kind != OpKind.ENTER and bool(matches(r.name)) for r in self.regions])
+
+    def send_modes(self, post: Array) -> Array:
+        named = [self.named("i?ssend")[post], self.named("i?bsend")[post]]
+        return np.select(named, [SendMode.SYNCHRONOUS, SendMode.BUFFERED], SendMode.STANDARD)
+
+
+def startup_kind(name: str) -> OpKind | None:
+    """The kind of MPI's first and last calls, by a name in lower case and without `MPI_`."""
+    return {"init": OpKind.INIT, "init_thread": OpKind.INIT, "finalize": OpKind.FINALIZE}.get(name)
+
+
+def nest(events: RegionEvents, regions: Sequence[Region], sites: SiteTable) -> Nested:
     """The operations of `events`, which need not balance. Equal regions must share one index."""
     kind = np.array([region.kind for region in regions], np.uint8)
     events, given, repairs = _balanced(events, kind, regions)
@@ -67,10 +89,17 @@ def nest(events: Events, regions: Sequence[Region], sites: SiteTable) -> Nested:
         context=context,
         visits=visits,
     )
-    return Nested(ops, contexts, region.copy(), op[given], repairs)
+    return Nested(
+        ops=ops,
+        contexts=contexts,
+        regions=regions,
+        region=region.copy(),
+        op=op[given],
+        repairs=repairs,
+    )
 
 
-def _first_work(events: Events, thread: Array, start: Array) -> Array:
+def _first_work(events: RegionEvents, thread: Array, start: Array) -> Array:
     """A thread works from its first event on."""
     threads, first = np.unique(thread, return_index=True)
     work = np.full(len(thread), np.nan)
@@ -92,8 +121,8 @@ def _sites(regions: Sequence[Region], sites: SiteTable, region: Array, caller: A
 
 
 def _balanced(
-    events: Events, kind: Array, regions: Sequence[Region]
-) -> tuple[Events, Array | slice, tuple[str, ...]]:
+    events: RegionEvents, kind: Array, regions: Sequence[Region]
+) -> tuple[RegionEvents, Array | slice, tuple[str, ...]]:
     """The events with every region closed, where the given ones are among them, and the repairs."""
     bounds = offsets(events.thread, int(events.thread.max(initial=0)) + 1)
     fate = pair_events(bounds, events.step, events.region, kind)
@@ -111,7 +140,7 @@ def _balanced(
     )
     at, like = np.concatenate([closing, opening]), np.concatenate([unclosed, unopened])
     step = np.where(fate == STRAY, Nesting.MARK, events.step).astype(np.uint8)
-    balanced = Events(
+    balanced = RegionEvents(
         np.insert(events.thread, at, events.thread[like]),
         np.insert(events.time, at, events.time[np.concatenate([closing - ends_early, opening])]),
         np.insert(step, at, np.where(step[like] == Nesting.ENTER, Nesting.LEAVE, Nesting.ENTER)),

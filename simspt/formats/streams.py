@@ -80,18 +80,20 @@ def _plain_lines(source: Iterator[bytes]) -> Iterator[bytes]:
         yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if bare_returns else block
 
 
-def whole_text(path: Path, what: str = "its format", limit: int = MAX_WHOLE) -> str:
+def whole_text(
+    path: Path, what: str = "its format", limit: int = MAX_WHOLE, remedy: str = ""
+) -> str:
     """A file that is parsed in one piece, of at most `limit` bytes once it is unpacked."""
     if not path.is_file():
         problem = f"is no plain file. It must be {what} of at most {format_size(limit)}."
         raise InputError(f"{path} {problem}")
     if path.stat().st_size > limit:
-        raise over_limit(path, what, limit)
+        raise over_limit(path, what, limit, remedy)
     content = bytearray()
     for block in blocks(path):
         content += block
         if len(content) > limit:
-            raise over_limit(path, what, limit)
+            raise over_limit(path, what, limit, remedy)
     reserve(_PARSED_BYTES_A_BYTE * len(content), f"Reading {path}", "Give a smaller file")
     return decode(bytes(content))
 

@@ -1,24 +1,79 @@
-"""What every reader needs on the way from raw columns to a graph."""
+"""Making a graph: the draft that a reader fills, and the steps that all readers share."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from simspt.graph.graph import Graph
+from simspt.graph.graph import TABLES, Graph, Notes
+from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (
     ANY,
     NONE,
     CollectiveKind,
+    EdgeKind,
+    Edges,
     Members,
     OpKind,
     Ops,
     Receives,
+    RunKind,
     Sends,
     Table,
     Threads,
 )
 from simspt.support.arrays import Array, group_ids, lookup, position_in_group, starts_run
+
+Pairs = tuple[Array, Array]  # Two columns of operations or rows. The first comes first.
+
+_CYCLE_SHOWN = 6
+
+
+class Draft:
+    """A graph in the making. Each step of a reader adds its tables and says what it did."""
+
+    def __init__(self, /, **provenance: Any) -> None:
+        self.sites = SiteTable()
+        self.provenance = provenance
+        self.repairs: list[str] = []
+        self.warnings: list[str] = []
+        self.ignored: Counter[str] = Counter()
+        self._parts: defaultdict[type[Table], list[Any]] = defaultdict(list)
+
+    def add(self, *tables: Table) -> None:
+        """Append rows. Each table of members numbers its own collectives from 0."""
+        for table in tables:
+            parts = self._parts[type(table)]
+            if isinstance(table, Members):
+                table = _numbered_after(table, parts)
+            parts.append(table)
+
+    def finish(
+        self,
+        threads: Threads,
+        ops: Ops,
+        *,
+        match: bool = True,
+        kind: RunKind = RunKind.PROGRAM,
+        **measures: Any,
+    ) -> Graph:
+        """The graph, as `assemble` makes it. `measures` are the other fields of its Notes."""
+        tables: dict[str, Any] = {
+            name: parts[0] if len(parts) == 1 else table.concatenate(parts)
+            for name, table in TABLES.items()
+            if (parts := self._parts[table])
+        }
+        notes = Notes(
+            provenance=self.provenance,
+            repairs=tuple(self.repairs),
+            warnings=tuple(self.warnings),
+            ignored=+self.ignored,
+            **measures,
+        )
+        sites = self.sites.freeze()
+        return assemble(threads, ops, match=match, sites=sites, kind=kind, notes=notes, **tables)
 
 
 def assemble(threads: Threads, ops: Ops, *, match: bool = True, **parts: Any) -> Graph:
@@ -52,49 +107,160 @@ def renumber(table: Any, new_index: Array, target: str = "ops") -> Any:
     return replace(table, **{name: lookup(new_index, getattr(table, name)) for name in names})
 
 
-def match_messages(threads: Threads, ops: Ops, sends: Sends, receives: Receives) -> Array:
-    """For each receive, the send that it took: messages of one channel never overtake."""
-    rank = threads.rank[ops.thread]
-    post = np.concatenate([sends.post, receives.post])
-    channel, _ = group_ids(
+def noting(graph: Graph, *, repairs: Iterable[str] = (), warnings: Iterable[str] = ()) -> Graph:
+    """`graph` with more to tell, after a repair of the whole."""
+    notes = graph.notes
+    repairs, warnings = (*notes.repairs, *repairs), (*notes.warnings, *warnings)
+    return replace(graph, notes=replace(notes, repairs=repairs, warnings=warnings))
+
+
+def number_channels(rank: Array, sends: Sends, receives: Receives) -> Array:
+    """A number for the sender, receiver, communicator and tag of each send, and then each receive.
+
+    `rank` is by operation.
+    """
+    return group_ids(
         np.concatenate([sends.comm, receives.comm]),
         np.concatenate([rank[sends.post], receives.source]),
         np.concatenate([sends.dest, rank[receives.post]]),
         np.concatenate([sends.tag, receives.tag]),
-    )
+    )[0]
+
+
+def match_messages(threads: Threads, ops: Ops, sends: Sends, receives: Receives) -> Array:
+    """For each receive, the send that it took: messages of one channel never overtake."""
+    channel = number_channels(threads.rank[ops.thread], sends, receives)
+    post = np.concatenate([sends.post, receives.post])
     is_receive = np.arange(len(post)) >= len(sends)
-    in_posting_order = _posting_order(threads, ops, post)
-    turn = np.empty(len(post), np.int64)
-    turn[in_posting_order] = position_in_group((2 * channel + is_receive)[in_posting_order])
+    turn = _turns(threads, ops, post, 2 * channel + is_receive)
     message, first_row = group_ids(channel, turn)
     send = first_row[message[len(sends) :]]
     return np.where((send < len(sends)) & (receives.source != ANY), send, NONE)
 
 
-def group_collectives(
-    threads: Threads, ops: Ops, members: Members, comm: Array, comm_rank: Array
-) -> Members:
-    """Number and sort `members`: each rank's n-th collective on a communicator is the same one."""
-    participant, _ = group_ids(comm, comm_rank)
-    in_posting_order = _posting_order(threads, ops, members.post)
-    turn = np.empty(len(members), np.int64)
-    turn[in_posting_order] = position_in_group(participant[in_posting_order])
-    collective, _ = group_ids(comm, turn)
-    return replace(members, collective=collective).take(np.lexsort((comm_rank, collective)))
+def probes_before(ops: Ops, calls: Array, is_probe: Array, post: Array, sent: Array) -> Array:
+    """The blocking probe, if any, that waited for the message of each receive posted in `post`.
+
+    It is the one of `calls` just before the receive, if the message had been `sent` by its end.
+    """
+    before = lookup(calls, np.searchsorted(calls, post) - 1)
+    waited = lookup(is_probe, before, False) & (sent <= ops.end[before])
+    return np.where(waited & (ops.thread[before] == ops.thread[post]), before, NONE)
 
 
-def _posting_order(threads: Threads, ops: Ops, post: Array) -> Array:
-    """Program order, except that only the clock can order the threads of one rank."""
+def number_collectives(
+    threads: Threads, ops: Ops, post: Array, comm: Array, comm_rank: Array
+) -> Array:
+    """By call in `post`: each rank's n-th collective on a communicator is the same one."""
+    return group_ids(comm, _turns(threads, ops, post, group_ids(comm, comm_rank)[0]))[0]
+
+
+def whole_collectives(members: Members, comm_rank: Array, ranks: Array) -> tuple[Members, Array]:
+    """The collectives that have all their `ranks`, in order, and a mask of the other members."""
+    partial = np.bincount(members.collective)[members.collective] != ranks
+    order = np.lexsort((comm_rank, members.collective))
+    return without_collectives(members.take(order), partial[order]), partial
+
+
+def without_collectives(members: Members, flagged: Array) -> Members:
+    """Sorted `members`, less each collective that has a `flagged` one, and numbered anew."""
+    kept = members.take(~any_in(members.collective, flagged))
+    return replace(kept, collective=np.cumsum(starts_run(kept.collective)) - 1)
+
+
+def of_mixed_kinds(members: Members) -> Array:
+    """True for a member whose kind differs from that of the first in its collective."""
+    collective, first = group_ids(members.collective)
+    return np.asarray(members.kind != members.kind[first][collective])
+
+
+def last_entries(members: Members, ops: Ops) -> Array:
+    """By member, when the last of its collective made the call."""
+    last = np.full(members.collective.max(initial=-1) + 1, -np.inf)
+    np.maximum.at(last, members.collective, ops.start[members.post])
+    return np.asarray(last[members.collective])
+
+
+def thread_barriers(barrier: Array, op: Array) -> Members:
+    """The operations with the same number in `barrier` meet there."""
+    kind = np.array(CollectiveKind.THREAD_BARRIER)
+    members = Members(collective=group_ids(barrier)[0], kind=kind, post=op, done=op)
+    return members.take(np.lexsort((op, barrier)))
+
+
+def wake_edges(ops: Ops, found: Iterable[Pairs]) -> Edges:
+    """Edges from the calls that wake to those that they wake, where both are known.
+
+    One that goes back in time is left out, as it could close a cycle. Some OpenMP runtimes report
+    the end of a worker's part only when they next wake it.
+    """
+    source, target = map(np.concatenate, zip(*found, strict=True))
+    edges = Edges(source=source, target=target, kind=np.array(EdgeKind.WAKES))
+    edges = edges.take((source != NONE) & (target != NONE))
+    in_time = ops.start[edges.source] <= ops.end[edges.target]
+    return edges.take(in_time & (ops.thread[edges.source] != ops.thread[edges.target]))
+
+
+def closed_pairs(order: Array, opens: Array, group: Array) -> Pairs:
+    """Each row that `opens` something, such as a hold or a request, and the row that closes it.
+
+    That is the next in `order`, if it is in the same group and opens nothing itself.
+    """
+    this, following = order[:-1], order[1:]
+    closed = opens[this] & ~opens[following] & (group[this] == group[following])
+    return this[closed], following[closed]
+
+
+def any_in(group: Array, flag: Array) -> Array:
+    """True for every row of a group in which some row is flagged."""
+    return np.asarray((np.bincount(group, flag) > 0)[group])
+
+
+def find_cycle(edges: Edges, count: int) -> list[int]:
+    """The operations of one dependency cycle, each needing the next. Empty if there is none."""
+    if (edges.source < edges.target).all():  # As nearly always, which saves the import.
+        return []
+    from scipy.sparse import csgraph, csr_matrix
+
+    needs = csr_matrix((np.ones(len(edges), bool), (edges.target, edges.source)), (count, count))
+    _, component = csgraph.connected_components(needs, connection="strong")
+    on_cycles = np.flatnonzero(component[edges.source] == component[edges.target])
+    if not len(on_cycles):
+        return []
+    edge = on_cycles[edges.source[on_cycles].argmin()]
+    _, reached_from = csgraph.breadth_first_order(needs, edges.source[edge])
+    cycle = [int(edges.target[edge])]
+    while cycle[-1] != edges.source[edge]:
+        cycle.append(int(reached_from[cycle[-1]]))
+    return cycle[::-1]
+
+
+def describe_cycle(names: list[str]) -> str:
+    """`a needs b needs a`, shortened if long."""
+    shown = names if len(names) <= _CYCLE_SHOWN else [*names[: _CYCLE_SHOWN - 1], "…"]
+    return " needs ".join([*shown, names[0]])
+
+
+def _turns(threads: Threads, ops: Ops, post: Array, group: Array) -> Array:
+    """How many of its group were posted earlier. Only the clock can order a rank's threads."""
     if len(threads) > threads.rank[-1] + 1 and not np.isnan(ops.start[0]):
-        return np.lexsort((post, ops.start[post]))
-    return np.argsort(post, kind="stable")
+        order = np.lexsort((post, ops.start[post]))
+    else:
+        order = np.argsort(post, kind="stable")
+    turn = np.empty(len(post), np.int64)
+    turn[order] = position_in_group(group[order])
+    return turn
+
+
+def _numbered_after(members: Members, earlier: Iterable[Members]) -> Members:
+    first = max((int(part.collective.max(initial=-1)) + 1 for part in earlier), default=0)
+    return replace(members, collective=members.collective + first) if first else members
 
 
 def _with_startup_barriers(ops: Ops, members: Members) -> Members:
     for kind in (OpKind.INIT, OpKind.FINALIZE):
         calls = np.flatnonzero(ops.kind == kind)
         if len(calls) > 1 and not (ops.kind[members.post] == kind).any():
-            number = members.collective.max(initial=-1) + 1
-            barrier = Members(number, np.array(CollectiveKind.BARRIER), calls, calls)
-            members = Members.concatenate([members, barrier])
+            barrier = Members(np.array(0), np.array(CollectiveKind.BARRIER), calls, calls)
+            members = Members.concatenate([members, _numbered_after(barrier, [members])])
     return members

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simspt.graph.draft import renumber
+from simspt.graph.draft import any_in, renumber, without_collectives
 from simspt.graph.graph import Graph
 from simspt.graph.tables import (
     NONE,
@@ -20,7 +20,7 @@ from simspt.graph.tables import (
     Samples,
     Sends,
 )
-from simspt.support.arrays import Array, lookup, starts_run
+from simspt.support.arrays import Array, lookup
 from simspt.support.errors import InputError
 from simspt.support.units import format_time, parse_time
 
@@ -214,11 +214,9 @@ def _collectives(graph: Graph, cut: _Cut) -> Members:
     bounds_window |= (kind == OpKind.FINALIZE) & (
         graph.ops.start[members.post] >= cut.closes[members.post]
     )
-    absent = np.bincount(members.collective, cut.uncalled[members.post] | bounds_window)
-    present = np.bincount(members.collective, _is_open(cut, members))
-    members = members.take(((present > 0) & (absent == 0))[members.collective])
-    number = np.cumsum(starts_run(members.collective)) - 1
-    return replace(members, collective=number, done=_done_inside(cut, members.done))
+    present = any_in(members.collective, _is_open(cut, members))
+    members = without_collectives(members, cut.uncalled[members.post] | bounds_window | ~present)
+    return replace(members, done=_done_inside(cut, members.done))
 
 
 def _holds(graph: Graph, cut: _Cut) -> Holds:

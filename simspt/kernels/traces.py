@@ -1,8 +1,11 @@
-"""Pairing a trace's enter and leave events, and moving its times until causes come first."""
+"""Compiled steps of reading a trace: collecting its records, nesting them, and mending times."""
 
 from enum import IntEnum
+from functools import cache
+from typing import Any
 
 import numpy as np
+from llvmlite import binding, ir
 
 from simspt.graph.tables import NONE, OpKind
 from simspt.kernels.jit import hot_kernel, inlined, kernel
@@ -16,7 +19,50 @@ class Nesting(IntEnum):
     NOTE = 3  # Belongs to the open call. Outside any, it is a call of its region, of no length.
 
 
+_ENTER, _LEAVE, _MARK = int(Nesting.ENTER), int(Nesting.LEAVE), int(Nesting.MARK)
+STATE_STEP = len(Nesting)  # One more step: from here on, the thread is in the state `region`.
 PAIRED, OPEN_AT_START, STRAY = -1, -2, -3
+
+_WORD, _INT = ir.IntType(64), ir.IntType(32)
+
+Signature = tuple[int, ...]  # The bits of each argument of a C function.
+
+
+def row_writers(
+    signatures: tuple[Signature, ...], kept: tuple[int, ...], cursor: int, width: int
+) -> list[int]:
+    """The addresses of C callbacks that each append a row of `width` words, and return 0.
+
+    The argument number `cursor` points to the address of the next free row. A row holds the
+    callback's index, and those of the arguments `kept` that it has. A call into Python would take
+    50 times as long, and `numba.cfunc` would compile each callback by itself.
+    """
+    engine = _compiled_writers(signatures, kept, cursor, width)
+    return [engine.get_function_address(f"write_{index}") for index in range(len(signatures))]
+
+
+@cache  # Which also keeps the code alive.
+def _compiled_writers(
+    signatures: tuple[Signature, ...], kept: tuple[int, ...], cursor: int, width: int
+) -> Any:
+    module = ir.Module()
+    module.triple = binding.get_process_triple()
+    for index, bits in enumerate(signatures):
+        arguments = list(map(ir.IntType, bits))
+        arguments[cursor] = _WORD.as_pointer().as_pointer()
+        function = ir.Function(module, ir.FunctionType(_INT, arguments), f"write_{index}")
+        code, given = ir.IRBuilder(function.append_basic_block()), function.args
+        row = code.load(given[cursor])
+        for column, value in enumerate([_WORD(index), *(given[n] for n in kept if n < len(bits))]):
+            code.store(code.zext(value, _WORD), code.gep(row, [_INT(column)]))
+        code.store(code.gep(row, [_INT(width)]), given[cursor])
+        code.ret(_INT(0))
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_triple(module.triple).create_target_machine(opt=0, jit=True)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
+    engine.finalize_object()
+    return engine
 
 
 @kernel
@@ -154,10 +200,6 @@ def push_later(time: Array, first: Array, target: Array, length: Array, awaited:
             if not awaited[other]:
                 ready[waiting] = other
                 waiting += 1
-
-
-_ENTER, _LEAVE, _MARK = int(Nesting.ENTER), int(Nesting.LEAVE), int(Nesting.MARK)
-STATE_STEP = len(Nesting)  # One more step: from here on, the thread is in the state `region`.
 
 
 @hot_kernel

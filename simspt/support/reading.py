@@ -3,6 +3,7 @@
 import codecs
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,9 @@ def without_byte_order_mark(blocks: Iterator[bytes]) -> Iterator[bytes]:
     return map(str.encode, codecs.iterdecode(blocks, str(encoding), "replace"))
 
 
-def over_limit(path: PathLike, what: str, limit: int) -> InputError:
-    return InputError(f"{path} is over the limit of {format_size(limit)} for {what}.")
+def over_limit(path: PathLike, what: str, limit: int, remedy: str = "") -> InputError:
+    problem = f"{path} is over the limit of {format_size(limit)} for {what}."
+    return InputError(f"{problem} {remedy}".rstrip())
 
 
 def too_deep(source: object, limit: int = MAX_NESTING) -> InputError:
@@ -85,3 +87,12 @@ def quoted(text: str | bytes, width: int = 50) -> str:
     """Some of the user's text, fit for an error message."""
     words = (decode(text[: 8 * width]) if isinstance(text, bytes) else text).strip()
     return f"'{printable(words[:width])}{'…' if len(words) > width else ''}'"
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Begin the errors in the block with `place`, such as a file or an entry in it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None

@@ -3,7 +3,9 @@ import gzip
 import pytest
 
 import simspt
-from simspt.formats import detect
+from simspt.formats import WRITERS, detect, find_writer
+from simspt.formats.tables import Execution, Times
+from simspt.machine.machine import Machine
 from simspt.support.errors import InputError
 from tests.graph.examples import ping
 
@@ -118,3 +120,14 @@ def test_an_endless_or_huge_file_of_labels_is_refused(tmp_path):
     (tmp_path / "a.pcf").symlink_to("/dev/zero")
     with pytest.raises(InputError, match=r"a\.pcf .* at most 64 MiB"):
         simspt.load(tmp_path / "a.prv")
+
+
+@pytest.mark.parametrize("writer", WRITERS, ids=lambda writer: writer.name)
+def test_each_writer_is_found_by_name_or_suffix_and_writes_what_convert_does(tmp_path, writer):
+    graph = ping()
+    direct, converted = (tmp_path / f"{stem}{writer.suffixes[0]}" for stem in "ab")
+    assert find_writer(direct) is find_writer(tmp_path / "x", writer.name.upper()) is writer
+    execution = Execution(graph, Times.measured(graph))
+    writer.write(direct, graph=graph, execution=execution, machine=Machine(), table="operations")
+    simspt.convert(graph, converted)
+    assert direct.read_bytes() == converted.read_bytes()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.formats.nesting import Events, Region, nest
+from simspt.formats.nesting import Region, RegionEvents, nest
 from simspt.graph.repair.clocks import repair_clocks
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, CollectiveKind, OpKind
@@ -180,7 +180,7 @@ def nested(text):
     step = [Nesting.ENTER if letter.isupper() else Nesting.LEAVE for letter in text]
     region = ["absw".index(letter) for letter in text.lower()]
     time, sites = np.arange(len(text), dtype=float), SiteTable()
-    events = Events(np.zeros(len(text), np.int32), time, np.uint8(step), np.int32(region))
+    events = RegionEvents(np.zeros(len(text), np.int32), time, np.uint8(step), np.int32(region))
     result = nest(events, REGIONS, sites)
     ops, known = result.ops, sites.freeze()
     calls = np.flatnonzero(ops.kind > OpKind.ENTER)

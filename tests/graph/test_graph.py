@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from simspt import GraphBuilder
-from simspt.graph.draft import assemble, group_collectives
+from simspt.graph.draft import assemble
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, Members, OpKind, Ops, Receives, Sends, Threads
+from simspt.graph.tables import NONE, OpKind, Ops, Receives, Sends, Threads
 from simspt.support.errors import InputError
 from tests.graph.examples import every_table, ping
 
@@ -74,18 +74,6 @@ def test_matching_equals_a_queue_for_each_channel(seed):
         pending.pop(expected[-1], None)
     assert graph.receives.send.tolist() == expected
     assert graph.unmatched == len(pending) + expected.count(NONE)
-
-
-def test_collectives_are_told_apart_by_communicator_and_turn():
-    calls = np.arange(6)
-    grouped = group_collectives(
-        Threads([0, 1]),
-        Ops(calls // 3, OpKind.MPI, work=0),
-        Members(0, 0, calls, calls),
-        comm=np.array([5, 9, 5, 5, 5, 9]),
-        comm_rank=np.array([0, 1, 0, 1, 1, 0]),
-    )
-    assert grouped.post.reshape(3, 2).tolist() == [[0, 3], [2, 4], [5, 1]]
 
 
 def test_site_ids_do_not_depend_on_the_order_of_discovery():

@@ -1,1 +1,151 @@
 """From the records of threads, locks, OpenMP and markers to edges, holds and regions."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from simspt.capture.naming import Namer
+from simspt.capture.threads import links
+from simspt.capture.threads.caveats import thread_caveats
+from simspt.capture.threads.events import Act, Detail, Details, RegionSort, ThreadEvents
+from simspt.capture.threads.locks import Held, condition_links, read_holds
+from simspt.capture.trace import Trace
+from simspt.graph.draft import Draft, wake_edges
+from simspt.graph.tables import NONE, Contexts, Edges, Ops
+from simspt.support.arrays import Array, group_ids, lookup, starts_run
+from simspt.support.text import counted
+
+_OPENMP_NAMES = ("", "omp_parallel", "omp_task")
+
+
+def add_threading(trace: Trace, namer: Namer, ops: Ops, draft: Draft) -> tuple[Ops, Array]:
+    """Returns `ops` with their regions, and those that left a barrier with threads missing."""
+    events = ThreadEvents(trace)
+    ops = _add_regions(events, namer, ops, draft)
+    held = read_holds(events, namer)
+    edges = _edges(events, held, ops)
+    barriers, stranded = links.barriers(events)
+    draft.add(barriers, edges, held.holds)
+    draft.warnings += thread_caveats(events, namer, held.holds, edges)
+    if abandoned := _abandoned(events):
+        draft.provenance["abandoned_threads"] = abandoned
+    return ops, stranded
+
+
+def _edges(events: ThreadEvents, held: Held, ops: Ops) -> Edges:
+    found = (
+        links.keyed_links(events),
+        links.joins(events),
+        links.semaphores(events),
+        condition_links(events, held),
+    )
+    edges = wake_edges(ops, found)
+    return edges.take(group_ids(edges.target, edges.source)[1])  # Each of them once.
+
+
+def _abandoned(events: ThreadEvents) -> list[int]:
+    """Threads that were still running when their process exited, and so did not hold it up."""
+    calls, trace = events.calls, events.trace
+    ended = calls.thread[events.doing(Act.END)]
+    exited = np.array([process.exited for process in trace.processes])[trace.thread_rank]
+    running = exited & ~starts_run(trace.thread_rank)
+    running[ended] = False
+    last_op = np.flatnonzero(np.roll(starts_run(calls.thread), -1))
+    running &= ~np.isin(last_op, events.details(Detail.POST).op)  # OpenMP's idle workers.
+    return np.flatnonzero(running).tolist()
+
+
+def _add_regions(events: ThreadEvents, namer: Namer, ops: Ops, draft: Draft) -> Ops:
+    """Returns `ops` with the regions that they enter, and those open during their work."""
+    marks, thread = events.details(Detail.OPEN, Detail.CLOSE), events.calls.thread
+    site, opens, tree = _sites(events, namer, marks), marks.type == Detail.OPEN, _Tree()
+    after, strays = _follow(events, marks, site, tree)
+    last_mark = np.searchsorted(marks.op, np.arange(len(thread))) - 1
+    last_mark[lookup(thread[marks.op], last_mark) != thread] = NONE
+    parent, innermost = np.array(tree.nodes, np.int32).reshape(-1, 2).T
+    draft.add(Contexts(innermost, parent))
+    if strays:
+        names = ", ".join(sorted({namer.sites.freeze()[stray].name for stray in set(strays)})[:4])
+        draft.repairs.append(
+            f"Ignored {counted(len(strays), 'end')} of a region that the thread had not begun "
+            f"({names})."
+        )
+    visited = ops.site.copy()
+    visited[marks.op[opens]] = site[opens]
+    return replace(ops, site=visited, context=lookup(after, last_mark))
+
+
+class _Tree:
+    """Stacks of regions, each stored once."""
+
+    def __init__(self) -> None:
+        self.index: dict[tuple[int, int], int] = {}
+        self.nodes: list[tuple[int, int]] = []
+
+    def opened(self, context: int, site: int) -> int:
+        if (context, site) not in self.index:
+            self.index[context, site] = len(self.nodes)
+            self.nodes.append((context, site))
+        return self.index[context, site]
+
+    def closed(self, context: int, site: int) -> int | None:
+        """Regions that were opened inside it stay open. None if it is not open."""
+        inner: list[int] = []
+        while context != NONE:
+            context, innermost = self.nodes[context]
+            if innermost == site:
+                for still_open in reversed(inner):
+                    context = self.opened(context, still_open)
+                return context
+            inner.append(innermost)
+        return None
+
+
+def _follow(
+    events: ThreadEvents, marks: Details, site: Array, tree: _Tree
+) -> tuple[Array, list[int]]:
+    """The context after each mark. A team's workers are inside all that its leader is inside."""
+    calls, after, strays = events.calls, np.full(len(site), NONE, np.int32), []
+    thread, fork = calls.thread[marks.op], _fork_marks(events, marks)
+    context = [NONE] * len(events.trace.thread_rank)
+    own_contexts: list[list[int]] = [[] for _ in context]
+    columns = (np.arange(len(site)), thread, site, marks.type == Detail.OPEN, marks.kind, fork)
+    order = np.argsort(calls.start[marks.op], kind="stable")
+    for row, who, region, opens, sort, leader in np.column_stack(columns)[order].tolist():
+        if opens and sort != RegionSort.MARKED:
+            own_contexts[who].append(context[who])
+        if opens:
+            inherits = leader != NONE and context[who] == NONE
+            context[who] = tree.opened(int(after[leader]) if inherits else context[who], region)
+        elif sort != RegionSort.MARKED and own_contexts[who]:
+            context[who] = own_contexts[who].pop()
+        elif (outer := tree.closed(context[who], region)) is not None:
+            context[who] = outer
+        else:
+            strays.append(region)
+        after[row] = context[who]
+    return after, strays
+
+
+def _fork_marks(events: ThreadEvents, marks: Details) -> Array:
+    """For a worker's entry, the last mark of its team's leader before the fork."""
+    posts, thread = events.details(Detail.POST), events.calls.thread
+    forks = np.isin(posts.key, marks.second)
+    columns = (posts.rank[forks], posts.key[forks], posts.op[forks])
+    fork_op = {(rank, key): op for rank, key, op in np.column_stack(columns).tolist()}
+    keys = zip(marks.rank.tolist(), marks.second.tolist(), strict=True)
+    op = np.array([fork_op.get(key, NONE) for key in keys], np.int64)
+    mark = np.searchsorted(marks.op, op) - 1
+    return np.where(lookup(thread[marks.op], mark) == lookup(thread, op), mark, NONE)
+
+
+def _sites(events: ThreadEvents, namer: Namer, marks: Details) -> Array:
+    site, marked = np.empty(len(marks.op), np.int32), marks.kind == RegionSort.MARKED
+    names = {int(key): "\t".join(name) for key, *name in events.logged("region")}
+    keys, which = np.unique(marks.key[marked], return_inverse=True)
+    sites = [namer.sites.add("region", names.get(key) or "[unnamed]") for key in keys.tolist()]
+    site[marked] = np.array(sites, np.int32)[which]
+    site[~marked] = namer.callers(
+        "region", marks.rank[~marked], marks.key[~marked], _OPENMP_NAMES, marks.kind[~marked]
+    )
+    return site

@@ -8,7 +8,7 @@ import numpy as np
 from simspt.capture.elf import dynamic_names, imports
 from simspt.capture.naming import Namer
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
-from simspt.capture.threads.events import Act, Detail, Events, RegionSort
+from simspt.capture.threads.events import Act, Detail, RegionSort, ThreadEvents
 from simspt.graph.tables import Edges, Holds, OpKind
 from simspt.support.arrays import Array, starts_run
 from simspt.support.text import counted, listed
@@ -20,7 +20,7 @@ _MANY_THREADS = 100
 _OTHER_RUNTIMES = ("libomp.", "libomp-", "libiomp5", "libnvomp")
 
 
-def thread_caveats(events: Events, namer: Namer, holds: Holds, edges: Edges) -> list[str]:
+def thread_caveats(events: ThreadEvents, namer: Namer, holds: Holds, edges: Edges) -> list[str]:
     caveats = list(_unseen_runtimes(events))
     if events.logged("sleeps"):
         caveats.append("The program sleeps, and --clock cpu leaves that time out of the run.")
@@ -31,11 +31,11 @@ def thread_caveats(events: Events, namer: Namer, holds: Holds, edges: Edges) -> 
     return caveats
 
 
-def _modules(events: Events) -> list[str]:
+def _modules(events: ThreadEvents) -> list[str]:
     return [Path(module.path).name for module in events.trace.processes[0].modules]
 
 
-def _unseen_runtimes(events: Events) -> Iterator[str]:
+def _unseen_runtimes(events: ThreadEvents) -> Iterator[str]:
     other = next((name for name in _modules(events) if name.startswith(_OTHER_RUNTIMES)), None)
     paths = (module.path for module in events.trace.processes[0].modules)
     # Those runtimes also serve code from GCC, whose regions are recorded.
@@ -56,7 +56,7 @@ def _unseen_runtimes(events: Events) -> Iterator[str]:
         yield "A wait for Python's global lock counts as computation, and passes on no delay."
 
 
-def _dealt_work(events: Events) -> Iterator[str]:
+def _dealt_work(events: ThreadEvents) -> Iterator[str]:
     has_tasks = (events.details(Detail.OPEN).kind == RegionSort.TASK).any()
     sorts = ["OpenMP tasks"] * bool(has_tasks)
     sorts += ["dynamic OpenMP schedules"] * bool(events.logged("dynamic"))
@@ -72,7 +72,7 @@ def _dealt_work(events: Events) -> Iterator[str]:
         )
 
 
-def _own_waits(events: Events, namer: Namer) -> Iterator[str]:
+def _own_waits(events: ThreadEvents, namer: Namer) -> Iterator[str]:
     spins, effect = events.details(Detail.SPIN), "counts as computation, and passes on no delay."
     if len(spins.op) > max(_NOTABLE_SPINNING * len(events.trace.samples), 2):
         site = np.bincount(namer.functions(spins.rank, spins.key)).argmax()
@@ -86,7 +86,7 @@ def _own_waits(events: Events, namer: Namer) -> Iterator[str]:
         )
 
 
-def _timeouts(events: Events) -> Iterator[str]:
+def _timeouts(events: ThreadEvents) -> Iterator[str]:
     calls, waits = events.calls, events.details(Detail.CONDITION)
     is_last = np.diff(waits.op, append=-1) != 0
     kept = (calls.outcome == OpFlag.POLL_FAILED) & (calls.kind == OpKind.SYNC)
@@ -99,7 +99,7 @@ def _timeouts(events: Events) -> Iterator[str]:
         )
 
 
-def _handovers(events: Events, holds: Holds) -> Iterator[str]:
+def _handovers(events: ThreadEvents, holds: Holds) -> Iterator[str]:
     """The time from a lock's release until a thread that was queueing for it ran again."""
     calls, order = events.calls, np.argsort(holds.lock, kind="stable")
     release, acquire = holds.release[order][:-1], holds.acquire[order][1:]
@@ -113,7 +113,7 @@ def _handovers(events: Events, holds: Holds) -> Iterator[str]:
         )
 
 
-def _short_lives(events: Events, edges: Edges) -> Iterator[str]:
+def _short_lives(events: ThreadEvents, edges: Edges) -> Iterator[str]:
     calls, starts = events.calls, edges.take(events.act[edges.target] == Act.BEGIN)
     lag = calls.start[starts.target] - calls.start[starts.source]
     on_first_rank = lag[events.rank[starts.target] == 0]
@@ -124,7 +124,7 @@ def _short_lives(events: Events, edges: Edges) -> Iterator[str]:
         )
 
 
-def _blocking(events: Events) -> Iterator[str]:
+def _blocking(events: ThreadEvents) -> Iterator[str]:
     samples = events.trace.samples
     blocked = samples["weight"][samples["address"] == ADDRESS_SYSTEM].sum()
     if blocked > _NOTABLE * events.calls.work.sum():
@@ -134,7 +134,7 @@ def _blocking(events: Events) -> Iterator[str]:
         )
 
 
-def _crowding(events: Events) -> Iterator[str]:
+def _crowding(events: ThreadEvents) -> Iterator[str]:
     """Looks at the first host, and at how many of its threads were computing at each moment."""
     calls, processes = events.calls, events.trace.processes
     here = [rank for rank, process in enumerate(processes) if process.host == processes[0].host]
@@ -162,7 +162,7 @@ def _crowding(events: Events) -> Iterator[str]:
         )
 
 
-def _most_alive(events: Events, ops: Array) -> int:
+def _most_alive(events: ThreadEvents, ops: Array) -> int:
     first = starts_run(events.calls.thread[ops])
     began, ended = events.calls.start[ops[first]], events.calls.end[ops[np.roll(first, -1)]]
     gone = np.searchsorted(np.sort(ended), np.sort(began))

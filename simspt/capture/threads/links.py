@@ -5,14 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simspt.capture.threads.events import Act, Detail, Events
-from simspt.graph.tables import NONE, CollectiveKind, Members
+from simspt.capture.threads.events import Act, Detail, ThreadEvents
+from simspt.graph.draft import Pairs, thread_barriers
+from simspt.graph.tables import NONE, Members
 from simspt.support.arrays import Array, group_ids, ranges, starts_run
 
-Pairs = tuple[Array, Array]  # The operations that wake, and those that they wake.
 
-
-def keyed_links(events: Events) -> Pairs:
+def keyed_links(events: ThreadEvents) -> Pairs:
     """A call that awaits a key follows, on each thread, the last call that posts it."""
     posts, awaits = events.details(Detail.POST), events.details(Detail.AWAIT)
     rank, task, earlier = np.array(list(_task_dependences(events)), np.int64).reshape(-1, 3).T
@@ -38,7 +37,7 @@ def _matches(left: Pairs, right: Pairs) -> Pairs:
     return order[ranges(first, end - first)], np.repeat(np.arange(len(wanted)), end - first)
 
 
-def _task_dependences(events: Events) -> Iterator[tuple[int, int, int]]:
+def _task_dependences(events: ThreadEvents) -> Iterator[tuple[int, int, int]]:
     """Rank, task and an earlier sibling that it must follow, by OpenMP's rules."""
     found = events.details(Detail.DEPEND)
     writer: dict[int, int] = {}
@@ -55,7 +54,7 @@ def _task_dependences(events: Events) -> Iterator[tuple[int, int, int]]:
         yield from ((rank, task, earlier) for earlier in before if earlier != task)
 
 
-def joins(events: Events) -> Pairs:
+def joins(events: ThreadEvents) -> Pairs:
     """A handle may be used again, so a join is of the last thread that began with it."""
     joining, thread = events.doing(Act.JOIN), events.calls.thread
     begin = _earlier(events, events.doing(Act.BEGIN), joining, 0)
@@ -63,14 +62,14 @@ def joins(events: Events) -> Pairs:
     return last_op[begin != NONE], joining[begin != NONE]
 
 
-def semaphores(events: Events) -> Pairs:
+def semaphores(events: ThreadEvents) -> Pairs:
     """Posts are used in order, so a wait needs all but those that it left for others."""
     draws = events.doing(Act.DRAW)
     post = _earlier(events, events.doing(Act.GIVE), draws, events.extra(draws))
     return post[post != NONE], draws[post != NONE]
 
 
-def _earlier(events: Events, offers: Array, askers: Array, skipped: Array | int) -> Array:
+def _earlier(events: ThreadEvents, offers: Array, askers: Array, skipped: Array | int) -> Array:
     """The last offer on each asker's object before it returned, going back by `skipped` more."""
     if not len(offers):
         return np.full(len(askers), NONE)
@@ -86,7 +85,7 @@ def _earlier(events: Events, offers: Array, askers: Array, skipped: Array | int)
     return np.where((place >= 0) & (target[row] == target[len(offers) :]), ops[row], NONE)
 
 
-def barriers(events: Events) -> tuple[Members, Array]:
+def barriers(events: ThreadEvents) -> tuple[Members, Array]:
     """The members, and the operations of barriers that not every thread is known to have left."""
     team, meets = events.details(Detail.BARRIER), events.doing(Act.MEET)
     round_ = group_ids(team.rank, team.key, team.second)[0]
@@ -94,12 +93,10 @@ def barriers(events: Events) -> tuple[Members, Array]:
     ops = np.concatenate([team.op[whole], meets])
     number = np.concatenate([round_[whole], len(round_) + _rounds(events, meets)])
     shared = np.bincount(number)[number] > 1
-    ops, number = ops[shared], group_ids(number[shared])[0]
-    members = Members(number, np.array(CollectiveKind.THREAD_BARRIER), ops, ops)
-    return members.take(np.lexsort((ops, number))), team.op[~whole]
+    return thread_barriers(number[shared], ops[shared]), team.op[~whole]
 
 
-def _rounds(events: Events, meets: Array) -> Array:
+def _rounds(events: ThreadEvents, meets: Array) -> Array:
     """All of a round arrive before any leaves, and the next round begins only after one has."""
     barrier, calls = events.objects(meets), events.calls
     order = np.lexsort((calls.start[meets], barrier))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.formats.cycles import describe_cycle, find_cycle
 from simspt.formats.streams import MAX_RANKS, Columns, line_chunks, scanned
+from simspt.graph.draft import describe_cycle, find_cycle
 from simspt.graph.graph import Graph, Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (

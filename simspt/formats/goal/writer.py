@@ -53,7 +53,7 @@ def schedule_of(graph: Graph, machine: Machine) -> Schedule:
     """`machine` chooses the algorithms that turn collectives into messages."""
     if (graph.op_rank[graph.edges.source] != graph.op_rank[graph.edges.target]).any():
         raise InputError("This run has a dependency between ranks, which GOAL cannot express.")
-    return _Program(graph).lower(machine) if graph.ordered else _unordered(graph)
+    return _ProgramLowering(graph).lower(machine) if graph.ordered else _unordered(graph)
 
 
 def _unordered(graph: Graph) -> Schedule:
@@ -92,7 +92,7 @@ def _task_cpus(graph: Graph) -> Array:
     return group_ids(np.where(thread > 0, -thread, head))[0]
 
 
-class _Program:
+class _ProgramLowering:
     """Statement i is the computation of operation i, and statement n + i the end of its call."""
 
     def __init__(self, graph: Graph) -> None:

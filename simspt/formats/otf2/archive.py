@@ -1,4 +1,4 @@
-"""Reading an archive's files into columns, and saying which one is at fault."""
+"""An archive's records as columns, and errors that say which file or record is at fault."""
 
 import re
 from collections import Counter
@@ -9,11 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from simspt.formats.otf2.definitions import Definitions, Location
-from simspt.formats.otf2.eztrace import tidy
-from simspt.formats.otf2.isolation import CrashError, isolated
-from simspt.formats.otf2.library import Library, LibraryError
-from simspt.formats.otf2.records import FIELDS, KIND, Field, Records, Selection, has_details
-from simspt.support.arrays import Array
+from simspt.formats.otf2.library import (
+    FIELDS,
+    KIND,
+    CrashError,
+    Library,
+    LibraryError,
+    Word,
+    isolated,
+)
+from simspt.graph.tables import Threads
+from simspt.support.arrays import Array, starts_run
 from simspt.support.errors import InputError
 from simspt.support.memory import SHORTER_RUN, reserve
 from simspt.support.progress import stage
@@ -28,10 +34,44 @@ _LONGEST_RUN_S = 100 * 86400
 
 
 @dataclass(frozen=True)
+class Selection:
+    """Some records in their order, with one row of `fields` for each of their fields."""
+
+    event: Array
+    kind: Array
+    fields: Array
+
+    def __len__(self) -> int:
+        return len(self.event)
+
+    def take(self, rows: Array) -> "Selection":
+        return Selection(self.event[rows], self.kind[rows], self.fields[:, rows])
+
+    def are(self, name: str) -> Array:
+        return np.asarray(self.kind == KIND[name])
+
+
+@dataclass(frozen=True)
+class EventRecords:
+    """The events of all CPU threads, one thread after another."""
+
+    thread: Array
+    time: Array  # Nanoseconds from the archive's first event.
+    kind: Array
+    first_field: Array
+    details: Selection
+
+    def select(self, *names: str) -> Selection:
+        wanted = np.zeros(len(KIND), bool)
+        wanted[[KIND[name] for name in names]] = True
+        return self.details.take(np.flatnonzero(wanted[self.details.kind]))
+
+
+@dataclass(frozen=True)
 class Archive:
     anchor: Path
     definitions: Definitions
-    records: Records
+    records: EventRecords
     span_ns: float
     flushes: tuple[Array, Array]  # The event of each buffer flush, and when the flush ended.
     ignored: Counter[str]
@@ -41,6 +81,19 @@ class Archive:
         thread = self.records.thread[event]
         number = event - np.searchsorted(self.records.thread, thread) + 1
         return f"{_file(self.anchor, self.definitions.locations[thread], 'evt')}, record {number}"
+
+
+class GarbledError(Exception):
+    """A record that makes no sense. The reader adds its file and number."""
+
+    def __init__(self, event: int, problem: str) -> None:
+        super().__init__(problem)
+        self.event = event
+
+
+def refuse(bad: Array, event: Array, problem: str) -> None:
+    if bad.any():
+        raise GarbledError(int(event[bad.argmax()]), problem)
 
 
 @dataclass(frozen=True)
@@ -110,13 +163,16 @@ def _contents(library: Library, anchor: Path) -> Iterator[Path | Definitions | _
 def _blocks(library: Library, index: int, location: Location) -> Iterator[_Block]:
     read = 0
     for rows in library.events(location.id):
-        kind, first = rows[:, Field.KIND].astype(np.uint8), rows[:, Field.FIRST].astype(np.uint32)
-        yield _Block(
-            index, rows[:, Field.TIME], kind, first, rows[has_details(kind), Field.FIRST :]
-        )
+        kind, first = rows[:, Word.KIND].astype(np.uint8), rows[:, Word.FIRST].astype(np.uint32)
+        yield _Block(index, rows[:, Word.TIME], kind, first, rows[_has_details(kind), Word.FIRST :])
         read += len(rows)
     if read < location.declared_events:  # EZTrace declares fewer than it writes.
         raise LibraryError(f"It should hold {counted(location.declared_events, 'record')}")
+
+
+def _has_details(kind: Array) -> Array:
+    """Whether more than the first field is kept. Enters and leaves, the bulk, have no more."""
+    return np.asarray((kind > KIND["CallingContextLeave"]) & (kind < len(KIND)))
 
 
 def _whole(path: Path, content: str) -> Path:
@@ -147,9 +203,9 @@ def _joined(
 
     sizes = [len(block.kind) for block in threads]
     kind = np.concatenate([block.kind for block in threads])
-    detailed = np.flatnonzero(has_details(kind))
+    detailed = np.flatnonzero(_has_details(kind))
     fields = np.concatenate([block.details for block in threads]).reshape(-1, FIELDS)
-    records = Records(
+    records = EventRecords(
         thread=np.repeat(np.array([block.location for block in threads], np.int32), sizes),
         time=np.concatenate([nanoseconds(block.ticks) for block in threads]),
         kind=kind,
@@ -157,7 +213,7 @@ def _joined(
         details=Selection(detailed, kind[detailed], fields.view(np.int64).T),
     )
     if definitions.from_eztrace:
-        tidy(records, definitions.threads)
+        _tidy_eztrace(records, definitions.threads)
     flushes = records.select("BufferFlush")
     flush_times = flushes.event, nanoseconds(flushes.fields[0].view(np.uint64))
     ignored = _ignored(definitions, blocks, kind, names)
@@ -195,3 +251,30 @@ def _in_order(archive: Archive) -> Archive:
         np.maximum.accumulate(own, out=own)
     repair = f"Held the clock still at {counted(len(back), 'place')} where it ran backwards."
     return replace(archive, repairs=(repair,)) if len(back) else archive
+
+
+def _tidy_eztrace(records: EventRecords, threads: Threads) -> None:
+    """Put its OpenMP records in the order that Score-P writes them, in place."""
+    _end_teams_after_their_regions(records)
+    _end_workers_with_their_last_team(records, threads)
+
+
+def _end_teams_after_their_regions(records: EventRecords) -> None:
+    """EZTrace ends a team just before it leaves the parallel region. Swap the two in place."""
+    details = records.details
+    rows = np.flatnonzero(details.are("ThreadTeamEnd") & (details.event + 1 < len(records.kind)))
+    rows = rows[records.kind[details.event[rows] + 1] == KIND["Leave"]]
+    event = details.event[rows]
+    for column in (records.kind, records.first_field):
+        column[event], column[event + 1] = column[event + 1], column[event]
+    details.event[rows] += 1
+
+
+def _end_workers_with_their_last_team(records: EventRecords, threads: Threads) -> None:
+    """A worker stays in the region "Working" until the process exits, but it is idle."""
+    is_main = starts_run(threads.rank)
+    ends = records.select("ThreadTeamEnd").event[::-1]
+    for last in ends[starts_run(records.thread[ends]) & ~is_main[records.thread[ends]]]:
+        rest = slice(last + 1, np.searchsorted(records.thread, records.thread[last], "right"))
+        if np.isin(records.kind[rest], (KIND["Leave"], KIND["ThreadEnd"])).all():
+            records.time[rest] = records.time[last]

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.formats.nesting import Events, Nested, Region, nest
-from simspt.formats.otf2.archive import Archive
+from simspt.formats.nesting import Nested, Region, RegionEvents, nest, startup_kind
+from simspt.formats.otf2.archive import Archive, EventRecords, refuse
 from simspt.formats.otf2.definitions import Definitions, RegionDefinition, find
-from simspt.formats.otf2.records import KIND, Records, refuse
+from simspt.formats.otf2.library import KIND
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, OpKind, Threads
 from simspt.kernels.traces import Nesting
@@ -54,41 +54,29 @@ _NOTES = {
 
 
 @dataclass(frozen=True)
-class Calls:
+class Otf2Calls(Nested):
     """An archive's records beside the operations that they lie in."""
 
     archive: Archive
-    nested: Nested
-    regions: list[Region]
     role: Array  # By region.
     step: Array  # By event.
 
     @property
-    def records(self) -> Records:
+    def records(self) -> EventRecords:
         return self.archive.records
-
-    @property
-    def op(self) -> Array:
-        return self.nested.op
 
     @cached_property
     def rank(self) -> Array:
         """By event."""
         return np.asarray(self.archive.definitions.threads.rank[self.records.thread])
 
-    def named(self, pattern: str) -> Array:
-        """For each operation, whether it is a call whose whole name matches, in any case."""
-        matcher = re.compile(pattern, re.IGNORECASE)
-        fits = [r.kind != OpKind.ENTER and bool(matcher.fullmatch(r.name)) for r in self.regions]
-        return lookup(np.array(fits), self.nested.region, False)
-
     def has_role(self, *roles: str) -> Array:
         is_call = np.array([region.kind == OpKind.SYNC for region in self.regions])
         fits = is_call & np.isin(self.role, [_ROLES[role] for role in roles])
-        return lookup(fits, self.nested.region, False)
+        return lookup(fits, self.region, False)
 
 
-def find_calls(archive: Archive, sites: SiteTable) -> Calls:
+def find_calls(archive: Archive, sites: SiteTable) -> Otf2Calls:
     records = archive.records
     regions, role, index_of = _regions(archive.definitions)
     step_of, region_of = np.zeros(256, np.uint8), np.full(256, NONE, np.int32)
@@ -104,8 +92,8 @@ def find_calls(archive: Archive, sites: SiteTable) -> Calls:
     refuse(region[crossing] == NONE, crossing, "its region is not defined")
     _mark_teams(records, step, region)
     _mark_lifetimes(records, archive.definitions.threads, step, region)
-    nested = nest(Events(records.thread, records.time, step, region), regions, sites)
-    return Calls(archive, nested, regions, role, step)
+    nested = nest(RegionEvents(records.thread, records.time, step, region), regions, sites)
+    return Otf2Calls(**vars(nested), archive=archive, role=role, step=step)
 
 
 def _regions(definitions: Definitions) -> tuple[list[Region], Array, Array]:
@@ -126,11 +114,8 @@ def _kind(region: RegionDefinition) -> OpKind:
     """By name, since tracers disagree on paradigms."""
     if _MPI_CALL.match(region.name):
         name = region.name.lower().rstrip("_")
-        if name in ("mpi_init", "mpi_init_thread"):
-            return OpKind.INIT
-        if name == "mpi_finalize":
-            return OpKind.FINALIZE
-        return OpKind.MPI if _WITH_OTHERS.match(name) else OpKind.LOCAL
+        kind = OpKind.MPI if _WITH_OTHERS.match(name) else OpKind.LOCAL
+        return startup_kind(name.removeprefix("mpi_")) or kind
     if region.role in _ROLES.values() or _BETWEEN_THREADS.match(region.name):
         return OpKind.SYNC
     return OpKind.ENTER
@@ -145,7 +130,7 @@ def _definition_rows(archive: Archive, event: Array) -> Array:
     return find(np.array(list(archive.definitions.regions), np.int64), reference)
 
 
-def _mark_teams(records: Records, step: Array, region: Array) -> None:
+def _mark_teams(records: EventRecords, step: Array, region: Array) -> None:
     """A master forks before its team and joins after it. A worker idles between teams."""
     teams = records.select("ThreadFork", "ThreadTeamBegin", "ThreadTeamEnd", "ThreadJoin")
     if not len(teams):
@@ -172,7 +157,7 @@ def _mark_teams(records: Records, step: Array, region: Array) -> None:
         region[opens] = region[closes] = call
 
 
-def _mark_lifetimes(records: Records, threads: Threads, step: Array, region: Array) -> None:
+def _mark_lifetimes(records: EventRecords, threads: Threads, step: Array, region: Array) -> None:
     ends = records.select("ThreadEnd").event
     if len(records.select("ThreadWait")):
         step[ends], region[ends] = Nesting.NOTE, THREAD

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.formats.otf2.calls import Calls
-from simspt.formats.otf2.messages import by_communicator
-from simspt.formats.otf2.records import Selection, refuse
-from simspt.formats.otf2.requests import next_with_key
+from simspt.formats.otf2.archive import Selection, refuse
+from simspt.formats.otf2.calls import Otf2Calls
+from simspt.formats.otf2.messages import by_communicator, next_with_key
 from simspt.graph.calls import ROOTED, TO_ROOT
-from simspt.graph.draft import group_collectives
+from simspt.graph.draft import number_collectives, of_mixed_kinds, whole_collectives
 from simspt.graph.tables import NONE, Members, OpKind
 from simspt.graph.tables import CollectiveKind as Kind
-from simspt.support.arrays import Array, group_ids, lookup, starts_run
+from simspt.support.arrays import Array, group_ids, lookup
 
 _OPERATION, _COMM, _ROOT, _SENT, _RECEIVED, _REQUEST = range(6)
 _EXSCAN = 15
@@ -28,36 +27,34 @@ _KINDS = np.array(
 )  # fmt: skip
 
 
-def find_collectives(calls: Calls) -> tuple[Members, Array]:
+def find_collectives(calls: Otf2Calls) -> tuple[Members, Array]:
     """The whole collectives, and the calls of those that lack members or join two groups."""
     found, post = _completed(calls)
     refuse(found.fields[_OPERATION] >= len(_KINDS), found.event, "its operation is unknown")
     # `assemble` makes barriers of the first and last calls, whichever tracer wrote them.
-    startup = np.isin(calls.nested.ops.kind[post], (OpKind.INIT, OpKind.FINALIZE))
+    startup = np.isin(calls.ops.kind[post], (OpKind.INIT, OpKind.FINALIZE))
     wanted = (_KINDS[found.fields[_OPERATION]] != NONE) & ~startup
     found, post = found.take(wanted), post[wanted]
     kind, own = _KINDS[found.fields[_OPERATION]], calls.rank[found.event]
     inside, ranks, is_root = _places(calls, found)
     refuse((inside == NONE) & (ranks > 0), found.event, "its rank is not in its communicator")
     comm, _ = group_ids(found.fields[_COMM], np.where(ranks == 1, own, NONE))
-    # The row number rides through the sort in the place of the size.
+    definitions = calls.archive.definitions
     members = Members(
-        np.zeros(len(found)), kind, post, calls.op[found.event], np.arange(len(found)), is_root
+        collective=number_collectives(definitions.threads, calls.ops, post, comm, inside),
+        kind=kind,
+        post=post,
+        done=calls.op[found.event],
+        size=_sizes(found, kind, np.maximum(ranks, 1), definitions.from_eztrace),
+        is_root=is_root & np.isin(kind, ROOTED),
     )
-    threads = calls.archive.definitions.threads
-    members = group_collectives(threads, calls.nested.ops, members, comm, inside)
-    row = members.size
-    whole = np.bincount(members.collective)[members.collective] == ranks[row]
-    differs = whole & starts_run(members.kind) & ~starts_run(members.collective)
-    refuse(differs, found.event[row], "the other ranks are in another kind of collective")
-    size = _sizes(found, kind, np.maximum(ranks, 1), calls.archive.definitions.from_eztrace)
-    kept = replace(members, size=size[row], is_root=members.is_root & np.isin(members.kind, ROOTED))
-    kept = kept.take(whole)
-    kept = replace(kept, collective=np.cumsum(starts_run(kept.collective)) - 1)
-    return _with_root_sizes(kept), members.done[~whole]
+    whole, partial = whole_collectives(members, inside, ranks)
+    differs = of_mixed_kinds(members) & ~partial
+    refuse(differs, found.event, "the other ranks are in another kind of collective")
+    return _with_root_sizes(whole), members.done[partial]
 
 
-def _completed(calls: Calls) -> tuple[Selection, Array]:
+def _completed(calls: Otf2Calls) -> tuple[Selection, Array]:
     """The records that end collectives, and the call that began each."""
     found = calls.records.select("MpiCollectiveEnd", "NonBlockingCollectiveComplete")
     began = found.event.copy()
@@ -70,7 +67,7 @@ def _completed(calls: Calls) -> tuple[Selection, Array]:
     return found.take(order), calls.op[began[order]]
 
 
-def _places(calls: Calls, found: Selection) -> tuple[Array, Array, Array]:
+def _places(calls: Otf2Calls, found: Selection) -> tuple[Array, Array, Array]:
     """Each caller's place in its communicator, its size (0 for two groups), and who is root."""
     inside, ranks = np.zeros((2, len(found)), np.int64)
     is_root = np.zeros(len(found), bool)

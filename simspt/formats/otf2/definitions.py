@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.formats.otf2.library import LibraryError, RawDefinitions
-from simspt.formats.otf2.records import UNDEFINED
+from simspt.formats.otf2.library import UNDEFINED, LibraryError, RawDefinitions
 from simspt.graph.tables import NONE, Threads
 from simspt.support.arrays import Array, lookup
 from simspt.support.text import demangled

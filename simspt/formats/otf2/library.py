@@ -1,17 +1,26 @@
-"""The few calls into the OTF2 library, whose binary comes with the `otf2` wheel."""
+"""The few calls into the OTF2 library, whose binary comes with the `otf2` wheel.
+
+A garbled file can make it abort, crash or spin, so those calls are `isolated` in a child process.
+"""
 
 import ctypes
+import faulthandler
 import os
 import re
+import resource
+import signal
+import warnings
 from collections.abc import Callable, Iterator
 from ctypes import POINTER, byref, c_char_p, c_int, c_uint8, c_uint32, c_uint64, c_void_p
+from enum import IntEnum
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from simspt.formats.otf2.callbacks import ROW_WORDS, callback_addresses
-from simspt.formats.otf2.records import LAYOUTS
+from simspt.kernels.traces import row_writers
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError
 
@@ -29,11 +38,74 @@ _DEFINITIONS: dict[str, tuple[Any, ...]] = {
     "Comm": (_REF, _REF, _REF),
     "InterComm": (_REF, _REF, _REF, _REF),
 }
+
+UNDEFINED = 2**32 - 1
+FIELDS = 6
+# The records that are modelled, by their names in the library, with the bits of each field.
+LAYOUTS = {
+    "Enter": (32,),  # region
+    "Leave": (32,),
+    "CallingContextEnter": (32,),  # calling context
+    "CallingContextLeave": (32,),
+    "ProgramBegin": (),
+    "ProgramEnd": (),
+    "BufferFlush": (64,),  # end time
+    "MeasurementOnOff": (8,),
+    "MpiSend": (32, 32, 32, 64),  # peer, communicator, tag, bytes
+    "MpiIsend": (32, 32, 32, 64, 64),  # the same, and the request
+    "MpiRecv": (32, 32, 32, 64),
+    "MpiIrecv": (32, 32, 32, 64, 64),
+    "MpiIsendComplete": (64,),  # request
+    "MpiIrecvRequest": (64,),
+    "MpiRequestTest": (64,),
+    "MpiRequestCancelled": (64,),
+    "MpiProbe": (32, 32, 32, 64),  # peer, communicator, tag, message
+    "MpiMrecv": (64,),  # message
+    "MpiImrecvRequest": (64, 64),  # message, request
+    "MpiImrecv": (64,),  # request
+    "MpiCollectiveBegin": (),
+    "MpiCollectiveEnd": (8, 32, 32, 64, 64),  # operation, communicator, root, sent, received
+    "NonBlockingCollectiveRequest": (64,),
+    "NonBlockingCollectiveComplete": (8, 32, 32, 64, 64, 64),
+    "CommCreate": (),
+    "CommDestroy": (),
+    "ThreadFork": (),
+    "ThreadJoin": (),
+    "ThreadTeamBegin": (32,),  # team
+    "ThreadTeamEnd": (32,),
+    "ThreadAcquireLock": (8, 32, 32),  # paradigm, lock, turn
+    "ThreadReleaseLock": (8, 32, 32),
+    "ThreadTaskCreate": (32, 32, 32),  # team, creating thread, generation
+    "ThreadTaskSwitch": (32, 32, 32),
+    "ThreadTaskComplete": (32, 32, 32),
+    "ThreadCreate": (32, 64),  # contingent, sequence count
+    "ThreadBegin": (32, 64),
+    "ThreadWait": (32, 64),
+    "ThreadEnd": (32, 64),
+}
+KIND = {name: number for number, name in enumerate(LAYOUTS)}
+
+# The first item needs only the tiny anchor file, whose claimed counts the library loops over.
+_CPU_SECONDS_AT_FIRST, _CPU_SECONDS_AN_ITEM = 1, 60
 RawDefinitions = dict[str, list[tuple[Any, ...]]]
+
+Item = TypeVar("Item")
+
+
+class Word(IntEnum):
+    """The columns of the row that a callback writes."""
+
+    KIND = 0
+    TIME = 1
+    FIRST = 2
 
 
 class LibraryError(Exception):
     """The library's own words for what went wrong."""
+
+
+class CrashError(Exception):
+    """The child died without a word."""
 
 
 class Library:
@@ -49,7 +121,7 @@ class Library:
         self._binary, self._anchor = _otf2.Config.conf.lib, anchor
         known = re.findall(r"\bEvtReaderCallbacks_Set(\w+)Callback\b", " ".join(dir(_otf2)))
         self.record_names = [*LAYOUTS, *(name for name in known if name not in LAYOUTS)]
-        addresses = zip(self.record_names, callback_addresses(self.record_names), strict=True)
+        addresses = zip(self.record_names, _event_callbacks(self.record_names), strict=True)
         self._addresses = {name: address for name, address in addresses if name in known}
 
     def open(self) -> None:
@@ -89,7 +161,7 @@ class Library:
 
     def events(self, location: int) -> Iterator[Array]:
         """Blocks of rows. Each is overwritten by the next."""
-        rows = np.empty((_ROWS_AT_ONCE, ROW_WORDS), np.uint64)
+        rows = np.empty((_ROWS_AT_ONCE, Word.FIRST + FIELDS), np.uint64)
         cursor, most, read = c_uint64(), c_uint64(_ROWS_AT_ONCE), c_uint64(_ROWS_AT_ONCE)
         source = self._new("Reader_GetEvtReader", self._reader, c_uint64(location))
         self._call(
@@ -122,6 +194,16 @@ class Library:
         return c_void_p(address)
 
 
+def _event_callbacks(names: list[str]) -> list[int]:
+    """For each kind of record, a callback that writes a row, with its index in `names` as kind."""
+    # Location, time, position, user data and attributes come before a record's own fields.
+    common, time, user_data = (64,) * 5, 1, 3
+    # C lets a function leave out the trailing arguments that it does not use.
+    signatures = tuple(common + LAYOUTS.get(name, ()) for name in names)
+    kept = (time, *range(len(common), len(common) + FIELDS))
+    return row_writers(signatures, kept, cursor=user_data, width=Word.FIRST + FIELDS)
+
+
 def _collector(name: str, rows: list[tuple[Any, ...]]) -> Callable[..., int]:
     def collect(_: int, *fields: Any) -> int:
         if name == "Group":  # The members last only as long as this call.
@@ -131,3 +213,48 @@ def _collector(name: str, rows: list[tuple[Any, ...]]) -> Callable[..., int]:
         return 0
 
     return collect
+
+
+def isolated(items: Iterator[Item]) -> Iterator[Item]:
+    """What a generator that has not started yields or raises, when run in a child process."""
+    reader, writer = Pipe(duplex=False)
+    with warnings.catch_warnings():
+        # Python warns of forks beside threads. The child takes none of their locks.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        child = os.fork()
+    if not child:
+        reader.close()
+        _serve(items, writer)
+    writer.close()
+    try:
+        while (item := _receive(reader)) is not None:
+            if isinstance(item, Exception):
+                raise item
+            yield item  # type: ignore[misc]
+    finally:
+        reader.close()
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+
+
+def _receive(reader: Connection) -> object:
+    try:
+        return reader.recv()
+    except (EOFError, OSError):
+        raise CrashError from None
+
+
+def _serve(items: Iterator[object], writer: Connection) -> NoReturn:
+    try:
+        faulthandler.disable()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The library prints its own stack of errors.
+        signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_AT_FIRST)
+        for item in items:
+            writer.send(item)
+            signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_AN_ITEM)
+        writer.send(None)
+    except Exception as error:
+        writer.send(error)
+    finally:
+        os._exit(0)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simspt.formats.otf2.calls import FORK, JOIN, LOCK, Calls
-from simspt.formats.otf2.records import UNDEFINED, Selection
+from simspt.formats.otf2.calls import FORK, JOIN, LOCK, Otf2Calls
+from simspt.formats.otf2.library import UNDEFINED
+from simspt.graph.draft import Draft, Pairs, closed_pairs, thread_barriers, wake_edges
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, Edges, Holds, Members, OpKind
+from simspt.graph.tables import NONE, Edges, Holds, Members, OpKind
 from simspt.kernels.traces import Nesting
 from simspt.support.arrays import Array, group_ids, lookup, position_in_group, starts_run
 
@@ -22,12 +23,12 @@ class Teams:
     team_after: Array  # The same, for the team that the thread is in afterwards.
 
 
-def find_teams(calls: Calls) -> Teams:
+def find_teams(calls: Otf2Calls) -> Teams:
     found = calls.records.select("ThreadTeamBegin", "ThreadTeamEnd")
     event, begins = found.event, found.are("ThreadTeamBegin")
     op, thread = calls.op[event], calls.records.thread[event]
     # A worker belongs to the latest fork of its team. The fork may return after it has begun.
-    forks = begins & (lookup(calls.nested.region, op) == FORK)
+    forks = begins & (lookup(calls.region, op) == FORK)
     fork_events = calls.records.select("ThreadFork").event
     opened = np.where(forks, lookup(fork_events, np.searchsorted(fork_events, event) - 1), event)
     time = calls.records.time[opened]
@@ -50,7 +51,7 @@ def _latest(marked: Array, group: Array, order: Array) -> Array:
     return np.where(lookup(group, row) == group, row, NONE)
 
 
-def find_barriers(calls: Calls, teams: Teams) -> Members:
+def find_barriers(calls: Otf2Calls, teams: Teams) -> Members:
     """A thread arrives when it has run its last task there, which is its last operation there."""
     leaves = np.flatnonzero((calls.step == Nesting.LEAVE) & (calls.op != NONE))
     leaves = leaves[calls.has_role("barrier", "implicit barrier")[calls.op[leaves]]]
@@ -61,16 +62,14 @@ def find_barriers(calls: Calls, teams: Teams) -> Members:
     op, thread, team = calls.op[leaves][team != NONE], thread[team != NONE], team[team != NONE]
     barrier, _ = group_ids(team, position_in_group(group_ids(team, thread)[0]))
     team_size = np.bincount(teams.team[teams.begins & (teams.team != NONE)])[team]
-    whole = np.flatnonzero((np.bincount(barrier)[barrier] == team_size) & (team_size > 1))
-    whole = whole[np.argsort(barrier[whole], kind="stable")]
-    number = np.cumsum(starts_run(barrier[whole])) - 1
-    return Members(number, np.array(CollectiveKind.THREAD_BARRIER), op[whole], op[whole])
+    whole = (np.bincount(barrier)[barrier] == team_size) & (team_size > 1)
+    return thread_barriers(barrier[whole], op[whole])
 
 
-def find_wakeups(calls: Calls, teams: Teams) -> Edges:
-    op, ops = calls.op[teams.event], calls.nested.ops
+def find_wakeups(calls: Otf2Calls, teams: Teams) -> Edges:
+    op, ops = calls.op[teams.event], calls.ops
     known = teams.team != NONE
-    joins = known & ~teams.begins & (lookup(calls.nested.region, op) == JOIN)
+    joins = known & ~teams.begins & (lookup(calls.region, op) == JOIN)
     join_of = np.full(len(ops), NONE)
     join_of[teams.team[joins]] = op[joins]
     begins, ends = known & teams.begins, known & ~teams.begins
@@ -82,17 +81,12 @@ def find_wakeups(calls: Calls, teams: Teams) -> Edges:
         *_tasks(calls),
     ]
     pairs.append(_unclaimed_threads(calls, np.concatenate([target for _, target in pairs])))
-    source, target = np.hstack([np.array(pair, np.int64) for pair in pairs])
-    edges = Edges(source, target, np.array(EdgeKind.WAKES))
-    edges = edges.take((source != NONE) & (target != NONE))
-    # Some OpenMP runtimes report the end of a worker's part only when they next wake it.
-    in_time = ops.start[edges.source] <= ops.end[edges.target]
-    return edges.take(in_time & (ops.thread[edges.source] != ops.thread[edges.target]))
+    return wake_edges(ops, pairs)
 
 
-def _unclaimed_threads(calls: Calls, woken: Array) -> tuple[Array, Array]:
+def _unclaimed_threads(calls: Otf2Calls, woken: Array) -> Pairs:
     """EZTrace does not say who starts a thread. Take the last call before it that could have."""
-    ops, rank = calls.nested.ops, calls.archive.definitions.threads.rank
+    ops, rank = calls.ops, calls.archive.definitions.threads.rank
     begins = np.setdiff1d(np.flatnonzero(ops.kind == OpKind.BEGIN), woken)
     starters = np.flatnonzero(calls.named("fork|pthread_create") & (ops.visits > 0))
     op = np.concatenate([starters, begins])
@@ -101,27 +95,21 @@ def _unclaimed_threads(calls: Calls, woken: Array) -> tuple[Array, Array]:
     return lookup(op, starter[~starts]), begins
 
 
-def _partners(calls: Calls, first: str, second: str, keys: int) -> tuple[Array, Array]:
-    """Each event of the `first` kind with the next of the `second` that has the same keys."""
+def _keyed(calls: Otf2Calls, first: str, second: str, keys: int) -> Pairs:
+    """The call of each record of the `first` kind, and of the next `second` with the same keys."""
     found = calls.records.select(first, second)
     found = found.take(found.fields[0] != UNDEFINED)
-    is_first = found.are(first)
+    is_first, op = found.are(first), calls.op[found.event]
     group, _ = group_ids(calls.rank[found.event], *found.fields[:keys])
     order = np.lexsort((~is_first, calls.records.time[found.event], group))
-    this, following = order[:-1], order[1:]
-    paired = is_first[this] & ~is_first[following] & (group[this] == group[following])
-    return found.event[this[paired]], found.event[following[paired]]
+    before, after = closed_pairs(order, is_first, group)
+    return op[before], op[after]
 
 
-def _keyed(calls: Calls, first: str, second: str, keys: int) -> tuple[Array, Array]:
-    before, after = _partners(calls, first, second, keys)
-    return calls.op[before], calls.op[after]
-
-
-def _tasks(calls: Calls) -> list[tuple[Array, Array]]:
+def _tasks(calls: Otf2Calls) -> list[Pairs]:
     """A task starts after its creation, and ends before its creator's next taskwait does."""
     created, completed = _keyed(calls, "ThreadTaskCreate", "ThreadTaskComplete", keys=3)
-    ops, awaiting = calls.nested.ops, np.full(len(created), NONE)
+    ops, awaiting = calls.ops, np.full(len(created), NONE)
     waits = np.flatnonzero(calls.has_role("taskwait"))
     for thread in np.unique(ops.thread[created]):
         rows, own = (
@@ -133,40 +121,43 @@ def _tasks(calls: Calls) -> list[tuple[Array, Array]]:
     return [_keyed(calls, "ThreadTaskCreate", "ThreadTaskSwitch", keys=3), (completed, awaiting)]
 
 
-def find_holds(calls: Calls, sites: SiteTable) -> tuple[Holds, int]:
-    """The locks held, and the number of lock records that make no hold."""
+def find_holds(calls: Otf2Calls, draft: Draft) -> Holds:
     found = calls.records.select("ThreadAcquireLock", "ThreadReleaseLock")
-    outermost = _outermost(calls, found)
-    this, following = outermost[:-1], outermost[1:]
-    lock, _ = group_ids(calls.rank[found.event], found.fields[0], found.fields[1])
     op, takes = calls.op[found.event], found.are("ThreadAcquireLock")
-    thread = calls.records.thread[found.event]
-    paired = takes[this] & ~takes[following] & (op[this] < op[following])
-    paired &= (lock[this] == lock[following]) & (thread[this] == thread[following])
-    acquire, release = op[this[paired]], op[following[paired]]
-    call_sites, known = calls.nested.ops.site[acquire], sites.freeze()
-    distinct, first, which = np.unique(call_sites, return_index=True, return_inverse=True)
-    lock_sites = []
-    for site, row in zip(distinct, first, strict=True):
-        call, index = known[site], calls.nested.region[acquire[row]]
-        region = calls.regions[index]
-        name = region.name if "@" in region.name else call.name  # "!$omp critical @file:line"
-        lock_sites.append(
-            sites.add(
-                "lock", name, function=call.function, call=None if index == LOCK else call.call,
-                file=region.file, line=region.line,
-            )
-        )  # fmt: skip
-    numbers = np.unique(lock[this[paired]], return_inverse=True)[1]
-    holds = Holds(numbers, acquire, release, np.array(lock_sites, np.int32)[which])
-    return holds, len(outermost) - 2 * len(holds)
+    lock, _ = group_ids(calls.rank[found.event], *found.fields[:2])
+    user, _ = group_ids(calls.records.thread[found.event], lock)
+    outermost = _outermost(user, takes, found.fields[2])
+    taken, released = closed_pairs(outermost, takes, user)
+    is_held = op[taken] < op[released]
+    taken, released = taken[is_held], released[is_held]
+    draft.ignored["unpaired locks"] = len(outermost) - 2 * len(taken)
+    return Holds(
+        lock=group_ids(lock[taken])[0],
+        acquire=op[taken],
+        release=op[released],
+        site=_lock_sites(calls, op[taken], draft.sites),
+    )
 
 
-def _outermost(calls: Calls, found: Selection) -> Array:
+def _lock_sites(calls: Otf2Calls, acquire: Array, sites: SiteTable) -> Array:
+    known = sites.freeze()
+
+    def lock_site(op: int) -> int:
+        site, region = known[calls.ops.site[op]], calls.regions[calls.region[op]]
+        name = region.name if "@" in region.name else site.name  # "!$omp critical @file:line"
+        call = None if calls.region[op] == LOCK else site.call
+        return sites.add(
+            "lock", name, function=site.function, call=call, file=region.file, line=region.line
+        )
+
+    which, first = group_ids(calls.ops.site[acquire])
+    return np.array([lock_site(op) for op in acquire[first]], np.int32)[which]
+
+
+def _outermost(user: Array, takes: Array, turn: Array) -> Array:
     """The rows by thread and lock, less those that take a nested lock again or let that go."""
-    group, _ = group_ids(calls.records.thread[found.event], found.fields[0], found.fields[1])
-    order = np.argsort(group, kind="stable")
-    takes, turn = found.are("ThreadAcquireLock")[order], found.fields[2, order]
+    order = np.argsort(user, kind="stable")
+    takes, turn = takes[order], turn[order]
     # Taking a nested lock again keeps its turn.
-    first_of_run = starts_run(group[order]) | starts_run(turn) | starts_run(takes)
+    first_of_run = starts_run(user[order]) | starts_run(turn) | starts_run(takes)
     return np.asarray(order[np.where(takes, first_of_run, np.roll(first_of_run, -1))])

@@ -4,30 +4,59 @@ Events name the calls and regions. Any other time that a thread spends not runni
 named after its state, so that computation is exactly Paraver's Running state.
 """
 
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from simspt.formats.nesting import Events, Nested, Region, nest
+from simspt.formats.nesting import Nested, Region, RegionEvents, nest
 from simspt.formats.paraver import vocabulary as words
-from simspt.formats.paraver.clock import Clock, in_order
-from simspt.formats.paraver.labels import Labels
-from simspt.formats.paraver.records import Pairs, Records, States
-from simspt.formats.paraver.vocabulary import CHANNEL_OF, Type
+from simspt.formats.paraver.records import Events, Records, States
+from simspt.formats.paraver.vocabulary import CHANNEL_OF, Labels, Type
 from simspt.graph.sites import Site, SiteTable
-from simspt.graph.tables import NONE, OpKind, Ops, Table, Threads, column
+from simspt.graph.tables import NONE, OpKind, Table, Threads, column
+from simspt.kernels.paraver import bisect_moments
 from simspt.kernels.traces import STATE_STEP, Nesting, nest_states
-from simspt.support.arrays import Array, group_ids, starts_run
+from simspt.support.arrays import Array, group_ids, offsets, starts_run
 from simspt.support.text import counted
 
 _ENTER, _LEAVE, _MARK = int(Nesting.ENTER), int(Nesting.LEAVE), int(Nesting.MARK)
 _CHANNELS = len(CHANNEL_OF)
 
 
+class Clock:
+    """Finds moments among others that are sorted by thread and then by time."""
+
+    def __init__(self, thread: Array, time: Array) -> None:
+        self._bounds = offsets(thread, int(thread.max(initial=0)) + 1)
+        self._time = time.astype(float)
+
+    def last_until(self, thread: Array, time: Array) -> Array:
+        """The thread's last moment at or before each time, or NONE."""
+        return self._search(thread, time, after=False)
+
+    def first_from(self, thread: Array, time: Array) -> Array:
+        return self._search(thread, time, after=True)
+
+    def _search(self, thread: Array, time: Array, after: bool) -> Array:
+        found, hint = np.full(len(thread), NONE), self._bounds.copy()
+        bisect_moments(
+            self._bounds, self._time, hint, thread.astype(int), time.astype(float), after, found
+        )
+        return found
+
+
+def in_order(thread: Array, time: Array) -> Array:
+    """A stable sort by thread and then time, which is quick as traces come sorted by time."""
+    by_time = np.argsort(time, kind="stable")
+    narrow = thread.astype(np.min_scalar_type(int(thread.max(initial=0))))
+    return by_time[np.argsort(narrow[by_time], kind="stable")]
+
+
 @dataclass(frozen=True, eq=False)
 class _Items(Table):
+    """States and events alike. `nest_states` takes the columns in this order."""
+
     thread: Array = column(np.int32)
     time: Array = column(np.int64)
     step: Array = column(np.uint8)
@@ -36,33 +65,16 @@ class _Items(Table):
 
 
 @dataclass(frozen=True)
-class Calls:
-    """The operations, and ways to find them by name and by time."""
+class ParaverCalls(Nested):
+    """The operations, and ways to find them by time."""
 
     threads: Threads
-    nested: Nested
-    regions: list[Region]
     sites: tuple[Site, ...]
     channel: Array  # By operation: the type of the event that made it.
-    repairs: tuple[str, ...]
-
-    @property
-    def ops(self) -> Ops:
-        return self.nested.ops
 
     @cached_property
     def rank(self) -> Array:
         return np.asarray(self.threads.rank[self.ops.thread])
-
-    def where(self, by_region: list[bool] | list[int], missing: bool | int = False) -> Array:
-        return np.asarray(np.array([*by_region, missing])[self.nested.region])
-
-    def named(self, pattern: str) -> Array:
-        """True for the calls whose name matches, once in lower case and without `MPI_`."""
-        matches = re.compile(pattern).fullmatch
-        return self.where(
-            [r.kind != OpKind.ENTER and bool(matches(words.bare(r.name))) for r in self.regions]
-        )
 
     def of(self, *regions: Region) -> Array:
         return self.where([region in regions for region in self.regions])
@@ -78,7 +90,7 @@ class Calls:
         spans = time <= end[found] if latest else start[found] <= time
         return np.where((found != NONE) & spans, chosen[found], NONE)
 
-    def detail(self, events: Pairs, kind: Type, among: Array, missing: int = 0) -> Array:
+    def detail(self, events: Events, kind: Type, among: Array, missing: int = 0) -> Array:
         """By operation, the value of an event that comes during its call."""
         rows = np.flatnonzero(events.of(kind))
         rows = rows[events.value[rows] != missing]
@@ -88,7 +100,9 @@ class Calls:
         return values[:-1]
 
 
-def find_calls(records: Records, labels: Labels, extra: dict[Region, tuple[Array, Array]]) -> Calls:
+def find_calls(
+    records: Records, labels: Labels, extra: dict[Region, tuple[Array, Array]]
+) -> ParaverCalls:
     """`extra` gives the threads and times of calls that only their messages betray."""
     index: dict[Region, int] = {}
 
@@ -161,24 +175,14 @@ def _opened_collectives(items: _Items, regions: list[Region]) -> tuple[_Items, l
     ]
 
 
-def _nested(threads: Threads, items: _Items, regions: list[Region]) -> Calls:
+def _nested(threads: Threads, items: _Items, regions: list[Region]) -> ParaverCalls:
     is_call = np.array([region.kind != OpKind.ENTER for region in regions], bool)
     steps = np.empty((3 * len(items), 3), np.int32)  # Most of it is never touched.
     below, top = np.empty(len(items), np.int32), np.empty(_CHANNELS, np.int32)
-    count, strays = nest_states(
-        items.thread,
-        items.time,
-        items.step,
-        items.region,
-        items.channel,
-        is_call,
-        below,
-        top,
-        steps,
-    )
+    count, strays = nest_states(*items.columns().values(), is_call, below, top, steps)
     item, step, region = (np.ascontiguousarray(values) for values in steps[:count].T)
     sites = SiteTable()
-    events = Events(
+    events = RegionEvents(
         items.thread[item], items.time[item].astype(float), step.astype(np.uint8), region
     )
     nested = nest(events, regions, sites)
@@ -186,5 +190,5 @@ def _nested(threads: Threads, items: _Items, regions: list[Region]) -> Calls:
     made = np.flatnonzero((nested.op != NONE) & (items.step[item] == step))
     channel[nested.op[made]] = items.channel[item[made]]
     cut = f"Dropped {counted(strays, 'exit')} without an entry, as at the ends of a cut trace."
-    repairs = (*nested.repairs, cut) if strays else nested.repairs
-    return Calls(threads, nested, regions, sites.freeze(), channel, repairs)
+    nested = replace(nested, repairs=(*nested.repairs, cut)) if strays else nested
+    return ParaverCalls(**vars(nested), threads=threads, sites=sites.freeze(), channel=channel)

@@ -11,10 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from simspt.formats.paraver import vocabulary as words
-from simspt.formats.paraver.clock import in_order
-from simspt.formats.paraver.labels import Labels
-from simspt.formats.paraver.records import Pairs, Records
-from simspt.formats.paraver.vocabulary import CHANNEL_OF, NEWER_OPENMP, Type
+from simspt.formats.paraver.calls import in_order
+from simspt.formats.paraver.records import Events, Records
+from simspt.formats.paraver.vocabulary import CHANNEL_OF, NEWER_OPENMP, Labels, Type
 from simspt.support.arrays import Array, group_ids
 
 _PARALLEL, _SYNC, _LOCK, _LOCK_ADDRESS, _ORDERED, _TASKGROUP = 60002, *range(60004, 60009)
@@ -65,7 +64,7 @@ def _outlined_type(kind: Array, labels: Labels) -> int:
 
 
 def _restated(
-    events: Pairs, kind: Array, functions: dict[int, Type]
+    events: Events, kind: Array, functions: dict[int, Type]
 ) -> Iterator[tuple[Array, Type, Array | int]]:
     """Which events become each older type, and with what values."""
     value, begins = events.value, events.value != 0
@@ -110,7 +109,7 @@ def _phases(kind: Array, value: Array) -> Array:
     return phase
 
 
-def _construct(events: Pairs, among: Array) -> Array:
+def _construct(events: Events, among: Array) -> Array:
     """For each event, the value with which its thread's innermost open construct began, or 0.
 
     The events `among` a mask nest: any value begins a construct, and 0 ends the innermost.

@@ -1,7 +1,7 @@
-"""The records of a .prv file as columns, for the one application that is replayed."""
+"""A .prv file's header, and its records as columns for the one application that is replayed."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain
 from operator import or_
@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.formats.paraver.header import Header, parse_header
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, Type
-from simspt.formats.streams import Columns, line_chunks, scanned
+from simspt.formats.streams import MAX_RANKS, Columns, line_chunks, scanned
+from simspt.graph.draft import Draft
 from simspt.graph.tables import Table, Threads, column
 from simspt.kernels import paraver as scanner
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError
-from simspt.support.reading import line_error, quoted
+from simspt.support.reading import decode, line_error, quoted
 from simspt.support.text import counted, percent
 
 _DEFINITION = re.compile(rb"#.*|[ci](?::-?\d{1,18}){3,}+\s*")
@@ -25,6 +25,29 @@ _FAULTS = {
     scanner.NO_SUCH_THREAD: "names a task or thread that the header lacks. They count from 1.",
     scanner.BAD_TIME: "has a time that runs backwards or lies beyond the header's end.",
 }
+
+MAX_THREADS = 2**26
+_UNITS = {"ns": 1, "us": 1000, "ms": 10**6, None: 1000}
+_LATEST = 2**62
+_PREAMBLE = re.compile(
+    r"#Paraver ?\((?P<date>[^)]*)\):(?P<end>\d{1,19})(?:_(?P<unit>\w+))?"
+    r":\d+(?:\([\d,]*\))?:(?P<applications>\d{1,9})",
+    re.ASCII,
+)
+# A count of communicators may follow each application, or only the last.
+_APPLICATION = re.compile(r"[:,](\d{1,18})\(((?:\d{1,9}:\d{1,9},?)*+)\)(?:,\d++(?!\())?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class PrvHeader:
+    """Tasks and threads are numbered from 0 over all applications."""
+
+    date: str
+    end: int  # In the file's unit.
+    unit: int  # In nanoseconds.
+    first_task: Array  # By application, and lastly the count.
+    first_thread: Array  # By task, likewise.
+    node: Array  # By task.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +59,7 @@ class States(Table):
 
 
 @dataclass(frozen=True, eq=False)
-class Pairs(Table):
+class Events(Table):
     """Events. `channel` numbers the types that are kept."""
 
     thread: Array = column(np.int32)
@@ -49,7 +72,7 @@ class Pairs(Table):
 
 
 @dataclass(frozen=True, eq=False)
-class Links(Table):
+class Communications(Table):
     """Messages, which the trace has already matched."""
 
     thread: Array = column(np.int32)
@@ -61,38 +84,68 @@ class Links(Table):
     tag: Array = column(np.int32)
 
 
-@dataclass
-class Remarks:
-    """What the reader has to tell, gathered as it goes."""
-
-    repairs: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    ignored: dict[str, int] = field(default_factory=dict)
-
-
 @dataclass(frozen=True)
 class Records:
     """Times are nanoseconds, and threads are rows of `threads`."""
 
-    header: Header
+    header: PrvHeader
     threads: Threads
     states: States
-    events: Pairs
-    links: Links
+    events: Events
+    links: Communications
     communicators: dict[int, list[int]]
     other_types: dict[int, int]  # How many events of each type were not kept.
 
 
-def read_records(path: Path, remarks: Remarks) -> Records:
+def read_records(path: Path, draft: Draft) -> Records:
     chunks = line_chunks(path)
     line, text = next(chunks, (1, b"\n"))
     line += text.count(b"\n", 0, len(text) - len(text.lstrip()))
     first, _, rest = text.lstrip().partition(b"\n")
-    collector = _Collector(path, parse_header(path, line, first))
+    collector = _Collector(path, _parse_header(path, line, first))
     chunks = chain([(line + 1, rest)], chunks)
     for first_line, lines, rows in scanned(chunks, collector.scan, scanner.ROW_WIDTH):
         collector.feed(first_line, lines, rows)
-    return _one_application(collector.finish(remarks), remarks)
+    return _one_application(collector.finish(draft), draft)
+
+
+def _parse_header(path: Path, line: int, raw: bytes) -> PrvHeader:
+    text = decode(raw).strip()
+    preamble = _PREAMBLE.match(text)
+    if not preamble:
+        problem = "is no Paraver header: '#Paraver (date):time:nodes:applications:tasks(...)'."
+        raise line_error(path, line, f"{quoted(raw)} {problem}")
+    if preamble["unit"] not in _UNITS:
+        raise line_error(path, line, f"The unit {quoted(preamble['unit'])} is not ns, us or ms.")
+    end, unit = int(preamble["end"]), _UNITS[preamble["unit"]]
+    if not 0 < end * unit < _LATEST:
+        raise line_error(path, line, "The header's end time is impossible. Merge the trace again.")
+    applications, at = [], preamble.end()
+    while found := _APPLICATION.match(text, at):
+        applications.append(_tasks(path, line, int(found[1]), found[2]))
+        at = found.end()
+    if text[at:].strip(":") or not 0 < len(applications) == int(preamble["applications"]):
+        problem = f"The header's list of applications is damaged or cut short at column {at + 1}."
+        raise line_error(path, line, problem)
+    threads, node = np.concatenate(applications).T
+    if threads.min() < 1 or threads.sum() > MAX_THREADS:
+        problem = f"Each task needs a thread, and the limit in all is {MAX_THREADS:,}."
+        raise line_error(path, line, problem)
+    first_task = np.cumsum([0, *map(len, applications)])
+    return PrvHeader(
+        preamble["date"], end, unit, first_task, np.append(0, threads.cumsum()), node - 1
+    )
+
+
+def _tasks(path: Path, line: int, claimed: int, listing: str) -> Array:
+    """A row of threads and node for each task."""
+    if not 0 < claimed <= MAX_RANKS:
+        raise line_error(path, line, f"An application must have from 1 to {MAX_RANKS:,} tasks.")
+    numbers = re.findall(r"\d+", listing)
+    if len(numbers) != 2 * claimed:
+        problem = f"The header claims {claimed:,} tasks but lists {len(numbers) // 2:,}."
+        raise line_error(path, line, problem)
+    return np.array(numbers, np.int64).reshape(-1, 2)
 
 
 def _columns_of(table: type[Table]) -> Columns:
@@ -100,11 +153,11 @@ def _columns_of(table: type[Table]) -> Columns:
 
 
 class _Collector:
-    def __init__(self, path: Path, header: Header) -> None:
+    def __init__(self, path: Path, header: PrvHeader) -> None:
         self.path, self.header = path, header
         self.last_line, self.was_cut = 1, False
         self.latest = header.end + header.end // 100  # Later than this, a record is garbled.
-        self.states, self.events, self.links = map(_columns_of, (States, Pairs, Links))
+        self.states, self.events, self.links = map(_columns_of, (States, Events, Communications))
         self.communicators: dict[int, list[int]] = {}
         self.types = np.tile((-1, -1, 0), (scanner.TYPE_SLOTS + 1, 1))
         for event_type, channel in CHANNEL_OF.items():
@@ -177,25 +230,20 @@ class _Collector:
             _, number, _, *tasks = map(int, text.split(b":")[1:])
             self.communicators.setdefault(number, [task - 1 for task in tasks])
 
-    def _tables(self) -> tuple[States, Pairs, Links]:
+    def _tables(self) -> tuple[States, Events, Communications]:
         """A cut leaves states and messages that outlast it, but only a fast clock leaves events."""
         states, events, links = self.states.finish(), self.events.finish(), self.links.finish()
         end = events["time"].max(initial=self.header.end * self.header.unit)
-        for times in (
-            states["begin"],
-            states["end"],
-            links["sent"],
-            links["posted"],
-            links["received"],
-        ):
+        link_times = links["sent"], links["posted"], links["received"]
+        for times in (states["begin"], states["end"], *link_times):
             np.minimum(times, end, out=times)
-        return States(**states), Pairs(**events), Links(**links)
+        return States(**states), Events(**events), Communications(**links)
 
-    def finish(self, remarks: Remarks) -> Records:
+    def finish(self, draft: Draft) -> Records:
         states, events, links = self._tables()
         if not len(states) + len(events) + len(links):
             raise InputError(f"{self.path} has a header but no records. Was it cut short?")
-        self._check_ending(states, events, remarks)
+        self._check_ending(states, events, draft)
         others = self.types[
             (self.types[:, scanner.CHANNEL] < 0) & (self.types[:, scanner.SEEN] > 0)
         ]
@@ -204,7 +252,7 @@ class _Collector:
             self.header, Threads.empty(), states, events, links, self.communicators, counts
         )
 
-    def _check_ending(self, states: States, events: Pairs, remarks: Remarks) -> None:
+    def _check_ending(self, states: States, events: Events, draft: Draft) -> None:
         end, last_event = self.header.end * self.header.unit, events.time.max(initial=0)
         reached = max(last_event, states.end.max(initial=0)) / end
         marks = events.value[events.of(Type.APPLICATION)]
@@ -213,10 +261,10 @@ class _Collector:
         if (self.was_cut and reached < 0.99) or (unfinished and not self.was_cut):
             raise line_error(self.path, self.last_line, f"{problem} Copy or merge the trace again.")
         if reached < 0.99:
-            remarks.warnings.append(f"{problem} The trace may have been cut short.")
+            draft.warnings.append(f"{problem} The trace may have been cut short.")
 
 
-def _one_application(records: Records, remarks: Remarks) -> Records:
+def _one_application(records: Records, draft: Draft) -> Records:
     """Keep the application with the most MPI calls, and of its threads those that do anything."""
     header, states, events, links = records.header, records.states, records.events, records.links
     bounds = header.first_thread[header.first_task]
@@ -224,7 +272,7 @@ def _one_application(records: Records, remarks: Remarks) -> Records:
     calls = np.bincount(np.searchsorted(bounds, callers, "right") - 1, minlength=len(bounds) - 1)
     chosen = int(calls.argmax())
     if np.count_nonzero(calls) > 1:
-        remarks.warnings.append(
+        draft.warnings.append(
             f"Several applications in this trace call MPI. Only number {chosen + 1} is replayed."
         )
     first, last = header.first_task[chosen : chosen + 2]
@@ -232,7 +280,7 @@ def _one_application(records: Records, remarks: Remarks) -> Records:
     seen = np.zeros(bounds[-1], bool)
     seen[states.thread] = seen[events.thread] = True
     if len(silent := np.flatnonzero(~seen[mains])):
-        remarks.warnings.append(
+        draft.warnings.append(
             f"The trace has no records of {counted(len(silent), 'rank')}, from rank {silent[0]}. "
             "Predictions miss what the others waited for; merge the trace again with all its ranks."
         )
@@ -248,7 +296,7 @@ def _one_application(records: Records, remarks: Remarks) -> Records:
     states, events = states.take(number[states.thread] > 0), events.take(number[events.thread] > 0)
     links = links.take((number[links.thread] > 0) & (number[links.receiver] > 0))
     if dropped := total - len(states) - len(events) - len(links):
-        remarks.ignored["records of other applications"] = dropped
+        draft.ignored["records of other applications"] = dropped
     return replace(
         records,
         states=replace(states, thread=number[states.thread] - 1),

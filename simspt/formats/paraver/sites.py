@@ -5,18 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simspt.formats.paraver.calls import Calls
-from simspt.formats.paraver.clock import Clock, in_order
-from simspt.formats.paraver.labels import Labels
-from simspt.formats.paraver.records import Pairs
-from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, Type
+from simspt.formats.paraver.calls import Clock, ParaverCalls, in_order
+from simspt.formats.paraver.records import Events
+from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, Labels, Type
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, OpKind, Samples
 from simspt.support.arrays import Array, group_ids, lookup
 
 
 @dataclass(frozen=True)
-class _Place:
+class _CallSite:
     function: str | None
     call: str
     file: str | None = None
@@ -29,7 +27,7 @@ class _Place:
 
 
 def name_ops(
-    calls: Calls, events: Pairs, labels: Labels, acquires: Array, sites: SiteTable
+    calls: ParaverCalls, events: Events, labels: Labels, acquires: Array, sites: SiteTable
 ) -> tuple[Array, Array]:
     """The site of each operation and of each context. Calls take their caller where it is known."""
     ops = calls.ops
@@ -39,11 +37,11 @@ def name_ops(
     caller[acquires] = NONE
     group, first = group_ids(ops.site, caller, line)
 
-    def place(op: int) -> _Place:
+    def place(op: int) -> _CallSite:
         site = calls.sites[ops.site[op]]
         function = labels.function(Type.CALLER, caller[op]) if caller[op] > 0 else None
         where = labels.place(Type.CALLER_LINE, line[op])
-        return _Place(function or site.function, site.call or site.name, *where)
+        return _CallSite(function or site.function, site.call or site.name, *where)
 
     regions = [
         s.kind == "region" and sites.add("region", s.name, function=s.name) for s in calls.sites
@@ -62,11 +60,11 @@ def name_ops(
             key=f"{found.name}:{found.line}" if found.line else None,
             **vars(found),
         )
-    return site[group], region_site[calls.nested.contexts.site]
+    return site[group], region_site[calls.contexts.site]
 
 
 def find_samples(
-    calls: Calls, events: Pairs, labels: Labels, sites: SiteTable
+    calls: ParaverCalls, events: Events, labels: Labels, sites: SiteTable
 ) -> tuple[Samples, float]:
     """The samples that fall into computation, and the time between them."""
     taken = events.take(np.flatnonzero(events.of(Type.SAMPLE) & (events.value != 0)))

@@ -1,14 +1,22 @@
 """How the threads of a rank wait for each other: forks, joins, barriers, signals and locks."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from simspt.formats.paraver import vocabulary as words
-from simspt.formats.paraver.calls import Calls
-from simspt.formats.paraver.clock import Clock, in_order
-from simspt.formats.paraver.collectives import any_in, renumbered
-from simspt.formats.paraver.records import Pairs
+from simspt.formats.paraver.calls import Clock, ParaverCalls, in_order
+from simspt.formats.paraver.records import Events
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, Type
-from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, Edges, Holds, Members, OpKind
+from simspt.graph.draft import (
+    any_in,
+    closed_pairs,
+    last_entries,
+    thread_barriers,
+    wake_edges,
+    without_collectives,
+)
+from simspt.graph.tables import NONE, Edges, Holds, Members, OpKind
 from simspt.support.arrays import Array, group_ids, lookup, position_in_group, starts_run
 
 # The trace names no partner for these, so the last fitting call during the wait is taken.
@@ -20,8 +28,9 @@ _WOKEN_BY = {
 }
 
 
-def find_wakes(calls: Calls) -> Edges:
-    pairs = [_forks(calls), _joins(calls)]
+def find_wakes(calls: ParaverCalls) -> Edges:
+    forks = _forks(calls)
+    pairs = [forks, _joins(calls)]
     thread_ends = np.roll(starts_run(calls.ops.thread), -1) & ~calls.of(words.IDLE)
     thread_ends |= _leaving(calls, Type.THREAD_FUNCTION) | calls.named("pthread_exit")
     pairs.append(_woken(calls, calls.named("pthread_join"), thread_ends))
@@ -30,17 +39,16 @@ def find_wakes(calls: Calls) -> Edges:
     # Left alone, an idle worker would pin the run to its recorded length.
     is_main = starts_run(calls.threads.rank)[calls.ops.thread]
     idle = calls.of(words.IDLE) & ~is_main
-    idle[pairs[0][1]] = False
+    idle[wake_edges(calls.ops, [forks]).target] = False
     pairs.append(_woken(calls, idle, is_main, during=False))
-    source, target = (np.concatenate(side) for side in zip(*pairs, strict=True))
-    return Edges(source, target, np.array(EdgeKind.WAKES))
+    return wake_edges(calls.ops, pairs)
 
 
-def _leaving(calls: Calls, kind: Type) -> Array:
+def _leaving(calls: ParaverCalls, kind: Type) -> Array:
     return np.asarray((calls.channel == CHANNEL_OF[kind]) & (calls.ops.kind == OpKind.COMPUTE))
 
 
-def _last_in_rank(calls: Calls, among: Array, op: Array, time: Array) -> Array:
+def _last_in_rank(calls: ParaverCalls, among: Array, op: Array, time: Array) -> Array:
     """The last operation `among` a mask that each operation's rank had begun by then."""
     chosen = np.flatnonzero(among)
     chosen = chosen[in_order(calls.rank[chosen], calls.ops.start[chosen])]
@@ -48,23 +56,19 @@ def _last_in_rank(calls: Calls, among: Array, op: Array, time: Array) -> Array:
     return lookup(chosen, clock.last_until(calls.rank[op], time))
 
 
-def _elsewhere(calls: Calls, source: Array, target: Array) -> tuple[Array, Array]:
-    thread = calls.ops.thread
-    usable = (source != NONE) & (target != NONE) & (thread[source] != thread[target])
-    return source[usable], target[usable]
-
-
-def _woken(calls: Calls, waits: Array, wakers: Array, during: bool = True) -> tuple[Array, Array]:
+def _woken(
+    calls: ParaverCalls, waits: Array, wakers: Array, during: bool = True
+) -> tuple[Array, Array]:
     target = np.flatnonzero(waits)
     if not len(target):
         return target, target
     # Strictly earlier, so that two threads can never wake each other.
     source = _last_in_rank(calls, wakers, target, calls.ops.end[target] - 1)
     too_early = during & (calls.ops.start[source] < calls.ops.start[target])
-    return _elsewhere(calls, np.where(too_early, NONE, source), target)
+    return np.where(too_early, NONE, source), target
 
 
-def _forks(calls: Calls) -> tuple[Array, Array]:
+def _forks(calls: ParaverCalls) -> tuple[Array, Array]:
     """A fork ends the idling before each worker's share of the parallel region."""
     ops = calls.ops
     begins = (calls.channel == CHANNEL_OF[Type.PARALLEL_FUNCTION]) & (ops.kind == OpKind.ENTER)
@@ -72,10 +76,10 @@ def _forks(calls: Calls) -> tuple[Array, Array]:
         np.roll(begins & ~starts_run(ops.thread), -1) & (ops.kind == OpKind.SYNC)
     )
     fork = _last_in_rank(calls, calls.of(words.FORK), waited, ops.end[waited])
-    return _elsewhere(calls, fork, waited)
+    return fork, waited
 
 
-def _joins(calls: Calls) -> tuple[Array, Array]:
+def _joins(calls: ParaverCalls) -> tuple[Array, Array]:
     """The forking thread goes on once every worker has left the parallel region."""
     ops, done = calls.ops, np.flatnonzero(_leaving(calls, Type.PARALLEL_FUNCTION))
     fork = _last_in_rank(calls, calls.of(words.FORK), done, ops.start[done] - 1)
@@ -87,10 +91,10 @@ def _joins(calls: Calls) -> tuple[Array, Array]:
     )
     done, join = done[fits], join[fits]
     waited = (ops.kind[join - 1] == OpKind.SYNC) & (ops.end[join - 1] > ops.start[done])
-    return _elsewhere(calls, done, join - waited)
+    return done, join - waited
 
 
-def find_barriers(calls: Calls) -> Members:
+def find_barriers(calls: ParaverCalls) -> Members:
     """Each thread's n-th barrier since a fork is the same one, if the times allow it."""
     ops, found = calls.ops, calls.of(words.BARRIER) | calls.named("pthread_barrier_wait")
     # Tasks split a barrier into pieces. The last piece is the one that waits.
@@ -98,16 +102,11 @@ def find_barriers(calls: Calls) -> Members:
     op = pieces[np.roll(ops.visits[pieces] > 0, -1) | np.roll(starts_run(ops.thread[pieces]), -1)]
     fork = _last_in_rank(calls, calls.of(words.FORK), op, ops.start[op])
     turn = position_in_group(group_ids(fork, ops.thread[op])[0])
-    barrier, first = group_ids(calls.rank[op], fork, turn)
-    last_in = np.zeros(len(first))
-    np.maximum.at(last_in, barrier, ops.start[op])
-    sound = ~any_in(barrier, ops.end[op] < last_in[barrier])
-    order = np.flatnonzero(sound)[np.argsort(barrier[sound], kind="stable")]
-    kind = np.array(CollectiveKind.THREAD_BARRIER)
-    return renumbered(Members(barrier[order], kind, op[order], op[order]))
+    members = thread_barriers(group_ids(calls.rank[op], fork, turn)[0], op)
+    return without_collectives(members, ops.end[members.done] < last_entries(members, ops))
 
 
-def find_holds(calls: Calls, events: Pairs) -> tuple[Holds, int]:
+def find_holds(calls: ParaverCalls, events: Events) -> tuple[Holds, int]:
     """The holds, without sites, and how many acquisitions belong to none."""
     ops, takes = calls.ops, calls.of(words.LOCK) & (calls.ops.visits > 0)
     is_lock_call = takes | calls.of(words.UNLOCK) & (ops.visits > 0)
@@ -123,20 +122,18 @@ def find_holds(calls: Calls, events: Pairs) -> tuple[Holds, int]:
     op, stack = op[np.argsort(stack, kind="stable")], np.sort(stack)
     depth = np.cumsum(np.where(takes[op], 1, -1)) + ~takes[op]
     level = group_ids(stack, depth)[0]
-    op, level = op[np.argsort(level, kind="stable")], np.sort(level)
-    paired = np.flatnonzero(takes[op[:-1]] & ~takes[op[1:]] & (level[:-1] == level[1:]))
-    acquire, release = op[paired], op[paired + 1]
+    taken, released = closed_pairs(np.argsort(level, kind="stable"), takes[op], level)
+    acquire, release = op[taken], op[released]
     lock = group_ids(calls.rank[acquire], calls.channel[acquire], address[acquire])[0]
     holds = Holds(lock, acquire, release).take(in_order(lock, ops.end[acquire]))
     overlaps = ~starts_run(holds.lock) & (
         ops.end[holds.acquire] < np.roll(ops.start[holds.release], 1)
     )
     holds = holds.take(~any_in(holds.lock, overlaps))
-    lock = np.cumsum(starts_run(holds.lock)) - 1
-    return Holds(lock, holds.acquire, holds.release), int(takes.sum()) - len(holds)
+    return replace(holds, lock=group_ids(holds.lock)[0]), int(takes.sum()) - len(holds)
 
 
-def _addresses(calls: Calls, events: Pairs, among: Array) -> Array:
+def _addresses(calls: ParaverCalls, events: Events, among: Array) -> Array:
     """By operation, the lock's address, which comes as the call returns."""
     given = events.take(events.of(Type.LOCK_ADDRESS))
     op = calls.around(among, given.thread, given.time, latest=False)

@@ -6,20 +6,19 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import timedelta
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simspt.formats.cycles import describe_cycle, find_cycle
-from simspt.graph.draft import assemble
-from simspt.graph.graph import Graph, Notes
+from simspt.graph.draft import Draft, describe_cycle, find_cycle
+from simspt.graph.graph import Graph
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, Contexts, Edges, OpKind, Ops, Origins, RunKind, Threads
 from simspt.support.errors import InputError
-from simspt.support.reading import quoted
+from simspt.support.reading import located, quoted
 from simspt.support.text import printable
 from simspt.support.units import parse_size, parse_time, time_unit
 
@@ -81,7 +80,9 @@ class Field:
     clock: str | None = None  # The unit of the 1 in 1:30, where the name says h:mm or mm:ss.
 
 
-def task_graph(tasks: Sequence[Task], source: object, notes: Notes) -> Graph:
+def task_graph(
+    tasks: Sequence[Task], source: object, draft: Draft, span_ns: float | None = None
+) -> Graph:
     """One operation and one region a task. `source` names the input in errors."""
     if not tasks:
         raise InputError(f"{source} holds no tasks.")
@@ -89,7 +90,7 @@ def task_graph(tasks: Sequence[Task], source: object, notes: Notes) -> Graph:
     edges = _edges(tasks, source)
     workers = list(dict.fromkeys(task.worker for task in tasks if task.worker))
     thread_of = {worker: thread for thread, worker in enumerate([None, *workers])}
-    sites, contexts = _regions(tasks)
+    contexts = _regions(tasks, draft.sites)
     own = np.arange(len(contexts) - len(tasks), len(contexts))
     ops = Ops(
         thread=np.array([thread_of[task.worker or None] for task in tasks]),
@@ -99,19 +100,11 @@ def task_graph(tasks: Sequence[Task], source: object, notes: Notes) -> Graph:
         context=own,
     )
     if len(tasks) > 1 and not len(edges):
-        notes = replace(notes, warnings=(_INDEPENDENT, *notes.warnings))
+        draft.warnings.insert(0, _INDEPENDENT)
     if workers:
-        notes = replace(notes, provenance={**notes.provenance, "workers": workers})
-    return assemble(
-        Threads(np.zeros(len(thread_of))),
-        ops,
-        sites=sites.freeze(),
-        contexts=contexts,
-        edges=edges,
-        origins=Origins(np.array([task.line for task in tasks if task.line])),
-        kind=RunKind.TASKS,
-        notes=notes,
-    )
+        draft.provenance["workers"] = workers
+    draft.add(contexts, edges, Origins(np.array([task.line for task in tasks if task.line])))
+    return draft.finish(Threads(np.zeros(len(thread_of))), ops, kind=RunKind.TASKS, span_ns=span_ns)
 
 
 def _place(source: object, task: Task) -> str:
@@ -148,9 +141,9 @@ def _edges(tasks: Sequence[Task], source: object) -> Edges:
     return edges
 
 
-def _regions(tasks: Sequence[Task]) -> tuple[SiteTable, Contexts]:
+def _regions(tasks: Sequence[Task], sites: SiteTable) -> Contexts:
     """The categories and then the tasks, numbered alike as sites and as contexts."""
-    sites, names = SiteTable(), {task.name for task in tasks}
+    names = {task.name for task in tasks}
     categories: dict[str | None, int] = {}
     for task in tasks:
         if (name := task.category) and name not in categories:
@@ -159,7 +152,7 @@ def _regions(tasks: Sequence[Task]) -> tuple[SiteTable, Contexts]:
     for task in tasks:
         sites.add("region", task.name, key=f"task {task.name}")
     parent = [NONE] * len(categories) + [categories.get(task.category, NONE) for task in tasks]
-    return sites, Contexts(np.arange(len(parent)), np.array(parent))
+    return Contexts(np.arange(len(parent)), np.array(parent))
 
 
 def field_of(heading: str) -> Field | None:
@@ -211,18 +204,14 @@ def read_digraph(digraph: nx.DiGraph) -> Graph:
     tasks = [_task(str(node), attributes) for node, attributes in digraph.nodes(data=True)]
     for source, target, size in digraph.edges(data="size", default=0):
         needs = tasks[index[target]].needs
-        try:
+        with located(f"{_SOURCE}, edge {source!r} to {target!r}"):
             needs[index[source]] = needs.get(index[source], 0) + round(parse_size(size))
-        except (InputError, OverflowError) as error:
-            raise InputError(f"{_SOURCE}, edge {source!r} to {target!r}: {error}") from None
-    return task_graph(tasks, _SOURCE, Notes(provenance={"format": "tasks (networkx)"}))
+    return task_graph(tasks, _SOURCE, Draft(format="tasks (networkx)"))
 
 
 def _task(name: str, attributes: Mapping[Any, Any]) -> Task:
-    try:
+    with located(f"{_SOURCE}, node {quoted(name)}"):
         duration = _duration(attributes)
-    except InputError as error:
-        raise InputError(f"{_SOURCE}, node {quoted(name)}: {error}") from None
     worker, category = (str(attributes.get(key, "")) for key in ("worker", "category"))
     return Task(name, duration, worker=worker, category=category)
 

@@ -10,7 +10,8 @@ from statistics import fmean
 
 from simspt.formats.streams import whole_text
 from simspt.formats.tasks import NOTHING, Field, Task, field_of, task_graph, unit_of
-from simspt.graph.graph import Graph, Notes
+from simspt.graph.draft import Draft
+from simspt.graph.graph import Graph
 from simspt.support.errors import InputError, suggestion
 from simspt.support.reading import line_error, quoted
 from simspt.support.rows import Row, decimal_mark, parse_table, split_number, to_float
@@ -23,12 +24,11 @@ _SHORT_CLOCK = re.compile(r"\d+:\d\d")
 
 
 def read_task_csv(path: Path) -> Graph:
-    sheet = _Sheet(path)
+    sheet, draft = _Sheet(path), Draft(format="tasks (CSV)")
     tasks = sheet.tasks()
-    warnings = sheet.spilled_lists(tasks)
-    tasks, repairs = _without_summaries(path, tasks)
-    notes = Notes({"format": "tasks (CSV)"}, repairs, warnings, ignored=sheet.unused_columns())
-    return task_graph(tasks, path, notes)
+    draft.warnings += sheet.spilled_lists(tasks)
+    draft.ignored.update(sheet.unused_columns())
+    return task_graph(_without_summaries(path, tasks, draft), path, draft)
 
 
 def _role(heading: str) -> str | None:
@@ -163,12 +163,12 @@ class _Sheet:
         return ()
 
 
-def _without_summaries(path: Path, tasks: list[Task]) -> tuple[list[Task], tuple[str, ...]]:
+def _without_summaries(path: Path, tasks: list[Task], draft: Draft) -> list[Task]:
     """Remove rows of totals and averages, which would pass for more tasks."""
     needed = {number for task in tasks for number in task.needs}
     place: dict[int, int] = {}
     durations: list[float] = []
-    section, repairs = 0, []
+    section = 0
     for number, task in enumerate(tasks):
         is_total, is_linked = _TOTAL.fullmatch(task.name), task.needs or number in needed
         if is_linked or not durations or not (is_total or _MEAN.fullmatch(task.name)):
@@ -181,12 +181,11 @@ def _without_summaries(path: Path, tasks: list[Task]) -> tuple[list[Task], tuple
             problem = f"{quoted(task.name)} may be a task or a row of {what}. Rename or delete it."
             raise line_error(path, task.line, problem)
         section = len(durations)
-        repairs.append(f"Left out the row of {what} on line {task.line}.")
-    kept = [
+        draft.repairs.append(f"Left out the row of {what} on line {task.line}.")
+    return [
         replace(tasks[number], needs={place[n]: size for n, size in tasks[number].needs.items()})
         for number in place
     ]
-    return kept, tuple(repairs)
 
 
 def _folded(name: str) -> str:

@@ -25,7 +25,8 @@ from simspt.formats.tasks.dot_syntax import (
     check_edge_count,
     parse_dot,
 )
-from simspt.graph.graph import Graph, Notes
+from simspt.graph.draft import Draft
+from simspt.graph.graph import Graph
 from simspt.support.errors import InputError
 from simspt.support.reading import line_error, quoted
 from simspt.support.text import counted, printable
@@ -51,10 +52,11 @@ class _Arrow(NamedTuple):
 
 
 def read_dot(path: Path) -> Graph:
-    reader = _DotReader(path, parse_dot(path))
+    draft = Draft(format="tasks (DOT)")
+    reader = _DotReader(path, parse_dot(path), draft.ignored)
     tasks = reader.tasks()
-    notes = Notes({"format": "tasks (DOT)"}, warnings=reader.warnings(), ignored=reader.ignored)
-    return task_graph(tasks, path, notes)
+    draft.warnings += reader.warnings()
+    return task_graph(tasks, path, draft)
 
 
 def _lowered(attributes: Attributes) -> Attributes:
@@ -72,9 +74,8 @@ def _is_hidden(attributes: Attributes) -> bool:
 
 
 class _DotReader:
-    def __init__(self, path: Path, dot: DotGraph) -> None:
-        self.path, self.dot = path, dot
-        self.ignored: Counter[str] = Counter()
+    def __init__(self, path: Path, dot: DotGraph, ignored: Counter[str]) -> None:
+        self.path, self.dot, self.ignored = path, dot, ignored
         self.from_labels: dict[str | tuple[str, str], float] = {}  # By node, or by an edge's ends.
         self.attributes = {key: _lowered(n.inherited | n.own) for key, n in dot.nodes.items()}
         self.unit = self._unit(_lowered(dot.attributes), None)
@@ -100,7 +101,7 @@ class _DotReader:
             place = f"{self.path}, line {line}" if line else self.path
             raise InputError(f"{place}, {what}: {printable(str(error))}") from None
 
-    def warnings(self) -> tuple[str, ...]:
+    def warnings(self) -> list[str]:
         warnings = [_FLOPS] * self.counts_flops
         if self.from_labels:
             key, duration = next(iter(self.from_labels.items()))
@@ -110,7 +111,7 @@ class _DotReader:
                 f"{format_time(duration)} for {example}. Where a label's time means something "
                 'else, state the duration, as in duration="5s".'
             )
-        return tuple(warnings)
+        return warnings
 
     def tasks(self) -> list[Task]:
         arrows = list(self._arrows())

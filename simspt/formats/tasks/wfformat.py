@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from simspt.formats.json_kinds import parse_json
+from simspt.formats.other_kinds import parse_json
 from simspt.formats.streams import whole_text
 from simspt.formats.tasks import MAX_SIZE, Task, bare_number, task_graph
-from simspt.graph.graph import Graph, Notes
+from simspt.graph.draft import Draft
+from simspt.graph.graph import Graph
 from simspt.support.errors import InputError
 from simspt.support.reading import quoted
 from simspt.support.text import counted, listed, printable
@@ -101,15 +102,11 @@ def read_wfformat(path: Path) -> Graph:
     else:
         execution, entries = workflow, _flat_entries(workflow)
     tasks = [_task(name, entry) for name, entry in entries.items()]
-    repairs = _link(tasks, entries)
+    draft = Draft(format=f"tasks (WfFormat {version})")
+    draft.repairs += _link(tasks, entries)
     span = execution.get("makespanInSeconds", "makespan", default=0).amount() * NS_PER_S
-    notes = Notes(
-        provenance={"format": f"tasks (WfFormat {version})"},
-        repairs=repairs,
-        warnings=(*_about_untimed(entries), *_about_makespan(span, tasks)),
-        span_ns=span or None,
-    )
-    return task_graph(tasks, path, notes)
+    draft.warnings += [*_about_untimed(entries), *_about_makespan(span, tasks)]
+    return task_graph(tasks, path, draft, span_ns=span or None)
 
 
 def _about_untimed(entries: dict[str, _Entry]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.graph.draft import match_messages
+from simspt.graph.draft import match_messages, noting, number_channels, probes_before
 from simspt.graph.graph import Graph
 from simspt.graph.repair.clocks import clocks_are_tied, repair_clocks
 from simspt.graph.tables import ANY, NONE, OpKind
@@ -41,23 +41,19 @@ def pair_messages(graph: Graph, latest: Array) -> Graph:
         f"Paired {paired:,} of {counted(int(blind.sum()), 'receive')} with no completion record, "
         "where the order left one choice."
     ) + (" The rest keep their recorded times." if paired < blind.sum() else "")
-    return replace(graph, notes=replace(graph.notes, repairs=(*graph.notes.repairs, repair)))
+    return noting(graph, repairs=[repair])
 
 
 class _Channels:
     """Messages with one sender, receiver, communicator and tag, which keep their order."""
 
     def __init__(self, graph: Graph) -> None:
-        sends, receives, rank = graph.sends, graph.receives, graph.op_rank
-        channel, first = group_ids(
-            np.concatenate([sends.comm, receives.comm]),
-            np.concatenate([rank[sends.post], receives.source]),
-            np.concatenate([sends.dest, rank[receives.post]]),
-            np.concatenate([sends.tag, receives.tag]),
-        )
+        sends, receives = graph.sends, graph.receives
+        channel = number_channels(graph.op_rank, sends, receives)
+        count = channel.max(initial=-1) + 1
         self.of_send, self.of_receive = channel[: len(sends)], channel[len(sends) :]
-        sent = np.bincount(self.of_send, minlength=len(first))
-        surplus = (sent - np.bincount(self.of_receive, minlength=len(first)))[self.of_receive]
+        sent = np.bincount(self.of_send, minlength=count)
+        surplus = (sent - np.bincount(self.of_receive, minlength=count))[self.of_receive]
         # By receive: whether its channel has too few sends, or too many.
         self.short, self.spare = (surplus < 0) & (receives.source != ANY), surplus > 0
 
@@ -195,10 +191,9 @@ def _with_probes(graph: Graph) -> Graph:
     if not is_probe.any():
         return graph
     calls = np.flatnonzero(np.isin(ops.kind, (OpKind.MPI, OpKind.UNMODELLED)))
-    before = lookup(calls, np.searchsorted(calls, receives.post) - 1)
     sent = lookup(ops.start[graph.sends.post], receives.send, np.inf)
-    saw = lookup(is_probe, lookup(ops.site, before), False) & (sent <= ops.end[before])
-    saw &= (ops.thread[before] == ops.thread[receives.post]) & (receives.probe == NONE)
+    before = probes_before(ops, calls, lookup(is_probe, ops.site, False), receives.post, sent)
+    saw = (before != NONE) & (receives.probe == NONE)
     kind = ops.kind.copy()
     kind[before[saw]] = OpKind.MPI
     receives = replace(receives, probe=np.where(saw, before, receives.probe))

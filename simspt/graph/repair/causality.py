@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from simspt.graph.calls import BARRIERS, FROM_ROOT, TO_ROOT, Trait, sites_that
+from simspt.graph.draft import any_in
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, OpKind
 from simspt.kernels.traces import push_later
@@ -60,10 +61,7 @@ def binds(graph: Graph) -> Array:
     loose |= np.isin(graph.ops.kind[members.post], (OpKind.INIT, OpKind.FINALIZE))
     loose |= members.kind == CollectiveKind.SCAN
     carries = (members.size > 0) | np.isin(members.kind, BARRIERS)
-    return np.asarray(
-        (np.bincount(members.collective, loose) == 0)[members.collective]
-        & (np.bincount(members.collective, carries) > 0)[members.collective]
-    )
+    return np.asarray(any_in(members.collective, carries) & ~any_in(members.collective, loose))
 
 
 def precedences(graph: Graph) -> tuple[Array, Array]:

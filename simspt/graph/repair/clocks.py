@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from simspt.graph.calls import SYMMETRIC
+from simspt.graph.draft import any_in, last_entries, noting, without_collectives
 from simspt.graph.graph import Graph
 from simspt.graph.repair.causality import Meetings, binds, postponed, precedences
 from simspt.graph.repair.clock_fit import (
@@ -15,16 +17,10 @@ from simspt.graph.repair.clock_fit import (
     rates_of_exits,
 )
 from simspt.graph.tables import NONE, CollectiveKind, OpKind
-from simspt.support.arrays import Array, starts_run
+from simspt.support.arrays import Array
 from simspt.support.text import counted, percent
 from simspt.support.units import format_time
 
-_LEFT_TOGETHER = (
-    CollectiveKind.BARRIER,
-    CollectiveKind.ALLREDUCE,
-    CollectiveKind.ALLGATHER,
-    CollectiveKind.ALLTOALL,
-)
 # No network or scheduler makes one rank leave every collective later by so much, so evenly.
 _STEADY_LAG_NS = 10e6
 _STEADY_WITHIN = 0.2
@@ -61,7 +57,9 @@ def repair_clocks(graph: Graph) -> Graph:
                 f"No offset or drift explains this trace's times: calls were moved by "
                 f"{percent(moved, span)} of the run. Records may be missing; predictions are rough."
             )
-    return _without_open_barriers(_retimed(graph, start, end, repairs, warnings))
+    return _without_open_barriers(
+        noting(_retimed(graph, start, end), repairs=repairs, warnings=warnings)
+    )
 
 
 def clocks_are_tied(graph: Graph) -> bool:
@@ -77,7 +75,7 @@ class _Order:
         self._direct, self._meetings = precedences(graph), Meetings.of(graph)
         members = graph.members
         startup = np.isin(graph.ops.kind[members.post], (OpKind.INIT, OpKind.FINALIZE))
-        usable = (binds(graph) | startup) & np.isin(members.kind, _LEFT_TOGETHER)
+        usable = (binds(graph) | startup) & np.isin(members.kind, SYMMETRIC)
         usable &= members.post == members.done
         whole = np.bincount(members.collective, usable)[members.collective] == graph.ranks
         leavers = members.done[whole & usable].reshape(-1, graph.ranks)
@@ -163,43 +161,25 @@ def _offsets(
     return offset, bounds
 
 
-def _retimed(
-    graph: Graph, start: Array, end: Array, repairs: list[str], warnings: list[str]
-) -> Graph:
-    ops, notes = graph.ops, graph.notes
+def _retimed(graph: Graph, start: Array, end: Array) -> Graph:
+    ops = graph.ops
     stretch = (start - np.roll(end, 1)) - (ops.start - graph.work_start)
     work = np.maximum(ops.work + np.where(graph.opens_thread, 0, stretch), 0)
-    notes = replace(
-        notes,
-        repairs=(*notes.repairs, *repairs),
-        warnings=(*notes.warnings, *warnings),
-        span_ns=graph.span_ns,
-    )
+    notes = replace(graph.notes, span_ns=graph.span_ns)
     return replace(graph, ops=replace(ops, work=work, start=start, end=end), notes=notes)
 
 
 def _without_open_barriers(graph: Graph) -> Graph:
     """Calls such as MPI_Finalize count as barriers only where the times show that they were."""
     members, ops = graph.members, graph.ops
-    last_in = np.full(members.collective.max(initial=-1) + 1, -np.inf)
-    np.maximum.at(last_in, members.collective, ops.start[members.post])
-    early = (members.done != NONE) & (ops.end[members.done] < last_in[members.collective])
-    opened = np.unique(members.collective[early & (members.kind == CollectiveKind.BARRIER)])
-    if not len(opened):
+    early = (members.done != NONE) & (ops.end[members.done] < last_entries(members, ops))
+    early &= members.kind == CollectiveKind.BARRIER
+    if not (opened := len(np.unique(members.collective[early]))):
         return graph
-    dropped = np.isin(members.collective, opened)
-    calls = {
-        graph.sites[site].call
-        for site in np.unique(ops.site[members.post[dropped]])
-        if site != NONE
-    }
+    sites = np.unique(ops.site[members.post[any_in(members.collective, early)]])
+    calls = {graph.sites[site].call for site in sites if site != NONE}
     repair = (
-        f"Kept the recorded times of {counted(len(opened), 'collective')} that ranks left before "
+        f"Kept the recorded times of {counted(opened, 'collective')} that ranks left before "
         f"others entered ({', '.join(sorted(filter(None, calls)))})."
     )
-    members = members.take(~dropped)
-    return replace(
-        graph,
-        members=replace(members, collective=np.cumsum(starts_run(members.collective)) - 1),
-        notes=replace(graph.notes, repairs=(*graph.notes.repairs, repair)),
-    )
+    return noting(replace(graph, members=without_collectives(members, early)), repairs=[repair])

@@ -1,25 +1,109 @@
-"""Joining the ranks' collective calls, even where a cut has removed some of them."""
+"""The calls that post and complete each message and collective, which only times betray.
 
-from dataclasses import replace
+A cut may have removed some of a collective's calls.
+"""
+
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from simspt.formats.paraver import vocabulary as words
-from simspt.formats.paraver.calls import Calls
-from simspt.formats.paraver.clock import in_order
-from simspt.formats.paraver.records import Records
+from simspt.formats.paraver.calls import ParaverCalls, in_order
+from simspt.formats.paraver.records import Communications, Records
 from simspt.formats.paraver.vocabulary import Type
 from simspt.graph.calls import FROM_ROOT, TO_ROOT
-from simspt.graph.tables import NONE, CollectiveKind, Members
+from simspt.graph.draft import any_in, of_mixed_kinds, probes_before, whole_collectives
+from simspt.graph.tables import NONE, CollectiveKind, Members, OpKind, Receives, Sends
 from simspt.support.arrays import Array, group_ids, offsets, position_in_group, starts_run
+
+_NONBLOCKING_SEND = r"i[bsr]?send|isendrecv(_replace)?|start(all)?"
 
 _UNNAMED = -1  # The communicator of calls that name none: taken to hold every rank.
 _MAKERS = -2  # Likewise, but numbered apart, for the calls that make communicators.
 _SHIFTS_TRIED = 3
 
 
-def find_collectives(calls: Calls, records: Records) -> tuple[Members, Array]:
+@dataclass(frozen=True)
+class Ends:
+    """By message, the operations in which it was sent and received, or NONE."""
+
+    sender: Array
+    receiver: Array
+
+
+def find_ends(calls: ParaverCalls, links: Communications) -> Ends:
+    return Ends(
+        _call_at(calls, words.SENDS, links.thread, links.sent, latest=True),
+        _call_at(calls, words.COMPLETES, links.receiver, links.received, latest=False),
+    )
+
+
+def _call_at(calls: ParaverCalls, role: str, thread: Array, time: Array, *, latest: bool) -> Array:
+    """Calls that touch share a moment, so one that can play the `role` is preferred."""
+    op = calls.around(calls.named(role), thread, time, latest=latest)
+    if len(lost := np.flatnonzero(op == NONE)):
+        any_call = ~np.isin(calls.ops.kind, (OpKind.COMPUTE, OpKind.ENTER))
+        op[lost] = calls.around(any_call, thread[lost], time[lost], latest=latest)
+    return op
+
+
+def message_tables(
+    calls: ParaverCalls, links: Communications, ends: Ends
+) -> tuple[Sends, Receives]:
+    """Nonblocking sends are left without a completion."""
+    order = np.argsort(ends.sender, kind="stable")
+    links, sender, done = links.take(order), ends.sender[order], ends.receiver[order]
+    send_done = np.where(calls.named(_NONBLOCKING_SEND)[sender], NONE, sender)
+    sends = Sends(
+        post=sender,
+        done=send_done,
+        dest=calls.rank[done],
+        size=links.size,
+        tag=links.tag,
+        mode=calls.send_modes(sender),
+    )
+    post = calls.around(calls.named(words.POSTS), links.receiver, links.posted, latest=False)
+    post = np.where(calls.named(words.WAITS)[done] & (post != NONE) & (post < done), post, done)
+    communicating = np.flatnonzero(calls.ops.kind == OpKind.MPI)
+    probe = probes_before(calls.ops, communicating, calls.named("m?probe"), post, links.sent)
+    receives = Receives(
+        post=post,
+        done=done,
+        source=calls.rank[sender],
+        tag=links.tag,
+        probe=probe,
+        send=np.arange(len(sends)),
+    )
+    return sends, receives.take(np.argsort(post, kind="stable"))
+
+
+def likely_waits(calls: ParaverCalls, posts: Array, receiving: Array) -> Array:
+    """The wait that most likely completed each request, which the trace does not record.
+
+    Requests posted with no wait between them form a batch. The waits before the next batch that
+    completed no receive are theirs: one each, or the first if it takes many. Without such a wait,
+    the next that takes many requests or completed no receive is taken.
+    """
+    requests, of_post = np.unique(posts, return_inverse=True)
+    is_wait, takes_many = calls.named("wait(all|any|some)?"), calls.named("waitall")
+    is_spare = is_wait.copy()
+    is_spare[receiving] = False
+    spare, able = np.flatnonzero(is_spare), np.flatnonzero(is_spare | takes_many)
+    opens_batch = starts_run(np.cumsum(is_wait)[requests])
+    opens_batch |= starts_run(calls.ops.thread[requests])
+    batch = np.cumsum(opens_batch) - 1
+    next_batch = np.append(requests[opens_batch][1:], len(calls.ops))[batch]
+    first, stop = np.searchsorted(spare, requests), np.searchsorted(spare, next_batch)
+    spare, able = np.append(spare, NONE), np.append(able, NONE)
+    turn = np.where(takes_many[spare[first]], 0, position_in_group(batch))
+    own = spare[np.minimum(first + turn, stop - 1)]
+    wait = np.where(first < stop, own, able[np.searchsorted(able[:-1], requests)])
+    same_thread = calls.ops.thread[wait] == calls.ops.thread[requests]
+    return np.asarray(np.where(same_thread, wait, NONE)[of_post])
+
+
+def find_collectives(calls: ParaverCalls, records: Records) -> tuple[Members, Array]:
     """The members of whole collectives, and the calls that belong to none.
 
     Nonblocking ones are left without a completion.
@@ -42,24 +126,16 @@ def find_collectives(calls: Calls, records: Records) -> tuple[Members, Array]:
     size = _sizes(kind_of[op], calls.named(".*[vw]")[op], sent, received, ranks)
     done = np.where(calls.named("i.*")[op], NONE, op)
     is_root = _roots(collective, kind_of[op], detail(Type.IS_ROOT), sent, received)
-    members = Members(collective, kind_of[op], op, done, size, is_root)
-    odd_one_out = members.kind != members.kind[group_ids(collective)[1]][collective]
-    whole = (np.bincount(collective)[collective] == ranks) & ~any_in(collective, odd_one_out)
-    order = np.lexsort((place, collective))
-    return renumbered(members.take(order[whole[order]])), op[~whole]
-
-
-def any_in(group: Array, flag: Array) -> Array:
-    """True for every row of a group in which some row is flagged."""
-    return np.asarray((np.bincount(group, flag) > 0)[group])
-
-
-def renumbered(members: Members) -> Members:
-    return replace(members, collective=np.cumsum(starts_run(members.collective)) - 1)
+    members = Members(
+        collective=collective, kind=kind_of[op], post=op, done=done, size=size, is_root=is_root
+    )
+    is_mixed = any_in(collective, of_mixed_kinds(members))
+    whole, partial = whole_collectives(members, place, np.where(is_mixed, 0, ranks))
+    return whole, op[partial]
 
 
 def _number(
-    calls: Calls, records: Records, op: Array, comm: Array, kind: Array
+    calls: ParaverCalls, records: Records, op: Array, comm: Array, kind: Array
 ) -> tuple[Array, Array, Array]:
     """By call: its collective, how many ranks that should have, and the caller's place in it."""
     participant, first = group_ids(comm, calls.rank[op])
