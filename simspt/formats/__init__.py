@@ -42,7 +42,7 @@ class Format:
 
 
 @dataclass(frozen=True)
-class Writer:
+class OutputFormat:
     name: str
     suffixes: tuple[str, ...]
     output: Output  # The kind of file, which says what it may overwrite.
@@ -95,11 +95,17 @@ _DIGRAPH_READER = "formats.tasks:read_digraph"
 
 _TABLE = ("execution", "table")
 WRITERS = (
-    Writer("sspt", (".sspt",), Output.RUN, "graph.sspt:write_sspt", ("graph",)),
-    Writer("goal", (".goal",), Output.GOAL, "formats.goal.writer:write_goal", ("graph", "machine")),
-    Writer("csv", (".csv",), Output.TABLE, "formats.tables:write_csv_table", _TABLE),
-    Writer("parquet", (".parquet",), Output.PARQUET, "formats.tables:write_parquet_table", _TABLE),
-    Writer("perfetto", (".json", ".json.gz"), Output.PERFETTO, "formats.perfetto:write_perfetto"),
+    OutputFormat("sspt", (".sspt",), Output.RUN, "graph.sspt:write_sspt", ("graph",)),
+    OutputFormat(
+        "goal", (".goal",), Output.GOAL, "formats.goal.writer:write_goal", ("graph", "machine")
+    ),
+    OutputFormat("csv", (".csv",), Output.TABLE, "formats.tables:write_csv_table", _TABLE),
+    OutputFormat(
+        "parquet", (".parquet",), Output.PARQUET, "formats.tables:write_parquet_table", _TABLE
+    ),
+    OutputFormat(
+        "perfetto", (".json", ".json.gz"), Output.PERFETTO, "formats.perfetto:write_perfetto"
+    ),
 )
 
 
@@ -149,7 +155,7 @@ def detect(path: Path) -> Format:
     return found
 
 
-def find_writer(path: Path, name: str | None = None) -> Writer:
+def find_writer(path: Path, name: str | None = None) -> OutputFormat:
     """The writer called `name`, or else the one that the suffix of `path` stands for."""
     for writer in WRITERS:
         if writer.name == name.lower() if name else path.name.lower().endswith(writer.suffixes):

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from simspt.support.arrays import Array, group_ids, lookup, position_in_group, s
 Pairs = tuple[Array, Array]  # Two columns of operations or rows. The first comes first.
 
 _CYCLE_SHOWN = 6
+_FEW_EDGES = 50_000  # Python goes through these sooner than scipy is imported.
 
 
 class Draft:
@@ -218,21 +220,28 @@ def any_in(group: Array, flag: Array) -> Array:
 
 def find_cycle(edges: Edges, count: int) -> list[int]:
     """The operations of one dependency cycle, each needing the next. Empty if there is none."""
-    if (edges.source < edges.target).all():  # As nearly always, which saves the import.
+    if (edges.source < edges.target).all():
         return []
+    if len(edges) > _FEW_EDGES:
+        edges = _on_cycles(edges, count)
+    sorter: TopologicalSorter[int] = TopologicalSorter()
+    for source, target in zip(edges.source.tolist(), edges.target.tolist(), strict=True):
+        sorter.add(target, source)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle: list[int] = error.args[1][:0:-1]
+        first = cycle.index(min(cycle))
+        return cycle[first:] + cycle[:first]
+    return []
+
+
+def _on_cycles(edges: Edges, count: int) -> Edges:
     from scipy.sparse import csgraph, csr_matrix
 
-    needs = csr_matrix((np.ones(len(edges), bool), (edges.target, edges.source)), (count, count))
-    _, component = csgraph.connected_components(needs, connection="strong")
-    on_cycles = np.flatnonzero(component[edges.source] == component[edges.target])
-    if not len(on_cycles):
-        return []
-    edge = on_cycles[edges.source[on_cycles].argmin()]
-    _, reached_from = csgraph.breadth_first_order(needs, edges.source[edge])
-    cycle = [int(edges.target[edge])]
-    while cycle[-1] != edges.source[edge]:
-        cycle.append(int(reached_from[cycle[-1]]))
-    return cycle[::-1]
+    links = csr_matrix((np.ones(len(edges), bool), (edges.source, edges.target)), (count, count))
+    _, component = csgraph.connected_components(links, connection="strong")
+    return edges.take(component[edges.source] == component[edges.target])
 
 
 def describe_cycle(names: list[str]) -> str:

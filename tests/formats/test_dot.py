@@ -138,7 +138,7 @@ def test_an_edges_label_between_two_tasks_is_no_task_by_chance(tmp_path, label):
     [
         (r'node [duration=1s] a [label="mesh\n5s"] b [label="solve (10s)"] a -> b -> c', 16),
         ('node [weight="1s"] "mesh (5s)" -> b', 6),
-        ('node [time=1s] edge [time=2s] a -> b [label="30 s"] b -> c', 35),
+        ('node [time=1s] edge [time=2s] a -> b [label="30 s"] b -> c [cost=3s] c -> d', 39),
         ('"design (2d)" -> "test 3d" -> "build (10d)"', 15 * 86400),
         (r'a [label="fft (2d)\n5s\ntimeout 1h"] b [label="24h report\n2s"] a -> b', 7),
         ('"step 2 10s" -> "C++ 3s" -> "conv 3x3: 1min 30s"', 103),

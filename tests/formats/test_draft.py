@@ -44,7 +44,9 @@ def test_only_a_known_and_earlier_call_of_another_thread_wakes():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_cycle_is_found_exactly_where_networkx_finds_one(seed):
+@pytest.mark.parametrize("few_edges", [0, 100])
+def test_a_cycle_is_found_exactly_where_networkx_finds_one(monkeypatch, few_edges, seed):
+    monkeypatch.setattr("simspt.graph.draft._FEW_EDGES", few_edges)
     rng = random.Random(seed)
     links = [(rng.randrange(12), rng.randrange(12)) for _ in range(rng.randint(4, 14))]
     cycle = find_cycle(Edges(*np.array(links).T), 12)

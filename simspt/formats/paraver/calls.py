@@ -55,8 +55,6 @@ def in_order(thread: Array, time: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _Items(Table):
-    """States and events alike. `nest_states` takes the columns in this order."""
-
     thread: Array = column(np.int32)
     time: Array = column(np.int64)
     step: Array = column(np.uint8)
@@ -179,7 +177,8 @@ def _nested(threads: Threads, items: _Items, regions: list[Region]) -> ParaverCa
     is_call = np.array([region.kind != OpKind.ENTER for region in regions], bool)
     steps = np.empty((3 * len(items), 3), np.int32)  # Most of it is never touched.
     below, top = np.empty(len(items), np.int32), np.empty(_CHANNELS, np.int32)
-    count, strays = nest_states(*items.columns().values(), is_call, below, top, steps)
+    columns = items.thread, items.time, items.step, items.region, items.channel
+    count, strays = nest_states(*columns, is_call, below, top, steps)
     item, step, region = (np.ascontiguousarray(values) for values in steps[:count].T)
     sites = SiteTable()
     events = RegionEvents(

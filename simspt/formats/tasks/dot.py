@@ -76,7 +76,7 @@ def _is_hidden(attributes: Attributes) -> bool:
 class _DotReader:
     def __init__(self, path: Path, dot: DotGraph, ignored: Counter[str]) -> None:
         self.path, self.dot, self.ignored = path, dot, ignored
-        self.from_labels: dict[str | tuple[str, str], float] = {}  # By node, or by an edge's ends.
+        self.from_labels: dict[str | tuple[str, str], list[float]] = {}  # By node or edge.
         self.attributes = {key: _lowered(n.inherited | n.own) for key, n in dot.nodes.items()}
         self.unit = self._unit(_lowered(dot.attributes), None)
         labelled = [{"label": key} | attributes for key, attributes in self.attributes.items()]
@@ -104,10 +104,11 @@ class _DotReader:
     def warnings(self) -> list[str]:
         warnings = [_FLOPS] * self.counts_flops
         if self.from_labels:
-            key, duration = next(iter(self.from_labels.items()))
+            key, (duration, *_) = next(iter(self.from_labels.items()))
+            count = sum(map(len, self.from_labels.values()))
             example = quoted(key if isinstance(key, str) else " -> ".join(key))
             warnings.append(
-                f"Took {counted(len(self.from_labels), 'duration')} from labels, such as "
+                f"Took {counted(count, 'duration')} from labels, such as "
                 f"{format_time(duration)} for {example}. Where a label's time means something "
                 'else, state the duration, as in duration="5s".'
             )
@@ -186,7 +187,7 @@ class _DotReader:
         node = owner if isinstance(owner, str) else ""
         label = "\n".join(attributes[key] for key in _LABELS if key in attributes)
         if (duration := self.labels.duration(label, node, **forms)) is not None:
-            self.from_labels[owner] = duration
+            self.from_labels.setdefault(owner, []).append(duration)
         return duration
 
     def _flops(self, key: str, node: DotNode) -> float | None:
@@ -241,9 +242,7 @@ class _DotReader:
         if self.dot.attributes.get("compound", "").lower() not in ("true", "yes", "1"):
             problem = "is drawn only with compound=true. Add that line, if the cluster is meant"
         elif node not in cluster or other in cluster:
-            problem = (
-                f"must name a cluster that holds {quoted(node)} and not the other end. Mend it"
-            )
+            problem = f"must name a cluster that holds {quoted(node)} but not both ends. Mend it"
         else:
             return list(cluster)
         raise InputError(f"{side}={quoted(name)} {problem}, or else delete {side}.")
@@ -256,6 +255,8 @@ class _DotReader:
         with self._at_edge(edge):
             stated = duration_key(own) or duration_key(attributes)
             if stated not in own:
+                if (amount := _amount(own)) and bare_number(own[amount]) is None:
+                    return _duration(amount, own[amount], None)
                 # Between two tasks, a label is mostly about something else.
                 is_task = not self.nodes_are_tasks
                 drawn = self._label(

@@ -37,7 +37,7 @@ _THOUSANDS = re.compile(r"\d{3}(?!\d)")
 _MULTIPLIES = re.compile(r"[x×*] ?\d+|\d+ ?([x×]|times)|(per |each\b|/).*", re.IGNORECASE)
 
 
-class _Part(NamedTuple):
+class _Phrase(NamedTuple):
     """A line, a field of a record, or whatever stands in brackets."""
 
     text: str
@@ -98,30 +98,30 @@ class LabelReader:
             "duration=0 for none."
         )
 
-    def _holds_time(self, part: _Part) -> bool:
+    def _holds_time(self, part: _Phrase) -> bool:
         if part.time and (self.unit or bare_number(part.time) is None):
             return True
         return _mentions_time(part.words)
 
-    def _is_aside(self, part: _Part, first: _Part) -> bool:
+    def _is_aside(self, part: _Phrase, first: _Phrase) -> bool:
         """Whether it gives way to a clear time, as `timeout 9s`, `24h report` and `(2d)` do."""
         if not part.time:
             return part is first
         is_dimensions = _DIMENSIONS.fullmatch(part.time) and not self.counts_days
         return bool(is_dimensions or _NO_DURATION.search(part.words))
 
-    def _time(self, part: _Part) -> float:
+    def _time(self, part: _Phrase) -> float:
         field = field_of(part.words)
         return parse_duration(part.time, (field and field.unit) or self.unit)
 
 
-def _parts(label: str, counts_days: bool) -> list[_Part]:
+def _parts(label: str, counts_days: bool) -> list[_Phrase]:
     label = re.sub(r"\(([1-4]D)\)", r"\1", label)
     texts = (" ".join(piece.split()) for piece in _BREAK.split(label))
     return [_split(text, counts_days) for text in texts if text]
 
 
-def _split(text: str, counts_days: bool) -> _Part:
+def _split(text: str, counts_days: bool) -> _Phrase:
     for start in _NUMBER_BEGINS.finditer(text if len(text) <= _LONGEST_PART else ""):
         lead, time = text[: start.start()], text[start.start() :]
         is_bare = bare_number(time) is not None
@@ -130,8 +130,8 @@ def _split(text: str, counts_days: bool) -> _Part:
         if lead.rstrip()[-1:].isalnum() and (is_bare or is_dimensions):
             break
         if is_bare or _is_time(time) or _DOUBTFUL_TIME.fullmatch(time):
-            return _Part(text, lead.rstrip(" :=~≈,-–"), time)
-    return _Part(text, text)
+            return _Phrase(text, lead.rstrip(" :=~≈,-–"), time)
+    return _Phrase(text, text)
 
 
 def _mentions_time(text: str) -> bool:
