@@ -14,8 +14,7 @@ from simspt.support.arrays import Array
 from simspt.support.errors import InputError
 from simspt.support.memory import Forecast, reserve
 from simspt.support.progress import stage
-from simspt.support.reading import decode, over_limit, without_byte_order_mark
-from simspt.support.text import printable
+from simspt.support.reading import decode, line_error, over_limit, without_byte_order_mark
 from simspt.support.units import format_size
 
 MAX_RANKS = 2**24
@@ -81,30 +80,22 @@ def _plain_lines(source: Iterator[bytes]) -> Iterator[bytes]:
         yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if bare_returns else block
 
 
-def whole_text(path: Path, what: str = "its format", limit: int = MAX_WHOLE) -> str:
+def whole_text(
+    path: Path, what: str = "its format", limit: int = MAX_WHOLE, remedy: str = ""
+) -> str:
     """A file that is parsed in one piece, of at most `limit` bytes once it is unpacked."""
     if not path.is_file():
         problem = f"is no plain file. It must be {what} of at most {format_size(limit)}."
         raise InputError(f"{path} {problem}")
     if path.stat().st_size > limit:
-        raise over_limit(path, what, limit)
+        raise over_limit(path, what, limit, remedy)
     content = bytearray()
     for block in blocks(path):
         content += block
         if len(content) > limit:
-            raise over_limit(path, what, limit)
+            raise over_limit(path, what, limit, remedy)
     reserve(_PARSED_BYTES_A_BYTE * len(content), f"Reading {path}", "Give a smaller file")
     return decode(bytes(content))
-
-
-def line_error(path: Path, line: int, problem: str) -> InputError:
-    return InputError(f"{path}, line {line}: {problem}")
-
-
-def quoted(text: str | bytes, width: int = 50) -> str:
-    """Some of the user's text, fit for an error message."""
-    words = (decode(text[: 8 * width]) if isinstance(text, bytes) else text).strip()
-    return f"'{printable(words[:width])}{'…' if len(words) > width else ''}'"
 
 
 class Columns:
