@@ -56,7 +56,7 @@ def test_each_package_can_be_the_first_import():
 
 
 def test_the_compilers_internals_stand_in_one_module_behind_an_upper_bound():
-    private = ("numba.core", "numba.extending", "llvmlite")
+    private = ("numba.core", "numba.extending", "numba.np", "numba.cpython")
     users = [m for m, path in SOURCES.items() if any(n.startswith(private) for n in imported(path))]
     assert users == ["simspt.kernels.jit"]
 

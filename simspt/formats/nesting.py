@@ -72,7 +72,12 @@ def nest(events: RegionEvents, regions: Sequence[Region], sites: SiteTable) -> N
     kind = np.array([region.kind for region in regions], np.uint8)
     events, given, repairs = _balanced(events, kind, regions)
     rows, times, tree, op = walk_events(
-        events.thread, events.time, events.step, events.region, kind
+        events.thread,
+        events.time,
+        events.step,
+        events.region,
+        kind == OpKind.ENTER,
+        kind == OpKind.SYNC,
     )
     thread, region, context, visits = rows.T
     entered, parent = tree.T
@@ -125,7 +130,7 @@ def _balanced(
 ) -> tuple[RegionEvents, Array | slice, tuple[str, ...]]:
     """The events with every region closed, where the given ones are among them, and the repairs."""
     bounds = offsets(events.thread, int(events.thread.max(initial=0)) + 1)
-    fate = pair_events(bounds, events.step, events.region, kind)
+    fate = pair_events(bounds, events.step, events.region, kind == OpKind.ENTER)
     if (fate == PAIRED).all():
         return events, slice(None), ()
     # Going backwards closes inner regions first, and opens outer ones first.

@@ -6,7 +6,6 @@ letters with the sign bit set, which is exact up to eight letters.
 
 import numpy as np
 
-from simspt.graph.tables import EdgeKind
 from simspt.kernels.jit import hot_kernel, step
 from simspt.support.arrays import Array
 
@@ -19,7 +18,6 @@ CALC, SEND, RECV, REQUIRES, IREQUIRES, NUM_RANKS, OPEN, CLOSE = range(8)
 MALFORMED, OUTSIDE_BLOCK, LEFT_OPEN, WRONG_RANK, EXTRA_RANK, REPEATED_LABEL = range(8, 14)
 UNKNOWN_FIRST, UNKNOWN_SECOND, NO_SUCH_PEER, BAD_TAG, BAD_UNIT = range(14, 19)
 _FINE = -1
-_AFTER_END, _AFTER_START = int(EdgeKind.AFTER_END), int(EdgeKind.AFTER_START)
 
 # The tables that `link` fills, with their columns.
 OP_TABLE, SEND_TABLE, RECV_TABLE, EDGE_TABLE = range(4)
@@ -27,7 +25,7 @@ COLUMNS = (
     ("thread", "site", "work", "line", "cpu", "nic"),
     ("post", "dest", "tag", "size"),
     ("post", "source", "tag"),
-    ("source", "target", "kind"),
+    ("source", "target", "on_start"),
 )
 
 MAX_TAG = 2**32 - 2  # LogGOPSim's tags are unsigned. Those from 2**31 are stored as negative.
@@ -241,7 +239,7 @@ def _add_edge(
     earlier = labels[_slot(labels, rows[row, AMOUNT], first_op), 1]
     at, filled[EDGE_TABLE] = filled[EDGE_TABLE], filled[EDGE_TABLE] + 1
     out[EDGE_TABLE, 0, at], out[EDGE_TABLE, 1, at] = earlier, later
-    out[EDGE_TABLE, 2, at] = _AFTER_END if rows[row, VERB] == REQUIRES else _AFTER_START
+    out[EDGE_TABLE, 2, at] = rows[row, VERB] == IREQUIRES
     return UNKNOWN_FIRST if later < first_op else UNKNOWN_SECOND if earlier < first_op else _FINE
 
 

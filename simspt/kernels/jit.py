@@ -111,8 +111,8 @@ def _sources() -> str:
     """Changes with any code that can end up in a kernel, and with the compiler."""
     digest = hashlib.sha256(repr((sys.version, numba.__version__, np.__version__)).encode())
     here = Path(__file__).parent
-    # Kernels import nothing else that has a value; import-linter checks that.
-    for path in (*sorted(here.glob("*.py")), here.parent / "graph" / "tables.py"):
+    # Kernels import nothing else that has a value, which a test checks.
+    for path in (*sorted(here.glob("*.py")), here.parent / "support" / "arrays.py"):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:20]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
-from simspt.graph.tables import NONE, OpKind
+from simspt.graph.tables import NONE
 from simspt.kernels.jit import hot_kernel, inlined, kernel
 from simspt.support.arrays import Array
 
@@ -66,11 +66,14 @@ def _compiled_writers(
 
 
 @kernel
-def pair_events(bounds: Array, step: Array, region: Array, kind: Array) -> Array:
-    """Each event's fate. For an enter with no leave, it is the event before which one goes."""
+def pair_events(bounds: Array, step: Array, region: Array, is_code: Array) -> Array:
+    """Each event's fate. For an enter with no leave, it is the event before which one goes.
+
+    `is_code` tells regions of code from calls.
+    """
     fate = np.full(len(step), PAIRED)
     stack = np.empty(len(step), np.int64)
-    is_open = np.zeros(len(kind), np.int64)
+    is_open = np.zeros(len(is_code), np.int64)
     for thread in range(len(bounds) - 1):
         depth, stop, untouched, intact = 0, bounds[thread + 1], True, True
         for event in range(bounds[thread], stop + 1):
@@ -82,7 +85,7 @@ def pair_events(bounds: Array, step: Array, region: Array, kind: Array) -> Array
                 depth += 1
                 is_open[here] += 1
             elif event < stop and not is_open[here]:
-                was_open = depth == 0 and intact if kind[here] == OpKind.ENTER else untouched
+                was_open = depth == 0 and intact if is_code[here] else untouched
                 fate[event] = OPEN_AT_START if was_open else STRAY
             else:
                 while depth:
@@ -92,7 +95,7 @@ def pair_events(bounds: Array, step: Array, region: Array, kind: Array) -> Array
                     if region[enter] == here:
                         break
                     # A call that is never left must not swallow what follows it.
-                    close = event if kind[region[enter]] == OpKind.ENTER else enter + 1
+                    close = event if is_code[region[enter]] else enter + 1
                     while (
                         close < event
                         and step[close] != Nesting.ENTER
@@ -107,9 +110,12 @@ def pair_events(bounds: Array, step: Array, region: Array, kind: Array) -> Array
 
 @kernel
 def walk_events(
-    thread: Array, time: Array, step: Array, region: Array, kind: Array
+    thread: Array, time: Array, step: Array, region: Array, is_code: Array, is_sync: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """Rows of (thread, region, context, visits), their times, the tree, and each event's row."""
+    """Rows of (thread, region, context, visits), their times, the tree, and each event's row.
+
+    A call hides what is nested in it, unless it `is_sync`: tasks run inside a barrier.
+    """
     events = len(step)
     # An event adds two rows at most. Pages that stay untouched cost no memory.
     rows, times = np.empty((3 * events, 4), np.int32), np.empty((3 * events, 2))
@@ -119,11 +125,7 @@ def walk_events(
     count, depth, inside, context, call = 0, 0, 0, NONE, NONE
     for event in range(events):
         now, here, what = time[event], region[event], step[event]
-        if (
-            call != NONE
-            and what == Nesting.ENTER
-            and (inside or kind[rows[call, 1]] != OpKind.SYNC)
-        ):
+        if call != NONE and what == Nesting.ENTER and (inside or not is_sync[rows[call, 1]]):
             inside += 1
         elif inside and what == Nesting.LEAVE:
             inside -= 1
@@ -141,8 +143,8 @@ def walk_events(
             if what == Nesting.ENTER:
                 stack[depth] = here
                 depth += 1
-                if kind[here] == OpKind.ENTER:
-                    key = context * len(kind) + here
+                if is_code[here]:
+                    key = context * len(is_code) + here
                     if key not in children:
                         tree[len(children), 0], tree[len(children), 1] = here, context
                         children[key] = len(children)
@@ -151,9 +153,9 @@ def walk_events(
                     call = count - 1
             elif what == Nesting.LEAVE:
                 depth -= 1
-                if kind[stack[depth]] == OpKind.ENTER:
+                if is_code[stack[depth]]:
                     context = tree[context, 1]
-                if depth and kind[stack[depth - 1]] == OpKind.SYNC:
+                if depth and is_sync[stack[depth - 1]]:
                     call = count
                     count = _add(
                         rows, times, count, thread[event], stack[depth - 1], context, 0, now

@@ -13,6 +13,7 @@ from simspt.graph.tables import (
     ANY,
     NONE,
     Contexts,
+    EdgeKind,
     Edges,
     OpKind,
     Ops,
@@ -136,7 +137,9 @@ class _Reader:
         self._check_ending()
         del self.labels, self.dealt
         ops, sends, receives, links = (table.finish() for table in self.tables)
-        origins, edges = Origins(ops.pop("line"), ops.pop("cpu"), ops.pop("nic")), Edges(**links)
+        origins = Origins(ops.pop("line"), ops.pop("cpu"), ops.pop("nic"))
+        edge_kinds = np.array([EdgeKind.AFTER_END, EdgeKind.AFTER_START], np.uint8)
+        edges = Edges(kind=edge_kinds[links.pop("on_start")], **links)
         if cycle := find_cycle(edges, len(origins)):
             lines = [int(origins.line[op]) for op in cycle]
             chain = describe_cycle([f"line {line}" for line in lines])
