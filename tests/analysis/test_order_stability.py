@@ -6,7 +6,7 @@ import pytest
 
 import simspt
 
-PROGRAMS = Path(__file__).parents[2] / "validation" / "accuracy" / "programs"
+PROGRAMS = Path(__file__).parents[2] / "validation" / "common" / "programs"
 
 
 def gather(*lengths, tags=None, written=None):

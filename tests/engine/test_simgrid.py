@@ -1,8 +1,10 @@
-from validation.accuracy import topologies
+from validation import topologies
+from validation.common.study import Setup
 
 
-def test_random_traffic_takes_as_long_as_in_simgrid(need):
+def test_random_traffic_takes_as_long_as_in_simgrid(need, tmp_path, monkeypatch):
     need("smpirun")
-    cases = topologies.study(quick=True)["cases"]
+    monkeypatch.chdir(tmp_path)
+    cases = topologies.measure(Setup(quick=True))["cases"]
     assert len(cases) == 3
-    assert all(abs(topologies.gap(case)) <= 0.1 for case in cases)
+    assert all(abs(case["gap"]) <= 0.1 for case in cases)

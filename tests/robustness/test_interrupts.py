@@ -11,7 +11,7 @@ PROGRAM = """
 import ctypes, pathlib, signal, sys, threading
 from simspt.cli import app
 from simspt.cli.commands import machines
-from simspt.files import replacing
+from simspt.support.files import replacing
 
 def in_python():
     threading.Event().wait()

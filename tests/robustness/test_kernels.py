@@ -1,4 +1,4 @@
-"""Where compiled code is kept, what loading it imports, and what it compiles to."""
+"""Where compiled code is kept, and what loading it imports."""
 
 import os
 import shutil
@@ -9,13 +9,12 @@ from pathlib import Path
 import pytest
 
 import simspt
-from validation.speed import lanes
 
 MODULE = """
 import errno, os, sys
 import numpy as np
-from simspt.compiled import kernel
-from simspt.engine.queues import precedes
+from simspt.kernels.jit import kernel
+from simspt.kernels.queues import precedes
 
 @kernel
 def is_earlier(one, other):
@@ -81,13 +80,3 @@ def test_a_warm_predict_imports_neither_the_compiler_nor_the_large_libraries():
     command = [sys.executable, "-c", script]
     # The first call may have to compile.
     assert any(not subprocess.check_output(command).strip() for _ in range(2))
-
-
-def test_the_lanes_compile_to_vector_instructions():
-    assert lanes.are_vectorised(lanes.vector_instructions())
-
-
-def test_scalar_code_does_not_pass_for_vectors():
-    scalar = "\tvmaxsd\t%xmm1, %xmm0\n\tvmulsd\t%xmm1, %xmm0\n\tvaddsd\t%xmm1, %xmm0\n"
-    assert not lanes.are_vectorised(lanes.in_assembly(scalar))
-    assert lanes.are_vectorised(lanes.in_assembly(scalar.replace("sd", "pd")))

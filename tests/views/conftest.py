@@ -1,7 +1,7 @@
 import pytest
 
 import simspt
-from validation.browser import Browser
+from tests.views.browser import Browser
 
 
 @pytest.fixture(scope="session")

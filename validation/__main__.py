@@ -1,0 +1,79 @@
+"""Run one study, and rewrite its figures in docs/accuracy.md or docs/speed.md.
+
+A study needs a machine with nothing else to do. It writes nothing if a program that it uses is
+missing. The exit status is 1 if a target is missed, and 2 if the study cannot run.
+"""
+
+import argparse
+import compileall
+import os
+import resource
+import sys
+import tempfile
+from contextlib import chdir
+from importlib import import_module
+from pathlib import Path
+
+from validation.common import pages
+from validation.common.study import ROOT, MissingError, Record, Setup, summaries
+
+
+def main() -> int:
+    parser, studies = argparse.ArgumentParser("python -m validation", None, __doc__), summaries()
+    parser.add_argument("study", nargs="?", choices=studies, metavar="STUDY")
+    how = parser.add_mutually_exclusive_group().add_argument
+    how("--quick", action="store_true", help="tiny inputs, to see that it runs; writes nothing")
+    how("--full", action="store_true", help="every peer, schedule and round; takes hours")
+    how("--program", action="append", help="the effects of this program only; writes nothing")
+    how("--redraw", action="store_true", help="measure nothing; write the recorded figures again")
+    arguments = parser.parse_args()
+    if not arguments.study:
+        print(parser.format_usage())
+        print(*(f"{name:12}{summary}" for name, summary in studies.items()), sep="\n")
+        return 0
+    if arguments.program and arguments.study != "effects":
+        parser.error("only the study `effects` takes --program")
+    if arguments.redraw:
+        pages.publish(arguments.study)
+        return 0
+    prepare_process()
+    setup = Setup(quick=arguments.quick, full=arguments.full, programs=arguments.program or ())
+    try:
+        return 0 if conduct(arguments.study, setup) else 1
+    except MissingError as error:
+        print(f"{arguments.study} cannot run: {error}", file=sys.stderr)
+        return 2
+
+
+def prepare_process() -> None:
+    os.environ.setdefault("OMPI_ALLOW_RUN_AS_ROOT", "1")
+    os.environ.setdefault("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
+    os.environ["PYTHONPATH"] = str(ROOT)  # Commands measure this tree, from any folder.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # SimGrid: one a rank.
+    compileall.compile_dir(ROOT / "simspt", quiet=1)  # As installing does.
+
+
+def conduct(name: str, setup: Setup) -> bool:
+    """False if a target is missed."""
+    study = import_module(f"validation.{name}")
+    with tempfile.TemporaryDirectory() as scratch, chdir(Path(scratch)):
+        figures = study.measure(setup)
+    rows = study.rows(figures)
+    print(pages.table(rows))
+    if setup.missing:
+        print(f"Not found on PATH: {', '.join(sorted(setup.missing))}. Nothing is written.")
+    if setup.quick:
+        print("The targets are for larger inputs than these, so their verdicts do not count.")
+        is_plausible = getattr(study, "is_plausible", lambda _: True)(figures)
+        if not is_plausible:
+            print("But the predictions are too far out even for a quick run.")
+        return is_plausible
+    if not setup.missing and not setup.programs:
+        Record.of_today(f"{name}{' --full' * setup.full}", figures).save(name)
+        pages.publish(name)
+    return all(row.met for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
