@@ -1,7 +1,7 @@
 """Run one study, and rewrite its figures in docs/accuracy.md or docs/speed.md.
 
 A study needs a machine with nothing else to do. It writes nothing if a program that it uses is
-missing. The exit status is 1 if a target is missed, and 2 if the study cannot run.
+missing. The exit status is 1 if a target is missed, and 2 if the study lacks what it needs.
 """
 
 import argparse

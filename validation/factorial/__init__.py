@@ -40,9 +40,8 @@ def _agrees(factors: list[Figures]) -> bool | None:
 
 def rows(figures: Figures) -> list[Row]:
     clear = [outcome for outcome in map(_agrees, figures.values()) if outcome is not None]
+    met = bool(clear) and all(clear)
     return [
         Row("Real experiments that single out a top factor", f"{len(clear)} of {len(figures)}"),
-        Row(
-            "The simulation names the same one", f"{sum(clear)} of {len(clear)}", "all", all(clear)
-        ),
+        Row("The simulation names the same one", f"{sum(clear)} of {len(clear)}", "all", met),
     ]
