@@ -8,8 +8,7 @@ import sys
 import numpy as np
 
 import simspt
-from simspt.analysis.scale.changes import Observations
-from simspt.analysis.scale.fit import Fit, Scatter
+from simspt.analysis.scale.fit import FormulaFit, Observations, Scatter
 from simspt.analysis.scale.regimes import Regimes
 from simspt.formats.models import shipped_models
 
@@ -38,9 +37,12 @@ def planted(ranks):
     p, far, outcomes = np.array(ranks, float), np.array([[float(TARGET)]]), []
     random = np.random.default_rng(0)
     for formula in PLANTED:
-        form, truth = Fit(p[:, None], evaluate(formula, p)).formula.terms, evaluate(formula, TARGET)
+        form, truth = (
+            FormulaFit(p[:, None], evaluate(formula, p)).formula.terms,
+            evaluate(formula, TARGET),
+        )
         for _ in range(TRIALS):
-            fit = Fit(p[:, None], evaluate(formula, p) * random.normal(1, 0.02, len(p)))
+            fit = FormulaFit(p[:, None], evaluate(formula, p) * random.normal(1, 0.02, len(p)))
             low, high = np.quantile(fit.draws(far, random), [0.025, 0.975])
             near = abs(fit(far)[0] / truth - 1) < TOLERANCE
             outcomes.append((fit.formula.terms == form, near, low <= truth <= high))
@@ -49,7 +51,7 @@ def planted(ranks):
 
 def with_regimes(p, values):
     observed = Observations(p[:, None], values, np.zeros(len(p)), Scatter())
-    return Regimes(observed, lambda stretch: Fit(stretch.points, stretch.values))
+    return Regimes(observed, lambda stretch: FormulaFit(stretch.points, stretch.values))
 
 
 def false_changes(points, noise):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy import log2
 
-from simspt.analysis.scale.fit import Fit
+from simspt.analysis.scale.fit import FormulaFit
 from simspt.analysis.scale.formulas import Formula
 
 RANKS = 2.0 ** np.arange(1, 8)[:, None]
@@ -28,17 +28,17 @@ def evaluate(text, points, names="p"):
 
 def noisy_fit(text, points, seed, names="p"):
     noise = np.random.default_rng(seed).normal(1, 0.02, len(points))
-    return Fit(points, evaluate(text, points, names) * noise)
+    return FormulaFit(points, evaluate(text, points, names) * noise)
 
 
 @pytest.mark.parametrize("text", [*PLANTED, "16 - 16 / p + 0.001 * p", "0"])
 def test_an_exact_formula_comes_back_as_written(text):
-    assert Fit(RANKS, evaluate(text, RANKS)).formula.spelled("p") == text
+    assert FormulaFit(RANKS, evaluate(text, RANKS)).formula.spelled("p") == text
 
 
 @pytest.mark.parametrize("text", PLANTED)
 def test_a_planted_formula_is_recovered_under_two_percent_noise(text):
-    planted, truth = Fit(RANKS, evaluate(text, RANKS)).formula, evaluate(text, FAR)[0]
+    planted, truth = FormulaFit(RANKS, evaluate(text, RANKS)).formula, evaluate(text, FAR)[0]
     fits = [noisy_fit(text, RANKS, seed) for seed in range(10)]
     recovered = [fit for fit in fits if fit.formula.terms == planted.terms]
     assert len(recovered) >= 8
@@ -67,5 +67,5 @@ def test_three_points_give_a_wider_interval_than_seven():
 
 
 def test_a_falling_time_is_never_predicted_negative():
-    fit = Fit(RANKS, evaluate("10 - log2(p)", RANKS))
+    fit = FormulaFit(RANKS, evaluate("10 - log2(p)", RANKS))
     assert (fit.formula(np.array([[512.0], [1e5]])) >= 0).all()

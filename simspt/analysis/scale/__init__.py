@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,22 +14,37 @@ import pandas as pd
 from simspt.analysis.ensemble import split_options
 from simspt.analysis.results import Result
 from simspt.analysis.scale.fit import ENOUGH_POINTS, FEWEST_POINTS
-from simspt.analysis.scale.limit import Limit, find_limit
-from simspt.analysis.scale.model import ScalingModel, crossover_line, crossovers, intervals
+from simspt.analysis.scale.formulas import moved
+from simspt.analysis.scale.model import COMPUTATION, TAILS, Forecast, ScalingModel
+from simspt.analysis.scale.network import NetworkStudy
 from simspt.analysis.scale.regimes import FitSum
-from simspt.analysis.scale.runs import Runs, leading_sites
-from simspt.analysis.scale.series import extrap_series
-from simspt.analysis.scale.study import ScalingStudy
+from simspt.analysis.scale.series import RANKS, Asked, Runs, extrap_series
 from simspt.engine.options import ReplayOptions, in_one_order
 from simspt.engine.scenario import Scenario
-from simspt.formats import Run
+from simspt.formats import Run, detect
 from simspt.formats.extrap import is_extrap
 from simspt.support.arrays import Array
-from simspt.support.errors import InputError
+from simspt.support.errors import Caveat, InputError, Topic
 from simspt.support.text import counted, percent
 
 MOST_TARGETS = 1000
+_LARGEST_TARGET = 1e30
 _POOR_FIT = 0.1
+_CROSSOVER_REACH = 64  # How many times beyond the last measurement a crossover is sought.
+_NOTHING = 1e-9  # Of the run time.
+_STRONG = -0.25  # Work that falls faster than this power of the ranks is being shared out.
+
+
+@dataclass(frozen=True)
+class Limit:
+    """What costs the most at the last point predicted, or else at the last one measured."""
+
+    category: str
+    share: float  # Of the run time there.
+    chance: float  # That it is the largest, given how loosely the data fix the formulas.
+    site: str | None
+    site_id: str | None
+    site_chance: float | None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,6 +65,22 @@ class Scaling(Result):
     against: "Scaling | None" = None
 
 
+class _Program(NamedTuple):
+    """One implementation. An Extra-P file gives no runs, and so no network."""
+
+    model: ScalingModel
+    runs: Runs | None = None
+    network: NetworkStudy | None = None
+
+    def check_targets(self) -> None:
+        (self.network or self.model).check_targets()
+
+    def is_sound(self, line: Array) -> Array:
+        """By point of a rising line: whether a prediction there would be given."""
+        is_known = self.network.is_known(line) if self.network else True
+        return np.asarray(~self.model.is_guess(line) & is_known)
+
+
 def scale(
     *runs: Run | Sequence[Run],
     at: Mapping[str, float | Sequence[float]] | None = None,
@@ -64,34 +95,14 @@ def scale(
     implementation. One Extra-P file can stand for either. The other options are `predict`'s.
     """
     asked = _checked(at or {})
-    programs = [_listed(runs), *([others] if (others := _listed([against])) else [])]
+    inputs = [_listed(runs), *([others] if (others := _listed([against])) else [])]
     scenario, replay_options = split_options(what_if, options)
-    studies = in_one_order(
-        lambda chosen: [_study(each, asked, metric, scenario, chosen) for each in programs],
+    programs = in_one_order(
+        lambda chosen: [_fitted(each, asked, metric, scenario, chosen) for each in inputs],
         replay_options,
     )
-    studies[0].check_targets()
-    if len(studies) == 1:
-        return _summary(studies[0])
-    first, second = studies
-    axis, line = crossover_line(first.model, second.model)
-    try:
-        second.check_targets()
-    except InputError as error:
-        raise InputError(f"--against: {error}") from None
-    line = _sound_stretch(line, first.is_sound(line) & second.is_sound(line))
-    return _summary(
-        first,
-        crossovers=crossovers(first.model, second.model, axis, line),
-        crossovers_sought=line[[0, -1], axis].tolist() if len(line) else None,
-        against=_summary(second),
-    )
-
-
-def _sound_stretch(line: Array, is_sound: Array) -> Array:
-    """The first unbroken stretch of sound points."""
-    start = int(is_sound.argmax())
-    return line[start:][np.logical_and.accumulate(is_sound[start:])]
+    programs[0].check_targets()
+    return _comparison(*programs) if others else _summary(programs[0])
 
 
 def _checked(at: Mapping[str, float | Sequence[float]]) -> dict[str, list[float]]:
@@ -103,8 +114,10 @@ def _checked(at: Mapping[str, float | Sequence[float]]) -> dict[str, list[float]
             asked[name] = [float(value) for value in np.atleast_1d(given).tolist()]
         except ValueError:
             asked[name] = []
-        if not asked[name] or not all(0 < value < 1e30 for value in asked[name]):
-            raise InputError(f"--at {name} takes numbers above 0, as in --at {name}=1024.")
+        if not asked[name] or not all(0 < value < _LARGEST_TARGET for value in asked[name]):
+            raise InputError(
+                f"--at {name} takes numbers above 0 and below 1e30, as in --at {name}=1024."
+            )
         if name == "ranks" and not all(value.is_integer() for value in asked[name]):
             raise InputError("--at ranks takes whole numbers.")
     if (count := math.prod(map(len, asked.values()))) > MOST_TARGETS:
@@ -125,42 +138,58 @@ def _listed(runs: Sequence[Any]) -> list[Any]:
     return listed
 
 
-def _study(
-    inputs: list[Any],
-    asked: Mapping[str, Sequence[float]],
-    metric: str | None,
-    what_if: Scenario,
-    options: ReplayOptions,
-) -> ScalingStudy:
+def _fitted(
+    inputs: list[Any], asked: Asked, metric: str | None, what_if: Scenario, options: ReplayOptions
+) -> _Program:
     files = [Path(run) for run in inputs if isinstance(run, str | os.PathLike)]
-    if not any(map(is_extrap, files)):
+    is_named = any(map(is_extrap, files))
+    if not is_named and not (len(inputs) == 1 and any(map(_holds_no_run, files))):
         if metric:
             raise InputError("--metric applies only to an Extra-P file. Leave it out.")
         runs = Runs(inputs, asked, what_if, options)
-        return ScalingStudy(runs.series(), asked, runs)
+        network = NetworkStudy(runs, asked)
+        return _Program(network.model, runs, network)
     if len(inputs) > 1:
         raise InputError("An Extra-P file holds all of its points. Give it alone.")
+    try:
+        series = extrap_series(files[0], metric)
+    except InputError as error:
+        hint = " scale takes three or more runs, or one Extra-P file." * (not is_named)
+        raise InputError(f"{error}{hint}") from None
     if what_if or options != ReplayOptions():
         raise InputError("An Extra-P file holds no run to replay. Leave out the replay's options.")
-    return ScalingStudy(extrap_series(files[0], metric), asked)
+    return _Program(ScalingModel(series, asked))
 
 
-def _summary(study: ScalingStudy, **comparison: Any) -> Scaling:
-    model, runs = study.model, study.runs
-    last = np.concatenate([model.points, model.targets()])[-1:]
-    random = np.random.default_rng(0)
-    draws = {name: fit.draws(last, random) for name, fit in model.parts.items()}
-    models = _formula_table(model, model.parts, last, draws).rename(columns={"key": "category"})
-    site_fits = model.fit(model.series.sites[leading_sites(model.series)])
-    site_draws = {name: fit.draws(last, random) for name, fit in site_fits.items()}
-    sites = _formula_table(model, site_fits, last, site_draws).rename(columns={"key": "id"})
+def _holds_no_run(path: Path) -> bool:
+    try:
+        detect(path)
+    except InputError:
+        return path.is_file()
+    return False
+
+
+def _summary(program: _Program, **comparison: Any) -> Scaling:
+    model, runs, network = program
+    targets = model.targets()
+    forecast = model.forecast(targets)
+    if not np.isfinite(forecast.intervals).all():
+        raise InputError("--at lies so far out that the formula overflows. Ask nearer.")
+    intervals = network.widened(forecast.intervals) if network else forecast.intervals
+    predictions = model.coordinates(targets).assign(
+        predicted_s=forecast.values, interval_s=intervals.tolist()
+    )
+    last, random = np.concatenate([model.points, targets])[-1:], np.random.default_rng(0)
+    site_fits = model.fit(model.series.sites[model.series.leading_sites()])
+    models, draws = _formula_table("category", model, model.parts, last, random)
+    sites, site_draws = _formula_table("id", model, site_fits, last, random)
     if runs:
         sites = sites.merge(runs.scaling_test(list(sites.id)), on="id", how="left")
         sites.insert(1, "name", sites.pop("name"))
-    predictions = study.predictions()
-    other = comparison.get("against")
-    warnings = [*model.warnings, *study.warnings, *_doubts(model, predictions)]
-    warnings += [f"--against: {w}" for w in (other.warnings if other else ()) if w not in warnings]
+    warnings = [*model.warnings, *(network.doubts() if network else ())]
+    warnings += [Caveat(Topic.RESULT, text) for text in _doubts(model, models, predictions)]
+    if other := comparison.get("against"):
+        warnings += [f"--against: {w}" for w in other.warnings if w not in warnings]
     return Scaling(
         parameters=dict(zip(model.symbols, model.parameters, strict=True)),
         formula=model.formula,
@@ -171,32 +200,35 @@ def _summary(study: ScalingStudy, **comparison: Any) -> Scaling:
         models=models,
         sites=sites,
         predictions=predictions,
-        regime_changes=study.regime_changes(),
-        limit=find_limit(model, last, sites, site_fits, draws, site_draws),
+        regime_changes=model.regime_changes(),
+        limit=_limit(model, last, (models, draws), (sites, site_draws), site_fits),
         warnings=warnings,
         **comparison,
     )
 
 
 def _formula_table(
-    model: ScalingModel, fits: Mapping[str, FitSum], last: Array, draws: Mapping[str, Array]
-) -> pd.DataFrame:
-    rows = [
-        (
-            key,
-            fit.formula.without_dust(model.points).spelled(model.symbols),
-            fit.error,
-            float(fit(last)[0]),
-            intervals(draws[key], fit(last))[0],
-            {model.parameters[change.axis]: change.after for change in fit.changes} or None,
-        )
-        for key, fit in fits.items()
-    ]
-    columns = ["key", "formula", "error", "predicted_s", "interval_s", "holds_from"]
-    return pd.DataFrame(rows, columns=columns)
+    key: str,
+    model: ScalingModel,
+    fits: Mapping[str, FitSum],
+    point: Array,
+    random: np.random.Generator,
+) -> tuple[pd.DataFrame, Array]:
+    """A row for each fit, with its value at `point`; and its draws there, a column each."""
+    rows, draws = [], []
+    for name, fit in fits.items():
+        there = Forecast(fit(point), fit.draws(point, random))
+        if model.asked:  # Otherwise the table shows what the formula makes of the last run.
+            there = model.through_measurements(fit, point, there.draws)
+        formula = fit.formula.without_dust(model.points).spelled(model.symbols)
+        start = {model.parameters[change.axis]: change.after for change in fit.changes} or None
+        rows.append((name, formula, fit.error, there.values[0], there.intervals[0].tolist(), start))
+        draws.append(there.draws[:, 0])
+    columns = [key, "formula", "error", "predicted_s", "interval_s", "holds_from"]
+    return pd.DataFrame(rows, columns=columns), np.transpose(draws)
 
 
-def _doubts(model: ScalingModel, predictions: pd.DataFrame) -> list[str]:
+def _doubts(model: ScalingModel, models: pd.DataFrame, predictions: pd.DataFrame) -> list[str]:
     """What the measurements cannot say."""
     doubts = []
     for name, values in zip(model.parameters, model.points.T, strict=True):
@@ -222,7 +254,7 @@ def _doubts(model: ScalingModel, predictions: pd.DataFrame) -> list[str]:
                 f"{percent(fit.error)}. Its behaviour may change between the points measured."
             )
     if len(predictions):
-        parts = sum(fit(model.targets())[-1] for fit in model.parts.values())
+        parts = models.predicted_s.sum()
         if abs(parts / (predictions.predicted_s.iloc[-1] or 1) - 1) > _POOR_FIT:
             doubts.append(
                 "The categories do not add up to the prediction: their sum is more regular than "
@@ -235,3 +267,99 @@ def _doubts(model: ScalingModel, predictions: pd.DataFrame) -> list[str]:
                 "more than a factor of 4. Measure nearer to the target."
             )
     return doubts
+
+
+def _limit(
+    model: ScalingModel,
+    point: Array,
+    by_category: tuple[pd.DataFrame, Array],
+    by_site: tuple[pd.DataFrame, Array],
+    site_fits: Mapping[str, FitSum],
+) -> Limit | None:
+    """From the tables and draws at `point`. None if nothing is lost."""
+    (models, draws), (sites, site_draws) = by_category, by_site
+    lost, total = models.predicted_s.to_numpy(copy=True), float(models.predicted_s.sum())
+    site: tuple[str | None, str | None, float | None] = None, None, None
+    if len(sites):
+        start, needed = _ideal_scaling(model, point)
+        work = list(model.parts).index(COMPUTATION)
+        lost[work] -= needed
+        draws[:, work] = (draws[:, work] - needed) * (lost[work] > 0)
+        first = float(model.parts[COMPUTATION](start)[0])
+        ideal = np.hstack([site_fits[each](start) for each in sites.id])
+        ideal *= needed / first if first else 0
+        behind = sites.predicted_s - ideal
+        if behind.max() > _NOTHING * total:
+            row, leaders = behind.idxmax(), (site_draws - ideal).argmax(axis=1)
+            site = sites.name[row], sites.id[row], float(np.mean(leaders == row))
+    worst = lost.argmax()
+    if lost[worst] <= _NOTHING * total:
+        return None
+    chance = float(np.mean(draws.argmax(axis=1) == worst))
+    return Limit(models.category[worst], min(float(lost[worst]) / total, 1), chance, *site)
+
+
+def _ideal_scaling(model: ScalingModel, point: Array) -> tuple[Array, float]:
+    """Where scaling starts, and what each processor would compute at `point` without extra work.
+
+    It starts with the same problem on the fewest ranks or, if they do not vary, with the smallest.
+    """
+    fit = model.parts[COMPUTATION]
+    there = float(fit(point)[0])
+    if RANKS not in model.parameters:
+        return model.points[:1], there
+    axis = model.parameters.index(RANKS)
+    fewest, most = model.points[:, axis].min(), model.points[:, axis].max()
+    at_fewest, at_most = (fit(moved(point, axis, ranks))[0] for ranks in (fewest, most))
+    if at_most < at_fewest * (most / fewest) ** _STRONG:
+        there = min(float(at_fewest * fewest / point[0, axis]), there)
+    return moved(point, axis, fewest), there
+
+
+def _comparison(first: _Program, second: _Program) -> Scaling:
+    axis, line = _crossover_line(first.model, second.model)
+    try:
+        second.check_targets()
+    except InputError as error:
+        raise InputError(f"--against: {error}") from None
+    is_sound = first.is_sound(line) & second.is_sound(line)
+    start = int(is_sound.argmax())
+    line = line[start:][np.logical_and.accumulate(is_sound[start:])]  # The first unbroken stretch.
+    return _summary(
+        first,
+        crossovers=_crossovers(first.model, second.model, axis, line),
+        crossovers_sought=line[[0, -1], axis].tolist() if len(line) else None,
+        against=_summary(second),
+    )
+
+
+def _crossover_line(first: ScalingModel, second: ScalingModel) -> tuple[int, Array]:
+    """Where crossovers are sought: along ranks, or else along the first parameter asked."""
+    if first.parameters != second.parameters:
+        raise InputError(
+            f"The runs vary in {', '.join(first.parameters)}, but those of --against in "
+            f"{', '.join(second.parameters)}. Measure both against the same parameters."
+        )
+    name = next(n for n in (RANKS, *first.asked, *first.parameters) if n in first.parameters)
+    axis = first.parameters.index(name)
+    known = np.concatenate([first.points, second.points])
+    last = np.concatenate([first.points.max(axis=0, keepdims=True), first.targets()])[-1]
+    end = max(known[:, axis].max() * _CROSSOVER_REACH, *first.asked.get(name, [0]))
+    line = np.tile(last, (400, 1))
+    line[:, axis] = np.geomspace(known[:, axis].min(), end, len(line))
+    return axis, line
+
+
+def _crossovers(first: ScalingModel, second: ScalingModel, axis: int, line: Array) -> pd.DataFrame:
+    """Where on `line` the faster of two programs changes."""
+    name, x = first.parameters[axis], line[:, axis]
+    ours, theirs = first.forecast(line), second.forecast(line, seed=1)
+    lead, chance = theirs.values - ours.values, (ours.draws < theirs.draws).mean(axis=0)
+    clear = np.flatnonzero((chance < TAILS[0]) | (chance > TAILS[1]))
+    rows = []
+    for i in np.flatnonzero((lead[:-1] > 0) != (lead[1:] > 0)):
+        value = x[i] + (x[i + 1] - x[i]) * lead[i] / (lead[i] - lead[i + 1])
+        before, after = clear[clear <= i], clear[clear > i]
+        bounds = [x[before[-1]] if len(before) else None, x[after[0]] if len(after) else None]
+        rows.append((name, value, bounds, "runs" if lead[i + 1] > 0 else "against"))
+    return pd.DataFrame(rows, columns=["parameter", "value", "interval", "faster_beyond"])

@@ -5,14 +5,25 @@ that best predicts each point from the others is the one printed. Intervals come
 each weighted by its evidence, since the choice of form is most of an extrapolation's risk.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from math import lgamma, log, pi
 from typing import NamedTuple
 
 import numpy as np
 
-from simspt.analysis.scale.formulas import Formula, Term, family, only_grows, term_values
+from simspt.analysis.scale.formulas import (
+    POWERS,
+    Formula,
+    Term,
+    TermFactor,
+    family,
+    moved,
+    only_grows,
+    term_values,
+)
 from simspt.support.arrays import Array
 
 FEWEST_POINTS, ENOUGH_POINTS = 3, 5
@@ -25,6 +36,9 @@ _NOISE_OF_MEASURED, _NOISE_OF_EXACT, _ASSUMED_POINTS = 0.01, 1e-4, 2
 # The true power may lie between those of the family: by this much with many points, and with three.
 _LEAST_DRIFT, _MOST_DRIFT = 0.03, 0.12
 _MOST_LAST_MISS = 0.2
+# The standard deviation of the power beyond a regime of one value, and of two.
+_POWER_DRIFTS = (1.0, 0.4)
+_CONTRADICTION = 2  # Missing the last measurement by this factor is no noise.
 DRAWS = 4000
 
 
@@ -33,6 +47,21 @@ class Scatter(NamedTuple):
 
     size: float = 0.015
     weight: float = 0.5  # Without repetitions, next to nothing is known of it.
+
+
+class Observations(NamedTuple):
+    """Values at points (a row each), the least that errors are relative to, and their noise."""
+
+    points: Array
+    values: Array
+    floor: Array
+    noise: Scatter
+    ranks_axis: int | None = None
+
+    def take(self, rows: Array | slice) -> "Observations":
+        return self._replace(
+            points=self.points[rows], values=self.values[rows], floor=self.floor[rows]
+        )
 
 
 class Residual(NamedTuple):
@@ -66,7 +95,7 @@ class _Forms:
         return np.asarray(np.sqrt((self.misses**2).mean(axis=1)))
 
 
-class Fit:
+class FormulaFit:
     """`values` as a function of `points` (a row each).
 
     Errors are relative to `floor` at least. A third term, or a second that only grows, takes six
@@ -87,12 +116,12 @@ class Fit:
         self._assumed_noise = _NOISE_OF_EXACT if exact else _NOISE_OF_MEASURED
         self._lowest = 0 if values.min() >= 0 else -np.inf
         self._is_sparse = len(values) < (4 if exact else 6)
-        self._family, self._surprise = family(points.shape[1], ranks_axis)
+        self._family, self._surprise = family(points, values, ranks_axis)
         self._grows = np.array([only_grows(term) for term in self._family])
         self._levels: list[_Forms] = []
         self.scale = np.zeros(len(values))  # What the errors are relative to.
         self.formula, self.error, self.misses = Formula((), ()), 0.0, np.zeros(len(values))
-        self.unanchored = 0.0  # What least squares gives at the last point.
+        self._unanchored = 0.0  # What least squares gives at the last point.
         if not values.any():
             return
         self._floor = np.maximum(floor, np.abs(values[values != 0]).min() / 2)
@@ -104,7 +133,7 @@ class Fit:
         best = self._score(level).argmin()
         self.formula, self.error = self._polished(level, best), float(level.error[best])
         self.misses = level.misses[best] * self.scale
-        self.unanchored = float(self(points[-1:])[0])
+        self._unanchored = float(self(points[-1:])[0])
         self.formula = self._anchored()
 
     def __call__(self, points: Array) -> Array:
@@ -130,6 +159,12 @@ class Fit:
         drift = random.normal(0, max(_MOST_DRIFT / max(spare, 1), _LEAST_DRIFT), (DRAWS, 1))
         drawn = random.permutation(np.concatenate(parts)) * np.maximum(beyond, 1).prod(1) ** drift
         return np.asarray(np.maximum(drawn, self._lowest))
+
+    def contradicts(self, observed: Observations) -> bool:
+        """Whether least squares ends far from the last measurement."""
+        fitted, measured = self._unanchored, observed.values[-1]
+        least = max(min(abs(fitted), abs(measured)), observed.floor[-1])
+        return bool(abs(fitted - measured) > (_CONTRADICTION - 1) * least)
 
     def residuals(self, noise: Scatter) -> list[Residual]:
         """Of the likeliest form with each number of terms."""
@@ -192,14 +227,8 @@ class Fit:
         if self._lowest == 0:
             far = np.einsum("pfj,fj->fp", self._far[:, terms], coefficients)
             surprise[far.min(axis=1) < 0] = np.inf
-        return _Forms(
-            terms,
-            coefficients,
-            spread,
-            squares=(residual**2).sum(axis=1),
-            misses=left_out,
-            surprise=surprise,
-        )
+        squares = (residual**2).sum(axis=1)
+        return _Forms(terms, coefficients, spread, squares, misses=left_out, surprise=surprise)
 
     def _score(self, forms: _Forms) -> Array:
         """Lower is better. A further term must cut the error enough to pay for a point."""
@@ -225,7 +254,7 @@ class Fit:
 
     def _anchored(self) -> Formula:
         """Predictions go on from the last measurement, so a formula far from it is scaled to it."""
-        fitted, last = self.unanchored, float(self._values[-1])
+        fitted, last = self._unanchored, float(self._values[-1])
         if fitted * last <= 0 or abs(fitted - last) <= _MOST_LAST_MISS * self.scale[-1]:
             return self.formula
         scaled = (coefficient * last / fitted for coefficient in self.formula.coefficients)
@@ -250,3 +279,42 @@ class Fit:
         coefficients = forms.coefficients[form] + np.einsum("fij,fj->fi", forms.spread[form], shake)
         values = np.einsum("pfj,fj->fp", basis[:, forms.terms[form]], coefficients)
         return np.asarray(values * (1 + noise * random.standard_normal((len(form), 1))))
+
+
+class PowerLaw:
+    """A regime with too few values of one parameter for a formula. It passes through the last."""
+
+    def __init__(
+        self, observed: Observations, axis: int, fit: Callable[[Observations], FormulaFit]
+    ) -> None:
+        x = observed.points[:, axis]
+        self._axis, self._ends = axis, (x.min(), x.max())
+        first, last = (observed.take(x == end) for end in self._ends)
+        level = Formula(((TermFactor(Fraction(0)),) * observed.points.shape[1],), (last.values[0],))
+        level = fit(last).formula if len(last.values) > 1 else level
+        start, end = first.values.sum(), level(moved(first.points, self._axis, x.max())).sum()
+        self._slope = 0.0
+        if x.min() < x.max() and start * end > 0:
+            self._slope = float(np.log(end / start) / np.log(x.max() / x.min()))
+        power = Fraction(float(np.clip(self._slope, *POWERS))).limit_denominator(6)
+        self.formula = level.with_power(axis, x.max(), power)
+        self._power, self.has_slope = float(power), bool(x.min() < x.max())
+        self._noise = observed.noise.size
+        self.scale = np.maximum(np.abs(observed.values), observed.floor)
+        self.misses = observed.values - self(observed.points)
+
+    def __call__(self, points: Array) -> Array:
+        """Between the two measured values the power is exact, and not that of the formula."""
+        x = points[:, self._axis]
+        inside = self.formula(moved(points, self._axis, self._ends[1]))
+        inside *= (np.clip(x, *self._ends) / self._ends[1]) ** self._slope
+        is_inside = (self._ends[0] <= x) & (x <= self._ends[1])
+        return np.where(is_inside, inside, self.formula(points))
+
+    def draws(self, points: Array, random: np.random.Generator) -> Array:
+        x = points[:, self._axis]
+        drift, shake = random.standard_normal((2, DRAWS, 1))
+        drift *= _POWER_DRIFTS[self.has_slope]
+        drift[::4] -= self._power  # The step between two values may be a second jump.
+        beyond = (x / np.clip(x, *self._ends)) ** drift
+        return np.asarray(self(points) * beyond * np.exp(self._noise * shake))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import lru_cache
 from itertools import compress, product
 
 import numpy as np
@@ -13,7 +13,7 @@ from simspt.support.arrays import Array
 
 
 @dataclass(frozen=True, order=True)
-class Factor:
+class TermFactor:
     """`x^power * log2(x)^logs`. Factors sort by how fast they grow."""
 
     power: Fraction
@@ -45,7 +45,7 @@ def _side(ranks: float) -> float:
     return sum(grid_shape(int(ranks), 2)) / 2 if is_count else float(ranks**0.5)
 
 
-Term = tuple[Factor, ...]  # One factor for each parameter.
+Term = tuple[TermFactor, ...]  # One factor for each parameter.
 
 # The powers that go with each count of logarithms, and how surprising each is in a parallel
 # program. The surprise only decides between forms that the data can hardly tell apart.
@@ -57,28 +57,78 @@ _SURPRISE: dict[int, dict[str, float]] = {
     1: {"0": 1, "1": 3, "-1": 3.5, "2": 4.5, "1/2": 5, "3": 5},
     2: {"0": 4},
 }  # fmt: skip
-FACTORS = {
-    Factor(Fraction(power), logs): surprise
+_FACTORS = {
+    TermFactor(Fraction(power), logs): surprise
     for logs, powers in _SURPRISE.items()
     for power, surprise in powers.items()
 }
-_ON_GRID = {Factor(Fraction(sign, 2), on_grid=True): 4 for sign in (1, -1)}
+_ON_GRID: dict[TermFactor, float] = {
+    TermFactor(Fraction(sign, 2), on_grid=True): 4 for sign in (1, -1)
+}
 MOST_PARAMETERS = 3
 _DUST = 1e-10
+POWERS = (-2, 3)  # The ends of the table.
+_ODD_POWER_SURPRISE = 6
+# How much of itself a steady power changes while x grows by e. An exponential's changes by all.
+_STEADY = 0.2
+_MOST_DIGITS = 140  # Of a term's value, so that its square is still a float.
 
 
-@cache
-def family(parameters: int, ranks_axis: int | None) -> tuple[list[Term], Array]:
-    """Every term, the constant first, and the surprise of each."""
-    plain = [f for f, surprise in FACTORS.items() if parameters < 3 or surprise <= 3]
-    axes = ([*plain, *_ON_GRID] if axis == ranks_axis else plain for axis in range(parameters))
-    terms, surprise = list(product(*axes)), FACTORS | _ON_GRID
-    return terms, np.array([sum(surprise[factor] for factor in term) for term in terms])
+def family(points: Array, values: Array, ranks_axis: int | None) -> tuple[list[Term], Array]:
+    """Every term that `values` may follow, the constant first, and the surprise of each."""
+    powers = tuple(_steep_power(points, values, axis) for axis in range(points.shape[1]))
+    return _family(powers, ranks_axis)
+
+
+@lru_cache(maxsize=64)
+def _family(
+    steep_powers: tuple[Fraction | None, ...], ranks_axis: int | None
+) -> tuple[list[Term], Array]:
+    plain = {f: s for f, s in _FACTORS.items() if len(steep_powers) < MOST_PARAMETERS or s <= 3}
+    axes = [
+        plain | (_ON_GRID if axis == ranks_axis else {}) | (_around(power) if power else {})
+        for axis, power in enumerate(steep_powers)
+    ]
+    surprises = product(*(factors.values() for factors in axes))
+    return list(product(*axes)), np.array([sum(each) for each in surprises])
+
+
+def _steep_power(points: Array, values: Array, axis: int) -> Fraction | None:
+    """The power beyond the table that the last values along `axis` follow steadily, if any.
+
+    A jump is steep too, but only for one step.
+    """
+    rows = np.flatnonzero(np.delete(points == points[-1], axis, axis=1).all(axis=1))
+    rows = rows[np.argsort(points[rows, axis])][-4:]
+    if len(rows) < 3 or values[rows].min() <= 0:
+        return None
+    x, y = np.log(points[rows, axis]), np.log(values[rows])
+    power = float((y[-1] - y[0]) / (x[-1] - x[0]))
+    bend = np.diff(np.diff(y) / np.diff(x)) / (x[2:] - x[:-2]) * 2
+    is_steep = not POWERS[0] - 0.1 < power < POWERS[1] + 0.1
+    digits = (abs(power) + 1) * np.abs(np.log10(points[:, axis])).max()
+    if is_steep and np.abs(bend).max() < _STEADY * abs(power) and digits < _MOST_DIGITS:
+        return Fraction(power).limit_denominator(12)
+    return None
+
+
+def _around(power: Fraction) -> dict[TermFactor, float]:
+    """`power` and the rounder ones near it, between which the data then choose."""
+    whole, half = round(power), Fraction(round(2 * power), 2)
+    near: dict[TermFactor, float] = {TermFactor(power): _ODD_POWER_SURPRISE, TermFactor(half): 5}
+    for each in range(whole - 1, whole + 2):
+        near |= {TermFactor(Fraction(each)): 4, TermFactor(Fraction(each), logs=1): 5}
+    return {factor: surprise for factor, surprise in near.items() if factor not in _FACTORS}
 
 
 def only_grows(term: Term) -> bool:
-    constant = Factor(Fraction(0))
+    constant = TermFactor(Fraction(0))
     return min(term) >= constant and max(term) > constant
+
+
+def moved(points: Array, axis: int, x: float | Array) -> Array:
+    """`points` with the parameter `axis` set to `x`."""
+    return np.where(np.arange(points.shape[1]) == axis, x, points)
 
 
 def term_values(terms: Sequence[Term], points: Array) -> Array:
@@ -110,7 +160,7 @@ class Formula:
         total = Formula((), ())
         for term, coefficient in zip(self.terms, self.coefficients, strict=True):
             ratio = float(term[axis](np.array([x]))[0] / x ** float(power))
-            new = (*term[:axis], Factor(power), *term[axis + 1 :])
+            new = (*term[:axis], TermFactor(power), *term[axis + 1 :])
             total += Formula((new,), (coefficient * ratio,))
         return total
 
@@ -124,6 +174,6 @@ class Formula:
         """As in `0.5 + 12 / p + 3e-06 * log2(p)`."""
         parts = []
         for term, coefficient in zip(self.terms, self.coefficients, strict=True):
-            times, over = zip(*map(Factor.spelled, term, names), strict=True)
+            times, over = zip(*map(TermFactor.spelled, term, names), strict=True)
             parts.append(f"{coefficient:.4g}{''.join(times)}{''.join(over)}")
         return " + ".join(parts).replace("+ -", "- ") or "0"

@@ -1,28 +1,28 @@
-"""A program's run time as a sum of fitted parts, and where two such programs cross over."""
+"""A program's run time as a sum of fitted parts."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.scale.changes import Observations
-from simspt.analysis.scale.fit import Fit, Scatter
+from simspt.analysis.scale.fit import FEWEST_POINTS, FormulaFit, Observations, Scatter
 from simspt.analysis.scale.formulas import Formula
 from simspt.analysis.scale.regimes import FitSum, Regimes
-from simspt.analysis.scale.series import RANKS, Series, free_parameters, parameter_named
+from simspt.analysis.scale.series import RANKS, Asked, Series, by_parameter, free_parameters
 from simspt.support import progress
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError
+from simspt.support.text import counted
 
 COMPUTATION = "computation"
-_TAILS = (0.025, 0.975)
+TAILS = (0.025, 0.975)
 _ROUNDING = 1e-10  # Of the run time.
 _REGULAR = 0.2  # The cross-validated error below which a part follows a formula.
 _MOST_GUESSED = 0.05  # The share of a prediction that may come from regimes without a formula.
 _CHANGE_HANDICAP = 3  # On the error of a way that needs a change of regime.
-_CROSSOVER_REACH = 64  # How many times beyond the last measurement a crossover is sought.
 # Ever coarser ways to add up the categories of lost cycles before fitting them.
 _GROUPINGS: tuple[Callable[[str], str], ...] = (
     lambda name: {"computation": name, "communication": "network", "contention": "network"}.get(
@@ -38,13 +38,24 @@ _HANDICAPS = np.array([1.5, 1, 2, 3])
 _PLAUSIBLE, _RIVAL_STRIDE = 2, 10
 
 
+class Forecast(NamedTuple):
+    """Of one quantity at some points."""
+
+    values: Array
+    draws: Array  # By draw and point: what a run there could plausibly give.
+
+    @property
+    def intervals(self) -> Array:
+        """By point: the middle 95% of the draws, widened to hold the value."""
+        low, high = np.quantile(self.draws, TAILS, axis=0)
+        return np.column_stack([np.minimum(low, self.values), np.maximum(high, self.values)])
+
+
 class ScalingModel:
     """`borders` are the rank counts from which messages are known to cross another network."""
 
-    def __init__(
-        self, series: Series, asked: Mapping[str, Sequence[float]], borders: Sequence[int] = ()
-    ) -> None:
-        self.asked = {parameter_named(name, list(series.points)): v for name, v in asked.items()}
+    def __init__(self, series: Series, asked: Asked, borders: Sequence[int] = ()) -> None:
+        self.asked = by_parameter(asked, series.points)
         self.parameters, warnings = free_parameters(series.points, self.asked)
         self.series = series.averaged(self.parameters)
         self.warnings = self.series.warnings + warnings
@@ -105,12 +116,16 @@ class ScalingModel:
             Observations(self.points, values, floor, noise, ranks_axis), self._one_fit, borders
         )
 
-    def _one_fit(self, observed: Observations) -> Fit:
+    def _one_fit(self, observed: Observations) -> FormulaFit:
         if not self.series.is_measured:
-            fit = Fit(observed.points, observed.values, exact=True, ranks_axis=observed.ranks_axis)
+            fit = FormulaFit(
+                observed.points, observed.values, exact=True, ranks_axis=observed.ranks_axis
+            )
             if fit.error < _REGULAR:  # Otherwise the values are as good as noisy.
                 return fit
-        return Fit(observed.points, observed.values, observed.floor, ranks_axis=observed.ranks_axis)
+        return FormulaFit(
+            observed.points, observed.values, observed.floor, ranks_axis=observed.ranks_axis
+        )
 
     def ranks_at(self, points: Array) -> list[int]:
         """Where ranks are no parameter, they are fixed or move in step with one."""
@@ -183,8 +198,8 @@ class ScalingModel:
     def __call__(self, points: Array) -> Array:
         return np.asarray(sum(fit(points) for fit in self.summands.values()))
 
-    def draws(self, points: Array, seed: int = 0) -> Array:
-        """By draw and point: plausible run times."""
+    def forecast(self, points: Array, seed: int = 0) -> Forecast:
+        """Of the run time."""
         random = np.random.default_rng(seed)
         best, *rivals = (
             np.asarray(sum(fit.draws(points, random) for fit in fits.values()))
@@ -192,7 +207,38 @@ class ScalingModel:
         )
         for number, rival in enumerate(rivals):
             best[number::_RIVAL_STRIDE] = rival[number::_RIVAL_STRIDE]
-        return best
+        return self.through_measurements(self, points, best)
+
+    def through_measurements(
+        self, fit: "FitSum | ScalingModel", points: Array, draws: Array
+    ) -> Forecast:
+        """What `fit` gives, bent so as to meet what was measured at and around each point.
+
+        A formula may pass a measurement by, as a stray one or as part of a step that it cannot
+        follow. Each neighbour has its own reading: its value, carried along the formula.
+        """
+        values, fitted, weights = fit(points), fit(self.points), self._neighbours(points)
+        for row in np.flatnonzero(weights.any(axis=1)):
+            near = np.flatnonzero(weights[row])
+            has_shape = fitted[near] * values[row] > 0
+            shape = np.divide(values[row], fitted[near], out=np.ones(len(near)), where=has_shape)
+            # A corner that was not measured leaves its weight to the formula.
+            readings = np.append(fit.measured[near] * shape, values[row])
+            shares = np.append(weights[row, near], max(1 - weights[row].sum(), 0))
+            spread = draws[:, row] / values[row] if values[row] else 1
+            # A step may lie anywhere between two measurements, so every reading is drawn.
+            draws[:, row] = spread * np.resize(readings[shares > _ROUNDING], len(draws))
+            values[row] = readings @ shares
+        return Forecast(values, draws)
+
+    def _neighbours(self, points: Array) -> Array:
+        """By point and measurement: its weight in an interpolation on logarithmic axes."""
+        weights = np.ones((len(points), len(self.points)))
+        for x, measured in zip(np.log(points.T), np.log(self.points.T), strict=True):
+            steps, step = np.unique(measured.round(12), return_inverse=True)
+            position = np.interp(x.round(12), steps, np.arange(len(steps)), -1, -1)
+            weights *= np.maximum(1 - np.abs(position[:, None] - step), 0)
+        return weights
 
     def coordinates(self, points: Array) -> pd.DataFrame:
         """`points` as a table that always has a column of ranks."""
@@ -203,51 +249,44 @@ class ScalingModel:
             table.insert(0, RANKS, self.series.points[RANKS][0] if fixed else np.nan)
         return table.convert_dtypes()
 
-    def predictions(self) -> pd.DataFrame:
-        points = self.targets()
-        predicted = self(points)
-        return self.coordinates(points).assign(
-            predicted_s=predicted, interval_s=intervals(self.draws(points), predicted)
+    def regime_changes(self) -> pd.DataFrame:
+        rows = [
+            (part, self.parameters[change.axis], *change[1:])
+            for part, fit in self.summands.items()
+            for change in fit.changes
+        ]
+        table = pd.DataFrame(rows, columns=["part", "parameter", "before", "after", "values_after"])
+        return table.drop_duplicates(["part", "parameter", "after"], ignore_index=True)
+
+    def check_targets(self) -> None:
+        """Refuse to predict where the measurements fix no formula."""
+        targets = self.targets()
+        for point in targets[self.is_guess(targets)][:1]:
+            raise InputError(self._no_formula(point))
+
+    def _no_formula(self, point: Array) -> str:
+        names, changes = self.parameters, self.regime_changes()
+        where = ", ".join(f"{name}={x:,.10g}" for name, x in zip(names, point, strict=True))
+        is_below = (point < self.points.min(axis=0)).any()
+        if changes.empty or is_below:
+            return (
+                f"These measurements cannot predict {where}: the nearest ones follow no formula "
+                "with the rest. Measure nearer to it."
+            )
+        latest = changes.sort_values("after").groupby(["part", "parameter"]).tail(1)
+        last = latest.loc[latest.values_after.idxmin()]
+        cause = (
+            f"These measurements cannot predict {where}: the regime changes between "
+            f"{last.parameter}={last.before:,.10g} and {last.after:,.10g}"
         )
-
-
-def intervals(draws: Array, predicted: Array) -> list[list[float]]:
-    """The middle 95% of the draws at each point, widened to hold the prediction."""
-    return [
-        [float(min(low, value)), float(max(high, value))]
-        for (low, high), value in zip(
-            (np.quantile(column, _TAILS) for column in draws.T), predicted, strict=True
+        if (missing := FEWEST_POINTS - last.values_after) <= 0 or len(names) > 1:
+            return (
+                f"{cause}, and too few points beyond it follow one formula. Measure "
+                f"{FEWEST_POINTS} values of {last.parameter} in the target's regime, with the "
+                "other parameters as at the target."
+            )
+        return (
+            f"{cause}, and a formula for the new one needs {FEWEST_POINTS} values. Measure "
+            f"{counted(missing, 'more value')} above {last.after:,.10g}. If the last measurements "
+            "were disturbed, repeat them or leave them out."
         )
-    ]
-
-
-def crossover_line(first: ScalingModel, second: ScalingModel) -> tuple[int, Array]:
-    """Where crossovers are sought: along ranks, or else along the first parameter asked."""
-    if first.parameters != second.parameters:
-        raise InputError(
-            f"The runs vary in {', '.join(first.parameters)}, but those of --against in "
-            f"{', '.join(second.parameters)}. Measure both against the same parameters."
-        )
-    name = next(n for n in (RANKS, *first.asked, *first.parameters) if n in first.parameters)
-    axis = first.parameters.index(name)
-    known = np.concatenate([first.points, second.points])
-    last = np.concatenate([first.points.max(axis=0, keepdims=True), first.targets()])[-1]
-    end = max(known[:, axis].max() * _CROSSOVER_REACH, *first.asked.get(name, [0]))
-    line = np.tile(last, (400, 1))
-    line[:, axis] = np.geomspace(known[:, axis].min(), end, len(line))
-    return axis, line
-
-
-def crossovers(first: ScalingModel, second: ScalingModel, axis: int, line: Array) -> pd.DataFrame:
-    """Where on `line` the faster of two programs changes."""
-    name, x = first.parameters[axis], line[:, axis]
-    lead = second(line) - first(line)
-    chance = (first.draws(line) < second.draws(line, seed=1)).mean(axis=0)
-    clear = np.flatnonzero((chance < _TAILS[0]) | (chance > _TAILS[1]))
-    rows = []
-    for i in np.flatnonzero((lead[:-1] > 0) != (lead[1:] > 0)):
-        value = x[i] + (x[i + 1] - x[i]) * lead[i] / (lead[i] - lead[i + 1])
-        before, after = clear[clear <= i], clear[clear > i]
-        bounds = [x[before[-1]] if len(before) else None, x[after[0]] if len(after) else None]
-        rows.append((name, value, bounds, "runs" if lead[i + 1] > 0 else "against"))
-    return pd.DataFrame(rows, columns=["parameter", "value", "interval", "faster_beyond"])

@@ -1,16 +1,18 @@
-"""Which parts of a machine's network the runs reach, and which a larger run would."""
+"""Which parts of a network the runs reach, and what a larger run could meet there."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from simspt.analysis.scale.fit import ENOUGH_POINTS, FEWEST_POINTS
+from simspt.analysis.scale.model import ScalingModel
+from simspt.analysis.scale.series import Asked, Runs
 from simspt.engine.anchor.network import recorded_nodes
 from simspt.graph.graph import Graph
 from simspt.machine.fabric import Fabric
@@ -18,8 +20,11 @@ from simspt.machine.machine import Machine
 from simspt.machine.placement import is_placed, place
 from simspt.machine.topology import Topology
 from simspt.support.arrays import Array
+from simspt.support.errors import Caveat, InputError, Topic
 from simspt.support.text import counted
 
+_NEGLIGIBLE = 0.05  # A network that can change a run time by less than this share does not matter.
+_DISAGREEMENT = 1.5  # The factor by which two sound ways to predict may differ.
 _MOST_PLACED = 2**20  # More ranks than these are taken to reach no further.
 _NETWORK = (
     *("latency_ns", "pieces", "gap_ns", "send_overhead_ns", "receive_overhead_ns"),
@@ -32,24 +37,7 @@ _UNPLACED = {
 }
 
 
-class PlacedRun(NamedTuple):
-    machine: Machine
-    recorded: Array | None  # The node of each rank as it was recorded, if known.
-    communicates: bool
-    hops: int | None  # The most extra hops of any message. None if collectives may go anywhere.
-
-    @classmethod
-    def of(cls, graph: Graph, machine: Machine) -> "PlacedRun":
-        # Only MPI's rules know nodes; those of schedules and task graphs do not.
-        communicates = graph.ordered and bool(len(graph.sends) or len(graph.members))
-        hops = None
-        if communicates and machine.topology.kind == "torus" and not len(graph.members):
-            ends = graph.op_rank[graph.sends.post], graph.sends.dest
-            hops = int(Fabric(machine, graph.ranks).distance(*ends).max())
-        return cls(machine, recorded_nodes(graph) if graph.timed else None, communicates, hops)
-
-
-class Reach(NamedTuple):
+class Span(NamedTuple):
     """What lies between the ranks of one run."""
 
     most_on_a_node: int
@@ -64,37 +52,153 @@ class Reach(NamedTuple):
 
 
 class Extreme(NamedTuple):
-    """All messages take the worst way that `reach` allows or, without one, stay inside a node."""
+    """All messages take the worst way that `span` allows or, without one, stay inside a node."""
 
-    reach: Reach | None
+    span: Span | None
     keeps_nodes: bool = False
 
     def applied_to(self, machine: Machine) -> Machine:
-        if self.reach is None:
+        if self.span is None:
             return _all_near(machine)
-        far = _all_far(self.reach, machine)
-        return far if self.keeps_nodes else _unpacked(self.reach, far)
+        far = _all_far(self.span, machine)
+        return far if self.keeps_nodes else _unpacked(self.span, far)
+
+
+class NetworkStudy:
+    """The model of some runs, and how far their network lets it be trusted."""
+
+    def __init__(self, runs: Runs, asked: Asked) -> None:
+        series = runs.series()
+        self._runs, self._asked = runs, asked
+        self._use = use = NetworkUse(runs.placed)
+        self._extreme_model = cache(self._fit_extreme)
+        self.model = ScalingModel(series, asked, use.settled_borders)
+        if use.borders != use.settled_borders:
+            ends = np.concatenate([self.model.points[-1:], self.model.targets()])
+            if self._network_matters(ends).any():
+                self.model = ScalingModel(series, asked, use.borders)
+
+    def check_targets(self) -> None:
+        """Refuse to predict where the runs say too little."""
+        targets = self.model.targets()
+        for ranks in self.model.ranks_at(targets[self._rests_on_unknown_network(targets)]):
+            raise _refusal(ranks, f"there {self._use.objection(ranks)}")
+        self.model.check_targets()
+        if self._use.is_settling:
+            ratio = self.model(targets) / self._under_more_load(targets)[0]
+            for ranks in self.model.ranks_at(targets[np.fmax(ratio, 1 / ratio) > _DISAGREEMENT]):
+                raise _refusal(
+                    ranks,
+                    "the load on the network between nodes is still changing in them, and may go "
+                    "on growing or level off. Add runs on more nodes",
+                )
+
+    def is_known(self, line: Array) -> Array:
+        """By point of a rising line: whether the machine has room, and the network is known."""
+        fitting = len(list(takewhile(self._use.has_room, self.model.ranks_at(line))))
+        known = np.zeros(len(line), bool)
+        known[:fitting] = ~self._rests_on_unknown_network(line[:fitting])
+        return known
+
+    def widened(self, intervals: Array) -> Array:
+        """The targets' intervals, made to hold what else the network could do there."""
+        targets = self.model.targets()
+        others = self._under_more_load(targets)
+        if (rows := self._is_beyond_the_runs(targets)).any():
+            others[:, rows] = self._extremes(targets[rows])
+        low, high = np.fmin(*others) * (1 - _NEGLIGIBLE), np.fmax(*others) * (1 + _NEGLIGIBLE)
+        return np.column_stack([np.fmin(intervals[:, 0], low), np.fmax(intervals[:, 1], high)])
+
+    def doubts(self) -> Iterator[Caveat]:
+        targets, use = self.model.targets(), self._use
+        is_larger = max(self.model.ranks_at(targets), default=0) > use.largest
+        if is_larger and use.stays_on_one_node and not self._runs.has_machine:
+            yield Caveat(
+                Topic.MACHINE,
+                "Every run was recorded on one node, so this holds only for ranks that fit on one. "
+                "For a cluster, give --machine and --set ranks_per_node, or record on several "
+                "nodes.",
+            )
+        if (self._under_more_load(targets)[1] > _DISAGREEMENT * self.model(targets)).any():
+            yield Caveat(
+                Topic.RESULT,
+                "On more nodes, more messages may leave their node than in these runs, and the "
+                "formula cannot know it. Trust the interval, which reaches the run time if all of "
+                "them did, or use simspt predict on a run or model of that size.",
+            )
+
+    def _under_more_load(self, points: Array) -> Array:
+        """Two more run times where links may be loaded as in no run, and elsewhere NaN.
+
+        The load on a node's links rises in steps as nodes are added, so a flat stretch does not
+        show that it has levelled off. The first time holds if it stays as far from the best
+        extreme towards the worst as in the last run, and the second is the worst.
+        """
+        times = np.full((2, len(points)), np.nan)
+        ranks = self.model.ranks_at(points)
+        rows = [row for row, count in enumerate(ranks) if self._use.may_load_more(count)]
+        if not rows:
+            return times
+        worst, best = self._extremes(self.model.points[-1:])[:, 0]
+        share = (self.model.measured[-1] - best) / (worst - best) if worst != best else 1
+        for row in rows:  # Nodes may fill up as ranks are added, so each has its own worst.
+            worst, best = self._extremes(points[[row]])[:, 0]
+            times[:, row] = best + np.clip(share, 0, 1) * (worst - best), worst
+        return times
+
+    def _is_beyond_the_runs(self, points: Array) -> Array:
+        return np.array([bool(self._use.objection(n)) for n in self.model.ranks_at(points)], bool)
+
+    def _rests_on_unknown_network(self, points: Array) -> Array:
+        unknown = self._is_beyond_the_runs(points)
+        if unknown.any():
+            unknown[unknown] = self._network_matters(points[unknown])
+        return unknown
+
+    def _network_matters(self, points: Array) -> Array:
+        predicted = self.model(points)
+        return np.asarray(
+            (np.abs(self._extremes(points) - predicted) > _NEGLIGIBLE * predicted).any(axis=0)
+        )
+
+    def _extremes(self, points: Array) -> Array:
+        """By point: the run times if all messages took the worst way, and if all took the best."""
+        extremes = self._use.extremes(max(self.model.ranks_at(points)))
+        return np.array([self._extreme_model(extreme)(points) for extreme in extremes])
+
+    def _fit_extreme(self, extreme: Extreme) -> ScalingModel:
+        borders = self._use.settled_borders if extreme.keeps_nodes else ()
+        return ScalingModel(self._runs.series(extreme.applied_to), self._asked, borders)
+
+
+def _refusal(ranks: int, cause: str) -> InputError:
+    return InputError(
+        f"These runs cannot predict {ranks:,} ranks: {cause}, or use simspt predict on a run or "
+        "model of that size."
+    )
 
 
 class NetworkUse:
-    def __init__(self, runs: Mapping[int, PlacedRun]) -> None:
-        self._runs = dict(sorted(runs.items()))
-        largest = self._runs[max(runs)]
-        self._machine = largest.machine
-        self._communicates = any(run.communicates for run in runs.values())
-        spans = [run.recorded.max() > 0 for run in runs.values() if run.recorded is not None]
-        unplaced = not is_placed(self._machine) and len(spans) == len(runs)
-        self._as_recorded = unplaced and any(spans)
-        self.stays_on_one_node = unplaced and not any(spans) and self._communicates
-        if self._as_recorded and largest.recorded is not None:
-            # A run of another size is taken to fill its nodes as the largest did.
-            fullest = int(np.bincount(largest.recorded).max())
-            self._machine = self._machine.changed(ranks_per_node=fullest)
-        self.reach = cache(self._reach)
+    """Where the ranks of each run lie, and where those of another size would."""
 
-    @property
-    def largest(self) -> int:
-        return max(self._runs)
+    def __init__(self, runs: Mapping[int, tuple[Graph, Machine]]) -> None:
+        self._runs = dict(sorted(runs.items()))
+        self.largest = max(runs)
+        self._machine = runs[self.largest][1]
+        # Only MPI's rules know nodes; those of schedules and task graphs do not.
+        self._communicates = any(
+            graph.ordered and (len(graph.sends) or len(graph.members)) for graph, _ in runs.values()
+        )
+        found = {n: recorded_nodes(graph) for n, (graph, _) in runs.items() if graph.timed}
+        recorded = {ranks: node for ranks, node in found.items() if node is not None}
+        unplaced = not is_placed(self._machine) and len(recorded) == len(runs)
+        self._recorded = recorded if unplaced and any(map(np.any, recorded.values())) else {}
+        self.stays_on_one_node = unplaced and not self._recorded and self._communicates
+        if self._recorded:
+            # A run of another size is taken to fill its nodes as the largest did.
+            fullest = int(np.bincount(recorded[self.largest]).max())
+            self._machine = self._machine.changed(ranks_per_node=fullest)
+        self.span, self._hops_taken = cache(self._span), cache(self._most_hops)
 
     @property
     def borders(self) -> list[int]:
@@ -115,20 +219,35 @@ class NetworkUse:
         """Whether the last change of network is too recent for the runs to show its form."""
         return any(sum(r >= n for r in self._runs) < ENOUGH_POINTS for n in self.borders)
 
+    def has_room(self, ranks: int) -> bool:
+        try:
+            self.span(ranks)
+        except InputError:
+            return False
+        return True
+
+    def may_load_more(self, ranks: int) -> bool:
+        """Whether so many ranks use the runs' networks, but may crowd their links more."""
+        if ranks <= self.largest or not self._communicates or self.objection(ranks):
+            return False
+        span = self.span(ranks)
+        shares_links = span.most_on_a_node > 1 or span.levels > 0
+        return self.is_settling or (span.nodes > 1 and shares_links)
+
     def objection(self, ranks: int) -> str | None:
         """Why the runs cannot show what messages cost on so many ranks, and the remedy."""
         if not self._communicates or ranks in self._runs or ranks == 1:
             return None
-        reach = self.reach(ranks)
-        alike = [each for each in self._runs if self._networks(each) == reach.networks]
+        span = self.span(ranks)
+        alike = [each for each in self._runs if self._networks(each) == span.networks]
         if len(alike) >= FEWEST_POINTS or (alike and alike[0] < ranks < alike[-1]):
-            seen = max(self.reach(each).hops for each in alike)
-            taken = {self._runs[each].hops for each in alike[-FEWEST_POINTS:]}
+            seen = max(self.span(each).hops for each in alike)
+            taken = {self._hops_taken(each) for each in alike[-FEWEST_POINTS:]}
             # Messages between neighbours take no longer routes in a larger run.
-            if reach.hops <= seen or (len(taken) == 1 and None not in taken):
+            if span.hops <= seen or (len(taken) == 1 and None not in taken):
                 return None
             return (
-                f"routes in the torus are up to {reach.hops + 1} hops long, and in the runs at "
+                f"routes in the torus are up to {span.hops + 1} hops long, and in the runs at "
                 f"most {seen + 1}. Add a run that spans as much of the torus"
             )
         nearest = self._nearest_unlike(ranks)
@@ -137,24 +256,25 @@ class NetworkUse:
         sizes = f"{start:,} ranks or more" if nearest < ranks else f"at most {ranks:,} ranks"
         few = f"only {len(alike)} of the runs' sizes, too few for a formula" if alike else ""
         return (
-            f"{self._novelty(reach, self.reach(nearest))}, which happens in "
+            f"{self._novelty(span, self.span(nearest))}, which happens in "
             f"{few or 'none of the runs'}. Add {missing} with {sizes} on the same networks"
         )
 
-    def extremes(self, ranks: int) -> list[Extreme]:
+    def extremes(self, ranks: int) -> tuple[Extreme, Extreme]:
         """Machines that the runs can show, between which the cost of a message there must lie."""
-        reach, largest = self.reach(ranks), self.reach(self.largest)
-        alike = [n for n in self._runs if self._networks(n)[:2] == reach.networks[:2]]
+        span, largest = self.span(ranks), self.span(self.largest)
+        alike = [n for n in self._runs if self._networks(n)[:2] == span.networks[:2]]
         if len(alike) >= FEWEST_POINTS and self.objection(ranks):  # Only the topology is new.
-            return [Extreme(reach, keeps_nodes=True)]
-        shares_nodes = max(reach.most_on_a_node, largest.most_on_a_node) > 1
+            return Extreme(span, keeps_nodes=True), Extreme(span, keeps_nodes=True)
+        shares_nodes = max(span.most_on_a_node, largest.most_on_a_node) > 1
         # The count of nodes makes no difference to the worst way.
-        return [Extreme(reach._replace(nodes=0)), *[Extreme(None)] * shares_nodes]
+        worst = Extreme(span._replace(nodes=0))
+        return worst, Extreme(None) if shares_nodes else worst
 
     def _networks(self, ranks: int) -> tuple[bool, bool, int]:
         if ranks == 1:  # It uses no network, so it goes with the next run.
             ranks = min((n for n in self._runs if n > 1), default=1)
-        return self.reach(ranks).networks
+        return self.span(ranks).networks
 
     def _nearest_unlike(self, ranks: int) -> int:
         unlike = [n for n in self._runs if n > 1 and self._networks(n) != self._networks(ranks)]
@@ -165,18 +285,26 @@ class NetworkUse:
         wanted = self._networks(ranks)
         return between.start + bisect_left(between, True, key=lambda n: self._networks(n) == wanted)
 
-    def _reach(self, ranks: int) -> Reach:
-        recorded = self._runs[ranks].recorded if self._as_recorded and ranks in self._runs else None
-        node = place(self._machine, min(ranks, _MOST_PLACED)) if recorded is None else recorded
+    def _span(self, ranks: int) -> Span:
+        node = self._recorded.get(ranks)
+        node = place(self._machine, min(ranks, _MOST_PLACED)) if node is None else node
         used, count = np.unique(node, return_counts=True)
         topology = self._machine.topology
         sides = topology.shape if _has_levels(topology) else ()
         groups = [prod(sides[:level]) for level in range(1, len(sides))]
         levels = sum(used[0] // group != used[-1] // group for group in groups)
         hops = topology.extra_hops(np.full(len(used), used[0]), used).max() if sides else 0
-        return Reach(int(count.max()), len(used), int(levels), int(hops))
+        return Span(int(count.max()), len(used), int(levels), int(hops))
 
-    def _novelty(self, new: Reach, old: Reach) -> str:
+    def _most_hops(self, ranks: int) -> int | None:
+        """Of any message of that run on a torus. None if collectives may go anywhere."""
+        graph, machine = self._runs[ranks]
+        if machine.topology.kind != "torus" or len(graph.members) or not len(graph.sends):
+            return None
+        ends = graph.op_rank[graph.sends.post], graph.sends.dest
+        return int(Fabric(machine, ranks).distance(*ends).max())
+
+    def _novelty(self, new: Span, old: Span) -> str:
         if new.nodes == 1:
             return "all messages stay inside one node"
         if old.nodes == 1:
@@ -198,22 +326,22 @@ def _has_levels(topology: Topology) -> bool:
     return topology.kind != "switch" and not is_free
 
 
-def _all_far(reach: Reach, machine: Machine) -> Machine:
+def _all_far(span: Span, machine: Machine) -> Machine:
     """As if each message between nodes took the longest and most crowded route."""
     topology, crowding = machine.topology, 1.0
     if topology.kind == "torus":
-        crowding = (reach.hops + 1) * machine.nics
-    elif reach.levels:
+        crowding = (span.hops + 1) * machine.nics
+    elif span.levels:
         # Static routing may send all that leaves a switch up one link.
         uneven = topology.shape[0] if topology.routing == "static" else 1
         crowding = max(topology.oversubscription, uneven)
-    latency = machine.latency_ns + reach.hops * topology.hop_latency_ns
+    latency = machine.latency_ns + span.hops * topology.hop_latency_ns
     return _slowed(machine, crowding).changed(latency_ns=latency, topology=Topology())
 
 
-def _unpacked(reach: Reach, machine: Machine) -> Machine:
+def _unpacked(span: Span, machine: Machine) -> Machine:
     """Each rank on a node of its own, with its share of the links of a full one."""
-    sharing = reach.most_on_a_node / machine.nics if machine.links == "duplex" else 1
+    sharing = span.most_on_a_node / machine.nics if machine.links == "duplex" else 1
     return _slowed(machine, max(sharing, 1)).changed(**_UNPLACED)
 
 

@@ -1,25 +1,44 @@
-"""What `scale` fits: times against parameters, from runs or from an Extra-P file."""
+"""What `scale` fits: times against parameters, from replayed runs or from an Extra-P file."""
 
-from collections.abc import Collection, Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from simspt.analysis.explain.critical_path import CriticalPath
+from simspt.analysis.explain.execution import Execution
+from simspt.analysis.explain.lost_cycles import lost_cycles
 from simspt.analysis.scale.fit import FEWEST_POINTS, Scatter
 from simspt.analysis.scale.formulas import MOST_PARAMETERS
+from simspt.engine.options import ReplayOptions
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change, Scenario, Target
+from simspt.formats import Run, load
 from simspt.formats.extrap import read_extrap
 from simspt.formats.streams import quoted
+from simspt.graph.graph import Graph
+from simspt.machine.machine import Machine
+from simspt.support import progress
 from simspt.support.arrays import Array
-from simspt.support.errors import InputError, suggestion
+from simspt.support.errors import Caveat, InputError, suggestion
 from simspt.support.text import counted
+from simspt.support.units import NS_PER_S
 
 RANKS = "ranks"
 _NAMES_FOR_RANKS = ("ranks", "p", "np", "procs", "nprocs", "processes")
 _IN_STEP = 0.995  # The correlation of logarithms above which two parameters are one.
 _REPEATS_DIFFER = 1.25
 _MOST_NOISE_WEIGHT = 6  # Repeats miss the noise that differs from point to point.
+_LEADING_SITES = 8
+_SLOWDOWN = 0.1
+_STEADY = 1.25  # An effect that changes by less than this factor has not changed.
+
+Asked = Mapping[str, Sequence[float]]  # The values at which to predict, by parameter.
 
 
 @dataclass(frozen=True)
@@ -58,29 +77,185 @@ class Series:
         )
         noise = dict(self.noise)
         if self.is_run:  # Time passes between categories, so all are as noisy as their sum.
-            noise = dict.fromkeys(parts, noise_of([group.to_numpy() for _, group in total]))
+            noise = dict.fromkeys(parts, _noise_of([group.to_numpy() for _, group in total]))
             for site, column in self.sites.items():
-                noise[site] = noise_of([group.to_numpy() for _, group in column.groupby(keys)])
-        return replace(
-            self,
-            points=points,
-            parts=parts,
-            sites=sites,
-            warnings=warnings,
-            latency=latency,
-            noise=noise,
+                noise[site] = _noise_of([group.to_numpy() for _, group in column.groupby(keys)])
+        return Series(points, parts, sites, warnings, self.is_measured, latency, noise)
+
+    def leading_sites(self) -> list[str]:
+        """Those with the most time at the last point, or the most growth towards it."""
+        if self.sites.empty:
+            return []
+        share = self.sites.div(self.parts.sum(axis=1), axis=0)
+        last = share.iloc[-1]
+        growth = (last / share.iloc[-2].clip(lower=0.001)).clip(1, 4)
+        return list((last * growth**2).nlargest(_LEADING_SITES).index)
+
+
+class Runs:
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        asked: Asked,
+        what_if: Scenario,
+        options: ReplayOptions,
+    ) -> None:
+        if not runs:
+            raise InputError("scale needs at least three runs, or an Extra-P file.")
+        self._what_if, self._options = what_if, options
+        self.has_machine = what_if.machine is not None
+        self._graphs: list[Graph] = []
+        self._labels: list[str] = []
+        for number, run in enumerate(runs, 1):
+            graph = load(run)
+            self._graphs += [graph, *graph.repeats]
+            label = os.fspath(run) if isinstance(run, str | os.PathLike) else f"run {number}"
+            self._labels += [label] * (1 + len(graph.repeats))
+        self._check_one_program()
+        self._points = self._parameters()
+        # Refuse too few points before any replay.
+        free_parameters(self._points, by_parameter(asked, self._points))
+        self._names = {site.id: site.name for graph in self._graphs for site in graph.sites}
+        self._computes: set[str] = set()  # Sites that hold computation on some critical path.
+        self.placed: dict[int, tuple[Graph, Machine]] = {}  # By rank count, once replayed.
+
+    def series(self, instead: Callable[[Machine], Machine] | None = None) -> Series:
+        """Lost cycles are for each processor, so that they add up to the run time.
+
+        `instead` gives the machine to replay on, from the one that was asked for.
+        """
+        parts, sites, without_latency, processors = [], [], [], []
+        warnings: dict[Caveat, list[str]] = {}
+        with progress.stage("Replaying runs", len(self._graphs)) as advance:
+            for graph, label in zip(self._graphs, self._labels, strict=True):
+                run = self._replayed(graph)
+                for warning in run.replay.caveats(run.change):
+                    warnings.setdefault(warning, []).append(label)
+                if instead:
+                    run = Execution(run.replay, replace(run.change, machine=instead(run.machine)))
+                path = _path(run)
+                if not instead:
+                    self.placed[graph.ranks] = graph, run.machine
+                    self._computes.update(path.index[path.computation_s > path.communication_s])
+                sites.append(path.time_s.to_dict())
+                parts.append(_lost_a_processor(run))
+                processors.append(run.processors / graph.ranks)
+                run = Execution(run.replay, replace(run.change, machine=_prompt(run.machine)))
+                without_latency.append(_lost_a_processor(run) | _path(run).time_s.to_dict())
+                advance(1)
+        said: list[str] = [w if len(set(at)) > 1 else w.about(at[0]) for w, at in warnings.items()]
+        if max(processors) > 1.5 * min(processors):
+            said.append("The runs differ in threads for each rank, which the formulas leave out.")
+        timed = any(graph.timed for graph in self._graphs) or bool(self._options.noise)
+        tables = pd.DataFrame(parts), pd.DataFrame(sites).fillna(0)
+        latency = pd.concat(tables, axis=1).sub(pd.DataFrame(without_latency), fill_value=0)
+        return Series(self._points, *tables, said, timed, latency.fillna(0))
+
+    def scaling_test(self, ids: list[str]) -> pd.DataFrame:
+        """Each site's effect at the fewest ranks and the most, and its interaction with them."""
+        effects = np.full((2, len(ids)), np.nan)
+        if ends := self._fewest_and_most():
+            visits = [self._mean(rows, lambda run: _visits_a_rank(run, ids)) for rows in ends]
+            run_time = self._mean(ends[1], lambda run: run.timeline.run_time)
+            delays = _SLOWDOWN * run_time / np.maximum(np.maximum(*visits), 1)
+            effects = np.array(
+                [self._mean(rows, lambda run: self._effects(run, ids, delays)) for rows in ends]
+            )
+        return pd.DataFrame(
+            {
+                "id": ids,
+                "name": [self._names[each] for each in ids],
+                "effect_fewest_s": effects[0],
+                "effect_most_s": effects[1],
+                "interaction_s": (effects[1] - effects[0]) / 2,
+                "trend": pd.Series([_trend(*pair) for pair in effects.T], dtype=object),
+            }
         )
 
+    def _mean(self, rows: Array, figure: Callable[[Execution], Any]) -> Array:
+        """Over the recordings at one point. One replay at a time is kept in memory."""
+        return np.asarray(np.mean([figure(self._replayed(self._graphs[r])) for r in rows], axis=0))
 
-def noise_of(repetitions: Sequence[Sequence[float] | Array]) -> Scatter:
-    """The relative noise in the means of each point's repetitions."""
-    repeated = [np.asarray(each) for each in repetitions if len(each) > 1 and np.mean(each)]
-    if not repeated:
-        return Scatter()
-    variance = np.mean([each.var(ddof=1) / each.mean() ** 2 for each in repeated])
-    size = np.sqrt(variance * np.mean([1 / len(each) for each in repetitions]))
-    weight = min(Scatter().weight + sum(len(each) - 1 for each in repeated), _MOST_NOISE_WEIGHT)
-    return Scatter(float(np.hypot(size, Scatter().size)), weight)
+    def _effects(self, run: Execution, ids: list[str], delays: Array) -> list[float]:
+        """Computation is slowed by a share; a call is delayed alike at each visit in both runs."""
+        index = {site.id: row for row, site in enumerate(run.graph.sites)}
+        changes = [run.change]
+        for site, delay in zip(ids, delays, strict=True):
+            if site not in index:
+                changes.append(run.change)
+            elif site in self._computes:
+                changes.append(run.change + Change(speedups=((Target(index[site]), -_SLOWDOWN),)))
+            else:
+                changes.append(run.change + Change(delays=((Target(index[site]), delay),)))
+        untreated, *treated = run.replay.run_times(changes)
+        return [round(time - untreated, 3) / NS_PER_S for time in treated]
+
+    def _replayed(self, graph: Graph) -> Execution:
+        replay = Replay.of(graph, self._options)
+        change = replay.resolve(self._what_if)
+        return Execution(replay.typical(change), change)
+
+    def _fewest_and_most(self) -> list[Array]:
+        """The recordings at two points that differ in ranks, and if possible in nothing else."""
+        points = self._points.sort_values(list(self._points), kind="stable")
+        others = points.drop(columns=RANKS)
+        alike = points[(others == others.iloc[-1]).all(axis=1)]
+        chosen = alike if alike[RANKS].nunique() > 1 else points
+        ends = (chosen.iloc[0], chosen.iloc[-1]) if chosen[RANKS].nunique() > 1 else ()
+        return [np.flatnonzero((self._points == end).all(axis=1)) for end in ends]
+
+    def _parameters(self) -> pd.DataFrame:
+        rows = []
+        for graph in self._graphs:
+            given = graph.notes.provenance.get("parameters")
+            given = given if isinstance(given, Mapping) else {}
+            numbers = {name: float(v) for name, v in given.items() if isinstance(v, Real)}
+            rows.append({RANKS: graph.ranks} | numbers | {RANKS: graph.ranks})
+        points = pd.DataFrame(rows)
+        for row, column in np.argwhere(points.isna().to_numpy())[:1]:
+            name = points.columns[column]
+            raise InputError(
+                f"{self._labels[row]} has no value for {name}, which other runs have. "
+                f"Record each with --param {name}=VALUE."
+            )
+        return points
+
+    def _check_one_program(self) -> None:
+        """Runs that share no site, or models that differ in kind, are two programs."""
+        first = self._graphs[0]
+        for graph, label in zip(self._graphs, self._labels, strict=True):
+            ids, first_ids = ({site.id for site in each.sites} for each in (graph, first))
+            designs = {str(each.notes.provenance.get("design")) for each in (graph, first)}
+            if len(designs) > 1 or (ids and first_ids and not ids & first_ids):
+                raise InputError(
+                    f"{label} and {self._labels[0]} differ in more than numbers, so no formula "
+                    "holds for both. Give the runs of a second program with --against."
+                )
+
+
+def _path(run: Execution) -> pd.DataFrame:
+    return CriticalPath(run).by_site().dropna(subset="id").set_index("id")
+
+
+def _lost_a_processor(run: Execution) -> dict[str, float]:
+    return {name: time / run.processors for name, time in lost_cycles(run).total.items()}
+
+
+def _prompt(machine: Machine) -> Machine:
+    """The same machine, on which an empty message costs nothing."""
+    free = dict.fromkeys(("latency_ns", "send_overhead_ns", "receive_overhead_ns", "gap_ns"), 0.0)
+    return machine.changed(**free, node=machine.node and _prompt(machine.node))
+
+
+def _visits_a_rank(run: Execution, ids: list[str]) -> Array:
+    visits = dict(zip((site.id for site in run.graph.sites), run.bursts.site_visits, strict=True))
+    return np.array([visits.get(site, 0) / run.graph.ranks for site in ids])
+
+
+def _trend(fewest: float, most: float) -> str | None:
+    if np.isnan(fewest) or max(fewest, most) <= 0:
+        return None
+    return "grows" if most > _STEADY * fewest else "shrinks" if fewest > _STEADY * most else "stays"
 
 
 def extrap_series(path: Path, metric: str | None) -> Series:
@@ -116,21 +291,35 @@ def extrap_series(path: Path, metric: str | None) -> Series:
     if alias := next((n for known in _NAMES_FOR_RANKS for n in points if n.lower() == known), None):
         points = points.rename(columns={alias: RANKS})
     means = pd.DataFrame({r: [np.mean(at[p]) for p in measured] for r, at in regions.items()})
-    noise = {region: noise_of(list(values.values())) for region, values in regions.items()}
+    noise = {region: _noise_of(list(values.values())) for region, values in regions.items()}
     return Series(points, means, pd.DataFrame(index=points.index), warnings, noise=noise)
 
 
-def parameter_named(name: str, parameters: Collection[str]) -> str:
-    if name in parameters:
-        return name
-    if RANKS in parameters and name.lower() in _NAMES_FOR_RANKS:
-        return RANKS
-    raise InputError(f"The runs have no parameter {name!r}. {suggestion(name, parameters)}")
+def _noise_of(repetitions: Sequence[Sequence[float] | Array]) -> Scatter:
+    """The relative noise in the means of each point's repetitions."""
+    repeated = [np.asarray(each) for each in repetitions if len(each) > 1 and np.mean(each)]
+    if not repeated:
+        return Scatter()
+    variance = np.mean([each.var(ddof=1) / each.mean() ** 2 for each in repeated])
+    size = np.sqrt(variance * np.mean([1 / len(each) for each in repetitions]))
+    weight = min(Scatter().weight + sum(len(each) - 1 for each in repeated), _MOST_NOISE_WEIGHT)
+    return Scatter(float(np.hypot(size, Scatter().size)), weight)
 
 
-def free_parameters(
-    points: pd.DataFrame, asked: Mapping[str, Sequence[float]]
-) -> tuple[list[str], list[str]]:
+def by_parameter(asked: Asked, points: pd.DataFrame) -> Asked:
+    """`asked`, with each name as the points have it."""
+
+    def known(name: str) -> str:
+        if name in points:
+            return name
+        if RANKS in points and name.lower() in _NAMES_FOR_RANKS:
+            return RANKS
+        raise InputError(f"The runs have no parameter {name!r}. {suggestion(name, points)}")
+
+    return {known(name): values for name, values in asked.items()}
+
+
+def free_parameters(points: pd.DataFrame, asked: Asked) -> tuple[list[str], list[str]]:
     """The parameters whose effects the points can tell apart, and warnings about the others."""
     varying = [name for name in points if points[name].nunique() > 1]
     for name, values in asked.items():
@@ -163,9 +352,7 @@ def _in_step(first: pd.Series, second: pd.Series) -> bool:
     return bool(abs(np.corrcoef(np.log(first), np.log(second))[0, 1]) > _IN_STEP)
 
 
-def _check_on_the_line(
-    points: pd.DataFrame, asked: Mapping[str, Sequence[float]], name: str, leader: str
-) -> None:
+def _check_on_the_line(points: pd.DataFrame, asked: Asked, name: str, leader: str) -> None:
     line = np.polyfit(np.log(points[leader]), np.log(points[name]), 1)
     expected = np.polyval(line, np.log(asked[leader]))
     if np.abs(np.subtract.outer(np.log(asked[name]), expected)).max() > np.log(1.1):
