@@ -20,7 +20,7 @@ _HOMES = {
     "explain": "analysis.explain",
     "info": "analysis.info",
     "load": "formats",
-    "machines": "machine.presets",
+    "machines": "analysis.machines",
     "point": "markers",
     "predict": "analysis.predict",
     "record": "analysis.record",

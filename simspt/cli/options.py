@@ -22,7 +22,7 @@ def one_of(*words: str) -> Callable[[], list[str]]:
 
 
 def _machine_names() -> list[str]:
-    from simspt.machine.presets import preset_files
+    from simspt.machine.file import preset_files
 
     return list(preset_files())
 

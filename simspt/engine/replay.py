@@ -39,8 +39,7 @@ from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE
 from simspt.graph.window import trim
 from simspt.kernels.tape import LANES
-from simspt.machine.machine import Machine
-from simspt.machine.presets import resolve_machine
+from simspt.machine.machine import Machine, resolve_machine
 from simspt.support.arrays import Array
 from simspt.support.errors import Caveat, InputError, Topic, about_option
 from simspt.support.memory import reserve

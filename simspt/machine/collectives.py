@@ -1,20 +1,16 @@
 """Collective algorithms as steps of messages, from which cost and messages both follow."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from simspt.graph.tables import CollectiveKind
 from simspt.graph.tables import CollectiveKind as Kind
-from simspt.machine.machine import Machine, message_costs
-from simspt.support.arrays import Array, group_ids
-from simspt.support.errors import InputError
+from simspt.support.arrays import Array
 
 
 @dataclass(frozen=True)
-class Step:
+class CollectiveStep:
     """Each of `ranks` sends to its partner, `repeats` times over. The root is rank 0."""
 
     ranks: range
@@ -31,15 +27,8 @@ class Step:
         partner = self.partner(rank, np.repeat(turns, len(self.ranks)))
         return (partner, rank) if self.inward else (rank, partner)
 
-    def time(self, network: Machine, size: Array, crowding: float) -> Array:
-        """Of one repeat, with `crowding` messages on the busiest link."""
-        costs = message_costs(network, np.ceil(size * self.share))
-        spacing = np.maximum(costs.send if self.inward else costs.receive, network.gap_ns)
-        queueing = np.maximum((crowding - 1) * costs.wire, (self.fan - 1) * spacing)
-        return np.asarray(costs.one_way + queueing)
 
-
-Algorithm = Callable[[int], list[Step]]
+Algorithm = Callable[[int], list[CollectiveStep]]
 
 
 def _doublings(ranks: int) -> list[int]:
@@ -50,12 +39,12 @@ def _shift(distance: int, ranks: int) -> Callable[[Array, Array], Array]:
     return lambda rank, _: (rank + distance) % ranks
 
 
-def _reversed(steps: list[Step]) -> list[Step]:
+def _reversed(steps: list[CollectiveStep]) -> list[CollectiveStep]:
     return [replace(step, inward=not step.inward) for step in reversed(steps)]
 
 
-def _scaled(steps: list[Step], factor: float) -> list[Step]:
-    def scale(step: Step) -> Step:
+def _scaled(steps: list[CollectiveStep], factor: float) -> list[CollectiveStep]:
+    def scale(step: CollectiveStep) -> CollectiveStep:
         shares = step.shares
         by_rank = shares and (lambda rank: shares(rank) * factor)
         return replace(step, share=step.share * factor, shares=by_rank)
@@ -63,16 +52,19 @@ def _scaled(steps: list[Step], factor: float) -> list[Step]:
     return [scale(step) for step in steps]
 
 
-def _linear(ranks: int) -> list[Step]:
-    return [Step(range(1, ranks), lambda rank, _: 0 * rank, fan=ranks - 1, inward=True)]
+def _linear(ranks: int) -> list[CollectiveStep]:
+    return [CollectiveStep(range(1, ranks), lambda rank, _: 0 * rank, fan=ranks - 1, inward=True)]
 
 
-def _binomial(ranks: int) -> list[Step]:
-    return [Step(range(0, ranks - d, 2 * d), _shift(d, ranks)) for d in _doublings(ranks)[::-1]]
+def _binomial(ranks: int) -> list[CollectiveStep]:
+    return [
+        CollectiveStep(range(0, ranks - d, 2 * d), _shift(d, ranks))
+        for d in _doublings(ranks)[::-1]
+    ]
 
 
-def _binomial_scatter(ranks: int) -> list[Step]:
-    def for_subtree(step: Step) -> Step:
+def _binomial_scatter(ranks: int) -> list[CollectiveStep]:
+    def for_subtree(step: CollectiveStep) -> CollectiveStep:
         distance = step.ranks.step // 2
         return replace(
             step,
@@ -83,32 +75,42 @@ def _binomial_scatter(ranks: int) -> list[Step]:
     return [for_subtree(step) for step in _binomial(ranks)]
 
 
-def _ring(ranks: int) -> list[Step]:
-    return [Step(range(ranks), _shift(1, ranks), repeats=ranks - 1)]
+def _ring(ranks: int) -> list[CollectiveStep]:
+    return [CollectiveStep(range(ranks), _shift(1, ranks), repeats=ranks - 1)]
 
 
-def _pairwise(ranks: int) -> list[Step]:
-    return [Step(range(ranks), lambda rank, turn: (rank + turn + 1) % ranks, repeats=ranks - 1)]
+def _pairwise(ranks: int) -> list[CollectiveStep]:
+    return [
+        CollectiveStep(
+            range(ranks), lambda rank, turn: (rank + turn + 1) % ranks, repeats=ranks - 1
+        )
+    ]
 
 
-def _dissemination(ranks: int) -> list[Step]:
-    return [Step(range(ranks), _shift(d, ranks)) for d in _doublings(ranks)]
+def _dissemination(ranks: int) -> list[CollectiveStep]:
+    return [CollectiveStep(range(ranks), _shift(d, ranks)) for d in _doublings(ranks)]
 
 
-def _bruck_allgather(ranks: int) -> list[Step]:
-    return [Step(range(ranks), _shift(-d, ranks), min(d, ranks - d)) for d in _doublings(ranks)]
+def _bruck_allgather(ranks: int) -> list[CollectiveStep]:
+    return [
+        CollectiveStep(range(ranks), _shift(-d, ranks), min(d, ranks - d))
+        for d in _doublings(ranks)
+    ]
 
 
-def _bruck_alltoall(ranks: int) -> list[Step]:
+def _bruck_alltoall(ranks: int) -> list[CollectiveStep]:
     def blocks_with_bit(bit: int) -> int:
         return ranks // (2 * bit) * bit + max(ranks % (2 * bit) - bit, 0)
 
-    return [Step(range(ranks), _shift(d, ranks), blocks_with_bit(d)) for d in _doublings(ranks)]
+    return [
+        CollectiveStep(range(ranks), _shift(d, ranks), blocks_with_bit(d))
+        for d in _doublings(ranks)
+    ]
 
 
-def _butterfly(ranks: int, share: Callable[[int], float]) -> list[Step]:
-    def exchange(bit: int) -> Step:
-        return Step(range(ranks), lambda rank, _: rank ^ bit, share(bit))
+def _butterfly(ranks: int, share: Callable[[int], float]) -> list[CollectiveStep]:
+    def exchange(bit: int) -> CollectiveStep:
+        return CollectiveStep(range(ranks), lambda rank, _: rank ^ bit, share(bit))
 
     return [exchange(bit) for bit in _doublings(ranks)]
 
@@ -116,25 +118,25 @@ def _butterfly(ranks: int, share: Callable[[int], float]) -> list[Step]:
 def _folded(among_power_of_two: Algorithm, *, hand_back: bool = True) -> Algorithm:
     """Ranks beyond the largest power of two hand in their data first, and get the result last."""
 
-    def algorithm(ranks: int) -> list[Step]:
+    def algorithm(ranks: int) -> list[CollectiveStep]:
         core = 1 << ranks.bit_length() - 1
-        fold = [Step(range(core, ranks), _shift(-core, ranks))] if core < ranks else []
+        fold = [CollectiveStep(range(core, ranks), _shift(-core, ranks))] if core < ranks else []
         return fold + among_power_of_two(core) + (_reversed(fold) if hand_back else [])
 
     return algorithm
 
 
-def _halving(ranks: int) -> list[Step]:
+def _halving(ranks: int) -> list[CollectiveStep]:
     return _butterfly(ranks, lambda bit: 0.5 / bit)
 
 
-def _halve_then_gather(ranks: int) -> list[Step]:
-    hand_out = [Step(range(d), _shift(d, ranks), 0.5 / d) for d in _doublings(ranks)]
+def _halve_then_gather(ranks: int) -> list[CollectiveStep]:
+    hand_out = [CollectiveStep(range(d), _shift(d, ranks), 0.5 / d) for d in _doublings(ranks)]
     return _halving(ranks) + _reversed(hand_out)
 
 
-def _scan(ranks: int) -> list[Step]:
-    return [Step(range(ranks - d), _shift(d, ranks)) for d in _doublings(ranks)]
+def _scan(ranks: int) -> list[CollectiveStep]:
+    return [CollectiveStep(range(ranks - d), _shift(d, ranks)) for d in _doublings(ranks)]
 
 
 ALGORITHMS: dict[Kind, dict[str, Algorithm]] = {
@@ -184,85 +186,3 @@ _SWITCH_BYTES = {
 def default_algorithm(kind: Kind, size: Array) -> Array:
     """For each size, the position in ALGORITHMS[kind] of the algorithm used by default."""
     return np.asarray(size > _SWITCH_BYTES.get(kind, np.inf), np.int64)
-
-
-_MOST_MESSAGES = 50_000_000
-
-
-class Rounds(NamedTuple):
-    """Messages between ranks of the communicator, sorted by step."""
-
-    step: Array
-    source: Array
-    dest: Array
-    size: Array
-
-
-def collective_time(machine: Machine, kind: Array, ranks: Array, size: Array) -> Array:
-    """From the last rank's entry to the last rank's exit, with each rank on a node of its own."""
-    kind, ranks, size = np.broadcast_arrays(kind, ranks, size)
-    time = np.zeros(len(kind))
-    group, first_rows = group_ids(kind, ranks)
-    for number, row in enumerate(first_rows):
-        alike = np.flatnonzero(group == number)
-        which, count = CollectiveKind(kind[row]), int(ranks[row])
-        for rows, sizes, steps in steps_by_size(machine, which, count, size[alike]):
-            time[alike[rows]] = sum(
-                step.repeats * step.time(machine, sizes, _on_one_link(machine, step))
-                for step in steps
-            )
-    return time
-
-
-def collective_messages(
-    machine: Machine, kind: int, ranks: int, size: int, root: int = 0
-) -> Rounds:
-    """A rank posts the sends of a step once its part in the earlier steps is complete."""
-    which, ranks, root = CollectiveKind(kind), int(ranks), max(root, 0)
-    check_message_count(message_count(machine, which, ranks, size))
-    parts, first_step = [Rounds(*np.zeros((4, 0), np.int64))], 0
-    for _, sizes, steps in steps_by_size(machine, which, ranks, np.array([size])):
-        for step in steps:
-            parts.append(_messages(step, first_step, sizes[0]))
-            first_step += step.repeats
-    number, source, dest, sizes = map(np.concatenate, zip(*parts, strict=True))
-    return Rounds(number, (source + root) % ranks, (dest + root) % ranks, sizes)
-
-
-def message_count(machine: Machine, kind: int, ranks: int, size: int) -> int:
-    found = steps_by_size(machine, CollectiveKind(kind), int(ranks), np.array([size]))
-    return sum(len(step.ranks) * step.repeats for _, _, steps in found for step in steps)
-
-
-def check_message_count(count: int) -> None:
-    if count > _MOST_MESSAGES:
-        raise InputError(
-            f"These collectives would send {count:,} messages; the limit is {_MOST_MESSAGES:,}. "
-            "Leave their algorithm at auto, or use fewer ranks or a shorter window."
-        )
-
-
-def steps_by_size(
-    machine: Machine, kind: CollectiveKind, ranks: int, size: Array
-) -> Iterator[tuple[Array, Array, list[Step]]]:
-    """For each algorithm in use: which of the sizes it serves, those sizes, and its steps."""
-    if kind not in ALGORITHMS or ranks < 2:
-        return
-    size = size * (kind != CollectiveKind.BARRIER)
-    named, default = machine.algorithms.get(kind), default_algorithm(kind, size)
-    for position, (name, algorithm) in enumerate(ALGORITHMS[kind].items()):
-        rows = np.full(len(size), name == named) if named else default == position
-        if rows.any():
-            yield rows, size[rows], algorithm(ranks)
-
-
-def _on_one_link(machine: Machine, step: Step) -> int:
-    return {"duplex": step.fan, "shared": len(step.ranks), "unlimited": 1}[machine.links]
-
-
-def _messages(step: Step, first_step: int, size: int) -> Rounds:
-    turns = np.arange(step.repeats)
-    share = step.shares(np.array(step.ranks)) if step.shares else step.share
-    sizes = np.broadcast_to(np.ceil(size * share), (step.repeats, len(step.ranks)))
-    number = np.repeat(first_step + turns, len(step.ranks))
-    return Rounds(number, *step.pairs(turns), sizes.astype(np.int64).ravel())

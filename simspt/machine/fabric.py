@@ -1,4 +1,4 @@
-"""A run's ranks placed on a machine: what each message costs and which links it crosses."""
+"""A run's ranks placed on a machine: the links that messages cross, and what collectives cost."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,15 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.graph.tables import NONE, CollectiveKind
-from simspt.machine.collectives import Step, steps_by_size
+from simspt.machine.collectives import ALGORITHMS, CollectiveStep, default_algorithm
 from simspt.machine.machine import Machine, MessageCosts, message_costs
-from simspt.machine.placement import is_placed, place
+from simspt.machine.placement import hinges_on_heading
 from simspt.machine.topology import Crossings
 from simspt.support.arrays import Array, group_ids, offsets, position_in_group
 from simspt.support.errors import InputError
+from simspt.support.text import counted
 
 LINKS_PER_RANK = 4
 _SAMPLED_REPEATS = 8
+_MOST_MESSAGES = 50_000_000
 
 
 class Routes(NamedTuple):
@@ -24,6 +26,15 @@ class Routes(NamedTuple):
     start: Array
     link: Array
     width: Array  # By link: how many messages it carries at full speed.
+
+
+class Rounds(NamedTuple):
+    """Messages between ranks of the communicator, sorted by step."""
+
+    step: Array
+    source: Array
+    dest: Array
+    size: Array
 
 
 class Fabric:
@@ -124,16 +135,16 @@ class Fabric:
     def collective_time(self, kind: CollectiveKind, members: Array, size: Array) -> Array:
         """The closed form for `members`, the root first: each step lasts as its slowest message."""
         time = np.zeros(len(size))
-        for rows, sizes, steps in steps_by_size(self.machine, kind, len(members), size):
+        for rows, sizes, steps in _steps_by_size(self.machine, kind, len(members), size):
             time[rows] = sum(self._step_time(step, members, sizes) for step in steps)
         return time
 
-    def _step_time(self, step: Step, members: Array, size: Array) -> Array:
+    def _step_time(self, step: CollectiveStep, members: Array, size: Array) -> Array:
         turns = np.unique(np.linspace(0, step.repeats - 1, _SAMPLED_REPEATS + 2).round())
         times = [self._turn_time(step, int(turn), members, size) for turn in turns]
         return np.asarray(step.repeats * np.mean(times, axis=0))
 
-    def _turn_time(self, step: Step, turn: int, members: Array, size: Array) -> Array:
+    def _turn_time(self, step: CollectiveStep, turn: int, members: Array, size: Array) -> Array:
         source, dest = (members[ranks] for ranks in step.pairs(np.array([turn])))
         topology, local = self.machine.topology, self.is_local(source, dest)
         crowding = self.crowding(source, dest)
@@ -142,7 +153,9 @@ class Fabric:
         for network, chosen in ((self.inner, local), (self.machine, ~local)):
             if chosen.any():
                 far = 0.0 if chosen is local else hops * topology.hop_latency_ns
-                time = np.maximum(time, far + step.time(network, size, crowding[chosen].max()))
+                time = np.maximum(
+                    time, far + _repeat_time(step, network, size, crowding[chosen].max())
+                )
         return time
 
     def _crossings(self, source: Array, dest: Array) -> Iterator[Crossings]:
@@ -162,3 +175,138 @@ class Fabric:
 def _first_alike(*keys: Array) -> Array:
     group, first = group_ids(*keys)
     return np.asarray(first[group], np.int32)
+
+
+def place(machine: Machine, ranks: int) -> Array:
+    """The node of each rank. Unless the machine says otherwise, each has its own."""
+    nodes = _node_count(machine)
+    if isinstance(machine.placement, tuple):
+        node = _listed(machine, machine.placement, ranks)
+    elif machine.recorded_placement and not is_placed(machine):
+        node = np.array(machine.recorded_placement)
+    else:
+        per_node = machine.ranks_per_node or -(-ranks // (machine.nodes or ranks))
+        used = -(-ranks // per_node)
+        if machine.placement == "round-robin":
+            node = np.arange(ranks) % max(used, machine.nodes or 0)
+        else:
+            node = np.arange(ranks) // per_node
+    if nodes and node.max() >= nodes:
+        raise InputError(
+            f"{machine.name} has {counted(nodes, 'node')}, and {counted(ranks, 'rank')} need "
+            f"{node.max() + 1:,} as they are placed. Add nodes or raise ranks_per_node."
+        )
+    return node.astype(np.int32)
+
+
+def is_placed(machine: Machine) -> bool:
+    """Whether the machine itself says where ranks go."""
+    return bool(machine.nodes or machine.ranks_per_node or machine.placement)
+
+
+def _node_count(machine: Machine) -> int | None:
+    topology = machine.topology
+    if topology.kind != "switch" and not topology.shape:
+        raise InputError(f"A {topology.kind} needs its shape, as in topology.shape=8x4.")
+    if topology.nodes and (machine.nodes or 0) > topology.nodes:
+        raise InputError(
+            f"The {topology.kind} of {machine.name} has room for {topology.nodes:,} nodes, "
+            f"not {machine.nodes:,}. Enlarge topology.shape."
+        )
+    return machine.nodes or topology.nodes
+
+
+def _listed(machine: Machine, placement: tuple[int, ...], ranks: int) -> Array:
+    if len(placement) < ranks:
+        raise InputError(
+            f"The placement ends at rank {len(placement) - 1}, and the run has {ranks:,} ranks. "
+            "Give every rank a node, or each host its number of ranks, as in node1:4."
+        )
+    node, per_node = np.array(placement[:ranks]), machine.ranks_per_node
+    if machine.placement_doubt and hinges_on_heading(placement, ranks):
+        raise InputError(machine.placement_doubt)
+    used, count = np.unique(node, return_counts=True)
+    if per_node and count.max() > per_node:
+        raise InputError(
+            f"The placement puts {count.max()} ranks on node {used[count.argmax()]}, "
+            f"and ranks_per_node is {per_node}. Change one of them."
+        )
+    return node
+
+
+def collective_time(machine: Machine, kind: Array, ranks: Array, size: Array) -> Array:
+    """From the last rank's entry to the last rank's exit, with each rank on a node of its own."""
+    kind, ranks, size = np.broadcast_arrays(kind, ranks, size)
+    time = np.zeros(len(kind))
+    group, first_rows = group_ids(kind, ranks)
+    for number, row in enumerate(first_rows):
+        alike = np.flatnonzero(group == number)
+        which, count = CollectiveKind(kind[row]), int(ranks[row])
+        for rows, sizes, steps in _steps_by_size(machine, which, count, size[alike]):
+            time[alike[rows]] = sum(
+                step.repeats * _repeat_time(step, machine, sizes, _on_one_link(machine, step))
+                for step in steps
+            )
+    return time
+
+
+def collective_messages(
+    machine: Machine, kind: int, ranks: int, size: int, root: int = 0
+) -> Rounds:
+    """A rank posts the sends of a step once its part in the earlier steps is complete."""
+    which, ranks, root = CollectiveKind(kind), int(ranks), max(root, 0)
+    check_message_count(message_count(machine, which, ranks, size))
+    parts, first_step = [Rounds(*np.zeros((4, 0), np.int64))], 0
+    for _, sizes, steps in _steps_by_size(machine, which, ranks, np.array([size])):
+        for step in steps:
+            parts.append(_messages(step, first_step, sizes[0]))
+            first_step += step.repeats
+    number, source, dest, sizes = map(np.concatenate, zip(*parts, strict=True))
+    return Rounds(number, (source + root) % ranks, (dest + root) % ranks, sizes)
+
+
+def message_count(machine: Machine, kind: int, ranks: int, size: int) -> int:
+    found = _steps_by_size(machine, CollectiveKind(kind), int(ranks), np.array([size]))
+    return sum(len(step.ranks) * step.repeats for _, _, steps in found for step in steps)
+
+
+def check_message_count(count: int) -> None:
+    if count > _MOST_MESSAGES:
+        raise InputError(
+            f"These collectives would send {count:,} messages; the limit is {_MOST_MESSAGES:,}. "
+            "Leave their algorithm at auto, or use fewer ranks or a shorter window."
+        )
+
+
+def _steps_by_size(
+    machine: Machine, kind: CollectiveKind, ranks: int, size: Array
+) -> Iterator[tuple[Array, Array, list[CollectiveStep]]]:
+    """For each algorithm in use: which of the sizes it serves, those sizes, and its steps."""
+    if kind not in ALGORITHMS or ranks < 2:
+        return
+    size = size * (kind != CollectiveKind.BARRIER)
+    named, default = machine.algorithms.get(kind), default_algorithm(kind, size)
+    for position, (name, algorithm) in enumerate(ALGORITHMS[kind].items()):
+        rows = np.full(len(size), name == named) if named else default == position
+        if rows.any():
+            yield rows, size[rows], algorithm(ranks)
+
+
+def _repeat_time(step: CollectiveStep, network: Machine, size: Array, crowding: float) -> Array:
+    """Of one repeat, with `crowding` messages on the busiest link."""
+    costs = message_costs(network, np.ceil(size * step.share))
+    spacing = np.maximum(costs.send if step.inward else costs.receive, network.gap_ns)
+    queueing = np.maximum((crowding - 1) * costs.wire, (step.fan - 1) * spacing)
+    return np.asarray(costs.one_way + queueing)
+
+
+def _on_one_link(machine: Machine, step: CollectiveStep) -> int:
+    return {"duplex": step.fan, "shared": len(step.ranks), "unlimited": 1}[machine.links]
+
+
+def _messages(step: CollectiveStep, first_step: int, size: int) -> Rounds:
+    turns = np.arange(step.repeats)
+    share = step.shares(np.array(step.ranks)) if step.shares else step.share
+    sizes = np.broadcast_to(np.ceil(size * share), (step.repeats, len(step.ranks)))
+    number = np.repeat(first_step + turns, len(step.ranks))
+    return Rounds(number, *step.pairs(turns), sizes.astype(np.int64).ravel())

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from simspt.machine.machine import Machine, Piece
+from simspt.machine.machine import Machine
+from simspt.machine.values import Piece
 from simspt.support.arrays import Array
 
 MOST_PIECES = 5

@@ -1,34 +1,41 @@
-"""A machine: what computation and messages cost on it. docs/machines.md lists the parameters."""
+"""A machine: what computation and messages cost on it. parameters.py says how each is set."""
 
 from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Hashable, Mapping
+import os
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Self
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from simspt.graph.tables import CollectiveKind
+from simspt.machine import values
+from simspt.machine.file import file_text, preset_files, read_parameters
+from simspt.machine.parameters import (
+    Aspect,
+    Links,
+    fields_of,
+    is_parameter,
+    parameter_named,
+    parameters_of,
+    unknown_parameter,
+)
 from simspt.machine.topology import Topology
+from simspt.machine.values import Piece
 from simspt.support.arrays import Array
-from simspt.support.errors import Caveat
+from simspt.support.errors import Caveat, InputError, suggestion
 from simspt.support.files import PathLike
+from simspt.support.outputs import Output, writing
+from simspt.support.units import format_rate, format_time
 
-Links = Literal["duplex", "shared", "unlimited"]
 DEFAULT_EAGER_LIMIT = 65536.0
-
-
-@dataclass(frozen=True)
-class Piece:
-    """From `first_size` on, a message takes `startup_ns + size * ns_per_byte` beyond latency."""
-
-    first_size: float = 0.0
-    startup_ns: float = 0.0
-    ns_per_byte: float = 0.0
-    startup_error_ns: float = 0.0
-    rate_error: float = 0.0  # As a share of `ns_per_byte`.
+_MOST_SETTINGS = 10_000
+_LONGEST_TEXT = 2**16
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -67,7 +74,8 @@ class Machine:
     nodes: int | None = None
     ranks_per_node: int | None = None
     placement: str | tuple[int, ...] | None = None  # A rule, or the node of each rank.
-    recorded_placement: tuple[int, ...] | None = None  # It holds unless those three say otherwise.
+    placement_doubt: str = ""  # See `Placement.doubt`.
+    recorded_placement: tuple[int, ...] | None = None  # It holds unless ranks are placed anew.
     nics: int = 1
     node: Machine | None = None  # The network inside a node.
     topology: Topology = Topology()  # noqa: RUF009 (it is frozen)
@@ -76,10 +84,8 @@ class Machine:
     site_transfers: tuple[tuple[str, float], ...] = ()  # Nanoseconds at each visit.
 
     def __init__(self, **parameters: Any) -> None:
-        from simspt.machine.settings import configure
-
         if parameters:
-            vars(self).update(vars(configure(parameters)))
+            vars(self).update(vars(_configured(parameters)))
 
     def __repr__(self) -> str:
         return f"<Machine {self.name}: {self.summary()}>"
@@ -87,15 +93,12 @@ class Machine:
     @staticmethod
     def load(name_or_path: PathLike) -> Machine:
         """A preset, or the machine in a TOML file."""
-        from simspt.machine.presets import resolve_machine
-
         return resolve_machine(name_or_path)
 
     def save(self, path: PathLike) -> None:
         """Write a machine file, atomically."""
-        from simspt.machine.file import write_machine
-
-        write_machine(self, path)
+        with writing(path, Output.MACHINE) as scratch:
+            scratch.write_text(as_toml(self), encoding="utf-8", errors="replace")
 
     def changed(self, **fields: Any) -> Self:
         """A copy with other values in these fields, unchecked and in nanoseconds and bytes."""
@@ -104,8 +107,6 @@ class Machine:
         return twin
 
     def summary(self) -> str:
-        from simspt.support.units import format_rate, format_time
-
         return (
             f"latency {format_time(self.latency_ns)}, "
             f"bandwidth {format_rate(self.bandwidth_bytes_per_s)}"
@@ -132,14 +133,8 @@ class Machine:
     def structure(self) -> Hashable:
         """Machines that agree in this send each message over the same links."""
         topology = replace(self.topology, hop_latency_ns=0.0)
-        seating = (
-            self.nodes,
-            self.ranks_per_node,
-            self.placement,
-            self.recorded_placement,
-            self.nics,
-        )
-        return *seating, topology, self.links, (self.node or self).links
+        seating = self.nodes, self.ranks_per_node, self.placement, self.recorded_placement
+        return *seating, self.nics, topology, self.links, (self.node or self).links
 
     @property
     def is_ideal(self) -> bool:
@@ -177,18 +172,96 @@ def message_costs(machine: Machine, size: Array) -> MessageCosts:
     )
 
 
-def work_factor(source: Machine, target: Machine) -> float:
-    """How many times as long as on `source` computation takes on `target`."""
-    stated = (source.cpu_speed or 1.0) / (target.cpu_speed or source.cpu_speed or 1.0)
-    return stated * _kernel_ratio(source, target)
+def resolve_machine(machine: Machine | PathLike) -> Machine:
+    """A machine as it is, the preset of that name, or else the machine in that file."""
+    if isinstance(machine, Machine):
+        return machine
+    text = os.fspath(machine)
+    is_name = isinstance(machine, str) and os.sep not in text and not text.endswith(".toml")
+    if is_name and (text.lower() in preset_files() or not Path(text).exists()):
+        return preset(text)
+    return _read(text)
 
 
-def _kernel_ratio(source: Machine, target: Machine) -> float:
-    """Calibrations differ in speed only for other processors, and by more than their noise."""
-    if not (source.kernel_ns and target.kernel_ns):
-        return 1.0
-    same_processor = source.processor and source.processor == target.processor
-    noise = 2 * math.hypot(source.kernel_error_ns, target.kernel_error_ns)
-    if same_processor or abs(target.kernel_ns - source.kernel_ns) <= noise:
-        return 1.0
-    return target.kernel_ns / source.kernel_ns
+@cache
+def preset(name: str) -> Machine:
+    files = preset_files()
+    if name.lower() not in files:
+        raise InputError(f"No machine is called {name!r}. {suggestion(name, files)}")
+    return _read(files[name.lower()])
+
+
+def with_settings(machine: Machine, settings: Mapping[str, Any]) -> Machine:
+    """`machine` with each parameter set (`5us`), multiplied (`x10`) or added to (`+5us`)."""
+    flat = list(_flattened(settings))
+    if len(flat) > _MOST_SETTINGS:
+        raise InputError(
+            f"{len(flat):,} parameters are over the limit of {_MOST_SETTINGS:,}. "
+            "Name nodes by ranges, and sites by patterns."
+        )
+    for name, value in sorted(flat, key=lambda item: _turn(item[0])):
+        if len(name) > _LONGEST_TEXT or (isinstance(value, str) and len(value) > _LONGEST_TEXT):
+            raise InputError(f"{name[:40]}: it is over the limit of {_LONGEST_TEXT:,} characters.")
+        if not is_parameter(name):
+            raise unknown_parameter(name)
+        try:
+            machine = _with(machine, name, value)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    return machine
+
+
+def as_toml(machine: Machine) -> str:
+    return file_text(parameters_of(machine), machine.notes)
+
+
+def network_of(machine: Machine) -> Machine:
+    """What a message costs on `machine`, and nothing else about it."""
+    fields = (*fields_of(Aspect.NETWORK), "unstated")
+    return Machine().changed(**{field: getattr(machine, field) for field in fields})
+
+
+def _read(path: PathLike) -> Machine:
+    parameters = read_parameters(path)
+    try:
+        return _configured(parameters)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _configured(parameters: Mapping[str, Any]) -> Machine:
+    """The machine that a file or a call of `Machine` describes."""
+    settings = dict(parameters)
+    if "base" in settings:
+        return with_settings(preset(str(settings.pop("base"))), settings)
+    for name, value in settings.items():
+        relative = values.is_increment(value) or str(value).lstrip().startswith(values.TIMES)
+        if relative and name in ("latency", "bandwidth", "overhead", "gap", "eager_limit"):
+            raise InputError(f"{name}: {value} has nothing to change. Give a value, or a base.")
+    return with_settings(Machine(), settings)
+
+
+def _with(machine: Machine, name: str, value: object) -> Machine:
+    if row := parameter_named(name):
+        return machine.changed(**row.read(machine, value), unstated=machine.unstated - {row.states})
+    if name == "node.base":
+        return machine.changed(node=network_of(preset(str(value))))
+    # A node's network starts as a copy of that between nodes, in one piece.
+    largest = Piece(ns_per_byte=machine.pieces[-1].ns_per_byte)
+    node = machine.node or network_of(machine).changed(pieces=(largest,), links="duplex")
+    return machine.changed(node=_with(node, name.removeprefix("node."), value))
+
+
+def _turn(name: str) -> tuple[bool, int]:
+    """A whole goes before its parts, and the outer network before the node's that copies it."""
+    key = name.removeprefix("node.")
+    return key != name, {"base": 0, "pieces": 1, "overhead": 1}.get(key, 2)
+
+
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, Mapping) and not name.endswith("pieces"):
+            yield from _flattened(value, f"{name}.")
+        else:
+            yield name, value

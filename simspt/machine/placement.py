@@ -1,4 +1,4 @@
-"""Which node each rank runs on."""
+"""Placement files: tables, host files and rankfiles that say which node each rank runs on."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -6,78 +6,21 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from simspt.graph.program import MAX_RANKS
-from simspt.machine.machine import Machine
-from simspt.support.arrays import Array
 from simspt.support.errors import InputError
 from simspt.support.rows import Header, Row, find_header, read_rows
-from simspt.support.text import counted
-
-
-def place(machine: Machine, ranks: int) -> Array:
-    """The node of each rank. Unless the machine says otherwise, each has its own."""
-    nodes = _node_count(machine)
-    if isinstance(machine.placement, tuple):
-        node = _listed(machine.placement, ranks, machine.ranks_per_node)
-    elif machine.recorded_placement and not is_placed(machine):
-        node = np.array(machine.recorded_placement)
-    else:
-        per_node = machine.ranks_per_node or -(-ranks // (machine.nodes or ranks))
-        used = -(-ranks // per_node)
-        if machine.placement == "round-robin":
-            node = np.arange(ranks) % max(used, machine.nodes or 0)
-        else:
-            node = np.arange(ranks) // per_node
-    if nodes and node.max() >= nodes:
-        raise InputError(
-            f"{machine.name} has {counted(nodes, 'node')}, and {counted(ranks, 'rank')} need "
-            f"{node.max() + 1:,} as they are placed. Add nodes or raise ranks_per_node."
-        )
-    return node.astype(np.int32)
-
-
-def is_placed(machine: Machine) -> bool:
-    """Whether the machine itself says where ranks go."""
-    return bool(machine.nodes or machine.ranks_per_node or machine.placement)
-
-
-def _node_count(machine: Machine) -> int | None:
-    topology = machine.topology
-    if topology.kind != "switch" and not topology.shape:
-        raise InputError(f"A {topology.kind} needs its shape, as in topology.shape=8x4.")
-    if topology.nodes and (machine.nodes or 0) > topology.nodes:
-        raise InputError(
-            f"The {topology.kind} of {machine.name} has room for {topology.nodes:,} nodes, "
-            f"not {machine.nodes:,}. Enlarge topology.shape."
-        )
-    return machine.nodes or topology.nodes
-
-
-def _listed(placement: tuple[int, ...], ranks: int, per_node: int | None) -> Array:
-    if len(placement) < ranks:
-        raise InputError(
-            f"The placement ends at rank {len(placement) - 1}, and the run has {ranks:,} ranks. "
-            "Give every rank a node, or each host its number of ranks, as in node1:4."
-        )
-    node = np.array(placement[:ranks])
-    used, count = np.unique(node, return_counts=True)
-    if per_node and count.max() > per_node:
-        raise InputError(
-            f"The placement puts {count.max()} ranks on node {used[count.argmax()]}, "
-            f"and ranks_per_node is {per_node}. Change one of them."
-        )
-    return node
-
 
 _HOW = "Write a rank and its node on each line, as in: 0 node1"
 _HOW_TO_LIST = "Write each host as in node1, node1:4, node1*4, node1 slots=4 or node[1-4]."
 _HEADINGS = {
     "rank": re.compile(r"(mpi|world|global)?(rank|task|process|proc|pe)(s|id|no|number)?"),
-    "node": re.compile(r"(compute)?(node|host|machine|server)(s|names?|id|no|number|index)?"),
+    "node": re.compile(
+        r"nid|(slurm)?(job|compute)?(node|host|machine|server)"
+        r"(s|names?|id|no|number|index|list|file)?"
+    ),
     "slots": re.compile(r"slots|count|ntasks|nprocs|ppn"),
 }
+_ALSO_HOSTS = ("server", "machine")  # Headings that are names of real hosts too.
 # Also as spreadsheets, numpy.savetxt and `srun --label` print it.
 _NUMBER = re.compile(r"[0-9]{1,9}(?:\.0|\.00|\.0{4,}|:)?|[0-9](?:\.[0-9]+)?[eE]\+0[0-8]")
 _NO_NAME = re.compile(r"[0-9]*\.?[0-9]*|nan?|null|none", re.IGNORECASE)
@@ -94,6 +37,11 @@ _SPAN = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 Node = int | str  # A number, or a host's name in lower case.
 
 
+class Placement(NamedTuple):
+    nodes: tuple[int, ...]  # By rank.
+    doubt: str = ""  # The error to give if it matters whether the first host is a heading.
+
+
 class _Share(NamedTuple):
     """So many consecutive ranks on one node."""
 
@@ -102,8 +50,8 @@ class _Share(NamedTuple):
     ranks: int = 1
 
 
-def read_placement(path: Path) -> tuple[int, ...]:
-    """The node of each rank. Named hosts are numbered in the order of their lowest ranks."""
+def read_placement(path: Path) -> Placement:
+    """Named hosts are numbered in the order of their lowest ranks."""
     header, rows = find_header(read_rows(path, "a placement"), _role, _has_number)
     if (first := next(rows, None)) is None:
         raise InputError(f"{path} does not place rank 0, or any other. {_HOW}")
@@ -115,8 +63,26 @@ def read_placement(path: Path) -> tuple[int, ...]:
     elif len(_filled(first)) > 1 and _has_number(first) and not re.search(r"=|\D[:*]", first.text):
         shares = _by_rank(_pairs(first, rows))
     else:
-        shares = _host_list(rows)
-    return _numbered(path, shares)
+        return _host_placement(path, rows)
+    return Placement(_numbered(path, shares)[0])
+
+
+def hinges_on_heading(nodes: tuple[int, ...], ranks: int) -> bool:
+    """Whether so many ranks would lie otherwise, and still fit, without the first line."""
+    return len(nodes) > ranks and nodes[:ranks] != tuple(node - 1 for node in nodes[1 : ranks + 1])
+
+
+def _host_placement(path: Path, rows: Iterator[Row]) -> Placement:
+    """Any word may head a list of hosts, unless it recurs or is numbered as the others are."""
+    first = next(rows)
+    nodes, hosts = _numbered(path, _host_list(chain([first], rows)))
+    word = first.text.strip('",; \t').lower()
+    stem, *stems = (re.sub(r"[0-9]+", "0", str(host)) for host in hosts)
+    is_host = hosts[0] != word or nodes.count(0) > 1 or stem in stems
+    if is_host or not hinges_on_heading(nodes, len(nodes) - 1):
+        return Placement(nodes)
+    remedy = f"If it is a heading, delete it; if it is a host, write {word}:1."
+    return Placement(nodes, str(first.error(f"{word} may be a heading or a host. {remedy}")))
 
 
 def _role(heading: str) -> str | None:
@@ -196,7 +162,7 @@ def _host_list(rows: Iterable[Row]) -> Iterator[_Share]:
     """Hosts in the order of ranks, as Slurm, MPICH and Open MPI list them."""
     heading = uncounted = with_slots = None
     for index, row in enumerate(rows):
-        if index == 0 and _role(row.text) == "node":
+        if index == 0 and _role(row.text) == "node" and row.text.strip() not in _ALSO_HOSTS:
             heading = row
             continue
         if heading and row.text == heading.text:
@@ -243,7 +209,8 @@ def _range(row: Row, prefix: str, spans: str, suffix: str) -> Iterator[_Share]:
             yield _Share(row, f"{prefix}{number:0{len(match[1])}}{suffix}".lower())
 
 
-def _numbered(path: Path, shares: Iterable[_Share]) -> tuple[int, ...]:
+def _numbered(path: Path, shares: Iterable[_Share]) -> tuple[tuple[int, ...], list[Node]]:
+    """The node of each rank, and the hosts in the order of their lowest ranks."""
     numbers: dict[Node, int] = {}
     placement: list[int] = []
     for row, node, ranks in shares:
@@ -258,7 +225,7 @@ def _numbered(path: Path, shares: Iterable[_Share]) -> tuple[int, ...]:
             raise InputError(f"{path}: {short} and {host} may be one host. Name each in one way.")
     if not placement:
         raise InputError(f"{path} does not place rank 0, or any other. {_HOW}")
-    return tuple(placement)
+    return tuple(placement), list(numbers)
 
 
 def _check_count(row: Row, ranks: int) -> None:

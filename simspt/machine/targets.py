@@ -1,35 +1,34 @@
 """Target machines derived from others: completed from the source, or moved by their errors."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
-from simspt.engine.lower.builder import CostModel
+from simspt.machine.fabric import is_placed
 from simspt.machine.machine import Machine
-from simspt.machine.placement import is_placed
+from simspt.machine.parameters import PARAMETERS, Aspect, fields_of
 from simspt.support.arrays import Array
 
 _NORMAL_95 = 1.96
-_FIELDS = {
-    "latency": ("latency_ns", "latency_error_ns"),
-    "bandwidth": ("pieces",),
-    "eager_limit": ("eager_limit",),
-}
-_REST_OF_NETWORK = ("send_overhead_ns", "receive_overhead_ns", "gap_ns", "links")
+
+Model = Callable[[Machine], Array]
 
 
 def completed(target: Machine, source: Machine) -> Machine:
     """`target`, with the essentials that it does not state taken from the machine recorded on."""
-    fields = [field for name in target.unstated for field in _FIELDS[name]]
-    if {"latency", "bandwidth"} <= target.unstated:
-        fields += [f for f in _REST_OF_NETWORK if getattr(target, f) == getattr(Machine, f)]
-    if target.cpu_speed is None:
-        fields.append("cpu_speed")
-    fields.append("recorded_placement")
+    has_no_network = {"latency", "bandwidth"} <= target.unstated
+    fields = ["recorded_placement"]
+    for row in PARAMETERS:
+        if row.states:
+            is_taken = row.states in target.unstated
+        else:
+            follows = row.inherited or (has_no_network and row.aspect is Aspect.NETWORK)
+            is_taken = follows and row.of(target) == row.of(Machine)
+        fields += row.fields.split() if is_taken else []
     if not is_placed(target):
-        fields += ["ranks_per_node", "placement"]
+        fields += ["ranks_per_node", "placement", "placement_doubt"]
     # A machine that states no network has none in its fields, but is not therefore ideal.
     if not target.is_ideal or {"latency", "bandwidth"} & target.unstated:
         fields += ["cpu_ns_per_byte", *["node"] * (target.node is None)]
@@ -37,10 +36,27 @@ def completed(target: Machine, source: Machine) -> Machine:
     return target.changed(**inherited, unstated=target.unstated & source.unstated)
 
 
-def network_of(machine: Machine) -> Machine:
-    """What a message costs on `machine`, and nothing else about it."""
-    fields = (*chain(*_FIELDS.values()), *_REST_OF_NETWORK, "unstated")
-    return Machine().changed(**{field: getattr(machine, field) for field in fields})
+def without_processors(machine: Machine) -> Machine:
+    """`machine` without what no message depends on, for comparing networks."""
+    fields = (*fields_of(Aspect.LABEL, Aspect.PROCESSORS), "notes", "unstated")
+    return machine.changed(**{field: getattr(Machine, field) for field in fields})
+
+
+def work_factor(source: Machine, target: Machine) -> float:
+    """How many times as long as on `source` computation takes on `target`."""
+    stated = (source.cpu_speed or 1.0) / (target.cpu_speed or source.cpu_speed or 1.0)
+    return stated * _kernel_ratio(source, target)
+
+
+def _kernel_ratio(source: Machine, target: Machine) -> float:
+    """Calibrations differ in speed only for other processors, and by more than their noise."""
+    if not (source.kernel_ns and target.kernel_ns):
+        return 1.0
+    same_processor = source.processor and source.processor == target.processor
+    noise = 2 * math.hypot(source.kernel_error_ns, target.kernel_error_ns)
+    if same_processor or abs(target.kernel_ns - source.kernel_ns) <= noise:
+        return 1.0
+    return target.kernel_ns / source.kernel_ns
 
 
 def error_bounds(machine: Machine) -> tuple[Machine, Machine] | None:
@@ -66,13 +82,13 @@ def _moved(machine: Machine, errors: float) -> Machine:
     return machine.changed(latency_ns=latency, pieces=pieces, node=node)
 
 
-Model = Callable[[Machine], Array]
+def retimed(
+    source: Machine | None, model: Model, shrinks_with: Model | None = None
+) -> Callable[[Machine], tuple[Array | float, Array]]:
+    """The scale and offset, by target, for times that `model` describes.
 
-
-def retimed(source: Machine | None, model: Model, shrinks_with: Model | None = None) -> CostModel:
-    """The tariff for times that `model` describes. With no `source`, nothing was measured.
-
-    `shrinks_with` gives, a row each, other times over which the model's miss is spread.
+    With no `source`, nothing was measured. `shrinks_with` gives, a row each, other times over which
+    the model's miss is spread.
     """
     if source is None:
         return lambda target: (0.0, model(target))
@@ -88,21 +104,3 @@ def retimed(source: Machine | None, model: Model, shrinks_with: Model | None = N
         return scale, after - before * scale
 
     return cost_model
-
-
-def without_processors(machine: Machine) -> Machine:
-    """`machine` without what no message depends on, for comparing networks."""
-    plain = Machine()
-    labels = (
-        "name",
-        "description",
-        "source",
-        "nominal",
-        "notes",
-        "unstated",
-        "processor",
-        "workers",
-    )
-    speeds = ("cpu_speed", "kernel_ns", "kernel_error_ns", "node_speeds")
-    sites = ("site_speeds", "site_transfers")
-    return machine.changed(**{name: getattr(plain, name) for name in (*labels, *speeds, *sites)})

@@ -1,13 +1,19 @@
-"""Reading the value of one parameter: `5us`, `x10`, `+5us`, `5us ± 2%` or `unlimited`."""
+"""Reading and writing the value of one parameter: `5us`, `x10`, `+5us`, `5us ± 2%`, `unlimited`."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from simspt.support.errors import InputError, suggestion
 from simspt.support.units import (
+    NS_PER_S,
     RefusedValueError,
     bounded_time,
+    format_rate,
+    format_size,
+    format_time,
     parse_rate,
     parse_share,
     parse_size,
@@ -23,6 +29,19 @@ _PLUS_MINUS = re.compile(r"±|\+/?-")
 _LARGEST_FACTOR = 1e15
 LEAST_RATE, _GREATEST_RATE = 1e-3, 1e30
 _LARGEST_COUNT = 2**31 - 1
+_MOST_PIECES = 1000
+_DIGITS = 6
+
+
+@dataclass(frozen=True)
+class Piece:
+    """From `first_size` on, a message takes `startup_ns + size * ns_per_byte` beyond latency."""
+
+    first_size: float = 0.0
+    startup_ns: float = 0.0
+    ns_per_byte: float = 0.0
+    startup_error_ns: float = 0.0
+    rate_error: float = 0.0  # As a share of `ns_per_byte`.
 
 
 def factor_in(value: object) -> float | None:
@@ -134,6 +153,96 @@ def choice(value: object, choices: Sequence[str]) -> str:
     if word(value) not in choices:
         raise InputError(f"{str(value)!r} is not known. {suggestion(word(value), choices)}")
     return word(value)
+
+
+def transfer_time(value: object) -> float:
+    """A time, or data and a bandwidth: `64MiB at 25GB/s`."""
+    data, at, speed = str(value).partition(" at ")
+    if not at:
+        return duration(value)
+    return bounded_time(size(data) / rate(speed) * NS_PER_S, value)
+
+
+def bandwidth(current: tuple[Piece, ...], value: object) -> tuple[Piece, ...]:
+    """A factor scales every piece, and a value is the bandwidth of the largest messages.
+
+    What smaller messages pay for each byte beyond that is the software's doing: it stays on a
+    slower link, and shrinks in proportion on a faster one.
+    """
+    value, error = with_error(value, rate)
+    if (factor := factor_in(value)) == 0:
+        raise InputError("a bandwidth must be above zero.")
+    if factor:
+        pieces = [replace(p, ns_per_byte=p.ns_per_byte / factor) for p in current]
+    else:
+        old = current[-1].ns_per_byte
+        new = NS_PER_S / updated(NS_PER_S / old if old else math.inf, value, rate)
+        shrink = new / old if new < old else 1.0
+        pieces = [
+            replace(
+                piece,
+                ns_per_byte=new + (piece.ns_per_byte - old) * shrink,
+                rate_error=error * new / NS_PER_S,
+            )
+            for piece in current
+        ]
+    for ns_per_byte in (max(piece.ns_per_byte for piece in pieces), pieces[-1].ns_per_byte):
+        if factor and ns_per_byte:
+            bounded_rate(NS_PER_S / ns_per_byte, value)
+    return tuple(pieces)
+
+
+def piece_list(rows: object) -> tuple[Piece, ...]:
+    if not rows or not isinstance(rows, list | tuple):
+        raise InputError("write each piece as a [[pieces]] table with from and bandwidth.")
+    if len(rows) > _MOST_PIECES:
+        raise InputError(f"{len(rows):,} are over the limit of {_MOST_PIECES:,}. Join some.")
+    pieces = tuple(map(_piece, rows))
+    if pieces[0].first_size or any(a.first_size >= b.first_size for a, b in pairwise(pieces)):
+        raise InputError('the first must be from = "0B", and each later one from a larger size.')
+    return pieces
+
+
+def _piece(row: object) -> Piece:
+    if not isinstance(row, Mapping) or "bandwidth" not in row:
+        raise InputError("each piece needs a bandwidth.")
+    known = ("from", "startup", "bandwidth")
+    for key in row.keys() - set(known):
+        raise InputError(f"a piece has no {key!r}. {suggestion(str(key), known)}")
+    startup, startup_error = with_error(row.get("startup", 0), duration)
+    bandwidth, bandwidth_error = with_error(row["bandwidth"], rate)
+    bytes_per_s = rate(bandwidth)
+    return Piece(
+        first_size=size(row.get("from", 0)),
+        startup_ns=duration(startup),
+        ns_per_byte=NS_PER_S / bytes_per_s,
+        startup_error_ns=startup_error,
+        rate_error=bandwidth_error / bytes_per_s,
+    )
+
+
+def piece_table(piece: Piece) -> dict[str, str]:
+    return {
+        "from": size_text(piece.first_size),
+        "startup": time_text(piece.startup_ns, piece.startup_error_ns),
+        "bandwidth": bandwidth_text(piece),
+    }
+
+
+def time_text(ns: float, error: float = 0.0) -> str:
+    return format_time(ns, _DIGITS) + (f" +/- {format_time(error, 2)}" if error else "")
+
+
+def bandwidth_text(piece: Piece) -> str:
+    if not piece.ns_per_byte:
+        return "unlimited"
+    error = f" +/- {float(f'{100 * piece.rate_error:.2g}'):g}%" if piece.rate_error else ""
+    return format_rate(NS_PER_S / piece.ns_per_byte, _DIGITS) + error
+
+
+def size_text(size: float) -> str:
+    """Exact, as one byte more can change the protocol."""
+    return format_size(size, 17) if math.isinf(size) or size % 1024 == 0 else f"{size:.17g} B"
 
 
 def _is_unlimited(value: object) -> bool:

@@ -8,7 +8,8 @@ import simspt
 from simspt.graph.tables import CollectiveKind
 from simspt.lab import calibrate as calibration
 from simspt.lab.calibrate.benchmark import parse_benchmark
-from simspt.machine.machine import message_costs, work_factor
+from simspt.machine.machine import message_costs
+from simspt.machine.targets import work_factor
 from simspt.support.errors import InputError
 
 TABLES = [

@@ -5,8 +5,8 @@ import pytest
 
 from simspt import Machine
 from simspt.graph.tables import CollectiveKind as Kind
-from simspt.machine.collectives import ALGORITHMS, collective_messages, collective_time
-from simspt.machine.fabric import Fabric
+from simspt.machine.collectives import ALGORITHMS
+from simspt.machine.fabric import Fabric, collective_messages, collective_time
 from simspt.support.errors import InputError
 
 L, N, P, LOG_P = 1000, 64_000, 16, 4  # With 1 ns a byte.

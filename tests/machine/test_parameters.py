@@ -1,5 +1,6 @@
 import math
 import pickle
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,9 @@ import pytest
 
 import simspt
 from simspt import Machine
-from simspt.machine.machine import message_costs, work_factor
-from simspt.machine.presets import resolve_machine
-from simspt.machine.settings import with_settings
-from simspt.machine.targets import completed, error_bounds
+from simspt.machine.machine import message_costs, resolve_machine, with_settings
+from simspt.machine.parameters import Aspect, fields_of
+from simspt.machine.targets import completed, error_bounds, work_factor
 from simspt.support.errors import InputError
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "machine-v1.toml"
@@ -140,3 +140,8 @@ def test_a_printed_preset_is_a_machine_file(cli, tmp_path):
     mine, preset = Machine.load(tmp_path / "mine.toml"), Machine.load("archer2")
     assert one_way(mine) == pytest.approx(one_way(preset))
     assert one_way(mine.node) == pytest.approx(one_way(Machine.load("archer2-node")))
+
+
+def test_every_field_has_a_row_in_the_table_or_is_set_by_the_code():
+    derived = {"notes", "unstated", "cpu_ns_per_byte", "recorded_placement"}
+    assert {spec.name for spec in fields(Machine)} == {*fields_of(*Aspect), *derived}

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import simspt
+from simspt.machine.fabric import place
 from simspt.machine.placement import read_placement
 from simspt.support.errors import InputError
 
@@ -13,7 +14,7 @@ from simspt.support.errors import InputError
 def read(tmp_path):
     def read(text, encoding="utf-8"):
         (tmp_path / "ranks").write_bytes(text.encode(encoding))
-        return read_placement(tmp_path / "ranks")
+        return read_placement(tmp_path / "ranks").nodes
 
     return read
 
@@ -34,6 +35,10 @@ def read(tmp_path):
         "2: a\n0: b\n3: c\n1: b\n",
         "b\nb\na\nc\n",
         "hostname\nb\nb\na\nc",
+        "hostlist\nb\nb\na\nc",
+        "SLURM_JOB_NODELIST\nn1,n[1-3]",
+        "nid\nnid001\nnid001\nnid002\nnid003",
+        "server\nserver\nclient1\nclient2\n",
         "10.0.0.2\n10.0.0.2\n10.0.0.1\n10.0.0.3\n",
         "b,b\na,c\n",
         "b*2,a,c\n",
@@ -96,3 +101,30 @@ def test_a_host_file_predicts_as_ranks_per_node_does(tmp_path):
 
     (tmp_path / "hosts").write_text("a slots=4\nb slots=4\n")
     assert predicted(placement=tmp_path / "hosts") == predicted(ranks_per_node=4) != predicted()
+
+
+def placed(tmp_path, text, ranks):
+    (tmp_path / "hosts").write_text(text.replace(" ", "\n"))
+    return place(simspt.Machine(placement=tmp_path / "hosts"), ranks).tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "nodes"),
+    [
+        ("server a a b", [0, 1, 1, 2]),
+        ("head a a b b", [0, 1, 1, 2, 2]),
+        ("placement a b c", [0, 1, 2]),
+        ("head:1 a a b b", [0, 1, 1, 2]),
+        ("n1 n2 n2 n3 n3", [0, 1, 1, 2]),
+    ],
+)
+def test_a_first_line_is_a_host_if_the_run_needs_it_or_it_cannot_matter(tmp_path, text, nodes):
+    assert placed(tmp_path, text, len(nodes)) == nodes
+
+
+@pytest.mark.parametrize("word", ["placement", "Column1", "server", "Knoten"])
+def test_a_first_line_that_may_be_a_heading_is_named(tmp_path, word):
+    with pytest.raises(InputError, match=f"line 1: {word.lower()} may be a heading or a host"):
+        placed(tmp_path, f"{word} a a b b", 4)
+    with pytest.raises(InputError, match="may be a heading or a host"):
+        simspt.Machine(placement=tmp_path / "hosts").save(tmp_path / "m.toml")

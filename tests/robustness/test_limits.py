@@ -12,7 +12,7 @@ from simspt.analysis.screen.factors import parse_treatment
 from simspt.analysis.sweep.journal import read_journal
 from simspt.engine.cost.noise import read_detours
 from simspt.lab.calibrate.benchmark_tables import read_benchmarks
-from simspt.machine.settings import with_settings
+from simspt.machine.machine import with_settings
 from simspt.support.errors import InputError
 from simspt.views.page.trust import read_checks
 

@@ -9,7 +9,7 @@ import pandas as pd
 from simspt.analysis.explain.execution import Execution
 from simspt.graph.tables import OpKind, RunKind
 from simspt.kernels.excess import Pattern
-from simspt.machine.collectives import collective_time
+from simspt.machine.fabric import collective_time
 from simspt.machine.machine import message_costs
 from simspt.support.arrays import Array, lookup
 from simspt.support.text import counted, percent, shorten

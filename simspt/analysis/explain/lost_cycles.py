@@ -10,8 +10,7 @@ from simspt.analysis.explain.execution import Execution
 from simspt.analysis.pooling import mean, mean_table
 from simspt.graph.tables import NONE, OpKind
 from simspt.kernels.excess import Loss, Pattern
-from simspt.machine.presets import resolve_machine
-from simspt.machine.targets import network_of
+from simspt.machine.machine import network_of, resolve_machine
 from simspt.support.arrays import Array, lookup
 from simspt.support.units import NS_PER_S
 

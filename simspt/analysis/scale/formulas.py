@@ -69,6 +69,7 @@ MOST_PARAMETERS = 3
 _DUST = 1e-10
 POWERS = (-2, 3)  # The ends of the table.
 _ODD_POWER_SURPRISE = 6
+_STRAIGHT = 0.03  # The scatter, on logarithmic axes, of what is a pure power.
 # How much of itself a steady power changes while x grows by e. An exponential's changes by all.
 _STEADY = 0.2
 _MOST_DIGITS = 140  # Of a term's value, so that its square is still a float.
@@ -76,40 +77,41 @@ _MOST_DIGITS = 140  # Of a term's value, so that its square is still a float.
 
 def family(points: Array, values: Array, ranks_axis: int | None) -> tuple[list[Term], Array]:
     """Every term that `values` may follow, the constant first, and the surprise of each."""
-    powers = tuple(_steep_power(points, values, axis) for axis in range(points.shape[1]))
+    powers = tuple(_odd_power(points, values, axis) for axis in range(points.shape[1]))
     return _family(powers, ranks_axis)
 
 
 @lru_cache(maxsize=64)
 def _family(
-    steep_powers: tuple[Fraction | None, ...], ranks_axis: int | None
+    odd_powers: tuple[Fraction | None, ...], ranks_axis: int | None
 ) -> tuple[list[Term], Array]:
-    plain = {f: s for f, s in _FACTORS.items() if len(steep_powers) < MOST_PARAMETERS or s <= 3}
+    plain = {f: s for f, s in _FACTORS.items() if len(odd_powers) < MOST_PARAMETERS or s <= 3}
     axes = [
         plain | (_ON_GRID if axis == ranks_axis else {}) | (_around(power) if power else {})
-        for axis, power in enumerate(steep_powers)
+        for axis, power in enumerate(odd_powers)
     ]
     surprises = product(*(factors.values() for factors in axes))
     return list(product(*axes)), np.array([sum(each) for each in surprises])
 
 
-def _steep_power(points: Array, values: Array, axis: int) -> Fraction | None:
-    """The power beyond the table that the last values along `axis` follow steadily, if any.
-
-    A jump is steep too, but only for one step.
-    """
+def _odd_power(points: Array, values: Array, axis: int) -> Fraction | None:
+    """The power that `values` follow along `axis`, if they follow one that the table lacks."""
     rows = np.flatnonzero(np.delete(points == points[-1], axis, axis=1).all(axis=1))
-    rows = rows[np.argsort(points[rows, axis])][-4:]
-    if len(rows) < 3 or values[rows].min() <= 0:
+    rows = rows[np.argsort(points[rows, axis])]
+    x, y = np.log(points[rows, axis]), np.log(np.maximum(values[rows], 1e-300))
+    if len(rows) < 3 or values[rows[-4:]].min() <= 0:
         return None
-    x, y = np.log(points[rows, axis]), np.log(values[rows])
-    power = float((y[-1] - y[0]) / (x[-1] - x[0]))
-    bend = np.diff(np.diff(y) / np.diff(x)) / (x[2:] - x[:-2]) * 2
-    is_steep = not POWERS[0] - 0.1 < power < POWERS[1] + 0.1
+    power = np.cov(x, y)[0, 1] / x.var(ddof=1)
+    if len(rows) > 3 and np.std(y - power * x) < _STRAIGHT:
+        gap = min(abs(power - float(factor.power)) for factor in _FACTORS)
+        is_odd = gap * x.std() > 3 * _STRAIGHT
+    else:  # A steep term soon outgrows the others. A jump is steep too, but only for one step.
+        x, y = x[-4:], y[-4:]
+        power = (y[-1] - y[0]) / (x[-1] - x[0])
+        bend = np.abs(np.diff(np.diff(y) / np.diff(x)) / (x[2:] - x[:-2]) * 2).max()
+        is_odd = not POWERS[0] - 0.1 < power < POWERS[1] + 0.1 and bend < _STEADY * abs(power)
     digits = (abs(power) + 1) * np.abs(np.log10(points[:, axis])).max()
-    if is_steep and np.abs(bend).max() < _STEADY * abs(power) and digits < _MOST_DIGITS:
-        return Fraction(power).limit_denominator(12)
-    return None
+    return Fraction(power).limit_denominator(12) if is_odd and digits < _MOST_DIGITS else None
 
 
 def _around(power: Fraction) -> dict[TermFactor, float]:

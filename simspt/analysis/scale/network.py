@@ -15,9 +15,9 @@ from simspt.analysis.scale.model import ScalingModel
 from simspt.analysis.scale.series import Asked, Runs
 from simspt.engine.anchor.network import recorded_nodes
 from simspt.graph.graph import Graph
-from simspt.machine.fabric import Fabric
+from simspt.machine.fabric import Fabric, is_placed, place
 from simspt.machine.machine import Machine
-from simspt.machine.placement import is_placed, place
+from simspt.machine.parameters import Aspect, fields_of
 from simspt.machine.topology import Topology
 from simspt.support.arrays import Array
 from simspt.support.errors import Caveat, InputError, Topic
@@ -26,10 +26,6 @@ from simspt.support.text import counted
 _NEGLIGIBLE = 0.05  # A network that can change a run time by less than this share does not matter.
 _DISAGREEMENT = 1.5  # The factor by which two sound ways to predict may differ.
 _MOST_PLACED = 2**20  # More ranks than these are taken to reach no further.
-_NETWORK = (
-    *("latency_ns", "pieces", "gap_ns", "send_overhead_ns", "receive_overhead_ns"),
-    *("eager_limit", "links"),
-)
 _UNPLACED = {
     **dict.fromkeys(("nodes", "ranks_per_node", "placement", "recorded_placement", "node")),
     "topology": Topology(),
@@ -347,8 +343,8 @@ def _unpacked(span: Span, machine: Machine) -> Machine:
 
 def _all_near(machine: Machine) -> Machine:
     """As if each message stayed inside a node."""
-    inner = machine.node or machine
-    return machine.changed(**{name: getattr(inner, name) for name in _NETWORK}, **_UNPLACED)
+    inner = {name: getattr(machine.node or machine, name) for name in fields_of(Aspect.NETWORK)}
+    return machine.changed(**inner, **_UNPLACED)
 
 
 def _slowed(machine: Machine, factor: float) -> Machine:

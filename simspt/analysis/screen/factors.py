@@ -11,7 +11,7 @@ from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.work import delayed_ops, hastened_ops
 from simspt.engine.scenario import Target, select
 from simspt.graph.sites import SITE_KINDS, SiteKind
-from simspt.machine.settings import is_parameter
+from simspt.machine.parameters import is_parameter
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError, suggestion
 from simspt.support.units import format_time, parse_share, parse_time, split

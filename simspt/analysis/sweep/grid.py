@@ -12,9 +12,8 @@ import numpy as np
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario, select
 from simspt.machine import values
-from simspt.machine.machine import Machine
-from simspt.machine.presets import resolve_machine
-from simspt.machine.settings import is_parameter, with_settings
+from simspt.machine.machine import Machine, resolve_machine, with_settings
+from simspt.machine.parameters import is_parameter
 from simspt.machine.targets import completed
 from simspt.support.errors import InputError
 from simspt.support.units import (

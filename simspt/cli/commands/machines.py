@@ -9,7 +9,7 @@ from simspt.cli.output import emit, say, table
 from simspt.support.units import format_rate, format_seconds
 
 if TYPE_CHECKING:
-    from simspt.machine.presets import MachineList
+    from simspt.analysis.machines import MachineList
 
 
 def command(
@@ -23,7 +23,7 @@ def command(
 
     Example: simspt machines ethernet-10g > mine.toml
     """
-    from simspt.machine.presets import machines
+    from simspt.analysis.machines import machines
 
     result = machines(name)
     emit(result, show, as_json=as_json, csv=csv, main_table=lambda result: result.machines)

@@ -9,8 +9,7 @@ from simspt.engine.lower.builder import Column
 from simspt.graph.calls import FROM_ROOT, TO_ROOT
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind
-from simspt.machine.collectives import collective_time, message_count
-from simspt.machine.fabric import Fabric
+from simspt.machine.fabric import Fabric, collective_time, message_count
 from simspt.machine.machine import Machine
 from simspt.support.arrays import Array, group_ids, lookup, starts_run
 

@@ -13,10 +13,8 @@ from simspt.engine.cost.bursts import Bursts
 from simspt.engine.scenario import Change, Scenario, Target, select
 from simspt.kernels.dag import Costs
 from simspt.machine.fabric import Fabric
-from simspt.machine.machine import Machine, work_factor
-from simspt.machine.presets import resolve_machine
-from simspt.machine.settings import with_settings
-from simspt.machine.targets import completed
+from simspt.machine.machine import Machine, resolve_machine, with_settings
+from simspt.machine.targets import completed, work_factor
 from simspt.support.arrays import Array, flat, group_ids, offsets, position_in_group, ranges
 from simspt.support.errors import InputError, Topic
 from simspt.support.text import counted

@@ -17,7 +17,8 @@ from simspt.engine.lower.builder import DagBuilder
 from simspt.engine.lower.links import MpiLayout, rows_of
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind
-from simspt.machine.collectives import ALGORITHMS, check_message_count, collective_messages
+from simspt.machine.collectives import ALGORITHMS
+from simspt.machine.fabric import check_message_count, collective_messages
 from simspt.machine.machine import Machine
 from simspt.machine.targets import retimed
 from simspt.support.arrays import Array, group_ids, lookup, starts_run

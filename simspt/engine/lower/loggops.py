@@ -16,8 +16,8 @@ from simspt.engine.lower.threads import lay_threads
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, CollectiveKind, OpKind, Receives, Sends
 from simspt.kernels.dag import FIXED
-from simspt.machine.machine import Machine, Piece, message_costs
-from simspt.machine.values import LEAST_RATE
+from simspt.machine.machine import Machine, message_costs
+from simspt.machine.values import LEAST_RATE, Piece
 from simspt.support.arrays import Array, group_ids, lookup
 from simspt.support.errors import InputError, about_option
 from simspt.support.units import LONGEST_NS, NS_PER_S, SHORTEST_NS

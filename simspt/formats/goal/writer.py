@@ -23,7 +23,7 @@ from simspt.graph.tables import (
     column,
 )
 from simspt.kernels.goal import CALC, FIRST_COLLECTIVE_TAG, RECV, SEND
-from simspt.machine.collectives import collective_messages
+from simspt.machine.fabric import collective_messages
 from simspt.machine.machine import Machine
 from simspt.support.arrays import Array, group_ids, lookup, offsets, starts_run
 from simspt.support.errors import InputError

@@ -12,9 +12,14 @@ import pandas as pd
 
 from simspt.analysis.results import Result
 from simspt.graph.tables import CollectiveKind
-from simspt.lab.calibrate.benchmark import BenchmarkRun, run_benchmark
+from simspt.lab.calibrate.benchmark import (
+    BenchmarkRun,
+    Measurements,
+    relative_error,
+    run_benchmark,
+    typical,
+)
 from simspt.lab.calibrate.benchmark_tables import read_benchmarks
-from simspt.lab.calibrate.measurements import Measurements, relative_error, typical
 from simspt.machine.collectives import ALGORITHMS
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine, message_costs

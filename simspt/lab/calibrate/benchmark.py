@@ -1,4 +1,4 @@
-"""Running the bundled benchmark under the user's launcher, and reading what it prints."""
+"""What a benchmark measured, and running the bundled one under the user's launcher."""
 
 import math
 import re
@@ -6,15 +6,19 @@ import shlex
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
+
+import numpy as np
 
 from simspt.capture.building import build_program
 from simspt.capture.launching import launch
 from simspt.capture.mpi import find_mpi_compilers
 from simspt.graph.tables import CollectiveKind
-from simspt.lab.calibrate.measurements import Measurements
+from simspt.machine.fit import fit_network, with_overheads
+from simspt.machine.machine import Machine
+from simspt.support.arrays import Array
 from simspt.support.errors import InputError, ProgramError, SimsptError
 from simspt.support.masking import masked
 from simspt.support.progress import announce, stage
@@ -24,6 +28,57 @@ _LARGEST_SIZE = 4 * 2**20
 # Launchers may put a rank's number in front of each line.
 _FIGURE = re.compile(r"simspt-benchmark (\S+) (\S+) (\d+) (-?[\d.]+)\s*$", re.MULTILINE)
 _PROCESSOR = re.compile(r"simspt-processor (.*?)\s*: (.*)")
+_MOST_SIZES = 200
+_DISTURBED = 10  # Times the quickest repeat.
+_BANDWIDTH_BOUND = 64 * 1024
+
+BySize = defaultdict[int, list[float]]
+
+
+@dataclass
+class Measurements:
+    """Nanoseconds, with one value for each repeat."""
+
+    one_way: BySize = field(default_factory=lambda: defaultdict(list))
+    two_way: BySize = field(default_factory=lambda: defaultdict(list))
+    send_overhead: list[float] = field(default_factory=list)
+    receive_overhead: list[float] = field(default_factory=list)
+    gap: list[float] = field(default_factory=list)
+    eager_limit: float | None = None
+    source: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+    def curve(self) -> tuple[Array, Array]:
+        """The sizes, rising, and their median one-way times."""
+        sizes = sorted(self.one_way)
+        return np.array(sizes), np.array([_undisturbed(self.one_way[size]) for size in sizes])
+
+    def noise(self) -> Array:
+        """The relative standard error of each time in the curve."""
+        return np.array([relative_error(times) for _, times in sorted(self.one_way.items())])
+
+    def two_way_slowdown(self) -> float | None:
+        """How much longer large messages take when one comes the other way as well."""
+        sizes = [size for size in self.two_way if size >= _BANDWIDTH_BOUND]
+        ratios = [
+            _undisturbed(self.two_way[size]) / _undisturbed(self.one_way[size]) for size in sizes
+        ]
+        return typical(ratios) if ratios else None
+
+    def network(self) -> Machine:
+        size, time = self.curve()
+        # The fit tries every pair of sizes as a piece's ends.
+        rows = np.unique(np.linspace(0, len(size) - 1, _MOST_SIZES).round().astype(int))
+        machine = fit_network(size[rows], time[rows], noise=self.noise()[rows])
+        overheads = typical(self.send_overhead), typical(self.receive_overhead)
+        machine = with_overheads(machine, *overheads, most=0.9).changed(
+            gap_ns=_undisturbed(self.gap)
+        )
+        if (self.two_way_slowdown() or 1.0) > 1.5:
+            machine = machine.changed(links="shared")
+        if self.eager_limit is not None:
+            machine = machine.changed(eager_limit=self.eager_limit, unstated=frozenset())
+        return machine
 
 
 @dataclass(frozen=True)
@@ -109,3 +164,20 @@ def _check(facts: dict[str, list[float]], launcher: str) -> None:
         raise InputError(f"{launcher} starts one rank. Ask for two or more, as in mpirun -np 2.")
     if not facts["finished"]:
         raise InputError(f"The benchmark's output under {launcher} is cut short. Run it again.")
+
+
+def typical(values: Sequence[float]) -> float:
+    return max(float(np.median(values)), 0.0) if values else 0.0
+
+
+def _undisturbed(times: Sequence[float]) -> float:
+    """The median, without repeats so slow that they must have waited for a core."""
+    quickest = min((time for time in times if time > 0), default=0.0)
+    return typical([time for time in times if time <= _DISTURBED * quickest])
+
+
+def relative_error(values: Sequence[float]) -> float:
+    """The standard error of the median as a share of it, unmoved by one interrupted repeat."""
+    middle = typical(values)
+    deviation = 1.4826 * float(np.median(np.abs(np.subtract(values, middle))))
+    return 1.2533 * deviation / math.sqrt(len(values)) / middle if middle else 0.0

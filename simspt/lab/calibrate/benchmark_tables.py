@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.lab.calibrate.measurements import Measurements
+from simspt.lab.calibrate.benchmark import Measurements
 from simspt.support.errors import InputError
 from simspt.support.files import PathLike
 from simspt.support.rows import read_lines
@@ -37,7 +37,7 @@ _IMB_LARGEST = re.compile(r"Maximum message length in bytes:\s*(\d{1,18})")
 
 
 @dataclass
-class _Table:
+class _BenchmarkTable:
     kind: str
     path: Path
     rows: list[list[float]] = field(default_factory=list)
@@ -76,14 +76,14 @@ def _files(paths: Sequence[PathLike]) -> Iterator[Path]:
             raise InputError(f"{path} holds no files. Name the output of {_KNOWN}.")
 
 
-def _tables(path: Path) -> list[_Table]:
+def _tables(path: Path) -> list[_BenchmarkTable]:
     lines = read_lines(path, "a benchmark's output", _LARGEST_FILE, _MOST_LINES)
     text = _RANK_LABEL.sub("", "\n".join(lines))
-    lines, tables = text.splitlines(), [_Table("other", path)]
+    lines, tables = text.splitlines(), [_BenchmarkTable("other", path)]
     for number, line in enumerate(lines, 1):
         table = tables[-1]
         if kind := next((k for k, heading in _HEADINGS.items() if heading.search(line)), None):
-            tables.append(_Table(kind, path))
+            tables.append(_BenchmarkTable(kind, path))
         elif table.kind != "other" and _ROW.match(line) and not _is_aside(table, line):
             table.rows.append(_row(table, line, number))
         elif table.rows and line.strip() and not line.lstrip().startswith("#"):
@@ -98,7 +98,7 @@ def _tables(path: Path) -> list[_Table]:
     return tables
 
 
-def _is_aside(table: _Table, line: str) -> bool:
+def _is_aside(table: _BenchmarkTable, line: str) -> bool:
     """IMB's note of a size that it gave up on, or numbers that break the order of sizes."""
     size, sizes = line.split()[0], [row[0] for row in table.rows[:1] + table.rows[-1:]]
     return "time-out" in line or bool(
@@ -106,7 +106,7 @@ def _is_aside(table: _Table, line: str) -> bool:
     )
 
 
-def _row(table: _Table, line: str, number: int) -> list[float]:
+def _row(table: _BenchmarkTable, line: str, number: int) -> list[float]:
     place, columns = f"{table.path}, line {number}", _COLUMNS[table.kind]
     if len(cells := line.split()) < columns:
         raise InputError(f"{place} is cut short: {table.kind} prints {columns} columns or more.")
@@ -129,7 +129,7 @@ def _is_cut(previous: str, last: str) -> bool:
     return bool(_ROW.match(last)) and decimals[-1] < decimals[0] <= 6
 
 
-def _check_complete(table: _Table, promised: int) -> None:
+def _check_complete(table: _BenchmarkTable, promised: int) -> None:
     if not table.rows:
         raise InputError(
             f"{table.path} is cut short: its {table.kind} table has no rows that start with a size."
@@ -142,7 +142,7 @@ def _check_complete(table: _Table, promised: int) -> None:
         )
 
 
-def _enter(table: _Table, found: Measurements) -> None:
+def _enter(table: _BenchmarkTable, found: Measurements) -> None:
     if table.stray_lines:
         found.warnings.append(
             f"{table.path}: left out {counted(table.stray_lines, 'line')} of other text."
