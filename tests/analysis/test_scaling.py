@@ -1,3 +1,4 @@
+import json
 import re
 from dataclasses import replace
 
@@ -77,11 +78,12 @@ def test_work_that_every_rank_repeats_is_a_limit_too():
 
 
 def test_ranks_and_problem_size_together():
-    graphs = [three_kinds_of_work(ranks, n) for ranks in (2, 4, 8) for n in (1.0, 2.0, 5.0)]
-    result = simspt.scale(graphs, at={"ranks": [16, 100], "n": 50}, machine="ideal")
+    graphs = [three_kinds_of_work(ranks, n) for ranks in (4, 8, 16) for n in (0.1, 0.4, 1.6)]
+    result = simspt.scale(graphs, at={"ranks": [100, 1024], "n": 1000}, source_machine="ideal")
     assert result.models.formula[0].count("n / p") == 1
-    expected = [50 / ranks + 0.01 + 1e-4 * ranks for ranks in (16, 100)]
+    expected = [1000 / ranks + 0.01 + 1e-4 * ranks for ranks in (100, 1024)]
     assert list(result.predictions.predicted_s) == pytest.approx(expected, rel=1e-3)
+    assert result.limit.site == "tally"  # Though the work that divides is ten times as long.
 
 
 def test_weak_scaling_cannot_tell_size_from_ranks():
@@ -139,6 +141,7 @@ def test_people_get_formulas_and_a_verdict(cli):
         ([*runs("halo"), "--at", "1024"], "--at ranks=1024"),
         ([*runs("halo"), "--at", "ranks=1,024"], "write 1024"),
         ([*runs("halo"), "--at", "ranks=0"], "above 0"),
+        ([*runs("halo"), "--at", "ranks=1e30"], "below 1e30"),
         ([*runs("halo"), "--at", "ranks=many"], "above 0"),
         ([*runs("halo"), "--at", "rnaks=8"], "Did you mean ranks"),
         ([*runs("halo"), "--at", "iterations=8"], "Every run has iterations=10"),
@@ -165,12 +168,6 @@ def test_noise_does_not_make_a_shift_between_idle_categories_look_like_growth():
     assert row.interval_s[0] < truth < row.interval_s[1]
 
 
-def test_a_larger_problem_does_not_make_work_that_divides_the_limit():
-    graphs = [three_kinds_of_work(ranks, n) for ranks in (4, 8, 16) for n in (0.1, 0.4, 1.6)]
-    result = simspt.scale(graphs, at={"ranks": 1024, "n": 1000}, source_machine="ideal")
-    assert result.limit.site == "tally"
-
-
 def test_every_figure_uses_all_the_recordings_of_a_file():
     def recording(ranks, share):
         mpi = simspt.Program(ranks)
@@ -184,3 +181,13 @@ def test_every_figure_uses_all_the_recordings_of_a_file():
     solve = result.sites.set_index("name").loc["solve"]
     assert solve.formula == "3 / p"
     assert [solve.effect_fewest_s, solve.effect_most_s] == pytest.approx([0.3 / 4, 0.3 / 64])
+
+
+def test_one_file_that_holds_no_run_is_read_as_measurements(tmp_path):
+    times = [{"point": [p], "values": [96 / p]} for p in (2, 4, 8)]
+    path = tmp_path / "e.json"
+    path.write_text(json.dumps({"parameters": ["p"], "measurements": {"workflow": {"t": times}}}))
+    assert simspt.scale(path).formula == "96 / p"
+    path.write_text('{"name": "x"}')
+    with pytest.raises(InputError, match=r"'parameters' is missing.*or one Extra-P file"):
+        simspt.scale(path)

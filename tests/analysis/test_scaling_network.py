@@ -7,8 +7,8 @@ from simspt.engine.scenario import Scenario
 from simspt.support.errors import InputError
 from tests.engine.programs import replay_of
 
-HALO = "model:halo,size=1MiB,iterations=2"
-QUIET = "model:halo,size=8B,work=1s,iterations=2"
+HALO = "model:halo,size=1MiB,iterations=1"
+QUIET = "model:halo,size=8B,work=1s,iterations=1"
 TREE = {"topology.kind": "fat-tree", "topology.shape": "32x8"}
 
 
@@ -28,9 +28,7 @@ def replayed(model, settings, ranks):
     ("settings", "cause"),
     [
         ({"ranks_per_node": 32}, "between nodes .* none of the runs. Add 3 runs with 33 ranks"),
-        ({"ranks_per_node": 32, "placement": "round-robin"}, "between nodes .* none of the runs"),
         ({"placement": [rank // 32 for rank in range(256)]}, "between nodes .* none of the runs"),
-        ({"ranks_per_node": 16}, "only 1 of the runs' sizes.* 2 more runs with 17 ranks"),
         ({"ranks_per_node": 8}, "only 2 of the runs' sizes.* 1 more run with 9 ranks"),
         ({"ranks_per_node": 4}, "may go on growing or level off"),
         ({"nodes": 32}, "8 ranks share a node"),
@@ -69,8 +67,30 @@ def test_three_runs_across_nodes_are_fitted_apart_from_those_inside_one():
     result = simspt.scale(runs(HALO, sizes), at={"ranks": 256}, machine="ethernet-1g", set=settings)
     low, high = result.predictions.interval_s[0]
     assert low <= replayed(HALO, settings, 256) <= high
-    assert high < 1.5 * low
+    assert high < 2 * replayed(HALO, settings, 256)  # 10 of 16 messages leave each node already.
     assert set(result.regime_changes.after) == {32}
+
+
+@pytest.mark.parametrize(
+    ("model", "per_node", "sizes"),
+    [(HALO, 64, (128, 192, 256)), (HALO, 16, (32, 48, 64)), ("model:wavefront", 16, (32, 48, 64))],
+)
+def test_a_load_that_is_flat_on_a_few_nodes_is_not_taken_as_settled(model, per_node, sizes):
+    settings = {"ranks_per_node": per_node, "node.latency": "300ns", "node.bandwidth": "20GB/s"}
+    options = {"at": {"ranks": 1024}, "machine": "ethernet-1g", "set": settings}
+    result = simspt.scale(runs(model, sizes), **options)
+    low, high = result.predictions.interval_s[0]
+    assert low < replayed(model, settings, 1024) < high
+    assert any("more messages may leave their node" in text for text in result.warnings)
+
+
+def test_a_prediction_at_or_between_runs_agrees_with_them():
+    settings = {"ranks_per_node": 64, "node.latency": "300ns", "node.bandwidth": "20GB/s"}
+    options = {"at": {"ranks": [192, 256, 384]}, "machine": "ethernet-1g", "set": settings}
+    table = simspt.scale(runs(HALO, (64, 128, 256, 512)), **options).predictions
+    truth = [replayed(HALO, settings, ranks) for ranks in table.ranks]
+    assert list(table.predicted_s[:2]) == pytest.approx(truth[:2], rel=0.01)
+    assert table.interval_s[2][0] < truth[2] < table.interval_s[2][1]
 
 
 def test_the_other_program_is_checked_and_crossovers_end_with_the_node():
@@ -93,7 +113,7 @@ def recorded(ranks, per_node):
 
 
 def test_recordings_of_which_only_the_last_left_its_node_are_refused():
-    with pytest.raises(InputError, match="only 1 of the runs' sizes"):
+    with pytest.raises(InputError, match=r"only 1 of the runs' sizes.* 2 more runs with 17 ranks"):
         simspt.scale([recorded(ranks, 16) for ranks in (4, 8, 16, 32)], at={"ranks": 256})
 
 

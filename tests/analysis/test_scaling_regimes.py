@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import simspt
+from simspt.analysis.scale.formulas import family
 from simspt.support.errors import InputError
 
 P = (2, 4, 8, 16, 32, 64, 128, 256)
@@ -110,6 +111,34 @@ def test_a_stray_point_is_no_regime(experiment):
     result = simspt.scale(experiment(P, main=[5, 5, 5, 5, 5, 9, 5, 5]), at={"p": 1024})
     assert result.regime_changes.empty
     assert holds(result, 5)
+
+
+def test_a_prediction_goes_through_a_stray_point(experiment):
+    times = [100 / p if p != 64 else 12.6 for p in P]
+    result = simspt.scale(experiment(P, main=times), at={"p": [32, 48, 64]})
+    before, between, stray = result.predictions.predicted_s
+    assert (before, stray) == pytest.approx((100 / 32, 12.6))
+    assert before < between < stray
+    assert result.models.predicted_s[0] == pytest.approx(12.6)
+
+
+@pytest.mark.parametrize("noise", [0, 0.02])
+@pytest.mark.parametrize(
+    "time",
+    [*(lambda p, k=k: p**k for k in (-4, -1.5, 2.5, 3.7, 4, 9)), lambda p: 900 + p**5],
+)
+def test_a_power_law_of_any_steepness_is_one_regime(experiment, time, noise):
+    p = np.array(P, float)
+    times = time(p) * np.random.default_rng(0).normal(1, noise, len(p))
+    result = simspt.scale(experiment(P, main=times), at={"p": 1024})
+    assert result.regime_changes.empty
+    assert result.predictions.predicted_s[0] == pytest.approx(time(1024.0), rel=0.1)
+    assert holds(result, time(1024.0))
+
+
+def test_an_exponential_is_not_taken_for_a_steep_power():
+    n = np.arange(4.0, 25, 4)[:, None]
+    assert family(n, 2 ** n[:, 0], None).terms == family(n, n[:, 0], None).terms
 
 
 def test_repetitions_tell_a_step_from_noise(experiment):

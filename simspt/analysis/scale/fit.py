@@ -21,7 +21,6 @@ from simspt.analysis.scale.formulas import (
     TermFactor,
     family,
     moved,
-    only_grows,
     term_values,
 )
 from simspt.support.arrays import Array
@@ -116,8 +115,7 @@ class FormulaFit:
         self._assumed_noise = _NOISE_OF_EXACT if exact else _NOISE_OF_MEASURED
         self._lowest = 0 if values.min() >= 0 else -np.inf
         self._is_sparse = len(values) < (4 if exact else 6)
-        self._family, self._surprise = family(points, values, ranks_axis)
-        self._grows = np.array([only_grows(term) for term in self._family])
+        self._family, self._surprise, self._grows = family(points, values, ranks_axis)
         self._levels: list[_Forms] = []
         self.scale = np.zeros(len(values))  # What the errors are relative to.
         self.formula, self.error, self.misses = Formula((), ()), 0.0, np.zeros(len(values))
@@ -126,8 +124,8 @@ class FormulaFit:
             return
         self._floor = np.maximum(floor, np.abs(values[values != 0]).min() / 2)
         self.scale = np.maximum(np.abs(values), self._floor)
-        self._basis = term_values(self._family, points)
-        self._far = term_values(self._family, points.max(axis=0) * np.array([[1], [4], [1e3]]))
+        far = points.max(axis=0) * np.array([[1], [4], [1e3]])
+        self._basis, self._far = np.split(term_values(self._family, np.vstack([points, far])), [-3])
         self._search(most_terms)
         level = min(self._levels, key=lambda forms: self._score(forms).min(initial=np.inf))
         best = self._score(level).argmin()

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import compress, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -75,23 +76,29 @@ _STEADY = 0.2
 _MOST_DIGITS = 140  # Of a term's value, so that its square is still a float.
 
 
-def family(points: Array, values: Array, ranks_axis: int | None) -> tuple[list[Term], Array]:
-    """Every term that `values` may follow, the constant first, and the surprise of each."""
+class Family(NamedTuple):
+    terms: list[Term]  # The constant comes first.
+    surprise: Array
+    only_grows: Array
+
+
+def family(points: Array, values: Array, ranks_axis: int | None) -> Family:
+    """Every term that `values` may follow."""
     powers = tuple(_odd_power(points, values, axis) for axis in range(points.shape[1]))
     return _family(powers, ranks_axis)
 
 
 @lru_cache(maxsize=64)
-def _family(
-    odd_powers: tuple[Fraction | None, ...], ranks_axis: int | None
-) -> tuple[list[Term], Array]:
+def _family(odd_powers: tuple[Fraction | None, ...], ranks_axis: int | None) -> Family:
     plain = {f: s for f, s in _FACTORS.items() if len(odd_powers) < MOST_PARAMETERS or s <= 3}
     axes = [
         plain | (_ON_GRID if axis == ranks_axis else {}) | (_around(power) if power else {})
         for axis, power in enumerate(odd_powers)
     ]
     surprises = product(*(factors.values() for factors in axes))
-    return list(product(*axes)), np.array([sum(each) for each in surprises])
+    terms, constant = list(product(*axes)), TermFactor(Fraction(0))
+    only_grows = [min(term) >= constant and max(term) > constant for term in terms]
+    return Family(terms, np.array([sum(each) for each in surprises]), np.array(only_grows))
 
 
 def _odd_power(points: Array, values: Array, axis: int) -> Fraction | None:
@@ -123,11 +130,6 @@ def _around(power: Fraction) -> dict[TermFactor, float]:
     return {factor: surprise for factor, surprise in near.items() if factor not in _FACTORS}
 
 
-def only_grows(term: Term) -> bool:
-    constant = TermFactor(Fraction(0))
-    return min(term) >= constant and max(term) > constant
-
-
 def moved(points: Array, axis: int, x: float | Array) -> Array:
     """`points` with the parameter `axis` set to `x`."""
     return np.where(np.arange(points.shape[1]) == axis, x, points)
@@ -137,9 +139,8 @@ def term_values(terms: Sequence[Term], points: Array) -> Array:
     """By point and term. `points` has a column for each parameter."""
     values = np.ones((len(points), len(terms)))
     for axis, x in enumerate(points.T):
-        known = {factor: factor(x) for factor in {term[axis] for term in terms}}
-        for column, term in enumerate(terms):
-            values[:, column] *= known[term[axis]]
+        column = cache(partial(TermFactor.__call__, x=x))
+        values *= np.reshape([column(term[axis]) for term in terms], (len(terms), len(x))).T
     return values
 
 

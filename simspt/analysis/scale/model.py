@@ -1,9 +1,9 @@
 """A program's run time as a sum of fitted parts."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,7 @@ _GROUPINGS: tuple[Callable[[str], str], ...] = (
 _HANDICAPS = np.array([1.5, 1, 2, 3])
 # A grouping within this factor of the best one's error gives one draw in so many.
 _PLAUSIBLE, _RIVAL_STRIDE = 2, 10
+_BARE_STRIDE = 7  # One draw in so many is a reading as it is, so that the interval holds it.
 
 
 class Forecast(NamedTuple):
@@ -62,6 +63,7 @@ class ScalingModel:
         self.points = self.series.points[self.parameters].to_numpy(float)
         self.measured = self.series.parts.sum(axis=1).to_numpy()
         self._borders = self._along_a_parameter(borders) if borders else {}
+        self._fit = cache(self._regimes)  # Groupings and sites share many columns.
         self.parts = self.fit(self.series.parts)
         self.summands, *self._rivals = self._groupings()
 
@@ -72,60 +74,49 @@ class ScalingModel:
         table, latency = (each.T.groupby(grouping, sort=False).sum().T for each in (table, latency))
         fits = {}
         with progress.stage("Fitting formulas", table.shape[1]) as advance:
-            for name, column in table.items():
+            for name in table:
                 # Which network carries the messages makes no difference to computation.
-                borders = {} if name == COMPUTATION else self._borders
-                fit = partial(self._fit, noise=noise[name], borders=borders)
-                fits[name] = self._with_latency(
-                    fit, column.to_numpy(float), latency[name].to_numpy()
-                )
+                has_borders = bool(self._borders) and name != COMPUTATION
+                fit = partial(self._fit, noise=noise[name], has_borders=has_borders)
+                fits[name] = self._with_latency(fit, table[name], latency[name])
                 advance(1)
         return fits
 
-    def _with_latency(self, fit: Callable[..., Regimes], values: Array, latency: Array) -> FitSum:
+    def _with_latency(
+        self, fit: Callable[..., Regimes], values: pd.Series, latency: pd.Series
+    ) -> FitSum:
         """Latency can be a sliver of the runs at hand and most of a larger one.
 
         A fit of the sum would overlook it, so where it is regular it gets terms of its own.
         """
-        whole = FitSum(fit(values))
+        whole = FitSum(fit(tuple(values)))
         dust = _ROUNDING * self.measured.max()
         if latency.max() <= dust or latency.min() < -dust:
             return whole
-        alone = fit(latency, is_latency=True)
+        alone = fit(tuple(latency), is_latency=True)
         if FitSum(alone).error >= _REGULAR:
             return whole
-        apart = FitSum(fit(values - latency), alone)
+        apart = FitSum(fit(tuple(values - latency)), alone)
         # Measurements cannot judge this: their noise is what hides the latency.
         is_better = self._error([apart]) < self._error([whole])
         return apart if is_better or self.series.is_measured else whole
 
-    def _fit(
-        self,
-        values: Array,
-        *,
-        noise: Scatter,
-        borders: Mapping[int, Sequence[float]],
-        is_latency: bool = False,
+    def _regimes(
+        self, column: Sequence[float], noise: Scatter, has_borders: bool, is_latency: bool = False
     ) -> Regimes:
         ranks_axis = self.parameters.index(RANKS) if RANKS in self.parameters else None
-        values = np.where(np.abs(values) < _ROUNDING * self.measured, 0, values)
+        values = np.where(np.abs(column) < _ROUNDING * self.measured, 0.0, column)
         # Where a part is a sliver of the run it is mostly noise, and must not steer.
         floor = np.minimum(0.01 * self.measured, 0.25 * np.abs(values).max())
         floor *= self.series.is_run and not is_latency
-        return Regimes(
-            Observations(self.points, values, floor, noise, ranks_axis), self._one_fit, borders
-        )
+        observed = Observations(self.points, values, floor, noise, ranks_axis)
+        return Regimes(observed, self._one_fit, self._borders if has_borders else None)
 
     def _one_fit(self, observed: Observations) -> FormulaFit:
-        if not self.series.is_measured:
-            fit = FormulaFit(
-                observed.points, observed.values, exact=True, ranks_axis=observed.ranks_axis
-            )
-            if fit.error < _REGULAR:  # Otherwise the values are as good as noisy.
-                return fit
-        return FormulaFit(
-            observed.points, observed.values, observed.floor, ranks_axis=observed.ranks_axis
-        )
+        fit = partial(FormulaFit, observed.points, observed.values, ranks_axis=observed.ranks_axis)
+        if not self.series.is_measured and (exact := fit(exact=True)).error < _REGULAR:
+            return exact
+        return fit(observed.floor)  # What no formula meets is as good as noisy.
 
     def ranks_at(self, points: Array) -> list[int]:
         """Where ranks are no parameter, they are fixed or move in step with one."""
@@ -209,9 +200,7 @@ class ScalingModel:
             best[number::_RIVAL_STRIDE] = rival[number::_RIVAL_STRIDE]
         return self.through_measurements(self, points, best)
 
-    def through_measurements(
-        self, fit: "FitSum | ScalingModel", points: Array, draws: Array
-    ) -> Forecast:
+    def through_measurements(self, fit: FitSum | Self, points: Array, draws: Array) -> Forecast:
         """What `fit` gives, bent so as to meet what was measured at and around each point.
 
         A formula may pass a measurement by, as a stray one or as part of a step that it cannot
@@ -225,7 +214,10 @@ class ScalingModel:
             # A corner that was not measured leaves its weight to the formula.
             readings = np.append(fit.measured[near] * shape, values[row])
             shares = np.append(weights[row, near], max(1 - weights[row].sum(), 0))
-            spread = draws[:, row] / values[row] if values[row] else 1
+            spread = np.ones(len(draws))
+            if values[row] and (self.series.is_measured or weights[row].max() < 1):
+                spread = draws[:, row] / values[row]
+                spread[::_BARE_STRIDE] = 1
             # A step may lie anywhere between two measurements, so every reading is drawn.
             draws[:, row] = spread * np.resize(readings[shares > _ROUNDING], len(draws))
             values[row] = readings @ shares

@@ -261,7 +261,8 @@ class NetworkUse:
         span, largest = self.span(ranks), self.span(self.largest)
         alike = [n for n in self._runs if self._networks(n)[:2] == span.networks[:2]]
         if len(alike) >= FEWEST_POINTS and self.objection(ranks):  # Only the topology is new.
-            return Extreme(span, keeps_nodes=True), Extreme(span, keeps_nodes=True)
+            worst = Extreme(span, keeps_nodes=True)
+            return worst, worst
         shares_nodes = max(span.most_on_a_node, largest.most_on_a_node) > 1
         # The count of nodes makes no difference to the worst way.
         worst = Extreme(span._replace(nodes=0))
