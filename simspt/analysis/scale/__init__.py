@@ -15,7 +15,7 @@ from simspt.analysis.ensemble import split_options
 from simspt.analysis.results import Result
 from simspt.analysis.scale.fit import ENOUGH_POINTS, FEWEST_POINTS
 from simspt.analysis.scale.formulas import moved
-from simspt.analysis.scale.model import COMPUTATION, TAILS, Forecast, ScalingModel
+from simspt.analysis.scale.model import COMPUTATION, TAILS, Projection, ScalingModel
 from simspt.analysis.scale.network import NetworkStudy
 from simspt.analysis.scale.regimes import FitSum
 from simspt.analysis.scale.series import RANKS, Asked, Runs, extrap_series
@@ -65,7 +65,7 @@ class Scaling(Result):
     against: "Scaling | None" = None
 
 
-class _Program(NamedTuple):
+class _Implementation(NamedTuple):
     """One implementation. An Extra-P file gives no runs, and so no network."""
 
     model: ScalingModel
@@ -140,7 +140,7 @@ def _listed(runs: Sequence[Any]) -> list[Any]:
 
 def _fitted(
     inputs: list[Any], asked: Asked, metric: str | None, what_if: Scenario, options: ReplayOptions
-) -> _Program:
+) -> _Implementation:
     files = [Path(run) for run in inputs if isinstance(run, str | os.PathLike)]
     is_named = any(map(is_extrap, files))
     if not is_named and not (len(inputs) == 1 and any(map(_holds_no_run, files))):
@@ -148,7 +148,7 @@ def _fitted(
             raise InputError("--metric applies only to an Extra-P file. Leave it out.")
         runs = Runs(inputs, asked, what_if, options)
         network = NetworkStudy(runs, asked)
-        return _Program(network.model, runs, network)
+        return _Implementation(network.model, runs, network)
     if len(inputs) > 1:
         raise InputError("An Extra-P file holds all of its points. Give it alone.")
     try:
@@ -158,7 +158,7 @@ def _fitted(
         raise InputError(f"{error}{hint}") from None
     if what_if or options != ReplayOptions():
         raise InputError("An Extra-P file holds no run to replay. Leave out the replay's options.")
-    return _Program(ScalingModel(series, asked))
+    return _Implementation(ScalingModel(series, asked))
 
 
 def _holds_no_run(path: Path) -> bool:
@@ -169,15 +169,15 @@ def _holds_no_run(path: Path) -> bool:
     return False
 
 
-def _summary(program: _Program, **comparison: Any) -> Scaling:
+def _summary(program: _Implementation, **comparison: Any) -> Scaling:
     model, runs, network = program
     targets = model.targets()
-    forecast = model.forecast(targets)
-    if not np.isfinite(forecast.intervals).all():
+    projection = model.projection(targets)
+    if not np.isfinite(projection.intervals).all():
         raise InputError("--at lies so far out that the formula overflows. Ask nearer.")
-    intervals = network.widened(forecast.intervals) if network else forecast.intervals
+    intervals = network.widened(projection.intervals) if network else projection.intervals
     predictions = model.coordinates(targets).assign(
-        predicted_s=forecast.values, interval_s=intervals.tolist()
+        predicted_s=projection.values, interval_s=intervals.tolist()
     )
     last, random = np.concatenate([model.points, targets])[-1:], np.random.default_rng(0)
     site_fits = model.fit(model.series.sites[model.series.leading_sites()])
@@ -217,7 +217,7 @@ def _formula_table(
     """A row for each fit, with its value at `point`; and its draws there, a column each."""
     rows, draws = [], []
     for name, fit in fits.items():
-        there = Forecast(fit(point), fit.draws(point, random))
+        there = Projection(fit(point), fit.draws(point, random))
         if model.asked:  # Otherwise the table shows what the formula makes of the last run.
             there = model.through_measurements(fit, point, there.draws)
         formula = fit.formula.without_dust(model.points).spelled(model.symbols)
@@ -316,7 +316,7 @@ def _ideal_scaling(model: ScalingModel, point: Array) -> tuple[Array, float]:
     return moved(point, axis, fewest), there
 
 
-def _comparison(first: _Program, second: _Program) -> Scaling:
+def _comparison(first: _Implementation, second: _Implementation) -> Scaling:
     axis, line = _crossover_line(first.model, second.model)
     try:
         second.check_targets()
@@ -353,7 +353,7 @@ def _crossover_line(first: ScalingModel, second: ScalingModel) -> tuple[int, Arr
 def _crossovers(first: ScalingModel, second: ScalingModel, axis: int, line: Array) -> pd.DataFrame:
     """Where on `line` the faster of two programs changes."""
     name, x = first.parameters[axis], line[:, axis]
-    ours, theirs = first.forecast(line), second.forecast(line, seed=1)
+    ours, theirs = first.projection(line), second.projection(line, seed=1)
     lead, chance = theirs.values - ours.values, (ours.draws < theirs.draws).mean(axis=0)
     clear = np.flatnonzero((chance < TAILS[0]) | (chance > TAILS[1]))
     rows = []

@@ -39,7 +39,7 @@ _PLAUSIBLE, _RIVAL_STRIDE = 2, 10
 _BARE_STRIDE = 7  # One draw in so many is a reading as it is, so that the interval holds it.
 
 
-class Forecast(NamedTuple):
+class Projection(NamedTuple):
     """Of one quantity at some points."""
 
     values: Array
@@ -189,7 +189,7 @@ class ScalingModel:
     def __call__(self, points: Array) -> Array:
         return np.asarray(sum(fit(points) for fit in self.summands.values()))
 
-    def forecast(self, points: Array, seed: int = 0) -> Forecast:
+    def projection(self, points: Array, seed: int = 0) -> Projection:
         """Of the run time."""
         random = np.random.default_rng(seed)
         best, *rivals = (
@@ -200,7 +200,7 @@ class ScalingModel:
             best[number::_RIVAL_STRIDE] = rival[number::_RIVAL_STRIDE]
         return self.through_measurements(self, points, best)
 
-    def through_measurements(self, fit: FitSum | Self, points: Array, draws: Array) -> Forecast:
+    def through_measurements(self, fit: FitSum | Self, points: Array, draws: Array) -> Projection:
         """What `fit` gives, bent so as to meet what was measured at and around each point.
 
         A formula may pass a measurement by, as a stray one or as part of a step that it cannot
@@ -221,7 +221,7 @@ class ScalingModel:
             # A step may lie anywhere between two measurements, so every reading is drawn.
             draws[:, row] = spread * np.resize(readings[shares > _ROUNDING], len(draws))
             values[row] = readings @ shares
-        return Forecast(values, draws)
+        return Projection(values, draws)
 
     def _neighbours(self, points: Array) -> Array:
         """By point and measurement: its weight in an interpolation on logarithmic axes."""
