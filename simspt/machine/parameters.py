@@ -285,4 +285,5 @@ PARAMETERS = (
 _NETWORK = [row for row in PARAMETERS if row.aspect is Aspect.NETWORK]
 _READ = {row.name: row for row in PARAMETERS if row.form.read}
 _IN_A_NODE = ["node.base", *(f"node.{row.name}" for row in _NETWORK)]
-_NAMES = [*(name for name in _READ if not name.endswith("*")), *_IN_A_NODE]
+_LABELS_LAST = sorted(_READ, key=lambda name: _READ[name].aspect is Aspect.LABEL)
+_NAMES = [*(name for name in _LABELS_LAST if not name.endswith("*")), *_IN_A_NODE]

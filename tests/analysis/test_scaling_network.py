@@ -84,6 +84,21 @@ def test_a_load_that_is_flat_on_a_few_nodes_is_not_taken_as_settled(model, per_n
     assert any("more messages may leave their node" in text for text in result.warnings)
 
 
+def test_a_crossover_allows_for_a_load_that_may_grow():
+    """The halo's formula is flat at 145 ms, and its replay has doubled by 128 ranks."""
+
+    def serial(ranks):
+        mpi = simspt.Program(ranks)
+        mpi.compute("1ms", ranks)
+        return mpi.build()
+
+    settings = {"ranks_per_node": 16, "node.bandwidth": "20GB/s", "nodes": 32}
+    sizes, options = (32, 48, 64), {"machine": "ethernet-1g", "set": settings}
+    result = simspt.scale(runs(HALO, sizes), against=list(map(serial, sizes)), **options)
+    (end,) = (high for _, high in result.crossovers.interval)
+    assert end is None or end > replayed(HALO, settings, 256) / 1e-3
+
+
 def test_a_prediction_at_or_between_runs_agrees_with_them():
     settings = {"ranks_per_node": 64, "node.latency": "300ns", "node.bandwidth": "20GB/s"}
     options = {"at": {"ranks": [192, 256, 384]}, "machine": "ethernet-1g", "set": settings}

@@ -66,7 +66,7 @@ class Scaling(Result):
 
 
 class _Implementation(NamedTuple):
-    """One implementation. An Extra-P file gives no runs, and so no network."""
+    """An Extra-P file gives no runs, and so no network."""
 
     model: ScalingModel
     runs: Runs | None = None
@@ -327,7 +327,7 @@ def _comparison(first: _Implementation, second: _Implementation) -> Scaling:
     line = line[start:][np.logical_and.accumulate(is_sound[start:])]  # The first unbroken stretch.
     return _summary(
         first,
-        crossovers=_crossovers(first.model, second.model, axis, line),
+        crossovers=_crossovers(first, second, axis, line),
         crossovers_sought=line[[0, -1], axis].tolist() if len(line) else None,
         against=_summary(second),
     )
@@ -350,10 +350,16 @@ def _crossover_line(first: ScalingModel, second: ScalingModel) -> tuple[int, Arr
     return axis, line
 
 
-def _crossovers(first: ScalingModel, second: ScalingModel, axis: int, line: Array) -> pd.DataFrame:
+def _crossovers(
+    first: _Implementation, second: _Implementation, axis: int, line: Array
+) -> pd.DataFrame:
     """Where on `line` the faster of two programs changes."""
-    name, x = first.parameters[axis], line[:, axis]
-    ours, theirs = first.projection(line), second.projection(line, seed=1)
+    name, x = first.model.parameters[axis], line[:, axis]
+    ours, theirs = first.model.projection(line), second.model.projection(line, seed=1)
+    if first.network:
+        first.network.allow_for_load(line, ours.draws)
+    if second.network:  # In other draws, since either load may grow without the other.
+        second.network.allow_for_load(line, theirs.draws[1:])
     lead, chance = theirs.values - ours.values, (ours.draws < theirs.draws).mean(axis=0)
     clear = np.flatnonzero((chance < TAILS[0]) | (chance > TAILS[1]))
     rows = []

@@ -1,6 +1,7 @@
 """Which parts of a network the runs reach, and what a larger run could meet there."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
@@ -25,6 +26,7 @@ from simspt.support.text import counted
 
 _NEGLIGIBLE = 0.05  # A network that can change a run time by less than this share does not matter.
 _DISAGREEMENT = 1.5  # The factor by which two sound ways to predict may differ.
+_WORST_STRIDE = 10  # One draw in so many is enough to reach the tail of an interval.
 _MOST_PLACED = 2**20  # More ranks than these are taken to reach no further.
 _UNPLACED = {
     **dict.fromkeys(("nodes", "ranks_per_node", "placement", "recorded_placement", "node")),
@@ -105,6 +107,10 @@ class NetworkStudy:
         low, high = np.fmin(*others) * (1 - _NEGLIGIBLE), np.fmax(*others) * (1 + _NEGLIGIBLE)
         return np.column_stack([np.fmin(intervals[:, 0], low), np.fmax(intervals[:, 1], high)])
 
+    def allow_for_load(self, points: Array, draws: Array) -> None:
+        """Give some of the draws the worst load that the links could have there."""
+        draws[::_WORST_STRIDE] = np.fmax(draws[::_WORST_STRIDE], self._under_more_load(points)[1])
+
     def doubts(self) -> Iterator[Caveat]:
         targets, use = self.model.targets(), self._use
         is_larger = max(self.model.ranks_at(targets), default=0) > use.largest
@@ -131,15 +137,16 @@ class NetworkStudy:
         extreme towards the worst as in the last run, and the second is the worst.
         """
         times = np.full((2, len(points)), np.nan)
-        ranks = self.model.ranks_at(points)
-        rows = [row for row, count in enumerate(ranks) if self._use.may_load_more(count)]
-        if not rows:
-            return times
-        worst, best = self._extremes(self.model.points[-1:])[:, 0]
-        share = (self.model.measured[-1] - best) / (worst - best) if worst != best else 1
-        for row in rows:  # Nodes may fill up as ranks are added, so each has its own worst.
-            worst, best = self._extremes(points[[row]])[:, 0]
-            times[:, row] = best + np.clip(share, 0, 1) * (worst - best), worst
+        use, alike = self._use, defaultdict(list)
+        for row, ranks in enumerate(self.model.ranks_at(points)):
+            if use.may_load_more(ranks):  # Nodes may fill up, and then each has its own worst.
+                alike[use.extremes(ranks)].append(row)
+        for (far, near), rows in alike.items():
+            ends = np.hstack([self._extremes(self.model.points[-1:]), self._extremes(points[rows])])
+            best = ends[1] * (near != far)
+            room = ends[0] - best
+            share = np.clip((self.model.measured[-1] - best[0]) / room[0], 0, 1) if room[0] else 1
+            times[:, rows] = (best + share * room)[1:], ends[0, 1:]
         return times
 
     def _is_beyond_the_runs(self, points: Array) -> Array:
