@@ -1,28 +1,28 @@
-"""A program's run time as a sum of fitted parts, and where two such programs cross over."""
+"""A program's run time as a sum of fitted parts."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from itertools import product
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.scale.changes import Observations
-from simspt.analysis.scale.fit import Fit, Scatter
+from simspt.analysis.scale.fit import FEWEST_POINTS, FormulaFit, Observations, Scatter
 from simspt.analysis.scale.formulas import Formula
 from simspt.analysis.scale.regimes import FitSum, Regimes
-from simspt.analysis.scale.series import RANKS, Series, free_parameters, parameter_named
+from simspt.analysis.scale.series import RANKS, Asked, Series, by_parameter, free_parameters
 from simspt.support import progress
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError
+from simspt.support.text import counted
 
 COMPUTATION = "computation"
-_TAILS = (0.025, 0.975)
+TAILS = (0.025, 0.975)
 _ROUNDING = 1e-10  # Of the run time.
 _REGULAR = 0.2  # The cross-validated error below which a part follows a formula.
 _MOST_GUESSED = 0.05  # The share of a prediction that may come from regimes without a formula.
 _CHANGE_HANDICAP = 3  # On the error of a way that needs a change of regime.
-_CROSSOVER_REACH = 64  # How many times beyond the last measurement a crossover is sought.
 # Ever coarser ways to add up the categories of lost cycles before fitting them.
 _GROUPINGS: tuple[Callable[[str], str], ...] = (
     lambda name: {"computation": name, "communication": "network", "contention": "network"}.get(
@@ -36,21 +36,34 @@ _GROUPINGS: tuple[Callable[[str], str], ...] = (
 _HANDICAPS = np.array([1.5, 1, 2, 3])
 # A grouping within this factor of the best one's error gives one draw in so many.
 _PLAUSIBLE, _RIVAL_STRIDE = 2, 10
+_BARE_STRIDE = 7  # One draw in so many is a reading as it is, so that the interval holds it.
+
+
+class Projection(NamedTuple):
+    """Of one quantity at some points."""
+
+    values: Array
+    draws: Array  # By draw and point: what a run there could plausibly give.
+
+    @property
+    def intervals(self) -> Array:
+        """By point: the middle 95% of the draws, widened to hold the value."""
+        low, high = np.quantile(self.draws, TAILS, axis=0)
+        return np.column_stack([np.minimum(low, self.values), np.maximum(high, self.values)])
 
 
 class ScalingModel:
     """`borders` are the rank counts from which messages are known to cross another network."""
 
-    def __init__(
-        self, series: Series, asked: Mapping[str, Sequence[float]], borders: Sequence[int] = ()
-    ) -> None:
-        self.asked = {parameter_named(name, list(series.points)): v for name, v in asked.items()}
+    def __init__(self, series: Series, asked: Asked, borders: Sequence[int] = ()) -> None:
+        self.asked = by_parameter(asked, series.points)
         self.parameters, warnings = free_parameters(series.points, self.asked)
         self.series = series.averaged(self.parameters)
         self.warnings = self.series.warnings + warnings
         self.points = self.series.points[self.parameters].to_numpy(float)
         self.measured = self.series.parts.sum(axis=1).to_numpy()
         self._borders = self._along_a_parameter(borders) if borders else {}
+        self._fit = cache(self._regimes)  # Groupings and sites share many columns.
         self.parts = self.fit(self.series.parts)
         self.summands, *self._rivals = self._groupings()
 
@@ -61,56 +74,49 @@ class ScalingModel:
         table, latency = (each.T.groupby(grouping, sort=False).sum().T for each in (table, latency))
         fits = {}
         with progress.stage("Fitting formulas", table.shape[1]) as advance:
-            for name, column in table.items():
+            for name in table:
                 # Which network carries the messages makes no difference to computation.
-                borders = {} if name == COMPUTATION else self._borders
-                fit = partial(self._fit, noise=noise[name], borders=borders)
-                fits[name] = self._with_latency(
-                    fit, column.to_numpy(float), latency[name].to_numpy()
-                )
+                has_borders = bool(self._borders) and name != COMPUTATION
+                fit = partial(self._fit, noise=noise[name], has_borders=has_borders)
+                fits[name] = self._with_latency(fit, table[name], latency[name])
                 advance(1)
         return fits
 
-    def _with_latency(self, fit: Callable[..., Regimes], values: Array, latency: Array) -> FitSum:
+    def _with_latency(
+        self, fit: Callable[..., Regimes], values: pd.Series, latency: pd.Series
+    ) -> FitSum:
         """Latency can be a sliver of the runs at hand and most of a larger one.
 
         A fit of the sum would overlook it, so where it is regular it gets terms of its own.
         """
-        whole = FitSum(fit(values))
+        whole = FitSum(fit(tuple(values)))
         dust = _ROUNDING * self.measured.max()
         if latency.max() <= dust or latency.min() < -dust:
             return whole
-        alone = fit(latency, is_latency=True)
+        alone = fit(tuple(latency), is_latency=True)
         if FitSum(alone).error >= _REGULAR:
             return whole
-        apart = FitSum(fit(values - latency), alone)
+        apart = FitSum(fit(tuple(values - latency)), alone)
         # Measurements cannot judge this: their noise is what hides the latency.
         is_better = self._error([apart]) < self._error([whole])
         return apart if is_better or self.series.is_measured else whole
 
-    def _fit(
-        self,
-        values: Array,
-        *,
-        noise: Scatter,
-        borders: Mapping[int, Sequence[float]],
-        is_latency: bool = False,
+    def _regimes(
+        self, column: Sequence[float], noise: Scatter, has_borders: bool, is_latency: bool = False
     ) -> Regimes:
         ranks_axis = self.parameters.index(RANKS) if RANKS in self.parameters else None
-        values = np.where(np.abs(values) < _ROUNDING * self.measured, 0, values)
+        values = np.where(np.abs(column) < _ROUNDING * self.measured, 0.0, column)
         # Where a part is a sliver of the run it is mostly noise, and must not steer.
         floor = np.minimum(0.01 * self.measured, 0.25 * np.abs(values).max())
         floor *= self.series.is_run and not is_latency
-        return Regimes(
-            Observations(self.points, values, floor, noise, ranks_axis), self._one_fit, borders
-        )
+        observed = Observations(self.points, values, floor, noise, ranks_axis)
+        return Regimes(observed, self._one_fit, self._borders if has_borders else None)
 
-    def _one_fit(self, observed: Observations) -> Fit:
-        if not self.series.is_measured:
-            fit = Fit(observed.points, observed.values, exact=True, ranks_axis=observed.ranks_axis)
-            if fit.error < _REGULAR:  # Otherwise the values are as good as noisy.
-                return fit
-        return Fit(observed.points, observed.values, observed.floor, ranks_axis=observed.ranks_axis)
+    def _one_fit(self, observed: Observations) -> FormulaFit:
+        fit = partial(FormulaFit, observed.points, observed.values, ranks_axis=observed.ranks_axis)
+        if not self.series.is_measured and (exact := fit(exact=True)).error < _REGULAR:
+            return exact
+        return fit(observed.floor)  # What no formula meets is as good as noisy.
 
     def ranks_at(self, points: Array) -> list[int]:
         """Where ranks are no parameter, they are fixed or move in step with one."""
@@ -183,8 +189,8 @@ class ScalingModel:
     def __call__(self, points: Array) -> Array:
         return np.asarray(sum(fit(points) for fit in self.summands.values()))
 
-    def draws(self, points: Array, seed: int = 0) -> Array:
-        """By draw and point: plausible run times."""
+    def projection(self, points: Array, seed: int = 0) -> Projection:
+        """Of the run time."""
         random = np.random.default_rng(seed)
         best, *rivals = (
             np.asarray(sum(fit.draws(points, random) for fit in fits.values()))
@@ -192,7 +198,39 @@ class ScalingModel:
         )
         for number, rival in enumerate(rivals):
             best[number::_RIVAL_STRIDE] = rival[number::_RIVAL_STRIDE]
-        return best
+        return self.through_measurements(self, points, best)
+
+    def through_measurements(self, fit: FitSum | Self, points: Array, draws: Array) -> Projection:
+        """What `fit` gives, bent so as to meet what was measured at and around each point.
+
+        A formula may pass a measurement by, as a stray one or as part of a step that it cannot
+        follow. Each neighbour has its own reading: its value, carried along the formula.
+        """
+        values, fitted, weights = fit(points), fit(self.points), self._neighbours(points)
+        for row in np.flatnonzero(weights.any(axis=1)):
+            near = np.flatnonzero(weights[row])
+            has_shape = fitted[near] * values[row] > 0
+            shape = np.divide(values[row], fitted[near], out=np.ones(len(near)), where=has_shape)
+            # A corner that was not measured leaves its weight to the formula.
+            readings = np.append(fit.measured[near] * shape, values[row])
+            shares = np.append(weights[row, near], max(1 - weights[row].sum(), 0))
+            spread = np.ones(len(draws))
+            if values[row] and (self.series.is_measured or weights[row].max() < 1):
+                spread = draws[:, row] / values[row]
+                spread[::_BARE_STRIDE] = 1
+            # A step may lie anywhere between two measurements, so every reading is drawn.
+            draws[:, row] = spread * np.resize(readings[shares > _ROUNDING], len(draws))
+            values[row] = readings @ shares
+        return Projection(values, draws)
+
+    def _neighbours(self, points: Array) -> Array:
+        """By point and measurement: its weight in an interpolation on logarithmic axes."""
+        weights = np.ones((len(points), len(self.points)))
+        for x, measured in zip(np.log(points.T), np.log(self.points.T), strict=True):
+            steps, step = np.unique(measured.round(12), return_inverse=True)
+            position = np.interp(x.round(12), steps, np.arange(len(steps)), -1, -1)
+            weights *= np.maximum(1 - np.abs(position[:, None] - step), 0)
+        return weights
 
     def coordinates(self, points: Array) -> pd.DataFrame:
         """`points` as a table that always has a column of ranks."""
@@ -203,51 +241,44 @@ class ScalingModel:
             table.insert(0, RANKS, self.series.points[RANKS][0] if fixed else np.nan)
         return table.convert_dtypes()
 
-    def predictions(self) -> pd.DataFrame:
-        points = self.targets()
-        predicted = self(points)
-        return self.coordinates(points).assign(
-            predicted_s=predicted, interval_s=intervals(self.draws(points), predicted)
+    def regime_changes(self) -> pd.DataFrame:
+        rows = [
+            (part, self.parameters[change.axis], *change[1:])
+            for part, fit in self.summands.items()
+            for change in fit.changes
+        ]
+        table = pd.DataFrame(rows, columns=["part", "parameter", "before", "after", "values_after"])
+        return table.drop_duplicates(["part", "parameter", "after"], ignore_index=True)
+
+    def check_targets(self) -> None:
+        """Refuse to predict where the measurements fix no formula."""
+        targets = self.targets()
+        for point in targets[self.is_guess(targets)][:1]:
+            raise InputError(self._no_formula(point))
+
+    def _no_formula(self, point: Array) -> str:
+        names, changes = self.parameters, self.regime_changes()
+        where = ", ".join(f"{name}={x:,.10g}" for name, x in zip(names, point, strict=True))
+        is_below = (point < self.points.min(axis=0)).any()
+        if changes.empty or is_below:
+            return (
+                f"These measurements cannot predict {where}: the nearest ones follow no formula "
+                "with the rest. Measure nearer to it."
+            )
+        latest = changes.sort_values("after").groupby(["part", "parameter"]).tail(1)
+        last = latest.loc[latest.values_after.idxmin()]
+        cause = (
+            f"These measurements cannot predict {where}: the regime changes between "
+            f"{last.parameter}={last.before:,.10g} and {last.after:,.10g}"
         )
-
-
-def intervals(draws: Array, predicted: Array) -> list[list[float]]:
-    """The middle 95% of the draws at each point, widened to hold the prediction."""
-    return [
-        [float(min(low, value)), float(max(high, value))]
-        for (low, high), value in zip(
-            (np.quantile(column, _TAILS) for column in draws.T), predicted, strict=True
+        if (missing := FEWEST_POINTS - last.values_after) <= 0 or len(names) > 1:
+            return (
+                f"{cause}, and too few points beyond it follow one formula. Measure "
+                f"{FEWEST_POINTS} values of {last.parameter} in the target's regime, with the "
+                "other parameters as at the target."
+            )
+        return (
+            f"{cause}, and a formula for the new one needs {FEWEST_POINTS} values. Measure "
+            f"{counted(missing, 'more value')} above {last.after:,.10g}. If the last measurements "
+            "were disturbed, repeat them or leave them out."
         )
-    ]
-
-
-def crossover_line(first: ScalingModel, second: ScalingModel) -> tuple[int, Array]:
-    """Where crossovers are sought: along ranks, or else along the first parameter asked."""
-    if first.parameters != second.parameters:
-        raise InputError(
-            f"The runs vary in {', '.join(first.parameters)}, but those of --against in "
-            f"{', '.join(second.parameters)}. Measure both against the same parameters."
-        )
-    name = next(n for n in (RANKS, *first.asked, *first.parameters) if n in first.parameters)
-    axis = first.parameters.index(name)
-    known = np.concatenate([first.points, second.points])
-    last = np.concatenate([first.points.max(axis=0, keepdims=True), first.targets()])[-1]
-    end = max(known[:, axis].max() * _CROSSOVER_REACH, *first.asked.get(name, [0]))
-    line = np.tile(last, (400, 1))
-    line[:, axis] = np.geomspace(known[:, axis].min(), end, len(line))
-    return axis, line
-
-
-def crossovers(first: ScalingModel, second: ScalingModel, axis: int, line: Array) -> pd.DataFrame:
-    """Where on `line` the faster of two programs changes."""
-    name, x = first.parameters[axis], line[:, axis]
-    lead = second(line) - first(line)
-    chance = (first.draws(line) < second.draws(line, seed=1)).mean(axis=0)
-    clear = np.flatnonzero((chance < _TAILS[0]) | (chance > _TAILS[1]))
-    rows = []
-    for i in np.flatnonzero((lead[:-1] > 0) != (lead[1:] > 0)):
-        value = x[i] + (x[i + 1] - x[i]) * lead[i] / (lead[i] - lead[i + 1])
-        before, after = clear[clear <= i], clear[clear > i]
-        bounds = [x[before[-1]] if len(before) else None, x[after[0]] if len(after) else None]
-        rows.append((name, value, bounds, "runs" if lead[i + 1] > 0 else "against"))
-    return pd.DataFrame(rows, columns=["parameter", "value", "interval", "faster_beyond"])
