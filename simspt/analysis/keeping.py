@@ -6,13 +6,13 @@ import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, count
 from pathlib import Path
 
 from simspt.capture import merging
-from simspt.capture.jobs import Job, NothingRecordedError, find_jobs
-from simspt.capture.provenance import read_provenance
+from simspt.capture.jobs import Job, Lack, NothingRecordedError, find_jobs
+from simspt.capture.records import read_provenance
 from simspt.graph.graph import Graph
 from simspt.support.errors import InputError, SimsptError
 from simspt.support.files import is_stream
@@ -20,6 +20,11 @@ from simspt.support.progress import if_interrupted, say_with, stage
 from simspt.support.text import listed
 
 _UNLIKE = 1.5  # Between repeats' counts of messages and collectives.
+_REMEDIES: dict[Lack | None, str] = {
+    Lack.COMPILER: "Name that MPI's compiler with --mpicc.",
+    Lack.SHARED_FOLDER: "If the hosts share no file system, record with --local-folder.",
+    Lack.WAY_IN: "If it did on another host or in a container, see --local-folder and --prepare.",
+}
 
 
 @dataclass
@@ -29,7 +34,7 @@ class Turn:
     folders: Sequence[Path]
     runs: list[tuple[Job, Graph]] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
-    has_unmerged: bool = False  # Records that none of the runs holds.
+    has_unmerged: bool = False  # Records that none of the runs holds, or that are yet to come.
 
 
 def gather(folders: Sequence[Path]) -> Turn:
@@ -38,15 +43,22 @@ def gather(folders: Sequence[Path]) -> Turn:
     with stage("Merging the records"):
         try:
             jobs, provenance = find_jobs(folders), read_provenance(folders)
+        except NothingRecordedError as error:
+            return Turn(folders, faults=[_with_remedy(error, error.lack)])
         except InputError as error:
-            return Turn(folders, [], [str(error)], not isinstance(error, NothingRecordedError))
+            return Turn(folders, faults=[str(error)], has_unmerged=True)
         for job in jobs:
+            position = {"job": asdict(job.position)} if job.position else {}
             try:
-                turn.runs.append((job, merging.merge(job, provenance)))
+                turn.runs.append((job, merging.merge(job, provenance | position)))
             except InputError as error:
-                turn.faults.append(str(error))
+                turn.faults.append(_with_remedy(error, job.lack))
                 turn.has_unmerged |= any(process.thread_files for process in job.processes)
     return turn
+
+
+def _with_remedy(error: InputError, lack: Lack | None) -> str:
+    return f"{error} {_REMEDIES.get(lack, '')}".strip()
 
 
 def as_repeats(turns: Sequence[Turn]) -> list[Graph]:
@@ -119,11 +131,12 @@ def whereabouts(folders: Sequence[Path]) -> str:
     names = [str(folder) for folder in folders if any(folder.rglob("*.records"))]
     if not names:
         return ""
-    options = shlex.join(word for name in names for word in ("--merge", name))
-    return (
-        f"The records are in {listed(names, len(names))}. "
-        f"To make runs of them: simspt record {options} -o OUT.sspt"
-    )
+    return f"The records are in {listed(names, len(names))}. {how_to_merge(names)}"
+
+
+def how_to_merge(folders: Sequence[str]) -> str:
+    options = shlex.join(word for folder in folders for word in ("--merge", folder))
+    return f"To make runs of them: simspt record {options} -o OUT.sspt"
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -12,13 +11,14 @@ from pathlib import Path
 from simspt.analysis import keeping
 from simspt.analysis.info import Summary, info
 from simspt.analysis.results import Result
-from simspt.capture.launching import input_rewinder
-from simspt.capture.provenance import leave_provenance
+from simspt.capture.launching import input_rewinder, split_command
+from simspt.capture.obstacles import has_submitted, only_submits
+from simspt.capture.records import leave_provenance
 from simspt.capture.session import Probe
 from simspt.graph.graph import Graph
 from simspt.support.errors import InputError, ProgramError, SimsptError
 from simspt.support.files import PathLike
-from simspt.support.masking import masked, masked_line
+from simspt.support.masking import masked
 from simspt.support.outputs import Output, check_output, guarding_inputs, note_input
 from simspt.support.progress import announce
 from simspt.support.text import listed
@@ -72,12 +72,18 @@ def record(
     if repeat < 1:
         raise InputError(f"--repeat is {repeat}. It must be at least 1.")
     words = _words(command)
+    if only_submits(words):
+        raise InputError(
+            "sbatch would return before its job has run, so nothing was submitted. Give sbatch "
+            "--wait, or record inside the batch script with simspt record or its --prepare."
+        )
     note_input(*words, *(word.partition("=")[2] for word in words))
     check_output(target, Output.RUN)
     probe = Probe.build(words, mpicc, clock, sampling)
     local = Path(local_folder) if local_folder else None
     turns: list[keeping.Turn] = []
     folders: list[Path] = []
+    notes: list[str] = []
     rewind = input_rewinder()
     with keeping.guarding(folders):
         for number in range(1, repeat + 1):
@@ -92,13 +98,29 @@ def record(
                 if not keeping.whereabouts([folder]):
                     keeping.remove([folder])
                 raise
-            turns.append(keeping.gather([folder]))
-            if status or turns[-1].faults:
-                raise _failure(words[0], status, turns, target)
+            turns.append(turn := keeping.gather([folder]))
+            if has_submitted([folder]):
+                turn.has_unmerged = True
+                notes.append(_still_to_come(folder))
+            if status or turn.faults:
+                raise _failure(words[0], status, turns, target, notes)
         runs = keeping.as_repeats(turns)
         files = keeping.save(runs, target)
-    keeping.remove(folders)
-    return _described(runs, files)
+    _remove_merged(turns)
+    recording = _described(runs, files)
+    recording.warnings.extend(notes)
+    return recording
+
+
+def _still_to_come(folder: Path) -> str:
+    return (
+        f"The command ran sbatch without --wait, so {folder} is kept for the records that its job "
+        f"may still write. Let the job end first. {keeping.how_to_merge([str(folder)])}"
+    )
+
+
+def _remove_merged(turns: Sequence[keeping.Turn]) -> None:
+    keeping.remove([folder for turn in turns if not turn.has_unmerged for folder in turn.folders])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -129,12 +151,7 @@ def prepare(
 
 
 def _words(command: Command) -> list[str]:
-    try:
-        words = shlex.split(command) if isinstance(command, str) else [*map(str, command)]
-    except ValueError as error:
-        raise InputError(
-            f"Cannot split {masked_line(str(command))!r} into words: {error}."
-        ) from error
+    words = split_command(command)
     if not words:
         raise InputError("Give a command, as in: simspt record -o run.sspt -- mpirun -np 4 ./app")
     if shutil.which(words[0]):
@@ -201,17 +218,19 @@ def _described(runs: Sequence[Graph], files: Sequence[Path]) -> Recording:
     return Recording(**vars(first), runs=saved)
 
 
-def _failure(program: str, status: int, turns: Sequence[keeping.Turn], output: Path) -> SimsptError:
+def _failure(
+    program: str, status: int, turns: Sequence[keeping.Turn], output: Path, notes: Sequence[str]
+) -> SimsptError:
     """Save what can be saved. The last turn went wrong, so it is no repeat of the others."""
     *whole, last = turns
     runs = keeping.as_repeats(whole) + [run for _, run in last.runs]
     looks_whole = bool(status) and not any(map(_is_partial, runs))
     files = keeping.save(runs, output, partial=bool(whole) or looks_whole or output.exists())
-    keeping.remove([folder for turn in turns if not turn.has_unmerged for folder in turn.folders])
+    _remove_merged(turns)
     story = [f"{program} ended with status {status}."] * bool(status)
     story += ["Nothing was recorded."] * bool(status and not runs and not last.has_unmerged)
     causes = [*last.faults, *(text for job, _ in last.runs for text in job.warnings)]
-    story += [*dict.fromkeys(causes), *_kept(runs, files)]
+    story += [*dict.fromkeys(causes), *_kept(runs, files), *notes]
     return ProgramError(" ".join(story), status) if status else InputError(" ".join(story))
 
 

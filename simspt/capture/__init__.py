@@ -1,1 +1,1 @@
-"""Recording real programs: the preloaded probe, its build, and symbol names."""
+"""Running real programs under the probe, and making runs of what it records."""

@@ -1,43 +1,203 @@
-"""Compiling simspt's C code on first use, and keeping the result."""
+"""Compiling simspt's C code on first use, with an adapter for each MPI that a command may run on.
+
+A script can hide both the launcher and the program, so the last word is the probe's: it loads
+the adapter that fits the library which the process really has.
+"""
 
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from simspt.capture import elf
 from simspt.support.cache import cache_folder, caching, is_cached
-from simspt.support.errors import SimsptError
+from simspt.support.errors import InputError, SimsptError, about_option
 from simspt.support.progress import stage
 
 PROBE_FOLDER = Path(__file__).parents[1] / "probe"
 
 _LIBRARY_FLAGS = ("-fPIC", "-shared", "-fvisibility=hidden", "-Wl,--as-needed", "-ldl", "-pthread")
+_LAUNCHER = re.compile(r"(mpirun|mpiexec|orterun)(\..+)?")
+_FLAVOURS = {".hydra": ".mpich", "orterun": ".openmpi"}  # As Debian names its compilers.
+_SIGN_OF_MPI = "PMPI_Comm_get_parent"  # As in probe/mpi_gate.c.
+_LINKED = re.compile(r"^\t(?:(.+?) => )?(.*/.*) \(0x", re.MULTILINE)
+_LONGEST_SCRIPT = 1 << 16
+_MPI_4_CALL = re.compile(rb"MPI_(?:\w+_c|Isendrecv\w*|Comm_idup_with_info)\0")
+# The probe wraps a newer part of MPI only for a library that has these functions of it.
+_PARTS = {
+    "-DHAS_MPI_4": (b"MPI_Isendrecv\0", b"MPI_Psend_init\0", b"MPI_Bcast_init\0"),
+    "-DHAS_LARGE_COUNTS": (b"MPI_Send_c\0",),
+}
 
 
 class BuildError(SimsptError):
     """There is no compiler, or it failed."""
 
 
-def core_sources() -> list[Path]:
-    """The part of the probe that is preloaded. It needs no MPI."""
-    return sorted(PROBE_FOLDER.glob("*.c"))
+@dataclass(frozen=True)
+class MpiFit:
+    adapters: dict[str, Path]  # By the name of the library that each fits.
+    flags: list[str]  # For building the core.
 
 
-def adapter_sources() -> list[Path]:
-    return sorted(PROBE_FOLDER.glob("mpi/*.c"))
+def fit_mpi(command: Sequence[str], mpicc: str | None = None) -> MpiFit:
+    """What the probe needs for each MPI that `command` may use."""
+    with about_option("mpicc"):
+        if mpicc and not shutil.which(mpicc):
+            raise InputError(f"There is no such program as {mpicc}.")
+        return _fit(command, mpicc)
 
 
-def build_library(
-    sources: Sequence[Path], compiler: Path | None = None, flags: Sequence[str] = ()
-) -> Path:
-    """A shared library, built with `compiler` or else the system's. It may include probe.h.
+def _fit(command: Sequence[str], mpicc: str | None) -> MpiFit:
+    linked = linked_mpis(command)
+    adapters: dict[str, Path] = {}
+    built: dict[Path, Path] = {}
+    failure = ""
+    for compiler in _existing([mpicc]) if mpicc else find_mpi_compilers(command):
+        try:
+            adapter = built[compiler] = _build_adapter(compiler)
+        except BuildError as error:
+            if mpicc:
+                raise
+            failure = f" {error}"
+            continue
+        for library in _mpis_of(adapter):
+            adapters.setdefault(library, adapter)
+        if linked and linked.keys() <= adapters.keys():
+            break
+    for name in () if mpicc else sorted(linked.keys() - adapters.keys()):
+        with suppress(BuildError):
+            adapters |= _without_mpicc(name, linked[name])
+    if misfits := sorted(linked.keys() - adapters.keys()):
+        what = f"{mpicc} does not fit" if mpicc else "no mpicc found here fits"
+        raise InputError(
+            f"The program runs on {linked[misfits[0]]}, which {what}. "
+            f"Name that MPI's compiler.{failure}"
+        )
+    launched = [built[path] for path in _beside_launchers(command) if path in built]
+    possible = launched or [*adapters.values()]
+    libraries = [*linked.values()] or [path for a in possible for path in _mpis_of(a).values()]
+    return MpiFit(adapters, _common_parts(libraries))
 
-    SIMSPT_CFLAGS adds flags, such as a sanitizer's.
-    """
+
+def _common_parts(libraries: Sequence[Path]) -> list[str]:
+    offers = [elf.dynamic_names(library) for library in libraries]
+    return [
+        flag
+        for flag, names in _PARTS.items()
+        if offers and all(name in offered for name in names for offered in offers)
+    ]
+
+
+def _without_mpicc(name: str, library: Path) -> dict[str, Path]:
+    """An adapter from the library and the header that was installed with it."""
+    headers = library.resolve().parents[1] / "include"
+    if not (headers / "mpi.h").exists() or headers == Path("/usr/include"):
+        return {}
+    flags = [f"-I{headers}", str(library), f"-Wl,-rpath,{library.parent}"]
+    return {name: _build_adapter(flags=flags)}
+
+
+def uses_mpi_4(module: str) -> bool:
+    is_part_of_mpi = Path(module).name.startswith("libmpi")
+    return not is_part_of_mpi and bool(_MPI_4_CALL.search(elf.dynamic_names(module)))
+
+
+def find_mpi_compilers(command: Sequence[str] = ()) -> list[Path]:
+    """Each distinct mpicc, the likeliest to fit `command` first."""
+    beside_libraries = [path.parents[1] / "bin/mpicc" for path in linked_mpis(command).values()]
+    usual = ["mpicc", f"{sys.prefix}/bin/mpicc", "mpicc.openmpi", "mpicc.mpich", "mpiicx", "mpiicc"]
+    usual += ["cc"] * ("CRAYPE_VERSION" in os.environ)  # Cray's compilers link MPI by themselves.
+    named = os.environ.get("MPICC", "")
+    return _existing([named, *_beside_launchers(command), *beside_libraries, *usual])
+
+
+def _beside_launchers(command: Sequence[str]) -> list[Path]:
+    """The compiler of each launcher that `command`, or a script in it, names."""
+    words = [word for text in command for word in (*_words_in(text), *_script_words(text))]
+    compilers = []
+    for launcher in _existing(word for word in words if _LAUNCHER.fullmatch(Path(word).name)):
+        candidates = []
+        for path in (launcher.resolve(), launcher):
+            if named := _LAUNCHER.fullmatch(path.name):
+                flavour = _FLAVOURS.get(named[2] or named[1], named[2] or "")
+                candidates += [path.with_name(f"mpicc{flavour}"), path.with_name("mpicc")]
+        compilers += _existing(candidates)[:1]
+    return _existing(compilers)
+
+
+def _script_words(word: str) -> list[str]:
+    path = Path(shutil.which(word) or word)
+    try:
+        is_script = path.is_file() and path.stat().st_size < _LONGEST_SCRIPT
+        content = path.read_bytes() if is_script else b""
+    except OSError:
+        return []
+    is_shell = path.suffix == ".sh" or re.match(rb"#![^\n]*sh\b", content)
+    return re.findall(r"[\w./+-]+", content.decode(errors="replace")) if is_shell else []
+
+
+def _words_in(text: str) -> list[str]:
+    """A word of a command, and its own words in case it is text for `sh -c`."""
+    try:
+        return [text, *shlex.split(text)]
+    except ValueError:
+        return [text, *text.split()]
+
+
+def _existing(programs: Iterable[str | Path]) -> list[Path]:
+    """Those that can be run, without second names for one file."""
+    distinct: dict[Path, Path] = {}
+    for found in filter(None, (shutil.which(str(program)) for program in programs)):
+        distinct.setdefault(Path(found).resolve(), Path(found).absolute())
+    return list(distinct.values())
+
+
+def linked_mpis(command: Sequence[str]) -> dict[str, Path]:
+    """The MPI libraries that the programs in `command` are linked to, by the name they ask for."""
+    programs = _existing(word for text in command for word in _words_in(text))
+    return {name: path for program in programs for name, path in _mpis_of(program).items()}
+
+
+def _mpis_of(binary: Path) -> dict[str, Path]:
+    """By what they define, as vendors name them freely and serial stubs borrow their names."""
+    libraries = libraries_of(binary).items()
+    return {name: path for name, path in libraries if _is_mpi(path, path.stat().st_mtime_ns)}
+
+
+@cache
+def _is_mpi(library: Path, _version: int) -> bool:
+    return elf.exports(library, [_SIGN_OF_MPI])
+
+
+def libraries_of(binary: Path) -> dict[str, Path]:
+    """All that `binary` loads as it starts, by the name that it asks for."""
+    if not elf.needed_libraries(binary) or not shutil.which("ldd"):
+        return {}
+    listing = os.fsdecode(subprocess.run(["ldd", binary], capture_output=True).stdout)
+    return {name or path: Path(path).absolute() for name, path in _LINKED.findall(listing)}
+
+
+def build_core(flags: Sequence[str] = (), plug_in: Sequence[Path] = ()) -> Path:
+    """The part of the probe that is preloaded. It needs no MPI. `plug_in` defines its hooks."""
+    return _build_library([*sorted(PROBE_FOLDER.glob("*.c")), *plug_in], None, flags)
+
+
+def _build_adapter(compiler: Path | None = None, flags: Sequence[str] = ()) -> Path:
+    return _build_library(sorted(PROBE_FOLDER.glob("mpi/*.c")), compiler, flags)
+
+
+def _build_library(sources: Sequence[Path], compiler: Path | None, flags: Sequence[str]) -> Path:
+    """SIMSPT_CFLAGS adds flags, such as a sanitizer's."""
     extra = shlex.split(os.environ.get("SIMSPT_CFLAGS", ""))
     return _build(sources, compiler, [f"-I{PROBE_FOLDER}", *_LIBRARY_FLAGS, *flags, *extra], ".so")
 

@@ -1,17 +1,20 @@
-"""What simspt needs from an ELF file: its identity, its libraries and where its functions lie."""
+"""Reading a binary or library: what it is linked to, and the function and line at an address."""
 
 import re
-from collections.abc import Iterable, Iterator
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from simspt.support.arrays import Array, lookup
+from simspt.support.arrays import Array, lookup, starts_run
+from simspt.support.text import demangled
 
 _SYMBOL = np.dtype(
     [("name", "u4"), ("info", "u1"), ("other", "u1"), ("in", "u2"), ("at", "i8"), ("size", "i8")]
@@ -21,21 +24,14 @@ _FUNCTION_TYPES = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
 _USUAL_FRAME_INDEX = bytes([1, 0x1B, 0x03, 0x3B])  # Version 1, with 32-bit relative addresses.
 _DEBUG_FOLDER = Path("/usr/lib/debug/.build-id")
 
-
-@contextmanager
-def _opened(path: Path | str) -> Iterator[Any]:
-    """The file, or None if it is missing or not 64-bit ELF."""
-    try:
-        file = Path(path).open("rb")  # noqa: SIM115
-    except OSError:
-        yield None
-        return
-    with file:
-        try:
-            elf = ELFFile(file)
-        except ELFError:
-            elf = None
-        yield elf if elf and elf.elfclass == 64 else None
+# What a compiler adds to the names of the copies and pieces that it makes of a function.
+_CLONE = re.compile(r"(\.(constprop|isra|part|cold|lto_priv|localalias|llvm)(\.\d+)?)+$")
+_FORTRAN_MODULE = re.compile(r"__(\w+?)_MOD_(\w+)")
+_FORTRAN_FILE = re.compile(r"\.f(or|\d\d)?$", re.IGNORECASE)
+_SYSTEM_HEADER = re.compile(r"^/usr/(include|lib)/|/include/c\+\+/|/lib/(gcc|clang)/")
+_LINE = re.compile(r"(.*):(\d+)")
+_MAIN = ("main", "MAIN__")
+_MOST_BYTES_TO_ASK = 400_000
 
 
 def build_id(path: Path | str) -> str | None:
@@ -48,9 +44,18 @@ def build_id(path: Path | str) -> str | None:
 
 
 def needed_libraries(path: Path | str) -> list[str]:
+    return [tag.needed for tag in _dynamic_tags(path, "DT_NEEDED")]
+
+
+def is_library(path: Path | str) -> bool:
+    """Some can be run too, as the dynamic linker can."""
+    return bool(_dynamic_tags(path, "DT_SONAME"))
+
+
+def _dynamic_tags(path: Path | str, kind: str) -> list[Any]:
     with _opened(path) as elf:
         dynamic = elf.iter_segments("PT_DYNAMIC") if elf else ()
-        return [tag.needed for part in dynamic for tag in part.iter_tags("DT_NEEDED")]
+        return [tag for part in dynamic for tag in part.iter_tags(kind)]
 
 
 def dynamic_names(path: Path | str) -> bytes:
@@ -87,6 +92,22 @@ def _dynamic_symbols(path: Path | str, names: Iterable[str]) -> Array:
         return symbols[np.isin(symbols["name"], starts)]
 
 
+@contextmanager
+def _opened(path: Path | str) -> Iterator[Any]:
+    """The file, or None if it is missing or not 64-bit ELF."""
+    try:
+        file = Path(path).open("rb")  # noqa: SIM115
+    except OSError:
+        yield None
+        return
+    with file:
+        try:
+            elf = ELFFile(file)
+        except ELFError:
+            elf = None
+        yield elf if elf and elf.elfclass == 64 else None
+
+
 @dataclass(frozen=True)
 class Functions:
     """Sorted by address. Those of a stripped file are found by its unwind table, and unnamed."""
@@ -108,7 +129,7 @@ class Functions:
         return text.decode(errors="backslashreplace") or None
 
 
-def read_functions(path: Path | str | None) -> Functions:
+def _read_functions(path: Path | str | None) -> Functions:
     symbols, strings, has_lines = np.zeros(0, _SYMBOL), b"", False
     unnamed = np.zeros(0, np.int64)
     with _opened(path or "") as elf:
@@ -148,3 +169,133 @@ def _unwound_starts(elf: Any) -> Array:
     count = int(np.frombuffer(content, np.uint32, 1, 8)[0])
     starts = np.frombuffer(content, np.int32, 2 * count, 12)[::2]
     return np.asarray(starts.astype(np.int64) + index["sh_addr"])
+
+
+class _Frame(NamedTuple):
+    function: str | None
+    file: str | None
+    line: int | None
+
+
+@dataclass(frozen=True)
+class SourcePlace:
+    function: str | None  # None in a stripped file.
+    file: str | None
+    line: int | None
+    symbol: int  # Which of the file's functions holds the code, or -1.
+    inlined: bool = False
+
+
+class Symbols:
+    def __init__(self, path: str, recorded_build_id: str) -> None:
+        self.name = Path(path).name
+        self.is_recorded_file = build_id(path) == recorded_build_id
+        self._path = path
+        self.functions = _read_functions(path if self.is_recorded_file else None)
+
+    def calls(self, addresses: Array) -> list[SourcePlace]:
+        """Where each call is written, even if that function was inlined."""
+        return self._places(addresses, _written_in)
+
+    def owners(self, addresses: Array) -> list[SourcePlace]:
+        """The function whose own time each address counts towards."""
+        return self._places(addresses, _counted_in)
+
+    def extents(self, sampled: Iterable[SourcePlace]) -> dict[str | int, list[int]]:
+        """The start and end of each piece of the sampled functions, by name or else by symbol."""
+        places = [place for place in sampled if place.symbol >= 0]
+        start, end = self.functions.start, self.functions.end
+        mixed = sorted({place.symbol for place in places if place.inlined})
+        extents: dict[str | int, list[int]] = {}
+        for symbol, name in sorted({(p.symbol, p.function or "") for p in places}):
+            if symbol not in mixed:
+                extents.setdefault(name or symbol, []).extend(
+                    (int(start[symbol]), int(end[symbol]))
+                )
+        step = 1 + int((end[mixed] - start[mixed]).sum()) // _MOST_BYTES_TO_ASK
+        address = np.array([a for i in mixed for a in range(start[i], end[i], step)], np.int64)
+        inside = self.owners(address)
+        owner = np.array([f"{place.symbol} {place.function}" for place in inside], object)
+        first = np.flatnonzero(starts_run(owner)).tolist()
+        for row, following in zip(first, [*first[1:], len(owner)], strict=False):
+            piece = int(address[row]), int(address[following - 1]) + step
+            extents.setdefault(inside[row].function or inside[row].symbol, []).extend(piece)
+        return extents
+
+    def _places(self, addresses: Array, choose: Callable[[list[_Frame]], int]) -> list[SourcePlace]:
+        symbols, stacks = self.functions.containing(addresses).tolist(), self._stacks(addresses)
+        found = {}
+        for symbol, stack in set(zip(symbols, stacks, strict=True)):
+            *inner, outer = _frames(stack)
+            frames = [
+                *inner,
+                outer._replace(function=self.functions.name(symbol) or outer.function),
+            ]
+            level = choose(frames)
+            inlined = level < len(frames) - 1
+            name, file, line = frames[level]
+            found[symbol, stack] = SourcePlace(
+                name and _CLONE.sub("", name), file, line, symbol, inlined
+            )
+        plain = demangled({place.function for place in found.values() if place.function})
+        for key, place in found.items():
+            if place.function:
+                found[key] = replace(place, function=_as_written(plain[place.function], place.file))
+        return [found[key] for key in zip(symbols, stacks, strict=True)]
+
+    def _stacks(self, addresses: Array) -> list[str]:
+        """What addr2line says of each address."""
+        asked = "".join(f"{address:#x}\n" for address in addresses.tolist())
+        answer = _ask_addr2line(self._path, asked) if asked and self.functions.has_lines else ""
+        stacks = re.split(r"^0x[0-9a-f]+\n", answer, flags=re.MULTILINE)[1:]
+        return stacks if len(stacks) == len(addresses) else [""] * len(addresses)
+
+
+def _ask_addr2line(path: str, question: str) -> str:
+    if not shutil.which("addr2line"):
+        return ""
+    command = ["addr2line", "-afie", path]
+    done = subprocess.run(command, input=question, capture_output=True, errors="backslashreplace")
+    return "" if done.returncode else done.stdout
+
+
+def _frames(stack: str) -> list[_Frame]:
+    """From the innermost inlined function outwards; never empty."""
+    lines = stack.splitlines()
+    places = (_LINE.match(text) for text in lines[1::2])
+    frames = [
+        _Frame(name, place[1], int(place[2]) or None)
+        for name, place in zip(lines[::2], places, strict=False)
+        if place and place[1] not in ("??", "")
+    ]
+    return frames or [_Frame(None, None, None)]
+
+
+def _written_in(frames: list[_Frame]) -> int:
+    own = (i for i, frame in enumerate(frames) if not _SYSTEM_HEADER.search(frame.file or ""))
+    return next(own, len(frames) - 1)
+
+
+def _counted_in(frames: list[_Frame]) -> int:
+    """Inlined code counts in the function that holds it. But a compiler inlines much of a small
+    program into its main function, so the functions that main calls keep their names."""
+    level = len(frames) - 1
+    while level > _written_in(frames) and _is_main(frames[level:]):
+        level -= 1
+    return level
+
+
+def _is_main(frames: list[_Frame]) -> bool:
+    """A Fortran program has a name of the user's, and is all that the generated `main` calls."""
+    is_program = [frame.function for frame in frames[1:]] == ["main"]
+    return frames[0].function in _MAIN or (
+        is_program and bool(_FORTRAN_FILE.search(frames[0].file or ""))
+    )
+
+
+def _as_written(name: str, file: str | None) -> str:
+    if in_module := _FORTRAN_MODULE.fullmatch(name):
+        return f"{in_module[1]}::{in_module[2]}"
+    if file and _FORTRAN_FILE.search(file) and not name.endswith("__"):
+        return name.removesuffix("_")
+    return name

@@ -3,14 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from enum import Enum, auto
+from itertools import chain, pairwise
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from simspt.capture.obstacles import SESSIONS, obstacle, obstacles_met
-from simspt.capture.processes import Process, read_processes
-from simspt.capture.records import ADDRESS_SYSTEM, SAMPLE, SAMPLE_SLEEP, RecordType, read_records
+from simspt.capture.obstacles import SESSIONS, has_submitted, missed_jobs, obstacle, obstacles_met
+from simspt.capture.records import (
+    ADDRESS_SYSTEM,
+    SAMPLE,
+    SAMPLE_SLEEP,
+    JobMember,
+    Process,
+    RecordType,
+    read_processes,
+    read_records,
+)
 from simspt.support.errors import InputError
 from simspt.support.text import counted
 
@@ -18,12 +28,53 @@ from simspt.support.text import counted
 # share of what the busiest job does. The threshold is kept within these bounds.
 _NOTABLE_SHARE = 0.1
 _NOTABLE_NS = (50e6, 1e9)
-_ELSEWHERE = "If it did on another host or in a container, see --local-folder and --prepare."
 _NO_SPACE = "The probe could not write the files of some process. Is the disk full?"
 
 
+_Member = TypeVar("_Member", bound=JobMember)
+
+
+class Lack(Enum):
+    """What a recording lacked that the user can supply."""
+
+    COMPILER = auto()
+    SHARED_FOLDER = auto()
+    WAY_IN = auto()  # To wherever the program ran.
+
+
 class NothingRecordedError(InputError):
-    """The records hold no job, and no further files would make them one."""
+    """The records hold no job."""
+
+    def __init__(self, message: str, lack: Lack | None = None) -> None:
+        super().__init__(message)
+        self.lack = lack
+
+
+@dataclass(frozen=True)
+class JobPosition:
+    """Which job a run was, where its command ran several of one program and number of ranks."""
+
+    arguments: list[str]  # A hash for each of those jobs, as they began.
+    index: int
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.index < len(self.arguments):
+            raise ValueError("There is no such job.")
+
+    def pick(self, worlds: Sequence[list[_Member]]) -> list[_Member] | None:
+        """The same job among such jobs of another execution, as they began, if one surely is."""
+        own, found = self.arguments[self.index], [world[0].arguments for world in worlds]
+        alike = [world for world in worlds if world[0].arguments == own]
+        if len(alike) == self.arguments.count(own) and _follow_each_other(alike):
+            return alike[self.arguments[: self.index].count(own)]
+        if len(worlds) == 1:  # It was started by itself.
+            return worlds[0] if alike or found[0] not in self.arguments else None
+        # Arguments may change each time, as the name of a temporary file does.
+        in_step = len(found) == len(self.arguments) and all(
+            new == old or new not in self.arguments
+            for new, old in zip(found, self.arguments, strict=True)
+        )
+        return worlds[self.index] if in_step and _follow_each_other(worlds) else None
 
 
 @dataclass
@@ -34,22 +85,28 @@ class Job:
     fault: str | None = None  # Why it cannot become a run.
     warnings: list[str] = field(default_factory=list)
     ignored: dict[str, int] = field(default_factory=dict)
+    position: JobPosition | None = None
 
     @property
-    def began_ns(self) -> int:
-        return min(process.began_ns for process in self.processes)
+    def lack(self) -> Lack | None:
+        """What would have prevented its fault."""
+        if any(process.misfit for process in self.processes):
+            return Lack.COMPILER
+        turns = Counter(process.rank for process in self.processes)
+        is_short = len(self.processes) < max(turns.values()) * self.processes[0].world_size
+        return Lack.SHARED_FOLDER if is_short else None
 
 
 def find_jobs(folders: Sequence[Path]) -> list[Job]:
     """MPI jobs as they began, and then programs without MPI. With no MPI, the busiest is first."""
     everyone = read_processes(folders)
     if not everyone:
-        raise NothingRecordedError(
-            "As far as the probe saw, the command never started MPI, a thread or a marker, so "
-            f"there is no run. {' '.join(obstacles_met(folders)[:3]) or _ELSEWHERE}"
-        )
+        raise _nothing_recorded(folders)
     own = sorted((p for p in everyone if not p.spawned), key=lambda process: process.began_ns)
-    jobs = sorted(_mpi_jobs([p for p in own if p.rank is not None]), key=lambda job: job.began_ns)
+    jobs = sorted(
+        _mpi_jobs([process for process in own if process.rank is not None]),
+        key=lambda job: began_ns(job.processes),
+    )
     failed: defaultdict[str | None, list[Process]] = defaultdict(list)
     for process in own:
         if process.rank is None:
@@ -60,7 +117,9 @@ def find_jobs(folders: Sequence[Path]) -> list[Job]:
         "spawned processes": len(everyone) - len(own),
         "other processes": len(plain) - len(programs),
     }
+    worlds = [job.processes for job in jobs if not job.fault] + [[process] for process in plain]
     jobs += programs
+    _note_positions(jobs, worlds)
     if jobs and failed.pop(_NO_SPACE, []):  # Most likely the helper of a script.
         jobs[0].warnings.append(_NO_SPACE)
     jobs += [Job(processes, fault) for fault, processes in failed.items()]
@@ -69,9 +128,35 @@ def find_jobs(folders: Sequence[Path]) -> list[Job]:
     jobs[0].ignored = {kind: count for kind, count in ignored.items() if count}
     if len(programs) < len(plain) and jobs[0].processes[0].rank is None:
         jobs[0].warnings.append(_left_out(len(plain) - len(programs)))
-    missed = obstacles_met(folders, only_ranks=True)
+    missed = missed_jobs(folders, {job.processes[0].launch for job in jobs if not job.fault})
     jobs[0].warnings += [f"A job ran unrecorded: {cause}" for cause in missed]
     return jobs
+
+
+def _nothing_recorded(folders: Sequence[Path]) -> NothingRecordedError:
+    causes, is_batch = obstacles_met(folders)[:3], has_submitted(folders)
+    nothing = (
+        "The command submitted a batch job, and so far nothing has started MPI, a thread or a "
+        "marker."
+        if is_batch
+        else "As far as the probe saw, the command never started MPI, a thread or a marker, so "
+        "there is no run."
+    )
+    lack = None if causes or is_batch else Lack.WAY_IN
+    return NothingRecordedError(" ".join([nothing, *causes]), lack)
+
+
+def _note_positions(jobs: Sequence[Job], worlds: Sequence[list[Process]]) -> None:
+    """`worlds` are the processes of all jobs, also of those that are too small to be kept."""
+    alike: defaultdict[tuple[str, int], list[Process]] = defaultdict(list)
+    for world in sorted(worlds, key=began_ns):
+        alike[world[0].program, len(world)].append(world[0])
+    for job in jobs:
+        first = job.processes[0]
+        firsts = alike[first.program, len(job.processes)]
+        if len(firsts) > 1 and not job.fault:
+            index = [process.log for process in firsts].index(first.log)
+            job.position = JobPosition([process.arguments for process in firsts], index)
 
 
 def _left_out(count: int) -> str:
@@ -87,7 +172,7 @@ def _fault(process: Process) -> str | None:
     if process.misfit:
         return (
             f"The program runs on {process.misfit}, which no mpicc found here fits, so it ran "
-            "unrecorded. Name that MPI's compiler with --mpicc."
+            "unrecorded."
         )
     if not names:
         return _NO_SPACE
@@ -103,21 +188,34 @@ def _fault(process: Process) -> str | None:
     )
 
 
-def _mpi_jobs(ranked: Sequence[Process]) -> Iterator[Job]:
-    """Where launches have no names, or the same, each rank's first process is the first job's."""
-    named = Counter((process.launch, process.world_size) for process in ranked)
-    launches: defaultdict[tuple[str, int], list[Process]] = defaultdict(list)
-    for process in ranked:
+def launches_of(members: Sequence[_Member]) -> Iterator[list[list[_Member]]]:
+    """For each launcher's name for a job, the jobs of that name, each with its ranks in order.
+
+    `members` are sorted as they began. Where launches have no names, or the same, each rank's
+    first process is the first job's.
+    """
+    named = Counter((member.launch, member.world_size) for member in members)
+    launches: defaultdict[tuple[str, int], list[_Member]] = defaultdict(list)
+    for member in members:
         # A name that only some ranks have is that of a launcher within the launch.
-        is_whole = named[process.launch, process.world_size] >= process.world_size
-        launches[process.launch if is_whole else "", process.world_size].append(process)
-    for (_, size), launch in launches.items():
+        is_whole = named[member.launch, member.world_size] >= member.world_size
+        launches[member.launch if is_whole else "", member.world_size].append(member)
+    for launch in launches.values():
         seen: Counter[int | None] = Counter()
-        turns: defaultdict[int, list[Process]] = defaultdict(list)
-        for process in launch:
-            turns[seen[process.rank]].append(process)
-            seen[process.rank] += 1
-        worlds = [sorted(turn, key=lambda process: process.rank or 0) for turn in turns.values()]
+        turns: defaultdict[int, list[_Member]] = defaultdict(list)
+        for member in launch:
+            turns[seen[member.rank]].append(member)
+            seen[member.rank] += 1
+        yield [sorted(turn, key=lambda member: member.rank or 0) for turn in turns.values()]
+
+
+def began_ns(world: Sequence[JobMember]) -> int:
+    return min(member.began_ns for member in world)
+
+
+def _mpi_jobs(ranked: Sequence[Process]) -> Iterator[Job]:
+    for worlds in launches_of(ranked):
+        launch, size = [*chain.from_iterable(worlds)], worlds[0][0].world_size
         if len(worlds) > 1 and len(worlds[-1]) < size:  # Any of them may be the one that is short.
             yield Job(launch, _missing(worlds[-1]))
         elif size > 1 and not _follow_each_other(worlds):
@@ -130,7 +228,7 @@ def _mpi_jobs(ranked: Sequence[Process]) -> Iterator[Job]:
             yield from (Job(world, _missing(world), _alone(world[0])) for world in worlds)
 
 
-def _follow_each_other(worlds: Sequence[Sequence[Process]]) -> bool:
+def _follow_each_other(worlds: Sequence[Sequence[JobMember]]) -> bool:
     """Each rank is compared with itself, as hosts' calendars differ."""
     return all(
         (first.ended_ns or 0) <= second.began_ns
@@ -145,10 +243,7 @@ def _missing(world: Sequence[Process]) -> str | None:
     if not missing:
         return None
     listed = ", ".join(map(str, missing[:6])) + ", ..." * (len(missing) > 6)
-    return (
-        f"{counted(len(missing), 'rank')} of {size} left no records ({listed}). "
-        "If the hosts share no file system, record with --local-folder."
-    )
+    return f"{counted(len(missing), 'rank')} of {size} left no records ({listed})."
 
 
 def _alone(process: Process) -> list[str]:

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from simspt.capture.building import uses_mpi_4
 from simspt.capture.cutting import cut
 from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import Traffic, read_traffic
-from simspt.capture.mpi import uses_mpi_4
 from simspt.capture.naming import Namer
 from simspt.capture.polls import fold_polls
-from simspt.capture.processes import Process
-from simspt.capture.provenance import read_provenance
+from simspt.capture.records import Process, read_provenance
 from simspt.capture.threads.assembly import read_threading
 from simspt.capture.threads.tidying import tidy
 from simspt.capture.trace import Trace, read_trace

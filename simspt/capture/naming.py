@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.capture.processes import Process
-from simspt.capture.records import ADDRESS_SYSTEM, PYTHON_ADDRESS
-from simspt.capture.symbols import Place, Symbols
+from simspt.capture.elf import SourcePlace, Symbols
+from simspt.capture.records import ADDRESS_SYSTEM, PYTHON_ADDRESS, Process
 from simspt.graph.sites import SiteKind, SiteTable
 from simspt.graph.tables import NONE
 from simspt.support.arrays import Array, group_ids, offsets
@@ -168,7 +167,7 @@ class Namer:
         return np.array([site[code] for code in codes], np.int32)
 
 
-def _start(symbols: Symbols, place: Place) -> int:
+def _start(symbols: Symbols, place: SourcePlace) -> int:
     return int(symbols.functions.start[place.symbol]) if place.symbol >= 0 else 0
 
 

@@ -1,11 +1,24 @@
-"""The records that each thread writes. probe/records.h defines them: change the two together."""
+"""The files in a recording's folder: each thread's records, each process's log, and provenance.
 
+probe/records.h defines the records: change the two together.
+"""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from enum import IntEnum, IntFlag
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from simspt import __version__
 from simspt.support.arrays import Array
+from simspt.support.errors import InputError
+from simspt.support.masking import masked
 
 VERSION = 1
 OP_FLAG_SHIFT = 14
@@ -14,6 +27,7 @@ SAMPLE_SLEEP = 1
 PYTHON_ADDRESS = 1 << 63
 
 _BUFFER_RECORDS = 4095
+_PROVENANCE = "simspt.json"
 
 
 class RecordType(IntEnum):
@@ -83,3 +97,161 @@ def read_records(path: Path) -> tuple[int, Array]:
 def _until_hole(records: Array) -> Array:
     holes = np.flatnonzero(records["type"] == 0)
     return records[: holes[0]] if len(holes) else records
+
+
+class Module(NamedTuple):
+    """A binary or library, mapped from `start` to `end`. Its own addresses count from `base`."""
+
+    start: int
+    end: int
+    base: int
+    build_id: str
+    path: str
+
+
+class PythonPlace(NamedTuple):
+    line: int
+    function: str
+    file: str
+
+
+@dataclass(kw_only=True)
+class JobMember:
+    """What tells the job of a process from the other jobs of a command."""
+
+    rank: int | None = None
+    world_size: int = 1
+    launch: str = ""  # The launcher's name for the job.
+    arguments: str = ""  # A hash.
+    began_ns: int = 0  # By the calendar, as is the end.
+    ended_ns: int | None = None
+
+
+@dataclass
+class Process(JobMember):
+    """What the log of a recorded process says."""
+
+    log: Path
+    thread_files: list[Path]  # The main thread first.
+    host: str = ""
+    pid: int = 0
+    parent_pid: int = 0
+    launch_size: int = 0  # How many processes the launcher started, where it says.
+    mpi: str | None = None
+    serial: bool = False  # Its MPI is a stub.
+    misfit: str | None = None  # The MPI library for which there was no adapter.
+    unwrapped: bool = False  # Its MPI has functions of MPI 4 that the probe was built without.
+    spawned: bool = False
+    exited: bool = False
+    stopped: bool = False  # It could write no more.
+    clock: str = ""  # Equal where processes read the same monotonic clock.
+    to_calendar_ns: int = 0
+    cpu_ns: int | None = None
+    cpu_bursts: bool = False
+    sample_period_ns: int = 0
+    cost_inside_ns: int = 0
+    cost_between_ns: int = 0
+    cores: frozenset[int] = frozenset()
+    modules: list[Module] = field(default_factory=list)  # The executable first.
+    calls: dict[int, str] = field(default_factory=dict)
+    python: dict[int, PythonPlace] = field(default_factory=dict)
+    other: list[list[str]] = field(default_factory=list)  # Lines that this file does not know.
+
+    @property
+    def program(self) -> str:
+        return Path(self.modules[0].path).name if self.modules else "a program"
+
+
+def read_processes(folders: Iterable[Path]) -> list[Process]:
+    """Every process that logged a call, in the folders and those below them."""
+    files: defaultdict[str, dict[str, Path]] = defaultdict(dict)
+    logs: dict[str, Path] = {}
+    for folder in folders:
+        logs |= {path.stem: path for path in folder.rglob("*.log")}
+        for path in folder.rglob("*.records"):
+            files[path.name.rsplit(".", 2)[0]][path.name] = path
+    found = (
+        _read_log(log, [path for _, path in sorted(files[stem].items())])
+        for stem, log in sorted(logs.items())
+    )
+    return [process for process in found if process.calls or process.stopped]
+
+
+def _read_log(log: Path, thread_files: list[Path]) -> Process:
+    process = Process(log, thread_files)
+    *lines, _unfinished = os.fsdecode(log.read_bytes()).split("\n")
+    for number, line in enumerate(lines if lines and lines[0].startswith("simspt\t") else (), 1):
+        try:
+            _read_fact(process, line.split("\t"))
+        except InputError:
+            raise
+        except (ValueError, IndexError) as error:
+            raise InputError(f"{log}, line {number}, is damaged. Copy it again.") from error
+    return process
+
+
+def _read_fact(process: Process, fact: list[str]) -> None:
+    match fact:
+        case ["simspt", version, *_] if int(version) != VERSION:
+            raise InputError(f"{process.log} is from another version of simspt. Merge with that.")
+        case ["simspt", _, host, pid, parent]:
+            process.host, process.pid, process.parent_pid = host, int(pid), int(parent)
+        case ["clock", boot, namespace, to_calendar]:
+            process.clock = f"{boot or process.host} {namespace}"
+            process.to_calendar_ns = int(to_calendar)
+            process.began_ns = int(process.log.stem.rpartition("-")[2], 16) + int(to_calendar)
+        case ["job", size, *name]:
+            process.launch_size, process.launch = int(size), "\t".join(name)
+        case ["arguments", digest]:
+            process.arguments = digest
+        case ["exited", time, cpu]:
+            process.exited, process.cpu_ns = True, int(cpu)
+            process.ended_ns = int(time) + process.to_calendar_ns
+        case ["bursts", clock, period]:
+            process.cpu_bursts, process.sample_period_ns = clock == "cpu", int(period)
+        case ["cores", digits]:
+            process.cores = frozenset(core for core, digit in enumerate(digits) if digit == "1")
+        case ["module", start, end, base, build_id, *path]:
+            addresses = int(start, 16), int(end, 16), int(base, 16)
+            process.modules.append(Module(*addresses, build_id, "\t".join(path)))
+        case ["call", number, name]:
+            process.calls[int(number)] = name
+        case ["python", number, line, function, file]:
+            process.python[int(number)] = PythonPlace(int(line), function, file)
+        case ["cost", inside, between]:
+            process.cost_inside_ns, process.cost_between_ns = int(inside), int(between)
+        case ["rank", rank, size, *mpi]:
+            process.rank, process.world_size = int(rank), int(size)
+            process.mpi = " ".join(" ".join(mpi).split())
+        case ["misfit", *path]:
+            process.misfit = "\t".join(path)
+        case ["spawned" | "serial" | "unwrapped" | "exited" | "stopped" as state, *_]:
+            setattr(process, state, True)
+        case _:
+            process.other.append(fact)
+
+
+def leave_provenance(folder: Path, command: Sequence[str], parameters: Mapping[str, float]) -> None:
+    """Written now, so that the records can be merged even if this process is killed."""
+    facts: dict[str, Any] = {
+        "simspt": __version__,  # First, as it is how the folder is recognised.
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "parameters": dict(parameters),
+    }
+    if command:
+        facts |= {"command": masked(command)}
+    try:
+        (folder / _PROVENANCE).write_text(json.dumps(facts))
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder.parent}: {error.strerror}.") from error
+
+
+def read_provenance(folders: Sequence[Path]) -> dict[str, Any]:
+    for path in (folder / _PROVENANCE for folder in folders):
+        try:
+            return dict(json.loads(path.read_text()))
+        except FileNotFoundError:
+            continue
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is damaged. Delete it to merge without it.") from error
+    return {}

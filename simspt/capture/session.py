@@ -1,22 +1,27 @@
 """Running a command under the probe, so that its records end up in one folder."""
 
+import base64
+import io
+import re
 import secrets
 import shutil
 import socket
+import subprocess
+import tarfile
 import time
+import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from simspt.capture.building import build_library, core_sources
+from simspt.capture.building import build_core, fit_mpi, linked_mpis
 from simspt.capture.launching import launch, preloading
-from simspt.capture.local_folders import LocalFolders
-from simspt.capture.mpi import fit_mpi
-from simspt.capture.obstacles import note_launch, refuse_unrecordable
-from simspt.capture.processes import read_processes
-from simspt.support.errors import InputError, suggestion
-from simspt.support.progress import if_interrupted
+from simspt.capture.obstacles import DYNAMIC_LINKER, note_launch, refuse_unrecordable
+from simspt.capture.records import read_processes
+from simspt.support.errors import InputError, SimsptError, about_option, suggestion
+from simspt.support.progress import if_interrupted, stage
 
 CLOCKS = ("wall", "cpu")
 
@@ -24,6 +29,19 @@ CLOCKS = ("wall", "cpu")
 # does not keep step with a program's own rhythm.
 _SAMPLE_PERIOD_NS = 1_531_000
 _PATIENCE_S = 3.0
+_LONGEST_ARGUMENT = 120_000  # Open MPI joins all arguments into one, and Linux takes 128 KiB.
+_PYTHON = re.compile(r"python[\d.]*")
+
+# Each runs once for every rank. Making a folder is atomic, so it picks one rank on each host.
+_UNPACK = """cd / && mkdir -p "$0" && cd "$0" || exit
+mkdir "sent.$1" 2>/dev/null || exit 0
+printf %s "$2" >>archive || exit
+[ "$1" != last ] || { mktemp host.XXXXXXXXXX >/dev/null && base64 -d archive | tar xzf -; }"""
+_LIST = 'cd "$0" && echo " simspt:$(ls -d host.*)"'
+_PACK = """cd "$0" && [ -e "$1" ] && mkdir fetched 2>/dev/null || exit 0
+find . -name '*.log' -o -name '*.records' | tar czf - -T - | base64 | sed 's/^/ simspt:/'"""
+_REMOVE = 'rm -rf -- "$0" 2>/dev/null; :'
+_ANSWER = re.compile(r" simspt:(\S+)")
 
 
 @dataclass(frozen=True)
@@ -31,7 +49,7 @@ class Probe:
     core: Path
     adapters: Mapping[str, Path]
     clock: str = "wall"
-    sampling: bool = True
+    sample_period_ns: int = 0
 
     @classmethod
     def build(
@@ -45,16 +63,17 @@ class Probe:
             raise InputError(f"There is no clock {clock!r}. {suggestion(clock, CLOCKS)}")
         refuse_unrecordable(command)
         fit = fit_mpi(command, mpicc)
-        return cls(build_library(core_sources(), flags=fit.flags), fit.adapters, clock, sampling)
+        return cls(build_core(fit.flags), fit.adapters, clock, _SAMPLE_PERIOD_NS if sampling else 0)
 
-    def variables(self, folder: Path) -> dict[str, str]:
-        """What the preloaded core reads."""
+    def variables(self, folder: Path | None) -> dict[str, str]:
+        """What the preloaded core reads. With no folder, it records nothing."""
+        path = str(folder.absolute()) if folder else ""
         return {
             # Open MPI 4 does not pass a value with `=` in it to other hosts.
-            "SIMSPT_FOLDER": str(folder.absolute()).replace("%", "%25").replace("=", "%3D"),
+            "SIMSPT_FOLDER": path.replace("%", "%25").replace("=", "%3D"),
             "SIMSPT_ADAPTERS": ":".join(f"{name}:{path}" for name, path in self.adapters.items()),
             "SIMSPT_CLOCK": self.clock,
-            "SIMSPT_SAMPLE_NS": str(_SAMPLE_PERIOD_NS if self.sampling else 0),
+            "SIMSPT_SAMPLE_NS": str(self.sample_period_ns),
         }
 
     def install(self, folder: Path) -> dict[str, str]:
@@ -106,3 +125,84 @@ def _await_stragglers(folder: Path) -> None:
     deadline = time.monotonic() + _PATIENCE_S
     while any(Path(f"/proc/{pid}/exe").exists() for pid in here) and time.monotonic() < deadline:
         time.sleep(0.05)
+
+
+class LocalFolders:
+    """A new folder of the same name on every host of a job, where hosts share no file system.
+
+    The user's own launcher carries the probe out and the records back, so nothing else need be
+    installed or reachable. Hosts need sh, tar, gzip and base64.
+    """
+
+    def __init__(self, command: Sequence[str], folder: Path) -> None:
+        self._launcher, self._folder = _launcher_of(command), folder
+
+    def send(self, files: Sequence[Path]) -> None:
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+            for path in files:
+                tar.add(path, path.name)
+        text = base64.b64encode(archive.getvalue()).decode()
+        for at in range(0, len(text), _LONGEST_ARGUMENT):
+            piece = "last" if at + _LONGEST_ARGUMENT >= len(text) else str(at)
+            self._on_hosts(_UNPACK, piece, text[at : at + _LONGEST_ARGUMENT])
+
+    def whereabouts(self) -> str:
+        return (
+            f"The records are in {self._folder} on each host. "
+            "Copy them here, and give the copies to simspt record --merge."
+        )
+
+    def fetch(self, destination: Path) -> None:
+        """One host at a time, as a launcher may mix the output of several within a line."""
+        try:
+            hosts = sorted(set(self._on_hosts(_LIST)))
+            with stage("Fetching the records", len(hosts)) as advance:
+                for host in hosts:
+                    _unpack("".join(self._on_hosts(_PACK, host)), destination)
+                    advance(1)
+        except (SimsptError, OSError, tarfile.TarError, ValueError, zlib.error, EOFError) as error:
+            reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+            raise SimsptError(
+                f"The records did not arrive whole: {reason}. {self.whereabouts()}"
+            ) from error
+
+    def remove(self) -> None:
+        """What cannot be removed is left, as it must not cost the run."""
+        with suppress(SimsptError):
+            self._on_hosts(_REMOVE)
+
+    def _on_hosts(self, script: str, *arguments: str) -> list[str]:
+        done = subprocess.run(
+            [*self._launcher, "sh", "-c", script, str(self._folder), *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+        )
+        if done.returncode:
+            reason = next((line for line in done.stderr.splitlines() if line.strip("- ")), "")
+            raise SimsptError(f"Cannot use {self._folder} on every host. {reason}".strip())
+        return _ANSWER.findall(done.stdout)
+
+
+def _unpack(text: str, destination: Path) -> None:
+    with tarfile.open(fileobj=io.BytesIO(base64.b64decode(text))) as tar:
+        for member in tar:
+            if member.isfile() and (content := tar.extractfile(member)):
+                (destination / Path(member.name).name).write_bytes(content.read())
+
+
+def _launcher_of(command: Sequence[str]) -> list[str]:
+    """The words before the program."""
+    for index, word in enumerate(command):
+        name = Path(word).name
+        is_program = (
+            _PYTHON.fullmatch(name) or DYNAMIC_LINKER.fullmatch(name) or linked_mpis([word])
+        )
+        if index and is_program and ":" not in command and " " not in word:
+            return list(command[:index])
+    with about_option("local_folder"):
+        raise InputError(
+            "It needs a launcher followed by one MPI program or python. "
+            "For a script, prepare a folder and merge it afterwards."
+        )

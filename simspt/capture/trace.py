@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from simspt.capture.processes import Process
 from simspt.capture.records import (
     MESSAGE,
     OP_FLAG_SHIFT,
     OPERATION,
     SAMPLE,
+    Process,
     RecordType,
     read_records,
 )

@@ -51,7 +51,7 @@ bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_addre
         simspt_account_for_gap(visit->start);
     if (!__atomic_load_n(&call->id, __ATOMIC_ACQUIRE)) name_call(call);
     visit->call = call;
-    visit->caller = return_address ? simspt_find_caller(return_address) : 0;
+    visit->caller = return_address ? simspt_as_recorded(simspt_find_caller(return_address)) : 0;
     if (self->setting_up) simspt_discount_setup(visit);
     self->outcome = OP_PLAIN;
     if (simspt_on_call && return_address) simspt_on_call(call, visit->caller);

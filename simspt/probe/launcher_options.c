@@ -1,4 +1,4 @@
-/* Amending the options by which mpirun sets LD_PRELOAD or limits the environment. */
+/* Amending the options by which a launcher sets LD_PRELOAD or limits the environment. */
 #include "launches.h"
 
 #include <limits.h>
@@ -38,6 +38,42 @@ static bool names_program(const char *word)
     return is_executable(word);
 }
 
+/* Whatever srun exports, simspt's task prolog brings the probe, and runs the user's prolog first.
+ * Returns the one for srun to run in place of `prolog`. See capture/launching.py. */
+static char *behind_own_prolog(char *prolog)
+{
+    char *own = getenv("SLURM_SIMSPT_PROLOG");
+    if (!prolog) unsetenv("SLURM_SIMSPT_TASK_PROLOG");
+    else if (strcmp(prolog, own)) setenv("SLURM_SIMSPT_TASK_PROLOG", prolog, true);
+    return own;
+}
+
+/* Returns how many words the option of srun at `words` is known to take. */
+static int amend_srun_option(char **words)
+{
+    /* Their values may well be the names of programs. */
+    static const char *const NAMING[] = {
+        "-J", "--job-name", "-p", "--partition", "-A", "--account", "-q", "--qos", "-C",
+        "--constraint", "-w", "--nodelist", "-x", "--exclude", "-o", "--output", "-e", "--error",
+        "-i", "--input", "--comment", "--reservation", "--prolog", "--epilog", "--task-epilog",
+    };
+    size_t length = strcspn(*words, "=");
+    if (length < strlen("--task-p") || strncmp(*words, "--task-prolog", length))
+        return 1 + (words[1] && simspt_is_among(*words, NAMING, COUNT_OF(NAMING)));
+    if (!(*words)[length]) return words[1] ? (words[1] = behind_own_prolog(words[1]), 2) : 1;
+    if (asprintf(words, "--task-prolog=%s", behind_own_prolog(*words + length + 1)) < 0) abort();
+    return 1;
+}
+
+/* Only in a heterogeneous step's first part, as there is one variable for the user's prolog. */
+static void amend_srun(char **words)
+{
+    if (!getenv("SLURM_SIMSPT_PROLOG")) return;
+    setenv("SLURM_TASK_PROLOG", behind_own_prolog(getenv("SLURM_TASK_PROLOG")), true);
+    while (*words && strcmp(*words, ":") && !names_program(*words))
+        words += amend_srun_option(words);
+}
+
 /* Returns how many words the option at `words` is known to take. */
 static int amend_option(char **words)
 {
@@ -60,6 +96,7 @@ void simspt_amend_launcher(char **words)
 {
     bool in_options = true;
     if (!simspt_settings() || !*words++) return;
+    if (!strcmp(basename(simspt_program_path()), "srun")) return amend_srun(words);
     while (*words) {
         if (!strcmp(*words, ":")) in_options = true;
         else if (in_options && names_program(*words)) in_options = false;

@@ -1,11 +1,10 @@
 /* Telling launchers from programs, and which job a program is part of. */
-#include "probe.h"
+#include "launches.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 static const char *const STARTERS[] = {
@@ -30,8 +29,8 @@ bool simspt_is_among(const char *word, const char *const *words, size_t count)
 /* By the file that runs, as a script's name or a link's says little. */
 enum process_role simspt_role_of_process(void)
 {
-    char path[PATH_MAX] = "";
-    (void)!readlink("/proc/self/exe", path, sizeof path - 1);
+    char path[PATH_MAX];
+    strcpy(path, simspt_program_path());
     char *name = basename(path), *flavour = strchrnul(name, '.');
     bool is_systems = !strncmp(path, "/usr/bin/", 9) || !strncmp(path, "/bin/", 5);
     if (is_systems && simspt_is_among(name, TOOLS, COUNT_OF(TOOLS))) return PROCESS_HELPER;
@@ -52,33 +51,46 @@ void simspt_name_job(void)
     setenv("SIMSPT_JOB", name, true);
 }
 
-static const char *first_set(const char *const *names)
+static const char *first_set(char *const *environment, const char *const *names)
 {
-    for (; *names; names++)
-        if (getenv(*names)) return getenv(*names);
+    for (const char *entry; *names; names++)
+        if ((entry = simspt_entry_like(environment, *names))) return entry + strlen(*names);
     return "";
 }
 
-#define FIRST_SET(...) first_set((const char *[]){__VA_ARGS__, NULL})
+#define FIRST_SET(environment, ...) first_set(environment, (const char *[]){__VA_ARGS__, NULL})
 
 int simspt_rank_from_launcher(void)
 {
-    return atoi(FIRST_SET("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"));
+    return atoi(
+        FIRST_SET(environ, "OMPI_COMM_WORLD_RANK=", "PMIX_RANK=", "PMI_RANK=", "SLURM_PROCID="));
 }
 
-/* The arguments tell one job from another in each repeat. They may be secret, so only a hash. */
-void simspt_log_arguments(char *const *arguments)
+/* The launcher's name for the job of a process with this environment. */
+void simspt_find_job(char name[JOB_NAME_SIZE], char *const *environment)
 {
-    uint64_t hash = 0;
-    for (int i = 1; arguments && arguments[i - 1] && arguments[i]; i++)
-        hash = hash * 31 + simspt_hash(arguments[i]);
-    simspt_log("arguments\t%x", (unsigned)(hash % 65521));
+    const char *own = FIRST_SET(environment, "PMIX_NAMESPACE=", "SIMSPT_JOB=", "PALS_APID=");
+    if (*own) snprintf(name, JOB_NAME_SIZE, "%s", own);
+    else snprintf(name, JOB_NAME_SIZE, "%s.%s", FIRST_SET(environment, "SLURM_JOB_ID="),
+                  FIRST_SET(environment, "SLURM_STEP_ID="));
+    for (char *at = name; (at = strpbrk(at, "\t\n"));) *at = ' ';
 }
 
 void simspt_log_job(void)
 {
-    const char *name = FIRST_SET("PMIX_NAMESPACE", "SIMSPT_JOB", "PALS_APID");
-    int size = atoi(FIRST_SET("OMPI_COMM_WORLD_SIZE", "PMI_SIZE"));
-    if (*name) simspt_log("job\t%d\t%s", size, name);
-    else simspt_log("job\t%d\t%s.%s", size, FIRST_SET("SLURM_JOB_ID"), FIRST_SET("SLURM_STEP_ID"));
+    char name[JOB_NAME_SIZE];
+    simspt_find_job(name, environ);
+    simspt_log("job\t%d\t%s", atoi(FIRST_SET(environ, "OMPI_COMM_WORLD_SIZE=", "PMI_SIZE=")), name);
+}
+
+unsigned simspt_arguments_hash;
+
+/* The arguments tell one job of a command from another. They may be secret, so only a hash. */
+void simspt_note_arguments(char *const *arguments)
+{
+    uint64_t hash = 0;
+    for (int i = 1; arguments && arguments[i - 1] && arguments[i]; i++)
+        hash = hash * 31 + simspt_hash(arguments[i]);
+    simspt_arguments_hash = (unsigned)(hash % 65521);
+    simspt_log("arguments\t%x", simspt_arguments_hash);
 }

@@ -20,18 +20,19 @@ static struct { EACH_FUNCTION(DECLARE) } next;
 /* After vfork, a sanitizer's marks on a frame that never returns stay on the parent's stack. */
 #define UNMARKED __attribute__((no_sanitize("address")))
 
-enum { MOST_SETTINGS = 16 };
+enum { MOST_SETTINGS = 32 };
 
-/* As NAME=VALUE: simspt's variables, and those that make Open MPI pass them to other hosts. */
+/* As NAME=VALUE: simspt's variables, and those that make Open MPI and Slurm pass them on. */
 static char *settings[MOST_SETTINGS + 1];
 static const char *const SETTING_PREFIXES[] = {
     "SIMSPT_", "OMPI_MCA_mca_base_envar_file_prefix=", "PMIX_MCA_pmdl_ompi_include_envars=",
+    "SLURM_SIMSPT_SIMSPT_", "SLURM_SIMSPT_LD_PRELOAD=", "SLURM_SIMSPT_PROLOG=",
 };
 static const char *own_path;
 static bool following;
-static char journal[PATH_MAX];
+static char launch_log[PATH_MAX];
 
-static const char *entry_like(char *const *environment, const char *entry)
+const char *simspt_entry_like(char *const *environment, const char *entry)
 {
     const char *found = NULL; /* The dynamic linker heeds the last. */
     for (; environment && *environment; environment++)
@@ -64,19 +65,6 @@ static size_t room_for(const char *libraries)
     return sizeof PRELOAD + strlen(libraries) + strlen(own_path) + 1;
 }
 
-/* If nothing is recorded, this list lets simspt find the program that the probe could not enter. */
-static void note_launch(const char *program, char *const *environment)
-{
-    char line[2 * PATH_MAX + 16], *end = line;
-    if (!*journal || strlen(program) >= PATH_MAX) return;
-    bool is_rank = entry_like(environment, "PMIX_RANK=") || entry_like(environment, "PMI_RANK=");
-    end = stpcpy(end, is_rank ? "rank\t" : "program\t");
-    if (*program != '/' && strchr(program, '/') && getcwd(end, PATH_MAX))
-        end = stpcpy(strchr(end, '\0'), "/");
-    end = stpcpy(stpcpy(end, program), "\n");
-    simspt_append(journal, line, (size_t)(end - line));
-}
-
 struct launch {
     const char *program;
     char *const *arguments;
@@ -85,6 +73,31 @@ struct launch {
     const posix_spawn_file_actions_t *actions;
     const posix_spawnattr_t *attributes;
 };
+
+static bool leaves_batch_job(const struct launch *it, char *const *environment)
+{
+    if (strcmp(basename(it->program), "sbatch")) return false;
+    for (char *const *word = it->arguments; word && *word; word++)
+        if (!strcmp(*word, "--wait") || !strcmp(*word, "-W")) return false;
+    return !simspt_entry_like(environment, "SBATCH_WAIT=");
+}
+
+/* A line of role, job and program, by which capture/obstacles.py finds what the probe missed. */
+static void note_launch(const struct launch *it, char *const *environment)
+{
+    char line[2 * PATH_MAX + JOB_NAME_SIZE + 16], *end = line;
+    if (!*launch_log || strlen(it->program) >= PATH_MAX) return;
+    bool is_rank = simspt_entry_like(environment, "PMIX_RANK=")
+        || simspt_entry_like(environment, "PMI_RANK=");
+    bool is_batch = leaves_batch_job(it, environment);
+    end = stpcpy(end, is_batch ? "batch\t" : is_rank ? "rank\t" : "program\t");
+    simspt_find_job(end, environment);
+    end = stpcpy(strchr(end, '\0'), "\t");
+    if (*it->program != '/' && strchr(it->program, '/') && getcwd(end, PATH_MAX))
+        end = stpcpy(strchr(end, '\0'), "/");
+    end = stpcpy(stpcpy(end, it->program), "\n");
+    simspt_append(launch_log, line, (size_t)(end - line));
+}
 
 static int start(const struct launch *it, char *const *environment)
 {
@@ -103,10 +116,10 @@ static void find_all(void)
 /* A launch that names another folder is a second simspt's, which brings its own probe. */
 static bool is_ours(char *const *environment)
 {
-    const char *names[] = {"SIMSPT_FOLDER=", "SIMSPT_INJECT="};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const char *given = entry_like(environment, names[i]);
-        const char *own = entry_like(settings, names[i]);
+    const char *names[] = {"SIMSPT_FOLDER=", simspt_folder_variable};
+    for (size_t i = 0; i < COUNT_OF(names) && names[i]; i++) {
+        const char *given = simspt_entry_like(environment, names[i]);
+        const char *own = simspt_entry_like(settings, names[i]);
         if (given && (!own || strcmp(given, own))) return false;
     }
     return following;
@@ -127,8 +140,8 @@ UNMARKED static int start_with_probe(const struct launch *launch, char *const *g
 {
     find_all();
     if (!is_ours(given)) return start(launch, given);
-    note_launch(launch->program, given);
-    const char *asked = entry_like(given, PRELOAD);
+    note_launch(launch, given);
+    const char *asked = simspt_entry_like(given, PRELOAD);
     const char *libraries = asked ? asked + strlen(PRELOAD) : "";
     if (!strstr(libraries, own_path) && is_32_bit(launch->program)) return start(launch, given);
     char preload[room_for(libraries)], *environment[count_of(given) + MOST_SETTINGS + 2];
@@ -137,7 +150,7 @@ UNMARKED static int start_with_probe(const struct launch *launch, char *const *g
     for (char *const *entry = given; entry && *entry; entry++)
         if (!starts_with(*entry, PRELOAD)) *end++ = *entry;
     for (char **setting = settings; *setting; setting++)
-        if (!entry_like(given, *setting)) *end++ = *setting;
+        if (!simspt_entry_like(given, *setting)) *end++ = *setting;
     *end++ = preload;
     *end = NULL;
     return start(launch, environment);
@@ -215,7 +228,7 @@ static void restore_environment(void)
     const char *libraries = getenv("LD_PRELOAD") ? getenv("LD_PRELOAD") : "";
     if (!strstr(libraries, own_path)) putenv(simspt_with_probe(PRELOAD, libraries));
     for (char **setting = settings; *setting; setting++)
-        if (!entry_like(environ, *setting)) putenv(*setting);
+        if (!simspt_entry_like(environ, *setting)) putenv(*setting);
 }
 
 EXPORT int system(const char *command) { return restore_environment(), next.system(command); }
@@ -235,7 +248,7 @@ void simspt_follow_launches(void)
             if (starts_with(*entry, SETTING_PREFIXES[i])) settings[count++] = strdup(*entry);
     following = count && dladdr(settings, &own);
     if (following) own_path = own.dli_fname;
-    if (simspt_find_folder(journal, sizeof journal - 16)) strcat(journal, "/launched.log");
+    if (simspt_find_folder(launch_log, sizeof launch_log - 16)) strcat(launch_log, "/launched.log");
 }
 
 char *const *simspt_settings(void) { return following ? settings : NULL; }

@@ -1,4 +1,4 @@
-/* What launches.c shares with launcher_options.c. */
+/* What launches.c shares with launchers.c and launcher_options.c. */
 #pragma once
 #include "probe.h"
 
@@ -10,6 +10,9 @@ static inline bool starts_with(const char *text, const char *prefix)
 {
     return !strncmp(text, prefix, strlen(prefix));
 }
+
+/* The entry of `environment` for the variable that `entry` sets, or NULL. */
+const char *simspt_entry_like(char *const *environment, const char *entry);
 
 /* What the probe needs in the environment, as NAME=VALUE. NULL where launches are left alone. */
 char *const *simspt_settings(void);

@@ -26,7 +26,7 @@ static size_t character_length(const uint8_t *text, size_t left)
 }
 
 /* The name of the site, which a real delay must find again: whole characters on one line, with any
- * other byte spelled as graph/names.py spells it. */
+ * other byte spelled as support/text.py spells it. */
 static void spell(char *name, const uint8_t *text, size_t length)
 {
     for (size_t at = 0; at < length && text[at];) {
@@ -76,13 +76,13 @@ void simspt_open_region(enum region_sort sort, uintptr_t address, uint64_t fork)
 {
     struct visit visit;
     if (!simspt_enter(&visit, &enter, 0)) return;
-    simspt_detail(RECORD_OPEN, sort, address, fork, 0);
+    simspt_detail(RECORD_OPEN, sort, simspt_as_recorded(address), fork, 0);
     if (simspt_on_region) simspt_on_region(NULL, address, true);
     simspt_leave(&visit, 0);
 }
 
 void simspt_close_region(enum region_sort sort, uintptr_t address)
 {
-    simspt_detail(RECORD_CLOSE, sort, address, 0, 0);
+    simspt_detail(RECORD_CLOSE, sort, simspt_as_recorded(address), 0, 0);
     if (simspt_on_region) simspt_on_region(NULL, address, false);
 }

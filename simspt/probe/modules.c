@@ -1,4 +1,7 @@
-/* Which binary or library an address lies in. Names are looked up after the run. */
+/* Which binary or library an address lies in. Names are looked up after the run.
+ *
+ * Once a module is closed, another may get its addresses. So each closing begins a new era, and
+ * a recorded address carries its module's era in its top bits. */
 #include "probe.h"
 
 #include <dlfcn.h>
@@ -9,20 +12,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
-enum { MAX_MODULES = 4096, MAX_BUILD_ID = 32 };
+enum { MAX_MODULES = 4096, MAX_BUILD_ID = 32, ERA_SHIFT = 48 };
 
 /* Only ever appended to, so that a signal handler can read it. */
 static struct module {
     uintptr_t start, end;
     enum module_role role;
     unsigned last_scan; /* That found it loaded. */
-    bool retired;
+    uintptr_t era;      /* Already shifted. */
+    bool is_part, retired;
 } modules[MAX_MODULES];
 static int module_count;
 static unsigned scans;
+static uintptr_t era;
 static bool has_other_openmp;
 
 /* The linker marks the probe's own code with these. */
@@ -63,6 +68,27 @@ static const struct {
     {"libtcmalloc", MODULE_PRIVATE},  {"libasan", MODULE_PRIVATE},
 };
 
+static void find_mapped_file(uintptr_t address, char *path)
+{
+    char line[PATH_MAX + 128];
+    uintptr_t start, end;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps) return;
+    while (fgets(line, sizeof line, maps))
+        if (sscanf(line, "%zx-%zx", &start, &end) == 2 && start <= address && address < end)
+            sscanf(line, "%*[^/]%4095[^\n]", path);
+    fclose(maps);
+}
+
+/* After `ld.so PROGRAM`, the kernel takes the dynamic linker for the program. */
+const char *simspt_program_path(void)
+{
+    static char path[PATH_MAX];
+    if (!*path && !getauxval(AT_BASE)) find_mapped_file((uintptr_t)_r_debug.r_map->l_ld, path);
+    if (!*path) (void)!readlink("/proc/self/exe", path, sizeof path - 1);
+    return path;
+}
+
 static bool is_python(void)
 {
     if (strncmp(program_invocation_short_name, "python", 6)) return false;
@@ -93,11 +119,25 @@ static void read_build_id(const char *notes, size_t size, char *hex)
     }
 }
 
+static bool holds(const struct module *module, uintptr_t address)
+{
+    return module->start <= address && address < module->end && !module->retired;
+}
+
 static struct module *module_at(uintptr_t address)
 {
     for (int i = __atomic_load_n(&module_count, __ATOMIC_ACQUIRE); i--;)
-        if (modules[i].start <= address && address < modules[i].end) return &modules[i];
+        if (holds(&modules[i], address)) return &modules[i];
     return NULL;
+}
+
+/* A module that no scan has found yet is of the present era, as each closing begins with a scan. */
+uintptr_t simspt_as_recorded(uintptr_t address)
+{
+    uintptr_t present = __atomic_load_n(&era, __ATOMIC_RELAXED);
+    if (!present || address <= ADDRESS_SYSTEM || address >> ERA_SHIFT) return address;
+    const struct module *module = holds(modules, address) ? modules : module_at(address);
+    return address | (module ? module->era : present);
 }
 
 static bool append_module(struct module module)
@@ -110,7 +150,7 @@ static bool append_module(struct module module)
 
 static void add_module(const struct dl_phdr_info *info)
 {
-    struct module found = {UINTPTR_MAX, 0, MODULE_UNKNOWN, scans};
+    struct module found = {UINTPTR_MAX, 0, MODULE_UNKNOWN, scans, era};
     char build_id[2 * MAX_BUILD_ID + 1] = "", path[PATH_MAX];
     for (int i = 0; i < info->dlpi_phnum; i++) {
         const ElfW(Phdr) *part = &info->dlpi_phdr[i];
@@ -127,9 +167,9 @@ static void add_module(const struct dl_phdr_info *info)
     }
     found.role = simspt_is_own(found.start) ? MODULE_RUNTIME : role_by_name(info->dlpi_name);
     if (!append_module(found) || !simspt_is_tracing()) return;
-    const char *name = *info->dlpi_name ? info->dlpi_name : "/proc/self/exe";
-    simspt_log("module\t%zx\t%zx\t%zx\t%s\t%s", found.start, found.end, (size_t)info->dlpi_addr,
-               build_id, realpath(name, path) ? path : name);
+    const char *name = *info->dlpi_name ? info->dlpi_name : simspt_program_path();
+    simspt_log("module\t%zx\t%zx\t%zx\t%s\t%s", found.start + era, found.end + era,
+               (size_t)info->dlpi_addr + era, build_id, realpath(name, path) ? path : name);
 }
 
 /* The dynamic linker holds its lock during a scan, so scans never overlap. */
@@ -154,17 +194,14 @@ void simspt_scan_modules(void)
     errno = saved_errno;
 }
 
-/* A closed module's addresses stay taken, so that an address never means two pieces of code. */
 static int retire_closed(struct dl_phdr_info *info, size_t size, void *unused)
 {
     (void)info, (void)size, (void)unused;
+    uintptr_t next_era = era + ((uintptr_t)1 << ERA_SHIFT);
     for (struct module *module = modules; module < modules + module_count; module++) {
-        if (module->retired || module->last_scan == scans) continue;
+        if (module->retired || module->is_part || module->last_scan == scans) continue;
         module->retired = true;
-        void *start = (void *)(module->start - module->start % (uintptr_t)getpagesize());
-        size_t length = module->end - (uintptr_t)start;
-        void *taken = mmap(start, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (taken != start && taken != MAP_FAILED) munmap(taken, length);
+        __atomic_store_n(&era, next_era, __ATOMIC_RELAXED);
     }
     return 1;
 }
@@ -196,12 +233,12 @@ void simspt_count_as_runtime(const void *function, bool whole_module)
     if (whole_module) {
         module->role = MODULE_RUNTIME;
     } else if (dladdr1(function, &found, (void **)&symbol, RTLD_DL_SYMENT) && symbol) {
-        struct module part = {start, start + symbol->st_size, MODULE_RUNTIME, .retired = true};
+        struct module part = {start, start + symbol->st_size, MODULE_RUNTIME, 0, module->era, true};
         dl_iterate_phdr(add_part, &part); /* For its lock. */
     }
 }
 
-void simspt_forget_modules(void) { module_count = 0; }
+void simspt_forget_modules(void) { module_count = 0, era = 0; }
 
 enum module_role simspt_role_of(uintptr_t address)
 {

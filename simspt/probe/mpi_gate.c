@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Every real MPI has it, and neither a stub nor a tool does. capture/mpi.py looks for it too. */
+/* Every real MPI has it, and neither a stub nor a tool does. capture/building.py seeks it too. */
 #define SIGN_OF_MPI "PMPI_Comm_get_parent"
 
 typedef uintptr_t word;

@@ -61,15 +61,18 @@ void simspt_leave_runtime(uint64_t awaited)
 void simspt_resume_runtime(struct call *call, uintptr_t caller)
 {
     if (!simspt_enter_runtime(call, 0)) return;
-    simspt_in_runtime.visit.caller = caller;
+    simspt_in_runtime.visit.caller = simspt_as_recorded(caller);
     simspt_detail(RECORD_RESUME, 0, 0, 0, 0);
 }
 
-/* A worker may run its team's tasks while it idles, so it leaves a region only for the next. */
+/* A worker may run its team's tasks while it idles, so it leaves a region only for the next. By
+ * then the region's module may be closed, so its address is kept as it was recorded. */
+static THREAD_LOCAL uintptr_t idle_region;
+
 static void join_team(const struct team *team)
 {
     if (simspt_in_runtime.is_open) {
-        simspt_close_region(REGION_PARALLEL, simspt_body + 1);
+        simspt_close_region(REGION_PARALLEL, idle_region);
         simspt_leave_runtime(team->forked);
     } else {
         simspt_self.depth = 0;
@@ -91,6 +94,7 @@ static void run_region(void *given)
     simspt_body = (uintptr_t)team->body;
     simspt_open_region(REGION_PARALLEL, region, leads ? 0 : team->forked);
     team->body(team->data);
+    if (!leads) idle_region = simspt_as_recorded(region);
     /* An operation of its own, as a worker's last wait is never written. */
     if (!simspt_enter_runtime(&end, region)) return;
     simspt_detail(RECORD_POST, 0, team->finished, 0, 0);

@@ -34,7 +34,7 @@ struct call {
 /* One call in progress. */
 struct visit {
     struct call *call;
-    uintptr_t caller;
+    uintptr_t caller; /* As it is recorded. */
     uint64_t start, cpu_work;
 };
 
@@ -80,8 +80,11 @@ enum process_role { PROCESS_PROGRAM, PROCESS_LAUNCHER, PROCESS_HELPER };
 enum process_role simspt_role_of_process(void);
 bool simspt_is_among(const char *word, const char *const *words, size_t count);
 void simspt_name_job(void);
+enum { JOB_NAME_SIZE = 320 };
+void simspt_find_job(char name[JOB_NAME_SIZE], char *const *environment); /* Safe after vfork. */
 void simspt_log_job(void);
-void simspt_log_arguments(char *const *arguments);
+void simspt_note_arguments(char *const *arguments);
+extern unsigned simspt_arguments_hash;
 int simspt_rank_from_launcher(void);
 
 /* launches.c */
@@ -93,9 +96,10 @@ void simspt_amend_launcher(char **words);
 
 /* loader.c */
 bool simspt_program_imports(const char *prefix);
+void simspt_hide_absent_functions(void);
 
 /* process.c */
-extern EXPORT int simspt_rank;
+extern EXPORT int simspt_rank, simspt_world_size; /* The size is 0 until MPI has given it. */
 extern bool simspt_cpu_clock;
 bool simspt_begin_thread(void); /* False in a launcher or a forked child. */
 void simspt_end_thread(void);   /* Runs by itself when a thread exits. */
@@ -137,6 +141,7 @@ enum module_role {
     MODULE_PRIVATE, /* A library whose threads and locks are its own affair. */
     MODULE_UNKNOWN,
 };
+const char *simspt_program_path(void);
 void simspt_scan_modules(void);
 void simspt_retire_modules(void); /* Those that were closed. */
 void simspt_forget_modules(void);
@@ -144,6 +149,7 @@ void simspt_count_as_runtime(const void *function, bool whole_module);
 bool simspt_has_other_openmp(void);
 bool simspt_is_own(uintptr_t address);
 enum module_role simspt_role_of(uintptr_t address); /* Safe in a signal handler. */
+uintptr_t simspt_as_recorded(uintptr_t address);    /* Likewise. */
 void *simspt_find_next(const char *symbol);         /* The definition that the probe hides. */
 
 /* callers.c */
@@ -182,3 +188,5 @@ void simspt_on_hold(uintptr_t lock, uintptr_t caller, bool taken) __attribute__(
 struct surroundings { const void *first; int count; };
 struct surroundings simspt_on_fork(void) __attribute__((weak));
 void simspt_on_team(struct surroundings surroundings) __attribute__((weak));
+/* As `NAME=`, the variable that names that library's own folder. */
+extern const char simspt_folder_variable[] __attribute__((weak));

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 __thread struct thread simspt_self;
-int simspt_rank;
+int simspt_rank, simspt_world_size;
 bool simspt_cpu_clock;
 
 static enum { UNLOADED, FORKED, RUNNING, OFF } state;
@@ -120,7 +120,8 @@ __attribute__((constructor)) static void on_load(int count, char **arguments)
     (void)count;
     simspt_begin_thread();
     if (role == PROCESS_LAUNCHER) simspt_amend_launcher(arguments);
-    simspt_log_arguments(arguments);
+    simspt_note_arguments(arguments);
+    simspt_hide_absent_functions();
 }
 
 static void end_process(int status, void *unused)

@@ -42,7 +42,8 @@ static uintptr_t program_counter(const ucontext_t *context)
 
 static void note_sample(enum sample_kind kind, uintptr_t address, uint64_t time, uint64_t weight)
 {
-    simspt_note(&(struct record){RECORD_SAMPLE, kind, .sample = {address, time, weight}});
+    uintptr_t recorded = simspt_as_recorded(address);
+    simspt_note(&(struct record){RECORD_SAMPLE, kind, .sample = {recorded, time, weight}});
     if (simspt_on_sample) simspt_on_sample(address, weight);
 }
 

@@ -176,7 +176,7 @@ void simspt_look_for_spin(const void *context)
     if (!simspt_is_threaded() || !(is_still || pauses)) return;
     enum module_role role = simspt_role_of(address);
     if (role == MODULE_PROGRAM || (role == MODULE_RUNTIME && pauses))
-        simspt_detail(RECORD_SPIN, 0, address, 0, 0);
+        simspt_detail(RECORD_SPIN, 0, simspt_as_recorded(address), 0, 0);
 }
 #else
 void simspt_look_for_spin(const void *context) { (void)context; }

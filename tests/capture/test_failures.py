@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 import simspt
-from simspt.capture.processes import read_processes
+from simspt.capture.records import read_processes
 from simspt.graph.sspt import MAGIC
 
 EARLIER = MAGIC + b" and an earlier run"

@@ -154,7 +154,7 @@ def test_records_that_cannot_be_fetched_stay_on_their_hosts(job, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("simspt.capture.local_folders._unpack", fail)
+    monkeypatch.setattr("simspt.capture.session._unpack", fail)
     with pytest.raises(simspt.SimsptError, match="No space left") as failure:
         simspt.record(job(2), local_folder="local")
     (folder,) = Path("local").resolve().iterdir()

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import simspt
-from simspt.capture.elf import needed_libraries
-from simspt.capture.mpi import linked_mpis
+from simspt.capture.building import linked_mpis
+from simspt.capture.elf import interpreter, needed_libraries
 from simspt.capture.session import Probe
 from simspt.support.errors import InputError
 
@@ -97,8 +97,14 @@ def test_mpi_through_a_handle(recorded, host, two, ring):
     assert (summary.ranks, summary.collectives) == (2, 1)
 
 
-def test_a_program_that_looks_for_mpi_finds_none(recorded, host):
-    assert "asking" in [site.name for site in recorded(host, "ask").sites]
+def test_a_program_that_looks_for_mpi_or_openmp_finds_none(recorded, compiled, host):
+    plug_in = compiled("library.c", "-DOPTIONAL", *SHARED, compiler="gcc")
+    assert "asking" in [site.name for site in recorded(host, "ask", plug_in).sites]
+
+
+def test_a_weak_reference_finds_an_mpi_that_is_there(recorded, compiled, two):
+    program = compiled("small.c", "-DOPTIONAL", "-Wl,--no-as-needed", "-lmpich", compiler="gcc")
+    assert recorded(*two, program).ranks == 2
 
 
 @pytest.mark.parametrize("how", ["linked", "opened"])
@@ -114,6 +120,31 @@ def test_plug_ins_that_are_closed_keep_their_names(recorded, compiled, host):
     run = recorded(host, "close", *plug_ins)
     sampled = [run.sites[site].name for site in run.samples.site]
     assert [name for name in sampled if name in [*names, "[unknown code]"]] == names
+
+
+def test_regions_of_plug_ins_that_are_closed_keep_their_names(recorded, compiled, host):
+    names, flags = ["first", "other"], ("-fopenmp", *SHARED)
+    plug_ins = [compiled("library.c", f"-DTEAM={name}", *flags, compiler="gcc") for name in names]
+    # With its own OpenMP, the host keeps the workers from one plug-in to the next.
+    with_openmp = ["sh", "-c", 'LD_PRELOAD=libgomp.so.1 exec "$@"', "sh", host]
+    run = recorded(*with_openmp, "close", *plug_ins, plug_ins[0])
+    regions = [site.name for site in run.sites if site.kind == "region" and site.name != "closed"]
+    assert sorted(name[:5] for name in regions) == names
+    assert not run.notes.repairs
+
+
+def test_closed_plug_ins_give_their_addresses_back(recorded, compiled, host):
+    """Together they would take 15 GB."""
+    large = [compiled("library.c", f"-DLARGE={mb}", *SHARED, compiler="gcc") for mb in (100, 200)]
+    run = recorded("sh", "-c", 'ulimit -v 2000000; exec "$@"', "sh", host, "reopen", *large)
+    assert "reopened" in [site.name for site in run.sites]
+
+
+def test_a_program_started_through_the_dynamic_linker(recorded, two, ring):
+    run = recorded(*two, os.fsdecode(interpreter(ring)).rstrip("\0"), ring)
+    assert (is_whole(run, 10), run.notes.provenance["executable"]) == (True, str(ring))
+    assert "pass_on:MPI_Send" in [site.name for site in run.sites]
+    assert not any("static" in text for text in run.notes.warnings)
 
 
 @pytest.mark.parametrize("name", ["env.x", "srun", "timeout", "libmpi_test", "python_like"])
@@ -163,6 +194,17 @@ def test_a_static_wrapper_is_no_obstacle(recorded, compiled, two, ring):
     assert is_whole(
         recorded(compiled("small.c", "-DWRAPPER", "-static", compiler="gcc"), *two, ring), 10
     )
+
+
+def test_a_static_helper_of_a_rank_is_no_missed_job(recorded, compiled, two, ring, tmp_path):
+    static = compiled("small.c", "-static", compiler="gcc")
+    (tmp_path / "rank").write_text(f"{static}; exec {ring}")
+    (tmp_path / "job").write_text(f"{' '.join(two)} {static}; {' '.join(two)} {ring}")
+    runs = recorded(*two, "sh", tmp_path / "rank"), recorded("sh", tmp_path / "job")
+    assert [any("ran unrecorded" in text for text in run.notes.warnings) for run in runs] == [
+        False,
+        True,
+    ]
 
 
 def test_the_wrong_launcher_is_named(mpirun, ring, tmp_path):

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 import simspt
-from simspt.lab.verify.experiment import pending
-from simspt.lab.verify.journal import keeping, read_journal
+from simspt.lab.verify.experiment import keeping, pending, read_journal
 from simspt.support.errors import InputError
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "journal-v1.jsonl"
@@ -51,6 +50,10 @@ def test_a_journal_that_was_cut_short_resumes(path, plan, lost_bytes, runs_left)
         ('"signs": [-1, 1]', '"signs": [-1]', "line 1: no verify plan"),
         ('"max_runs": 40', '"max_runs": "40"', "line 1: no verify plan"),
         ('"predicted_s": ', '"predicted_s": null, "was": ', "line 1: no verify plan"),
+        ('"max_runs": 40', '"max_runs": true', "line 1: no verify plan"),
+        ('"seed": ', f'"seed": {"9" * 40}', "line 1: no verify plan"),
+        ('"notes": []', '"notes": [1]', "line 1: no verify plan"),
+        ('"notes"', '"job": {"arguments": [], "index": 0}, "notes"', "line 1: no verify plan"),
         ('"round": 1', '"round": 0', "line 4: not a new run"),
         ('"time_s": ', '"time_s": -', "line 2: not a new run"),
         ('"round": 3', '"round": 3.5', "line 8: not a new run"),
@@ -129,3 +132,10 @@ def test_two_experiments_cannot_share_a_journal(path, plan):
         keeping(path, plan),
     ):
         pass
+
+
+def test_a_name_that_is_not_utf_8_and_a_long_seed_are_kept(tmp_path, plan):
+    odd = replace(plan, command=[os.fsdecode(b"r\xe9sultat")], seed=2**100)
+    with keeping(tmp_path / "odd", odd) as (_, record):
+        record((0, 0), 1.5, [])
+    assert read_journal(tmp_path / "odd").plan == odd

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import simspt
-from simspt.capture.slurm_exports import with_exports
+from simspt.capture.launching import with_exports
+from simspt.capture.obstacles import only_submits
 from simspt.lab.verify.slurm import cpus_per_task
 
 ON_RANK_0 = {"first:MPI_Barrier@0": "1ms"}  # It adds 10 ms there, and nothing on rank 1.
@@ -78,11 +79,51 @@ def test_record_passes_the_probe_and_no_more(
     assert Path("passed").read_text().strip() == passed
 
 
-def test_the_users_task_prolog_still_runs(slurm, team, monkeypatch):
-    monkeypatch.setenv("SLURM_TASK_PROLOG", script("prolog", "echo export OWN=yes"))
-    task = script("task", "echo $OWN > own", f"exec {team[0]}")
-    simspt.record(["srun", "--export=NONE", task], "run.sspt")
-    assert (Path("own").read_text(), len(simspt.load("run.sspt").threads)) == ("yes\n", 13)
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "srun --export=NONE",
+        "SLURM_TASK_PROLOG=$PWD/own srun --export=NONE",
+        "srun --export=NONE --task-prolog=$PWD/own",
+        "env -i PATH=$PATH srun -J true --task-pro own --export=NONE",
+    ],
+)
+def test_the_users_task_prolog_still_runs(slurm, team, monkeypatch, launch):
+    monkeypatch.setenv("SLURM_TASK_PROLOG", script("inherited", "echo export RAN=inherited"))
+    script("own", "echo export RAN=own")
+    task = script("task", 'echo $RAN "$@" > ran', f"exec {team[0]}")
+    simspt.record(["sh", "-c", f"{launch} {task} --task-prolog=x"], "run.sspt")
+    ran = "own" if "own" in launch else "inherited"
+    assert Path("ran").read_text() == f"{ran} --task-prolog=x\n"
+    assert len(simspt.load("run.sspt").threads) == 13
+
+
+def test_an_sbatch_that_does_not_wait_is_refused_before_it_submits(slurm, cli, run):
+    job = script("job", "#SBATCH --wait-all-nodes=1", "sleep 60")
+    for command in (("record",), ("verify", run)):
+        outcome = cli(*command, "--", "env", "A=1", "sbatch", job, "--wait")
+        assert (outcome.status, "Give sbatch --wait" in outcome.err) == (2, True)
+    assert (slurm.ask("squeue", "--noheader"), [*Path().iterdir()]) == ("", [Path("job")])
+
+
+@pytest.mark.parametrize("words", ["--wait job", "-vW job", "-n 2 waiting", "--wrap true --wait"])
+def test_the_ways_in_which_sbatch_waits(words):
+    script("job"), script("waiting", "#SBATCH -n 2 --wait")
+    assert not only_submits(["sbatch", *words.split()])
+
+
+def test_a_job_that_a_script_submits_can_be_merged_later(slurm, cli, scripted):
+    job = script("job", "until [ -e go ]; do sleep 0.1; done", f"{MPIRUN} {scripted}")
+    outcome = cli(
+        "record", "--no-sampling", "--param", "n=5", "--", "sh", "-c", f"sbatch -n2 {job}"
+    )
+    (folder,) = Path().resolve().glob("*.parts")
+    assert (outcome.status, "never started" in outcome.err) == (2, False)
+    assert f"simspt record --merge {folder}" in " ".join(outcome.err.split())
+    Path("go").touch()
+    slurm.finish()
+    assert simspt.record(merge=folder).provenance["parameters"] == {"n": 5}
+    assert_is_scripted("run.sspt")
 
 
 def test_a_prepared_batch_script_records_without_the_environment(slurm, cli, scripted):

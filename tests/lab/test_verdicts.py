@@ -6,18 +6,25 @@ from scipy import stats
 
 from simspt.analysis.designs import full_factorial
 from simspt.lab.verify import verdicts
-from simspt.lab.verify.experiment import Plan, Question, Subject, Treatment, conclude, pending
+from simspt.lab.verify.experiment import (
+    ExperimentPlan,
+    Question,
+    Subject,
+    TreatmentCombination,
+    conclude,
+    pending,
+)
 from simspt.lab.verify.verdicts import Estimate, estimate, judge
 
 PAIR = np.array([-1, 1])
 
 
 def plan_of(*predictions, rounds=20, seed=0):
-    return Plan(
+    return ExperimentPlan(
         command=["./app"],
         subject=Subject(1, "app", "", False, []),
         design="pairs",
-        treatments=[Treatment("", 1 + effect, "") for effect in (0, *predictions)],
+        treatments=[TreatmentCombination("", 1 + effect, "") for effect in (0, *predictions)],
         questions=[Question("", [0, i], [-1, 1], p) for i, p in enumerate(predictions, start=1)],
         max_runs=rounds * (len(predictions) + 1),
         stops_early=True,

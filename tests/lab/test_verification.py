@@ -12,6 +12,9 @@ from pathlib import Path
 import pytest
 
 import simspt
+from simspt.capture.elf import interpreter
+from simspt.capture.jobs import JobPosition
+from simspt.capture.records import JobMember
 
 MPIRUN = ["mpirun", "--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "self,vader", "-np"]
 FIRST, SECOND = "first:MPI_Barrier", "second:MPI_Barrier"
@@ -293,3 +296,52 @@ def test_a_script_that_never_runs_the_slowed_function_is_refused():
     assert simspt.verify("run.sspt", command=[sys.executable, "recorded.py"], **options).runs == 2
     with pytest.raises(simspt.SimsptError, match="never reached solve"):
         simspt.verify("run.sspt", command=[sys.executable, "other.py"], **options)
+
+
+@pytest.fixture(scope="module")
+def jobs(compile_program, tmp_path_factory):
+    """A script of four jobs, which take the steps in $A to $D. The recordings are of 2, 4, 2, 4."""
+    folder = tmp_path_factory.mktemp("jobs")
+    program = compile_program(folder, "-O2", compiler="mpicc.mpich")
+    lines = [f"mpiexec.mpich -n 1 {program} ${{{name}}}" for name in ("A-2", "B-4", "C-2")]
+    (folder / "jobs").write_text("\n".join([*lines, f"mpiexec.mpich -n 2 {program} ${{D-4}}"]))
+    runs = simspt.record(["sh", folder / "jobs"], folder / "run.sspt", sampling=False).runs
+    return program, ["sh", str(folder / "jobs")], [run.file for run in runs]
+
+
+def measure(run, command):
+    """The effect of a delay of 1 ms in each step, in ms."""
+    result = simspt.verify(run, command=command, delay={FIRST: "1ms"}, max_runs=2)
+    return round(result.rows.measured_effect_s[0] * 1e3)
+
+
+@pytest.mark.parametrize(
+    ("job", "changed", "steps"),
+    [(1, [], 4), (3, [], 4), (1, ["A=4", "B=2"], 4), (2, ["A=5", "B=6", "C=7"], 7)],
+    ids=["by arguments", "by ranks", "in another order", "with new arguments"],
+)
+def test_the_recorded_job_is_picked_from_those_of_a_script(jobs, job, changed, steps):
+    _, command, runs = jobs
+    assert measure(runs[job], ["env", *changed, *command]) == steps
+
+
+def test_a_job_of_a_script_can_be_run_alone_and_no_other_stands_in(jobs):
+    program, _, runs = jobs
+    assert measure(runs[1], [program, "4"]) == 4
+    with pytest.raises(simspt.SimsptError, match="another of the recorded command's jobs"):
+        measure(runs[1], [program, "2"])
+    with pytest.raises(simspt.SimsptError, match=r"ran 2 jobs of scripted with 2 ranks.* alone"):
+        measure(runs[3], ["sh", "-c", '"$@"; "$@"', "sh", "mpiexec.mpich", "-n", "2", program])
+
+
+@pytest.mark.parametrize(("second_begins", "picked"), [(10, 1), (9, None)])
+def test_like_jobs_are_told_apart_only_if_they_take_turns(second_begins, picked):
+    worlds = [
+        [JobMember(arguments="a", began_ns=at, ended_ns=at + 10)] for at in (0, second_begins)
+    ]
+    assert JobPosition(["a", "a"], 1).pick(worlds) == (picked and worlds[picked])
+
+
+def test_a_program_started_through_the_dynamic_linker_is_the_same(run, command):
+    linker = os.fsdecode(interpreter(command[-1])).rstrip("\0")
+    assert measure(run, [*command[:-1], linker, command[-1]]) == 10

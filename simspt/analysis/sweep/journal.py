@@ -2,29 +2,53 @@
 
 import hashlib
 import json
-import os
 import time
-from dataclasses import fields
+from dataclasses import dataclass, fields
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from simspt.analysis.sweep.grid import MOST_POINTS
 from simspt.graph.graph import TABLES, Graph
 from simspt.machine.machine import Machine
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError, Topic
-from simspt.support.files import PathLike, replacing
-from simspt.support.reading import parse_nested
-from simspt.support.rows import read_lines
+from simspt.support.files import PathLike
+from simspt.support.journal import JournalFormat
 
-FORMAT = "simspt sweep journal"
-FORMAT_VERSION = 1
 _IMPLIED = ("nominal", "cpu_ns_per_byte")  # By the rest of a study, so they identify nothing.
-_LARGEST_FILE = 2**27
-_MOST_LINES = 2 * MOST_POINTS
 _SECONDS_BETWEEN_TABLES = 2.0
+
+
+@dataclass(frozen=True)
+class _SweepHeader:
+    study: str
+
+
+@dataclass(frozen=True)
+class _FinishedPoints:
+    points: list[Annotated[int, Meta(ge=0, le=MOST_POINTS)]]
+    run_time_ns: list[Annotated[float, Meta(ge=0)]]
+
+    def __post_init__(self) -> None:
+        if len(self.points) != len(self.run_time_ns):
+            raise ValueError("Each point has one run time.")
+
+
+_FORMAT = JournalFormat(
+    command="sweep",
+    name="simspt sweep journal",
+    version=1,
+    header=_SweepHeader,
+    entry=_FinishedPoints,
+    bad_header="no sweep journal, or a damaged one. Delete it to start again.",
+    bad_entry="damaged. Delete the line, and its points are done again.",
+    most_bytes=2**27,
+    most_lines=2 * MOST_POINTS,
+)
 
 
 def fingerprint(graph: Graph, words: object) -> str:
@@ -54,57 +78,32 @@ def _in_words(value: object) -> object:
 
 def read_journal(path: PathLike) -> tuple[str, dict[int, float]]:
     """The study's fingerprint, and the run time of each finished point."""
-    lines = read_lines(Path(path), "a sweep journal", _LARGEST_FILE, _MOST_LINES)
-    if not lines[-1].rstrip().endswith("}"):  # An interruption cut it short.
-        lines.pop()
-    entries = (parse_nested(json.loads, line, path) for line in lines if line.strip())
-    try:
-        header: dict[str, Any] = next(entries, {})
-        if header["format"] != FORMAT:
-            raise ValueError(header["format"])
-        if header["version"] > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a newer simspt. Upgrade, or delete it.")
-        done = (zip(part["points"], part["run_time_ns"], strict=True) for part in entries)
-        return header["study"], dict(_finished(*pair) for part in done for pair in part)
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, OverflowError) as error:
-        raise InputError(
-            f"{path} is no sweep journal, or is damaged. Delete it to start again."
-        ) from error
-
-
-def _finished(point: int, ns: float) -> tuple[int, float]:
-    if not (type(point) is int and 0 <= point <= MOST_POINTS and 0 <= ns < np.inf):
-        raise ValueError(point, ns)
-    return point, float(ns)
+    content = _FORMAT.read(Path(path))
+    parts = (zip(part.points, part.run_time_ns, strict=True) for part in content.entries.values())
+    return content.header.study, dict(chain.from_iterable(parts))
 
 
 class Journal:
     def __init__(self, table: PathLike, study: str) -> None:
         self.table, self.path = table, Path(f"{table}.journal")
         self._table_written = -np.inf
-        self._study = study
+        self._study, self._begun = study, False
         self.done: dict[int, float] = {}
-        if self.path.exists():
+        if self.path.exists() and not _is_blank(self.path):
             found, self.done = read_journal(self.path)
             if found != study and self.done:
                 raise InputError(
                     f"{self.path} holds an unfinished sweep with another run or other options. "
                     "Repeat that command to finish it, delete the journal, or name another file."
                 )
-        self._begun = False
 
     def add(self, points: Array, run_times: Array) -> None:
-        if not self._begun:  # Written afresh, since an interruption may have cut its last line.
-            header = {"format": FORMAT, "version": FORMAT_VERSION, "study": self._study}
-            with replacing(self.path) as scratch:
-                scratch.write_text(_line(header) + _part([*self.done], [*self.done.values()]))
-            self._begun = True
-        with self.path.open("a") as file:
-            file.write(_part(points.tolist(), run_times.tolist()))
-            file.flush()
-            os.fsync(file.fileno())
+        with _FORMAT.writing(self.path) as writer:
+            if not self._begun:
+                header = _FORMAT.first_line(_SweepHeader(self._study))
+                writer.begin(_FORMAT.read(self.path).whole_lines if self.done else header)
+                self._begun = True
+            writer.append(_FinishedPoints(points.tolist(), run_times.tolist()))
 
     def table_is_due(self) -> bool:
         """The table is written whole, so that it is never seen cut short, and so not too often."""
@@ -117,9 +116,6 @@ class Journal:
         self.path.unlink(missing_ok=True)
 
 
-def _part(points: list[int], run_times: list[float]) -> str:
-    return _line({"points": points, "run_time_ns": run_times})
-
-
-def _line(entry: object) -> str:
-    return json.dumps(entry) + "\n"
+def _is_blank(path: Path) -> bool:
+    """As it is if a sweep was killed between making it and writing its header."""
+    return path.is_file() and not path.stat().st_size

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from simspt.capture.building import build_program
+from simspt.capture.building import build_program, find_mpi_compilers
 from simspt.capture.launching import launch
-from simspt.capture.mpi import find_mpi_compilers
 from simspt.graph.tables import CollectiveKind
 from simspt.lab.calibrate.measurements import Measurements
 from simspt.support.errors import InputError, ProgramError, SimsptError

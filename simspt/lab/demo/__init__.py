@@ -5,8 +5,7 @@ import shutil
 from pathlib import Path
 
 from simspt.analysis.record import record
-from simspt.capture.building import build_program, c_compiler
-from simspt.capture.mpi import find_mpi_compilers
+from simspt.capture.building import build_program, c_compiler, find_mpi_compilers
 from simspt.support.errors import InputError, SimsptError
 from simspt.support.files import PathLike, replacing
 from simspt.support.outputs import Output, check_output

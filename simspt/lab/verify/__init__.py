@@ -11,15 +11,23 @@ import pandas as pd
 
 from simspt.analysis.ensemble import Ensemble, analysed
 from simspt.analysis.results import Result
+from simspt.capture.launching import split_command
+from simspt.capture.obstacles import only_submits
 from simspt.capture.session import Probe
 from simspt.engine.scenario import Scenario
 from simspt.formats import Run, load
 from simspt.graph.graph import Graph
 from simspt.lab.verify import planning, verdicts
-from simspt.lab.verify.conducting import conduct
-from simspt.lab.verify.experiment import Plan, conclude, pending
+from simspt.lab.verify.experiment import (
+    ExperimentLog,
+    ExperimentPlan,
+    conclude,
+    keeping,
+    pending,
+    read_journal,
+)
 from simspt.lab.verify.injection import build_injector
-from simspt.lab.verify.journal import Journal, keeping, read_journal
+from simspt.lab.verify.real_runs import conduct
 from simspt.lab.verify.slurm import cpus_per_task, read_job, write_job
 from simspt.machine.machine import Machine
 from simspt.support import progress
@@ -89,13 +97,13 @@ def verify(
         found = read_job(Path(from_)) if Path(from_).is_dir() else read_journal(Path(from_))
         return _result(found, found.plan)
 
-    command = shlex.split(command) if isinstance(command, str) else list(map(str, command))
+    command = split_command(command)
     _check_request(asked, is_factorial, together, bool(slurm and journal))
     if window not in ("mpi", "all"):
         raise InputError(f"A real run cannot be cut at {window}. Use --window mpi or all.")
     graph = _recording(run, command)
 
-    def design(ensemble: Ensemble) -> tuple[Plan, list[Graph]]:
+    def design(ensemble: Ensemble) -> tuple[ExperimentPlan, list[Graph]]:
         if asked:
             layout = planning.one_at_a_time(ensemble, asked, together=together)
         else:
@@ -116,12 +124,12 @@ def verify(
     plan, recordings = analysed(design, graph, None, options)
     progress.announce(_outline(plan))
     if dry_run:
-        return _result(Journal(plan), plan)
-    injector = build_injector(command, mpicc)
+        return _result(ExperimentLog(plan), plan)
+    injector = build_injector(command, plan.subject, mpicc)
     if slurm is not None:
         cpus = max(cpus_per_task(recording, command) for recording in recordings)
         script = write_job(plan, injector, Path(slurm), cpus)
-        return replace(_result(Journal(plan), plan), script=str(script))
+        return replace(_result(ExperimentLog(plan), plan), script=str(script))
     return _carry_out(plan, injector, journal, quiet)
 
 
@@ -150,13 +158,18 @@ def _recording(run: Run | None, command: Sequence[str]) -> Graph:
     if not command:
         recorded = shlex.join(provenance.get("command") or ["mpirun", "-np", "4", "./app"])
         raise InputError(f"Give the command to run after `--`, as in -- {recorded}")
+    if only_submits(command):
+        raise InputError(
+            "sbatch would return before its job has run. Give sbatch --wait, or give --slurm "
+            "and the command that the batch script runs."
+        )
     for word in command:
         if MASK in word and word in provenance.get("command", ()):
             raise InputError(f"The run keeps no secrets. Put yours in place of {MASK} in {word}.")
     return graph
 
 
-def _outline(plan: Plan) -> str:
+def _outline(plan: ExperimentPlan) -> str:
     width = len(plan.treatments)
     lines = [
         f"Plan: {'up to ' if plan.stops_early else ''}{counted(plan.rounds * width, 'run')}, in "
@@ -167,11 +180,13 @@ def _outline(plan: Plan) -> str:
     return "\n".join(lines)
 
 
-def _expected_s(plan: Plan) -> float:
+def _expected_s(plan: ExperimentPlan) -> float:
     return plan.rounds * sum(treatment.predicted_s for treatment in plan.treatments)
 
 
-def _carry_out(plan: Plan, injector: Probe, journal: PathLike | None, quiet: bool) -> Verification:
+def _carry_out(
+    plan: ExperimentPlan, injector: Probe, journal: PathLike | None, quiet: bool
+) -> Verification:
     path = Path(journal or f"verify-{plan.fingerprint}.jsonl")
     with keeping(path, plan) as (kept, record):
         plan = replace(plan, seed=kept.plan.seed)
@@ -183,8 +198,8 @@ def _carry_out(plan: Plan, injector: Probe, journal: PathLike | None, quiet: boo
     return _result(kept, plan)
 
 
-def _result(journal: Journal, plan: Plan) -> Verification:
-    times = journal.times
+def _result(log: ExperimentLog, plan: ExperimentPlan) -> Verification:
+    times = log.times
     begun = 1 + max((round_ for round_, _ in times), default=0)
     plan = replace(plan, max_runs=max(plan.max_runs, begun * len(plan.treatments)))
     baselines = [time for (_, treatment), time in times.items() if not treatment]
@@ -192,7 +207,7 @@ def _result(journal: Journal, plan: Plan) -> Verification:
     measurements = [(r, plan.treatments[t].label, time) for (r, t), time in times.items()]
     return Verification(
         runs=len(times),
-        rows=_rows(journal, plan),
+        rows=_rows(log, plan),
         baseline_s=plan.treatments[0].predicted_s,
         measured_baseline_s=baseline_s,
         design=plan.design,
@@ -201,36 +216,36 @@ def _result(journal: Journal, plan: Plan) -> Verification:
         seed=plan.seed,
         measurements=pd.DataFrame(measurements, columns=["round", "treatment", "time_s"]),
         notes=plan.notes,
-        warnings=[*plan.warnings, *journal.warnings, *_doubts(journal, plan, baseline_s)],
+        warnings=[*plan.warnings, *log.warnings, *_doubts(log, plan, baseline_s)],
     )
 
 
-def _last_risk(first: Plan, present: Plan) -> float:
+def _last_risk(first: ExperimentPlan, present: ExperimentPlan) -> float:
     if present.rounds > first.rounds:  # Chosen after seeing what the first budget showed.
         return verdicts.SECOND_BUDGET_RISK
     return verdicts.LAST_RISK if present.stops_early else verdicts.ONLY_RISK
 
 
-def _rows(journal: Journal, plan: Plan) -> pd.DataFrame:
-    risk = _last_risk(journal.plan, plan)
-    findings = [conclude(plan, question, journal.times, risk) for question in plan.questions]
+def _rows(log: ExperimentLog, plan: ExperimentPlan) -> pd.DataFrame:
+    risk = _last_risk(log.plan, plan)
+    conclusions = [conclude(plan, question, log.times, risk) for question in plan.questions]
     return pd.DataFrame(
         {
             "what": question.what,
             "analytic_effect_s": question.analytic_effect_s,
             "predicted_effect_s": question.predicted_effect_s,
-            "measured_effect_s": finding.estimate.effect,
-            "interval_s": [finding.estimate.low, finding.estimate.high],
-            "verdict": finding.verdict,
-            "rounds": finding.rounds,
+            "measured_effect_s": conclusion.estimate.effect,
+            "interval_s": [conclusion.estimate.low, conclusion.estimate.high],
+            "verdict": conclusion.verdict,
+            "rounds": conclusion.rounds,
         }
-        for question, finding in zip(plan.questions, findings, strict=True)
+        for question, conclusion in zip(plan.questions, conclusions, strict=True)
     )
 
 
-def _doubts(journal: Journal, plan: Plan, baseline_s: float) -> list[str]:
+def _doubts(log: ExperimentLog, plan: ExperimentPlan, baseline_s: float) -> list[str]:
     doubts, recorded_s = [], plan.treatments[0].predicted_s
-    if journal.times and any(pending(plan, journal.times)):
+    if log.times and any(pending(plan, log.times)):
         doubts.append("The experiment is not finished, so its verdicts are provisional.")
     if abs(baseline_s - recorded_s) > _BASELINE_TOLERANCE * recorded_s:
         doubts.append(

@@ -1,4 +1,4 @@
-"""An experiment: its plan, fixed before any real run, and what its runs so far show.
+"""An experiment: its plan, fixed before any real run, what its runs so far show, and its journal.
 
 A round runs each treatment once, in random order. Treatment 0 is the baseline.
 """
@@ -6,21 +6,29 @@ A round runs each treatment once, in random order. Treatment 0 is the baseline.
 import hashlib
 import json
 import random
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
+from simspt.capture.jobs import JobPosition
 from simspt.lab.verify import verdicts
 from simspt.lab.verify.verdicts import Estimate, Verdict
 from simspt.support.arrays import Array
+from simspt.support.errors import InputError
+from simspt.support.journal import JournalContent, JournalFormat
 from simspt.support.masking import masked
 
 Slot = tuple[int, int]  # A round and a treatment.
+Recorder = Callable[[Slot, float, list[str]], None]  # Takes a run's time and warnings.
 
 
 @dataclass(frozen=True)
-class Treatment:
+class TreatmentCombination:
     label: str
     predicted_s: float
     injection: str  # As the injector reads it.
@@ -41,7 +49,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Point:
+class InjectionPoint:
     """A site that some treatment touches."""
 
     name: str
@@ -60,15 +68,15 @@ class Subject:
     program: str
     build_id: str  # Empty where the binary has none.
     is_sampled: bool
-    points: list[Point]
+    points: list[InjectionPoint]
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExperimentPlan:
     command: list[str]
     subject: Subject
     design: str
-    treatments: list[Treatment]
+    treatments: list[TreatmentCombination]
     questions: list[Question]
     max_runs: int
     stops_early: bool
@@ -76,19 +84,18 @@ class Plan:
     notes: list[str]
     warnings: list[str]
     recordings: int = 1  # Whose mean the predictions are.
+    job: JobPosition | None = None  # Among several of the command.
 
     def __post_init__(self) -> None:
         known = range(len(self.treatments))
         for question in self.questions:
-            is_balanced = sorted(question.signs) == sorted(
-                [-1, 1] * (len(question.treatments) // 2)
-            )
+            half = len(question.treatments) // 2
+            is_balanced = sorted(question.signs) == [-1] * half + [1] * half
             if not is_balanced or not set(question.treatments) <= set(known):
                 raise ValueError(f"{question.what} is no contrast of the plan's treatments.")
+        points = set(range(len(self.subject.points)))
         for treatment in self.treatments:
-            if not {*treatment.points, *treatment.sure_points} <= {
-                *range(len(self.subject.points))
-            }:
+            if not {*treatment.points, *treatment.sure_points} <= points:
                 raise ValueError(f"{treatment.label} names a point that the plan lacks.")
         if not self.questions or self.max_runs < len(known):
             raise ValueError("The plan has no round.")
@@ -102,12 +109,11 @@ class Plan:
         """The same for plans whose runs can stand in for each other."""
         injections = [treatment.injection for treatment in self.treatments]
         questions = [(q.what, f"{q.predicted_effect_s:.6f}") for q in self.questions]
-        essence = json.dumps(
-            [masked(self.command), asdict(self.subject), injections, questions, self.stops_early]
-        )
-        return hashlib.sha256(essence.encode()).hexdigest()[:10]
+        essence: list[object] = [masked(self.command), asdict(self.subject), injections, questions]
+        essence += [self.stops_early, asdict(self.job)] if self.job else [self.stops_early]
+        return hashlib.sha256(json.dumps(essence).encode()).hexdigest()[:10]
 
-    def continues(self, earlier: "Plan") -> bool:
+    def continues(self, earlier: "ExperimentPlan") -> bool:
         """Whether it is the `earlier` experiment, perhaps now predicted from more recordings."""
         if self.recordings > earlier.recordings:
             return self._real_runs == earlier._real_runs
@@ -117,7 +123,7 @@ class Plan:
     def _real_runs(self) -> tuple[object, ...]:
         treatments = [(treatment.label, treatment.injection) for treatment in self.treatments]
         program = self.subject.ranks, self.subject.program, self.subject.build_id
-        return masked(self.command), program, treatments, self.stops_early
+        return masked(self.command), program, self.job, treatments, self.stops_early
 
     def order(self, round_: int) -> list[int]:
         """The treatments of a round, in the order that they run."""
@@ -130,7 +136,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Conclusion:
     estimate: Estimate
     verdict: Verdict
     rounds: int
@@ -140,7 +146,7 @@ class Finding:
         return self.verdict != "inconclusive"
 
 
-def pending(plan: Plan, times: Mapping[Slot, float]) -> Iterator[Slot]:
+def pending(plan: ExperimentPlan, times: Mapping[Slot, float]) -> Iterator[Slot]:
     """The runs still to do. Add each one's time to `times` before asking for the next."""
     unsettled = plan.questions
     for round_ in range(plan.rounds):
@@ -153,20 +159,20 @@ def pending(plan: Plan, times: Mapping[Slot, float]) -> Iterator[Slot]:
                 yield round_, treatment
 
 
-def conclude(plan: Plan, question: Question, times: Mapping[Slot, float], risk: float) -> Finding:
-    """The finding at the first look that was clear, or else from all rounds at this `risk`."""
+def conclude(
+    plan: ExperimentPlan, question: Question, times: Mapping[Slot, float], risk: float
+) -> Conclusion:
+    """The conclusion at the first look that was clear, or else from all rounds at this `risk`."""
     table = _whole_rounds(question, times)
     for rounds, early_risk in plan.early_risks(question).items():
-        if (
-            rounds <= len(table)
-            and (finding := _look(question, table[:rounds], early_risk)).is_clear
-        ):
-            return finding
+        conclusion = _look(question, table[:rounds], early_risk)
+        if rounds <= len(table) and conclusion.is_clear:
+            return conclusion
     return _look(question, table, risk)
 
 
 def _is_settled_after(
-    rounds: int, plan: Plan, question: Question, times: Mapping[Slot, float]
+    rounds: int, plan: ExperimentPlan, question: Question, times: Mapping[Slot, float]
 ) -> bool:
     if not (risk := plan.early_risks(question).get(rounds)):
         return False
@@ -174,11 +180,11 @@ def _is_settled_after(
     return len(table) == rounds and _look(question, table, risk).is_clear
 
 
-def _look(question: Question, table: Array, risk: float) -> Finding:
+def _look(question: Question, table: Array, risk: float) -> Conclusion:
     estimate = verdicts.estimate(table, np.array(question.signs), risk)
     baseline = float(np.median(table[:, 0])) if len(table) else 0.0
     verdict = verdicts.judge(question.predicted_effect_s, estimate, baseline)
-    return Finding(estimate, verdict, len(table))
+    return Conclusion(estimate, verdict, len(table))
 
 
 def _whole_rounds(question: Question, times: Mapping[Slot, float]) -> Array:
@@ -187,3 +193,86 @@ def _whole_rounds(question: Question, times: Mapping[Slot, float]) -> Array:
     cells = [times.get((r, t), np.nan) for r in begun for t in question.treatments]
     table = np.reshape(cells, (len(begun), len(question.treatments)))
     return np.asarray(table[~np.isnan(table).any(axis=1)])
+
+
+@dataclass
+class ExperimentLog:
+    """A plan, and the runs of it that have finished."""
+
+    plan: ExperimentPlan
+    times: dict[Slot, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, slot: Slot, time_s: float, warnings: list[str]) -> None:
+        self.times[slot] = time_s
+        self.warnings += [warning for warning in warnings if warning not in self.warnings]
+
+
+@dataclass(frozen=True)
+class _PlanLine:
+    plan: ExperimentPlan
+
+
+@dataclass(frozen=True)
+class _RunLine:
+    round: Annotated[int, Meta(ge=0)]
+    treatment: Annotated[int, Meta(ge=0)]
+    time_s: Annotated[float, Meta(gt=0)]
+    warnings: list[str]
+
+
+_JOURNAL = JournalFormat(
+    command="verify",
+    name="simspt-journal",
+    version=1,
+    header=_PlanLine,
+    entry=_RunLine,
+    bad_header="no verify plan, or a damaged one. Name another file.",
+    bad_entry="not a new run of this plan. Delete the line, and that run is done again.",
+    most_bytes=64 << 20,
+    most_lines=1_000_000,
+)
+
+
+def journal_header(plan: ExperimentPlan) -> bytes:
+    return _JOURNAL.first_line(_PlanLine(replace(plan, command=masked(plan.command))))
+
+
+def read_journal(path: Path) -> ExperimentLog:
+    return _log_of(path, _JOURNAL.read(path))
+
+
+@contextmanager
+def keeping(path: Path, plan: ExperimentPlan) -> Iterator[tuple[ExperimentLog, Recorder]]:
+    """Begin the journal of `plan`, or take it up again. Yields its runs and a way to add one."""
+    with _JOURNAL.writing(path) as writer:
+        content = _JOURNAL.read(path) if path.stat().st_size else None
+        log = _log_of(path, content) if content else ExperimentLog(plan)
+        if not plan.continues(log.plan):
+            raise InputError(
+                f"{path} is the journal of another command, recording or what-if. "
+                "Name a new --journal, or read this one with --from."
+            )
+        writer.begin(content.whole_lines if content else journal_header(plan))
+
+        def record(slot: Slot, time_s: float, warnings: list[str]) -> None:
+            writer.append(_RunLine(*slot, time_s, warnings))
+            log.add(slot, time_s, warnings)
+
+        try:
+            yield log, record
+        finally:
+            if not log.times:  # Nothing to keep, and the next try may need another plan.
+                path.unlink()
+
+
+def _log_of(path: Path, content: JournalContent[_PlanLine, _RunLine]) -> ExperimentLog:
+    log = ExperimentLog(content.header.plan)
+    for line, run in content.entries.items():
+        slot = run.round, run.treatment
+        if run.treatment >= len(log.plan.treatments) or slot in log.times:
+            raise _JOURNAL.refusal(path, line)
+        log.add(slot, run.time_s, run.warnings)
+    if content.is_cut:
+        log.warnings.append(f"The last line of {path} was cut short, and is left out.")
+    return log

@@ -7,8 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.capture.building import PROBE_FOLDER, BuildError, build_library, core_sources
-from simspt.capture.mpi import fit_mpi
+from simspt.capture.building import (
+    PROBE_FOLDER,
+    BuildError,
+    MpiFit,
+    build_core,
+    fit_mpi,
+)
 from simspt.capture.session import Probe
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.work import delayed_ops
@@ -17,24 +22,25 @@ from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
 from simspt.graph.tables import OpKind
-from simspt.lab.verify.experiment import Point, Subject, Treatment
+from simspt.lab.verify.experiment import InjectionPoint, Subject, TreatmentCombination
 from simspt.lab.verify.real_runs import is_far
 from simspt.support.errors import InputError
 
 _HOT_NS = 50e6  # For each thread: a dozen samples even at the kernel's tick.
+_SAMPLE_NS = 250_000  # Short, so that a slowdown is spread as evenly as the model spreads it.
 
 
-def build_injector(command: Sequence[str], mpicc: str | None = None) -> Probe:
+def build_injector(command: Sequence[str], subject: Subject, mpicc: str | None = None) -> Probe:
     """The probe with the injector in its core. Its adapters ask MPI for each process's rank."""
-    sources = [*core_sources(), *sorted(PROBE_FOLDER.glob("injector/*.c"))]
     try:
         fit = fit_mpi(command, mpicc)
     except (InputError, BuildError):
         if mpicc:
             raise
         # The launcher's ranks must then do, and a run counts only if they make one whole job.
-        return Probe(build_library(sources), {})
-    return Probe(build_library(sources, flags=fit.flags), fit.adapters)
+        fit = MpiFit({}, [])
+    core = build_core(fit.flags, sorted(PROBE_FOLDER.glob("injector/*.c")))
+    return Probe(core, fit.adapters, sample_period_ns=_SAMPLE_NS if subject.is_sampled else 0)
 
 
 def can_inject(site: Site) -> bool:
@@ -49,7 +55,7 @@ def describe(
     labels: Sequence[str],
     predicted_s: Sequence[float],
     window: str,
-) -> tuple[Subject, list[Treatment]]:
+) -> tuple[Subject, list[TreatmentCombination]]:
     """What a run must look like, and each change as a treatment with a plan for the injector.
 
     All plans hold the same points, so that watching them costs the baseline as much as any run.
@@ -78,11 +84,13 @@ def describe(
         touched = {target for target, _ in (*change.speedups, *change.delays)}
         points = [index for index, target in enumerate(targets) if target in touched]
         text = head + "".join(_lines(graph, targets, change))
-        treatments.append(Treatment(label, time_s, text, points, [i for i in points if sure[i]]))
+        treatments.append(
+            TreatmentCombination(label, time_s, text, points, [i for i in points if sure[i]])
+        )
     return subject, treatments
 
 
-def _is_sure(bursts: Bursts, target: Target, point: Point) -> bool:
+def _is_sure(bursts: Bursts, target: Target, point: InjectionPoint) -> bool:
     """Whether every run of the recorded program reaches `target`, on its ranks and at its visit."""
     graph = bursts.graph
     if graph.sites[target.site].kind != "function":
@@ -104,7 +112,7 @@ def _library(graph: Graph, site: Site) -> str:
     return site.module or "" if site.addresses and site.module != _program(graph) else ""
 
 
-def _point(recordings: Sequence[Bursts], index: int) -> Point:
+def _point(recordings: Sequence[Bursts], index: int) -> InjectionPoint:
     graph = recordings[0].graph
     site = graph.sites[index]
     if not can_inject(site):
@@ -119,7 +127,7 @@ def _point(recordings: Sequence[Bursts], index: int) -> Point:
     is_hot = site.kind == "function" and all(
         bursts.site_time[index] > _HOT_NS * len(bursts.graph.threads) for bursts in recordings
     )
-    return Point(site.name, library, build_id, math.ceil(np.mean(visits)), vary, is_hot)
+    return InjectionPoint(site.name, library, build_id, math.ceil(np.mean(visits)), vary, is_hot)
 
 
 def _lines(graph: Graph, targets: Sequence[Target], change: Change) -> list[str]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from operator import add
 
+import msgspec
 import numpy as np
 
 from simspt.analysis.designs import contrasts, resolution_four
@@ -18,10 +19,12 @@ from simspt.analysis.explain.delay_spread import analytic_effect
 from simspt.analysis.pooling import mean
 from simspt.analysis.screen.factors import Factor, choose_factors, parse_treatment
 from simspt.analysis.stability import any_order_warnings
+from simspt.capture.jobs import JobPosition
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario, Target
+from simspt.graph.graph import Graph
 from simspt.lab.verify import injection
-from simspt.lab.verify.experiment import Plan, Question
+from simspt.lab.verify.experiment import ExperimentPlan, Question
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError
 from simspt.support.text import counted
@@ -32,7 +35,7 @@ _RANKING_SPEEDUP = 0.1  # That of `screen`'s gain.
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class TreatmentDesign:
     """The factors of an experiment, and by treatment and factor whether it is applied."""
 
     factors: dict[str, Change]
@@ -42,7 +45,7 @@ class Layout:
     is_factorial: bool = False
 
 
-def one_at_a_time(ensemble: Ensemble, what_if: Scenario, *, together: bool) -> Layout:
+def one_at_a_time(ensemble: Ensemble, what_if: Scenario, *, together: bool) -> TreatmentDesign:
     """Each delay and speedup against the baseline, or all of them as one change."""
     notes: list[str] = []
     factors = {
@@ -57,7 +60,7 @@ def one_at_a_time(ensemble: Ensemble, what_if: Scenario, *, together: bool) -> L
     if together:
         factors = {" and ".join(factors): reduce(add, factors.values())}
     applied = np.eye(len(factors) + 1, len(factors), -1, dtype=bool)
-    return Layout(factors, applied, "each change beside a baseline", notes)
+    return TreatmentDesign(factors, applied, "each change beside a baseline", notes)
 
 
 def _resolved(ensemble: Ensemble, scenario: Scenario) -> Change:
@@ -92,7 +95,7 @@ def _of_one_kind(ensemble: Ensemble, targets: Sequence[Target]) -> list[Target]:
     return max(by_kind.values(), key=lambda ts: site_time[[t.site for t in ts]].sum())
 
 
-def leaders(ensemble: Ensemble, top: int, by: str | None, treatment: str) -> Layout:
+def leaders(ensemble: Ensemble, top: int, by: str | None, treatment: str) -> TreatmentDesign:
     """The sites whose speedup gains most, in a design that keeps main effects clear of pairs."""
     if top < 1:
         raise InputError(f"--top {top} leaves nothing to check. Give 1 or more.")
@@ -117,7 +120,7 @@ def leaders(ensemble: Ensemble, top: int, by: str | None, treatment: str) -> Lay
     if len(factors) < top:
         notes.append(f"This run has only {counted(len(factors), 'such site')} to check.")
     design = resolution_four(len(factors))
-    return Layout(factors, design.levels > 0, design.name, notes, is_factorial=True)
+    return TreatmentDesign(factors, design.levels > 0, design.name, notes, is_factorial=True)
 
 
 def _by_falling_gain(ensemble: Ensemble, factors: Sequence[Factor]) -> list[tuple[Factor, Target]]:
@@ -129,14 +132,14 @@ def _by_falling_gain(ensemble: Ensemble, factors: Sequence[Factor]) -> list[tupl
 
 def make_plan(
     ensemble: Ensemble,
-    layout: Layout,
+    layout: TreatmentDesign,
     command: Sequence[str],
     *,
     max_runs: int | None,
     window: str,
     stops_early: bool,
     seed: int | None,
-) -> Plan:
+) -> ExperimentPlan:
     names, width = np.array(list(layout.factors), object), len(layout.applied)
     changes = [
         reduce(add, (layout.factors[name] for name in names[row]), Change())
@@ -155,7 +158,7 @@ def make_plan(
     everything = reduce(add, layout.factors.values())
     unstable = any_order_warnings(ensemble, [everything] * len(ensemble))
     analytic = mean(_analytic_effects(replay, changes) for replay in ensemble.replays)
-    return Plan(
+    return ExperimentPlan(
         command=list(command),
         subject=subject,
         design=layout.design,
@@ -167,7 +170,16 @@ def make_plan(
         notes=layout.notes,
         warnings=list(dict.fromkeys([*ensemble.warnings, *unstable])),
         recordings=len(ensemble),
+        job=_job_of(ensemble.replays[0].graph),
     )
+
+
+def _job_of(graph: Graph) -> JobPosition | None:
+    noted = graph.notes.provenance.get("job")
+    try:
+        return None if noted is None else msgspec.convert(noted, JobPosition)
+    except msgspec.ValidationError:
+        raise InputError("The run's note of which job it was is damaged. Record again.") from None
 
 
 def _analytic_effects(replay: Replay, changes: Sequence[Change]) -> Array:
@@ -179,7 +191,7 @@ def _analytic_effects(replay: Replay, changes: Sequence[Change]) -> Array:
     return effects
 
 
-def _questions(layout: Layout, simulated: Array, analytic: Array) -> list[Question]:
+def _questions(layout: TreatmentDesign, simulated: Array, analytic: Array) -> list[Question]:
     questions = []
     for what, applied in zip(layout.factors, layout.applied.T, strict=True):
         rows = np.arange(len(applied))

@@ -1,30 +1,44 @@
-"""One real run under the injector: starting it, timing it, and checking that it was the program."""
+"""Real runs under the injector: starting each, timing it, and checking that it was the program."""
 
 import os
 import shlex
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from simspt.capture.elf import build_id
+from simspt.capture.jobs import began_ns, launches_of
+from simspt.capture.launching import input_rewinder, launch
+from simspt.capture.records import JobMember
 from simspt.capture.session import Probe
-from simspt.lab.verify.experiment import Plan, Point, Subject, Treatment
+from simspt.lab.verify.experiment import (
+    ExperimentPlan,
+    InjectionPoint,
+    Recorder,
+    Slot,
+    Subject,
+    TreatmentCombination,
+    pending,
+)
 from simspt.lab.verify.verdicts import HARMLESS
-from simspt.support.errors import InputError
+from simspt.support import progress
+from simspt.support.errors import InputError, ProgramError
 from simspt.support.masking import masked
 from simspt.support.reading import read_bytes
-from simspt.support.text import counted
+from simspt.support.text import counted, listed
 from simspt.support.units import NS_PER_S
 
-_SAMPLE_NS = 250_000  # Short, so that a slowdown is spread as evenly as the model spreads it.
 _VISIT_TOLERANCE = 0.05
 _LONGEST_REPORT = 16 << 20
 
 
-@dataclass(frozen=True)
-class Report:
+@dataclass(kw_only=True)
+class ProcessReport(JobMember):
     """What one process saw. The lists are by point."""
 
-    rank: int
     window_ns: int
     program: str
     visits: list[int]
@@ -33,35 +47,85 @@ class Report:
     treated: list[int]  # How many of its visits were on the point's ranks and at its visit.
 
 
+def conduct(
+    plan: ExperimentPlan,
+    injector: Probe,
+    times: Mapping[Slot, float],
+    record: Recorder,
+    journal: Path,
+    *,
+    quiet: bool,
+) -> None:
+    """Do the runs that `times` lacks. `record` must add each of them to it."""
+    rewind = input_rewinder()
+    with progress.stage("Running", plan.rounds * len(plan.treatments)) as advance:
+        advance(len(times))
+        for slot in pending(plan, times):
+            rewind()
+            with _keeping_runs(times, journal):
+                record(slot, *_run(plan, slot[1], injector, journal.parent, quiet))
+            advance(1)
+
+
+@contextmanager
+def _keeping_runs(times: Mapping[Slot, float], journal: Path) -> Iterator[None]:
+    """Say in any error what has been kept, and how to go on."""
+    kept = f"{journal} keeps {counted(len(times), 'finished run')}; the same command resumes."
+    try:
+        yield
+    except (InputError, ProgramError) as error:
+        if times:
+            error.args = (f"{error}\n{kept}",)
+        raise
+    except KeyboardInterrupt:
+        if times:
+            progress.announce(kept)
+        raise
+
+
+def _run(
+    plan: ExperimentPlan, treatment: int, injector: Probe, home: Path, quiet: bool
+) -> tuple[float, list[str]]:
+    # Beside the journal, as the ranks of other hosts cannot see this one's /tmp.
+    with (
+        tempfile.TemporaryDirectory(prefix=".simspt-verify-", dir=home) as scratch,
+        Path(os.devnull).open("wb") as nowhere,
+    ):
+        folder = Path(scratch).resolve() / "run"
+        write_injection(plan, treatment, folder)
+        output = nowhere.fileno() if quiet else 2
+        env = settings(injector, plan.subject, folder)
+        if status := launch(plan.command, [injector.core], env, output=output):
+            label = plan.treatments[treatment].label
+            raise ProgramError(
+                f"`{shlex.join(masked(plan.command))}` failed with status {status} ({label}).",
+                status,
+            )
+        return read_run(plan, treatment, folder)
+
+
 def settings(injector: Probe, subject: Subject, folder: Path) -> dict[str, str]:
     """The environment of a run whose plan and reports are in `folder`."""
-    return {
-        **injector.variables(folder),
-        "SIMSPT_FOLDER": "",  # Nothing is recorded.
-        "SIMSPT_SAMPLE_NS": str(_SAMPLE_NS if subject.is_sampled else 0),
-        "SIMSPT_RANKS": str(subject.ranks),
-        "SIMSPT_INJECT": str(folder),
-    }
+    own = {"SIMSPT_RANKS": str(subject.ranks), "SIMSPT_INJECT": str(folder)}
+    return injector.variables(None) | own
 
 
-def write_injection(plan: Plan, treatment: int, folder: Path) -> None:
+def write_injection(plan: ExperimentPlan, treatment: int, folder: Path) -> None:
     folder.mkdir(parents=True)
     (folder / "plan").write_bytes(os.fsencode(plan.treatments[treatment].injection))
 
 
-def read_run(plan: Plan, treatment: int, folder: Path) -> tuple[float, list[str]]:
+def read_run(plan: ExperimentPlan, treatment: int, folder: Path) -> tuple[float, list[str]]:
     """The run's time in seconds, and warnings about it. It must show that it was treated.
 
     The time is the longest of any rank, so the clocks of different hosts need not agree.
     """
     subject = plan.subject
     everyone = [_read_report(path, subject) for path in sorted(folder.glob("report-*"))]
-    reports = [report for report in everyone if _is_program(subject, report.program)]
-    if problem := _mismatch(subject, everyone, reports):
-        raise InputError(
-            f"`{shlex.join(masked(plan.command))}` is not the recorded program: {problem}. "
-            "Give the command that was recorded, or record this one."
-        )
+    reports = _recorded_job(plan, everyone)
+    for index, point in enumerate(subject.points):
+        if problem := _point_mismatch(point, index, reports):
+            raise _other_program(plan, problem)
     if problem := _untreated(plan, plan.treatments[treatment], reports):
         raise InputError(f"A run of `{plan.treatments[treatment].label}` does not count: {problem}")
     warnings = []
@@ -79,7 +143,7 @@ def is_far(visits: int, recorded: int) -> bool:
     return abs(visits - recorded) > _VISIT_TOLERANCE * recorded
 
 
-def _read_report(path: Path, subject: Subject) -> Report:
+def _read_report(path: Path, subject: Subject) -> ProcessReport:
     content = read_bytes(path, "a run's report", _LONGEST_REPORT)
     try:
         head, *lines, end = os.fsdecode(content).split("\0")
@@ -88,13 +152,54 @@ def _read_report(path: Path, subject: Subject) -> Report:
         points = [line.split(" ", 1) for line in lines[:count]]
         visits, modules = [int(point[0]) for point in points], [point[1] for point in points]
         # In a job folder of an earlier release, a report ends with its points.
-        tally = map(int, lines[count].split()) if lines[count:] else (int(rank), *visits)
-        first_rank, *treated = tally
+        tally, job = [*lines[count:], "", ""][:2]
+        first_rank, *treated = map(int, tally.split() or [rank, *(point[0] for point in points)])
+        size, began, arguments, launch_name = (job or "0 0  ").split(" ", 3)
         if end or not count == len(points) == len(treated) or not 0 <= int(window) < 2**63:
             raise ValueError
-        return Report(int(rank), int(window), program, visits, modules, first_rank, treated)
+        return ProcessReport(
+            rank=int(rank),
+            world_size=int(size) or subject.ranks,
+            launch=launch_name,
+            arguments=arguments,
+            began_ns=int(began),
+            ended_ns=int(began) + int(window),
+            window_ns=int(window),
+            program=program,
+            visits=visits,
+            modules=modules,
+            first_rank=first_rank,
+            treated=treated,
+        )
     except (ValueError, IndexError):
         raise InputError(f"{path} is cut short. Is its disk full?") from None
+
+
+def _recorded_job(plan: ExperimentPlan, everyone: list[ProcessReport]) -> list[ProcessReport]:
+    """The reports of the job that the recording was, as the command may run others too."""
+    subject = plan.subject
+    reports = [report for report in everyone if _is_program(subject, report.program)]
+    reports.sort(key=lambda report: report.began_ns)
+    worlds = sorted(chain.from_iterable(launches_of(reports)), key=began_ns)
+    ranks = list(range(subject.ranks))
+    fitting = [
+        world
+        for world in worlds
+        if world[0].world_size == subject.ranks and [report.rank for report in world] == ranks
+    ]
+    if not fitting:
+        raise _other_program(plan, _mismatch(subject, everyone, worlds))
+    if plan.job is None and len(fitting) == 1:
+        return fitting[0]
+    if plan.job and (picked := plan.job.pick(fitting)):
+        return picked
+    if len(fitting) == 1:
+        raise _other_program(plan, "it ran another of the recorded command's jobs")
+    raise InputError(
+        f"`{shlex.join(masked(plan.command))}` ran {len(fitting)} jobs of {subject.program} with "
+        f"{counted(subject.ranks, 'rank')}, and neither their arguments nor their order tells "
+        "which one was recorded. Give the command of that job alone."
+    )
 
 
 def _is_program(subject: Subject, path: str) -> bool:
@@ -108,29 +213,36 @@ def _build_id(path: str) -> str:
     return (build_id(path) or "") if os.access(path, os.R_OK) else ""
 
 
-def _mismatch(subject: Subject, everyone: list[Report], reports: list[Report]) -> str | None:
+def _other_program(plan: ExperimentPlan, problem: str) -> InputError:
+    return InputError(
+        f"`{shlex.join(masked(plan.command))}` is not the recorded program: {problem}. "
+        "Give the command that was recorded, or record this one."
+    )
+
+
+def _mismatch(
+    subject: Subject, everyone: list[ProcessReport], worlds: list[list[ProcessReport]]
+) -> str:
+    """Why none of `worlds`, the jobs of the subject's program, can be the recorded one."""
     if not everyone:
         return (
             f"it ran no {subject.program}, or none that kept LD_PRELOAD and the SIMSPT_ variables "
             "and could write to this folder"
         )
-    if not reports:
+    if not worlds:
         name = Path(everyone[0].program).name
         other = "another build of" if name == subject.program else f"{name} and not"
         return f"it ran {other} {subject.program}"
-    ranks = sorted(report.rank for report in reports)
-    if len(ranks) != subject.ranks:
-        return f"it ran {counted(len(ranks), 'rank')}, and the recording has {subject.ranks}"
-    if ranks != list(range(subject.ranks)):
+    if subject.ranks in (sum(map(len, worlds)), *map(len, worlds)):
         return (
             "its processes are not the ranks of one job, or their MPI could not be asked for "
             "want of its compiler (--mpicc)"
         )
-    problems = (_point_mismatch(point, i, reports) for i, point in enumerate(subject.points))
-    return next(filter(None, problems), None)
+    sizes = listed([counted(size, "rank") for size in sorted({*map(len, worlds)})])
+    return f"it ran {'jobs of ' * (len(worlds) > 1)}{sizes}, and the recording has {subject.ranks}"
 
 
-def _point_mismatch(point: Point, index: int, reports: list[Report]) -> str | None:
+def _point_mismatch(point: InjectionPoint, index: int, reports: list[ProcessReport]) -> str | None:
     paths = {report.modules[index] for report in reports} - {""}
     if point.module and not paths:
         return f"it never loaded {point.module}"
@@ -142,7 +254,9 @@ def _point_mismatch(point: Point, index: int, reports: list[Report]) -> str | No
     return None
 
 
-def _untreated(plan: Plan, treatment: Treatment, reports: list[Report]) -> str | None:
+def _untreated(
+    plan: ExperimentPlan, treatment: TreatmentCombination, reports: list[ProcessReport]
+) -> str | None:
     """Why the run is not one with this treatment, and the remedy."""
     if not treatment.points:
         return None

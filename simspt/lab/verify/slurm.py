@@ -14,13 +14,17 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.capture.launching import preloading
+from simspt.capture.launching import CARRIER, preloading
 from simspt.capture.session import Probe
-from simspt.capture.slurm_exports import CARRIER
 from simspt.graph.graph import Graph
-from simspt.lab.verify import journal, real_runs
-from simspt.lab.verify.experiment import Plan, Slot
-from simspt.lab.verify.journal import Journal
+from simspt.lab.verify import real_runs
+from simspt.lab.verify.experiment import (
+    ExperimentLog,
+    ExperimentPlan,
+    Slot,
+    journal_header,
+    read_journal,
+)
 from simspt.support.errors import InputError
 from simspt.support.masking import masked
 from simspt.support.reading import read_text
@@ -100,14 +104,14 @@ def _threads_at_once(graph: Graph, rank: int) -> int:
     return int((time_with_at_least > _BRIEF * time_with.sum()).sum())
 
 
-def write_job(plan: Plan, injector: Probe, folder: Path, cpus: int) -> Path:
+def write_job(plan: ExperimentPlan, injector: Probe, folder: Path, cpus: int) -> Path:
     """Fill `folder` with the plan and the script that runs it, and return the script."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use. Give --slurm a new or empty folder.")
     try:
         for slot in _slots(plan, range(plan.rounds)):
             real_runs.write_injection(plan, slot[1], _run_folder(folder, slot))
-        (folder / JOURNAL).write_bytes(journal.header(plan))
+        (folder / JOURNAL).write_bytes(journal_header(plan))
         # The script needs the command as it is, so only its owner may read any secret in that.
         (folder / SCRIPT).touch(0o666 if masked(plan.command) == plan.command else 0o600)
         (folder / SCRIPT).write_bytes(os.fsencode(_script(plan, injector, folder.resolve(), cpus)))
@@ -116,7 +120,7 @@ def write_job(plan: Plan, injector: Probe, folder: Path, cpus: int) -> Path:
     return folder / SCRIPT
 
 
-def _script(plan: Plan, injector: Probe, folder: Path, cpus: int) -> str:
+def _script(plan: ExperimentPlan, injector: Probe, folder: Path, cpus: int) -> str:
     settings = preloading([injector.core], real_runs.settings(injector, plan.subject, folder))
     del settings["SIMSPT_INJECT"], settings[f"{CARRIER}SIMSPT_INJECT"]
     orders = (" ".join(map(str, plan.order(round_))) for round_ in range(plan.rounds))
@@ -134,11 +138,11 @@ def _script(plan: Plan, injector: Probe, folder: Path, cpus: int) -> str:
     )
 
 
-def read_job(folder: Path) -> Journal:
+def read_job(folder: Path) -> ExperimentLog:
     """The plan in `folder`, with the runs that have finished and were really treated."""
     if pipe := next(filter(Path.is_fifo, [folder / JOURNAL, *folder.glob("runs/*/*")]), None):
         raise InputError(f"{pipe} is a pipe, which may never end. Put the job's own file there.")
-    found = journal.read_journal(folder / JOURNAL)
+    found = read_journal(folder / JOURNAL)
     # By the folders that are there, as a damaged plan may claim any number of rounds.
     named = (re.fullmatch(r"(\d+)-\d+", run.name) for run in folder.glob("runs/*"))
     rounds = sorted({int(name[1]) for name in named if name})
@@ -175,7 +179,7 @@ def _content(status: Path) -> str:
     return read_text(status, "a run's status", _LONGEST_STATUS).strip() if status.exists() else ""
 
 
-def _slots(plan: Plan, rounds: Iterable[int]) -> list[Slot]:
+def _slots(plan: ExperimentPlan, rounds: Iterable[int]) -> list[Slot]:
     return [(round_, treatment) for round_ in rounds for treatment in plan.order(round_)]
 
 

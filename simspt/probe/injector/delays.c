@@ -26,6 +26,8 @@ static __thread struct ledger {
     struct open_point open[MAX_OPEN];
 } ledger __attribute__((tls_model("initial-exec")));
 
+const char simspt_folder_variable[] = "SIMSPT_INJECT=";
+
 static pthread_key_t thread_exit;
 
 static void load(void);

@@ -2,7 +2,7 @@
  * calls, regions, locks and samples just as it does for a recording, but here writes no trace.
  *
  * SIMSPT_INJECT names a folder. Its file `plan` says what to do, and each process leaves a report
- * there. lab/injection.py writes the one, and lab/real_runs.py reads the others.
+ * there. lab/verify/injection.py writes the one, and real_runs.py beside it reads the others.
  */
 #pragma once
 #include "probe.h"
@@ -31,7 +31,7 @@ struct plan {
     bool mpi_window;   /* From MPI_Init to MPI_Finalize, or else the whole process. */
     bool shares_cores; /* With other ranks, which a spin must then let run. */
     bool times_work;   /* Whether any treatment slows a call, region or lock. */
-    bool is_alone;     /* The run has one rank, whatever a launcher's variables say. */
+    bool is_alone;     /* Unless MPI says otherwise, it has one rank, whatever a launcher says. */
     long point_count;
     struct point *points;
 };

@@ -23,7 +23,7 @@ static int try_module(struct dl_phdr_info *info, size_t size, void *is_first)
     *(bool *)is_first = false;
     loads_seen = info->dlpi_adds;
     char path[PATH_MAX];
-    if (!realpath(*info->dlpi_name ? info->dlpi_name : "/proc/self/exe", path)) return 0;
+    if (!realpath(*info->dlpi_name ? info->dlpi_name : simspt_program_path(), path)) return 0;
     const char *name = *info->dlpi_name ? basename(path) : ""; /* The program may be renamed. */
     EACH_POINT(point) {
         if (!is_missing(point) || strcmp(point->module, name)) continue;
@@ -69,7 +69,7 @@ bool injector_is_at(const struct point *point, uintptr_t address)
 
 static int first_rank = -1;
 
-int injector_rank(void) { return injection.is_alone ? 0 : simspt_rank; }
+int injector_rank(void) { return injection.is_alone && !simspt_world_size ? 0 : simspt_rank; }
 
 int injector_first_rank(void) { return first_rank < 0 ? injector_rank() : first_rank; }
 

@@ -25,16 +25,25 @@ void injector_close_window(void)
     injector_in_window = false;
 }
 
+/* What tells this process's job from the others of the command. */
+static void write_job(FILE *file)
+{
+    char name[JOB_NAME_SIZE];
+    simspt_find_job(name, environ);
+    unsigned long long to_calendar = simspt_read_clock(CLOCK_REALTIME) - simspt_now();
+    fprintf(file, "%d %llu %x %s%c", simspt_world_size, opened + to_calendar,
+            simspt_arguments_hash, name, 0);
+}
+
 static void write_report(FILE *file)
 {
-    char program[PATH_MAX] = "";
-    if (!realpath("/proc/self/exe", program)) *program = '\0';
-    fprintf(file, "%d %llu %s%c", injector_rank(), (unsigned long long)(closed - opened), program,
-            0);
+    fprintf(file, "%d %llu %s%c", injector_rank(), (unsigned long long)(closed - opened),
+            simspt_program_path(), 0);
     EACH_POINT(point) fprintf(file, "%ld %s%c", point->visits, point->path ? point->path : "", 0);
     fprintf(file, "%d", injector_first_rank());
     EACH_POINT(point) fprintf(file, " %ld", point->treated);
     fputc(0, file);
+    write_job(file);
 }
 
 void injector_report(void)

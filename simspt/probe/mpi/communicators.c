@@ -58,15 +58,15 @@ static int note_world(int error)
     int started = 0; /* A serial stub may have taken the call. */
     if (error || PMPI_Initialized(&started) || !started) return error;
     static char version[MPI_MAX_LIBRARY_VERSION_STRING + 1];
-    int size, length;
+    int length;
     MPI_Comm parent;
     PMPI_Comm_rank(MPI_COMM_WORLD, &simspt_rank);
-    PMPI_Comm_size(MPI_COMM_WORLD, &size);
+    PMPI_Comm_size(MPI_COMM_WORLD, &simspt_world_size);
     PMPI_Comm_get_parent(&parent);
     PMPI_Get_library_version(version, &length);
     version[strcspn(version, ",\n")] = '\0';
-    simspt_log("%s\t%d\t%d\t%s", parent == MPI_COMM_NULL ? "rank" : "spawned", simspt_rank, size,
-               version);
+    simspt_log("%s\t%d\t%d\t%s", parent == MPI_COMM_NULL ? "rank" : "spawned", simspt_rank,
+               simspt_world_size, version);
     note_communicator(MPI_COMM_WORLD, MPI_COMM_WORLD, MPI_COMM_NULL);
     note_communicator(MPI_COMM_SELF, MPI_COMM_SELF, MPI_COMM_NULL);
     return error;

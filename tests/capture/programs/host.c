@@ -5,6 +5,14 @@
 
 #include "simspt.h"
 
+int MPI_Init(int *, char ***) __attribute__((weak));
+void omp_set_lock(void *) __attribute__((weak));
+
+static int finds(const char *name)
+{
+    return dlsym(RTLD_DEFAULT, name) || !dlerror() || dlsym(dlopen(NULL, RTLD_LAZY), name);
+}
+
 int main(int count, char **words)
 {
     const char *how = words[1];
@@ -18,7 +26,17 @@ int main(int count, char **words)
     }
     if (!strcmp(how, "ask")) {
         simspt_point("asking");
-        return dlsym(RTLD_DEFAULT, "MPI_Init") || !dlerror() || !dlsym(RTLD_NEXT, "simspt_mark");
+        if (MPI_Init || omp_set_lock || finds("MPI_Init") || finds("GOMP_parallel")) return 1;
+        int (*has_mpi)(void) = dlsym(dlopen(words[2], RTLD_LAZY), "has_mpi");
+        return has_mpi() || !dlsym(RTLD_NEXT, "simspt_mark");
+    }
+    if (!strcmp(how, "reopen")) {
+        for (int i = 0; i < 100; i++) {
+            void *library = dlopen(words[2 + i % (count - 2)], RTLD_LAZY);
+            if (!library || dlclose(library)) return 1;
+        }
+        simspt_point("reopened");
+        return 0;
     }
     for (int i = 2; i < count; i++) {
         void *library = dlopen(words[i], RTLD_LAZY | (strcmp(how, "deep") ? 0 : RTLD_DEEPBIND));

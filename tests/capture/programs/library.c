@@ -5,6 +5,21 @@
 int MPI_Init(int *count, char ***arguments) { return 0; }
 int MPI_Finalize(void) { return 0; }
 
+#elif defined OPTIONAL
+int PMPI_Barrier(int) __attribute__((weak));
+int has_mpi(void) { return PMPI_Barrier != NULL; }
+
+#elif defined LARGE
+char large[LARGE << 20];
+
+#elif defined TEAM
+void TEAM(void)
+{
+#pragma omp parallel num_threads(2)
+    for (volatile int i = 0; i < 100000;) i++;
+}
+void entry(void) { TEAM(); }
+
 #elif defined WORK
 __attribute__((noinline)) void WORK(void) { for (volatile int i = 0; i < 40000000;) i++; }
 void entry(void) { WORK(), puts("ok"); }

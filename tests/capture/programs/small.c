@@ -12,6 +12,10 @@ int main(void)
 int MPI_Init(int *, char ***), MPI_Finalize(void);
 int main(void) { return MPI_Init(0, 0) || MPI_Finalize(); }
 
+#elif defined OPTIONAL
+int MPI_Init(int *, char ***) __attribute__((weak)), MPI_Finalize(void) __attribute__((weak));
+int main(void) { return !MPI_Init || MPI_Init(0, 0) || MPI_Finalize(); }
+
 #elif defined LINKED
 void entry(void);
 int main(void) { return entry(), 0; }
