@@ -63,7 +63,8 @@ class JournalFormat(Generic[_Header, _Entry]):
             raise InputError(f"{path} is over the limit of {self.most_lines:,} lines for {what}.")
         filled = [(number, line) for number, line in enumerate(lines, start=1) if line.strip()]
         first, *others = filled or [(1, b"")]
-        header, entries = self._read_header(path, *first), {}
+        header = self._read_header(path, *first)
+        entries: dict[int, _Entry] = {}
         for number, line in others:
             fields = _parsed(path, number, line)
             if fields is _NOT_JSON and not line.endswith((b"\n", b"\r")):
