@@ -139,3 +139,7 @@ def test_a_name_that_is_not_utf_8_and_a_long_seed_are_kept(tmp_path, plan):
     with keeping(tmp_path / "odd", odd) as (_, record):
         record((0, 0), 1.5, [])
     assert read_journal(tmp_path / "odd").plan == odd
+
+
+def test_a_plan_of_version_1_keeps_the_name_of_its_journal(plan):
+    assert plan.fingerprint == "4a36d70b46"
