@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from simspt.capture.building import uses_mpi_4
 from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import add_traffic
-from simspt.capture.mpi import uses_mpi_4
 from simspt.capture.naming import Namer
 from simspt.capture.processes import Process
-from simspt.capture.provenance import read_provenance
+from simspt.capture.records import read_provenance
 from simspt.capture.threads import add_threading
 from simspt.capture.threads.events import tidy
 from simspt.capture.trace import Trace, fold_polls, read_trace

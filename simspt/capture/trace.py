@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from simspt.capture.processes import Process
 from simspt.capture.records import (
     MESSAGE,
     OP_FLAG_SHIFT,
@@ -14,6 +13,7 @@ from simspt.capture.records import (
     SAMPLE,
     SAMPLE_SLEEP,
     OpFlag,
+    Process,
     RecordType,
     read_records,
 )

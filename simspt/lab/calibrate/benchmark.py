@@ -12,9 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.capture.building import build_program
+from simspt.capture.building import build_program, find_mpi_compilers
 from simspt.capture.launching import launch
-from simspt.capture.mpi import find_mpi_compilers
 from simspt.graph.tables import CollectiveKind
 from simspt.machine.fit import fit_network, with_overheads
 from simspt.machine.machine import Machine
