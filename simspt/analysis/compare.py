@@ -11,17 +11,22 @@ import numpy as np
 import pandas as pd
 
 from simspt.analysis.ensemble import Ensemble, analysed
-from simspt.analysis.explain.execution import Execution
-from simspt.analysis.explain.iterations import Period, find_period, mean_period
-from simspt.analysis.explain.ledger import KINDS
-from simspt.analysis.explain.phases import extend_tracks, find_phases, mean_phases
+from simspt.analysis.explain.execution import KINDS, Execution
+from simspt.analysis.explain.phases import (
+    Period,
+    find_period,
+    find_phases,
+    mean_period,
+    mean_phases,
+    track_phases,
+)
 from simspt.analysis.pooling import mean, mean_count
 from simspt.analysis.results import Result
 from simspt.formats import Run, load
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
 from simspt.support.arrays import Array
-from simspt.support.errors import Caveat, InputError
+from simspt.support.errors import Caveat, InputError, Topic
 from simspt.support.text import listed, percent, shorten
 from simspt.support.units import NS_PER_S, format_seconds
 
@@ -45,7 +50,7 @@ class Comparison(Result):
 
 
 @dataclass(frozen=True)
-class _Account:
+class _RunSummary:
     """What is kept of one run while the next is replayed."""
 
     facts: dict[str, Any]
@@ -57,8 +62,8 @@ class _Account:
     recordings: int
 
 
-class _Recorded(NamedTuple):
-    """What one recording adds to an account."""
+class _RecordingSummary(NamedTuple):
+    """What one recording adds to a summary."""
 
     processors: int
     run_time: float
@@ -77,22 +82,22 @@ def compare(
         raise InputError("compare needs two runs or more, as in simspt compare old.sspt new.sspt.")
     graphs = [load(each) for each in runs]
     by = by or _kind_that_all_have(graphs)
-    accounts = [
-        analysed(partial(_account, name=_label(each, number), by=by), graph, None, options)
+    summaries = [
+        analysed(partial(_summarise, name=_label(each, number), by=by), graph, None, options)
         for number, (each, graph) in enumerate(zip(runs, graphs, strict=True), 1)
     ]
-    sites = _track_sites(accounts)
-    facts = pd.DataFrame([account.facts for account in accounts])
+    sites = _track_sites(summaries)
+    facts = pd.DataFrame([summary.facts for summary in summaries])
     warnings = dict.fromkeys(
-        warning if all(warning in b.warnings for b in accounts) else warning.about(a.facts["name"])
-        for a in accounts
+        warning if all(warning in b.warnings for b in summaries) else warning.about(a.facts["name"])
+        for a in summaries
         for warning in a.warnings
     )
     return Comparison(
         runs=facts,
         sites=sites,
-        phases=_track_phases(accounts, sites),
-        conclusion=_conclusion(facts["time_s"].tolist(), sites) + _means_note(accounts),
+        phases=_phase_table(summaries, sites),
+        conclusion=_conclusion(facts["time_s"].tolist(), sites) + _means_note(summaries),
         warnings=[*warnings, *_little_in_common(sites)],
     )
 
@@ -106,7 +111,7 @@ def _kind_that_all_have(graphs: Sequence[Graph]) -> str:
     return next((kind for kind in KINDS if all(kind in each for each in kinds)), "call")
 
 
-def _account(ensemble: Ensemble, name: str, by: str) -> _Account:
+def _summarise(ensemble: Ensemble, name: str, by: str) -> _RunSummary:
     parts = [_recorded(Execution(replay, change, by)) for replay, change in ensemble]
     times, period = mean(part.times for part in parts), mean_period([p.period for p in parts])
     facts = {
@@ -118,7 +123,7 @@ def _account(ensemble: Ensemble, name: str, by: str) -> _Account:
         "iterations": period.iterations if period else None,
         "period_s": period.period_s if period else None,
     }
-    return _Account(
+    return _RunSummary(
         facts=facts,
         sites=ensemble.typical.graph.sites,
         times=times,
@@ -129,7 +134,7 @@ def _account(ensemble: Ensemble, name: str, by: str) -> _Account:
     )
 
 
-def _recorded(run: Execution) -> _Recorded:
+def _recorded(run: Execution) -> _RecordingSummary:
     run.keep_only_steps()
     steps, ledger, period = run.steps, run.ledger, find_period(run)
     times = np.stack(
@@ -140,10 +145,10 @@ def _recorded(run: Execution) -> _Recorded:
         ]
     ) / (run.processors * NS_PER_S)
     visits = np.append(run.bursts.site_visits, 0)
-    return _Recorded(run.processors, run.run_time, times, visits, find_phases(run), period)
+    return _RecordingSummary(run.processors, run.run_time, times, visits, find_phases(run), period)
 
 
-def _identities(accounts: Sequence[_Account]) -> list[list[Hashable]]:
+def _identities(summaries: Sequence[_RunSummary]) -> list[list[Hashable]]:
     """What makes a site the same in other runs, by run and site.
 
     An edit moves lines and offsets, and so changes ids. A call is therefore known by its caller,
@@ -154,12 +159,12 @@ def _identities(accounts: Sequence[_Account]) -> list[list[Hashable]]:
             (s.kind, s.function, s.call) if s.call and s.function else (s.kind, s.name)
             for s in a.sites
         ]
-        for a in accounts
+        for a in summaries
     ]
     sizes = [Counter(family) for family in families]
     identities = []
-    for account, family in zip(accounts, families, strict=True):
-        sites, seen = account.sites, Counter[Hashable]()
+    for summary, family in zip(summaries, families, strict=True):
+        sites, seen = summary.sites, Counter[Hashable]()
         keys: list[Hashable] = [site.id for site in sites]
         for index in sorted(range(len(sites)), key=lambda i: _place(sites[i])):
             if len({size[family[index]] for size in sizes} - {0}) == 1:
@@ -173,18 +178,18 @@ def _place(site: Site) -> tuple[Any, ...]:
     return site.line or 0, site.addresses, site.name
 
 
-def _track_sites(accounts: Sequence[_Account]) -> pd.DataFrame:
-    identities = _identities(accounts)
+def _track_sites(summaries: Sequence[_RunSummary]) -> pd.DataFrame:
+    identities = _identities(summaries)
     row_of = {key: row for row, key in enumerate(dict.fromkeys(k for ks in identities for k in ks))}
-    times = np.zeros((len(_PARTS), len(row_of), len(accounts)))
-    visits = np.zeros((len(row_of), len(accounts)), np.result_type(*(a.visits for a in accounts)))
+    times = np.zeros((len(_PARTS), len(row_of), len(summaries)))
+    visits = np.zeros((len(row_of), len(summaries)), np.result_type(*(a.visits for a in summaries)))
     ids = np.full(visits.shape, None, object)
     labels: dict[int, tuple[str | None, str, str | None]] = {}
-    for column, (account, keys) in enumerate(zip(accounts, identities, strict=True)):
+    for column, (summary, keys) in enumerate(zip(summaries, identities, strict=True)):
         rows = [row_of[key] for key in keys]
-        times[:, rows, column], visits[rows, column] = account.times, account.visits
-        ids[rows[:-1], column] = [site.id for site in account.sites]
-        named = [(site.id, site.name, site.kind) for site in account.sites]
+        times[:, rows, column], visits[rows, column] = summary.times, summary.visits
+        ids[rows[:-1], column] = [site.id for site in summary.sites]
+        named = [(site.id, site.name, site.kind) for site in summary.sites]
         labels |= zip(rows, [*named, (None, "(no site, or end of run)", None)], strict=True)
     total = times.sum(axis=0)
     table = pd.DataFrame([labels[row] for row in range(len(total))], columns=["id", "name", "kind"])
@@ -208,26 +213,22 @@ def _by_growth(table: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values("growth_s", ascending=False, kind="stable", ignore_index=True)
 
 
-def _track_phases(accounts: Sequence[_Account], sites: pd.DataFrame) -> pd.DataFrame:
-    """Phases of the same code are paired with the nearest in length and in count."""
-    tracks: dict[Hashable, list[dict[int, Any]]] = {}
-    for column, account in enumerate(accounts):
-        row_of: dict[str, int | None] = {ids[column]: row for row, ids in enumerate(sites["ids"])}
-        row_of |= {s.name: row_of.get(s.id) for s in account.sites if s.kind == "call"}
-        by_code: dict[Hashable, list[Any]] = {}
-        for phase in account.phases.itertuples():
-            by_code.setdefault((row_of.get(phase.id), row_of.get(phase.call)), []).append(phase)
-        for code, phases in by_code.items():
-            extend_tracks(tracks.setdefault(code, []), phases, column)
-    found = [track for alike in tracks.values() for track in alike]
+def _phase_table(summaries: Sequence[_RunSummary], sites: pd.DataFrame) -> pd.DataFrame:
+    calls = []
+    for column, summary in enumerate(summaries):
+        row_of = {ids[column]: row for row, ids in enumerate(sites["ids"])}
+        calls.append({s.name: row_of.get(s.id) for s in summary.sites if s.kind == "call"})
+    found = track_phases([summary.phases for summary in summaries], calls)
 
     def by_run(field: str, missing: float) -> Array:
-        cells = [[getattr(t.get(c), field, missing) for c in range(len(accounts))] for t in found]
-        return np.array(cells).reshape(len(found), len(accounts))
+        cells = [[getattr(t.get(c), field, missing) for c in range(len(summaries))] for t in found]
+        return np.array(cells).reshape(len(found), len(summaries))
 
-    time = by_run("time_s", 0.0) / [account.facts["processors"] for account in accounts]
+    time = by_run("time_s", 0.0) / [summary.facts["processors"] for summary in summaries]
     latest = [track[max(track)] for track in found]
-    table = pd.DataFrame([(p.id, p.name, p.call) for p in latest], columns=["id", "name", "call"])
+    table = pd.DataFrame(
+        [(p.id, p.name, p.call or None) for p in latest], columns=["id", "name", "call"]
+    )
     return _by_growth(
         table.assign(
             bursts=by_run("bursts", 0).tolist(),
@@ -263,17 +264,14 @@ def _conclusion(times: list[float], sites: pd.DataFrame) -> str:
     return text
 
 
-def _means_note(accounts: Sequence[_Account]) -> str:
-    counts = [account.recordings for account in accounts]
+def _means_note(summaries: Sequence[_RunSummary]) -> str:
+    counts = [summary.recordings for summary in summaries]
     return f" Times are means over {listed([*map(str, counts)])} recordings." * (max(counts) > 1)
 
 
-def _little_in_common(sites: pd.DataFrame) -> list[str]:
-    work = (
-        np.array(sites["computation_s"].tolist()).reshape(len(sites), -1)
-        if len(sites)
-        else np.zeros((0, 1))
-    )
+def _little_in_common(sites: pd.DataFrame) -> list[Caveat]:
+    work = np.array(sites["computation_s"].tolist(), ndmin=2)
     if work[work.all(axis=1)].sum() >= _LEAST_IN_COMMON * work.sum():
         return []
-    return ["Most computation is at sites that some of these runs lack. Are they one program?"]
+    text = "Most computation is at sites that some of these runs lack. Are they one program?"
+    return [Caveat(Topic.RESULT, text)]

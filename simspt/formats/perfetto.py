@@ -1,7 +1,6 @@
 """Chrome's trace event JSON, which Perfetto opens: a process a rank, and arrows for messages."""
 
 import gzip
-import heapq
 import json
 from collections.abc import Iterator
 from itertools import chain
@@ -12,7 +11,7 @@ import numpy as np
 from simspt.formats.tables import Execution, Times
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, EdgeKind, OpKind
-from simspt.support.arrays import Array, lookup, offsets, starts_run
+from simspt.support.arrays import Array, lookup, offsets, pack_lanes, starts_run
 from simspt.support.outputs import Output, writing
 from simspt.support.progress import stage
 
@@ -57,20 +56,9 @@ class _View:
         if self.graph.ordered:
             return thread, np.arange(len(self.graph.threads))
         track = np.empty(len(thread), np.int64)
-        owners: list[int] = []
-        free_at: list[tuple[int, int]] = []
         order = np.lexsort((self.call_end, self.work_start, thread))
-        spans = (thread[order], self.work_start[order], self.call_end[order])
-        for op, owner, start, end in _rows(order, *spans):
-            if not owners or owners[-1] != owner:
-                free_at = []
-            if free_at and free_at[0][0] <= start:
-                track[op] = heapq.heappop(free_at)[1]
-            else:
-                track[op] = len(owners)
-                owners.append(owner)
-            heapq.heappush(free_at, (end, int(track[op])))
-        return track, np.array(owners)
+        track[order] = pack_lanes(thread[order], self.work_start[order], self.call_end[order])
+        return track, thread[np.unique(track, return_index=True)[1]]
 
     def _place(self, op: Array) -> tuple[Array, Array]:
         """Viewers treat process and thread 0 as the kernel's, so both count from 1."""

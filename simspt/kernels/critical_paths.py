@@ -6,6 +6,7 @@ import numpy as np
 
 from simspt.graph.tables import NONE
 from simspt.kernels.jit import hot_kernel, kernel, step
+from simspt.kernels.passes import TaskTimes
 from simspt.support.arrays import Array
 
 _OFF, CONTESTED, CERTAIN = range(3)  # A task ends on no critical path, on some, or on all.
@@ -116,6 +117,7 @@ def assign_slots(tasks: TimedTasks, order: Array, starts_on: Array) -> tuple[Arr
 def collect_weights(
     tasks: TimedTasks, walk: PathWalk, weights: PathWeights, bounds: Array, sums: Array, best: Array
 ) -> None:
+    """Raise `best` to the most that any critical path collects in each column."""
     for task in walk.order:
         at_start, at_end, op = sums[walk.slot[task]], sums[-1], walk.op[task]
         for column in range(len(best)):
@@ -145,6 +147,10 @@ def _raise(sums: Array, to: Array) -> None:
 
 @kernel
 def trace_to_stops(tasks: Array, bound_by: Array, stops: Array, op: Array) -> tuple[Array, Array]:
+    """Go back from each of `tasks`, by what set each start, to a task that `stops` marks.
+
+    Returns that task, and the first operation that was met on the way.
+    """
     stop, via = np.full(len(tasks), NONE, np.int32), np.full(len(tasks), NONE, np.int32)
     for row, task in enumerate(tasks):
         while stop[row] == NONE and bound_by[task] != NONE:
@@ -156,8 +162,15 @@ def trace_to_stops(tasks: Array, bound_by: Array, stops: Array, op: Array) -> tu
     return stop, via
 
 
+def critical_chain(times: TaskTimes) -> Array:
+    """The tasks of one critical path, from the start of the run to its end."""
+    finishing = np.flatnonzero(times.dag.finishes != NONE)
+    last = finishing[np.argmax(times.start[finishing] + times.cost[finishing])]
+    return _chain_to(last, times.bound_by)
+
+
 @kernel
-def chain_to(last: int, bound_by: Array) -> Array:
+def _chain_to(last: int, bound_by: Array) -> Array:
     length, task = 0, last
     while task != NONE:
         length, task = length + 1, bound_by[task]

@@ -1,5 +1,6 @@
 """Small array idioms shared by every layer."""
 
+import heapq
 from typing import Any
 
 import numpy as np
@@ -100,3 +101,37 @@ def heaviest(group: Array, label: Array, weight: Array) -> Array:
     pair, first = group_ids(group, label)
     order = np.lexsort((-np.bincount(pair, weight), group[first]))
     return np.asarray(label[first[order][starts_run(group[first[order]])]])
+
+
+def pack_lanes(
+    group: Array, start: Array, end: Array, *, follows: Array | None = None, lowest: bool = False
+) -> Array:
+    """Lay spans, sorted by group and start, on the fewest lanes. Groups share no lane.
+
+    A span takes the lane of the earlier span that it `follows`, if that is free. Otherwise it takes
+    the lane that has been free the longest, or the `lowest` free one.
+    """
+    lanes: list[int] = []
+    free_at: list[float] = []
+    busy: list[tuple[float, int]] = []
+    free: list[tuple[float, int, float]] = []
+    columns = starts_run(group), start, end, np.full(len(start), -1) if follows is None else follows
+    for opens_group, begins, ends, ahead in zip(*(c.tolist() for c in columns), strict=True):
+        if opens_group:
+            busy, free = [], []
+        while busy and busy[0][0] <= begins:
+            since, lane = heapq.heappop(busy)
+            heapq.heappush(free, (0 if lowest else since, lane, since))
+        while free and free_at[free[0][1]] != free[0][2]:  # A follower has taken it since.
+            heapq.heappop(free)
+        if 0 <= ahead < len(lanes) and free_at[lanes[ahead]] <= begins:
+            lane = lanes[ahead]
+        elif free:
+            lane = heapq.heappop(free)[1]
+        else:
+            lane = len(free_at)
+            free_at.append(ends)
+        lanes.append(lane)
+        free_at[lane] = ends
+        heapq.heappush(busy, (ends, lane))
+    return np.array(lanes, np.int32)

@@ -1,13 +1,33 @@
-"""The critical path: the chain of work and messages whose length is the run time."""
+"""The critical path, and how run time answers a small change of each site.
+
+Run time is the longest of all paths. Where several tie, a slowdown acts through the one that holds
+the most of the site, and a speedup through the one that holds the least.
+"""
 
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.explain.chains import critical_chain, op_of_tasks
-from simspt.analysis.explain.execution import Execution
+from simspt.analysis.explain.execution import ROUNDING, Execution
+from simspt.analysis.explain.processors import op_of_tasks
+from simspt.engine.cost.bursts import Bursts
+from simspt.graph.sites import SITE_KINDS
 from simspt.graph.tables import NONE
-from simspt.support.arrays import Array, group_ids, starts_run
+from simspt.kernels.critical_paths import (
+    CERTAIN,
+    CONTESTED,
+    PathWalk,
+    PathWeights,
+    TimedTasks,
+    assign_slots,
+    collect_weights,
+    critical_chain,
+    find_unavoidable,
+    mark_critical,
+)
+from simspt.support.arrays import Array, group_ids, lookup, offsets, starts_run
 from simspt.support.units import NS_PER_S
+
+_MOST_CELLS = 2**24
 
 
 class CriticalPath:
@@ -15,10 +35,10 @@ class CriticalPath:
 
     def __init__(self, run: Execution) -> None:
         timeline, self._run = run.timeline, run
-        chain = critical_chain(timeline)
+        chain = critical_chain(timeline.schedule)
         start = timeline.schedule.start[chain]
         length = np.diff(start, append=timeline.run_time)
-        op = op_of_tasks(run.graph, timeline)[chain]
+        op = op_of_tasks(timeline)[chain]
         is_work = (op != NONE) & (timeline.lowered.work[op] == chain)
         owned = np.flatnonzero(op != NONE)
         op = op[owned[np.searchsorted(owned, np.arange(len(op))).clip(max=len(owned) - 1)]]
@@ -65,3 +85,122 @@ class CriticalPath:
                 "time_s": length[chosen] / NS_PER_S,
             }
         )
+
+
+def sensitivities(run: Execution) -> pd.DataFrame:
+    """One row for each site in the window, by falling `least_s`."""
+    bursts, sites, weights = run.bursts, len(run.graph.sites), _weights(run.bursts)
+    tolerance, paths = _least_slack(run, weights), _TiedPaths(run)
+    work = run.timeline.work_end - run.timeline.work_start
+
+    def by_column(chosen: Array) -> Array:
+        time, count = (np.bincount(bursts.group, x)[weights.group] for x in (work * chosen, chosen))
+        added = weights.per_work * time + weights.fixed * count
+        return np.bincount(weights.column, added, 3 * sites).astype(float)
+
+    certain, contested = by_column(paths.certain), by_column(paths.contested)
+    heaviest = certain + np.maximum(contested, 0)
+    # That is right where one path has a site's one contested operation, and another has not.
+    count = np.bincount(bursts.group, paths.contested)[weights.group]
+    unsettled = (np.bincount(weights.column, count, 3 * sites) > 1) & (contested != 0)
+    if unsettled.any():
+        open_ = PathWeights(*(column[unsettled[weights.column]] for column in weights))
+        open_ = open_._replace(column=(np.cumsum(unsettled) - 1)[open_.column])
+        heaviest[unsettled] = paths.heaviest(open_, work, int(unsettled.sum()))
+    most, minus_least, visits = heaviest.reshape(3, sites)
+
+    time = by_column(np.ones(len(work), bool))[:sites]
+    table = pd.DataFrame(
+        run.ledger.columns(np.arange(sites))
+        | {
+            "time_s": time / NS_PER_S,
+            "least_s": np.abs(minus_least) / NS_PER_S,
+            "most_s": most / NS_PER_S,
+            "visits": np.rint(visits).astype(np.int64),
+            "tolerance_s": tolerance / NS_PER_S,
+        }
+    )[(time > 0) | (bursts.site_visits > 0)]
+    order = ["least_s", "most_s", "time_s"]
+    return table.sort_values(order, ascending=False, kind="stable", ignore_index=True)
+
+
+def _weights(bursts: Bursts) -> PathWeights:
+    """Three blocks of a column for each site: its time, minus its time, and its visits."""
+    graph, sites = bursts.graph, len(bursts.graph.sites)
+    shares = zip(*map(bursts.group_shares, SITE_KINDS), strict=True)
+    group, site, share = map(np.concatenate, shares)
+    # A lock is delayed at its release, and any other site at the operation that visits it.
+    visited = graph.ops.site[bursts.example]
+    is_visited = np.array([*(each.kind != "lock" for each in graph.sites), False])
+    visiting = np.flatnonzero(is_visited[visited])
+    holds = bursts.unlocks.take(bursts.unlocks.site != NONE)
+    releasing, hold = np.unique(bursts.group[holds.release], return_index=True)
+    count = bursts.delay_count[bursts.example[np.append(visiting, releasing)]]
+    return PathWeights(
+        np.concatenate([group, group, visiting, releasing]),
+        np.concatenate(
+            [site, sites + site, 2 * sites + np.append(visited[visiting], holds.site[hold])]
+        ),
+        np.concatenate([share, -share, np.zeros(len(count))]),
+        np.append(np.zeros(2 * len(group)), count),
+    )
+
+
+def _least_slack(run: Execution, weights: PathWeights) -> Array:
+    """By site: the longest delay that any one visit, or any one burst of a function, absorbs."""
+    bursts, sites = run.bursts, len(run.graph.sites)
+    least, by_group = np.full(sites, np.inf), np.full(len(bursts.example), np.inf)
+    np.minimum.at(by_group, bursts.group, run.slack)
+    visits, sampled = weights.fixed > 0, bursts.group_shares("function")
+    np.minimum.at(least, weights.column[visits] - 2 * sites, by_group[weights.group[visits]])
+    np.minimum.at(least, sampled.site, by_group[sampled.owner])
+    return least
+
+
+class _TiedPaths:
+    """All critical paths at once. `certain` marks the operations on all, `contested` on some."""
+
+    def __init__(self, run: Execution) -> None:
+        timeline, self._group, self._lowered = run.timeline, run.bursts.group, run.timeline.lowered
+        dag, schedule = timeline.dag, timeline.schedule
+        margin = ROUNDING * timeline.run_time
+        ends_run = dag.finishes != NONE
+        ends_run[ends_run] = (
+            schedule.start[ends_run] + schedule.cost[ends_run] >= timeline.run_time - margin
+        )
+        work, entry = timeline.lowered.work, timeline.lowered.entry
+        self._work_task, is_call = np.where(work == NONE, entry, work), np.zeros_like(ends_run)
+        is_call[entry[work == NONE]] = True
+        self._tasks = TimedTasks(
+            bounds=dag.successor_start,
+            successors=dag.successors,
+            start=schedule.start,
+            cost=schedule.cost,
+            ends_run=ends_run,
+            is_call=is_call,
+            margin=margin,
+        )
+        self._starts_on, standing = mark_critical(self._tasks, schedule.order)
+        self._order = schedule.order[self._starts_on[schedule.order]]
+        find_unavoidable(self._tasks, self._order, self._starts_on, standing)
+        standing[is_call & self._starts_on] = CONTESTED
+        self.certain = standing[self._work_task] == CERTAIN
+        self.contested = standing[self._work_task] == CONTESTED
+
+    def heaviest(self, weights: PathWeights, work: Array, columns: int) -> Array:
+        """For each column, the most that any critical path collects. One pass serves many."""
+        slot, slots = assign_slots(self._tasks, self._order, self._starts_on)
+        op = self._lowered.op_of_task(len(slot))
+        op[lookup(self._work_task, op) != np.arange(len(op))] = NONE  # So each op counts once.
+        walk = PathWalk(self._order, self._starts_on, slot, op, self._group, work)
+        width, best = max(_MOST_CELLS // slots, 1), np.full(columns, -np.inf)
+        for first in range(0, columns, width):
+            part = best[first : first + width]
+            rows = np.flatnonzero((weights.column >= first) & (weights.column < first + width))
+            rows = rows[np.argsort(weights.group[rows], kind="stable")]
+            chosen = PathWeights(*(column[rows] for column in weights))
+            chosen = chosen._replace(column=chosen.column - first)
+            bounds = offsets(chosen.group, int(self._group.max()) + 1)
+            sums = np.full((slots + 1, len(part)), -np.inf)
+            collect_weights(self._tasks, walk, chosen, bounds, sums, part)
+        return best

@@ -64,6 +64,8 @@ def follow_delay(after: Execution) -> DelaySpread:
 
 def mean_spread(spreads: Sequence[DelaySpread]) -> DelaySpread:
     """A rank counts as reached if it is in any recording."""
+    if len(spreads) == 1:
+        return spreads[0]
     ranks = mean_table([each.ranks for each in spreads], ["rank"], reached_s="mean")
     speeds = [each.speed_ranks_per_s for each in spreads if each.speed_ranks_per_s]
     return DelaySpread(

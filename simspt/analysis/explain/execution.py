@@ -1,22 +1,27 @@
 """One replayed execution, with the views of it that several questions share."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from simspt.analysis.explain.blame import Waits
-from simspt.analysis.explain.ledger import Ledger
 from simspt.analysis.explain.processors import lay_out
 from simspt.analysis.explain.steps import fill
+from simspt.engine.cost.bursts import Bursts
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 from simspt.engine.timeline import Timeline
+from simspt.graph.sites import SiteKind
 from simspt.graph.tables import NONE
 from simspt.kernels.excess import Steps
-from simspt.support.arrays import Array
+from simspt.support.arrays import Array, group_ids, heaviest, lookup, offsets, ranges
+from simspt.support.errors import InputError, suggestion
 
 ROUNDING = 1e-11  # Of the run time. Paths that differ by less are tied.
+KINDS: tuple[SiteKind, ...] = ("function", "region", "call")
 
 
 class Execution:
@@ -34,11 +39,7 @@ class Execution:
 
     @cached_property
     def steps(self) -> Steps:
-        return fill(*lay_out(self.graph, self.timeline, self.machine.workers))
-
-    @cached_property
-    def waits(self) -> Waits:
-        return Waits(self.steps, self.ledger)
+        return fill(lay_out(self.timeline, self.machine.workers))
 
     @property
     def run_time(self) -> float:
@@ -69,11 +70,80 @@ class Execution:
     def keep_only_steps(self) -> None:
         """Give up the timeline, which is several times as large."""
         self.timeline = _bare(self.timeline)
-        parts = lay_out(self.graph, self.timeline, self.machine.workers)
+        occupancy = lay_out(self.timeline, self.machine.workers)
         del self.timeline
-        self.steps = fill(*parts)
+        self.steps = fill(occupancy)
 
 
 def _bare(timeline: Timeline) -> Timeline:
     """A copy without the arrays that `timeline` has worked out, and that keeps its own apart."""
     return replace(timeline, schedule=replace(timeline.schedule))
+
+
+class Ledger:
+    """Gives every moment of computation to exactly one site, so that tables add up.
+
+    Work goes to a site of the kind `by`, or else the first of KINDS that covers it. A region
+    owns only what lies outside its inner regions. The last site, `unnamed`, takes the rest. Rows of
+    `site` and `share` are sorted by the group of operations that they describe.
+    """
+
+    def __init__(self, bursts: Bursts, by: str | None = None) -> None:
+        if by is not None and by not in KINDS:
+            raise InputError(f"Cannot charge time by {by}. {suggestion(by, KINDS)}")
+        self.graph, self.group = bursts.graph, bursts.group
+        self.unnamed = len(self.graph.sites)
+        self.call_site = self._or_unnamed(self.graph.ops.site[bursts.example])
+        uncovered = np.ones(len(bursts.example), bool)
+        parts = []
+        for kind in sorted(KINDS, key=lambda kind: kind != by):
+            owner, site, share = bursts.group_shares(kind, innermost=True)
+            wanted = uncovered[owner]
+            parts.append((owner[wanted], site[wanted], share[wanted]))
+            uncovered[owner] = False
+        rest = np.flatnonzero(uncovered)
+        parts.append((rest, np.full(len(rest), self.unnamed), np.ones(len(rest))))
+        owner, site, share = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(owner, kind="stable")
+        self.owner, self.site, self.share = owner[order], site[order], share[order]
+        self.bounds = offsets(owner, len(uncovered))
+
+    def charge_work(self, op: Array, time: Array) -> Array:
+        """By site, `time` spent in the computation of each `op`."""
+        by_group = np.bincount(lookup(self.group, op) + 1, time, len(self.bounds))[1:]
+        return np.bincount(self.site, by_group[self.owner] * self.share, self.unnamed + 1)
+
+    def charge_calls(self, op: Array, time: Array) -> Array:
+        """By site, `time` spent in the call of each `op`."""
+        return np.bincount(self.site_of_call(op), time, self.unnamed + 1).astype(float)
+
+    def largest(self, label: Array, op: Array, time: Array) -> Array:
+        """For each label in sorted order, the site that has the most of its operations' `time`."""
+        return heaviest(*self.split(label, op, time))
+
+    def split(self, label: Array, op: Array, time: Array) -> tuple[Array, Array, Array]:
+        """Rows of a label, a site, and a part of the `time` of that label's operations."""
+        pair, first = group_ids(label, self.group[op])
+        rows, count = self.rows_of(self.group[op[first]])
+        part = np.repeat(np.bincount(pair, time), count) * self.share[rows]
+        return np.repeat(label[first], count), self.site[rows], part
+
+    def site_of_call(self, op: Array) -> Array:
+        return self._or_unnamed(lookup(self.graph.ops.site, op))
+
+    def rows_of(self, group: Array) -> tuple[Array, Array]:
+        """The rows of each of these groups in turn, and how many each has."""
+        count = self.bounds[group + 1] - self.bounds[group]
+        return ranges(self.bounds[group], count), count
+
+    def columns(self, site: Array) -> dict[str, Any]:
+        """The `id`, `name` and `kind` that begin a table's rows."""
+        sites = self.graph.sites
+        return {
+            "id": np.array([*(each.id for each in sites), None], object)[site],
+            "name": np.array([*(each.name for each in sites), "(no site)"], object)[site],
+            "kind": np.array([*(each.kind for each in sites), None], object)[site],
+        }
+
+    def _or_unnamed(self, site: Array) -> Array:
+        return np.where(site == NONE, np.int32(self.unnamed), site)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from simspt.analysis.explain.execution import Execution
 from simspt.graph.tables import OpKind, RunKind
-from simspt.kernels.excess import Pattern
+from simspt.kernels.excess import Pattern, Steps
 from simspt.machine.collectives import collective_time
 from simspt.machine.machine import message_costs
 from simspt.support.arrays import Array, lookup
@@ -23,7 +23,7 @@ _SUSPICIOUS = 10  # Times the machine's own figures.
 _NAME_WIDTH = 48
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     kind: str
     id: str | None
     name: str | None
@@ -34,6 +34,7 @@ class Finding(NamedTuple):
 
 def findings(
     run: Execution,
+    *,
     root_causes: pd.DataFrame,
     sensitivity: pd.DataFrame,
     path: pd.DataFrame,
@@ -70,7 +71,7 @@ def _short(name: str) -> str:
 
 def _lateness(
     run: Execution, causes: pd.DataFrame, sensitivity: pd.DataFrame, total: float, run_time: float
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     sites = causes.groupby(["id", "activity"], dropna=False, sort=False)["cost_s"].transform("sum")
     worst = causes.assign(site_cost_s=sites).drop_duplicates(["id", "activity"])
     for cause in worst.nlargest(_MOST_FINDINGS, "site_cost_s").itertuples():
@@ -85,10 +86,10 @@ def _lateness(
         text += "."
         if cause.activity == "computation" and isinstance(cause.id, str):
             text += _on_the_path(run_time, sensitivity[sensitivity["id"] == cause.id].iloc[0])
-        yield Finding("waiting", cause.id, cause.name, cause.rank, cost, text)
+        yield Diagnosis("waiting", cause.id, cause.name, cause.rank, cost, text)
 
 
-def _scattered_waiting(run: Execution, causes: pd.DataFrame, total: float) -> Iterator[Finding]:
+def _scattered_waiting(run: Execution, causes: pd.DataFrame, total: float) -> Iterator[Diagnosis]:
     """Where no site stands out, a slow processor or noise is the likely cause."""
     by_site = causes.groupby("id", dropna=False)["cost_s"].sum()
     waiting = by_site.sum()
@@ -102,7 +103,7 @@ def _scattered_waiting(run: Execution, causes: pd.DataFrame, total: float) -> It
     )
     if worst is not None and run.graph.ranks > 1:
         text += f" Rank {worst} causes {by_rank.max() / waiting:.0%}; is its processor slower?"
-    yield Finding("scattered", None, None, worst, waiting, text)
+    yield Diagnosis("scattered", None, None, worst, waiting, text)
 
 
 def _who_and_where(run: Execution, cause: Any) -> str:
@@ -114,7 +115,7 @@ def _who_and_where(run: Execution, cause: Any) -> str:
     elif isinstance(cause.region, str) and cause.region != cause.name:
         where += f" (region {_short(cause.region)})"
     who = f"rank {cause.rank}" if run.graph.ranks > 1 else ""
-    if isinstance(cause.lock, str) and (run.steps.pattern[run.waits.step] == Pattern.LOCK).any():
+    if isinstance(cause.lock, str) and _waits_for_a_lock(run.steps):
         return f"The lock {_short(cause.lock)} is held through {where}" + (
             f" on {who}" if who else ""
         )
@@ -128,6 +129,10 @@ def _who_and_where(run: Execution, cause: Any) -> str:
     return f"Several ranks are late in {where}, {who} the most ({share:.0%})"
 
 
+def _waits_for_a_lock(steps: Steps) -> bool:
+    return bool(((steps.pattern == Pattern.LOCK) & (steps.ready > steps.called)).any())
+
+
 def _on_the_path(run_time: float, site: "pd.Series[Any]") -> str:
     if not site["most_s"]:
         return " It is off the critical path, so speeding it up saves no run time."
@@ -138,7 +143,7 @@ def _on_the_path(run_time: float, site: "pd.Series[Any]") -> str:
 
 def _dependencies(
     run: Execution, path: pd.DataFrame, lost: dict[str, float], run_time: float
-) -> Finding:
+) -> Diagnosis:
     longest = path.iloc[0]
     text = (
         f"On average the tasks keep {lost['computation'] / run_time:.1f} of "
@@ -148,12 +153,12 @@ def _dependencies(
     if run.graph.kind is RunKind.TASKS and not len(run.graph.edges):
         text = f"No task depends on another. {text}"
     idle = sum(lost.values()) - lost["computation"]
-    return Finding("dependencies", longest["id"], longest["name"], None, idle, text)
+    return Diagnosis("dependencies", longest["id"], longest["name"], None, idle, text)
 
 
 def _overheads(
     run: Execution, in_calls: Array, lost: dict[str, float], ideal_time: float, run_time: float
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     total = sum(lost.values())
     saving = f" A free network would save {percent(run_time - ideal_time, run_time)}."
     for kind, by_site in zip(
@@ -168,7 +173,7 @@ def _overheads(
             if lost["contention"] > _WORTH_SAYING * total:
                 text += f" Of that, {percent(lost['contention'], by_site.sum())} is contention."
             text += saving + _doubt(run, run.steps.end - run.steps.ready)
-        yield Finding(kind, site["id"], site["name"], None, float(by_site.sum()), text)
+        yield Diagnosis(kind, site["id"], site["name"], None, float(by_site.sum()), text)
 
 
 def _doubt(run: Execution, in_call: Array) -> str:
@@ -189,12 +194,12 @@ def _doubt(run: Execution, in_call: Array) -> str:
     )
 
 
-def _all_is_well(sensitivity: pd.DataFrame, lost: dict[str, float]) -> Finding:
+def _all_is_well(sensitivity: pd.DataFrame, lost: dict[str, float]) -> Diagnosis:
     total = sum(lost.values())
     if not total:
-        return Finding("none", None, None, None, 0.0, "This run takes no time.")
+        return Diagnosis("none", None, None, None, 0.0, "This run takes no time.")
     text = f"Computation takes {percent(lost['computation'], total)} of processor time, and no "
     text += f"one cause loses {_WORTH_SAYING:.0%}."
     if len(sensitivity):
         text += " simspt screen ranks the code to speed up."
-    return Finding("none", None, None, None, 0.0, text)
+    return Diagnosis("none", None, None, None, 0.0, text)

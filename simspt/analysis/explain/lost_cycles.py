@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from simspt.analysis.explain.execution import Execution
+from simspt.analysis.explain.waiting import Waits
 from simspt.analysis.pooling import mean, mean_table
 from simspt.graph.tables import NONE, OpKind
 from simspt.kernels.excess import Loss, Pattern
@@ -27,12 +28,13 @@ class LostCycles:
     by_region: pd.DataFrame
 
 
-def lost_cycles(run: Execution) -> LostCycles:
+def lost_cycles(run: Execution, waits: Waits | None = None) -> LostCycles:
+    """`waits` spares finding them again."""
     steps, graph = run.steps, run.graph
     by_lane = dict.fromkeys(CATEGORIES, np.zeros(run.processors))
     by_context = dict.fromkeys(CATEGORIES, np.zeros(len(graph.contexts) + 1))
     context = lookup(graph.ops.context, steps.op) + 1
-    for category, step, time in _parts(run):
+    for category, step, time in _parts(run, waits or Waits(run)):
         for totals, label in ((by_lane, steps.lane), (by_context, context)):
             added = np.bincount(label[step], time, len(totals[category])) / NS_PER_S
             totals[category] = totals[category] + added
@@ -46,8 +48,8 @@ def lost_cycles(run: Execution) -> LostCycles:
     )
 
 
-def _parts(run: Execution) -> Iterator[tuple[str, Array | slice, Array]]:
-    steps, waits = run.steps, run.waits
+def _parts(run: Execution, waits: Waits) -> Iterator[tuple[str, Array | slice, Array]]:
+    steps = run.steps
     yield "computation", slice(None), steps.called - steps.begin
     for loss, share in zip(Loss, waits.losses().T, strict=True):
         yield loss.name.lower(), waits.step, waits.time * share

@@ -2,29 +2,41 @@
 
 import numpy as np
 
-from simspt.analysis.explain.chains import op_of_tasks, trace_back, uses_resource
-from simspt.analysis.explain.packing import pack, seat_threads
-from simspt.analysis.explain.steps import Busy, Idle, Queueing, idle_rows
+from simspt.analysis.explain.steps import Busy, Idle, Occupancy, Queueing, idle_rows
 from simspt.engine.timeline import Timeline
 from simspt.graph.calls import ALL_TO_ALL, BARRIERS
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, EdgeKind, OpKind
-from simspt.kernels.dag import FIRST
+from simspt.kernels.critical_paths import trace_to_stops
+from simspt.kernels.dag import FIRST, Role
 from simspt.kernels.excess import Pattern
-from simspt.support.arrays import Array, group_ids, lookup
+from simspt.support.arrays import Array, group_ids, lookup, pack_lanes, starts_run
 
 _BETWEEN_THREADS = (OpKind.SYNC, OpKind.BEGIN)
+# A thread may start just before its creator begins to wait: by this share of that wait.
+_HANDOVER = 0.01
 
 
-def lay_out(
-    graph: Graph, timeline: Timeline, workers: int | None
-) -> tuple[Busy, Idle, Queueing, Array, float]:
-    """The arguments of `fill`."""
+def lay_out(timeline: Timeline, workers: int | None) -> Occupancy:
+    """The processors are threads, a schedule's CPUs, or the workers of tasks."""
+    graph = timeline.graph
     parts = _threads(graph, timeline) if graph.ordered else _dependencies(graph, timeline, workers)
-    return *parts, graph.ops.kind == OpKind.FINALIZE, timeline.run_time
+    return Occupancy(
+        *parts, finalizes=graph.ops.kind == OpKind.FINALIZE, run_time=timeline.run_time
+    )
+
+
+def op_of_tasks(timeline: Timeline) -> Array:
+    """The lowering's map, and for a message that is absorbed, the receive that it matched."""
+    graph, lowered = timeline.graph, timeline.lowered
+    op = lowered.op_of_task(timeline.dag.tasks + 1)
+    if not graph.ordered and len(graph.receives):
+        op[lookup(lowered.dag.offers.task, timeline.matches)] = graph.receives.post
+    return op[:-1]
 
 
 def _threads(graph: Graph, timeline: Timeline) -> tuple[Busy, Idle, Queueing]:
+    """Here the rows are operations."""
     ops, members = graph.ops, graph.members
     # A pool's thread may idle beyond the end of the run.
     begin, called, end = (
@@ -39,19 +51,27 @@ def _threads(graph: Graph, timeline: Timeline) -> tuple[Busy, Idle, Queueing]:
     # Once the partner has entered its call, the rest is transfer and no longer waiting.
     ready = lookup(called, timeline.cause, 0.0)
     busy = Busy(
-        *(graph.threads.rank, ops.thread, np.arange(len(ops), dtype=np.int32)),
-        *(begin, called, ready, end, timeline.cause, _patterns(graph, timeline)),
-        *(meeting, synchronises),
+        rank=graph.threads.rank,
+        lane=ops.thread,
+        op=np.arange(len(ops), dtype=np.int32),
+        begin=begin,
+        called=called,
+        ready=ready,
+        end=end,
+        cause=timeline.cause,
+        pattern=_patterns(graph, timeline),
+        meeting=meeting,
+        synchronises=synchronises,
     )
     row = np.flatnonzero(timeline.queued)
     arrived = timeline.ready[row] if len(row) else np.zeros(0)
     queueing = Queueing(row, arrived - timeline.queued[row], arrived)
     starter, resumes = _starters(graph, busy), np.zeros(0, np.int32)
-    if seating := seat_threads(busy):
-        resumes = seating.resumes
+    if seating := _seat_threads(busy):
+        busy, row_of_op, resumes = seating
         starter[resumes] = timeline.cause[resumes - 1]
-        busy, starter = seating.busy, lookup(seating.row, starter[seating.busy.op])
-        queueing = queueing._replace(row=seating.row[row])
+        starter = lookup(row_of_op, starter[busy.op])
+        queueing = queueing._replace(row=row_of_op[row])
     return busy, _late_starts(busy, starter, resumes - 1), queueing
 
 
@@ -88,18 +108,68 @@ def _late_starts(busy: Busy, starter: Array, joins: Array) -> Idle:
     return Idle(row, np.where(np.isin(before, joins), before, NONE), cause, until, pattern)
 
 
+def _seat_threads(busy: Busy) -> tuple[Busy, Array, Array] | None:
+    """A thread needs a processor only while it exists and does not wait for another to end.
+
+    `busy` has a lane for each thread and a row for each operation. Returns it on fewer lanes, each
+    operation's new row, and the operations that resume after a join. None if no lane is saved.
+    """
+    if starts_run(busy.rank).all():
+        return None
+    opens = starts_run(busy.lane)
+    awaits_an_end = lookup(np.roll(opens, -1), busy.cause, False) & (busy.ready > busy.called)
+    joins = np.flatnonzero(awaits_an_end & (busy.pattern == Pattern.THREAD))
+    end = busy.end.copy()
+    resumes = joins[~np.roll(opens, -1)[joins]] + 1
+    opens[resumes], end[joins] = True, busy.called[joins]
+    needed_until = end.copy()
+    needed_until[joins] -= _HANDOVER * (busy.ready - busy.called)[joins]
+
+    spell, first = np.cumsum(opens) - 1, np.flatnonzero(opens)
+    start, rank = busy.begin[first], busy.rank[busy.lane[first]]
+    stop = np.maximum(needed_until[np.roll(opens, -1)], start)
+    # Each spell takes its rank's first free seat, so that rounds of threads sit alike.
+    order, seat = np.lexsort((stop > start, start, rank)), np.empty_like(first)
+    seat[order] = pack_lanes(rank[order], start[order], stop[order], lowest=True)
+    lane, example = group_ids(seat)
+    if len(example) >= len(busy.rank) or len(np.unique(rank)) < len(np.unique(busy.rank)):
+        return None
+
+    in_turn = np.lexsort((stop, start, lane))
+    vacated = np.full(len(first), np.inf)
+    vacated[in_turn[:-1]] = np.where(np.diff(lane[in_turn]) == 0, start[in_turn[1:]], np.inf)
+    end = np.minimum(end, vacated[spell])
+    order = np.argsort(np.argsort(in_turn)[spell], kind="stable")
+    row = np.argsort(order).astype(np.int32)
+    begin, called, ready = (np.minimum(t, end) for t in (busy.begin, busy.called, busy.ready))
+    seated = Busy(
+        rank=rank[example],
+        lane=lane[spell[order]].astype(np.int32),
+        op=busy.op[order],
+        begin=begin[order],
+        called=called[order],
+        ready=ready[order],
+        end=end[order],
+        cause=lookup(row, busy.cause[order]),
+        pattern=busy.pattern[order],
+        meeting=busy.meeting[order],
+        synchronises=busy.synchronises[order],
+    )
+    return seated, row, resumes
+
+
 def _dependencies(
     graph: Graph, timeline: Timeline, workers: int | None
 ) -> tuple[Busy, Idle, Queueing]:
     """Here the rows are tasks: computations, and the overheads of sending and absorbing."""
-    schedule, op = timeline.schedule, op_of_tasks(graph, timeline)
+    schedule, op = timeline.schedule, op_of_tasks(timeline)
     is_work = lookup(timeline.lowered.work, op) == np.arange(len(op))
-    is_busy = (is_work | uses_resource(timeline)) & (op != NONE)
+    is_busy = (is_work | _uses_resource(timeline)) & (op != NONE)
     task = schedule.order[is_busy[schedule.order]]
     task = task[np.lexsort((schedule.end[task], schedule.start[task]))]
     row_of_task = np.full(len(op), NONE, np.int32)
     row_of_task[task] = np.arange(len(task))
-    bound_by = lookup(row_of_task, trace_back(timeline, task, is_busy, op)[0])
+    bound_by = lookup(row_of_task, trace_to_stops(task, schedule.bound_by, is_busy, op)[0])
     lane, rank = _lanes(graph, timeline, task, op[task], bound_by, workers)
 
     by_lane = np.argsort(lane, kind="stable")
@@ -114,12 +184,21 @@ def _dependencies(
         end[inner:within] = np.maximum(end[inner:within], end[inner - 1])
     called, none = np.where(is_work[task], end, begin), np.full(len(task), NONE, np.int32)
     busy = Busy(
-        *(rank, lane, op[task], begin, called, called, end),
-        *(none, np.zeros(len(task), np.uint8), none, np.zeros(len(task), bool)),
+        rank=rank,
+        lane=lane,
+        op=op[task],
+        begin=begin,
+        called=called,
+        ready=called,
+        end=end,
+        cause=none,
+        pattern=np.zeros(len(task), np.uint8),
+        meeting=none,
+        synchronises=np.zeros(len(task), bool),
     )
 
     row = idle_rows(lane, begin, end)
-    stop, via = trace_back(timeline, task[row], is_busy, op)
+    stop, via = trace_to_stops(task[row], schedule.bound_by, is_busy, op)
     cause = lookup(row_of_task, stop)
     is_awaited = (cause != NONE) & (lane[cause] != lane[row])
     absorbs = np.isin(task[row], timeline.lowered.dag.offers.task)
@@ -136,15 +215,22 @@ def _lanes(
     graph: Graph, timeline: Timeline, task: Array, op: Array, bound_by: Array, workers: int | None
 ) -> tuple[Array, Array]:
     """Each task's lane, and each lane's rank. Tasks that name no processor share a pool."""
-    is_placed, schedule = uses_resource(timeline)[task], timeline.schedule
+    is_placed, schedule = _uses_resource(timeline)[task], timeline.schedule
     free = np.flatnonzero(~is_placed)
     unit = np.where(is_placed, timeline.lowered.dag.needs[task, FIRST], NONE)
     among_free = np.where(is_placed, NONE, np.cumsum(~is_placed) - 1)
     times = schedule.start[task[free]], schedule.end[task[free]]
-    unit[free] = -1 - pack(*times, lookup(among_free, bound_by[free]))
+    unit[free] = -1 - pack_lanes(0 * free, *times, follows=lookup(among_free, bound_by[free]))
     # Ranks with nothing to do, and workers that are never needed, are processors too.
     spare = -1 - np.arange(min(workers or 0, len(task)) if len(free) else 0)
     silent = np.setdiff1d(np.arange(graph.ranks), graph.op_rank[op])
     rank = np.concatenate([graph.op_rank[op], np.zeros_like(spare), silent])
     lane, example = group_ids(rank, np.concatenate([unit, spare, np.zeros_like(silent)]))
     return lane[: len(task)].astype(np.int32), rank[example].astype(np.int32)
+
+
+def _uses_resource(timeline: Timeline) -> Array:
+    role = timeline.lowered.dag.role
+    uses = np.zeros(timeline.dag.tasks, bool)
+    uses[: len(role)] = (role == Role.USE) | (role == Role.OFFER)
+    return uses

@@ -48,8 +48,19 @@ def idle_rows(lane: Array, begin: Array, end: Array) -> Array:
     return np.flatnonzero(starts_run(lane) | (begin > np.roll(end, 1)))
 
 
-def fill(busy: Busy, idle: Idle, queueing: Queueing, finalizes: Array, run_time: float) -> Steps:
-    """Add the idle steps, and one to close each lane. `finalizes` is by operation."""
+class Occupancy(NamedTuple):
+    """All that steps are made from, so that the far larger timeline can be freed first."""
+
+    busy: Busy
+    idle: Idle
+    queueing: Queueing
+    finalizes: Array  # By operation.
+    run_time: float
+
+
+def fill(occupancy: Occupancy) -> Steps:
+    """Add the idle steps, and one to close each lane."""
+    busy, idle, queueing, finalizes, run_time = occupancy
     lanes, rows = len(busy.rank), len(busy.lane)
     bounds = offsets(busy.lane, lanes)
     is_used, last = np.diff(bounds) > 0, bounds[1:] - 1

@@ -1,12 +1,27 @@
-"""Who waits where, and who is to blame for it."""
+"""Who waits where, and who is to blame for it. kernels/excess.py states the rules.
+
+Each wait is charged in full to what made the latecomer late, so costs add up to all waiting.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.explain.blame import Blame
-from simspt.analysis.explain.execution import Execution
+from simspt.analysis.explain.execution import Execution, Ledger
 from simspt.graph.tables import NONE
-from simspt.kernels.excess import Pattern
+from simspt.kernels import excess
+from simspt.kernels.excess import (
+    FAN,
+    Blocks,
+    DelayCosts,
+    Loss,
+    Pattern,
+    StepProfiles,
+    Steps,
+    TimeProfile,
+    WaitStates,
+)
 from simspt.support.arrays import Array, group_ids, heaviest, lookup
 from simspt.support.units import NS_PER_S
 
@@ -20,9 +35,78 @@ _CAUSES_LOCATED, _MOST = 20, 0.6
 _PLACE = ["thread", "region", "before", "lock"]
 
 
-def wait_table(run: Execution) -> pd.DataFrame:
+@dataclass(frozen=True)
+class Blame:
+    """Waiting by cause. An account is the computation, or the calls, of one site on one rank."""
+
+    rank: Array
+    site: Array
+    in_call: Array
+    direct: Array  # By account: waiting by those who waited for it.
+    indirect: Array  # By account: waiting further down the chains.
+    by_step: Array  # The waiting that each step's computation caused.
+
+
+class Waits:
+    """The steps that wait, causes before effects, and how long each does."""
+
+    def __init__(self, run: Execution) -> None:
+        self._steps = steps = run.steps
+        waited = steps.ready > steps.called
+        self.step = _in_causal_order(steps, np.flatnonzero(waited).astype(np.int32))
+        self.time = steps.ready[self.step] - steps.called[self.step]
+        self._states = WaitStates(
+            self.step, np.empty(len(self.step)), np.zeros(len(waited), np.int32)
+        )
+        self._states.number[self.step] = np.arange(len(self.step))
+        is_landmark = waited | (steps.meeting != NONE)
+        is_landmark[steps.first[:-1]] = True
+        excess.find_intervals(steps, self._states, _latest(is_landmark))
+        self._profiles, self._accounts = _step_profiles(steps, run.ledger, self._states)
+        excess.fill_blocks(steps, self._profiles, self._blank())
+
+    def losses(self) -> Array:
+        """For each wait, the share of it that is each kind of Loss."""
+        steps, profiles = self._steps, self._profiles
+        loss_of_call = np.full(profiles.slots, Loss.COMMUNICATION, np.uint8)
+        call_rows = profiles.bounds[profiles.kind[steps.synchronises] + 1] - 1
+        loss_of_call[profiles.slot[call_rows]] = Loss.SYNCHRONISATION
+        losses = np.zeros((len(self.step) + 1, len(Loss)))
+        excess.classify(
+            steps, profiles, self._states, self._blank(), self._blank(), loss_of_call, losses
+        )
+        return losses[:-1]
+
+    def blame(self) -> Blame:
+        (rank, slot), steps, profiles = self._accounts, self._steps, self._profiles
+        costs = DelayCosts(
+            by_account=np.zeros((len(rank), 2)),
+            by_step=np.zeros(len(steps.op)),
+            passed=np.zeros(len(self.step)),
+            rate=np.zeros((profiles.slots, 2)),
+        )
+        profiles.blocks.rate[:] = profiles.blocks.passing[:] = 0
+        excess.charge(steps, profiles, self._states, self._blank(), self._blank(), costs)
+        excess.settle_blocks(steps, profiles, self._states, costs)
+        direct, indirect = costs.by_account.T
+        return Blame(
+            rank=rank,
+            site=slot // 2,
+            in_call=slot % 2 == 1,
+            direct=direct,
+            indirect=indirect,
+            by_step=costs.by_step,
+        )
+
+    def _blank(self) -> TimeProfile:
+        return TimeProfile(
+            np.zeros(self._profiles.slots), np.zeros(self._profiles.slots + 1, np.int32)
+        )
+
+
+def wait_table(run: Execution, waits: Waits) -> pd.DataFrame:
     """Idle time at each synchronisation and in each pattern. `rank` waits there the longest."""
-    steps, waits = run.steps, run.waits
+    steps = run.steps
     site, pattern = site_of_waits(run, waits.step), steps.pattern[waits.step]
     row, example = group_ids(site, pattern)
     longest = np.zeros(len(example))
@@ -52,9 +136,9 @@ def site_of_waits(run: Execution, step: Array) -> Array:
     return np.where(is_lock, lock, run.ledger.site_of_call(op))
 
 
-def root_cause_table(run: Execution) -> pd.DataFrame:
+def root_cause_table(run: Execution, waits: Waits) -> pd.DataFrame:
     """`cost_s` adds up to all waiting. The largest also say in which region, before which call."""
-    blame = run.waits.blame()
+    blame = waits.blame()
     cost = blame.direct + blame.indirect
     account = np.flatnonzero(cost > 0)
     account = account[np.argsort(-cost[account], kind="stable")]
@@ -102,3 +186,68 @@ def _locate(run: Execution, blame: Blame, account: int) -> dict[str, int | str]:
             index = int(by_label.argmax())
             place[column] = index if column == "thread" else graph.sites[index].name
     return place
+
+
+def _latest(marked: Array) -> Array:
+    """For each step, the last marked one up to it."""
+    return np.maximum.accumulate(np.where(marked, np.arange(len(marked), dtype=np.int32), NONE))
+
+
+def _in_causal_order(steps: Steps, waits: Array) -> Array:
+    """By time. Where messages are free a chain's waits end together, so then by place in it."""
+    cause, ready = steps.cause[waits], steps.ready[waits]
+    ahead = np.searchsorted(waits, cause + (steps.called[cause] < ready)) - 1
+    chained = (
+        (ahead >= 0) & (ready[ahead] == ready) & (steps.lane[waits[ahead]] == steps.lane[cause])
+    )
+    ahead, depth = np.where(chained, ahead, NONE), chained.astype(np.int64)
+    for _ in range(len(waits).bit_length()):
+        if not len(open_ := np.flatnonzero(ahead != NONE)):
+            break
+        depth[open_], ahead[open_] = depth[open_] + depth[ahead[open_]], ahead[ahead[open_]]
+    return np.asarray(waits[np.lexsort((cause, depth, ready))])
+
+
+def _empty_blocks(steps: Steps, waits: WaitStates, slots: int, most_rows: int) -> Blocks:
+    size_at = np.zeros(2 * len(steps.op) // FAN + 1, np.int64)
+    excess.find_blocks(steps, waits, size_at)
+    middle = np.flatnonzero(size_at)
+    number, size = np.full(len(size_at), NONE, np.int32), size_at[middle]
+    number[middle] = np.arange(len(middle))
+    rows = int(np.minimum(size * most_rows + 1, slots).sum())
+    return Blocks(
+        number=number,
+        last=(middle * FAN + size) // 2 - 1,
+        size=size,
+        bounds=np.zeros(len(middle) + 1, np.int64),
+        slot=np.empty(rows, np.int32),
+        time=np.empty(rows),
+        rate=np.zeros((rows, 2)),
+        passing=np.zeros(len(middle)),
+        losses=np.full((len(middle), len(Loss)), np.nan),
+    )
+
+
+def _step_profiles(
+    steps: Steps, ledger: Ledger, waits: WaitStates
+) -> tuple[StepProfiles, tuple[Array, Array]]:
+    rank, group = steps.rank[steps.lane], lookup(ledger.group, steps.op)
+    kind, example = group_ids(rank, group)
+    rank, group = rank[example], group[example]
+    rows, count = ledger.rows_of(np.maximum(group, 0))  # A step without an operation has no work.
+    ends = np.cumsum(count)
+    call_slot = 2 * lookup(ledger.call_site, group, ledger.unnamed) + 1
+    slot = np.insert(2 * ledger.site[rows], ends, call_slot).astype(np.int32)
+    row_rank = np.repeat(rank, count + 1)
+    account, first = group_ids(row_rank, slot)
+    slots = 2 * ledger.unnamed + 3
+    profiles = StepProfiles(
+        kind=kind.astype(np.int32),
+        bounds=np.append(0, np.cumsum(count + 1)),
+        slot=slot,
+        share=np.insert(ledger.share[rows], ends, 1.0),
+        account=account,
+        slots=slots,
+        blocks=_empty_blocks(steps, waits, slots, int(count.max(initial=0)) + 1),
+    )
+    return profiles, (row_rank[first], slot[first])

@@ -9,7 +9,6 @@ import pandas as pd
 from scipy.special import ndtr
 
 from simspt.analysis.designs import mean_interval
-from simspt.analysis.explain.chains import critical_chain
 from simspt.analysis.pooling import mean, mean_table
 from simspt.engine.anchor.collectives import EVERYONE, CollectiveGroups
 from simspt.engine.cost.bursts import Bursts
@@ -19,6 +18,7 @@ from simspt.engine.scenario import Change
 from simspt.engine.timeline import Timeline
 from simspt.graph.sites import SITE_KINDS
 from simspt.graph.tables import NONE
+from simspt.kernels.critical_paths import critical_chain
 from simspt.support.arrays import Array, group_ids, starts_run
 from simspt.support.errors import Caveat, Topic
 from simspt.support.units import NS_PER_S
@@ -109,7 +109,7 @@ def _criticality(bursts: Bursts, timeline: Timeline) -> tuple[Array, Array]:
     work = timeline.work_end - timeline.work_start
     critical = timeline.slack <= _ROUNDING * timeline.run_time
     visited = np.bincount(bursts.graph.ops.site + 1, critical, len(bursts.graph.sites) + 1)[1:]
-    on_path = np.isin(timeline.work_task, critical_chain(timeline))
+    on_path = np.isin(timeline.work_task, critical_chain(timeline.schedule))
     return _by_site(bursts, work * critical) + visited > 0, _by_site(bursts, work * on_path)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.explain import Explanation, explain_executions
 from simspt.analysis.explain.execution import Execution
-from simspt.analysis.explain.iterations import iteration_table
+from simspt.analysis.explain.phases import iteration_table
 from simspt.analysis.pooling import mean
 from simspt.analysis.screen import Screening, screen_ensemble
 from simspt.analysis.screen.experiment import Experiment
@@ -79,7 +79,9 @@ def make_study(graph: Graph, request: Request, options: ReplayOptions) -> Study:
     timelines, shift, execution = _draw(replay, change, by)
     others = list(ensemble)[1:]
     baselines = [timelines[0]["runTime"], *(r.timeline(Change()).run_time for r, _ in others)]
-    explanation = explain_executions([execution, *(Execution(*other, by) for other in others)])
+    explanation = explain_executions(
+        [execution, *(Execution(*other, by) for other in others)], method=ensemble.method
+    )
     iterations = {}
     if has_ranks and (period := explanation.period):
         for factor in leaders[:_HEAT_MAPS]:
