@@ -9,23 +9,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simspt.analysis.pooling import aligned, mean, mean_count, merged, typical_note
+from simspt.analysis.pooling import aligned, mean, mean_count, stored_caveats, typical_note
 from simspt.analysis.results import Result
-from simspt.engine.scenario import Scenario
+from simspt.engine.scenario import Change, Scenario
 from simspt.formats import Run, load
 from simspt.formats.tables import Execution, Times
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE
+from simspt.graph.sites import SiteTable
+from simspt.graph.tables import NONE, Samples
 from simspt.graph.window import trim
 from simspt.machine.machine import Machine
-from simspt.support.arrays import lookup
-from simspt.support.errors import InputError, suggestion
+from simspt.support.arrays import lookup, offsets, ranges
+from simspt.support.errors import Caveat, InputError, Topic, suggestion
 from simspt.support.files import PathLike
+from simspt.support.memory import reserve
 from simspt.support.outputs import Output, check_output, guarding_inputs
 from simspt.support.units import NS_PER_S
 
 if TYPE_CHECKING:
     from simspt.analysis.ensemble import Ensemble
+    from simspt.engine.replay import Replay
     from simspt.engine.timeline import Timeline
 
 
@@ -47,6 +50,15 @@ _KINDS = {
 _TABLES = ("operations", "messages", "collectives", "sites")
 # Any of these asks for a replay. The other options only say how one is made.
 _PREDICTING = ("delay", "speedup", "set", "machine", "source_machine", "loggops", "noise")
+_PARTS_OF_A_BURST = 1_000_000  # The samples of a changed burst, whose counts are whole numbers.
+_BYTES_A_SAMPLE = 64
+_ROUNDING = 0.01  # Nanoseconds by which unchanged work may differ after a replay.
+_DELAY = "[delay]"
+_DELAYS_ARE_WORK = Caveat(
+    Topic.RESULT,
+    "In this file delays are computation, so a faster CPU shortens them, and so does a speedup of "
+    "the call, region or lock that holds them.",
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -85,13 +97,12 @@ def convert(
         from simspt.analysis.ensemble import analysed
 
         keywords = options | {"window": window or "mpi"}
-        written = analysed(partial(_predicted, keep_all=to == "sspt"), graph, what_if, keywords)
+        written = analysed(partial(_predicted, as_run=to == "sspt"), graph, what_if, keywords)
     else:
         kept = graph if to == "sspt" else aligned(graph)[0]
         kept = trim(kept, window) if window not in (None, "all") else kept
         times = Times.measured(kept) if kept.timed and to == "perfetto" else None
-        caveats = merged(each.notes.warnings for each in (kept, *kept.repeats))
-        written = _Outcome(Execution(kept, times), Machine(), caveats)
+        written = _Content(Execution(kept, times), Machine(), stored_caveats(kept.recordings))
     warnings = written.warnings + _write(written, path, to, table)
     if to != "sspt":
         warnings += typical_note("This format holds", len(graph.recordings))
@@ -132,25 +143,31 @@ def _table(to: str, asked: str | None) -> str | None:
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _Content:
     execution: Execution
     machine: Machine
     warnings: list[str]
     predicted_s: float | None = None
 
 
-def _predicted(ensemble: Ensemble, keep_all: bool) -> _Outcome:
+def _predicted(ensemble: Ensemble, as_run: bool) -> _Content:
+    """`as_run` is for a file that simspt will replay: it has all recordings, and their samples."""
     executions, run_times = [], []
-    for replay, change in list(ensemble)[: None if keep_all else 1]:
+    for replay, change in list(ensemble)[: None if as_run else 1]:
         ensemble.note(replay := replay.typical(change))
         timeline = replay.timeline(change)
         times = Times(*(getattr(timeline, spec.name) for spec in fields(Times)))
-        executions.append(Execution(_as_predicted(replay.graph, timeline), times))
+        graph = _as_predicted(replay.graph, timeline)
+        if as_run and len(graph.samples):
+            graph = _resampled(graph, replay, change)
+        if as_run and change.delays:
+            ensemble.warn(replay, [_DELAYS_ARE_WORK])
+        executions.append(Execution(graph, times))
         run_times.append(timeline.run_time)
     first, *others = executions
     if others:
         first = replace(first, graph=replace(first.graph, repeats=tuple(e.graph for e in others)))
-    return _Outcome(first, ensemble.machines[0], [*ensemble.warnings], mean(run_times) / NS_PER_S)
+    return _Content(first, ensemble.machines[0], [*ensemble.warnings], mean(run_times) / NS_PER_S)
 
 
 def _as_predicted(graph: Graph, timeline: Timeline) -> Graph:
@@ -173,15 +190,45 @@ def _as_predicted(graph: Graph, timeline: Timeline) -> Graph:
     return replace(graph, ops=ops, receives=receives, notes=notes)
 
 
-def _write(outcome: _Outcome, path: Path, to: str, table: str | None) -> list[str]:
+def _resampled(graph: Graph, replay: Replay, change: Change) -> Graph:
+    """The predicted `graph` with the samples that its functions would now have.
+
+    Each burst gets its own, as bursts that shared a profile may no longer be alike. Delays go to a
+    function of their own, so that a speedup of any other leaves them as they are.
+    """
+    from simspt.analysis.sites import ChangedWork
+
+    work = graph.ops.work
+    if not change.speedups and np.allclose(work, replay.graph.ops.work, rtol=1e-9, atol=_ROUNDING):
+        return graph
+    changed = ChangedWork(replay, change)
+    owner, site, share = changed.functions
+    bounds = offsets(owner, int(changed.cost_class.max()) + 1)
+    count = np.diff(bounds)[changed.cost_class] * (work > 0)
+    reserve(_BYTES_A_SAMPLE * int(count.sum()), "Sampling the predicted run")
+    rows, op = ranges(bounds[changed.cost_class], count), np.repeat(np.arange(len(work)), count)
+    delay = changed.delay.clip(0, work)
+    site, part, sites = site[rows], share[rows] * (1 - delay[op] / work[op]), graph.sites
+    # Work that has no samples belongs to no function, and so it stays.
+    if len(delayed := np.flatnonzero((delay > 0) & (count > 0))):
+        (table := SiteTable()).add("function", _DELAY)
+        sites = tuple(dict.fromkeys(sites + table.freeze()))
+        site = np.append(site, np.full(len(delayed), sites.index(table.freeze()[0])))
+        op, part = np.append(op, delayed), np.append(part, delay[delayed] / work[delayed])
+    samples = Samples(op=op, site=site, count=np.rint(part * _PARTS_OF_A_BURST))
+    by_op = np.argsort(op, kind="stable")
+    return replace(graph, sites=sites, samples=samples.take(by_op[samples.count[by_op] > 0]))
+
+
+def _write(content: _Content, path: Path, to: str, table: str | None) -> list[str]:
     """Returns warnings. Writers are imported on use, as pandas and numba are slow to load."""
-    execution, warnings = outcome.execution, []
+    execution, warnings = content.execution, []
     if to == "sspt":
         execution.graph.save(path)
     elif to == "goal":
         from simspt.formats.goal.writer import write_goal
 
-        warnings = write_goal(execution.graph, path, outcome.machine)
+        warnings = write_goal(execution.graph, path, content.machine)
     elif to == "perfetto":
         from simspt.formats.perfetto import write_perfetto
 
@@ -191,9 +238,10 @@ def _write(outcome: _Outcome, path: Path, to: str, table: str | None) -> list[st
 
         (write_csv_table if to == "csv" else write_parquet_table)(execution, path, str(table))
     holds_times = to != "goal" and (to != "sspt" or execution.graph.timed)
-    if outcome.predicted_s is not None and not holds_times:
-        warnings.append(
+    if content.predicted_s is not None and not holds_times:
+        text = (
             f"{path.name} holds the changed computation times, but no timestamps and no machine. "
             "Write a .json or .csv file to see when things happen."
         )
+        warnings.append(Caveat(Topic.RESULT, text))
     return warnings

@@ -6,18 +6,17 @@ terms are aliased exactly when their masks are equal.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import combinations, count, islice
-from operator import xor
 
 import numpy as np
 
 from simspt.support.arrays import Array
 from simspt.support.memory import reserve
 
-Term = tuple[int, ...]  # Factor numbers: (2,) is a main effect, (0, 3) an interaction.
+_QUANTILE = 0.975  # Of Student's t, for 95% limits on both sides.
 
 
 @dataclass(frozen=True)
@@ -56,23 +55,6 @@ class Design:
             flip = np.where(masks & len(levels), -1, 1).astype(np.int8)
             levels = np.vstack([levels, levels * flip])
         return levels
-
-    def aliases(self, term: Term, order: int = 2) -> list[Term]:
-        """The other terms of up to `order` factors that this design cannot tell from `term`."""
-        wanted = self._mask(term)
-        return [
-            other
-            for other in terms(self.factors, order)
-            if self._mask(other) == wanted and set(other) != set(term)
-        ]
-
-    def _mask(self, term: Term) -> int:
-        return reduce(xor, (self.masks[factor] for factor in term), 0)
-
-
-def terms(factors: int, order: int) -> list[Term]:
-    """The main effects, then the pairs, and so on up to `order` factors."""
-    return [term for size in range(1, order + 1) for term in combinations(range(factors), size)]
 
 
 def choose_design(factors: int, max_runs: int) -> Design:
@@ -119,28 +101,13 @@ def _masks_with_clear_pairs() -> Iterator[int]:
             up_to_one.add(mask)
 
 
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """One value for each term. What needs spare runs is NaN where there are none."""
-
-    mean: float
-    effects: Array
-    standard_errors: Array
-    residual_sd: float
-    degrees_of_freedom: int
-    r_squared: float
-
-    def margins(self, confidence: float = 0.95) -> Array:
-        """Half the width of each effect's confidence interval."""
-        return self.standard_errors * _t_quantile(self.degrees_of_freedom, (1 + confidence) / 2)
-
-
-def term_columns(levels: Array, terms: Sequence[Term]) -> Array:
-    """By run and term, the product of the term's factors."""
-    columns = np.empty((len(levels), len(terms)), levels.dtype)
-    for index, term in enumerate(terms):
-        columns[:, index] = levels[:, term].prod(axis=1)
-    return columns
+def pair_effects(levels: Array, response: Array) -> dict[tuple[int, int], float]:
+    """The interaction of each pair of factors, by their numbers."""
+    pairs = list(combinations(range(levels.shape[1]), 2))
+    columns = levels[:, np.array(pairs, int).reshape(-1, 2)].prod(axis=2, dtype=levels.dtype)
+    return dict(
+        zip(pairs, contrasts(np.ascontiguousarray(columns), response).tolist(), strict=True)
+    )
 
 
 def contrasts(columns: Array, response: Array) -> Array:
@@ -150,22 +117,7 @@ def contrasts(columns: Array, response: Array) -> Array:
     return np.asarray(np.einsum("rt,r...->t...", columns, change) * 2 / len(columns))
 
 
-def fit_effects(levels: Array, response: Array, terms: Sequence[Term]) -> Fit:
-    """Least squares, so runs may be repeated, missing or at centre points (level 0)."""
-    model = np.column_stack([np.ones(len(levels)), term_columns(levels, terms)])
-    coefficients, _, rank, _ = np.linalg.lstsq(model, response, rcond=None)
-    if rank < model.shape[1]:
-        raise ValueError("These runs cannot tell the terms apart.")
-    unexplained = float(np.sum((response - model @ coefficients) ** 2))
-    total = float(np.sum((response - response.mean()) ** 2))
-    spare = len(response) - int(rank)
-    sd = math.sqrt(unexplained / spare) if spare else math.nan
-    errors = sd * np.sqrt(np.diag(np.linalg.inv(model.T @ model)))
-    r_squared = 1 - unexplained / total if total else math.nan
-    return Fit(float(coefficients[0]), 2 * coefficients[1:], 2 * errors[1:], sd, spare, r_squared)
-
-
-def lenth_margin(effects: Array, confidence: float = 0.95, *, simultaneous: bool = False) -> float:
+def lenth_margin(effects: Array) -> float:
     """The size that an unreplicated effect must pass to stand out from the rest (Lenth's test).
 
     NaN where most effects are exactly zero, as they can be without noise.
@@ -175,19 +127,18 @@ def lenth_margin(effects: Array, confidence: float = 0.95, *, simultaneous: bool
     if not first_guess:
         return math.nan
     pseudo_error = 1.5 * float(np.median(sizes[sizes < 2.5 * first_guess]))
-    each = confidence ** (1 / len(sizes)) if simultaneous else confidence
-    return pseudo_error * _t_quantile(len(sizes) / 3, (1 + each) / 2)
+    return pseudo_error * _t_quantile(len(sizes) / 3)
 
 
-def mean_interval(samples: Array, confidence: float = 0.95) -> Array:
+def mean_interval(samples: Array) -> Array:
     """Student's interval for the mean along the first axis, as `[..., (low, high)]`."""
     count = len(samples)
     error = samples.std(axis=0, ddof=1) / math.sqrt(count)
-    margin = error * _t_quantile(count - 1, (1 + confidence) / 2)
+    margin = error * _t_quantile(count - 1)
     return np.stack([samples.mean(axis=0) - margin, samples.mean(axis=0) + margin], axis=-1)
 
 
-def _t_quantile(degrees_of_freedom: float, probability: float) -> float:
+def _t_quantile(degrees_of_freedom: float) -> float:
     from scipy.special import stdtrit  # Loads far sooner than scipy.stats.
 
-    return float(stdtrit(degrees_of_freedom, probability))
+    return float(stdtrit(degrees_of_freedom, _QUANTILE))

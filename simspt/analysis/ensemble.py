@@ -24,6 +24,15 @@ from simspt.support.files import PathLike
 Answer = TypeVar("Answer")
 
 WHAT_IF = ("speedup", "delay", "machine", "set")
+# The parameters that `retuned` takes: times, with their fields in a Machine, and rates.
+TIMES = {
+    "latency": ("latency_ns",),
+    "overhead": ("send_overhead_ns", "receive_overhead_ns"),
+    "send_overhead": ("send_overhead_ns",),
+    "receive_overhead": ("receive_overhead_ns",),
+    "gap": ("gap_ns",),
+}
+RATES = ("bandwidth", "cpu_speed")
 
 
 class Options(TypedDict, total=False):
@@ -131,9 +140,9 @@ class Ensemble:
     def warn(self, replay: Replay, caveats: Iterable[Caveat]) -> None:
         self._caveats[replay.graph] |= dict.fromkeys(caveats)
 
-    def note_timelines(self) -> None:
-        for replay in self.replays:
-            self.note(replay, methods=[loop_method(replay.options.engine)])
+    def note_timeline(self, replay: Replay) -> None:
+        """A timeline always comes from the event loop."""
+        self.note(replay, methods=[loop_method(replay.options.engine)])
 
     def responses(
         self, replay: Replay, changes: Sequence[Change], outputs: Outputs = RUN_TIME_ONLY
@@ -165,4 +174,20 @@ class Ensemble:
     def keep_typical_samples(self) -> None:
         """For analyses of timelines: with noise, go on with each recording's median sample."""
         self.replays = [replay.typical(change) for replay, change in self]
-        self.note_timelines()
+        for replay in self.replays:
+            self.note_timeline(replay)
+
+
+def retuned(machine: Machine, parameter: str, factor: float = 1.0, added: float = 0.0) -> Machine:
+    """`machine` with a parameter multiplied, and for one of TIMES with nanoseconds `added`."""
+    fields: dict[str, Any] = {"unstated": machine.unstated - {parameter}}
+    if parameter == "cpu_speed":
+        fields["cpu_speed"] = (machine.cpu_speed or 1.0) * factor
+    elif parameter == "bandwidth":
+        pieces = (replace(each, ns_per_byte=each.ns_per_byte / factor) for each in machine.pieces)
+        fields["pieces"] = tuple(pieces)
+    else:
+        fields |= {name: getattr(machine, name) * factor + added for name in TIMES[parameter]}
+    if parameter == "latency":
+        fields["latency_error_ns"] = machine.latency_error_ns * factor
+    return machine.changed(**fields)

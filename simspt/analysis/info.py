@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.pooling import aligned, mean, mean_count, mean_table, merged
+from simspt.analysis.pooling import aligned, mean, mean_count, mean_table, merged, stored_caveats
 from simspt.analysis.results import Result
 from simspt.formats import Run, load
 from simspt.graph.graph import Graph
@@ -55,7 +55,7 @@ def info(run: Run) -> Summary:
         ignored={kind: mean_count(each.ignored.get(kind, 0) for each in notes) for kind in ignored},
         repairs=merged(each.repairs for each in notes),
         provenance=dict(typical.notes.provenance),
-        warnings=merged(each.warnings for each in notes),
+        warnings=stored_caveats(recordings),
     )
 
 

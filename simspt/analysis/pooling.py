@@ -7,6 +7,7 @@ function here returns what it was given.
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -18,7 +19,7 @@ from simspt.graph.graph import TABLES, Graph
 from simspt.graph.sites import Site
 from simspt.graph.window import trim
 from simspt.support.arrays import lookup
-from simspt.support.errors import InputError
+from simspt.support.errors import Caveat, InputError, Topic
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,25 +35,21 @@ def aligned(graph: Graph) -> list[Graph]:
     """
     if not graph.repeats:
         return [graph]
-    from simspt.analysis.sweep.journal import fingerprint
-
     if len(ranks := sorted({each.ranks for each in graph.recordings})) > 1:
         raise InputError(
             f"The recordings of this run have from {ranks[0]} to {ranks[-1]} ranks, so they have "
             "no mean. Record each rank count into a file of its own."
         )
-    recordings = sorted(
-        graph.recordings, key=lambda g: (_length(g), fingerprint(g, [g.sites, g.notes]))
-    )
+    recordings = sorted(graph.recordings, key=lambda each: (_length(each), _digest(each)))
     recordings.insert(0, recordings.pop((len(recordings) - 1) // 2))
     sites = _all_sites(recordings)
     return [_with_sites(each, sites) for each in recordings]
 
 
-def typical_note(subject: str, recordings: int) -> list[str]:
+def typical_note(subject: str, recordings: int) -> list[Caveat]:
     """A warning that `subject`, which ends in a verb, is no mean."""
     note = f"{subject} one of {recordings} recordings: the typical one, of median length."
-    return [note] if recordings > 1 else []
+    return [Caveat(Topic.RESULT, note)] if recordings > 1 else []
 
 
 def mean(values: Iterable[Any]) -> Any:
@@ -100,6 +97,19 @@ def merged(messages: Iterable[Iterable[str]]) -> list[str]:
     """The warnings or repairs of all recordings, without those that an earlier one gave."""
     first, *others = map(list, messages)
     return first + [text for text in dict.fromkeys(chain(*others)) if text not in first]
+
+
+def stored_caveats(recordings: Iterable[Graph]) -> list[str]:
+    """The warnings that were made when these were read or recorded."""
+    return [Caveat(Topic.RUN, text) for text in merged(g.notes.warnings for g in recordings)]
+
+
+def _digest(graph: Graph) -> bytes:
+    digest = hashlib.sha256(ascii((graph.sites, graph.notes)).encode())
+    for name in TABLES:
+        for column in getattr(graph, name).columns().values():
+            digest.update(np.ascontiguousarray(column).data)
+    return digest.digest()
 
 
 def _length(graph: Graph) -> float:

@@ -1,21 +1,32 @@
 """`sites`: the code points of a run, with the time that a profiler would give them."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.pooling import aligned, mean, mean_table, merged
+from simspt.analysis.pooling import aligned, mean, mean_table, stored_caveats
 from simspt.analysis.results import Result
-from simspt.engine.cost.bursts import Bursts
+from simspt.engine.cost.bursts import Bursts, Shares
+from simspt.engine.scenario import Change, Target
 from simspt.formats import Run, load
 from simspt.graph.frames import site_frame
 from simspt.graph.graph import Graph
 from simspt.graph.sites import SITE_KINDS
 from simspt.graph.tables import NONE
 from simspt.graph.window import trim
+from simspt.support.arrays import Array
 from simspt.support.errors import InputError, suggestion
 from simspt.support.units import NS_PER_S
+
+if TYPE_CHECKING:
+    from simspt.engine.replay import Replay
+
+_FUNCTIONS_AT_ONCE = 32
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,7 +49,7 @@ def sites(run: Run, *, kind: str | None = None, window: str = "mpi") -> Profile:
         computation_s=mean(float(graph.ops.work.sum()) for graph in recordings) / NS_PER_S,
         sites=table.sort_values("time_s", ascending=False, kind="stable", ignore_index=True),
         _recordings=len(recordings),
-        warnings=merged(graph.notes.warnings for graph in recordings),
+        warnings=stored_caveats(recordings),
     )
 
 
@@ -56,3 +67,51 @@ def site_profile(graph: Graph, bursts: Bursts) -> pd.DataFrame:
         time_s=bursts.site_time / NS_PER_S,
         call_time_s=np.where(table["kind"].isin(["call", "lock"]), inside / NS_PER_S, np.nan),
     )[["id", "name", "kind", *table.columns[3:], "visits", "time_s", "call_time_s"]]
+
+
+class ChangedWork:
+    """The computation of one recording under a what-if, and the sites that it then belongs to.
+
+    `work`, `delay` and `cost_class` go by operation. A delay is no site's: no speedup reaches it.
+    """
+
+    def __init__(self, replay: Replay, change: Change) -> None:
+        self.bursts, self._change = replay.bursts, change
+        self._costs = replay.costed([change]).work
+        scale, offset = self._costs.costs([change])
+        self.cost_class, self._scale = self._costs.of_op, scale
+        self.work = replay.graph.ops.work * scale[self.cost_class, 0]
+        self.delay = offset[self.cost_class, 0]
+
+    @cached_property
+    def functions(self) -> Shares:
+        """Rows sorted by cost class: the share of its changed work that each function has.
+
+        That is what would go if the function were removed, which leaves the rules to the engine.
+        """
+        sampled = np.unique(self.bursts.graph.samples.site)
+        parts = [Shares(sampled[:0], sampled[:0], np.zeros(0))]
+        for first in range(0, len(sampled), _FUNCTIONS_AT_ONCE):
+            some = sampled[first : first + _FUNCTIONS_AT_ONCE]
+            without = [self._change + Change(((Target(site), 1.0),)) for site in some.tolist()]
+            removed = self._scale - self._costs.costs(without).scale
+            owner, column = np.nonzero(removed > 0)
+            parts.append(
+                Shares(owner, some[column], removed[owner, column] / self._scale[owner, 0])
+            )
+        owner, site, share = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(owner, kind="stable")
+        return Shares(owner[order], site[order], share[order])
+
+    @cached_property
+    def site_time(self) -> Array:
+        """The computation that a further speedup of each site would shorten."""
+        return self.by_site(self.work) if self._change else self.bursts.site_time
+
+    def by_site(self, time: Array) -> Array:
+        """Charge a time for each operation to sites of all kinds."""
+        owner, site, share = self.functions
+        by_class = np.bincount(self.cost_class, time)
+        sampled = np.bincount(site, by_class[owner] * share, len(self.bursts.kinds))
+        whole = (self.bursts.by_site(time, kind) for kind in SITE_KINDS if kind != "function")
+        return np.asarray(sum(whole, sampled))

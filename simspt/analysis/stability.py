@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simspt.analysis.ensemble import Ensemble, analysed
-from simspt.analysis.pooling import aligned
+from simspt.analysis.pooling import aligned, stored_caveats
 from simspt.analysis.races import Races, previous_holder
 from simspt.analysis.results import Result
 from simspt.engine.replay import Replay
-from simspt.engine.run import loop_method
 from simspt.engine.scenario import Change
 from simspt.formats import Run, load
 from simspt.graph.calls import DEAD_HEATS
@@ -33,7 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-_JITTER = "10%"
+_JITTER = 0.1
 _LARGEST_QUICK_CHECK = 2_000_000  # Operations.
 _QUICK_SAMPLES = 2
 _NOTABLE_WAITING = 0.01  # Of the run time.
@@ -80,7 +79,7 @@ class _Tally:
 def stability(
     run: Run | Sequence[Run],
     *more: Run,
-    jitter: str = _JITTER,
+    jitter: str = f"{_JITTER:.0%}",
     samples: int = 8,
     seed: int = 0,
     **options: Any,
@@ -106,7 +105,7 @@ def stability(
         tally, warnings = analysed(perturb, recordings[0], None, options)
     else:
         tally = _compare([trim(graph, options.get("window", "mpi")) for graph in recordings])
-        warnings = [warning for graph in recordings for warning in graph.notes.warnings]
+        warnings = stored_caveats(recordings)
     rows = [
         (site.id, site.name, site.kind, tally.changed[site.id] / tally.compared[site.id])
         for site in tally.unstable
@@ -125,29 +124,26 @@ def stability(
 def any_order_warnings(ensemble: Ensemble, changes: Sequence[Change] = ()) -> list[Caveat]:
     """Those of the first recording that has any, under `changes` or else under the what-if."""
     for replay, change in zip(ensemble.replays, changes or ensemble.changes, strict=True):
-        races = Races(replay.graph)
-        if len(replay.graph.ops) <= _LARGEST_QUICK_CHECK and (
-            races.exist or (change and races.has_picks)
-        ):
-            ensemble.note(replay, methods=[loop_method(replay.options.engine)])
-        if found := _order_warnings(replay, races, change):
+        if found := _order_warnings(ensemble, replay, change):
             return found
     return []
 
 
-def _order_warnings(replay: Replay, races: Races, change: Change) -> list[Caveat]:
+def _order_warnings(ensemble: Ensemble, replay: Replay, change: Change) -> list[Caveat]:
     """Warn if a result rests on an unstable order. A run without races costs no replay."""
-    if not races.exist:
-        return _pick_warnings(replay, races, change)
+    races = Races(replay.graph)
+    has_races, has_picks = races.exist, bool(change) and races.has_picks
     if len(replay.graph.ops) > _LARGEST_QUICK_CHECK:
         text = (
             "The order of this run can depend on timing, and the run is too large to check that in "
             "passing. simspt stability does."
         )
-        return [Caveat(Topic.ORDER, text)]
-    tally = _perturb(replay, change, parse_share(_JITTER), _QUICK_SAMPLES, seed=0)
+        return [Caveat(Topic.ORDER, text)] if has_races else []
+    if has_races or has_picks:
+        ensemble.note_timeline(replay)
+    tally = _perturb(replay, change, _JITTER, _QUICK_SAMPLES, seed=0) if has_races else _Tally()
     if not tally.unstable:
-        return _pick_warnings(replay, races, change)
+        return _pick_warnings(replay, races, change) if has_picks else []
     text = (
         f"The order of this run is unstable: with other timing, {100 * tally.distance:.2g}% of its "
         f"receives and lock grants change partner, most at {shorten(tally.unstable[0].name, 60)}. "
@@ -158,10 +154,7 @@ def _order_warnings(replay: Replay, races: Races, change: Change) -> list[Caveat
 
 def _pick_warnings(replay: Replay, races: Races, change: Change) -> list[Caveat]:
     """`MPI_Waitany` and its like keep their recorded order, which a what-if can make a poor one."""
-    graph = replay.graph
-    if not change or not races.has_picks or len(graph.ops) > _LARGEST_QUICK_CHECK:
-        return []
-    timeline = replay.timeline(change)
+    graph, timeline = replay.graph, replay.timeline(change)
     calls, wasted = races.needless_waits(timeline)
     most = np.bincount(graph.ops.thread[calls], wasted).max()
     if most <= _NOTABLE_WAITING * timeline.run_time:

@@ -1,4 +1,5 @@
 import json
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -8,15 +9,17 @@ from simspt.analysis.designs import (
     Design,
     choose_design,
     contrasts,
-    fit_effects,
     full_factorial,
     lenth_margin,
     mean_interval,
+    pair_effects,
     resolution_five,
     resolution_four,
-    term_columns,
-    terms,
 )
+
+
+def pair_columns(levels):
+    return np.transpose([a * b for a, b in combinations(levels.T, 2)])
 
 
 def assert_orthogonal(columns):
@@ -44,7 +47,7 @@ def test_a_thousand_factors_take_2048_runs():
 @pytest.mark.parametrize("factors", [4, 5, 8, 9, 33, 100])
 def test_resolution_four_keeps_pairs_out_of_main_effects(factors):
     levels = resolution_four(factors).levels.astype(np.float32)
-    pairs = term_columns(levels, terms(factors, 2)[factors:])
+    pairs = pair_columns(levels)
     assert not (levels.T @ pairs).any()
 
 
@@ -52,13 +55,14 @@ def test_resolution_four_keeps_pairs_out_of_main_effects(factors):
 def test_resolution_five_separates_all_pairs(factors, runs):
     design = resolution_five(factors)
     assert design.runs == runs
-    assert_orthogonal(term_columns(design.levels, terms(factors, 2)))
+    assert_orthogonal(np.hstack([design.levels, pair_columns(design.levels)]))
 
 
 def test_effects_of_two_racing_branches():
     levels = full_factorial(2).levels
     run_time = np.max([10, 9] + 4 * (levels > 0), axis=1)
-    assert contrasts(term_columns(levels, terms(2, 2)), run_time).tolist() == [2.5, 1.5, -1.5]
+    assert contrasts(levels, run_time).tolist() == [2.5, 1.5]
+    assert pair_effects(levels, run_time) == {(0, 1): -1.5}
 
 
 class Study:
@@ -71,72 +75,61 @@ class Study:
         self.response = data[source["response"]].to_numpy()
         self.published, self.tolerance = source["published"], source["tolerance"]
 
-    def terms(self, names):
-        return [tuple(map(self.factors.index, name.split("*"))) for name in names]
-
-    def effects(self, names):
-        return contrasts(term_columns(self.levels, self.terms(names)), self.response)
+    def effects(self):
+        """Of each factor and each pair, by the two functions that `screen` calls."""
+        pairs = pair_effects(self.levels, self.response)
+        effects = dict(zip(self.factors, contrasts(self.levels, self.response), strict=True))
+        return effects | {f"{self.factors[a]}*{self.factors[b]}": x for (a, b), x in pairs.items()}
 
 
 def test_nist_eddy_current(shared):
     study = Study(shared, "nist_eddy_current.csv")
-    published = study.published["coefficients"]
-    assert np.array_equal(study.levels, full_factorial(3).levels)
-    assert study.effects(published) / 2 == pytest.approx(list(published.values()), abs=1e-9)
-    fit = fit_effects(study.levels, study.response, study.terms(published))
-    assert fit.mean == pytest.approx(study.published["mean"], abs=1e-9)
-    assert np.isnan(fit.margins()).all()
+    published, effects = study.published["coefficients"], study.effects()
+    assert np.array_equal(study.levels, choose_design(3, 64).levels)
+    assert effects == pytest.approx({name: 2 * published[name] for name in effects}, abs=1e-9)
 
 
 def test_nist_ceramic(shared):
     study = Study(shared, "nist_ceramic.csv")
-    squares = study.published["sum_of_squares"]
-    assert 32 * study.effects(squares) ** 2 / 4 == pytest.approx(list(squares.values()), abs=0.01)
-    fit = fit_effects(study.levels, study.response, terms(5, 3))
-    assert fit.residual_sd == pytest.approx(study.published["root_mean_square_error"], abs=1e-5)
-    assert fit.r_squared == pytest.approx(study.published["r_squared"], abs=1e-6)
+    published = study.published["sum_of_squares"]
+    squares = {name: 32 * effect**2 / 4 for name, effect in study.effects().items()}
+    assert squares == pytest.approx({name: published[name] for name in squares}, abs=0.01)
 
 
-@pytest.mark.parametrize(
-    "model", ["all_two_factor_terms", "reduced_model", "log_response_all_two_factor_terms"]
-)
+@pytest.mark.parametrize("model", ["all_two_factor_terms", "log_response_all_two_factor_terms"])
 def test_nist_catapult(shared, model):
+    """Its four centre points bear only on `b`, which they hold at -1 and +1."""
     study = Study(shared, "nist_catapult.csv", list("hsble"))
-    published, tolerance = study.published[model], study.tolerance[model]
-    table = pd.DataFrame(published["terms"]).T.drop("intercept")
+    corners = study.levels.all(axis=1)
     response = np.log(study.response) if model.startswith("log") else study.response
-    fit = fit_effects(study.levels, response, study.terms(table.index))
-    assert fit.mean == pytest.approx(published["terms"]["intercept"]["coefficient"], abs=tolerance)
-    assert fit.effects / 2 == pytest.approx(table.coefficient.to_numpy(), abs=tolerance)
-    assert fit.standard_errors / 2 == pytest.approx(table.std_error.to_numpy(), abs=tolerance)
-    assert fit.degrees_of_freedom == published["residual_df"]
-    assert (np.abs(fit.effects) > fit.margins()).tolist() == (table.p < 0.05).tolist()
+    published, tolerance = study.published[model]["terms"], study.tolerance[model]
+    (bands,) = contrasts(study.levels[:, [2]], response)
+    study.levels, study.response = study.levels[corners], response[corners]
+    halves = {name: effect / 2 for name, effect in (study.effects() | {"b": bands}).items()}
+    expected = {name: published[name]["coefficient"] for name in halves}
+    assert halves == pytest.approx(expected, abs=tolerance)
 
 
 def test_nist_sonoluminescence(shared):
     study = Study(shared, "nist_sonoluminescence.csv")
-    sizes = np.abs(study.effects(study.published["rank_by_absolute_effect"]))
-    assert study.effects(["x1*x3"]) == pytest.approx(study.published["effects"]["x1*x3"])
+    assert np.array_equal(Design((1, 2, 4, 8, 0b1110, 0b1101, 0b0111), 4).levels, study.levels)
+    effects = study.effects()
+    assert effects["x1*x3"] == pytest.approx(study.published["effects"]["x1*x3"])
+    for first, *aliases in study.published["alias_groups"]:
+        assert [effects[name] for name in aliases] == pytest.approx([effects[first]] * 2)
+    # The one triple that is aliased with no factor fills the design's last column.
+    effects["x1*x2*x4"] = contrasts(study.levels[:, [0, 1, 3]].prod(1)[:, None], study.response)[0]
+    sizes = np.abs([effects[name] for name in study.published["rank_by_absolute_effect"]])
     assert (np.diff(sizes) < 0).all()
     assert (sizes > lenth_margin(sizes)).tolist() == [True] * 7 + [False] * 8
-    design = Design((1, 2, 4, 8, 0b1110, 0b1101, 0b0111), 4)
-    assert np.array_equal(design.levels, study.levels)
-    for first, *others in map(study.terms, study.published["alias_groups"]):
-        assert design.aliases(first) == sorted(others)
 
 
 def test_lenth_margins_against_tables_of_t():
     effects = np.array([2.0] * 13 + [-50, 80])  # The pseudo standard error is 3, on 5 degrees.
     assert lenth_margin(effects) == pytest.approx(3 * 2.571, abs=0.01)
-    assert lenth_margin(effects, simultaneous=True) == pytest.approx(3 * 5.22, abs=0.01)
     assert np.isnan(lenth_margin(np.array([0.0, 0, 0, 5])))
 
 
 def test_interval_of_a_mean():
     margin = 4.303 / 3**0.5
     assert mean_interval(np.array([1.0, 2, 3])) == pytest.approx([2 - margin, 2 + margin], abs=1e-3)
-
-
-def test_aliased_terms_cannot_be_fitted():
-    with pytest.raises(ValueError, match="apart"):
-        fit_effects(resolution_four(4).levels, np.arange(8.0), [(0, 1), (2, 3)])

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.ensemble import Ensemble
+from simspt.analysis.ensemble import Ensemble, retuned
 from simspt.analysis.pooling import mean
 from simspt.engine.scenario import Scenario
+from simspt.machine.machine import Machine
 from simspt.support.arrays import Array
 from simspt.support.units import NS_PER_S
 
@@ -29,10 +30,12 @@ def network_tolerance(ensemble: Ensemble) -> pd.DataFrame:
     latency, bandwidth = mean_network(ensemble)
 
     def later(added: Array) -> Array:
-        return _run_times(ensemble, [{"latency": f"+{ns}ns"} for ns in added])
+        return _run_times(
+            ensemble, added, lambda machine, ns: retuned(machine, "latency", added=ns)
+        )
 
     def narrower(stretch: Array) -> Array:
-        return _run_times(ensemble, [{"bandwidth": f"x{1 / (1 + part)}"} for part in stretch])
+        return _run_times(ensemble, 1 / (1 + stretch), lambda old, x: retuned(old, "bandwidth", x))
 
     step = _SMALL_STEP * latency or 1.0
     slope, added = _explore(later, step, 2 * max(run_time, step))
@@ -53,9 +56,11 @@ def mean_network(ensemble: Ensemble) -> tuple[float, float]:
     return latency, mean([rate for rate in rates if np.isfinite(rate)] or rates)
 
 
-def _run_times(ensemble: Ensemble, settings: list[dict[str, str]]) -> Array:
+def _run_times(
+    ensemble: Ensemble, amounts: Array, retune: Callable[[Machine, float], Machine]
+) -> Array:
     return ensemble.on_machines(
-        [[Scenario(machine=machine, set=s) for s in settings] for machine in ensemble.machines]
+        [[Scenario(machine=retune(old, x)) for x in amounts.tolist()] for old in ensemble.machines]
     )
 
 

@@ -20,6 +20,7 @@ from simspt.engine.timeline import Timeline
 from simspt.formats import Run
 from simspt.machine.targets import error_bounds
 from simspt.support.arrays import Array
+from simspt.support.errors import Caveat, Topic
 from simspt.support.units import NS_PER_S, format_time
 
 if TYPE_CHECKING:
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
     from simspt.engine.run.hook import Hook
 
 
-_NO_EFFECT = 1e-9  # Of the run time.
+_ROUNDING = 1e-9  # Of the run time. An effect or a slack below this is none.
+_LISTED = 3  # Speedups, and delays, whose lack of effect is explained.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,7 +85,7 @@ def _predict(ensemble: Ensemble, hook: Hook | None) -> Prediction:
 
         distribution = distribution_of(noisy)
     if has_change and not hook and all(map(_is_unchanged, replayed)):
-        reasons = why_no_effect(*max(ensemble, key=lambda each: _time_at_stake(*each)))
+        reasons = _why_no_effect(*max(ensemble, key=lambda each: _time_at_stake(*each)))
 
     margins = {
         cause: mean(np.array(each.get(cause, (0.0, 0.0))) for each in doubts)
@@ -118,7 +120,7 @@ def _compare(ensemble: Ensemble, replay: Replay, change: Change, hook: Hook | No
         from simspt.analysis.predict.noise import sample_caveats, under_noise
 
         runs = under_noise(replay, change)
-        ensemble.note_timelines()
+        ensemble.note_timeline(replay)
         ensemble.warn(replay, sample_caveats(runs))
         return _Replayed(runs.baselines.mean(), runs.times.mean(), runs.before, runs.after, runs)
     hooked = [replay.with_hook(change, hook)] if hook else []
@@ -129,7 +131,7 @@ def _compare(ensemble: Ensemble, replay: Replay, change: Change, hook: Hook | No
 
 
 def _is_unchanged(replayed: _Replayed) -> bool:
-    return abs(replayed.predicted - replayed.baseline) <= _NO_EFFECT * replayed.baseline
+    return abs(replayed.predicted - replayed.baseline) <= _ROUNDING * replayed.baseline
 
 
 def _time_at_stake(replay: Replay, change: Change) -> float:
@@ -155,17 +157,14 @@ def _margins(replay: Replay, change: Change, replayed: _Replayed) -> dict[str, t
     }
 
 
-_ROUNDING = 1e-9
-_LISTED = 3
-
-
-def why_no_effect(replay: Replay, change: Change) -> list[str]:
+def _why_no_effect(replay: Replay, change: Change) -> list[Caveat]:
     timeline = replay.timeline(Change())
-    reasons = [_speedup(replay, timeline, *entry) for entry in change.speedups[:_LISTED]]
-    reasons += [_delay(replay, timeline, *entry) for entry in change.delays[:_LISTED]]
+    reasons = [_speedup_reason(replay, timeline, *entry) for entry in change.speedups[:_LISTED]]
+    reasons += [_delay_reason(replay, timeline, *entry) for entry in change.delays[:_LISTED]]
     if change.machine is not None:
-        reasons.append(_machine(replay, change))
-    return [f"The run time does not change: {reason}." for reason in dict.fromkeys(reasons)]
+        reasons.append(_machine_reason(replay, change))
+    texts = (f"The run time does not change: {reason}." for reason in dict.fromkeys(reasons))
+    return [Caveat(Topic.RESULT, text) for text in texts]
 
 
 def _named(replay: Replay, target: Target) -> str:
@@ -178,7 +177,7 @@ def _least_slack(timeline: Timeline, ops: Array) -> float:
     return slack if slack > _ROUNDING * timeline.run_time else 0.0
 
 
-def _speedup(replay: Replay, timeline: Timeline, target: Target, share: float) -> str:
+def _speedup_reason(replay: Replay, timeline: Timeline, target: Target, share: float) -> str:
     graph, name = replay.graph, _named(replay, target)
     ops = np.flatnonzero(replay.bursts.share_of(target.site))
     if target.visit is not None:
@@ -195,7 +194,7 @@ def _speedup(replay: Replay, timeline: Timeline, target: Target, share: float) -
     return f"{name} is on a critical path, but another path is just as long"
 
 
-def _delay(replay: Replay, timeline: Timeline, target: Target, delay: float) -> str:
+def _delay_reason(replay: Replay, timeline: Timeline, target: Target, delay: float) -> str:
     ops, name = delayed_ops(replay.bursts, target), _named(replay, target)
     if not delay:
         return f"the delay at {name} is 0"
@@ -206,7 +205,7 @@ def _delay(replay: Replay, timeline: Timeline, target: Target, delay: float) -> 
     return f"the delay at {name} is absorbed by waiting{amount}"
 
 
-def _machine(replay: Replay, change: Change) -> str:
+def _machine_reason(replay: Replay, change: Change) -> str:
     graph = replay.graph
     if change.machine == replay.source:
         return "the machine is the same as the baseline's"

@@ -27,6 +27,11 @@ _PERCENTILES = (0, 2.5, 25, 50, 75, 97.5, 100)
 _ROUNDING = 1e-12  # Of the run time. Paths that differ by less are tied.
 _MOST_CRITICAL = ["critical_s", "chance"]
 _FEW_SAMPLES = 40  # With fewer, no sample lies outside a 95% interval.
+# For the estimate by extreme values.
+_FORK_JOIN = 0.7  # The least share of the run that each phase's last strand must account for.
+_ONE_TASK = 0.9  # The share of a strand's work above which it has the shape of that one task.
+_REACH = 6.0  # Standard deviations, for a sum of many tasks.
+_HALVINGS, _STEPS, _NEGLIGIBLE = 24, 64, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +62,14 @@ class NoisyRuns(NamedTuple):
     before: Array  # By rank, as means over the samples.
     after: Array
     critical: pd.DataFrame
+
+
+class _Lateness(NamedTuple):
+    """By strand: the bounds of what noise adds, and the chance that it adds at most so much."""
+
+    least: Array
+    most: Array
+    chance: Callable[[Array], Array]
 
 
 def under_noise(replay: Replay, change: Change) -> NoisyRuns:
@@ -124,20 +137,6 @@ def _critical_table(bursts: Bursts, chance: Array, on_path: Array) -> pd.DataFra
         | {"chance": chance, "critical_s": on_path / NS_PER_S}
     )[(bursts.site_time > 0) | (bursts.site_visits > 0)]
     return table.sort_values(_MOST_CRITICAL, ascending=False, kind="stable", ignore_index=True)
-
-
-_FORK_JOIN = 0.7  # The least share of the run that each phase's last strand must account for.
-_ONE_TASK = 0.9  # The share of a strand's work above which it has the shape of that one task.
-_REACH = 6.0  # Standard deviations, for a sum of many tasks.
-_HALVINGS, _STEPS, _NEGLIGIBLE = 24, 64, 1e-4
-
-
-class _Lateness(NamedTuple):
-    """By strand: the bounds of what noise adds, and the chance that it adds at most so much."""
-
-    least: Array
-    most: Array
-    chance: Callable[[Array], Array]
 
 
 def extreme_value_estimate(timeline: Timeline, noise: Noise) -> float | None:

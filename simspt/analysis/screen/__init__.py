@@ -11,8 +11,8 @@ from simspt.analysis.designs import mean_interval
 from simspt.analysis.ensemble import Ensemble, Options, analysed
 from simspt.analysis.pooling import mean
 from simspt.analysis.results import Result
-from simspt.analysis.screen import advice, tables
-from simspt.analysis.screen.experiment import Experiment
+from simspt.analysis.screen import tables
+from simspt.analysis.screen.experiment import Experiment, parse_response
 from simspt.analysis.screen.factors import (
     Factor,
     Treatment,
@@ -21,8 +21,13 @@ from simspt.analysis.screen.factors import (
     parse_treatment,
 )
 from simspt.analysis.screen.measurement import Measurement, measure
-from simspt.analysis.screen.plan import Step, make_plan
-from simspt.analysis.screen.responses import parse_response
+from simspt.analysis.screen.plan import (
+    PlanStep,
+    conclusion,
+    make_plan,
+    prescreen_note,
+    verify_command,
+)
 from simspt.analysis.stability import any_order_warnings
 from simspt.engine.scenario import Scenario
 from simspt.formats import Run
@@ -80,7 +85,7 @@ def screen(
     path = os.fspath(run) if isinstance(run, str | os.PathLike) else "RUN.sspt"
 
     def analyse(ensemble: Ensemble) -> Screening:
-        factors = choose_factors(ensemble.bursts, by, named, high_level)
+        factors = choose_factors(ensemble, by, named, high_level)
         return screen_ensemble(ensemble, factors, high_level, path, response, prescreen)
 
     return analysed(analyse, run, what_if, options)
@@ -106,14 +111,16 @@ def _summarise(measured: Measurement, path: str, window: str) -> Screening:
     table = tables.factor_table(measured)
     contenders = _contenders(measured)
     interactions, steps = measured.interactions(), _plan(measured, contenders)
-    run_times = experiment.run_times / NS_PER_S
+    interval = None
+    if len(ensemble) > 1:
+        interval = tuple(mean_interval(experiment.run_times / NS_PER_S).clip(min=0).tolist())
     contender_ids = [factor.id for factor in contenders]
     synchronisations, idle_effects = tables.idle_tables(measured)
     can_verify = experiment.response.is_run_time and not any(ensemble.changes)
     unstable = any_order_warnings(ensemble)
     return Screening(
         baseline_s=experiment.run_time / NS_PER_S,
-        baseline_interval_s=tuple(mean_interval(run_times).tolist()) if len(ensemble) > 1 else None,
+        baseline_interval_s=interval,
         response=experiment.response.name,
         response_s=experiment.baseline / NS_PER_S,
         treatment=str(measured.treatment),
@@ -125,14 +132,14 @@ def _summarise(measured: Measurement, path: str, window: str) -> Screening:
         factors=table,
         interactions=tables.interaction_table(interactions),
         dropped=tables.dropped_table(measured),
-        prescreening=advice.prescreen_note(measured.prescreen),
+        prescreening=prescreen_note(measured.prescreen),
         synchronisations=synchronisations,
         idle_effects=idle_effects,
         plan=tables.plan_table(steps),
-        verify_command=advice.verify_command(ensemble.typical.graph, path, steps, window)
+        verify_command=verify_command(ensemble.typical.graph, path, steps, window)
         if can_verify
         else None,
-        conclusion=advice.conclusion(experiment, table[table.id.isin(contender_ids)], steps),
+        conclusion=conclusion(experiment, table[table.id.isin(contender_ids)], steps),
         _contenders=contender_ids,
         warnings=[*ensemble.warnings, *unstable],
     )
@@ -140,15 +147,16 @@ def _summarise(measured: Measurement, path: str, window: str) -> Screening:
 
 def _contenders(measured: Measurement) -> list[Factor]:
     """The factors worth naming. `main` gains the most of any region, but that is no advice."""
-    recordings = measured.experiment.ensemble.bursts
-    whole_time = mean(bursts.site_time for bursts in recordings)
+    recordings = measured.experiment.work
+    whole_time = mean(each.site_time for each in recordings)
     is_wrapper = mean(map(own_time, recordings)) < _OWN_SHARE_OF_A_WRAPPER * whole_time
-    is_wrapper &= recordings[0].graph.ordered  # What holds tasks is the program that they all run.
+    # What holds tasks is the program that they all run.
+    is_wrapper &= measured.experiment.ensemble.typical.graph.ordered
     factors = [factor for factor in measured.effects if factor.can_speed_up]
     return [f for f in factors if not (f.target and is_wrapper[f.target.site])] or factors
 
 
-def _plan(measured: Measurement, contenders: Sequence[Factor]) -> list[Step]:
+def _plan(measured: Measurement, contenders: Sequence[Factor]) -> list[PlanStep]:
     """From those that gain the most now, and the largest, which may take over later."""
     count = _CANDIDATES_IF_CHEAP if measured.experiment.is_cheap else _CANDIDATES_OTHERWISE
     by_size = sorted(contenders, key=lambda factor: -factor.time if factor.target else 0)

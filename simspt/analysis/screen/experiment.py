@@ -1,26 +1,69 @@
-"""Replaying a run with some of its factors changed."""
+"""Replaying a run with some of its factors changed, and measuring one response in it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from itertools import compress, islice
+from operator import or_
 
 import numpy as np
 
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.pooling import mean
-from simspt.analysis.screen.factors import Factor, Treatment
-from simspt.analysis.screen.responses import Response
+from simspt.analysis.screen.factors import Factor, Treatment, within
+from simspt.analysis.sites import ChangedWork
+from simspt.engine.cost.bursts import Bursts
 from simspt.engine.replay import Replay
-from simspt.engine.scenario import Change, Scenario
+from simspt.engine.run import Outputs
+from simspt.engine.scenario import Change, Target, select
+from simspt.graph.graph import Graph
+from simspt.graph.tables import NONE, RunKind
+from simspt.machine.machine import Machine
 from simspt.support import progress
 from simspt.support.arrays import Array
+from simspt.support.errors import InputError
 
 Speedups = Mapping[Factor, float]  # The share of its time that each factor loses.
-Trial = tuple[Change, Mapping[str, str]]  # A change of the code, and settings of the machine.
-
+Retuning = Mapping[Factor, Callable[[Machine], Machine]]
+Trial = tuple[Change, Retuning]  # A change of the code, and those of machine parameters.
 _BATCH = 256
 _SMALL_GRAPH = 20_000
 _ROUNDING = 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """Run time, idle time, or when one rank finishes."""
+
+    name: str  # As it reads in a sentence.
+    rank: int | None = None
+    # By recording: true for the operations whose waiting is added up.
+    idle_at: Mapping[Graph, Array] | None = None
+    synchronisations: tuple[int, ...] = ()  # Sites whose idle time is measured beside run time.
+
+    @property
+    def is_run_time(self) -> bool:
+        return self.rank is None and self.idle_at is None
+
+    def measure(self, ensemble: Ensemble, replay: Replay, changes: Sequence[Change]) -> Array:
+        """By change: the response itself, and then the idle time at each synchronisation."""
+        responses = partial(ensemble.responses, replay, changes)
+        if self.rank is not None:
+            return responses(Outputs(ranks=True)).rank_finish[:, [self.rank]]
+        if self.idle_at is not None:
+            groups = np.where(self.idle_at[replay.graph], 0, NONE)
+            return responses(Outputs(True, groups)).waiting[:, :1]
+        if not self.synchronisations:
+            return responses().run_time[:, None]
+        group_of_site = np.full(len(replay.graph.sites) + 1, NONE)
+        group_of_site[list(self.synchronisations)] = np.arange(len(self.synchronisations))
+        measured = responses(Outputs(True, group_of_site[replay.graph.ops.site]))
+        columns = np.column_stack([measured.run_time, measured.waiting])
+        lacking = 1 + len(self.synchronisations) - columns.shape[1]  # Others have those sites.
+        return np.pad(columns, [(0, 0), (0, lacking)])
+
+
+RUN_TIME = Response("run time")
 
 
 class Experiment:
@@ -39,6 +82,11 @@ class Experiment:
         self.run_time = float(mean(self.run_times))
         # Differences below this come from the order in which floats were added.
         self.rounding = _ROUNDING * max(self.run_time, self.baseline)
+
+    @cached_property
+    def work(self) -> list[ChangedWork]:
+        """By recording: its computation under the what-if."""
+        return [ChangedWork(replay, change) for replay, change in self.ensemble]
 
     @property
     def is_cheap(self) -> bool:
@@ -61,7 +109,7 @@ class Experiment:
         """For each run of a design, `treatment` given to its high factors."""
         is_site = np.array([factor.target is not None for factor in factors], bool)
         sites = [(f.target, treatment.delay or -treatment.slowdown) for f in factors if f.target]
-        settings = [(f.parameter, f.level) for f in factors if f.parameter]
+        settings = [(f, partial(f.treated, treatment)) for f in factors if f.parameter]
         for row in levels:
             treated = tuple(compress(sites, (row[is_site] > 0).tolist()))
             change = Change(delays=treated) if treatment.delay else Change(speedups=treated)
@@ -109,13 +157,87 @@ class Experiment:
 
 def _speeding(speedups: Speedups) -> Trial:
     sites = tuple((f.target, share) for f, share in speedups.items() if f.target)
-    settings = {f.parameter: f.faster(share) for f, share in speedups.items() if f.parameter}
+    settings = {f: partial(f.faster, share) for f, share in speedups.items() if f.parameter}
     return Change(speedups=sites), settings
 
 
-def _on_top(replay: Replay, what_if: Change, change: Change, settings: Mapping[str, str]) -> Change:
-    joined = what_if + change
-    if not settings:
-        return joined
-    retuned = replay.resolve(Scenario(machine=what_if.machine, set=settings))
-    return replace(joined, machine=retuned.machine)
+def _on_top(replay: Replay, what_if: Change, change: Change, settings: Retuning) -> Change:
+    machine = what_if.machine
+    for factor in sorted(settings, key=_turn):
+        machine = settings[factor](machine or replay.source)
+    return replace(what_if + change, machine=machine)
+
+
+def _turn(factor: Factor) -> tuple[bool, bool]:
+    """A whole goes before its parts, and the outer network before the node's that copies it."""
+    name = factor.parameter.removeprefix("node.")
+    return name != factor.parameter, name not in ("base", "overhead")
+
+
+def parse_response(recordings: Sequence[Bursts], text: str) -> Response:
+    """Read `time`, `idle`, `idle:SITE`, `rank:N` or `all`."""
+    graphs = [bursts.graph for bursts in recordings]
+    graph = graphs[0]
+    kind, _, subject = (part.strip() for part in text.partition(":"))
+    if kind.lower() in ("idle", "all") and graph.kind is RunKind.TASKS:
+        raise InputError(
+            f"--response {kind} measures waiting in calls, and tasks make none. "
+            "For the workers' idle time, see simspt explain --waits."
+        )
+    match kind.lower(), subject:
+        case "time", "":
+            return RUN_TIME
+        case "all", "":
+            sites = np.unique(np.concatenate([g.ops.site[_can_wait(g)] for g in graphs]))
+            return Response("run time", synchronisations=tuple(sites[sites != NONE].tolist()))
+        case "idle", "":
+            return Response("idle time", idle_at={g: np.ones(len(g.ops), bool) for g in graphs})
+        case "idle", pattern:
+            return Response(f"idle time at {pattern}", idle_at=_waiting_at(recordings, pattern))
+        case "rank", number if number.isdecimal():
+            if int(number) >= graph.ranks:
+                raise InputError(f"There is no rank {number}. The last is {graph.ranks - 1}.")
+            return Response(f"finish time of rank {int(number)}", rank=int(number))
+    raise InputError(f"Cannot read --response {text}. Write time, idle, idle:SITE, rank:N or all.")
+
+
+def _can_wait(graph: Graph) -> Array:
+    waiters = np.concatenate(
+        [
+            graph.sends.done,
+            graph.receives.done,
+            graph.receives.probe,
+            graph.members.done,
+            graph.holds.acquire,
+            graph.edges.target[: None if graph.ordered else 0],  # A schedule waits between calls.
+        ]
+    )
+    can_wait = np.zeros(len(graph.ops), bool)
+    can_wait[waiters[waiters != NONE]] = True
+    return can_wait
+
+
+def _waiting_at(recordings: Sequence[Bursts], pattern: str) -> dict[Graph, Array]:
+    targets = select(recordings[0].graph, pattern)
+    chosen = {
+        bursts.graph: reduce(or_, (_calls_of(bursts, target) for target in targets))
+        for bursts in recordings
+    }
+    if not any((calls & _can_wait(graph)).any() for graph, calls in chosen.items()):
+        raise InputError(
+            f"Nothing can wait at {pattern}. Name a call or lock that --response all lists."
+        )
+    return chosen
+
+
+def _calls_of(bursts: Bursts, target: Target) -> Array:
+    """True for the calls made at a site, or inside it if it is a region."""
+    graph, inside = bursts.graph, within(bursts, target)
+    kind = graph.sites[target.site].kind
+    if kind == "lock":
+        holds = graph.holds.take((graph.holds.site == target.site) & inside[graph.holds.release])
+        return np.isin(np.arange(len(graph.ops)), holds.acquire)
+    at_site = (
+        bursts.share_of(target.site) > 0 if kind == "region" else graph.ops.site == target.site
+    )
+    return np.asarray(at_site & inside)

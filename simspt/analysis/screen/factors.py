@@ -6,18 +6,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from simspt.analysis.ensemble import RATES, TIMES, Ensemble, retuned
 from simspt.analysis.pooling import mean
+from simspt.analysis.sites import ChangedWork
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.work import delayed_ops, hastened_ops
 from simspt.engine.scenario import Target, select
 from simspt.graph.sites import SITE_KINDS, SiteKind
-from simspt.machine.settings import is_parameter
+from simspt.machine.machine import Machine
+from simspt.machine.settings import is_parameter, with_settings
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError, suggestion
 from simspt.support.units import format_time, parse_share, parse_time, split
 
-_COSTS = ("latency", "overhead", "send_overhead", "receive_overhead", "gap")
-_RATES = ("bandwidth", "cpu_speed")
 _ALMOST_NOTHING = 1e-12  # A rate cannot be multiplied by infinity.
 
 
@@ -57,9 +58,9 @@ class Factor:
     name: str = field(compare=False)
     kind: str = field(compare=False)
     target: Target | None = field(default=None, compare=False)
-    time: float = field(default=np.nan, compare=False)  # Summed over ranks.
+    time: float = field(default=np.nan, compare=False)  # Under the what-if, summed over ranks.
     visits: float = field(default=0, compare=False)
-    level: str = field(default="", compare=False)  # A parameter's high level, as for --set.
+    level: str = field(default="", compare=False)  # A parameter's high level, if the user gave one.
 
     @property
     def parameter(self) -> str:
@@ -67,22 +68,29 @@ class Factor:
 
     @property
     def can_speed_up(self) -> bool:
-        return self.target is not None or self.id in _COSTS + _RATES
+        return self.target is not None or self.id in (*TIMES, *RATES)
 
-    def faster(self, share: float) -> str:
-        """The setting that removes `share` of the time that this parameter costs."""
-        return _scaled(self.id, 1 - share)
+    def treated(self, treatment: Treatment, machine: Machine) -> Machine:
+        """`machine` with this parameter at its high level."""
+        if self.level:
+            return with_settings(machine, {self.id: self.level})
+        if treatment.delay:
+            return retuned(machine, self.id, added=treatment.delay)
+        return self.faster(-treatment.slowdown, machine)
+
+    def faster(self, share: float, machine: Machine) -> Machine:
+        """`machine` without `share` of the time that this parameter costs."""
+        left = 1 - share
+        return retuned(
+            machine, self.id, left if self.id in TIMES else 1 / max(left, _ALMOST_NOTHING)
+        )
 
 
 def choose_factors(
-    run: Bursts | Sequence[Bursts], by: str | None, named: Sequence[str], treatment: Treatment
+    ensemble: Ensemble, by: str | None, named: Sequence[str], treatment: Treatment
 ) -> list[Factor]:
-    """The named sites and parameters. If no site is named, `by` or the run decides which.
-
-    `run` is one recording, or several that have one table of sites.
-    """
-    recordings = [run] if isinstance(run, Bursts) else run
-    bursts = recordings[0]
+    """The named sites and parameters. If no site is named, `by` or the run decides which."""
+    recordings, bursts = ensemble.bursts, ensemble.typical.bursts
     if by is not None and by not in SITE_KINDS:
         raise InputError(f"Cannot screen by {by}. {suggestion(by, SITE_KINDS)}")
     site_names = {site.name for site in bursts.graph.sites}
@@ -91,7 +99,8 @@ def choose_factors(
     if not targets and (by or not settings):
         kind = by or _default(recordings, treatment)
         targets = [Target(site) for site in _sites_of(recordings, kind)]
-    factors = [_site_factor(recordings, target) for target in targets]
+    work = [ChangedWork(replay, change) for replay, change in ensemble]
+    factors = [_site_factor(work, target) for target in targets]
     if treatment.delay and any(factor.kind == "function" for factor in factors):
         raise InputError(
             "A function cannot be delayed, as samples do not count its visits. "
@@ -103,16 +112,20 @@ def choose_factors(
     return list(dict.fromkeys(factors + parameters))
 
 
-def _site_factor(recordings: Sequence[Bursts], target: Target) -> Factor:
-    site, limit = recordings[0].graph.sites[target.site], _limit(target)
-    time = mean(
-        bursts.graph.ops.work @ (bursts.share_of(target.site) * within(bursts, target))
-        if limit
-        else bursts.site_time[target.site]
-        for bursts in recordings
+def _site_factor(recordings: Sequence[ChangedWork], target: Target) -> Factor:
+    site, limit = recordings[0].bursts.graph.sites[target.site], _limit(target)
+    times = (
+        each.by_site(each.work * within(each.bursts, target)) if limit else each.site_time
+        for each in recordings
     )
-    visits = mean(int(bursts.site_visits[target.site]) for bursts in recordings)
-    return Factor(site.id + limit, site.name + limit, site.kind, target, float(time), visits)
+    return Factor(
+        id=site.id + limit,
+        name=site.name + limit,
+        kind=site.kind,
+        target=target,
+        time=float(mean(by_site[target.site] for by_site in times)),
+        visits=mean(int(each.bursts.site_visits[target.site]) for each in recordings),
+    )
 
 
 def within(bursts: Bursts, target: Target) -> Array:
@@ -124,11 +137,10 @@ def within(bursts: Bursts, target: Target) -> Array:
     return np.isin(graph.op_rank, target.ranks or np.arange(graph.ranks))
 
 
-def own_time(bursts: Bursts) -> Array:
+def own_time(changed: ChangedWork) -> Array:
     """By site: its time, less that of the regions inside it."""
-    is_region = np.array([site.kind == "region" for site in bursts.graph.sites], bool)
-    innermost = bursts.by_site(bursts.graph.ops.work, "region", innermost=True)
-    return np.where(is_region, innermost, bursts.site_time)
+    innermost = changed.bursts.by_site(changed.work, "region", innermost=True)
+    return np.where(changed.bursts.kinds == "region", innermost, changed.site_time)
 
 
 def _named(bursts: Bursts, text: str, by: str | None) -> list[Target]:
@@ -174,16 +186,8 @@ def _limit(target: Target) -> str:
 
 def _parameter_factor(text: str, treatment: Treatment) -> Factor:
     name, _, level = text.partition("=")
-    if not level and treatment.delay and name in _COSTS:
-        level = f"+{treatment.delay}ns"
-    if not level and not treatment.delay and name in _COSTS + _RATES:
-        level = _scaled(name, 1 + treatment.slowdown)
-    if not level:
+    if not (level or name in TIMES or (name in RATES and not treatment.delay)):
         raise InputError(
             f"{name} cannot be made {treatment}. Give its other level: --factor {name}=VALUE."
         )
     return Factor(name, text, "parameter", level=level)
-
-
-def _scaled(parameter: str, time_factor: float) -> str:
-    return f"x{time_factor if parameter in _COSTS else 1 / max(time_factor, _ALMOST_NOTHING)}"

@@ -1,21 +1,48 @@
-"""The screening of a run: effects, gains and the pairs among the leaders."""
+"""The screening of a run: which factors can matter, their effects and gains, and their pairs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from simspt.analysis.designs import Design, choose_design, contrasts, lenth_margin
+from simspt.analysis.designs import Design, choose_design, contrasts, lenth_margin, pair_effects
 from simspt.analysis.pooling import mean
 from simspt.analysis.screen.experiment import Experiment
 from simspt.analysis.screen.factors import Factor, Treatment
-from simspt.analysis.screen.gains import NO_GAIN, PROBE, UNKNOWN_GAIN, Gain, measure_gains
-from simspt.analysis.screen.interactions import Interaction, find_interactions
-from simspt.analysis.screen.prescreening import Prescreen, prescreen
+from simspt.engine.replay import Replay
+from simspt.engine.timeline import Timeline
+from simspt.graph.tables import NONE
 from simspt.support.arrays import Array
 
 _RUNS_IF_CHEAP, _RUNS_OTHERWISE = 1024, 64
 _LEADERS = 8  # As many as have clear pairs in 64 runs.
+NEGLIGIBLE = 1e-4  # Of run time.
+_ALWAYS_MEASURED = 128  # However small they are: so many cost little.
+PROBE = 0.1  # The speedup that `gain_s` stands for.
+Curve = dict[int, float]  # The gain at each speedup tried, in per cent.
+_MOST_PAIRS = 28
+
+
+@dataclass(frozen=True)
+class Prescreen:
+    kept: list[Factor]
+    off_path: list[Factor] = field(default_factory=list)  # Effect, gain and ceiling are zero.
+    tiny: dict[Factor, float] = field(default_factory=dict)  # With a bound on all three.
+
+
+class Gain(NamedTuple):
+    at_probe: float
+    ceiling: float
+    ceiling_speedup: float
+
+
+class Interaction(NamedTuple):
+    a: Factor
+    b: Factor
+    effect: float
+    joint_gain: float  # With both sped up as for `gain_s`.
+    kind: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,19 +81,19 @@ class Measurement:
         """From the first design if its pairs are clear, else from a second one for the leaders."""
         experiment, factors = self.experiment, self.prescreen.kept
         if self.design.has_clear_pairs:
-            return find_interactions(experiment, factors, self.design, mean(self.responses)[:, 0])
+            return _find_interactions(experiment, factors, self.design, mean(self.responses)[:, 0])
         # Factors that mask each other gain nothing alone, so effects pick the leaders.
         leaders = sorted(factors, key=lambda factor: -abs(self.effects[factor][0]))[:_LEADERS]
         design = _design(experiment, len(leaders))
         responses = experiment.run(design.levels, leaders, self.treatment)
-        return find_interactions(experiment, leaders, design, mean(responses)[:, 0])
+        return _find_interactions(experiment, leaders, design, mean(responses)[:, 0])
 
 
 def measure(
     experiment: Experiment, factors: Sequence[Factor], treatment: Treatment, *, sift: bool
 ) -> Measurement:
     """`sift` leaves out of the design the factors that provably cannot matter."""
-    sifted = prescreen(experiment, factors, treatment) if sift else Prescreen(list(factors))
+    sifted = _prescreen(experiment, factors, treatment) if sift else Prescreen(list(factors))
     # The earliest columns of a fraction are the least aliased, so they go to the largest factors.
     sifted.kept.sort(key=lambda factor: -factor.time if factor.target else -np.inf)
     design = _design(experiment, len(sifted.kept))
@@ -74,10 +101,157 @@ def measure(
     estimates = experiment.tidy(contrasts(design.levels, mean(responses)))
     effects = dict(zip(sifted.kept, estimates, strict=True))
     effects |= dict.fromkeys(sifted.off_path, np.zeros(responses.shape[-1]))
-    gains = dict.fromkeys(sifted.kept, UNKNOWN_GAIN) | dict.fromkeys(sifted.off_path, NO_GAIN)
-    gains |= measure_gains(experiment, sifted.kept)
+    gains = dict.fromkeys(sifted.kept, Gain(np.nan, np.nan, np.nan))
+    gains |= dict.fromkeys(sifted.off_path, Gain(0.0, 0.0, 0.0))
+    gains |= _measure_gains(experiment, sifted.kept)
     return Measurement(experiment, treatment, sifted, design, responses, effects, gains)
 
 
 def _design(experiment: Experiment, factors: int) -> Design:
     return choose_design(factors, _RUNS_IF_CHEAP if experiment.is_cheap else _RUNS_OTHERWISE)
+
+
+def _prescreen(
+    experiment: Experiment, factors: Sequence[Factor], treatment: Treatment
+) -> Prescreen:
+    """Find the factors that provably cannot matter, before any experiment is spent on them.
+
+    Both proofs need run time to be the longest path through one fixed graph. A factor is off the
+    path if it is so in every recording.
+    """
+    if not experiment.is_convex(factors):
+        return Prescreen(list(factors))
+    # No run of any design is faster than the first of these, or has a longer path than the second.
+    none_and_all = np.repeat([[-1], [1]], len(factors), axis=1)
+    (fastest, _), (slowest, _) = experiment.treating(none_and_all, factors, treatment)
+    if treatment.slowdown < 0:
+        fastest, slowest = slowest, fastest
+    hidden, stretches = np.ones(len(factors), bool), []
+    for (replay, what_if), changed in zip(experiment.ensemble, experiment.work, strict=True):
+        timeline = replay.timeline(what_if + slowest)
+        shortest_run = replay.run_times([what_if + fastest])[0]
+        longest_path = timeline.run_time - _least_slack(replay, timeline, factors)
+        hidden &= longest_path < shortest_run - experiment.rounding
+        stretches.append(_stretch(timeline, changed.work))
+    off_path = [factor for factor, is_hidden in zip(factors, hidden, strict=True) if is_hidden]
+    on_path = [factor for factor, is_hidden in zip(factors, hidden, strict=True) if not is_hidden]
+    tiny = _tiny(experiment, max(stretches), on_path, treatment)
+    return Prescreen([factor for factor in on_path if factor not in tiny], off_path, tiny)
+
+
+def _least_slack(replay: Replay, timeline: Timeline, factors: Sequence[Factor]) -> Array:
+    """For each factor, the least slack of any operation that its site can lengthen or shorten."""
+    graph, holds = replay.graph, replay.graph.holds
+    kinds = {graph.sites[factor.target.site].kind for factor in factors if factor.target}
+    touched = [
+        (np.arange(len(graph.ops)), graph.ops.site),
+        (holds.acquire, holds.site),
+        (holds.release, holds.site),
+        *(replay.bursts.shares(kind)[:2] for kind in kinds),
+    ]
+    slack = timeline.slack
+    least = np.full(len(graph.sites), np.inf)
+    for op, site in touched:
+        np.minimum.at(least, site[site != NONE], slack[op[site != NONE]])
+    return least[[factor.target.site for factor in factors if factor.target]]
+
+
+def _stretch(slowest: Timeline, work: Array) -> float:
+    """The most that any computation has grown by beyond `work`, as with noise."""
+    replayed = (slowest.work_end - slowest.work_start)[work > 0]
+    return float(np.max(replayed / work[work > 0], initial=1.0))
+
+
+def _tiny(
+    experiment: Experiment, stretch: float, factors: Sequence[Factor], treatment: Treatment
+) -> dict[Factor, float]:
+    """A path can gain or lose no more than the whole of a site's time, or of its delays."""
+    if len(factors) <= _ALWAYS_MEASURED:
+        return {}
+    bounds = {
+        factor: max(
+            factor.time * stretch * max(1, treatment.slowdown), factor.visits * treatment.delay
+        )
+        for factor in factors
+    }
+    smallest = sorted(bounds, key=bounds.__getitem__)[:-_ALWAYS_MEASURED]
+    return {f: bounds[f] for f in smallest if bounds[f] < NEGLIGIBLE * experiment.run_time}
+
+
+def _measure_gains(experiment: Experiment, factors: Sequence[Factor]) -> dict[Factor, Gain]:
+    """The gains of those `factors` that can be sped up."""
+    probe = round(100 * PROBE)
+    curves: dict[Factor, Curve] = {factor: {0: 0.0} for factor in factors if factor.can_speed_up}
+    _extend(experiment, curves, {factor: [probe] for factor in curves})
+    if experiment.is_convex(curves):
+        # Gain then never falls as the speedup grows, and never starts late.
+        _extend(experiment, curves, {f: [100] for f, curve in curves.items() if curve[probe] > 0})
+    else:
+        _search_for_peaks(experiment, curves)
+    return {
+        factor: Gain(curve[probe], curve[_peak(curve)], _peak(curve) / 100)
+        for factor, curve in curves.items()
+    }
+
+
+def _search_for_peaks(experiment: Experiment, curves: dict[Factor, Curve]) -> None:
+    """Under contention too much speedup can hurt, so look along the whole range."""
+    stride = 5 if experiment.is_cheap and len(curves) <= 32 else 25
+    _extend(experiment, curves, {factor: range(stride, 101, stride) for factor in curves})
+    uneven = [factor for factor, curve in curves.items() if _falls(curve, experiment.baseline)]
+    for finer in (5, 1):
+        peaks = {factor: _peak(curves[factor]) for factor in uneven}
+        near = {f: range(max(0, p - stride), min(100, p + stride), finer) for f, p in peaks.items()}
+        _extend(experiment, curves, near)
+        stride = finer
+
+
+def _falls(curve: Curve, baseline: float) -> bool:
+    """Whether more speedup loses over a thousandth of the response anywhere."""
+    return bool(np.diff([curve[percent] for percent in sorted(curve)]).min() < -1e-3 * baseline)
+
+
+def _peak(curve: Curve) -> int:
+    return max(sorted(curve), key=curve.__getitem__)
+
+
+def _extend(
+    experiment: Experiment, curves: dict[Factor, Curve], wanted: Mapping[Factor, Iterable[int]]
+) -> None:
+    points = [(f, percent) for f in wanted for percent in wanted[f] if percent not in curves[f]]
+    gains = experiment.gains([{factor: percent / 100} for factor, percent in points])
+    for (factor, percent), gain in zip(points, gains.tolist(), strict=True):
+        curves[factor][percent] = gain
+
+
+def _find_interactions(
+    experiment: Experiment, factors: Sequence[Factor], design: Design, response: Array
+) -> list[Interaction]:
+    """The largest pairs that are not zero, from a design that keeps pairs apart."""
+    effects = pair_effects(design.levels, response)
+    largest = sorted(effects, key=lambda pair: -abs(effects[pair]))[:_MOST_PAIRS]
+    found = [(factors[a], factors[b], effects[a, b]) for a, b in largest]
+    found = [(a, b, effect) for a, b, effect in found if abs(effect) > experiment.rounding]
+    tunable = [(a, b) for a, b, _ in found if a.can_speed_up and b.can_speed_up]
+    gains = experiment.gains([dict.fromkeys(pair, PROBE) for pair in tunable])
+    joint = dict(zip(tunable, gains.tolist(), strict=True))
+    return [
+        Interaction(
+            a, b, effect, joint.get((a, b), np.nan), _interaction_kind(experiment, a, b, effect)
+        )
+        for a, b, effect in found
+    ]
+
+
+def _interaction_kind(experiment: Experiment, a: Factor, b: Factor, effect: float) -> str:
+    if experiment.response.idle_at is not None or not (a.target and b.target):
+        return "weaken" if effect < 0 else "strengthen"
+    if effect < 0:
+        return "parallel"
+    share_bursts = any(
+        np.isin(bursts.groups_of(a.target.site)[0], bursts.groups_of(b.target.site)[0]).any()
+        for bursts in experiment.ensemble.bursts
+    )
+    # Sampled functions divide a burst between them, and so do the ranks of one site.
+    divide = a.kind == b.kind == "function" or a.target.site == b.target.site
+    return "overlap" if share_bursts and not divide else "series"

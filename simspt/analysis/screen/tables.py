@@ -7,17 +7,25 @@ import pandas as pd
 
 from simspt.analysis.designs import mean_interval
 from simspt.analysis.pooling import mean
-from simspt.analysis.screen.interactions import Interaction
-from simspt.analysis.screen.measurement import Measurement
-from simspt.analysis.screen.plan import Step
+from simspt.analysis.screen.measurement import Interaction, Measurement
+from simspt.analysis.screen.plan import PlanStep
+from simspt.support.arrays import Array
 from simspt.support.units import NS_PER_S
 
 _FIGURES = ("effect", "gain", "ceiling")
+_MEANINGS = {
+    "parallel": "they run in parallel and mask each other, so both must be fixed",
+    "series": "they lie on one path and use up the same slack",
+    "overlap": "they hold some of the same computation",
+    "weaken": "each weakens the other's effect",
+    "strengthen": "each strengthens the other's effect",
+}
 
 
 def factor_table(measured: Measurement) -> pd.DataFrame:
     """By falling gain, with intervals if there are several recordings."""
-    factors, replays = list(measured.effects), measured.experiment.ensemble.replays
+    factors, recordings = list(measured.effects), measured.experiment.work
+    computation = mean(each.work.sum() + each.delay.sum() for each in recordings)
     rows = [(measured.effects[f][0], *measured.gains[f][:2]) for f in factors]
     figures = np.array(rows, float).reshape(len(factors), len(_FIGURES)) / NS_PER_S
     times = np.array([factor.time for factor in factors], float)
@@ -27,17 +35,28 @@ def factor_table(measured: Measurement) -> pd.DataFrame:
             "name": [factor.name for factor in factors],
             "kind": [factor.kind for factor in factors],
             "time_s": times / NS_PER_S,
-            "time_share": times / (mean(r.graph.ops.work.sum() for r in replays) or np.nan),
+            "time_share": times / (computation or np.nan),
             **{f"{figure}_s": figures[:, i] for i, figure in enumerate(_FIGURES)},
             "ceiling_speedup": [measured.gains[factor].ceiling_speedup for factor in factors],
         }
     )
-    if len(replays) > 1:
-        intervals = mean_interval(measured.by_recording() / NS_PER_S)
+    if len(recordings) > 1:
+        intervals = _intervals(measured)
         for i, figure in enumerate(_FIGURES):
             table[f"{figure}_interval_s"] = intervals[:, i].tolist()
     order = ["gain_s", "ceiling_s", "effect_s", "time_s"]
     return table.sort_values(order, ascending=False, kind="stable", ignore_index=True)
+
+
+def _intervals(measured: Measurement) -> Array:
+    """By factor and figure. Student's limits are cut off where the figure cannot go."""
+    intervals = mean_interval(measured.by_recording() / NS_PER_S)
+    effect, gain, ceiling = intervals.swapaxes(0, 1)
+    ceiling[:] = ceiling.clip(min=0)
+    if measured.experiment.is_convex(measured.effects):  # More work then never shortens the run.
+        gain[:] = gain.clip(min=0)
+        effect[:] = effect.clip(max=0) if measured.treatment.slowdown < 0 else effect.clip(min=0)
+    return intervals
 
 
 def dropped_table(measured: Measurement) -> pd.DataFrame:
@@ -50,23 +69,14 @@ def dropped_table(measured: Measurement) -> pd.DataFrame:
 
 def interaction_table(pairs: Sequence[Interaction]) -> pd.DataFrame:
     rows = [
-        (
-            p.a.id,
-            p.b.id,
-            p.effect / NS_PER_S,
-            p.a.name,
-            p.b.name,
-            p.joint_gain / NS_PER_S,
-            p.kind,
-            p.meaning,
-        )
-        for p in pairs
+        (a.id, b.id, effect / NS_PER_S, a.name, b.name, gain / NS_PER_S, kind, _MEANINGS[kind])
+        for a, b, effect, gain, kind in pairs
     ]
     columns = ["a", "b", "effect_s", "a_name", "b_name", "joint_gain_s", "kind", "meaning"]
     return pd.DataFrame(rows, columns=columns)
 
 
-def plan_table(steps: Sequence[Step]) -> pd.DataFrame:
+def plan_table(steps: Sequence[PlanStep]) -> pd.DataFrame:
     """A row for each factor of each step."""
     rows = [
         (

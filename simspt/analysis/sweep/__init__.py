@@ -29,7 +29,7 @@ from simspt.support.progress import announce, stage
 from simspt.support.units import NS_PER_S
 
 # These options choose where the work is done, so a study may resume with others.
-_MEANS = ("jobs", "scheduler", "engine")
+_WHERE_TO_RUN = ("jobs", "scheduler", "engine")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,7 +62,9 @@ def sweep(
     if csv:
         check_output(csv, Output.TABLE)
     scenario, replay_options = split_options(what_if, options)
-    words = {name: value for name, value in options.items() if name not in (*WHAT_IF, *_MEANS)}
+    words = {
+        name: value for name, value in options.items() if name not in (*WHAT_IF, *_WHERE_TO_RUN)
+    }
     return in_one_order(partial(_sweep, load(run), scenario, vary, csv, words), replay_options)
 
 
@@ -113,7 +115,7 @@ def _grids(ensemble: Ensemble, axes: Sequence[Axis], what_if: Scenario) -> list[
     """For each recording, a change for each point and then the baseline."""
     # A visit that only some recordings have changes nothing in the others.
     holders: list[Container[Replay]] = [
-        ensemble.resolved(Scenario(**{axis.option: {axis.key: axis.settings[0]}}))  # type: ignore[arg-type]
+        ensemble.resolved(axis.edit(axis.settings[0]))
         if axis.option in ("speedup", "delay")
         else ensemble.replays
         for axis in axes

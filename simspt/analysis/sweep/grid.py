@@ -73,24 +73,30 @@ class Axis:
     name: str
     option: str  # The field of Scenario that it sets.
     key: str
-    settings: tuple[Any, ...]
+    settings: tuple[Any, ...]  # As a Scenario takes them.
     quantity: Quantity | None  # None where the settings are not numbers of one kind.
+    numbers: tuple[float, ...]  # Empty in that case.
 
     @property
     def column(self) -> str:
         return self.name + (self.quantity.suffix if self.quantity else "")
 
+    def edit(self, setting: Any) -> Scenario:
+        """One setting of an axis that changes the code."""
+        edit = {self.key: setting}
+        return Scenario(speedup=edit) if self.option == "speedup" else Scenario(delay=edit)
+
     @property
     def values(self) -> list[float] | list[str]:
         """Numbers in seconds, bytes and shares of one, or else the settings' own words."""
         if self.quantity:
-            return [self.quantity.parse(s) / self.quantity.per_unit for s in self.settings]
+            return [number / self.quantity.per_unit for number in self.numbers]
         return [s.name if isinstance(s, Machine) else str(s) for s in self.settings]
 
     @property
     def labels(self) -> list[str]:
         if self.quantity:
-            return [self.quantity.show(self.quantity.parse(s)) for s in self.settings]
+            return list(map(self.quantity.show, self.numbers))
         return list(map(str, self.values))
 
 
@@ -131,7 +137,7 @@ def _level(axis: Axis, setting: Any, replay: Replay) -> Any:
         return completed(resolve_machine(setting), replay.source)
     if axis.option == "set":
         return setting
-    return replay.resolve(Scenario(**{axis.option: {axis.key: setting}}))  # type: ignore[arg-type]
+    return replay.resolve(axis.edit(setting))
 
 
 def _machine(what_if: Scenario, chosen: list[tuple[Axis, Any]], replay: Replay) -> Machine | None:
@@ -144,27 +150,36 @@ def _machine(what_if: Scenario, chosen: list[tuple[Axis, Any]], replay: Replay) 
 
 def _axis(name: str, spec: str | Iterable[Any], replay: Replay) -> Axis:
     if isinstance(spec, str) and ".." in spec and name != "machine":
-        settings = _spaced(name, spec)
+        spaced, numbers = _spaced(name, spec)
+        settings = tuple(map(spaced.spelling.format, numbers))
+        quantity: Quantity | None = spaced
     else:
         settings = tuple(map(str.strip, spec.split(","))) if isinstance(spec, str) else tuple(spec)
-    if not settings or "" in settings:
-        raise InputError(f"--vary {name} lacks a value. Write it as in --vary {_EXAMPLE}.")
-    quantity = None if name == "machine" else _quantity(name, settings)
+        if not settings or "" in settings:
+            raise InputError(f"--vary {name} lacks a value. Write it as in --vary {_EXAMPLE}.")
+        quantity = None if name == "machine" else _quantity(name, settings)
+        numbers = tuple(map(quantity.parse, settings)) if quantity else ()
+    option, key = _option(name, settings[0], quantity, replay)
+    return Axis(name, option, key, settings, quantity, numbers)
+
+
+def _option(name: str, setting: Any, quantity: Quantity | None, replay: Replay) -> tuple[str, str]:
+    """The field of a Scenario that `name` stands for, and its key there."""
     option, _, site = name.partition(":")
     if name == "machine" or is_parameter(name):
-        return Axis(name, "machine" if name == "machine" else "set", name, settings, quantity)
+        return "machine" if name == "machine" else "set", name
     if option in ("speedup", "delay") and site:
-        return Axis(name, option, site, settings, quantity)
+        return option, site
     if name == "ranks":
         raise InputError("A sweep keeps the run's ranks. For other rank counts, use simspt scale.")
     try:
         select(replay.graph, name)
     except InputError:
         try:
-            with_settings(replay.source, {name: settings[0]})
+            with_settings(replay.source, {name: setting})
         except InputError as error:
             raise InputError(f"{error} A site goes as speedup:SITE or delay:SITE.") from None
-    return Axis(name, "speedup" if quantity is _SHARE else "delay", name, settings, quantity)
+    return "speedup" if quantity is _SHARE else "delay", name
 
 
 def _quantity(name: str, settings: Sequence[Any]) -> Quantity | None:
@@ -184,7 +199,7 @@ def _quantity(name: str, settings: Sequence[Any]) -> Quantity | None:
     return None
 
 
-def _spaced(name: str, spec: str) -> tuple[str, ...]:
+def _spaced(name: str, spec: str) -> tuple[Quantity, tuple[float, ...]]:
     match = _RANGE.fullmatch(spec)
     if not match or int(match[3]) < 2:
         raise InputError(
@@ -201,8 +216,8 @@ def _spaced(name: str, spec: str) -> tuple[str, ...]:
     if match[4] == "log" and min(low, high) <= 0:
         raise InputError(f"--vary {name}={spec}: a logarithmic range must stay above zero.")
     points = (np.geomspace if match[4] == "log" else np.linspace)(low, high, count)
-    rounded = (float(f"{point:.12g}") for point in points)  # So that 1..64:7:log is whole.
-    return tuple(map(quantity.spelling.format, rounded))
+    # Rounded, so that 1..64:7:log is whole.
+    return quantity, tuple(float(f"{point:.12g}") for point in points)
 
 
 def _check_size(points: int) -> None:

@@ -99,7 +99,7 @@ def leaders(ensemble: Ensemble, top: int, by: str | None, treatment: str) -> Lay
     high = parse_treatment(treatment)
     if high.slowdown < 0:
         raise InputError(f"A speedup cannot be injected. Use --treatment {-high.slowdown:.0%}.")
-    ranked = _by_falling_gain(ensemble, choose_factors(ensemble.bursts, by, (), high))
+    ranked = _by_falling_gain(ensemble, choose_factors(ensemble, by, (), high))
     factors: dict[str, Change] = {}
     notes = []
     for factor, target in ranked:

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from simspt.analysis.ensemble import Ensemble
-from simspt.analysis.screen.experiment import Experiment
+from simspt.analysis.screen.experiment import Experiment, parse_response
 from simspt.analysis.screen.factors import Factor, Treatment
 from simspt.analysis.screen.measurement import measure
-from simspt.analysis.screen.responses import parse_response
 from simspt.analysis.screen.tables import idle_tables
 from simspt.engine.scenario import Scenario
 from simspt.machine.presets import machines

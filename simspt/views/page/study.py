@@ -11,9 +11,8 @@ from simspt.analysis.explain.execution import Execution
 from simspt.analysis.explain.phases import iteration_table
 from simspt.analysis.pooling import mean
 from simspt.analysis.screen import Screening, screen_ensemble
-from simspt.analysis.screen.experiment import Experiment
+from simspt.analysis.screen.experiment import RUN_TIME, Experiment
 from simspt.analysis.screen.factors import Factor, choose_factors
-from simspt.analysis.screen.responses import RUN_TIME
 from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
@@ -111,7 +110,7 @@ def make_study(graph: Graph, request: Request, options: ReplayOptions) -> Study:
 def _screen(ensemble: Ensemble, request: Request) -> Screening | None:
     if not any(bursts.site_time.any() for bursts in ensemble.bursts):
         return None
-    factors = choose_factors(ensemble.bursts, request.by, (), TREATMENT)
+    factors = choose_factors(ensemble, request.by, (), TREATMENT)
     return screen_ensemble(ensemble, factors, TREATMENT, request.path or "RUN.sspt")
 
 
@@ -123,7 +122,7 @@ def _leaders(ensemble: Ensemble, screening: Screening) -> list[Factor]:
     largest = contenders.nlargest(1, "time_s")["id"]
     planned = screening.plan["id"]
     ids = list(dict.fromkeys([*first, *planned[:2], *largest, *planned, *contenders["id"]]))
-    leaders = choose_factors(ensemble.bursts, None, ids[:_LEADERS], TREATMENT) if ids else []
+    leaders = choose_factors(ensemble, None, ids[:_LEADERS], TREATMENT) if ids else []
     return [factor for factor in leaders if factor.time >= _MINOR * leaders[0].time]
 
 
