@@ -70,6 +70,13 @@ def test_a_run_that_is_predicted_twice_has_one_function_for_its_delays(run, tmp_
     assert any("delays are computation" in warning for warning in first.warnings)
 
 
+def test_only_a_real_run_gets_a_command_to_verify_it(run, tmp_path):
+    launched = replace(run, notes=replace(run.notes, provenance={"command": ["./solver"]}))
+    simspt.convert(launched, tmp_path / "predicted.sspt", speedup={"ka": "50%"}, **FREE)
+    assert simspt.screen(launched, **FREE).verify_command.endswith("-- ./solver")
+    assert simspt.screen(tmp_path / "predicted.sspt", **FREE).verify_command is None
+
+
 def test_another_network_leaves_the_samples_alone(run, tmp_path):
     simspt.convert(run, tmp_path / "slow.sspt", set={"latency": "1ms"}, **FREE)
     assert simspt.info(tmp_path / "slow.sspt").samples == simspt.info(run).samples

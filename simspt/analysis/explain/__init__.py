@@ -152,9 +152,10 @@ def explain_executions(
     sensitivity = table("sensitivity", ["id"], "least_s", "most_s", "time_s", tolerance_s="min")
     root_causes = table("root_causes", ["id", "rank", "activity"], "cost_s")
     delay = mean_spread([part.delay for part in parts if part.delay]) if parts[0].delay else None
+    delayed = [part.delay.simulated_s if part.delay else 0.0 for part in parts]
     same_processors = len({part.processors for part in parts}) == 1
     return Explanation(
-        baseline_s=mean(run_times) - (delay.simulated_s if delay else 0.0),
+        baseline_s=mean(time - added for time, added in zip(run_times, delayed, strict=True)),
         predicted_s=mean(run_times),
         ideal_network_s=mean(part.ideal_time / NS_PER_S for part in parts),
         processors=typical.processors if same_processors else sum(lost.values()) / mean(run_times),

@@ -200,7 +200,8 @@ def verify_command(graph: Graph, path: str, steps: Sequence[PlanStep], window: s
     One large change stands out from noise in fewer real runs than several small ones.
     """
     launch = graph.notes.provenance.get("command")
-    if not steps or not isinstance(launch, list | tuple):
+    is_real = not graph.notes.provenance.get("predicted")  # Or the command runs another program.
+    if not (steps and is_real and isinstance(launch, list | tuple)):
         return None
     enough = next(step for step in steps if step.gain >= _MOST_OF_THE_GAIN * steps[-1].gain)
     if any(factor.parameter for factor in enough.speedups):
