@@ -13,7 +13,7 @@ from simspt.support.arrays import Array, flat, lookup
 
 @dataclass(frozen=True, eq=False)
 class TaskTimes:
-    """One scenario on a plain network, by task."""
+    """One scenario on a plain DAG, by task."""
 
     dag: TaskDag
     order: Array  # Predecessors first.
@@ -159,9 +159,9 @@ def hand_down(owner: Array, bounds: Array, successors: Array) -> None:
 
 
 def freeze(dag: TaskDag, costs: Costs, outcome: Outcome) -> tuple[TaskDag, Array]:
-    """A plain network that gives the same times under `prices`, and an order to evaluate it in.
+    """A plain DAG that gives the same times under `costs`, and an order to evaluate it in.
 
-    Its first tasks are those of `network`; the rest stand for holds on second resources.
+    Its first tasks are those of `dag`; the rest stand for holds on second resources.
     """
     if dag.is_plain:
         return dag, outcome.order
@@ -183,15 +183,17 @@ def freeze(dag: TaskDag, costs: Costs, outcome: Outcome) -> tuple[TaskDag, Array
     if len(dag.locks.lock):
         lockers = order[(role == Role.ACQUIRE) | (role == Role.RELEASE)]
         edges.append((*_lock_edges(dag, lockers, outcome.start), 1))
+    successor_start, successors = link_edges(len(weight), edges)
     frozen = TaskDag(
-        weight,
-        cost_class,
-        np.concatenate([dag.finishes, np.full(len(holders), NONE, np.int32)]),
-        *link_edges(len(weight), edges),
-        np.zeros(len(weight), np.uint8),
-        np.zeros((len(weight), 3), np.int32),
-        dag.second_class,
-        dag.ranks,
+        weight=weight,
+        cost_class=cost_class,
+        finishes=np.concatenate([dag.finishes, np.full(len(holders), NONE, np.int32)]),
+        successor_start=successor_start,
+        successors=successors,
+        role=np.zeros(len(weight), np.uint8),
+        needs=np.zeros((len(weight), 3), np.int32),
+        second_class=dag.second_class,
+        ranks=dag.ranks,
     )
     return frozen, _topological_order(frozen.successor_start, frozen.successors)
 

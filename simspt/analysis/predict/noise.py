@@ -36,7 +36,7 @@ _HALVINGS, _STEPS, _NEGLIGIBLE = 24, 64, 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    """The what-if's run time under noise. docs/noise.md describes each field."""
+    """The what-if's run time under noise. docs/results.md describes each field."""
 
     noise: str
     samples: int

@@ -16,7 +16,7 @@ from simspt.engine.anchor.collectives import (
 )
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
 from simspt.engine.anchor.threads import anchor_threads
-from simspt.engine.lower.builder import Column, DagBuilder, LoweredRun, Variant
+from simspt.engine.lower.builder import DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.calls import call_classes, lay_posting
 from simspt.engine.lower.collectives import lay_collectives
 from simspt.engine.lower.links import Links, MpiLayout
@@ -26,6 +26,7 @@ from simspt.graph.graph import Graph
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.machine.targets import without_processors
+from simspt.support.arrays import Column
 
 # Beyond this share of the run, queueing for links is replayed even on the recorded network.
 _NOTABLE_QUEUEING = 0.02
@@ -74,7 +75,16 @@ class MpiLowering:
         follows = ~graph.opens_thread
         builder.after_end(call[follows] - 1, work[follows])
         links = None if self.shape(variant) is None else Links(builder, *fabrics)
-        layout = MpiLayout(graph, self._source, machine, free_order, builder, work, call, links)
+        layout = MpiLayout(
+            graph=graph,
+            source=self._source,
+            machine=machine,
+            free_order=free_order,
+            builder=builder,
+            work=work,
+            call=call,
+            links=links,
+        )
         lay_threads(layout, self._waking)
         lay_posting(layout, self._messages)
         lay_collectives(layout, collectives)
