@@ -191,8 +191,9 @@ def test_screen_ranks_and_plans_by_the_mean(run):
     assert column(result.factors, "gain_s") == pytest.approx({"a": 1, "extra": 0.3, "b": 0.1})
     assert column(result.factors, "ceiling_s") == pytest.approx({"a": 22 / 3, "extra": 2, "b": 1})
     for figure in ("effect", "gain", "ceiling"):
-        middles = [np.mean(limits) for limits in result.factors[f"{figure}_interval_s"]]
-        assert middles == pytest.approx(result.factors[f"{figure}_s"].tolist())
+        low, high = np.transpose(result.factors[f"{figure}_interval_s"].tolist())
+        mirrored = 2 * result.factors[f"{figure}_s"].to_numpy() - high
+        assert low == pytest.approx(mirrored.clip(min=0))
     speedups = {row.id: f"{row.speedup:%}" for row in result.plan.itertuples()}
     planned = simspt.predict(run, speedup=speedups, **FREE)
     assert result.plan.cumulative_gain_s.iloc[-1] == pytest.approx(-planned.effect_s)

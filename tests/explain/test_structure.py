@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import simspt
+from simspt.support.arrays import pack_lanes
 from simspt.support.errors import InputError
 from tests.explain.runs import FREE, steps
 
@@ -129,3 +130,18 @@ def test_compare_on_the_command_line(tmp_path, cli):
     assert cli("compare", *paths, "--json").json["phases"][0]["mean_s"][0] is None
     with pytest.raises(InputError, match="two runs or more"):
         simspt.compare(paths[0])
+
+
+@pytest.mark.parametrize("lowest", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_spans_are_packed_onto_as_many_lanes_as_ever_overlap(seed, lowest):
+    random = np.random.default_rng(seed)
+    group, start = np.repeat([0, 1], 40), np.sort(random.integers(30, size=(2, 40))).ravel()
+    end = start + random.integers(1, 9, 80)
+    follows = np.where(np.arange(80) % 40 > 2, np.arange(80) - 3, -1)
+    lane = pack_lanes(group, start, end, follows=follows, lowest=lowest)
+    for own in (lane == each for each in np.unique(lane)):
+        assert len(set(group[own])) == 1
+        assert (start[own][1:] >= end[own][:-1]).all()
+    running = (start <= start[:, None]) & (start[:, None] < end) & (group == group[:, None])
+    assert lane.max() + 1 == running.sum(axis=1).reshape(2, 40).max(axis=1).sum()
