@@ -72,7 +72,7 @@ class Explanation(Result):
     _recordings: int = field(default=1, repr=False)
 
 
-class _Recording(NamedTuple):
+class _Explained(NamedTuple):
     """What one recording adds to an explanation. Its first three fields are in nanoseconds."""
 
     run_time: float
@@ -135,7 +135,7 @@ def explain_executions(
 ) -> Explanation:
     """The mean of one execution for each recording. The list is emptied, to free memory."""
     typical, source = executions[0], executions[0].replay.describe_source()
-    parts: list[_Recording] = []
+    parts: list[_Explained] = []
     by_iteration = []
     while executions:
         parts.append(part := _explain(execution := executions.pop(0)))
@@ -190,7 +190,7 @@ def explain_executions(
     )
 
 
-def _explain(execution: Execution) -> _Recording:
+def _explain(execution: Execution) -> _Explained:
     """Only its steps are left to `execution` afterwards."""
     # The questions go from those that need the most memory to those that need the least.
     with progress.stage("Explaining", 5) as advance:
@@ -206,7 +206,7 @@ def _explain(execution: Execution) -> _Recording:
         lost, root_causes = lost_cycles(execution, waits), root_cause_table(execution, waits)
         advance(1)
         period, phases = find_period(execution), find_phases(execution)
-    return _Recording(
+    return _Explained(
         run_time=execution.run_time,
         ideal_time=ideal_time,
         in_calls=time_in_calls(execution),
