@@ -12,8 +12,7 @@ from simspt.capture.building import uses_mpi_4
 from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import add_traffic
 from simspt.capture.naming import Namer
-from simspt.capture.processes import Process
-from simspt.capture.records import read_provenance
+from simspt.capture.records import Process, read_provenance
 from simspt.capture.threads import add_threading
 from simspt.capture.threads.events import tidy
 from simspt.capture.trace import Trace, fold_polls, read_trace
