@@ -12,8 +12,8 @@ import numpy as np
 from simspt.analysis.pooling import aligned, mean, mean_count, stored_caveats, typical_note
 from simspt.analysis.results import Result
 from simspt.engine.scenario import Change, Scenario
-from simspt.formats import Run, load
-from simspt.formats.tables import Execution, Times
+from simspt.formats import OutputFormat, Run, find_writer, load
+from simspt.formats.tables import TimedGraph, Times
 from simspt.graph.graph import Graph
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import NONE, Samples
@@ -23,7 +23,7 @@ from simspt.support.arrays import lookup, offsets, ranges
 from simspt.support.errors import Caveat, InputError, Topic, suggestion
 from simspt.support.files import PathLike
 from simspt.support.memory import reserve
-from simspt.support.outputs import Output, check_output, guarding_inputs
+from simspt.support.outputs import check_output, guarding_inputs
 from simspt.support.units import NS_PER_S
 
 if TYPE_CHECKING:
@@ -32,21 +32,6 @@ if TYPE_CHECKING:
     from simspt.engine.timeline import Timeline
 
 
-_BY_SUFFIX = {
-    ".sspt": "sspt",
-    ".goal": "goal",
-    ".csv": "csv",
-    ".parquet": "parquet",
-    ".json": "perfetto",
-    ".json.gz": "perfetto",
-}
-_KINDS = {
-    "sspt": Output.RUN,
-    "goal": Output.GOAL,
-    "csv": Output.TABLE,
-    "parquet": Output.PARQUET,
-    "perfetto": Output.PERFETTO,
-}
 _TABLES = ("operations", "messages", "collectives", "sites")
 # Any of these asks for a replay. The other options only say how one is made.
 _PREDICTING = ("delay", "speedup", "set", "machine", "source_machine", "loggops", "noise")
@@ -88,10 +73,10 @@ def convert(
     A `.sspt` file takes all recordings, and any other format the typical one.
     """
     path = Path(output)
-    to = _format(path, to)
-    table = _table(to, table)
+    writer = find_writer(path, to)
+    to, table = writer.name, _table(writer, table)
     graph = load(run)
-    check_output(path, _KINDS[to])
+    check_output(path, writer.output)
     asked = bool(what_if) or any(options.get(name) for name in _PREDICTING)
     if asked or (to == "perfetto" and not graph.timed):
         from simspt.analysis.ensemble import analysed
@@ -102,8 +87,8 @@ def convert(
         kept = graph if to == "sspt" else aligned(graph)[0]
         kept = trim(kept, window) if window not in (None, "all") else kept
         times = Times.measured(kept) if kept.timed and to == "perfetto" else None
-        written = _Content(Execution(kept, times), Machine(), stored_caveats(kept.recordings))
-    warnings = written.warnings + _write(written, path, to, table)
+        written = _Content(TimedGraph(kept, times), Machine(), stored_caveats(kept.recordings))
+    warnings = written.warnings + _write(written, path, writer, table)
     if to != "sspt":
         warnings += typical_note("This format holds", len(graph.recordings))
     return Conversion(
@@ -117,23 +102,8 @@ def convert(
     )
 
 
-def _format(path: Path, asked: str | None) -> str:
-    names = dict.fromkeys(_BY_SUFFIX.values())
-    if asked is not None:
-        if asked.lower() not in names:
-            raise InputError(f"simspt cannot write {asked!r}. {suggestion(asked, names)}")
-        return asked.lower()
-    for suffix, name in _BY_SUFFIX.items():
-        if path.name.lower().endswith(suffix):
-            return name
-    raise InputError(
-        f"Cannot tell what to write from the name {path}. "
-        "End it in .sspt, .goal, .csv, .parquet or .json (for Perfetto), or give --to."
-    )
-
-
-def _table(to: str, asked: str | None) -> str | None:
-    if to not in ("csv", "parquet"):
+def _table(writer: OutputFormat, asked: str | None) -> str | None:
+    if "table" not in writer.takes:
         if asked:
             raise InputError("--table goes with a .csv or .parquet file only.")
         return None
@@ -144,7 +114,7 @@ def _table(to: str, asked: str | None) -> str | None:
 
 @dataclass(frozen=True)
 class _Content:
-    execution: Execution
+    execution: TimedGraph
     machine: Machine
     warnings: list[str]
     predicted_s: float | None = None
@@ -162,7 +132,7 @@ def _predicted(ensemble: Ensemble, as_run: bool) -> _Content:
             graph = _resampled(graph, replay, change)
         if as_run and change.delays:
             ensemble.warn(replay, [_DELAYS_ARE_WORK])
-        executions.append(Execution(graph, times))
+        executions.append(TimedGraph(graph, times))
         run_times.append(timeline.run_time)
     first, *others = executions
     if others:
@@ -220,23 +190,12 @@ def _resampled(graph: Graph, replay: Replay, change: Change) -> Graph:
     return replace(graph, sites=sites, samples=samples.take(by_op[samples.count[by_op] > 0]))
 
 
-def _write(content: _Content, path: Path, to: str, table: str | None) -> list[str]:
-    """Returns warnings. Writers are imported on use, as pandas and numba are slow to load."""
-    execution, warnings = content.execution, []
-    if to == "sspt":
-        execution.graph.save(path)
-    elif to == "goal":
-        from simspt.formats.goal.writer import write_goal
-
-        warnings = write_goal(execution.graph, path, content.machine)
-    elif to == "perfetto":
-        from simspt.formats.perfetto import write_perfetto
-
-        write_perfetto(execution, path)
-    else:
-        from simspt.formats.tables import write_csv_table, write_parquet_table
-
-        (write_csv_table if to == "csv" else write_parquet_table)(execution, path, str(table))
+def _write(content: _Content, path: Path, writer: OutputFormat, table: str | None) -> list[str]:
+    """Returns warnings."""
+    execution, to = content.execution, writer.name
+    warnings = writer.write(
+        path, graph=execution.graph, execution=execution, machine=content.machine, table=table
+    )
     holds_times = to != "goal" and (to != "sspt" or execution.graph.timed)
     if content.predicted_s is not None and not holds_times:
         text = (

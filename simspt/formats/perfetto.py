@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.formats.tables import Execution, Times
+from simspt.formats.tables import TimedGraph, Times
 from simspt.graph.graph import Graph
 from simspt.graph.tables import NONE, EdgeKind, OpKind
 from simspt.support.arrays import Array, lookup, offsets, pack_lanes, starts_run
@@ -18,7 +18,7 @@ from simspt.support.progress import stage
 _BATCH = 2**16
 
 
-def write_perfetto(execution: Execution, path: Path) -> None:
+def write_perfetto(execution: TimedGraph, path: Path) -> None:
     assert execution.times is not None
     view = _View(execution.graph, execution.times)
     events = chain(view.track_names(), view.slices(), view.messages(), view.dependencies())

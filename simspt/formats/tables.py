@@ -30,21 +30,21 @@ class Times:
 
 
 @dataclass(frozen=True)
-class Execution:
+class TimedGraph:
     graph: Graph
     times: Times | None = None
 
 
-def write_csv_table(execution: Execution, path: Path, table: str) -> None:
+def write_csv_table(execution: TimedGraph, path: Path, table: str) -> None:
     write_csv(_frame(execution, table), path)
 
 
-def write_parquet_table(execution: Execution, path: Path, table: str) -> None:
+def write_parquet_table(execution: TimedGraph, path: Path, table: str) -> None:
     with writing(path, Output.PARQUET) as scratch:
         _frame(execution, table).to_parquet(scratch, index=False)
 
 
-def _frame(execution: Execution, table: str) -> pd.DataFrame:
+def _frame(execution: TimedGraph, table: str) -> pd.DataFrame:
     """The graph's table, with times even where the graph itself cannot hold any."""
     frame, times = execution.graph.to_pandas(table), execution.times
     if times is None or execution.graph.timed:

@@ -4,7 +4,7 @@ import pytest
 
 import simspt
 from simspt.formats import WRITERS, detect, find_writer
-from simspt.formats.tables import Execution, Times
+from simspt.formats.tables import TimedGraph, Times
 from simspt.machine.machine import Machine
 from simspt.support.errors import InputError
 from tests.graph.examples import ping
@@ -127,7 +127,7 @@ def test_each_writer_is_found_by_name_or_suffix_and_writes_what_convert_does(tmp
     graph = ping()
     direct, converted = (tmp_path / f"{stem}{writer.suffixes[0]}" for stem in "ab")
     assert find_writer(direct) is find_writer(tmp_path / "x", writer.name.upper()) is writer
-    execution = Execution(graph, Times.measured(graph))
+    execution = TimedGraph(graph, Times.measured(graph))
     writer.write(direct, graph=graph, execution=execution, machine=Machine(), table="operations")
     simspt.convert(graph, converted)
     assert direct.read_bytes() == converted.read_bytes()
