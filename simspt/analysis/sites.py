@@ -9,8 +9,7 @@ from simspt.analysis.pooling import aligned, mean, mean_table, merged
 from simspt.analysis.results import Result
 from simspt.engine.cost.bursts import Bursts
 from simspt.formats import Run, load
-from simspt.graph.frames import site_frame
-from simspt.graph.graph import Graph
+from simspt.graph.graph import Graph, site_frame
 from simspt.graph.sites import SITE_KINDS
 from simspt.graph.tables import NONE
 from simspt.graph.window import trim

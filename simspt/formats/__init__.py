@@ -58,7 +58,7 @@ _WFFORMAT = Format(
 
 # The first that matches is taken.
 FORMATS = (
-    Format(".sspt", rb"\x89S", "graph.sspt:read_sspt"),
+    Format(".sspt", rb"\x89S", "graph.graph:read_sspt"),
     Format("unmerged records", rb'\{"simspt": ', "capture.merging:read_parts"),
     Format("OTF2", rb"..OTF2\0", "formats.otf2:read_otf2"),
     Format("Paraver", rb"\s*#Paraver", "formats.paraver.reader:read_paraver", gzip=True),

@@ -4,13 +4,21 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from simspt.graph.calls import ROOTED
-from simspt.graph.draft import assemble
+from simspt.graph.draft import assemble, match_messages
 from simspt.graph.graph import Graph, Notes
+from simspt.graph.program_log import (
+    LARGEST_SIZE,
+    Request,
+    collective_kind,
+    fully_matched,
+    whole_bytes,
+)
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (
     ANY,
@@ -28,14 +36,10 @@ from simspt.graph.tables import (
     Sends,
     Threads,
 )
-from simspt.support.errors import InputError, suggestion
-from simspt.support.units import parse_size, parse_time
+from simspt.support.errors import InputError
+from simspt.support.units import parse_time
 
 Row = dict[str, Any]
-
-_COLLECTIVES = {
-    kind.name.lower(): kind for kind in CollectiveKind if kind != CollectiveKind.THREAD_BARRIER
-}
 
 
 @dataclass(eq=False)
@@ -45,13 +49,6 @@ class Thread:
     rank: int
     number: int
     context: int = NONE
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    """A non-blocking send or receive, to hand to `wait`."""
-
-    _row: Row
 
 
 Actor = int | Thread
@@ -68,7 +65,7 @@ class GraphBuilder:
         if not isinstance(ranks, int | np.integer) or ranks < 1:
             raise InputError(f"A graph needs a whole number of ranks, at least 1, not {ranks!r}.")
         self._ranks = ranks
-        self._threads = [Thread(rank, rank) for rank in range(ranks)]
+        self._threads = [Thread(rank=rank, number=rank) for rank in range(ranks)]
         self._sites = SiteTable()
         self._contexts: dict[tuple[int, int], int] = {}
         self._region_names: dict[int, str] = {}
@@ -110,7 +107,7 @@ class GraphBuilder:
         synchronous: bool = False,
     ) -> None:
         call = "MPI_Ssend" if synchronous else "MPI_Send"
-        row = self._send(rank, dest, size, tag, comm, call, name, synchronous)
+        row = self._send(rank, dest, size, tag, comm, call, name, synchronous).batch
         row["done"] = row["post"]
 
     def isend(
@@ -124,7 +121,7 @@ class GraphBuilder:
         synchronous: bool = False,
     ) -> Request:
         call = "MPI_Issend" if synchronous else "MPI_Isend"
-        return Request(self._send(rank, dest, size, tag, comm, call, name, synchronous))
+        return self._send(rank, dest, size, tag, comm, call, name, synchronous)
 
     def recv(
         self,
@@ -135,7 +132,7 @@ class GraphBuilder:
         name: str | None = None,
     ) -> None:
         """Receive a message. None for `source` or `tag` is a wildcard."""
-        row = self._receive(rank, source, tag, comm, "MPI_Recv", name)
+        row = self._receive(rank, source, tag, comm, "MPI_Recv", name).batch
         row["done"] = row["post"]
 
     def irecv(
@@ -146,14 +143,14 @@ class GraphBuilder:
         comm: int = 0,
         name: str | None = None,
     ) -> Request:
-        return Request(self._receive(rank, source, tag, comm, "MPI_Irecv", name))
+        return self._receive(rank, source, tag, comm, "MPI_Irecv", name)
 
     def wait(self, rank: Actor, *requests: Request, name: str | None = None) -> None:
-        if any(request._row["done"] != NONE for request in requests):
+        if any(request.batch["done"] != NONE for request in requests):
             raise InputError("A request is awaited twice. Wait for each one once.")
         op = self._call(rank, "MPI_Wait" if len(requests) == 1 else "MPI_Waitall", name)
         for request in requests:
-            request._row["done"] = op
+            request.batch["done"] = op
 
     def collective(
         self,
@@ -164,27 +161,22 @@ class GraphBuilder:
         name: str | None = None,
     ) -> None:
         """A blocking collective of `ranks` (default: all). The default root is their first."""
-        if kind not in _COLLECTIVES:
-            raise InputError(f"{kind!r} is no collective. {suggestion(kind, _COLLECTIVES)}")
+        known = collective_kind(kind)
         threads = [self._thread(rank) for rank in (range(self._ranks) if ranks is None else ranks)]
         members = [thread.rank for thread in threads]
         if not members or len(set(members)) < len(members):
             raise InputError(f"A collective needs distinct ranks, not {members}.")
         if root is not None and root not in members:
             raise InputError(f"The root of this {kind}, rank {root}, is not among its ranks.")
-        root = (
-            (members[0] if root is None else root)
-            if CollectiveKind[kind.upper()] in ROOTED
-            else None
-        )
-        shared = {"kind": _COLLECTIVES[kind], "size": _bytes(size)}
+        root = members[0] if root is None else root
+        shared = {"kind": known, "size": _bytes(size)}
         ops = [self._call(thread, f"MPI_{kind.capitalize()}", name) for thread in threads]
-        self._meet(ops, [shared | {"is_root": rank == root} for rank in members])
+        self._meet(ops, [shared | {"is_root": known in ROOTED and r == root} for r in members])
 
     def thread(self, rank: Actor) -> Thread:
         """Start a thread from this point of `rank`."""
         parent = self._thread(rank)
-        child = Thread(parent.rank, len(self._threads))
+        child = Thread(rank=parent.rank, number=len(self._threads))
         self._threads.append(child)
         self._wake(self._call(parent, "fork", None, OpKind.SYNC), self._append(child, OpKind.BEGIN))
         return child
@@ -217,19 +209,26 @@ class GraphBuilder:
         rank = np.array([thread.rank for thread in self._threads])
         by_rank = np.argsort(rank, kind="stable")
         ops = Ops.from_rows(rows["ops"])
-        return assemble(
-            Threads(rank[by_rank]),
-            replace(ops, thread=np.argsort(by_rank)[ops.thread]),
+        threads = Threads(rank=rank[by_rank])
+        ops = replace(ops, thread=np.argsort(by_rank)[ops.thread])
+        sends = Sends.from_rows(rows["sends"])
+        receives = Receives.from_rows(_without_wildcards(rows["sends"], rows["receives"]))
+        # Matched before they are sorted, the threads of a rank take turns as they were written.
+        receives = replace(receives, send=match_messages(threads, ops, sends, receives))
+        graph = assemble(
+            threads,
+            ops,
             match=False,
             sites=self._sites.freeze(),
             contexts=Contexts.from_rows(rows["contexts"]),
-            sends=Sends.from_rows(rows["sends"]),
-            receives=Receives.from_rows(_matched(rows["sends"], rows["receives"])),
+            sends=sends,
+            receives=receives,
             members=Members.from_rows(rows["members"]),
             edges=Edges.from_rows(rows["edges"]),
             holds=Holds.from_rows(rows["holds"]),
             notes=Notes(provenance={"format": "builder"}),
         )
+        return fully_matched(graph)
 
     def _thread(self, actor: Actor) -> Thread:
         return actor if isinstance(actor, Thread) else self._threads[self._rank(actor)]
@@ -275,8 +274,8 @@ class GraphBuilder:
         call: str,
         name: str | None,
         synchronous: bool,
-    ) -> Row:
-        return self._add(
+    ) -> Request:
+        row = self._add(
             "sends",
             source=self._thread(actor).rank,
             dest=self._rank(dest),
@@ -287,6 +286,7 @@ class GraphBuilder:
             post=self._call(actor, call, name),
             done=NONE,
         )
+        return Request(rank=row["source"], batch=row)
 
     def _receive(
         self,
@@ -296,8 +296,8 @@ class GraphBuilder:
         comm: int,
         call: str,
         name: str | None,
-    ) -> Row:
-        return self._add(
+    ) -> Request:
+        row = self._add(
             "receives",
             source=ANY if source is None else self._rank(source),
             dest=self._thread(actor).rank,
@@ -308,6 +308,7 @@ class GraphBuilder:
             post=self._call(actor, call, name),
             done=NONE,
         )
+        return Request(rank=row["dest"], batch=row)
 
     def _meet(self, ops: list[int], details: list[Row]) -> None:
         earlier = self._rows["members"]
@@ -319,27 +320,28 @@ class GraphBuilder:
         self._add("edges", source=source, target=target, kind=EdgeKind.WAKES)
 
 
+@lru_cache
 def _bytes(size: int | str) -> int:
-    if (count := round(parse_size(size))) < 0:
-        raise InputError(f"A message cannot hold {size}. Give a size of 0 or more.")
-    return count
+    """NumPy is slow on one number, and this runs for each message."""
+    return size if isinstance(size, int) and 0 <= size < LARGEST_SIZE else int(whole_bytes(size))
 
 
-def _channel(row: Row) -> tuple[int, int, int, int]:
+def _channel(row: Row) -> tuple[int, ...]:
     return row["dest"], row["comm"], row["source"], row["tag"]
 
 
-def _matched(sends: list[Row], receives: list[Row]) -> list[Row]:
-    """`receives` with their sends. A wildcard takes the first written that nobody else needs."""
+def _without_wildcards(sends: list[Row], receives: list[Row]) -> list[Row]:
+    """Each wildcard takes the source and tag of the first send written that nobody else needs."""
+    if not any(row["any_source"] or row["any_tag"] for row in receives):
+        return receives
     pending: dict[tuple[int, ...], deque[int]] = defaultdict(deque)
     for number, send in enumerate(sends):
         pending[_channel(send)].append(number)
-    needed: Counter[tuple[int, ...]] = Counter(map(_channel, receives))
-    matched = []
+    needed = Counter(map(_channel, receives))
+    resolved = []
     for receive in receives:
-        wanted = _channel(receive)
+        taken = wanted = _channel(receive)
         needed[wanted] -= 1
-        fitting: list[tuple[int, ...]] = [wanted]
         if receive["any_source"] or receive["any_tag"]:
             fitting = [
                 channel
@@ -347,18 +349,8 @@ def _matched(sends: list[Row], receives: list[Row]) -> list[Row]:
                 if len(queue) > needed[channel]
                 and all(want in (ANY, have) for want, have in zip(wanted, channel, strict=True))
             ]
-        queues = [pending[channel] for channel in fitting if pending[channel]]
-        if not queues:
-            raise InputError(f"Nobody sends {_describe(receive)}. Add the send.")
-        send_number = min(queues, key=lambda queue: queue[0]).popleft()
-        source, tag = sends[send_number]["source"], sends[send_number]["tag"]
-        matched.append(receive | {"send": send_number, "source": source, "tag": tag})
-    if left := [queue[0] for queue in pending.values() if queue]:
-        raise InputError(f"Nobody receives {_describe(sends[min(left)])}. Add the receive.")
-    return matched
-
-
-def _describe(message: Row) -> str:
-    source = "any rank" if message["source"] == ANY else f"rank {message['source']}"
-    tag = "any tag" if message["tag"] == ANY else f"tag {message['tag']}"
-    return f"the message from {source} to rank {message['dest']} with {tag}"
+            taken = min(fitting, key=lambda channel: pending[channel][0], default=wanted)
+        if pending[taken]:
+            pending[taken].popleft()
+        resolved.append(receive | {"source": taken[2], "tag": taken[3]})
+    return resolved

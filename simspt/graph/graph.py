@@ -1,91 +1,36 @@
-"""The read-only execution graph that every command works on."""
+"""The read-only execution graph that every command works on, and its views for users."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from types import MappingProxyType
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simspt.graph import tables
+from simspt.graph.recording import TABLES, Notes, RecordedRun
 from simspt.graph.sites import Site
-from simspt.graph.tables import NONE, OpKind, RunKind
-from simspt.support.arrays import Array, starts_run
+from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, OpKind
+from simspt.support.arrays import Array, lookup, offsets
+from simspt.support.errors import InputError, suggestion
 from simspt.support.files import PathLike
-from simspt.support.masking import masked, masked_line
+from simspt.support.units import NS_PER_S
 
+# Arrow, pandas and networkx are slow to import, so each waits until it is needed.
 if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
-
-TABLES: dict[str, type[tables.Table]] = {
-    "threads": tables.Threads,
-    "ops": tables.Ops,
-    "contexts": tables.Contexts,
-    "sends": tables.Sends,
-    "receives": tables.Receives,
-    "members": tables.Members,
-    "edges": tables.Edges,
-    "holds": tables.Holds,
-    "samples": tables.Samples,
-    "origins": tables.Origins,
-}
-
-
-@dataclass(frozen=True)
-class Notes:
-    """What is known about a run beside its tables. All of it is JSON."""
-
-    # format, command, host, mpi, date and the like
-    provenance: Mapping[str, Any] = field(default_factory=dict)
-    repairs: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    # Kinds of record that the graph leaves out, and how many of each.
-    ignored: Mapping[str, int] = field(default_factory=dict)
-    # The measured length, where the input states one that its operations do not show.
-    span_ns: float | None = None
-    # The probe's cost between a call's two timestamps; the rest is already out of `work`.
-    probe_ns: float = 0.0
-    sample_period_ns: float = 0.0
-
-    def __post_init__(self) -> None:
-        if command := self.provenance.get("command"):  # An older file may hold secrets in it.
-            hidden = masked_line(command) if isinstance(command, str) else masked(command)
-            object.__setattr__(self, "provenance", {**self.provenance, "command": hidden})
-        for name in ("provenance", "ignored"):
-            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
-        for name in ("repairs", "warnings"):
-            object.__setattr__(self, name, tuple(getattr(self, name)))
+__all__ = ["TABLES", "Graph", "Notes", "read_sspt", "site_frame"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(RecordedRun):
     """One run of a parallel program. It is checked when it is made, and never changes."""
 
-    threads: tables.Threads
-    ops: tables.Ops
-    sites: tuple[Site, ...]
-    contexts: tables.Contexts = field(default_factory=tables.Contexts.empty)
-    sends: tables.Sends = field(default_factory=tables.Sends.empty)
-    receives: tables.Receives = field(default_factory=tables.Receives.empty)
-    members: tables.Members = field(default_factory=tables.Members.empty)
-    edges: tables.Edges = field(default_factory=tables.Edges.empty)
-    holds: tables.Holds = field(default_factory=tables.Holds.empty)
-    samples: tables.Samples = field(default_factory=tables.Samples.empty)
-    origins: tables.Origins = field(default_factory=tables.Origins.empty)
-    kind: RunKind = RunKind.PROGRAM
-    notes: Notes = field(default_factory=Notes)
     # Further recordings of the same command.
     repeats: tuple[Graph, ...] = ()
-
-    def __post_init__(self) -> None:
-        from simspt.graph.validation import validate
-
-        validate(self)
 
     def __repr__(self) -> str:
         return f"<Graph: {self.ranks} ranks, {len(self.ops)} operations, {len(self.sites)} sites>"
@@ -95,75 +40,144 @@ class Graph:
         """This recording and its repeats, each as a graph of its own."""
         return (replace(self, repeats=()), *self.repeats) if self.repeats else (self,)
 
-    @property
-    def ranks(self) -> int:
-        return int(self.threads.rank[-1]) + 1
-
-    @property
-    def ordered(self) -> bool:
-        """Whether each thread's operations follow each other, or only edges order them."""
-        return self.kind is RunKind.PROGRAM
-
-    @property
-    def timed(self) -> bool:
-        """Whether the operations carry measured timestamps."""
-        return bool(len(self.ops)) and not np.isnan(self.ops.start[0])
-
-    @property
-    def span_ns(self) -> float | None:
-        if self.notes.span_ns is None and self.timed:
-            return float(self.ops.end.max() - self.work_start.min())
-        return self.notes.span_ns
-
-    @cached_property
-    def op_rank(self) -> Array:
-        return np.asarray(self.threads.rank[self.ops.thread])
-
-    @cached_property
-    def opens_thread(self) -> Array:
-        """True for the first operation of each thread."""
-        return starts_run(self.ops.thread)
-
-    @property
-    def is_call(self) -> Array:
-        """True for the operations that end a burst of computation."""
-        return ~np.isin(self.ops.kind, (OpKind.COMPUTE, OpKind.ENTER, OpKind.PAUSE))
-
-    @property
-    def work_start(self) -> Array:
-        """When each operation's computation began, as measured."""
-        ops = self.ops
-        return np.where(self.opens_thread, ops.start - ops.work, np.roll(ops.end, 1))
-
-    @cached_property
-    def unmatched(self) -> int:
-        """Sends and receives without a partner. A schedule is matched only by replaying it."""
-        if not self.ordered:
-            return 0
-        matched = int(np.count_nonzero(self.receives.send != NONE))
-        return len(self.sends) + len(self.receives) - 2 * matched
-
-    def describe_op(self, op: int) -> str:
-        """An operation in words, for error messages."""
-        site = self.ops.site[op]
-        name = self.sites[site].name if site != NONE else f"operation {op}"
-        line = f" (line {self.origins.line[op]})" if len(self.origins) else ""
-        return f"{name} on rank {self.threads.rank[self.ops.thread[op]]}{line}"
-
     def save(self, path: PathLike) -> None:
         """Write a `.sspt` file, atomically."""
-        from simspt.graph.sspt import write_sspt
+        from simspt.graph.sspt import writing_sspt
 
-        write_sspt(self, path)
+        with writing_sspt(path) as writer:
+            for run in (self, *self.repeats):
+                for name, table in run.filled().items():
+                    writer.append(name, table)
+                writer.end_recording(kind=run.kind, sites=run.sites, notes=run.notes)
 
     def to_pandas(self, table: str = "operations") -> pd.DataFrame:
-        """A copy of `operations`, `messages`, `collectives` or `sites`."""
-        from simspt.graph.frames import frame
+        """A copy of `operations`, `messages`, `collectives` or `sites`.
 
-        return frame(self, table)
+        Times are seconds from the run's beginning, and -1 marks a missing reference.
+        """
+        import pandas as pd
+
+        if table not in (known := [*_FRAMES, "sites"]):
+            raise InputError(f"A graph has no table {table!r}. {suggestion(table, known)}")
+        return site_frame(self.sites) if table == "sites" else pd.DataFrame(_FRAMES[table](self))
 
     def to_networkx(self) -> nx.DiGraph:
-        """One node an operation, and one edge a dependency."""
-        from simspt.graph.frames import digraph
+        """One node an operation, with its columns, and one edge a dependency, with its `kind`.
 
-        return digraph(self)
+        Each collective is one further node, `("collective", n)`, from its members' posting
+        operations to the operations after their completion; a blocking one would otherwise make
+        a cycle.
+        """
+        import networkx as nx
+
+        result = nx.DiGraph()
+        result.add_nodes_from(self.to_pandas().set_index("op").to_dict("index").items())
+        for kind, sources, targets, sizes in _dependencies(self):
+            for source, target, size in zip(sources, targets, sizes.tolist(), strict=True):
+                if NONE not in (source, target):
+                    earlier = result.get_edge_data(source, target, {}).get("bytes", 0)
+                    result.add_edge(source, target, kind=kind, bytes=earlier + size)
+        return result
+
+
+def read_sspt(path: PathLike) -> Graph:
+    """All that a `.sspt` file holds."""
+    from simspt.graph.sspt import reading_sspt
+
+    with reading_sspt(path) as reader:
+        first, *repeats = reader.read_all()
+        with reader.naming_the_file():
+            return Graph(**first, repeats=tuple(Graph(**parts) for parts in repeats))
+
+
+def site_frame(sites: Sequence[Site]) -> pd.DataFrame:
+    import pandas as pd
+
+    names = [spec.name for spec in fields(Site) if spec.name != "addresses"]
+    return pd.DataFrame([asdict(site) for site in sites], columns=names).astype({"line": "Int64"})
+
+
+def _operations(graph: Graph) -> dict[str, Any]:
+    ops, names = graph.ops, [site.name for site in graph.sites]
+    first_thread = offsets(graph.threads.rank, graph.ranks)
+    return {
+        "op": np.arange(len(ops)),
+        "rank": graph.op_rank,
+        "thread": ops.thread - first_thread[graph.op_rank],
+        "kind": _words(ops.kind, OpKind),
+        "site": _labels(ops.site, names),
+        "site_id": _labels(ops.site, [site.id for site in graph.sites]),
+        "region": _labels(lookup(graph.contexts.site, ops.context), names),
+        "work_s": ops.work / NS_PER_S,
+        "start_s": _seconds(graph, ops.start),
+        "end_s": _seconds(graph, ops.end),
+        "visits": ops.visits,
+    }
+
+
+def _messages(graph: Graph) -> dict[str, Any]:
+    sends, receives = graph.sends, graph.receives
+    matched = np.flatnonzero(receives.send != NONE)
+    receive = np.full(len(sends), NONE)
+    receive[receives.send[matched]] = matched
+    received_by = lookup(receives.done, receive)
+    return {
+        "source": graph.op_rank[sends.post],
+        "dest": sends.dest,
+        "bytes": sends.size,
+        "tag": sends.tag,
+        "comm": sends.comm,
+        "send_op": sends.post,
+        "receive_op": received_by,
+        "sent_s": _seconds(graph, graph.ops.start[sends.post]),
+        "received_s": _seconds(graph, lookup(graph.ops.end, received_by, np.nan)),
+    }
+
+
+def _collectives(graph: Graph) -> dict[str, Any]:
+    members = graph.members
+    return {
+        "collective": members.collective,
+        "kind": _words(members.kind, CollectiveKind),
+        "rank": graph.op_rank[members.post],
+        "bytes": members.size,
+        "is_root": members.is_root,
+        "op": members.post,
+        "start_s": _seconds(graph, graph.ops.start[members.post]),
+        "end_s": _seconds(graph, lookup(graph.ops.end, members.done, np.nan)),
+    }
+
+
+_FRAMES = {"operations": _operations, "messages": _messages, "collectives": _collectives}
+
+
+def _seconds(graph: Graph, times: Array) -> Array:
+    return np.asarray((times - graph.work_start.min()) / NS_PER_S)
+
+
+def _words(codes: Array, kinds: type[IntEnum]) -> pd.Categorical:
+    return _labels(codes, [kind.name.lower() for kind in kinds])
+
+
+def _labels(index: Array, labels: list[str]) -> pd.Categorical:
+    import pandas as pd
+
+    codes, distinct = pd.factorize(np.array(labels, object))
+    return pd.Categorical.from_codes(lookup(codes, index), distinct)
+
+
+def _dependencies(graph: Graph) -> Iterator[tuple[str, list[Any], list[Any], Array]]:
+    following = np.arange(1, len(graph.ops) + 1)
+    following[np.roll(graph.opens_thread, -1)] = NONE
+    if graph.ordered:
+        yield "order", list(range(len(following))), following.tolist(), np.zeros_like(following)
+    for kind in EdgeKind:
+        edges = graph.edges.take(graph.edges.kind == kind)
+        yield kind.name.lower(), edges.source.tolist(), edges.target.tolist(), edges.size
+    taken = graph.receives.take(graph.receives.send != NONE)
+    sends = graph.sends.take(taken.send)
+    yield "message", sends.post.tolist(), taken.done.tolist(), sends.size
+    members = graph.members
+    meetings: list[Any] = [("collective", number) for number in members.collective.tolist()]
+    yield "collective", members.post.tolist(), meetings, members.size
+    yield "collective", meetings, lookup(following, members.done).tolist(), members.size

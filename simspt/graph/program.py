@@ -2,29 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from simspt.graph.calls import ROOTED
 from simspt.graph.graph import Graph, Notes
-from simspt.graph.program_log import Log, Posted
-from simspt.graph.tables import NONE, CollectiveKind, OpKind
+from simspt.graph.program_log import Log, Request, collective_kind, whole_bytes
+from simspt.graph.tables import NONE, OpKind
 from simspt.support.arrays import Array, position_in_group, starts_run
-from simspt.support.errors import InputError, suggestion
-from simspt.support.units import LONGEST_NS, parse_size, parse_time
+from simspt.support.errors import InputError
+from simspt.support.units import LONGEST_NS, parse_time
 
 MAX_RANKS = 2**22
-_LARGEST_SIZE = 2.0**53
-_COLLECTIVES = {k.name.lower(): k for k in CollectiveKind if k != CollectiveKind.THREAD_BARRIER}
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    """What `isend` and `irecv` return, to be handed to `wait`."""
-
-    _posted: Posted
 
 
 class Program:
@@ -109,17 +99,16 @@ class Program:
     def isend(
         self, dest: ArrayLike, size: ArrayLike, *, tag: int = 0, name: str | None = None
     ) -> Request:
-        return Request(self._communicate("MPI_Isend", name, [dest], [], size, tag, False)[0])
+        return self._communicate("MPI_Isend", name, [dest], [], size, tag, False)[0]
 
     def irecv(self, source: ArrayLike, *, tag: int = 0, name: str | None = None) -> Request:
-        return Request(self._communicate("MPI_Irecv", name, [], [source], 0, tag, False)[0])
+        return self._communicate("MPI_Irecv", name, [], [source], 0, tag, False)[0]
 
     def wait(self, *requests: Request, name: str | None = None) -> None:
         """MPI_Waitall, on the ranks that posted any of `requests`."""
         if self._turn is not None:
             raise InputError("A block that repeats ranks cannot wait. Wait after it.")
-        posted = [request._posted for request in requests]
-        self._log.wait(self._rank, self._log.sites.call("MPI_Waitall", name), posted)
+        self._log.wait(self._rank, self._log.sites.call("MPI_Waitall", name), requests)
 
     def sendrecv(
         self,
@@ -152,23 +141,18 @@ class Program:
         `size` is the buffer of a broadcast, reduction or scan, and otherwise the block for one
         other rank. `root` counts from 0 within the group.
         """
-        if kind not in _COLLECTIVES:
-            raise InputError(f"There is no collective {kind!r}. {suggestion(kind, _COLLECTIVES)}")
+        known = collective_kind(kind)
         if self._turn is not None:
             raise InputError(f"A block that repeats ranks cannot hold a collective ({kind}).")
         group = self._each(group, "group")
         order = np.argsort(group, kind="stable")
         number = np.cumsum(starts_run(group[order])) - 1
-        is_root = (
-            position_in_group(number) == root if CollectiveKind[kind.upper()] in ROOTED else False
-        )
-        if CollectiveKind[kind.upper()] in ROOTED and np.count_nonzero(is_root) <= number.max(
-            initial=-1
-        ):
+        is_root = position_in_group(number) == root if known in ROOTED else False
+        if known in ROOTED and np.count_nonzero(is_root) <= number.max(initial=-1):
             raise InputError(f"The root of {kind} is {root}, but a group has no such member.")
         site = self._log.sites.call(f"MPI_{kind.capitalize()}", name)
         op = self._log.call(self._rank[order], None, OpKind.MPI, site)
-        self._log.collective(_COLLECTIVES[kind], number, op, self._bytes(size)[order], is_root)
+        self._log.collective(known, number, op, self._bytes(size)[order], is_root)
 
     def build(self, notes: Notes | None = None) -> Graph:
         """The untimed graph. A message without a partner is an error."""
@@ -184,7 +168,7 @@ class Program:
         tag: int,
         blocking: bool = True,
         wildcard: bool = False,
-    ) -> list[Posted]:
+    ) -> list[Request]:
         if not 0 <= tag < 2**31:
             raise InputError(f"The tag of {call} must lie between 0 and 2147483647, not {tag}.")
         sizes = self._bytes(size)
@@ -215,10 +199,7 @@ class Program:
         return np.broadcast_to(values, self._rank.shape)
 
     def _bytes(self, size: ArrayLike) -> Array:
-        sizes = np.asarray(parse_size(size) if isinstance(size, str) else size, np.float64)
-        if not np.all((sizes >= 0) & (sizes < _LARGEST_SIZE)):
-            raise InputError("A message's size is negative, not a number or beyond 8 PiB.")
-        return self._each(np.ceil(sizes).astype(np.int64), "size")
+        return self._each(whole_bytes(size), "size")
 
     def _peers(self, peer: ArrayLike, call: str) -> Array:
         peers = self._each(peer, f"partner of {call}")

@@ -1,14 +1,20 @@
-"""The rows that a program model emits, a batch for each call, and the graph made of them."""
+"""The rows that a described program emits, a batch for each call, and the graph made of them.
 
+Requests, sizes, kinds of collective and unmatched messages are the same for `GraphBuilder`.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from simspt.graph.draft import assemble
 from simspt.graph.graph import Graph, Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (
+    ANY,
     NONE,
     CollectiveKind,
     Contexts,
@@ -21,23 +27,61 @@ from simspt.graph.tables import (
     Threads,
 )
 from simspt.support.arrays import Array, lookup
-from simspt.support.errors import InputError
+from simspt.support.errors import InputError, suggestion
 from simspt.support.memory import reserve
+from simspt.support.units import parse_size
 
 # A call counts once, and once more for each of its partners.
 LIMITS = {"calls": 100_000, "operations": 2**25, "sends": 2**24, "receives": 2**24}
 _BYTES_TO_BUILD = {"operations": 90, "sends": 80, "receives": 80}
+LARGEST_SIZE = 2**53
+_COLLECTIVES = {k.name.lower(): k for k in CollectiveKind if k != CollectiveKind.THREAD_BARRIER}
 
 Batch = dict[str, Any]  # Columns by name; a scalar stands for a whole column.
 AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 @dataclass(frozen=True, eq=False)
-class Posted:
-    """A batch of sends or receives, and the rank of each."""
+class Request:
+    """Non-blocking sends or receives, to hand to `wait`."""
 
-    rank: Array
+    rank: Array | int
     batch: Batch
+
+
+def collective_kind(name: str) -> CollectiveKind:
+    if name not in _COLLECTIVES:
+        raise InputError(f"There is no collective {name!r}. {suggestion(name, _COLLECTIVES)}")
+    return _COLLECTIVES[name]
+
+
+def whole_bytes(size: ArrayLike) -> Array:
+    """Numbers of bytes, or text such as "64KiB", rounded up."""
+    # As a float, "4.03kB" is a hair over 4030.
+    sizes = np.asarray(round(parse_size(size), 6) if isinstance(size, str) else size, np.float64)
+    if not np.all((sizes >= 0) & (sizes < LARGEST_SIZE)):
+        raise InputError("A message's size is negative, not a number or beyond 8 PiB.")
+    return np.asarray(np.ceil(sizes), np.int64)
+
+
+def fully_matched(graph: Graph) -> Graph:
+    """`graph`, unless one of its messages has no partner."""
+    if not graph.unmatched:
+        return graph
+    side: Sends | Receives
+    if (graph.receives.send == NONE).any():
+        side, row = graph.receives, np.argmax(graph.receives.send == NONE)
+        problem = f"awaits rank {side.source[row]}, which sends nothing"
+        problem = "awaits any rank, but none sends" if side.source[row] == ANY else problem
+    else:
+        side, row = (
+            graph.sends,
+            np.bincount(graph.receives.send, minlength=len(graph.sends)).argmin(),
+        )
+        problem = f"sends to rank {side.dest[row]}, which never receives it"
+    tag = f" with tag {side.tag[row]}" if side.tag[row] > 0 else ""
+    call = graph.describe_op(side.post[row])
+    raise InputError(f"{call} {problem}{tag}. Check the partners and the tags.")
 
 
 class Log:
@@ -69,15 +113,15 @@ class Log:
     def end_loop(self, turn: Array) -> None:
         self._moment += int(turn.max())
 
-    def post(self, rank: Array, op: Array, blocking: bool, **columns: Any) -> Posted:
+    def post(self, rank: Array, op: Array, blocking: bool, **columns: Any) -> Request:
         table = "sends" if "dest" in columns else "receives"
         self._count("calls", 1)
         self._count(table, len(op))
         done = op if blocking else np.full(len(op), NONE, np.int32)
         self._messages[table].append({"post": op, "done": done, **columns})
-        return Posted(rank, self._messages[table][-1])
+        return Request(rank=rank, batch=self._messages[table][-1])
 
-    def wait(self, selected: Array, site: int, requests: list[Posted]) -> None:
+    def wait(self, selected: Array, site: int, requests: Sequence[Request]) -> None:
         has_request = np.zeros(self._ranks, bool)
         for request in requests:
             has_request[request.rank] = True
@@ -102,7 +146,7 @@ class Log:
         reserve(size, "Building the model", "Use fewer iterations or ranks")
         ops, new_index, contexts = self._in_program_order()
         graph = assemble(
-            Threads(np.arange(self._ranks)),
+            Threads(rank=np.arange(self._ranks)),
             ops,
             sites=self.sites.freeze(),
             contexts=contexts,
@@ -111,8 +155,7 @@ class Log:
             members=_table(Members, self._members, new_index),
             notes=notes,
         )
-        _refuse_unmatched(graph)
-        return graph
+        return fully_matched(graph)
 
     def _in_program_order(self) -> tuple[Ops, Array, Contexts]:
         columns = _joined(self._ops, "thread")
@@ -123,7 +166,7 @@ class Log:
         columns = {name: values[order] for name, values in columns.items()}
         is_region = np.array([site.kind == "region" for site in self.sites.freeze()])
         context = np.where(is_region, np.cumsum(is_region) - 1, NONE)[columns["site"]]
-        return Ops(**columns, context=context), new_index, Contexts(np.flatnonzero(is_region))
+        return Ops(**columns, context=context), new_index, Contexts(site=np.flatnonzero(is_region))
 
     def _count(self, what: str, more: int) -> None:
         self._counts[what] += more
@@ -151,16 +194,3 @@ def _table(kind: type[AnyTable], batches: list[Batch], new_index: Array) -> AnyT
         return kind(**columns)
     order = np.argsort(columns["post"], kind="stable")
     return kind(**{name: values[order] for name, values in columns.items()})
-
-
-def _refuse_unmatched(graph: Graph) -> None:
-    if not graph.unmatched:
-        return
-    sends, receives = graph.sends, graph.receives
-    if (receives.send == NONE).any():
-        row = int(np.argmax(receives.send == NONE))
-        op, problem = receives.post[row], f"awaits rank {receives.source[row]}, which sends nothing"
-    else:
-        row = int(np.bincount(receives.send, minlength=len(sends)).argmin())
-        op, problem = sends.post[row], f"sends to rank {sends.dest[row]}, which never receives it"
-    raise InputError(f"{graph.describe_op(op)} {problem}. Check the partners and the tags.")

@@ -1,13 +1,14 @@
-"""The columns of an execution graph. docs/graph.md describes them in prose.
+"""The tables of an execution graph. docs/sspt.md says how to add to them.
 
-Rows refer to each other by index, and NONE marks a missing reference. The numbers of the
-enumerations are stored in files: add to them, never renumber.
+Rows refer to each other by index, and NONE marks a missing reference. Files rely on the names,
+types and defaults of the columns, and on the numbers of the enumerations: never change one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
-from enum import IntEnum
-from typing import Any, Self
+from enum import Enum, IntEnum, auto
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -23,6 +24,11 @@ class RunKind(IntEnum):
     PROGRAM = 0  # Each thread's operations follow each other.
     SCHEDULE = 1  # Only edges order them, and they compete for CPUs and NICs, as in GOAL.
     TASKS = 2  # Only edges order them, and they compete for workers.
+
+
+class ThreadKind(IntEnum):
+    CPU = 0
+    GPU_STREAM = 1
 
 
 class OpKind(IntEnum):
@@ -66,59 +72,143 @@ class EdgeKind(IntEnum):
     WAKES = 2  # The target's call returns after the source's call is entered.
 
 
-def column(dtype: type, default: Any = MISSING, refers_to: str | None = None) -> Any:
-    """Declare a column. A scalar given for it, or its default, fills every row."""
-    return field(default=default, metadata={"dtype": dtype, "refers_to": refers_to})
+class AccessKind(IntEnum):
+    PUT = 0
+    GET = 1
+    ACCUMULATE = 2
+    READ = 3  # Of a file.
+    WRITE = 4
 
 
-def _stored(values: Array, rows: int, dtype: type) -> Array:
-    """A long column that holds one value throughout takes no memory."""
+class Tier(Enum):
+    """What a table or column means to code that does not know it."""
+
+    CORE = auto()  # Every release knows it.
+    ESSENTIAL = auto()  # Results would be wrong without it.
+    ADVISORY = auto()  # It only adds detail.
+
+
+class Column(NamedTuple):
+    dtype: type
+    default: Any
+    refers_to: str | None
+    or_none: bool
+    kinds: type[IntEnum] | None
+    tier: Tier
+
+    def is_default(self, values: Array) -> bool:
+        """Whether `values` hold nothing but the default."""
+        if self.default is MISSING:
+            return False
+        # Most columns differ in their first row, and a repeated scalar has no other.
+        parts = (values.flat[:1], values) if any(values.strides) else (values.flat[:1],)
+        is_nan = np.isnan(self.default)
+        return all((np.isnan(part) if is_nan else part == self.default).all() for part in parts)
+
+
+def column(
+    of: type,
+    default: Any = MISSING,
+    refers_to: str | None = None,
+    *,
+    or_none: bool = False,
+    tier: Tier = Tier.CORE,
+) -> Any:
+    """Declare a column of a NumPy type or an enumeration. A scalar given for it fills every row.
+
+    One that has a `tier` is optional: it costs nothing while it holds only its default.
+    """
+    dtype, kinds = (np.uint8, of) if issubclass(of, IntEnum) else (of, None)
+    spec = Column(dtype, default, refers_to, or_none or default == NONE, kinds, tier)
+    return field(default=default, metadata={"column": spec})
+
+
+def _stored(values: Array, rows: int, spec: Column) -> Array:
+    """An unused column takes no memory, nor does a long one that holds one value throughout."""
+    if spec.tier is not Tier.CORE and spec.is_default(values):
+        return np.broadcast_to(spec.dtype(spec.default), rows)
     if rows >= _LONG_COLUMN and (not any(values.strides) or values.min() == values.max()):
-        return np.broadcast_to(values.flat[0].astype(dtype), rows)
-    return flat(values if values.ndim else np.full(rows, values, dtype), dtype)
+        return np.broadcast_to(values.flat[0].astype(spec.dtype), rows)
+    return flat(values if values.ndim else np.full(rows, values, spec.dtype), spec.dtype)
+
+
+def refuse_rows(bad: Array, table: str, problem: str, first_row: int = 0) -> None:
+    if bad.any():
+        row = first_row + int(bad.argmax())
+        raise InputError(f"Invalid graph: row {row} of {table} {problem}.")
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     """Read-only columns of one length. It takes over the arrays that it is given."""
 
+    tier: ClassVar[Tier] = Tier.CORE
+
     def __post_init__(self) -> None:
-        given = {name: np.asarray(values) for name, values in self.columns().items()}
+        given = {name: np.asarray(getattr(self, name)) for name in self.specs()}
         lengths = {len(values) for values in given.values() if values.ndim}
         if len(lengths) != 1:
             raise InputError(f"The columns of {type(self).__name__} differ in length.")
         (rows,) = lengths
-        for spec in fields(self):
-            stored = _stored(given[spec.name], rows, spec.metadata["dtype"])
-            object.__setattr__(self, spec.name, stored)
+        for name, spec in self.specs().items():
+            object.__setattr__(self, name, _stored(given[name], rows, spec))
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(getattr(self, next(iter(self.specs()))))
 
     def columns(self) -> dict[str, Array]:
-        return {spec.name: getattr(self, spec.name) for spec in fields(self)}
+        """All but the optional columns that hold nothing."""
+        return {
+            name: getattr(self, name)
+            for name, spec in self.specs().items()
+            if spec.tier is Tier.CORE or not spec.is_default(getattr(self, name))
+        }
 
-    def take(self, rows: Array) -> Self:
-        """The rows chosen by an index or a mask."""
+    def take(self, rows: Array | slice) -> Self:
+        """The rows chosen by an index, a mask or a slice."""
         return type(self)(**{name: values[rows] for name, values in self.columns().items()})
+
+    def check(self, table: str, lengths: Mapping[str, int], first_row: int = 0) -> None:
+        """Refuse unknown kinds, and references beyond the `lengths` of the run's tables."""
+        for name, values in self.columns().items():
+            spec = self.specs()[name]
+            if target := spec.refers_to:
+                outside = (values < (NONE if spec.or_none else 0)) | (values >= lengths[target])
+                problem = f"has a {name} that is not among the {target}"
+                refuse_rows(outside, table, problem, first_row)
+            if spec.kinds:
+                problem = "is of an unknown kind. A newer simspt may know it"
+                refuse_rows(values >= len(spec.kinds), table, problem, first_row)
+
+    @classmethod
+    @cache
+    def specs(cls) -> dict[str, Column]:
+        return {each.name: each.metadata["column"] for each in fields(cls)}
 
     @classmethod
     def references(cls) -> dict[str, str]:
         """For each column of indices, the part of the graph that it points into."""
-        return {f.name: f.metadata["refers_to"] for f in fields(cls) if f.metadata["refers_to"]}
+        return {name: spec.refers_to for name, spec in cls.specs().items() if spec.refers_to}
 
     @classmethod
+    @cache
     def empty(cls) -> Self:
-        return cls.from_rows([])
+        return cls(**{name: np.zeros(0, spec.dtype) for name, spec in cls.specs().items()})
 
     @classmethod
     def from_rows(cls, rows: Sequence[dict[str, Any]]) -> Self:
-        return cls(**{f.name: [row.get(f.name, f.default) for row in rows] for f in fields(cls)})
+        given = set().union(*rows)
+        columns = {
+            name: [row.get(name, spec.default) for row in rows]
+            for name, spec in cls.specs().items()
+            if spec.tier is Tier.CORE or name in given
+        }
+        return cls(**columns)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         parts = parts or [cls.empty()]
-        names = [spec.name for spec in fields(cls)]
+        names = {name for part in parts for name in part.columns()}
         return cls(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})
 
 
@@ -128,6 +218,9 @@ class Threads(Table):
 
     rank: Array = column(np.int32)
     node: Array = column(np.int32, NONE)
+    kind: Array = column(ThreadKind, ThreadKind.CPU, tier=Tier.ESSENTIAL)
+    process: Array = column(np.int32, 0, tier=Tier.ADVISORY)  # Counts from 0 within the rank.
+    device: Array = column(np.int32, NONE, tier=Tier.ADVISORY)  # A stream's GPU, within its node.
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,13 +228,16 @@ class Ops(Table):
     """Some computation and then a call. Sorted by thread, each thread's in program order."""
 
     thread: Array = column(np.int32, refers_to="threads")
-    kind: Array = column(np.uint8)
+    kind: Array = column(OpKind)
     site: Array = column(np.int32, NONE, "sites")  # What the operation visits.
     work: Array = column(np.float64, np.nan)  # Without the probe's cost. NaN: see `assemble`.
     start: Array = column(np.float64, np.nan)  # Of the call, as measured. NaN in an untimed graph.
     end: Array = column(np.float64, np.nan)
     context: Array = column(np.int32, NONE, "contexts")  # The regions open during the work.
     visits: Array = column(np.int32, 1)  # More than one where polls were merged.
+    path: Array = column(np.int32, NONE, "paths", tier=Tier.ADVISORY)  # Where the call was made.
+    job: Array = column(np.int32, NONE, "jobs", tier=Tier.ESSENTIAL)
+    stretch: Array = column(np.int32, NONE, "stretches", tier=Tier.ESSENTIAL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,12 +253,12 @@ class Sends(Table):
     """`post` and `done` are one operation in a blocking call; `done` is NONE if never awaited."""
 
     post: Array = column(np.int32, refers_to="ops")
-    done: Array = column(np.int32, refers_to="ops")
+    done: Array = column(np.int32, refers_to="ops", or_none=True)
     dest: Array = column(np.int32)  # Peers are always ranks of the whole run.
     size: Array = column(np.int64)
     tag: Array = column(np.int32, 0)
     comm: Array = column(np.int32, 0)  # Any number that all ranks agree on.
-    mode: Array = column(np.uint8, SendMode.STANDARD)
+    mode: Array = column(SendMode, SendMode.STANDARD)
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +266,7 @@ class Receives(Table):
     """`source` and `tag` are those of the message that came, or ANY where that is unknown."""
 
     post: Array = column(np.int32, refers_to="ops")
-    done: Array = column(np.int32, refers_to="ops")
+    done: Array = column(np.int32, refers_to="ops", or_none=True)
     source: Array = column(np.int32)
     tag: Array = column(np.int32, 0)
     comm: Array = column(np.int32, 0)
@@ -189,11 +285,12 @@ class Members(Table):
     """
 
     collective: Array = column(np.int32)  # Counts up from 0.
-    kind: Array = column(np.uint8)
+    kind: Array = column(CollectiveKind)
     post: Array = column(np.int32, refers_to="ops")
-    done: Array = column(np.int32, refers_to="ops")
+    done: Array = column(np.int32, refers_to="ops", or_none=True)
     size: Array = column(np.int64, 0)
     is_root: Array = column(np.bool_, False)
+    comm: Array = column(np.int32, NONE, tier=Tier.ADVISORY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,7 +299,7 @@ class Edges(Table):
 
     source: Array = column(np.int32, refers_to="ops")
     target: Array = column(np.int32, refers_to="ops")
-    kind: Array = column(np.uint8, EdgeKind.AFTER_END)
+    kind: Array = column(EdgeKind, EdgeKind.AFTER_END)
     size: Array = column(np.int64, 0)  # Bytes that one task hands to the next.
 
 
@@ -224,6 +321,8 @@ class Samples(Table):
     op: Array = column(np.int32, refers_to="ops")
     site: Array = column(np.int32, refers_to="sites")
     count: Array = column(np.int32, 1)
+    path: Array = column(np.int32, NONE, "paths", tier=Tier.ADVISORY)  # Its innermost frame.
+    in_system: Array = column(np.bool_, False, tier=Tier.ADVISORY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,3 +332,123 @@ class Origins(Table):
     line: Array = column(np.int32, 0)
     cpu: Array = column(np.int16, 0)
     nic: Array = column(np.int16, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class CpuTimes(Table):
+    """How the thread spent the computation of `op`, or else its call."""
+
+    tier = Tier.ESSENTIAL
+    op: Array = column(np.int32, refers_to="ops")
+    in_call: Array = column(np.bool_, False)
+    running: Array = column(np.float64, 0.0)
+    system: Array = column(np.float64, 0.0)  # The part of `running` that was in the kernel.
+    runnable: Array = column(np.float64, 0.0)  # Waiting for a core.
+    blocked: Array = column(np.float64, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Counters(Table):
+    """What the computation of `op` did. NaN where it was not counted."""
+
+    tier = Tier.ADVISORY
+    op: Array = column(np.int32, refers_to="ops")
+    instructions: Array = column(np.float64, np.nan, tier=tier)
+    cycles: Array = column(np.float64, np.nan, tier=tier)
+    page_faults: Array = column(np.float64, np.nan, tier=tier)
+    memory_bytes: Array = column(np.float64, np.nan, tier=tier)
+    flops: Array = column(np.float64, np.nan, tier=tier)
+
+
+@dataclass(frozen=True, eq=False)
+class CallPaths(Table):
+    """The tree of frames, each a line in the function `site`. Callers come before callees."""
+
+    tier = Tier.ADVISORY
+    site: Array = column(np.int32, refers_to="sites")
+    parent: Array = column(np.int32, NONE, "paths")
+    line: Array = column(np.int32, NONE)
+    address: Array = column(np.int64, NONE)  # In the ELF file of the site's module.
+    is_loop: Array = column(np.bool_, False)  # No frame, but the loop whose head is on `line`.
+
+
+@dataclass(frozen=True, eq=False)
+class Pools(Table):
+    """Workers that take the next job whenever they are free."""
+
+    tier = Tier.ESSENTIAL
+    site: Array = column(np.int32, NONE, "sites")
+    in_doubt: Array = column(np.bool_, False)  # The jobs may have been dealt out beforehand.
+
+
+@dataclass(frozen=True, eq=False)
+class Workers(Table):
+    """The threads of each pool, also those that got no job."""
+
+    tier = Tier.ESSENTIAL
+    pool: Array = column(np.int32, refers_to="pools")
+    thread: Array = column(np.int32, refers_to="threads")
+
+
+@dataclass(frozen=True, eq=False)
+class Jobs(Table):
+    """In the order in which they were handed out. A job is the operations that name it."""
+
+    tier = Tier.ESSENTIAL
+    pool: Array = column(np.int32, refers_to="pools")
+    submit: Array = column(np.int32, NONE, "ops")  # The call that made it available.
+
+
+@dataclass(frozen=True, eq=False)
+class Communicators(Table):
+    """One row for each rank of a communicator, by `comm` and then by the rank within it."""
+
+    tier = Tier.ADVISORY
+    comm: Array = column(np.int32)
+    rank: Array = column(np.int32)
+    second_group: Array = column(np.bool_, False)  # Of an intercommunicator.
+
+
+@dataclass(frozen=True, eq=False)
+class CartesianAxes(Table):
+    """One row for each dimension of a communicator, by `comm`. The last varies fastest."""
+
+    tier = Tier.ADVISORY
+    comm: Array = column(np.int32)
+    extent: Array = column(np.int32)
+    periodic: Array = column(np.bool_, False)
+
+
+@dataclass(frozen=True, eq=False)
+class MemberSizes(Table):
+    """Where the counts of a collective vary: what `member` sends to `dest`, or with ANY to each."""
+
+    tier = Tier.ESSENTIAL
+    member: Array = column(np.int32, refers_to="members")
+    dest: Array = column(np.int32)
+    size: Array = column(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Accesses(Table):
+    """Bytes that move without a matching call: to or from another rank's memory, or a file."""
+
+    tier = Tier.ESSENTIAL
+    post: Array = column(np.int32, refers_to="ops")
+    done: Array = column(np.int32, refers_to="ops", or_none=True)  # Such as a fence or a flush.
+    kind: Array = column(AccessKind)
+    size: Array = column(np.int64)
+    target: Array = column(np.int32, NONE)  # The other rank. A file has none.
+    handle: Array = column(np.int32, 0)  # Any number for the window or file that ranks agree on.
+
+
+@dataclass(frozen=True, eq=False)
+class Stretches(Table):
+    """A part of the run that stands for `weight` like it. It is the operations that name it."""
+
+    tier = Tier.ESSENTIAL
+    weight: Array = column(np.float64)
+    # The lengths of those that it stands for, as multiples of its own.
+    shortest: Array = column(np.float64, 1.0)
+    mean: Array = column(np.float64, 1.0)
+    longest: Array = column(np.float64, 1.0)

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,14 +11,21 @@ from simspt.graph.draft import renumber
 from simspt.graph.graph import Graph
 from simspt.graph.tables import (
     NONE,
+    Accesses,
+    Counters,
+    CpuTimes,
     EdgeKind,
+    Edges,
     Holds,
+    Jobs,
     Members,
+    MemberSizes,
     OpKind,
     Ops,
     Receives,
     Samples,
     Sends,
+    Stretches,
 )
 from simspt.support.arrays import Array, lookup, starts_run
 from simspt.support.errors import InputError
@@ -27,6 +34,9 @@ from simspt.support.units import format_time, parse_time
 _MAY_WAIT = (OpKind.MPI, OpKind.INIT, OpKind.FINALIZE, OpKind.SYNC, OpKind.BEGIN)
 _MOST_COLONS = 5
 _ONE_CLOCK_TIME = re.compile(r"[0-9]+:[0-9]+:[0-9.]+")
+
+_Usage = TypeVar("_Usage", CpuTimes, Counters)
+_Named = TypeVar("_Named", Jobs, Stretches)
 
 
 @dataclass(frozen=True)
@@ -126,32 +136,37 @@ def _call_of_rank(graph: Graph, calls: Array) -> Array:
 
 def _apply(graph: Graph, cut: _Cut, window: str) -> Graph:
     sends, receives = _messages(graph, cut)
-    members, holds = _collectives(graph, cut), _holds(graph, cut)
+    members, member_sizes = _collectives(graph, cut)
+    holds, accesses = _holds(graph, cut), graph.accesses.take(_is_open(cut, graph.accesses))
     kept = ~(cut.before | cut.after)
     # Requests that were open, and locks that were held, as the window began keep their first call.
-    for earlier in (sends.post, receives.post, members.post, holds.acquire):
+    for earlier in (sends.post, receives.post, members.post, accesses.post, holds.acquire):
         kept[earlier] = True
     ops = _clipped(graph, cut, kept)
     new_index = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, NONE)
-    edges = graph.edges
-    lost = (
-        cut.uncalled[edges.source] | (edges.kind == EdgeKind.WAKES) & cut.unfinished[edges.target]
-    )
+    ops, jobs = _in_use(ops, graph.jobs, "jobs")
+    ops, stretches = _in_use(ops, graph.stretches, "stretches")
     parts: dict[str, Any] = {
         "sends": sends,
         "receives": receives,
         "members": members,
         "holds": holds,
-        "edges": edges.take(kept[edges.source] & kept[edges.target] & ~lost),
+        "accesses": replace(accesses, done=_done_inside(cut, accesses.done)),
+        "edges": _edges(graph.edges, cut, kept),
         "samples": _samples(graph, ops, new_index),
+        "cpu_times": _usage(graph.cpu_times, graph.ops, ops, new_index),
+        "counters": _usage(graph.counters, graph.ops, ops, new_index),
+        "jobs": jobs,
     }
     return replace(
         graph,
         ops=ops,
         origins=graph.origins.take(kept) if len(graph.origins) else graph.origins,
+        member_sizes=member_sizes,
+        stretches=stretches,
         notes=replace(graph.notes, span_ns=None),
         repeats=tuple(trim(repeat, window) for repeat in graph.repeats),
-        **{name: renumber(table, new_index) for name, table in parts.items()},
+        **{name: renumber(part, new_index) if len(part) else part for name, part in parts.items()},
     )
 
 
@@ -160,7 +175,7 @@ def _clipped(graph: Graph, cut: _Cut, kept: Array) -> Ops:
     opens, closes = cut.opens[kept], cut.closes[kept]
     start, end = np.clip(ops.start, opens, closes), np.clip(ops.end, opens, closes)
     gap, gap_left = ops.start - work_start, start - np.clip(work_start, opens, closes)
-    work = ops.work * np.divide(gap_left, gap, out=np.ones(len(ops)), where=gap_left < gap)
+    work = ops.work * _share(gap_left, gap)
     uncalled, before = cut.uncalled[kept], cut.before[kept]
 
     # A call cut short was waiting for something beyond the window. If that time stayed as the
@@ -182,7 +197,7 @@ def _clipped(graph: Graph, cut: _Cut, kept: Array) -> Ops:
     )
 
 
-def _is_open(cut: _Cut, requests: Sends | Receives | Members) -> Array:
+def _is_open(cut: _Cut, requests: Sends | Receives | Members | Accesses) -> Array:
     """Whether each request is outstanding at some time in the window."""
     last_call = np.where(requests.done == NONE, requests.post, requests.done)
     return np.asarray(~cut.uncalled[requests.post] & ~cut.before[last_call])
@@ -208,7 +223,7 @@ def _messages(graph: Graph, cut: _Cut) -> tuple[Sends, Receives]:
     )
 
 
-def _collectives(graph: Graph, cut: _Cut) -> Members:
+def _collectives(graph: Graph, cut: _Cut) -> tuple[Members, MemberSizes]:
     members, kind = graph.members, graph.ops.kind[graph.members.post]
     bounds_window = (kind == OpKind.INIT) & (graph.ops.end[members.post] <= cut.opens[members.post])
     bounds_window |= (kind == OpKind.FINALIZE) & (
@@ -216,9 +231,12 @@ def _collectives(graph: Graph, cut: _Cut) -> Members:
     )
     absent = np.bincount(members.collective, cut.uncalled[members.post] | bounds_window)
     present = np.bincount(members.collective, _is_open(cut, members))
-    members = members.take(((present > 0) & (absent == 0))[members.collective])
+    kept = ((present > 0) & (absent == 0))[members.collective]
+    sizes = graph.member_sizes.take(kept[graph.member_sizes.member])
+    sizes = renumber(sizes, np.cumsum(kept) - 1, "members")
+    members = members.take(kept)
     number = np.cumsum(starts_run(members.collective)) - 1
-    return replace(members, collective=number, done=_done_inside(cut, members.done))
+    return replace(members, collective=number, done=_done_inside(cut, members.done)), sizes
 
 
 def _holds(graph: Graph, cut: _Cut) -> Holds:
@@ -234,9 +252,40 @@ def _holds(graph: Graph, cut: _Cut) -> Holds:
     return replace(holds, release=release).take(kept)
 
 
+def _edges(edges: Edges, cut: _Cut, kept: Array) -> Edges:
+    wakes_too_late = (edges.kind == EdgeKind.WAKES) & cut.unfinished[edges.target]
+    lost = cut.uncalled[edges.source] | wakes_too_late
+    return edges.take(kept[edges.source] & kept[edges.target] & ~lost)
+
+
+def _in_use(ops: Ops, table: _Named, name: str) -> tuple[Ops, _Named]:
+    """Without the jobs or stretches that no operation names any more."""
+    if not len(table):
+        return ops, table
+    used = np.isin(np.arange(len(table)), ops.job if name == "jobs" else ops.stretch)
+    return renumber(ops, np.cumsum(used) - 1, name), table.take(used)
+
+
 def _samples(graph: Graph, clipped: Ops, new_index: Array) -> Samples:
     samples = graph.samples.take(new_index[graph.samples.op] != NONE)
-    whole, left = graph.ops.work[samples.op], clipped.work[new_index[samples.op]]
-    share = np.divide(left, whole, out=np.ones(len(samples)), where=left < whole)
+    share = _share(clipped.work[new_index[samples.op]], graph.ops.work[samples.op])
     count = np.ceil(samples.count * share)
     return replace(samples, count=count).take(count > 0)
+
+
+def _usage(table: _Usage, ops: Ops, clipped: Ops, new_index: Array) -> _Usage:
+    """Times and counts shrink with the computation or the call that they describe."""
+    if not len(table):
+        return table
+    table = table.take(new_index[table.op] != NONE)
+    old, new = table.op, new_index[table.op]
+    share = _share(clipped.work[new], ops.work[old])
+    if isinstance(table, CpuTimes):
+        of_call = _share((clipped.end - clipped.start)[new], (ops.end - ops.start)[old])
+        share = np.where(table.in_call, of_call, share)
+    amounts = {name: each for name, each in table.columns().items() if each.dtype == float}
+    return replace(table, **{name: each * share for name, each in amounts.items()}).take(share > 0)
+
+
+def _share(left: Array, whole: Array) -> Array:
+    return np.asarray(np.divide(left, whole, out=np.ones(len(whole)), where=left < whole))

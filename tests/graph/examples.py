@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from simspt.graph import tables
 from simspt.graph.builder import GraphBuilder
 from simspt.graph.draft import assemble
 from simspt.graph.graph import TABLES, Notes
@@ -12,7 +13,7 @@ from simspt.graph.tables import OpKind, Ops, Origins, Receives, Samples, Sends, 
 
 
 def every_table():
-    """A timed graph with a row in each table, and a repeat. version-1.sspt was saved from it."""
+    """A timed graph with a row in each core table, and a repeat. version-1.sspt was saved from it."""
     b = GraphBuilder(2)
     with b.region(0, "solve"):
         b.compute(0, "2us", name="naïve λ")
@@ -51,6 +52,65 @@ def every_table():
     return replace(graph, repeats=(graph,))
 
 
+def every_column():
+    """`every_table`, with something in all that is optional. version-2.sspt was saved from it."""
+    graph, kind = every_table().recordings[0], tables.AccessKind
+    op, function = np.arange(len(graph.ops)), len(graph.sites) - 1
+    graph = replace(
+        graph,
+        threads=replace(graph.threads, kind=[0, 0, 1], process=[0, 0, 1], device=[-1, -1, 2]),
+        ops=replace(
+            graph.ops,
+            path=np.where(op == 2, 0, -1),
+            job=np.select([op == 1, op == 10], [0, 1], -1),
+            stretch=np.select([op == 1, op == 7], [0, 1], -1),
+        ),
+        members=replace(graph.members, comm=3),
+        samples=replace(graph.samples, path=2, in_system=True),
+        cpu_times=tables.CpuTimes(
+            op=[1, 2],
+            in_call=[False, True],
+            running=[1200, 600],
+            system=[200, 0],
+            runnable=[800, 0],
+            blocked=[0, 5400],
+        ),
+        counters=tables.Counters(
+            op=[1, 10],
+            instructions=[4000, np.nan],
+            cycles=[2000, 900],
+            page_faults=[2, 0],
+            memory_bytes=[64, 128],
+            flops=[10, 20],
+        ),
+        paths=tables.CallPaths(
+            site=[0, function, function],
+            parent=[-1, 0, 1],
+            line=[-1, 4, 5],
+            address=[-1, 16, 2**40],
+            is_loop=[False, True, False],
+        ),
+        pools=tables.Pools(site=[1], in_doubt=True),
+        workers=tables.Workers(pool=0, thread=[0, 2]),
+        jobs=tables.Jobs(pool=0, submit=[0, 4]),
+        communicators=tables.Communicators(
+            comm=[3, 3, 4, 4], rank=[1, 0, 0, 1], second_group=[False, False, False, True]
+        ),
+        axes=tables.CartesianAxes(comm=3, extent=[2, 1], periodic=[True, False]),
+        member_sizes=tables.MemberSizes(member=[0, 1], dest=[1, tables.ANY], size=[0, 8]),
+        accesses=tables.Accesses(
+            post=[2, 6],
+            done=[3, 6],
+            kind=[kind.PUT, kind.WRITE],
+            size=[64, 2**33],
+            target=[1, -1],
+            handle=[0, 5],
+        ),
+        stretches=tables.Stretches(weight=[20, 3], shortest=0.9, mean=1.1, longest=[1.5, 2]),
+    )
+    return replace(graph, repeats=(every_table().recordings[0],))
+
+
 def ping(rounds=3):
     """Rank 0 computes 10 ns and sends for 1; rank 1 waits for it. Start-up takes 100 and 102 ns."""
     sites = SiteTable()
@@ -77,9 +137,9 @@ def ping(rounds=3):
 
 def assert_same_graph(first, second):
     for table in TABLES:
-        for name, values in getattr(first, table).columns().items():
-            other = getattr(getattr(second, table), name)
+        for name in TABLES[table].specs():
+            values, other = (getattr(getattr(each, table), name) for each in (first, second))
             np.testing.assert_array_equal(values, other, err_msg=f"{table}.{name}", strict=True)
-    assert (first.sites, first.ordered, first.notes) == (second.sites, second.ordered, second.notes)
+    assert (first.sites, first.kind, first.notes) == (second.sites, second.kind, second.notes)
     for one, other in zip(first.repeats, second.repeats, strict=True):
         assert_same_graph(one, other)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from simspt import GraphBuilder
+from simspt import GraphBuilder, Program
 from simspt.graph.tables import OpKind
 from simspt.support.errors import InputError
 
@@ -45,6 +45,24 @@ def test_tags_pick_messages_and_equal_ones_never_overtake():
     assert graph.receives.done.tolist() == [6, 6, 6]
 
 
+def test_the_threads_of_a_rank_send_in_the_order_written():
+    b = GraphBuilder(2)
+    b.send(b.thread(0), 1, 10)
+    b.send(0, 1, 20)
+    b.recv(1, 0)
+    b.recv(1, None)
+    graph = b.build()
+    assert graph.sends.size[graph.receives.send].tolist() == [10, 20]
+
+
+@pytest.mark.parametrize(("size", "count"), [("4.03kB", 4030), ("0.1KiB", 103), (2.2, 3)])
+def test_both_builders_read_a_size_alike(size, count):
+    b, mpi = GraphBuilder(1), Program(1)
+    b.collective("bcast", size=size)
+    mpi.collective("bcast", size)
+    assert b.build().members.size.tolist() == mpi.build().members.size.tolist() == [count]
+
+
 def test_threads_are_sorted_under_their_ranks():
     b = GraphBuilder(2)
     late, early = b.thread(1), b.thread(0)
@@ -72,13 +90,13 @@ def test_a_collective_keeps_the_order_of_its_communicator():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda b: b.send(0, 1, tag=4), "Nobody receives the message from rank 0 to rank 1"),
-        (lambda b: b.recv(1, None), "Nobody sends the message from any rank"),
+        (lambda b: b.send(0, 1, tag=4), "to rank 1, which never receives it with tag 4"),
+        (lambda b: b.recv(1, None), "on rank 1 awaits any rank"),
         (lambda b: b.compute(0, 5), "needs a unit"),
         (lambda b: b.compute(0, "-5ms"), "cannot take"),
         (lambda b: b.compute(-1, "5ms"), "no rank -1"),
         (lambda b: b.send(0, 2), "no rank 2"),
-        (lambda b: b.send(0, 1, -8), "cannot hold"),
+        (lambda b: b.send(0, 1, -8), "size is negative"),
         (lambda b: b.collective("all_reduce"), "Did you mean allreduce"),
         (lambda b: b.collective("bcast", [0], root=1), "not among its ranks"),
         (lambda b: b.collective("barrier", [0, 0]), "distinct ranks"),

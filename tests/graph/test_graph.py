@@ -1,5 +1,6 @@
 """The tables, their integrity check, their assembly and their views."""
 
+import hashlib
 from dataclasses import FrozenInstanceError, replace
 
 import networkx as nx
@@ -7,11 +8,13 @@ import numpy as np
 import pytest
 
 from simspt import GraphBuilder
+from simspt.analysis.pooling import aligned
 from simspt.graph.draft import assemble, group_collectives
+from simspt.graph.graph import TABLES
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, Members, OpKind, Ops, Receives, Sends, Threads
+from simspt.graph.tables import NONE, Members, OpKind, Ops, Receives, Sends, Threads, Tier
 from simspt.support.errors import InputError
-from tests.graph.examples import every_table, ping
+from tests.graph.examples import every_column, every_table, ping
 
 
 def test_a_graph_cannot_be_changed():
@@ -44,14 +47,85 @@ def test_a_graph_cannot_be_changed():
         ("edges", "target", NONE, "not among the ops"),
         ("holds", "release", 0, "not released later"),
         ("samples", "count", 0, "counts nothing"),
+        ("threads", "kind", 2, "unknown kind"),
+        ("threads", "process", -1, "negative process"),
+        ("ops", "job", 2, "not among the jobs"),
+        ("ops", "job", -2, "not among the jobs"),
+        ("cpu_times", "runnable", np.nan, "negative or missing time"),
+        ("cpu_times", "system", 1201, "for longer than it runs"),
+        ("counters", "cycles", -1, "negative or infinite cycles"),
+        ("paths", "parent", 0, "before its parent"),
+        ("workers", "thread", 1, "no worker of that pool"),
+        ("jobs", "pool", 1, "not among the pools"),
+        ("communicators", "comm", 9, "not sorted by comm"),
+        ("communicators", "rank", 2, "names no rank"),
+        ("communicators", "rank", 0, "repeats a rank"),
+        ("axes", "extent", 3, "does not fit its ranks"),
+        ("axes", "extent", 0, "has no extent"),
+        ("member_sizes", "dest", 2, "names no rank"),
+        ("member_sizes", "size", -1, "negative size"),
+        ("accesses", "target", NONE, "does not fit its access"),
+        ("accesses", "kind", 3, "does not fit its access"),
+        ("accesses", "size", -1, "negative size"),
+        ("accesses", "done", 7, "completed on another rank"),
+        ("stretches", "weight", 0, "no positive weight"),
+        ("stretches", "mean", 2, "outside its shortest and longest"),
     ],
 )
 def test_a_broken_row_is_refused(table, column, value, message):
-    graph = every_table()
+    graph = every_column()
     values = getattr(getattr(graph, table), column).copy()
     values[0] = value
     with pytest.raises(InputError, match=message):
         replace(graph, **{table: replace(getattr(graph, table), **{column: values})})
+
+
+def test_an_unused_column_takes_no_memory_and_is_not_passed_on():
+    ops = ping().ops
+    for table in (ops, ops.take(ops.thread == 0), Ops.concatenate([ops, ops])):
+        assert (table.job.strides, "job" in table.columns()) == ((0,), False)
+    joined = Ops.concatenate([ops.take([0]), replace(ops, job=4).take([0])])
+    assert joined.job.tolist() == [NONE, 4]
+
+
+def test_the_digest_of_a_run_without_optional_parts_is_that_of_its_core_columns():
+    graph, expected = every_table(), hashlib.sha256(b"study")
+    for name, table in TABLES.items():
+        for column, spec in table.specs().items():
+            if table.tier is spec.tier is Tier.CORE:
+                expected.update(getattr(getattr(graph, name), column).tobytes())
+    assert graph.digest(b"study") == expected.hexdigest()
+
+
+def test_the_digest_tells_optional_columns_apart():
+    graph = ping()
+    threads = [replace(graph.threads, **{name: [1, 1]}) for name in ("process", "device")]
+    assert len({graph.digest(), *(replace(graph, threads=each).digest() for each in threads)}) == 3
+
+
+def test_a_graph_names_what_a_replay_may_not_ignore():
+    assert every_table().essentials == []
+    assert set(every_column().essentials) == {
+        *("threads.kind", "ops.job", "ops.stretch", "cpu_times", "pools", "workers", "jobs"),
+        *("member_sizes", "accesses", "stretches"),
+    }
+
+
+def test_pooling_keeps_what_each_reference_to_a_site_means():
+    def meanings(graph):
+        return {
+            (name, column): [graph.sites[i].id for i in getattr(table, column) if i != NONE]
+            for name, table in graph.filled().items()
+            for column, target in table.references().items()
+            if target == "sites"
+        }
+
+    rich = every_column().recordings[0]
+    plain = ping()  # It is shorter, so its sites come first and all others move.
+    _, pooled = aligned(replace(rich, repeats=(plain,)))
+    assert pooled.sites[: len(plain.sites)] == plain.sites
+    assert meanings(pooled) == meanings(rich)
+    assert pooled.essentials == rich.essentials
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,11 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from simspt import GraphBuilder
-from simspt.graph.tables import NONE, OpKind
+from simspt.graph.tables import NONE, MemberSizes, OpKind
 from simspt.graph.window import trim
 from simspt.support.errors import InputError
-from tests.graph.examples import every_table, ping
+from tests.graph.examples import assert_same_graph, every_column, every_table, ping
 
 
 def test_mpi_runs_from_the_first_return_of_init_to_the_last_entry_of_finalize():
@@ -57,6 +59,43 @@ def test_two_halves_of_a_run_share_its_computation(make, length):
 def test_the_ends_of_a_window_may_hold_colons(window):
     expected = trim(every_table(), "2us:9us").ops.end
     assert trim(every_table(), window).ops.end == pytest.approx(expected)
+
+
+def test_a_window_around_the_whole_run_keeps_every_column():
+    graph = every_column().recordings[0]
+    assert_same_graph(replace(trim(graph, "0:1s"), notes=graph.notes), graph)
+
+
+def test_two_halves_of_a_run_share_its_cpu_times_and_counts():
+    graph = every_column()
+    for middle in np.random.default_rng(2).uniform(0, 13_000, 40):
+        halves = trim(graph, f"0:{middle}ns"), trim(graph, f"{middle}ns:")
+        assert sum(half.cpu_times.running.sum() for half in halves) == pytest.approx(1800)
+        assert sum(half.cpu_times.blocked.sum() for half in halves) == pytest.approx(5400)
+        assert sum(half.counters.cycles.sum() for half in halves) == pytest.approx(2900)
+
+
+def test_a_window_keeps_the_jobs_stretches_and_accesses_that_it_touches():
+    late = trim(every_column(), "3.5us:")
+    (job,) = np.flatnonzero(late.ops.job != NONE)
+    assert (late.ops.job[job], late.ops.thread[job], late.jobs.submit.tolist()) == (0, 2, [NONE])
+    assert late.stretches.weight[late.ops.stretch[late.ops.stretch != NONE]].tolist() == [3]
+    assert len(late.stretches) == 1
+    later = trim(every_column(), "10.5us:").accesses
+    assert (later.size.tolist(), later.post.tolist(), later.done.tolist()) == ([64], [0], [1])
+    early = trim(every_column(), ":7.5us")
+    assert (early.accesses.done.tolist(), len(early.member_sizes)) == ([NONE], 0)
+
+
+def test_varying_sizes_stay_with_their_members():
+    b = GraphBuilder(2)
+    for _ in range(3):
+        b.collective("alltoall")
+    graph, start = b.build(), np.array([0.0, 10, 20] * 2)
+    sizes = MemberSizes(member=np.arange(6), dest=0, size=np.arange(6) * 100)
+    graph = replace(graph, ops=replace(graph.ops, start=start, end=start + 1), member_sizes=sizes)
+    kept = trim(graph, "5ns:15ns").member_sizes
+    assert (kept.member.tolist(), kept.size.tolist()) == ([0, 1], [200, 300])
 
 
 def test_a_lock_that_is_held_across_the_start_stays_held():
