@@ -64,7 +64,7 @@ class RecordedRun:
     pools: tables.Pools = field(default_factory=tables.Pools.empty)
     workers: tables.Workers = field(default_factory=tables.Workers.empty)
     jobs: tables.Jobs = field(default_factory=tables.Jobs.empty)
-    communicators: tables.Communicators = field(default_factory=tables.Communicators.empty)
+    communicators: tables.CommunicatorRanks = field(default_factory=tables.CommunicatorRanks.empty)
     axes: tables.CartesianAxes = field(default_factory=tables.CartesianAxes.empty)
     member_sizes: tables.MemberSizes = field(default_factory=tables.MemberSizes.empty)
     accesses: tables.Accesses = field(default_factory=tables.Accesses.empty)

@@ -27,6 +27,7 @@ class Site:
     def __post_init__(self) -> None:
         for text in ("name", "function", "call", "file", "module"):
             object.__setattr__(self, text, legible(getattr(self, text)))
+        object.__setattr__(self, "addresses", tuple(self.addresses))  # JSON gives a list.
 
 
 class SiteTable:

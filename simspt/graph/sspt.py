@@ -267,10 +267,7 @@ def _recording(entry: Mapping[str, Any]) -> RecordingIndex:
         listed = legible(", ".join(sorted(unknown)))
         warning = f"Details from a newer simspt are left out: {listed}. Upgrade to use them."
         notes = replace(notes, warnings=(*notes.warnings, warning))
-    sites = tuple(
-        Site(**_known("sites", site) | {"addresses": tuple(site.get("addresses", ()))})
-        for site in entry["sites"]
-    )
+    sites = tuple(Site(**_known("sites", site)) for site in entry["sites"])
     chunks = {name: list(_chunks(name, entry["tables"].get(name, ()))) for name in TABLES}
     lengths = {name: sum(chunk.rows for chunk in each) for name, each in chunks.items()}
     return RecordingIndex(
@@ -337,7 +334,7 @@ def _encode(columns: Mapping[str, Array]) -> pa.Buffer:
 def _decode(stream: memoryview, chunk: Chunk) -> dict[str, Array]:
     batch = pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch()
     batch.validate(full=True)
-    columns = {}
+    columns: dict[str, Array] = {}
     for name, dtype in _stored([chunk]).items():
         array = batch.column(name)
         if array.type != _arrow_type(dtype) or array.null_count or len(array) != chunk.rows:

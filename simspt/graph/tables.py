@@ -400,7 +400,7 @@ class Jobs(Table):
 
 
 @dataclass(frozen=True, eq=False)
-class Communicators(Table):
+class CommunicatorRanks(Table):
     """One row for each rank of a communicator, by `comm` and then by the rank within it."""
 
     tier = Tier.ADVISORY

@@ -13,7 +13,7 @@ from simspt.graph.tables import OpKind, Ops, Origins, Receives, Samples, Sends, 
 
 
 def every_table():
-    """A timed graph with a row in each core table, and a repeat. version-1.sspt was saved from it."""
+    """A timed graph with a row in each core table, and a repeat. It is in version-1.sspt."""
     b = GraphBuilder(2)
     with b.region(0, "solve"):
         b.compute(0, "2us", name="naïve λ")
@@ -93,7 +93,7 @@ def every_column():
         pools=tables.Pools(site=[1], in_doubt=True),
         workers=tables.Workers(pool=0, thread=[0, 2]),
         jobs=tables.Jobs(pool=0, submit=[0, 4]),
-        communicators=tables.Communicators(
+        communicators=tables.CommunicatorRanks(
             comm=[3, 3, 4, 4], rank=[1, 0, 0, 1], second_group=[False, False, False, True]
         ),
         axes=tables.CartesianAxes(comm=3, extent=[2, 1], periodic=[True, False]),

@@ -110,7 +110,7 @@ def test_what_is_empty_is_not_in_the_file(tmp_path):
     ping().save(tmp_path / "run.sspt")
     with reading_sspt(tmp_path / "run.sspt") as reader:
         (run,) = reader.recordings
-    assert [name for name in TABLES if run.chunks[name]] == ["threads", "ops", "sends", "receives"]
+    assert [name for name in TABLES if run.chunks[name]] == list(ping().filled())
     assert list(run.chunks["threads"][0].columns) == ["rank"]
 
 

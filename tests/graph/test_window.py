@@ -70,8 +70,11 @@ def test_two_halves_of_a_run_share_its_cpu_times_and_counts():
     graph = every_column()
     for middle in np.random.default_rng(2).uniform(0, 13_000, 40):
         halves = trim(graph, f"0:{middle}ns"), trim(graph, f"{middle}ns:")
-        assert sum(half.cpu_times.running.sum() for half in halves) == pytest.approx(1800)
-        assert sum(half.cpu_times.blocked.sum() for half in halves) == pytest.approx(5400)
+        assert sum(half.cpu_times.runnable.sum() for half in halves) == pytest.approx(800)
+        for half in halves:
+            calls = half.cpu_times.take(half.cpu_times.in_call)
+            length = (half.ops.end - half.ops.start)[calls.op]
+            assert calls.running + calls.blocked == pytest.approx(length)
         assert sum(half.counters.cycles.sum() for half in halves) == pytest.approx(2900)
 
 
