@@ -13,16 +13,19 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from enum import Enum
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from simspt.support.errors import InputError
 from simspt.support.files import PathLike, check_writable, replacing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _HEAD_BYTES = 1 << 14
 # Each table of results has one of these among its headings. Other people's tables hardly do.
 _HEADINGS = rb"""(?=(?:[^\n]*,)?(?:(?:predicted|predicted_effect|computation|call_time|gain|effect
     |cost|work|sent|model|reached|first|imbalance)_s|is_root|limit_1|nominal|kind,distance|line,module)[,\n])"""
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 _inputs: ContextVar[list[PathLike] | None] = ContextVar("inputs", default=None)
 
@@ -105,10 +108,7 @@ def _is_replaceable(path: Path, kind: Output) -> bool:
     return re.match(kind.signature, head, re.DOTALL | re.VERBOSE) is not None
 
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
-def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
+def write_csv(frame: "pd.DataFrame", path: PathLike) -> None:
     """Write `frame` atomically. Text that would be read as a formula gets a leading quote."""
     safe = frame.copy()
     for name in frame.select_dtypes(exclude=["number", "bool"]):
