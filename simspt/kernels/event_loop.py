@@ -1,4 +1,4 @@
-"""The compiled event loop: the rules of simpy_engine.py, at speed.
+"""The compiled event loop: the rules of engine/run/simpy_model.py, at speed.
 
 Plain tasks never reach the agenda: their times follow as soon as their predecessors' are known.
 Of the tasks that wait for a busy resource only the one with the lowest ticket, its scout, is on the
@@ -68,7 +68,12 @@ def run_event_loop(dag: TaskDag, costs: Costs) -> Outcome:
     flowed, end = flowed[end > 0], end[end > 0]
     order = state.order[: state.counts[_STARTED]]
     return Outcome(
-        state.time, order, state.boxes.partner, state.rank_finish, flowed, end - state.time[flowed]
+        start=state.time,
+        order=order,
+        partner=state.boxes.partner,
+        rank_finish=state.rank_finish,
+        stretched=flowed,
+        duration=end - state.time[flowed],
     )
 
 

@@ -1,4 +1,4 @@
-"""A plain network as a max-plus program, which runs many scenarios side by side.
+"""A plain DAG as a max-plus program, which runs many scenarios side by side.
 
 A step is `t[to] = max(t[a], t[b]) + cost`. Slots of `t` are reused once nothing needs them, so a
 batch takes memory for the frontier only. Each slot is a row of lanes, one lane a scenario.
@@ -18,7 +18,7 @@ LANES = 32
 _STEPS_A_CALL = 1 << 22
 _TO, _A, _B, _PRICE = range(4)
 _ZERO = 0  # The slot that holds time 0.
-_WAITING = -1  # In place of a price: add `t[a] - t[b]` to the sum numbered `to`.
+_WAITING = -1  # In place of a cost class: add `t[a] - t[b]` to the sum numbered `to`.
 _STEPS, _SLOTS, _SPARE = range(3)
 
 
@@ -101,15 +101,15 @@ def write_tape(dag: TaskDag, order: Array, waits: WaitSums = NO_WAITS) -> Tape:
     # Room for the worst case; pages that are never written take no memory.
     most = 4 * dag.tasks + len(dag.successors) + 1
     writer = _Writer(
-        np.empty((most, 4), np.int32),
-        np.empty(most),
-        np.array([0, 1, 0]),
-        np.zeros(most, np.int32),
-        np.zeros((most, 3), np.int32),
-        np.empty(most, np.int32),
-        np.zeros((dag.tasks, 2), np.int32),
-        np.zeros(len(waits.group), np.int32),
-        np.zeros(dag.ranks, np.int32),
+        steps=np.empty((most, 4), np.int32),
+        weight=np.empty(most),
+        counts=np.array([0, 1, 0]),
+        users=np.zeros(most, np.int32),
+        made=np.zeros((most, 3), np.int32),
+        spare=np.empty(most, np.int32),
+        heard=np.zeros((dag.tasks, 2), np.int32),
+        wait_slot=np.zeros(len(waits.group), np.int32),
+        finish_slot=np.zeros(dag.ranks, np.int32),
     )
     _write(dag._replace(finishes=_last_of_ranks(dag, order)), order, waits, writer)
     steps, slots = writer.counts[_STEPS], int(writer.counts[_SLOTS])
@@ -120,7 +120,7 @@ def write_tape(dag: TaskDag, order: Array, waits: WaitSums = NO_WAITS) -> Tape:
 
 @kernel
 def _last_of_ranks(dag: TaskDag, order: Array) -> Array:
-    """`network.finishes`, without the tasks that a later one of the same rank outlasts."""
+    """`dag.finishes`, without the tasks that a later one of the same rank outlasts."""
     finishes, covered = dag.finishes.copy(), dag.finishes.copy()
     for task in order[::-1]:
         for edge in range(dag.successor_start[task], dag.successor_start[task + 1]):

@@ -1,14 +1,15 @@
-"""Messages under the LogGOPS model, as LogGOPSim runs it. docs/loggops.md gives the rules."""
+"""Messages under the LogGOPS model, as LogGOPSim runs it. docs/model.md gives the rules."""
 
 import re
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from simspt.engine.anchor.collectives import CollectiveGroups
 from simspt.engine.anchor.messages import matched_messages, needs_receiver
-from simspt.engine.lower.builder import Column, CostModel, DagBuilder, LoweredRun, Variant
+from simspt.engine.lower.builder import CostModel, DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.collectives import lay_steps
 from simspt.engine.lower.links import MpiLayout
 from simspt.engine.lower.messages import Posts, lay_mailboxes, open_to_wildcards
@@ -18,9 +19,15 @@ from simspt.graph.tables import NONE, CollectiveKind, OpKind, Receives, Sends
 from simspt.kernels.dag import FIXED
 from simspt.machine.machine import Machine, Piece, message_costs
 from simspt.machine.values import LEAST_RATE
-from simspt.support.arrays import Array, group_ids, lookup
+from simspt.support.arrays import Array, Column, group_ids, lookup
 from simspt.support.errors import InputError, about_option
 from simspt.support.units import LONGEST_NS, NS_PER_S, SHORTEST_NS
+
+_DEFAULTS = {"L": 2500.0, "o": 1500.0, "g": 1000.0, "G": 6.0, "O": 0.0, "S": 65535.0}
+_LIMITS = dict.fromkeys("Log", LONGEST_NS) | dict.fromkeys("GO", NS_PER_S / LEAST_RATE)
+_SETTING = re.compile(
+    r"\s*([LogGOS])\s*=\s*((?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d\d?)?)\s*", re.ASCII
+)
 
 
 class Units(NamedTuple):
@@ -83,7 +90,7 @@ def wire_time_per_byte(machine: Machine, size: Array) -> Array:
 
 
 def _cost_classes(builder: DagBuilder, size: Array) -> tuple[int, int, int]:
-    """The first price of absorbing, of sending and of the flight, each by size."""
+    """The first cost class of absorbing, of sending and of the flight, each by size."""
     further_bytes = np.maximum(size - 1, 0)
 
     def on_wire(machine: Machine) -> Array:
@@ -166,7 +173,16 @@ class TraceLoggopsLowering:
         builder.after_end(join, lookup(call, barriers.done))
         machine = variant.machine
         lay_threads(
-            MpiLayout(graph, machine, machine, variant.free_order, builder, work, call, None)
+            MpiLayout(
+                graph=graph,
+                source=machine,
+                machine=machine,
+                free_order=variant.free_order,
+                builder=builder,
+                work=work,
+                call=call,
+                links=None,
+            )
         )
 
         return builder.lowered(work=work, entry=work, call=call)
@@ -188,19 +204,15 @@ def _pinned(
     row = np.arange(len(sends))
     free = open_to_wildcards(receives, sends.dest) & (row < recorded) & free_order
     tag, comm = np.where(free, sends.tag, row), np.where(free, sends.comm, np.iinfo(np.int32).min)
-    source = graph.op_rank[sends.post]
-    wild = (receives.any_source & free, receives.any_tag & free)
-    return (
-        Sends(sends.post, sends.done, sends.dest, sends.size, tag, comm, sends.mode),
-        Receives(receives.post, receives.done, source, tag, comm, *wild),
+    pinned = replace(
+        receives,
+        source=graph.op_rank[sends.post],
+        tag=tag,
+        comm=comm,
+        any_source=receives.any_source & free,
+        any_tag=receives.any_tag & free,
     )
-
-
-_DEFAULTS = {"L": 2500.0, "o": 1500.0, "g": 1000.0, "G": 6.0, "O": 0.0, "S": 65535.0}
-_LIMITS = dict.fromkeys("Log", LONGEST_NS) | dict.fromkeys("GO", NS_PER_S / LEAST_RATE)
-_SETTING = re.compile(
-    r"\s*([LogGOS])\s*=\s*((?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d\d?)?)\s*", re.ASCII
-)
+    return replace(sends, tag=tag, comm=comm), pinned
 
 
 @about_option("loggops")
