@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simspt.graph.graph import TABLES, Graph
+from simspt.graph.graph import Graph
+from simspt.graph.recording import TABLES
 from simspt.graph.sites import Site
 from simspt.graph.window import trim
 from simspt.support.arrays import lookup

@@ -12,8 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from simspt.graph.graph import Graph, Notes
+from simspt.graph.graph import Graph
 from simspt.graph.program import Program
+from simspt.graph.recording import Notes
 from simspt.support import progress
 from simspt.support.errors import InputError, suggestion
 from simspt.support.files import models_folder

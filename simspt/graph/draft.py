@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from simspt.graph.graph import TABLES, Graph, Notes
+from simspt.graph.graph import Graph
+from simspt.graph.recording import TABLES, Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (
     ANY,

@@ -12,7 +12,7 @@ import pytest
 import simspt
 from simspt.analysis.sweep.journal import read_journal
 from simspt.engine.replay import Replay
-from simspt.graph.graph import Notes
+from simspt.graph.recording import Notes
 from tests.engine.programs import replay_of
 
 MS = 1e-3

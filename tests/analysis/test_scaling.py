@@ -6,7 +6,7 @@ import pytest
 
 import simspt
 from simspt.formats.models import shipped_models
-from simspt.graph.graph import Notes
+from simspt.graph.recording import Notes
 from simspt.support.errors import InputError
 
 RANKS = (4, 8, 16, 32, 64)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.graph.graph import Notes
+from simspt.graph.recording import Notes
 
 MS = 1e-3
 

@@ -12,7 +12,8 @@ import numpy as np
 from msgspec import Meta
 
 from simspt.analysis.sweep.grid import MOST_POINTS
-from simspt.graph.graph import TABLES, Graph
+from simspt.graph.graph import Graph
+from simspt.graph.recording import TABLES
 from simspt.machine.machine import Machine
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError, Topic

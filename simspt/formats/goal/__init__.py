@@ -7,7 +7,8 @@ import numpy as np
 
 from simspt.formats.streams import MAX_RANKS, Columns, line_chunks, scanned
 from simspt.graph.draft import describe_cycle, find_cycle
-from simspt.graph.graph import Graph, Notes
+from simspt.graph.graph import Graph
+from simspt.graph.recording import Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (
     ANY,
