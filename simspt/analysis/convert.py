@@ -16,10 +16,10 @@ from simspt.formats import OutputFormat, Run, find_writer, load
 from simspt.formats.tables import TimedGraph, Times
 from simspt.graph.graph import Graph
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, Samples
+from simspt.graph.tables import Samples
 from simspt.graph.window import trim
 from simspt.machine.machine import Machine
-from simspt.support.arrays import lookup, offsets, ranges
+from simspt.support.arrays import NONE, lookup, offsets, ranges
 from simspt.support.errors import Caveat, InputError, Topic, suggestion
 from simspt.support.files import PathLike
 from simspt.support.memory import reserve

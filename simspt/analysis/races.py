@@ -9,8 +9,7 @@ import numpy as np
 from simspt.engine.timeline import Timeline
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE
-from simspt.support.arrays import Array, group_ids, lookup, starts_run
+from simspt.support.arrays import NONE, Array, group_ids, lookup, starts_run
 
 _RIVALS = 26  # How many later receives may overtake one: all the neighbours of a cube.
 

@@ -16,9 +16,8 @@ from simspt.engine.scenario import Change, Target
 from simspt.formats import Run, load
 from simspt.graph.graph import Graph, site_frame
 from simspt.graph.sites import SITE_KINDS
-from simspt.graph.tables import NONE
 from simspt.graph.window import trim
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 from simspt.support.errors import InputError, suggestion
 from simspt.support.units import NS_PER_S
 

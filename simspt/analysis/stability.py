@@ -20,10 +20,10 @@ from simspt.formats import Run, load
 from simspt.graph.calls import DEAD_HEATS
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site
-from simspt.graph.tables import ANY, NONE
+from simspt.graph.tables import ANY
 from simspt.graph.window import trim
 from simspt.support import progress
-from simspt.support.arrays import Array, group_ids, lookup, position_in_group
+from simspt.support.arrays import NONE, Array, group_ids, lookup, position_in_group
 from simspt.support.errors import Caveat, InputError, Topic
 from simspt.support.text import shorten
 from simspt.support.units import format_time, parse_share

@@ -11,8 +11,7 @@ import numpy as np
 
 from simspt.capture.records import Flag, RecordType, has
 from simspt.capture.trace import Trace
-from simspt.graph.tables import NONE
-from simspt.support.arrays import Array, group_ids, lookup
+from simspt.support.arrays import NONE, Array, group_ids, lookup
 
 _Runs = tuple[tuple[int, int, int], ...]  # The first world rank, the step and the count.
 

@@ -18,8 +18,8 @@ from simspt.capture.threads.events import tidy
 from simspt.capture.trace import Trace, fold_polls, read_trace
 from simspt.graph.draft import Draft, any_in, renumber, without_collectives
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, OpKind, Ops, Samples, Threads
-from simspt.support.arrays import Array, group_ids, lookup, offsets
+from simspt.graph.tables import OpKind, Ops, Samples, Threads
+from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
 from simspt.support.errors import InputError
 from simspt.support.text import counted, legible
 from simspt.support.units import format_time

@@ -8,8 +8,8 @@ from simspt.capture.communicators import Communicators, History, resolve_communi
 from simspt.capture.records import Flag, RecordType, has
 from simspt.capture.trace import Trace
 from simspt.graph.draft import Draft, number_collectives, whole_collectives
-from simspt.graph.tables import NONE, CollectiveKind, Members, Ops, Receives, Sends, Threads
-from simspt.support.arrays import Array, group_ids, lookup
+from simspt.graph.tables import CollectiveKind, Members, Ops, Receives, Sends, Threads
+from simspt.support.arrays import NONE, Array, group_ids, lookup
 
 
 @dataclass(frozen=True)

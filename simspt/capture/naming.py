@@ -11,8 +11,7 @@ import numpy as np
 from simspt.capture.elf import SourcePlace, Symbols
 from simspt.capture.records import ADDRESS_SYSTEM, PYTHON_ADDRESS, Process
 from simspt.graph.sites import SiteKind, SiteTable
-from simspt.graph.tables import NONE
-from simspt.support.arrays import Array, group_ids, offsets
+from simspt.support.arrays import NONE, Array, group_ids, offsets
 
 SYSTEM = "[system calls and I/O]"
 UNKNOWN = "[unknown code]"

@@ -11,11 +11,11 @@ from simspt.engine.lower import Baseline, Rules
 from simspt.engine.options import ReplayOptions
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, OpKind
+from simspt.graph.tables import OpKind
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.machine.targets import without_processors
-from simspt.support.arrays import lookup, starts_run
+from simspt.support.arrays import NONE, lookup, starts_run
 from simspt.support.errors import Caveat, Topic
 from simspt.support.text import counted, listed, shorten
 from simspt.support.units import format_time

@@ -36,11 +36,10 @@ from simspt.engine.run.stalls import check_matched
 from simspt.engine.scenario import Change, Scenario
 from simspt.engine.timeline import Timeline
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE
 from simspt.graph.window import trim
 from simspt.kernels.tape import LANES
 from simspt.machine.machine import Machine, resolve_machine
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 from simspt.support.errors import Caveat, InputError, Topic, about_option
 from simspt.support.memory import reserve
 from simspt.support.progress import stage

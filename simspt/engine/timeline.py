@@ -10,10 +10,9 @@ from simspt.engine.cost.noise import BusyTimes
 from simspt.engine.lower.builder import LoweredRun
 from simspt.engine.run import run_loop
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE
 from simspt.kernels.dag import Role, TaskDag
 from simspt.kernels.passes import TaskTimes, accumulate, freeze, hear_all, inherit
-from simspt.support.arrays import Array, lookup
+from simspt.support.arrays import NONE, Array, lookup
 
 
 @dataclass(frozen=True, eq=False)

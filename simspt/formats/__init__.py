@@ -95,7 +95,7 @@ _DIGRAPH_READER = "formats.tasks:read_digraph"
 
 _TABLE = ("execution", "table")
 WRITERS = (
-    OutputFormat("sspt", (".sspt",), Output.RUN, "graph.sspt:write_sspt", ("graph",)),
+    OutputFormat("sspt", (".sspt",), Output.RUN, "graph.graph:write_sspt", ("graph",)),
     OutputFormat(
         "goal", (".goal",), Output.GOAL, "formats.goal.writer:write_goal", ("graph", "machine")
     ),

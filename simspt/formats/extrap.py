@@ -29,8 +29,8 @@ MOST_BYTES = 64 << 20
 _TEXT = re.compile(rb"(?:\s|#[^\n\r]*+)*+PARAMETER\s", re.IGNORECASE)
 # The keys may come in any order. A comment or a fence is let through, for the parser to name.
 _JSON = re.compile(
-    rb'\s*[{\[/#`](?!.*"(?:workflow|schemaVersion|traceEvents)"\s*:)(?!"simspt")'
-    rb'.*?"(?:measurements|callpaths|parameter_value_pairs|params)"\s*:',
+    rb'\s*[{\[/#`](?!.*"(?:schemaVersion|traceEvents)"\s*:)(?!"simspt")'
+    rb'.*?"(?:measurements|callpaths|parameter_value_pairs|params|parameters)"\s*:',
     re.DOTALL,
 )
 
@@ -179,7 +179,7 @@ def _read_json(text: str, path: Path) -> ExtrapExperiment:
     if lines and _is_a_measurement(lines[0][1]):
         for line_number, line in lines:
             with located(f"{path}, line {line_number}"):
-                _add_line(experiment, _parsed(line))
+                _add_line(experiment, _parsed(_without_semicolons(line)))
     else:
         with located(path):
             document = _parsed(text)
@@ -191,11 +191,17 @@ def _read_json(text: str, path: Path) -> ExtrapExperiment:
 
 
 def _is_a_measurement(line: str) -> bool:
-    return '"params"' in line and '"measurements"' not in line
+    is_talpas = '"parameters"' in line and '"value"' in line
+    return (is_talpas or '"params"' in line) and '"measurements"' not in line
+
+
+def _without_semicolons(line: str) -> str:
+    """TaLPas writes them in place of JSON's commas."""
+    return re.sub(r'("(?:[^"\\]|\\.)*")|;', lambda found: found[1] or ",", line)
 
 
 def _add_line(experiment: ExtrapExperiment, line: dict[str, Any]) -> None:
-    given = _field(line, "params", dict)
+    given = _field(line, "parameters" if "parameters" in line else "params", dict)
     if not experiment.parameters:
         experiment.add_parameters(given)
     if set(given) != set(experiment.parameters):

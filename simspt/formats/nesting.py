@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, Contexts, OpKind, Ops, SendMode
+from simspt.graph.tables import Contexts, OpKind, Ops, SendMode
 from simspt.kernels.traces import OPEN_AT_START, PAIRED, STRAY, Nesting, pair_events, walk_events
-from simspt.support.arrays import Array, group_ids, lookup, offsets
+from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
 from simspt.support.text import counted, printable
 
 

@@ -73,7 +73,7 @@ _BY_KEYS = {
         ("a workflow in another format than WfFormat", _LIST_THE_TASKS),
     "nodes[] links[]|nodes[] edges[]": ("a graph in node-link JSON", _LIST_THE_TASKS),
 }  # fmt: skip
-_UNKNOWN = "JSON that holds no run", "The only JSON that simspt reads is WfCommons' WfFormat."
+_UNKNOWN = "JSON that holds no run", "The only JSON that is a run is WfCommons' WfFormat."
 _WORKFLOWS = "|".join(
     (
         "workflow.specification.tasks[]",

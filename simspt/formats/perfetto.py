@@ -10,8 +10,8 @@ import numpy as np
 
 from simspt.formats.tables import TimedGraph, Times
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, EdgeKind, OpKind
-from simspt.support.arrays import Array, lookup, offsets, pack_lanes, starts_run
+from simspt.graph.tables import EdgeKind, OpKind
+from simspt.support.arrays import NONE, Array, lookup, offsets, pack_lanes, starts_run
 from simspt.support.outputs import Output, writing
 from simspt.support.progress import stage
 

@@ -23,7 +23,6 @@ from simspt.graph.recording import Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (
     ANY,
-    NONE,
     CollectiveKind,
     Contexts,
     EdgeKind,
@@ -37,6 +36,7 @@ from simspt.graph.tables import (
     Sends,
     Threads,
 )
+from simspt.support.arrays import NONE
 from simspt.support.errors import InputError
 from simspt.support.units import parse_time
 

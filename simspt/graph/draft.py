@@ -13,7 +13,6 @@ from simspt.graph.recording import TABLES, Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (
     ANY,
-    NONE,
     CollectiveKind,
     EdgeKind,
     Edges,
@@ -26,7 +25,7 @@ from simspt.graph.tables import (
     Table,
     Threads,
 )
-from simspt.support.arrays import Array, group_ids, lookup, position_in_group, starts_run
+from simspt.support.arrays import NONE, Array, group_ids, lookup, position_in_group, starts_run
 
 Pairs = tuple[Array, Array]  # Two columns of operations or rows. The first comes first.
 

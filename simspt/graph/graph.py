@@ -11,8 +11,8 @@ import numpy as np
 
 from simspt.graph.recording import TABLES, Notes, RecordedRun
 from simspt.graph.sites import Site
-from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, OpKind
-from simspt.support.arrays import Array, lookup, offsets
+from simspt.graph.tables import CollectiveKind, EdgeKind, OpKind
+from simspt.support.arrays import NONE, Array, lookup, offsets
 from simspt.support.errors import InputError, suggestion
 from simspt.support.files import PathLike
 from simspt.support.units import NS_PER_S

@@ -10,8 +10,8 @@ from simspt.graph.calls import ROOTED
 from simspt.graph.graph import Graph
 from simspt.graph.program_log import Log, Request, collective_kind, whole_bytes
 from simspt.graph.recording import Notes
-from simspt.graph.tables import NONE, OpKind
-from simspt.support.arrays import Array, position_in_group, starts_run
+from simspt.graph.tables import OpKind
+from simspt.support.arrays import NONE, Array, position_in_group, starts_run
 from simspt.support.errors import InputError
 from simspt.support.units import LONGEST_NS, parse_time
 

@@ -16,7 +16,6 @@ from simspt.graph.recording import Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (
     ANY,
-    NONE,
     CollectiveKind,
     Contexts,
     Members,
@@ -27,7 +26,7 @@ from simspt.graph.tables import (
     Table,
     Threads,
 )
-from simspt.support.arrays import Array, lookup
+from simspt.support.arrays import NONE, Array, lookup
 from simspt.support.errors import InputError, suggestion
 from simspt.support.memory import reserve
 from simspt.support.units import parse_size

@@ -11,8 +11,8 @@ import numpy as np
 
 from simspt.graph import tables
 from simspt.graph.sites import SITE_KINDS, Site
-from simspt.graph.tables import ANY, NONE, AccessKind, OpKind, RunKind, Tier, refuse_rows
-from simspt.support.arrays import Array, group_ids, starts_run
+from simspt.graph.tables import ANY, AccessKind, OpKind, RunKind, Tier, refuse_rows
+from simspt.support.arrays import NONE, Array, group_ids, starts_run
 from simspt.support.errors import InputError
 from simspt.support.masking import masked, masked_line
 

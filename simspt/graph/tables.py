@@ -12,10 +12,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from simspt.support.arrays import Array, flat
+from simspt.support.arrays import NONE, Array, flat
 from simspt.support.errors import InputError
 
-NONE = -1
 ANY = -1
 _LONG_COLUMN = 1 << 20
 

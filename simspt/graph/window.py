@@ -10,7 +10,6 @@ import numpy as np
 from simspt.graph.draft import any_in, renumber, without_collectives
 from simspt.graph.graph import Graph
 from simspt.graph.tables import (
-    NONE,
     Accesses,
     Counters,
     CpuTimes,
@@ -27,7 +26,7 @@ from simspt.graph.tables import (
     Sends,
     Stretches,
 )
-from simspt.support.arrays import Array, lookup
+from simspt.support.arrays import NONE, Array, lookup
 from simspt.support.errors import InputError
 from simspt.support.units import format_time, parse_time
 

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.graph.tables import NONE
 from simspt.kernels.jit import hot_kernel, kernel, step
 from simspt.kernels.passes import TaskTimes
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 
 _OFF, CONTESTED, CERTAIN = range(3)  # A task ends on no critical path, on some, or on all.
 

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.graph.tables import NONE
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 
 FREE = 0  # The cost class of tasks that take no time.
 FIXED = 1  # The cost class of tasks that last their weight in every scenario.

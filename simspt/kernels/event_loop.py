@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.graph.tables import NONE
 from simspt.kernels import mailboxes, sharing
 from simspt.kernels.dag import FIRST, ROW, SECOND, Costs, Outcome, Role, TaskDag
 from simspt.kernels.jit import hot_kernel, step, unchecked
@@ -28,7 +27,7 @@ from simspt.kernels.queues import (
     sort_few,
 )
 from simspt.kernels.sharing import NEXT_END, ActiveFlows
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 
 # Python gets a turn after this many tasks, so that Ctrl-C works.
 _TASKS_A_CALL = 1 << 19

@@ -18,9 +18,8 @@ import math
 from enum import IntEnum
 from typing import NamedTuple
 
-from simspt.graph.tables import NONE
 from simspt.kernels import jit as compiled
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 
 # Two ranks that seldom meet are compared over this many of their waits and collectives at most.
 _MOST_SYNCHRONISATIONS = 64

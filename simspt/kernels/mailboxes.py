@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.graph.tables import NONE
 from simspt.kernels.jit import step
 from simspt.kernels.queues import Lines, join, leave
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 
 
 class Mailboxes(NamedTuple):

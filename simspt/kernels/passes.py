@@ -5,10 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.graph.tables import NONE
 from simspt.kernels.dag import FIRST, ROW, SECOND, Costs, Outcome, Role, TaskDag
 from simspt.kernels.jit import kernel
-from simspt.support.arrays import Array, flat, lookup
+from simspt.support.arrays import NONE, Array, flat, lookup
 
 
 @dataclass(frozen=True, eq=False)

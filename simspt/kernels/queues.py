@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.graph.tables import NONE
 from simspt.kernels.jit import kernel, step
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 
 
 class Agenda(NamedTuple):

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.graph.tables import NONE
 from simspt.kernels import mailboxes
 from simspt.kernels.dag import Costs
 from simspt.kernels.jit import hot_kernel, prefetch_after, step, unchecked
 from simspt.kernels.mailboxes import Mailboxes
 from simspt.kernels.queues import precedes, sort_few
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 
 # The kinds of activity, in the order in which they take tickets.
 ABSORB, SEND, RECEIVE, CALC = range(4)

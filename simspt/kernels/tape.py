@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from simspt.graph.tables import NONE
 from simspt.kernels.dag import FREE, Costs, TaskDag
 from simspt.kernels.jit import hot_kernel, kernel, step
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 
 LANES = 32
 _STEPS_A_CALL = 1 << 22

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
-from simspt.graph.tables import NONE
 from simspt.kernels.jit import hot_kernel, inlined, kernel
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 
 
 class Nesting(IntEnum):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.graph.tables import NONE, CollectiveKind
+from simspt.graph.tables import CollectiveKind
 from simspt.machine.collectives import ALGORITHMS, CollectiveStep, default_algorithm
 from simspt.machine.machine import Machine, MessageCosts, message_costs
 from simspt.machine.placement import hinges_on_heading
 from simspt.machine.topology import Crossings
-from simspt.support.arrays import Array, group_ids, offsets, position_in_group
+from simspt.support.arrays import NONE, Array, group_ids, offsets, position_in_group
 from simspt.support.errors import InputError
 from simspt.support.text import counted
 

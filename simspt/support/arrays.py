@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Column = Array | float  # A value for each row, or one for all.
+NONE = -1  # In place of an index: there is no such row.
 _ROWS_AT_ONCE = 1 << 20
 
 
@@ -88,7 +89,7 @@ def ranges(first: Array, count: Array) -> Array:
     return np.asarray(shift + np.arange(len(shift)), np.int64)
 
 
-def lookup(values: Array, index: Array, missing: Any = -1) -> Array:
+def lookup(values: Array, index: Array, missing: Any = NONE) -> Array:
     """`values[index]`, with `missing` wherever the index is negative."""
     if values.dtype.kind == "u" and missing < 0:
         values = values.astype(np.int64)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.graph.tables import NONE, CollectiveKind, SendMode
+from simspt.graph.tables import CollectiveKind, SendMode
+from simspt.support.arrays import NONE
 
 
 @pytest.fixture(scope="module", params=["Open MPI", "MPICH"])

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from functools import cache
 
-from simspt.graph.tables import NONE
 from simspt.kernels.excess import Loss, Pattern
+from simspt.support.arrays import NONE
 
 WAITING = "waiting"
 HARDLY = 0.1

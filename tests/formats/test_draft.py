@@ -12,7 +12,8 @@ from simspt.graph.draft import (
     wake_edges,
     whole_collectives,
 )
-from simspt.graph.tables import NONE, CollectiveKind, Edges, Members, OpKind, Ops, Threads
+from simspt.graph.tables import CollectiveKind, Edges, Members, OpKind, Ops, Threads
+from simspt.support.arrays import NONE
 
 
 def test_collectives_are_told_apart_by_communicator_and_turn():

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.graph.tables import NONE, CollectiveKind, OpKind, SendMode
+from simspt.graph.tables import CollectiveKind, OpKind, SendMode
+from simspt.support.arrays import NONE
 from simspt.support.errors import InputError
 from tests.conftest import SHARED
 from tests.formats.otf2_writer import US, writing

@@ -7,8 +7,9 @@ import simspt
 from simspt.formats.nesting import Region, RegionEvents, nest
 from simspt.graph.repair.clocks import repair_clocks
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, CollectiveKind, OpKind
+from simspt.graph.tables import CollectiveKind, OpKind
 from simspt.kernels.traces import Nesting
+from simspt.support.arrays import NONE
 from simspt.support.errors import InputError
 from tests.formats.otf2_writer import US, writing
 

@@ -12,7 +12,8 @@ from simspt.analysis.pooling import aligned
 from simspt.graph.draft import assemble
 from simspt.graph.recording import TABLES
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, OpKind, Ops, Receives, Sends, Threads, Tier
+from simspt.graph.tables import OpKind, Ops, Receives, Sends, Threads, Tier
+from simspt.support.arrays import NONE
 from simspt.support.errors import InputError
 from tests.graph.examples import every_column, every_table, ping
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from simspt import GraphBuilder
-from simspt.graph.tables import NONE, MemberSizes, OpKind
+from simspt.graph.tables import MemberSizes, OpKind
 from simspt.graph.window import trim
+from simspt.support.arrays import NONE
 from simspt.support.errors import InputError
 from tests.graph.examples import assert_same_graph, every_column, every_table, ping
 

@@ -11,7 +11,6 @@ from simspt.analysis.explain.execution import ROUNDING, Execution
 from simspt.analysis.explain.processors import op_of_tasks
 from simspt.engine.cost.bursts import Bursts
 from simspt.graph.sites import SITE_KINDS
-from simspt.graph.tables import NONE
 from simspt.kernels.critical_paths import (
     CERTAIN,
     CONTESTED,
@@ -24,7 +23,7 @@ from simspt.kernels.critical_paths import (
     find_unavoidable,
     mark_critical,
 )
-from simspt.support.arrays import Array, group_ids, lookup, offsets, starts_run
+from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, starts_run
 from simspt.support.units import NS_PER_S
 
 _MOST_CELLS = 2**24

@@ -15,9 +15,8 @@ from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 from simspt.engine.timeline import Timeline
 from simspt.graph.sites import SiteKind
-from simspt.graph.tables import NONE
 from simspt.kernels.excess import Steps
-from simspt.support.arrays import Array, group_ids, heaviest, lookup, offsets, ranges
+from simspt.support.arrays import NONE, Array, group_ids, heaviest, lookup, offsets, ranges
 from simspt.support.errors import InputError, suggestion
 
 ROUNDING = 1e-11  # Of the run time. Paths that differ by less are tied.

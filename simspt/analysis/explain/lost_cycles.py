@@ -9,10 +9,10 @@ import pandas as pd
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.explain.waiting import Waits
 from simspt.analysis.pooling import mean, mean_table
-from simspt.graph.tables import NONE, OpKind
+from simspt.graph.tables import OpKind
 from simspt.kernels.excess import Loss, Pattern
 from simspt.machine.machine import network_of, resolve_machine
-from simspt.support.arrays import Array, lookup
+from simspt.support.arrays import NONE, Array, lookup
 from simspt.support.units import NS_PER_S
 
 CATEGORIES = ("computation", *(loss.name.lower() for loss in Loss), "contention")

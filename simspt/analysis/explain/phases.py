@@ -16,8 +16,16 @@ from simspt.analysis.explain.execution import Execution
 from simspt.analysis.pooling import mean, mean_table
 from simspt.engine.scenario import select
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, OpKind
-from simspt.support.arrays import Array, group_ids, heaviest, lookup, position_in_group, starts_run
+from simspt.graph.tables import OpKind
+from simspt.support.arrays import (
+    NONE,
+    Array,
+    group_ids,
+    heaviest,
+    lookup,
+    position_in_group,
+    starts_run,
+)
 from simspt.support.errors import InputError
 from simspt.support.memory import reserve
 from simspt.support.units import NS_PER_S

@@ -6,11 +6,11 @@ from simspt.analysis.explain.steps import Busy, Idle, Occupancy, Queueing, idle_
 from simspt.engine.timeline import Timeline
 from simspt.graph.calls import ALL_TO_ALL, BARRIERS
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, EdgeKind, OpKind
+from simspt.graph.tables import EdgeKind, OpKind
 from simspt.kernels.critical_paths import trace_to_stops
 from simspt.kernels.dag import FIRST, Role
 from simspt.kernels.excess import Pattern
-from simspt.support.arrays import Array, group_ids, lookup, pack_lanes, starts_run
+from simspt.support.arrays import NONE, Array, group_ids, lookup, pack_lanes, starts_run
 
 _BETWEEN_THREADS = (OpKind.SYNC, OpKind.BEGIN)
 # A thread may start just before its creator begins to wait: by this share of that wait.

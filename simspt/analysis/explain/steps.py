@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.graph.tables import NONE
 from simspt.kernels.excess import Pattern, Steps
-from simspt.support.arrays import Array, lookup, offsets, starts_run
+from simspt.support.arrays import NONE, Array, lookup, offsets, starts_run
 
 
 class Busy(NamedTuple):

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from simspt.analysis.explain.execution import Execution, Ledger
-from simspt.graph.tables import NONE
 from simspt.kernels import excess
 from simspt.kernels.excess import (
     FAN,
@@ -22,7 +21,7 @@ from simspt.kernels.excess import (
     TimeProfile,
     WaitStates,
 )
-from simspt.support.arrays import Array, group_ids, heaviest, lookup
+from simspt.support.arrays import NONE, Array, group_ids, heaviest, lookup
 from simspt.support.units import NS_PER_S
 
 PATTERNS = np.array([pattern.name.lower().replace("_", " ") for pattern in Pattern], object)

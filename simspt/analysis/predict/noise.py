@@ -17,9 +17,8 @@ from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 from simspt.engine.timeline import Timeline
 from simspt.graph.sites import SITE_KINDS
-from simspt.graph.tables import NONE
 from simspt.kernels.critical_paths import critical_chain
-from simspt.support.arrays import Array, group_ids, starts_run
+from simspt.support.arrays import NONE, Array, group_ids, starts_run
 from simspt.support.errors import Caveat, Topic
 from simspt.support.units import NS_PER_S
 

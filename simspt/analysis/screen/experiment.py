@@ -17,10 +17,10 @@ from simspt.engine.replay import Replay
 from simspt.engine.run import Outputs
 from simspt.engine.scenario import Change, Target, select
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, RunKind
+from simspt.graph.tables import RunKind
 from simspt.machine.machine import Machine
 from simspt.support import progress
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 from simspt.support.errors import InputError
 
 Speedups = Mapping[Factor, float]  # The share of its time that each factor loses.

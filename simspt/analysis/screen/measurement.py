@@ -12,8 +12,7 @@ from simspt.analysis.screen.experiment import Experiment
 from simspt.analysis.screen.factors import Factor, Treatment
 from simspt.engine.replay import Replay
 from simspt.engine.timeline import Timeline
-from simspt.graph.tables import NONE
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 
 _RUNS_IF_CHEAP, _RUNS_OTHERWISE = 1024, 64
 _LEADERS = 8  # As many as have clear pairs in 64 runs.

@@ -1,6 +1,5 @@
 """The journal that lets an interrupted sweep resume: a line of JSON for each finished part."""
 
-import hashlib
 import json
 import time
 from dataclasses import dataclass, fields
@@ -13,7 +12,6 @@ from msgspec import Meta
 
 from simspt.analysis.sweep.grid import MOST_POINTS
 from simspt.graph.graph import Graph
-from simspt.graph.recording import TABLES
 from simspt.machine.machine import Machine
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError, Topic
@@ -54,11 +52,7 @@ _FORMAT = JournalFormat(
 
 def fingerprint(graph: Graph, words: object) -> str:
     """Identifies a study by its run and by the JSON `words` that describe the rest."""
-    digest = hashlib.sha256(json.dumps(words, default=_in_words, sort_keys=True).encode())
-    for name in TABLES:
-        for column in getattr(graph, name).columns().values():
-            digest.update(np.ascontiguousarray(column).view(np.uint8).data)
-    return digest.hexdigest()
+    return graph.digest(json.dumps(words, default=_in_words, sort_keys=True).encode())
 
 
 def _in_words(value: object) -> object:

@@ -11,8 +11,8 @@ from simspt.capture.threads.events import Act, Detail, Details, RegionSort, Thre
 from simspt.capture.threads.locks import Held, condition_links, read_holds
 from simspt.capture.trace import Trace
 from simspt.graph.draft import Draft, wake_edges
-from simspt.graph.tables import NONE, Contexts, Edges, Ops
-from simspt.support.arrays import Array, group_ids, lookup, starts_run
+from simspt.graph.tables import Contexts, Edges, Ops
+from simspt.support.arrays import NONE, Array, group_ids, lookup, starts_run
 from simspt.support.text import counted
 
 _OPENMP_NAMES = ("", "omp_parallel", "omp_task")

@@ -7,8 +7,8 @@ import numpy as np
 
 from simspt.capture.threads.events import Act, Detail, ThreadEvents
 from simspt.graph.draft import Pairs, thread_barriers
-from simspt.graph.tables import NONE, Members
-from simspt.support.arrays import Array, group_ids, ranges, starts_run
+from simspt.graph.tables import Members
+from simspt.support.arrays import NONE, Array, group_ids, ranges, starts_run
 
 
 def keyed_links(events: ThreadEvents) -> Pairs:

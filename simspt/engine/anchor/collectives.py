@@ -7,10 +7,10 @@ import numpy as np
 from simspt.engine.anchor.messages import NOTICEABLE_NS, raise_to
 from simspt.graph.calls import FROM_ROOT, TO_ROOT
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, CollectiveKind
+from simspt.graph.tables import CollectiveKind
 from simspt.machine.fabric import Fabric, collective_time, message_count
 from simspt.machine.machine import Machine
-from simspt.support.arrays import Array, Column, group_ids, lookup, starts_run
+from simspt.support.arrays import NONE, Array, Column, group_ids, lookup, starts_run
 
 # Whom a member waits for.
 NOBODY, EVERYONE, ROOT, LOWER_RANKS = range(4)

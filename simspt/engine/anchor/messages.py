@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, OpKind, Receives, SendMode, Sends
+from simspt.graph.tables import OpKind, Receives, SendMode, Sends
 from simspt.kernels.queues import serve_in_turn
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine, MessageCosts
-from simspt.support.arrays import Array, Column, lookup
+from simspt.support.arrays import NONE, Array, Column, lookup
 
 # A call must outlast the model by this much before another rank is blamed for it.
 NOTICEABLE_NS = 2_000.0

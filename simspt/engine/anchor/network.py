@@ -7,12 +7,12 @@ import numpy as np
 from simspt.engine.anchor.transfers import SMALL_BYTES, Transfers, size_classes
 from simspt.graph.calls import SYMMETRIC
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, OpKind
+from simspt.graph.tables import OpKind
 from simspt.machine.fabric import collective_time
 from simspt.machine.fit import fit_network, with_overheads
 from simspt.machine.machine import Machine, message_costs
 from simspt.machine.values import Piece
-from simspt.support.arrays import Array, starts_run
+from simspt.support.arrays import NONE, Array, starts_run
 from simspt.support.errors import Caveat, Topic
 from simspt.support.units import format_rate, format_size, format_time
 

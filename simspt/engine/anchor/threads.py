@@ -4,8 +4,8 @@ import numpy as np
 
 from simspt.engine.anchor.messages import raise_to
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, EdgeKind, OpKind
-from simspt.support.arrays import Array, lookup
+from simspt.graph.tables import EdgeKind, OpKind
+from simspt.support.arrays import NONE, Array, lookup
 
 
 def anchor_threads(graph: Graph, ready: Array) -> Array:

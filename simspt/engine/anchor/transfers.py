@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, SendMode
+from simspt.graph.tables import SendMode
 from simspt.machine.machine import DEFAULT_EAGER_LIMIT
-from simspt.support.arrays import Array, lookup
+from simspt.support.arrays import NONE, Array, lookup
 
 SMALL_BYTES = 1024
 _SHARED_MEMORY_EAGER_LIMITS = {"Open MPI": 4040.0, "MPICH": 8192.0}

@@ -11,8 +11,8 @@ import numpy as np
 
 from simspt.graph.graph import Graph
 from simspt.graph.sites import SITE_KINDS, SiteKind
-from simspt.graph.tables import NONE, Holds
-from simspt.support.arrays import Array, group_ids, lookup, offsets, ranges, starts_run
+from simspt.graph.tables import Holds
+from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, ranges, starts_run
 
 # With fewer samples, one of them would move a share by more than six points.
 _ENOUGH_SAMPLES = 16

@@ -13,11 +13,10 @@ from simspt.engine.cost.noise import NoiseDraw
 from simspt.engine.cost.work import WorkCosts
 from simspt.engine.lower.builder import LoweredRun
 from simspt.engine.scenario import Change
-from simspt.graph.tables import NONE
 from simspt.kernels.dag import FREE, Costs, TaskDag
 from simspt.kernels.passes import hand_down
 from simspt.machine.machine import Machine
-from simspt.support.arrays import Array, group_ids
+from simspt.support.arrays import NONE, Array, group_ids
 
 _NOISE_LEVELS = 32  # Steps between the least and the greatest factor on a transfer.
 

@@ -12,11 +12,13 @@ from simspt.engine.lower.loggops import TraceLoggopsLowering, parse_loggops
 from simspt.engine.lower.mpi import MpiLowering
 from simspt.engine.lower.schedule import ScheduleLowering
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, EdgeKind, RunKind
+from simspt.graph.tables import EdgeKind, RunKind
 from simspt.kernels.dag import Locks
 from simspt.machine.machine import Machine
 from simspt.machine.targets import completed
+from simspt.support.arrays import NONE
 from simspt.support.errors import InputError
+from simspt.support.text import listed
 
 
 class TaskLowering:
@@ -62,6 +64,8 @@ class Baseline(NamedTuple):
 
 
 def choose_baseline(graph: Graph, named: Machine | None, loggops: str | None) -> Baseline:
+    if graph.essentials:
+        raise InputError(f"This simspt cannot replay {listed(graph.essentials)}. Upgrade simspt.")
     if graph.kind is RunKind.TASKS:
         if loggops is not None:
             raise InputError("A task graph sends no messages, so LogGOPS has nothing to time.")

@@ -6,11 +6,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from simspt.graph.tables import NONE
 from simspt.kernels.dag import FIRST, FREE, ROW, SECOND, Flows, Locks, MatchSide, Role, TaskDag
 from simspt.kernels.passes import EdgeBlock, link_edges
 from simspt.machine.machine import Machine
-from simspt.support.arrays import Array, Column, flat
+from simspt.support.arrays import NONE, Array, Column, flat
 from simspt.support.errors import InputError, Topic
 from simspt.support.memory import reserve
 from simspt.support.text import counted

@@ -9,11 +9,11 @@ from simspt.engine.anchor.messages import MatchedMessages
 from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.engine.lower.links import MpiLayout
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, CollectiveKind, OpKind, Sends
+from simspt.graph.tables import CollectiveKind, OpKind, Sends
 from simspt.kernels.dag import FIXED, FREE
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine, MessageCosts
-from simspt.support.arrays import Array, group_ids, lookup
+from simspt.support.arrays import NONE, Array, group_ids, lookup
 
 _NOT_MPI = (OpKind.COMPUTE, OpKind.ENTER, OpKind.SYNC, OpKind.BEGIN, OpKind.PAUSE)
 

@@ -16,11 +16,11 @@ from simspt.engine.anchor.messages import Legs
 from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.engine.lower.links import MpiLayout, rows_of
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, CollectiveKind
+from simspt.graph.tables import CollectiveKind
 from simspt.machine.collectives import ALGORITHMS
 from simspt.machine.fabric import check_message_count, collective_messages
 from simspt.machine.machine import Machine
-from simspt.support.arrays import Array, group_ids, lookup, starts_run
+from simspt.support.arrays import NONE, Array, group_ids, lookup, starts_run
 
 _MOST_UNASKED_MESSAGES = 2_000_000
 

@@ -8,11 +8,10 @@ import numpy as np
 from simspt.engine.anchor.messages import Legs
 from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE
 from simspt.kernels.dag import Flows
 from simspt.machine.fabric import LINKS_PER_RANK, Fabric
 from simspt.machine.machine import Machine, MessageCosts
-from simspt.support.arrays import Array, Column, group_ids
+from simspt.support.arrays import NONE, Array, Column, group_ids
 
 
 class MessageClasses:

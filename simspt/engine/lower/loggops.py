@@ -15,11 +15,11 @@ from simspt.engine.lower.links import MpiLayout
 from simspt.engine.lower.messages import Posts, lay_mailboxes, open_to_wildcards
 from simspt.engine.lower.threads import lay_threads
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, CollectiveKind, OpKind, Receives, Sends
+from simspt.graph.tables import CollectiveKind, OpKind, Receives, Sends
 from simspt.kernels.dag import FIXED
 from simspt.machine.machine import Machine, message_costs
 from simspt.machine.values import LEAST_RATE, Piece
-from simspt.support.arrays import Array, Column, group_ids, lookup
+from simspt.support.arrays import NONE, Array, Column, group_ids, lookup
 from simspt.support.errors import InputError, about_option
 from simspt.support.units import LONGEST_NS, NS_PER_S, SHORTEST_NS
 

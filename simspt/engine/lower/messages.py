@@ -7,10 +7,10 @@ import numpy as np
 from simspt.engine.anchor.messages import MatchedMessages, eager_limits, needs_receiver
 from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.engine.lower.links import MessageClasses, MpiLayout, rows_of
-from simspt.graph.tables import NONE, Receives, Sends
+from simspt.graph.tables import Receives, Sends
 from simspt.kernels.dag import FIXED, MatchSide, Role
 from simspt.machine.machine import Machine
-from simspt.support.arrays import Array, Column, group_ids, lookup
+from simspt.support.arrays import NONE, Array, Column, group_ids, lookup
 
 
 class Posts(NamedTuple):

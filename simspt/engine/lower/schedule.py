@@ -10,11 +10,11 @@ from simspt.engine.lower.loggops import Units, lay_traffic, wire_time_per_byte
 from simspt.engine.lower.messages import mail_queues
 from simspt.engine.scenario import Change
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, EdgeKind, OpKind
+from simspt.graph.tables import EdgeKind, OpKind
 from simspt.kernels.passes import link_edges
 from simspt.kernels.schedule_loop import CALC, RECEIVE, SEND, FlatSchedule, LogGops
 from simspt.machine.machine import Machine
-from simspt.support.arrays import Array, flat, group_ids, lookup, position_in_group
+from simspt.support.arrays import NONE, Array, flat, group_ids, lookup, position_in_group
 
 
 class ScheduleLowering:

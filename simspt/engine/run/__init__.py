@@ -15,13 +15,12 @@ from simspt.engine.options import ReplayOptions
 from simspt.engine.run.stalls import check_finished
 from simspt.engine.scenario import Change
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE
 from simspt.kernels.dag import Costs, Outcome
 from simspt.kernels.event_loop import run_event_loop
 from simspt.kernels.passes import forward, freeze
 from simspt.kernels.schedule_loop import run_schedule
 from simspt.kernels.tape import LANES, NO_WAITS, Tape, WaitSums, write_tape
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 from simspt.support.progress import stage
 
 Item = TypeVar("Item")

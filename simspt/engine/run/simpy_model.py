@@ -16,8 +16,8 @@ import simpy
 from networkx.utils import UnionFind
 
 from simspt.engine.run.simpy_resources import Dispatcher, FairLinks, Process
-from simspt.graph.tables import NONE
 from simspt.kernels.dag import FIRST, ROW, SECOND, Costs, Outcome, Role, TaskDag
+from simspt.support.arrays import NONE
 
 
 class SimpyModel:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import simpy
 
-from simspt.graph.tables import NONE
 from simspt.kernels.dag import FIRST, Flows, Role, TaskDag
 from simspt.kernels.sharing import TOLERANCE
+from simspt.support.arrays import NONE
 
 Process = Generator[simpy.Event, Any, None]
 

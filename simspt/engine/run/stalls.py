@@ -4,9 +4,9 @@ import numpy as np
 
 from simspt.engine.lower.builder import LoweredRun
 from simspt.graph.graph import Graph
-from simspt.graph.tables import ANY, NONE
+from simspt.graph.tables import ANY
 from simspt.kernels.dag import Outcome
-from simspt.support.arrays import Array, lookup, starts_run
+from simspt.support.arrays import NONE, Array, lookup, starts_run
 from simspt.support.errors import DeadlockError, InputError, StalledError
 from simspt.support.text import counted
 

@@ -12,7 +12,6 @@ from simspt.graph.recording import Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import (
     ANY,
-    NONE,
     Contexts,
     EdgeKind,
     Edges,
@@ -26,7 +25,7 @@ from simspt.graph.tables import (
 )
 from simspt.kernels import goal as syntax
 from simspt.kernels.goal import AMOUNT, FIRST_COLLECTIVE_TAG, LINE, VERB
-from simspt.support.arrays import Array, group_ids
+from simspt.support.arrays import NONE, Array, group_ids
 from simspt.support.errors import InputError
 from simspt.support.reading import line_error, quoted
 from simspt.support.text import counted

@@ -11,7 +11,6 @@ from simspt.graph.draft import match_messages
 from simspt.graph.graph import Graph
 from simspt.graph.tables import (
     ANY,
-    NONE,
     CollectiveKind,
     EdgeKind,
     Edges,
@@ -25,7 +24,7 @@ from simspt.graph.tables import (
 from simspt.kernels.goal import CALC, FIRST_COLLECTIVE_TAG, RECV, SEND
 from simspt.machine.fabric import collective_messages
 from simspt.machine.machine import Machine
-from simspt.support.arrays import Array, group_ids, lookup, offsets, starts_run
+from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, starts_run
 from simspt.support.errors import InputError
 from simspt.support.outputs import Output, writing
 from simspt.support.progress import stage

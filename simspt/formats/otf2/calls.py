@@ -11,9 +11,9 @@ from simspt.formats.otf2.archive import Archive, EventRecords, refuse
 from simspt.formats.otf2.definitions import Definitions, RegionDefinition, find
 from simspt.formats.otf2.library import KIND
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, OpKind, Threads
+from simspt.graph.tables import OpKind, Threads
 from simspt.kernels.traces import Nesting
-from simspt.support.arrays import Array, lookup, starts_run
+from simspt.support.arrays import NONE, Array, lookup, starts_run
 
 _ROLES = {"critical": 12, "barrier": 15, "implicit barrier": 16, "ordered": 18, "taskwait": 22}
 _MPI_CALL = re.compile(r"MPIX?_[A-Z][a-z0-9_]*$|mpi_[a-z0-9_]+_$")

@@ -9,9 +9,9 @@ from simspt.formats.otf2.calls import Otf2Calls
 from simspt.formats.otf2.messages import by_communicator, next_with_key
 from simspt.graph.calls import ROOTED, TO_ROOT
 from simspt.graph.draft import number_collectives, of_mixed_kinds, whole_collectives
-from simspt.graph.tables import NONE, Members, OpKind
 from simspt.graph.tables import CollectiveKind as Kind
-from simspt.support.arrays import Array, group_ids, lookup
+from simspt.graph.tables import Members, OpKind
+from simspt.support.arrays import NONE, Array, group_ids, lookup
 
 _OPERATION, _COMM, _ROOT, _SENT, _RECEIVED, _REQUEST = range(6)
 _EXSCAN = 15

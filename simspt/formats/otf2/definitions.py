@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from simspt.formats.otf2.library import UNDEFINED, LibraryError, RawDefinitions
-from simspt.graph.tables import NONE, Threads
-from simspt.support.arrays import Array, lookup
+from simspt.graph.tables import Threads
+from simspt.support.arrays import NONE, Array, lookup
 from simspt.support.text import demangled
 
 _CPU_THREAD, _GPU, _METRIC = 1, 2, 3

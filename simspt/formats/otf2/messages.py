@@ -10,8 +10,8 @@ from simspt.formats.otf2.calls import Otf2Calls
 from simspt.formats.otf2.definitions import Communicator
 from simspt.graph.draft import closed_pairs
 from simspt.graph.graph import Graph
-from simspt.graph.tables import ANY, NONE, OpKind, Receives, Sends
-from simspt.support.arrays import Array, group_ids, lookup, starts_run
+from simspt.graph.tables import ANY, OpKind, Receives, Sends
+from simspt.support.arrays import NONE, Array, group_ids, lookup, starts_run
 
 _PEER, _COMM, _TAG, _SIZE, _REQUEST = range(5)
 _NO_MESSAGE = -1  # OTF2_UNDEFINED_UINT64, of a probe that leaves the message where it is.

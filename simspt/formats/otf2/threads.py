@@ -8,9 +8,9 @@ from simspt.formats.otf2.calls import FORK, JOIN, LOCK, Otf2Calls
 from simspt.formats.otf2.library import UNDEFINED
 from simspt.graph.draft import Draft, Pairs, closed_pairs, thread_barriers, wake_edges
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, Edges, Holds, Members, OpKind
+from simspt.graph.tables import Edges, Holds, Members, OpKind
 from simspt.kernels.traces import Nesting
-from simspt.support.arrays import Array, group_ids, lookup, position_in_group, starts_run
+from simspt.support.arrays import NONE, Array, group_ids, lookup, position_in_group, starts_run
 
 
 @dataclass(frozen=True)

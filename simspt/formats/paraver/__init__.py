@@ -16,8 +16,8 @@ from simspt.formats.paraver.vocabulary import Labels, labels_path, read_labels
 from simspt.graph.draft import Draft, last_entries, without_collectives
 from simspt.graph.graph import Graph
 from simspt.graph.repair.clocks import repair_clocks
-from simspt.graph.tables import NONE, Holds, Members, OpKind, Receives, Sends
-from simspt.support.arrays import Array, lookup
+from simspt.graph.tables import Holds, Members, OpKind, Receives, Sends
+from simspt.support.arrays import NONE, Array, lookup
 from simspt.support.errors import InputError
 from simspt.support.memory import SHORTER_RUN, reserve
 from simspt.support.reading import located

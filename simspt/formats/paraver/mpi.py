@@ -14,8 +14,8 @@ from simspt.formats.paraver.records import Communications, Records
 from simspt.formats.paraver.vocabulary import Type
 from simspt.graph.calls import FROM_ROOT, TO_ROOT
 from simspt.graph.draft import any_in, of_mixed_kinds, probes_before, whole_collectives
-from simspt.graph.tables import NONE, CollectiveKind, Members, OpKind, Receives, Sends
-from simspt.support.arrays import Array, group_ids, offsets, position_in_group, starts_run
+from simspt.graph.tables import CollectiveKind, Members, OpKind, Receives, Sends
+from simspt.support.arrays import NONE, Array, group_ids, offsets, position_in_group, starts_run
 
 _NONBLOCKING_SEND = r"i[bsr]?send|isendrecv(_replace)?|start(all)?"
 

@@ -9,8 +9,8 @@ from simspt.formats.paraver.calls import Clock, ParaverCalls, in_order
 from simspt.formats.paraver.records import Events
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, Labels, Type
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, OpKind, Samples
-from simspt.support.arrays import Array, group_ids, lookup
+from simspt.graph.tables import OpKind, Samples
+from simspt.support.arrays import NONE, Array, group_ids, lookup
 
 
 @dataclass(frozen=True)

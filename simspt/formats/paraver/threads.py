@@ -16,8 +16,8 @@ from simspt.graph.draft import (
     wake_edges,
     without_collectives,
 )
-from simspt.graph.tables import NONE, Edges, Holds, Members, OpKind
-from simspt.support.arrays import Array, group_ids, lookup, position_in_group, starts_run
+from simspt.graph.tables import Edges, Holds, Members, OpKind
+from simspt.support.arrays import NONE, Array, group_ids, lookup, position_in_group, starts_run
 
 # The trace names no partner for these, so the last fitting call during the wait is taken.
 _WOKEN_BY = {

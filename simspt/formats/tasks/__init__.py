@@ -16,7 +16,8 @@ import numpy as np
 from simspt.graph.draft import Draft, describe_cycle, find_cycle
 from simspt.graph.graph import Graph
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import NONE, Contexts, Edges, OpKind, Ops, Origins, RunKind, Threads
+from simspt.graph.tables import Contexts, Edges, OpKind, Ops, Origins, RunKind, Threads
+from simspt.support.arrays import NONE
 from simspt.support.errors import InputError
 from simspt.support.reading import located, quoted
 from simspt.support.text import printable

@@ -7,8 +7,8 @@ import numpy as np
 from simspt.graph.draft import match_messages, noting, number_channels, probes_before
 from simspt.graph.graph import Graph
 from simspt.graph.repair.clocks import clocks_are_tied, repair_clocks
-from simspt.graph.tables import ANY, NONE, OpKind
-from simspt.support.arrays import Array, group_ids, lookup, position_in_group, starts_run
+from simspt.graph.tables import ANY, OpKind
+from simspt.support.arrays import NONE, Array, group_ids, lookup, position_in_group, starts_run
 from simspt.support.text import counted
 
 

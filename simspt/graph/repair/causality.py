@@ -8,9 +8,9 @@ import numpy as np
 from simspt.graph.calls import BARRIERS, FROM_ROOT, TO_ROOT, Trait, sites_that
 from simspt.graph.draft import any_in
 from simspt.graph.graph import Graph
-from simspt.graph.tables import NONE, CollectiveKind, EdgeKind, OpKind
+from simspt.graph.tables import CollectiveKind, EdgeKind, OpKind
 from simspt.kernels.traces import push_later
-from simspt.support.arrays import Array, lookup, offsets, starts_run
+from simspt.support.arrays import NONE, Array, lookup, offsets, starts_run
 from simspt.support.errors import InputError
 
 

@@ -16,8 +16,8 @@ from simspt.graph.repair.clock_fit import (
     fit_rates,
     rates_of_exits,
 )
-from simspt.graph.tables import NONE, CollectiveKind, OpKind
-from simspt.support.arrays import Array
+from simspt.graph.tables import CollectiveKind, OpKind
+from simspt.support.arrays import NONE, Array
 from simspt.support.text import counted, percent
 from simspt.support.units import format_time
 

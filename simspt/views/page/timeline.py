@@ -10,8 +10,8 @@ import numpy as np
 
 from simspt.analysis.explain.critical_path import CriticalPath
 from simspt.analysis.explain.execution import Execution
-from simspt.graph.tables import NONE, OpKind, RunKind
-from simspt.support.arrays import Array, lookup, position_in_group, starts_run
+from simspt.graph.tables import OpKind, RunKind
+from simspt.support.arrays import NONE, Array, lookup, position_in_group, starts_run
 from simspt.support.text import printable, shorten
 from simspt.views.page.grids import group_size
 
