@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.ensemble import Ensemble, analysed
+from simspt.analysis.ensemble import Ensemble, Options, analysed
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.explain.iterations import Period, find_period, mean_period
 from simspt.analysis.explain.ledger import KINDS
@@ -69,7 +69,7 @@ class _Recorded(NamedTuple):
 
 
 def compare(
-    run: Run | Sequence[Run], *others: Run, by: str | None = None, **options: Any
+    run: Run | Sequence[Run], *others: Run, by: str | None = None, **options: Unpack[Options]
 ) -> Comparison:
     """Track sites and phases over two or more runs. The options say how each is replayed."""
     runs = [*(run if isinstance(run, list | tuple) else [run]), *others]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from simspt.support.outputs import Output, check_output, guarding_inputs
 from simspt.support.units import NS_PER_S
 
 if TYPE_CHECKING:
-    from simspt.analysis.ensemble import Ensemble
+    from simspt.analysis.ensemble import Ensemble, Options
     from simspt.engine.timeline import Timeline
 
 
@@ -67,15 +67,14 @@ def convert(
     *,
     to: str | None = None,
     table: str | None = None,
-    window: str | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Conversion:
     """Write `run` in the format `to`, or else the one that the suffix of `output` names.
 
     With a what-if, the predicted execution is written. Without one, `window` defaults to `all`.
     A `.sspt` file takes all recordings, and any other format the typical one.
     """
-    path = Path(output)
+    path, window = Path(output), options.get("window")
     to = _format(path, to)
     table = _table(to, table)
     graph = load(run)

@@ -26,9 +26,7 @@ Answer = TypeVar("Answer")
 WHAT_IF = ("speedup", "delay", "machine", "set")
 
 
-class Options(TypedDict, total=False):
-    """The keywords of every function that takes a what-if: its parts, and the ReplayOptions."""
-
+class NoiselessOptions(TypedDict, total=False):
     speedup: Mapping[str, str]
     delay: Mapping[str, str]
     machine: Machine | PathLike | None
@@ -40,6 +38,11 @@ class Options(TypedDict, total=False):
     engine: str
     jobs: int | None
     scheduler: str | None
+
+
+class Options(NoiselessOptions, total=False):
+    """The keywords of every function that takes a what-if: its parts, and the ReplayOptions."""
+
     noise: str | None
     samples: int | None
     seed: int

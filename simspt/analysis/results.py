@@ -9,10 +9,10 @@ import numpy as np
 
 from simspt.support.errors import Caveat
 from simspt.support.files import PathLike
+from simspt.views.advice import advised
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
 
 SCHEMA = 1
 
@@ -30,7 +30,7 @@ class Result:
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """The main figures as a matplotlib figure, which is also saved if `path` is given."""
-        from simspt.views.plotting import plot
+        from simspt.views.plots import plot
 
         return plot(self, path)
 
@@ -43,8 +43,6 @@ class Result:
 def plain(value: Any) -> Any:
     """`value` in JSON's own types. NaN and infinity, which JSON lacks, become null."""
     if isinstance(value, Caveat):
-        from simspt.views.advice import advised
-
         return advised(value)
     if is_dataclass(value):
         public = (spec.name for spec in fields(value) if not spec.name.startswith("_"))

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from simspt.analysis.ensemble import Ensemble, analysed
+from simspt.analysis.ensemble import Ensemble, NoiselessOptions, analysed
 from simspt.analysis.pooling import aligned
 from simspt.analysis.races import Races, previous_holder
 from simspt.analysis.results import Result
@@ -83,7 +83,7 @@ def stability(
     jitter: str = _JITTER,
     samples: int = 8,
     seed: int = 0,
-    **options: Any,
+    **options: Unpack[NoiselessOptions],
 ) -> Stability:
     """Find the receives and lock grants whose partner depends on timing.
 

@@ -1,99 +1,34 @@
-"""The `simspt` command."""
+"""The `simspt` command: its help pages, and how it ends."""
 
 import atexit
 import gc
+import inspect
 import io
 import os
-import pkgutil
 import signal
 import sys
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperArgument, TyperCommand, TyperOption
 
 from simspt import __version__
-from simspt.cli import commands
-from simspt.cli.help_page import HelpPage, with_example_apart
+from simspt.cli import analysis, lab  # noqa: F401 (They declare the commands.)
 from simspt.cli.interrupts import Terminated, heed_signals
-from simspt.cli.output import WORKING, tell
-from simspt.cli.progress_bar import ProgressBar
+from simspt.cli.options import COMMANDS
 from simspt.support import progress
 from simspt.support.errors import InputError, SimsptError
 from simspt.support.outputs import Output, check_output, guarding_inputs, note_input
 from simspt.views.advice import advised
+from simspt.views.text import WORKING, ProgressBar, tell
 
+# The order of `simspt --help`. Any other command comes after these.
 _FIRST = (
     *("demo", "record", "info", "sites", "screen", "predict", "sweep", "explain", "compare"),
     *("report", "verify", "stability", "scale", "calibrate", "machines"),
 )
-
-
-class _Command(HelpPage):
-    @guarding_inputs()
-    def invoke(self, ctx: Any) -> Any:
-        _check_files(ctx.params)
-        if self.name == "record":  # The terminal is its program's.
-            return super().invoke(ctx)
-        with progress.stage(WORKING):
-            return super().invoke(ctx)
-
-
-def _check_files(given: Mapping[str, Any]) -> None:
-    """A table or a plot is written last, so its place is checked before the work."""
-    for name in given.keys() - {"csv", "plot", "output"}:
-        note_input(*(given[name] if isinstance(given[name], list | tuple) else [given[name]]))
-    table, plot = given.get("csv"), given.get("plot")
-    named = [Path(given[name]).resolve() for name in ("csv", "plot", "output") if given.get(name)]
-    if len(set(named)) < len(named):
-        raise InputError(f"Two outputs are both named {table or plot}. Give each its own file.")
-    if table:
-        check_output(table, Output.TABLE)
-    if plot:
-        from simspt.views.plotting import check_plot_file
-
-        check_plot_file(plot)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"simspt {__version__}")
-        raise typer.Exit
-
-
-def _simspt(
-    context: typer.Context,
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Record one run of a parallel program, then find what limits it by replay.
-
-    Example: simspt record -o run.sspt -- mpirun -np 4 ./app
-      simspt screen run.sspt
-    """
-    if context.invoked_subcommand is None:
-        tell(context.get_help(), wrap=False)
-        raise typer.Exit(InputError.exit_status)
-
-
-def build_app() -> typer.Typer:
-    app = typer.Typer(
-        callback=_simspt,
-        help=with_example_apart(_simspt.__doc__),
-        invoke_without_command=True,
-        subcommand_metavar="COMMAND ...",
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    found = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in sorted(found, key=lambda name: (*_FIRST, name).index(name)):
-        command = import_module(f"{commands.__name__}.{name}").command
-        app.command(name, cls=_Command, help=with_example_apart(command.__doc__))(command)
-    return app
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -118,10 +53,109 @@ def main(arguments: list[str] | None = None) -> None:
     except Exception as error:
         if os.environ.get("SIMSPT_DEBUG"):
             raise
-        tell(f"error: {_describe(error)}")
+        tell(f"error: {advised(error)}")
         sys.exit(1)
     finally:
         progress.listener.reset(token)
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_simspt,
+        help=_with_example_apart(_simspt.__doc__),
+        invoke_without_command=True,
+        subcommand_metavar="COMMAND ...",
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in dict.fromkeys([*_FIRST, *COMMANDS]):
+        command = COMMANDS[name]
+        app.command(name, cls=_Command, help=_with_example_apart(command.__doc__))(command)
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"simspt {__version__}")
+        raise typer.Exit
+
+
+def _simspt(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Record one run of a parallel program, then find what limits it by replay.
+
+    Example: simspt record -o run.sspt -- mpirun -np 4 ./app
+      simspt screen run.sspt
+    """
+    if context.invoked_subcommand is None:
+        tell(context.get_help(), wrap=False)
+        raise typer.Exit(InputError.exit_status)
+
+
+class _Command(TyperCommand):
+    """It guards the files that it is given, and its help has the options in groups."""
+
+    @guarding_inputs()
+    def invoke(self, ctx: Any) -> Any:
+        _check_files(ctx.params)
+        if self.name == "record":  # The terminal is its program's.
+            return super().invoke(ctx)
+        with progress.stage(WORKING):
+            return super().invoke(ctx)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [str(p.metavar) for p in self.params if isinstance(p, TyperArgument)]
+        before = [name for name in arguments if not name.startswith("-- ")]
+        return [*before, "[OPTIONS]", *arguments[len(before) :]]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, TyperArgument):
+                name = str(parameter.metavar).strip("[]").removeprefix("-- ")
+                groups["Arguments"].append((name, _described(parameter)))
+            elif isinstance(parameter, TyperOption) and (record := parameter.get_help_record(ctx)):
+                group = groups.setdefault(parameter.rich_help_panel or "Options", [])
+                group.append((record[0], _described(parameter)))
+        for title, rows in groups.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
+def _check_files(given: Mapping[str, Any]) -> None:
+    """A table or a plot is written last, so its place is checked before the work."""
+    for name in given.keys() - {"csv", "plot", "output"}:
+        note_input(*(given[name] if isinstance(given[name], list | tuple) else [given[name]]))
+    table, plot = given.get("csv"), given.get("plot")
+    named = [Path(given[name]).resolve() for name in ("csv", "plot", "output") if given.get(name)]
+    if len(set(named)) < len(named):
+        raise InputError(f"Two outputs are both named {table or plot}. Give each its own file.")
+    if table:
+        check_output(table, Output.TABLE)
+    if plot:
+        from simspt.views.plots import check_plot_file
+
+        check_plot_file(plot)
+
+
+def _with_example_apart(docstring: str | None) -> str:
+    """`docstring` with its example on a line of its own, which `\\b` keeps from being wrapped."""
+    return inspect.cleandoc(docstring or "").replace("Example: ", "\b\nExample:\n  ")
+
+
+def _described(parameter: TyperArgument | TyperOption) -> str:
+    text, default = parameter.help or "", parameter.default
+    if parameter.required:
+        return f"{text} Required." if isinstance(parameter, TyperOption) else text
+    if default is None or isinstance(default, bool):
+        return text
+    return f"{text.removesuffix('.')} (default: {default})."
 
 
 def _describe_usage(error: typer.TyperException) -> str:
@@ -131,14 +165,3 @@ def _describe_usage(error: typer.TyperException) -> str:
     if text.startswith("No such option") and context and "-- " in context.get_usage():
         text = f"{text.rstrip('.')}. If it is the launched command's, put -- before that command."
     return f"{text}{'' if text.endswith(('.', '?')) else '.'} See {command} --help."
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, MemoryError):
-        return "Out of memory. Choose a part of the run with --window START:END."
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return (
-        f"simspt has a fault ({type(error).__name__}: {error}). "
-        "Please report it; SIMSPT_DEBUG=1 shows where it is."
-    )

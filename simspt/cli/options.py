@@ -1,132 +1,54 @@
-"""The arguments and options that several commands share."""
+"""How a command is declared, and the arguments and options that several commands share."""
 
-from __future__ import annotations
-
+import inspect
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from simspt.support.errors import InputError
 
-if TYPE_CHECKING:
-    from simspt.engine.scenario import Scenario
+Command = Callable[..., None]
+Offer = Callable[[], list[str]]  # What the shell offers for an option's value.
 
-_WHAT_IF, _REPLAY = "What if", "Replay"
-
-
-def one_of(*words: str) -> Callable[[], list[str]]:
-    """What the shell offers for an option's value."""
-    return lambda: list(words)
-
-
-def _machine_names() -> list[str]:
-    from simspt.machine.presets import preset_files
-
-    return list(preset_files())
+COMMANDS: dict[str, Command] = {}
+# The options that are written NAME=VALUE, with an example of each.
+_ASSIGNMENTS = {
+    "delay": "main:MPI_Send=200us",
+    "speedup": "solve=20%",
+    "set": "latency=5us",
+    "param": "n=4096",
+}
 
 
-KINDS = one_of("function", "region", "call", "lock")
+def command(*shared: str) -> Callable[[Command], Command]:
+    """Make a function the command of its name, with these of the `SHARED` options added.
 
-Run = Annotated[
-    str, Argument(metavar="RUN", help="A .sspt file, a trace, a task graph or model:NAME.")
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Csv = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the main table.")]
-Plot = Annotated[
-    Path | None, Option("--plot", metavar="FILE", help="Draw it: .png, .svg, .pdf, .html.")
-]
-Top = Annotated[int, Option("--top", min=0, metavar="N", help="Rows of each table; 0 for all.")]
-ChargedTo = Annotated[
-    str | None,
-    Option(
-        "--by",
-        metavar="KIND",
-        autocompletion=one_of("function", "region", "call"),
-        help="Charge time to a function, region or call.",
-    ),
-]
+    It gets them in its `**keywords`, in the form that the Python functions take.
+    """
 
+    def declare(function: Command) -> Command:
+        def run(**given: Any) -> None:
+            for name in shared:
+                if name in _ASSIGNMENTS:
+                    given[name] = assignments(name, given[name])
+            function(**given)
 
-def _text(
-    flag: str,
-    metavar: str,
-    help_text: str,
-    panel: str,
-    offered: Callable[[], list[str]] | None = None,
-) -> object:
-    return Option(
-        flag, metavar=metavar, help=help_text, rich_help_panel=panel, autocompletion=offered
-    )
+        own = inspect.signature(function).parameters.values()
+        parameters = [p for p in own if p.kind is not p.VAR_KEYWORD] + [SHARED[n] for n in shared]
+        run.__doc__ = function.__doc__
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        COMMANDS[function.__name__] = run
+        return function
+
+    return declare
 
 
-Delay = Annotated[list[str] | None, _text("--delay", "SITE=TIME", "Wait at each visit.", _WHAT_IF)]
-Speedup = Annotated[
-    list[str] | None, _text("--speedup", "SITE=N%", "Remove that share of its time.", _WHAT_IF)
-]
-Set = Annotated[
-    list[str] | None,
-    _text("--set", "NAME=VALUE", "Set a machine parameter: 5us, x10 or +5us.", _WHAT_IF),
-]
-Machine = Annotated[
-    str | None,
-    _text(
-        "--machine", "NAME|FILE", "Target machine; see simspt machines.", _WHAT_IF, _machine_names
-    ),
-]
-SourceMachine = Annotated[
-    str | None,
-    _text(
-        "--source-machine",
-        "NAME|FILE",
-        "The machine recorded on (default: estimate).",
-        _REPLAY,
-        _machine_names,
-    ),
-]
-Loggops = Annotated[
-    str | None, _text("--loggops", "L=2500,o=1500", "Use LogGOPSim's rules (ns, bytes).", _REPLAY)
-]
-Window = Annotated[
-    str, _text("--window", "PART", "mpi, all or START:END.", _REPLAY, one_of("mpi", "all"))
-]
-Order = Annotated[
-    str,
-    _text(
-        "--order",
-        "ORDER",
-        "Matches and lock grants: auto, recorded or free.",
-        _REPLAY,
-        one_of("auto", "recorded", "free"),
-    ),
-]
-Engine = Annotated[
-    str,
-    _text("--engine", "ENGINE", "auto, simpy or fast.", _REPLAY, one_of("auto", "simpy", "fast")),
-]
-Jobs = Annotated[
-    int | None, _text("--jobs", "N", "Threads for a batch (default: all cores).", _REPLAY)
-]
-Scheduler = Annotated[
-    str | None, _text("--scheduler", "ADDRESS", "Replay batches on this Dask cluster.", _REPLAY)
-]
-Noise = Annotated[
-    str | None,
-    _text(
-        "--noise",
-        "SPEC",
-        "Random durations: uniform:5%, normal:5%, empirical, os:period=10ms,length=25us "
-        "or os:file=FILE.",
-        _WHAT_IF,
-    ),
-]
-Samples = Annotated[int | None, _text("--samples", "N", "Noisy replays (default: 100).", _WHAT_IF)]
-Seed = Annotated[int, _text("--seed", "N", "Picks the random numbers.", _WHAT_IF)]
-
-
-def assignments(flag: str, given: list[str] | None, example: str) -> dict[str, str]:
+def assignments(option: str, given: list[str] | None) -> dict[str, str]:
     """`NAME=VALUE` options as a mapping. They split at the last `=`, as names may hold one."""
+    flag, example = f"--{option}", _ASSIGNMENTS[option]
     pairs: dict[str, str] = {}
     for text in given or ():
         name, _, value = (part.strip() for part in text.rpartition("="))
@@ -138,14 +60,103 @@ def assignments(flag: str, given: list[str] | None, example: str) -> dict[str, s
     return pairs
 
 
-def what_if(
-    delay: list[str] | None, speedup: list[str] | None, set_: list[str] | None, machine: str | None
-) -> Scenario:
-    from simspt.engine.scenario import Scenario
+def targets(given: list[str]) -> dict[str, list[Any]]:
+    """`--at ranks=256,1024,n=4096`: a value without a name belongs to the last one named."""
+    targets: dict[str, list[Any]] = {}
+    for text in given:
+        name = ""
+        for part in text.split(","):
+            new_name, _, value = (word.strip() for word in part.rpartition("="))
+            if not (name := new_name or name):
+                raise InputError(f"Cannot read --at {text}. Write it as in --at ranks=1024.")
+            if len(value) > 1 and value.startswith("0") and value.isdigit():
+                raise InputError(f"Cannot read --at {text}. Commas part values: write 1024.")
+            targets.setdefault(name, []).append(value)
+    return targets
 
-    return Scenario(
-        delay=assignments("--delay", delay, "main:MPI_Send=200us"),
-        speedup=assignments("--speedup", speedup, "solve=20%"),
-        set=assignments("--set", set_, "latency=5us"),
-        machine=machine,
+
+def _one_of(*words: str) -> Offer:
+    return lambda: list(words)
+
+
+def _machine_names() -> list[str]:
+    from simspt.machine.presets import preset_files
+
+    return list(preset_files())
+
+
+def kind_option(flag: str, help_text: str, *, locks: bool = True) -> Any:
+    """An option whose value is a kind of site."""
+    kinds = _one_of("function", "region", "call", *["lock"] * locks)
+    return Option(flag, metavar="KIND", help=help_text, autocompletion=kinds)
+
+
+Run = Annotated[
+    str, Argument(metavar="RUN", help="A .sspt file, a trace, a task graph or model:NAME.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Csv = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the main table.")]
+Plot = Annotated[
+    Path | None, Option("--plot", metavar="FILE", help="Draw it: .png, .svg, .pdf, .html.")
+]
+Top = Annotated[int, Option("--top", min=0, metavar="N", help="Rows of each table; 0 for all.")]
+ChargedTo = Annotated[
+    str | None, kind_option("--by", "Charge time to a function, region or call.", locks=False)
+]
+
+
+def _shared(
+    group: str,
+    name: str,
+    metavar: str,
+    help_text: str,
+    offer: Offer | None = None,
+    kind: object = str | None,
+    default: object = None,
+) -> inspect.Parameter:
+    flag = f"--{name.replace('_', '-')}"
+    option = Option(
+        flag, metavar=metavar, help=help_text, rich_help_panel=group, autocompletion=offer
     )
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
+    )
+
+
+_what_if, _replay = partial(_shared, "What if"), partial(_shared, "Replay")
+_MANY, _NUMBER = list[str] | None, int | None
+_SHARED = (
+    _what_if("delay", "SITE=TIME", "Wait at each visit.", kind=_MANY),
+    _what_if("speedup", "SITE=N%", "Remove that share of its time.", kind=_MANY),
+    _what_if("set", "NAME=VALUE", "Set a machine parameter: 5us, x10 or +5us.", kind=_MANY),
+    _what_if("machine", "NAME|FILE", "Target machine; see simspt machines.", _machine_names),
+    _what_if(
+        "noise",
+        "SPEC",
+        "Random durations: uniform:5%, normal:5%, empirical, os:period=10ms,length=25us "
+        "or os:file=FILE.",
+    ),
+    _what_if("samples", "N", "Noisy replays (default: 100).", kind=_NUMBER),
+    _what_if("seed", "N", "Picks the random numbers.", kind=int, default=0),
+    _replay(
+        "source_machine",
+        "NAME|FILE",
+        "The machine recorded on (default: estimate).",
+        _machine_names,
+    ),
+    _replay("loggops", "L=2500,o=1500", "Use LogGOPSim's rules (ns, bytes)."),
+    _replay("window", "PART", "mpi, all or START:END.", _one_of("mpi", "all"), default="mpi"),
+    _replay(
+        "order",
+        "ORDER",
+        "Matches and lock grants: auto, recorded or free.",
+        _one_of("auto", "recorded", "free"),
+        default="auto",
+    ),
+    _replay(
+        "engine", "ENGINE", "auto, simpy or fast.", _one_of("auto", "simpy", "fast"), default="auto"
+    ),
+    _replay("jobs", "N", "Threads for a batch (default: all cores).", kind=_NUMBER),
+    _replay("scheduler", "ADDRESS", "Replay batches on this Dask cluster."),
+)
+SHARED = {option.name: option for option in _SHARED}  # The keys of `analysis.ensemble.Options`.

@@ -4,6 +4,8 @@ An output may take the place of an earlier file of its own kind, unless that fil
 the same command. Inputs are noted as they are opened, so that side files count too.
 """
 
+from __future__ import annotations
+
 import gzip
 import os
 import re
@@ -13,11 +15,13 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from enum import Enum
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from simspt.support.errors import InputError
 from simspt.support.files import PathLike, check_writable, replacing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _HEAD_BYTES = 1 << 14
 # Each table of results has one of these among its headings. Other people's tables hardly do.

@@ -1,1 +1,1 @@
-"""What people look at: the HTML report, plots, and tables in a notebook."""
+"""What people look at: terminal text, plots, notebook tables and the HTML report."""

@@ -1,6 +1,6 @@
 """What to type about a caveat or an error. The layers below say what is so, and name no flag."""
 
-from simspt.support.errors import Topic
+from simspt.support.errors import Caveat, SimsptError, Topic
 
 # One that begins with a comma goes on with the sentence.
 _ADVICE = {
@@ -14,10 +14,24 @@ _ADVICE = {
 }
 
 
-def advised(problem: object) -> str:
+def advised(problem: str | Exception) -> str:
+    """A warning or an error as a person gets it, in a terminal, JSON, a notebook or a report."""
+    if isinstance(problem, Exception) and not isinstance(problem, SimsptError):
+        problem = _unforeseen(problem)
     text, advice = str(problem), _ADVICE.get(getattr(problem, "topic", Topic.RUN), "")
     if option := getattr(problem, "option", None):
         text = f"--{option.replace('_', '-')}: {text}"
     if advice.startswith(","):
         return text.removesuffix(".") + advice
     return f"{text} {advice}" if advice else text
+
+
+def _unforeseen(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return Caveat(Topic.SIZE, "Out of memory.")
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return (
+        f"simspt has a fault ({type(error).__name__}: {error}). "
+        "Please report it; SIMSPT_DEBUG=1 shows where it is."
+    )

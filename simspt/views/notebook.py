@@ -8,22 +8,21 @@ from typing import Any
 
 import pandas as pd
 
-from simspt.analysis.results import Result
 from simspt.support.text import printable
 from simspt.support.units import format_rate, format_seconds
+from simspt.views.advice import advised
 
 _MOST_ROWS, _MOST_ITEMS = 20, 8
 
 
-def as_html(result: Result) -> str:
-    figures, tables = [], []
-    for name, value in _leaves(result):
-        if isinstance(value, pd.DataFrame):
-            tables += [_table(name, value)] if len(value) else []
-        elif name != "warnings" and (text := _text(name, value)):
-            figures.append(_row("td", [name, text], align="left"))
-    warnings = [f"<p><b>Warning:</b> {_safe(warning)}</p>" for warning in result.warnings]
-    body = "".join([*warnings, f"<table>{''.join(figures)}</table>", *tables])
+def as_html(result: object) -> str:
+    leaves = dict(_leaves(result))
+    warnings = [f"<p><b>Warning:</b> {escape(_text('', w))}</p>" for w in leaves.pop("warnings")]
+    frames = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, pd.DataFrame)}
+    texts = [(name, _text(name, leaf)) for name, leaf in leaves.items() if name not in frames]
+    figures = pd.DataFrame([row for row in texts if row[1]])
+    tables = [_table(name, frame) for name, frame in frames.items() if len(frame)]
+    body = "".join([*warnings, figures.to_html(header=False, index=False, border=0), *tables])
     # The classes keep MathJax away from dollar signs in names.
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
@@ -39,31 +38,25 @@ def _leaves(record: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _table(name: str, frame: pd.DataFrame) -> str:
-    records = frame.head(_MOST_ROWS).to_dict("records")
-    rows = [_row("td", [_text(str(key), cell) for key, cell in row.items()]) for row in records]
+    columns = frame.head(_MOST_ROWS).rename(columns=lambda key: printable(str(key))).to_dict("list")
+    shown = pd.DataFrame({key: [_text(key, cell) for cell in columns[key]] for key in columns})
     rest = f" (the first {_MOST_ROWS} of {len(frame):,} rows)" if len(frame) > _MOST_ROWS else ""
-    header = _row("th", list(map(str, frame.columns)))
-    return f"<p><b>{_safe(name)}</b>{rest}</p><table>{header}{''.join(rows)}</table>"
-
-
-def _row(tag: str, cells: list[str], align: str = "right") -> str:
-    inner = "".join(f'<{tag} style="text-align: {align}">{_safe(cell)}</{tag}>' for cell in cells)
-    return f"<tr>{inner}</tr>"
-
-
-def _safe(text: str) -> str:
-    return escape(printable(text))
+    return f"<p><b>{name}</b>{rest}</p>{shown.to_html(index=False, border=0)}"
 
 
 def _text(name: str, value: Any) -> str:
     """The end of `name` gives the unit."""
+    if isinstance(value, str):
+        return printable(advised(value))
     if isinstance(value, Mapping):
-        return ", ".join(f"{key}: {_text(name, item)}" for key, item in value.items())
+        return ", ".join(
+            f"{printable(str(key))}: {_text(name, item)}" for key, item in value.items()
+        )
     if isinstance(value, list | tuple):
         more = [f"… ({len(value):,} in all)"] if len(value) > _MOST_ITEMS else []
         return ", ".join([*(_text(name, item) for item in value[:_MOST_ITEMS]), *more])
     if not isinstance(value, float):
-        return "" if value is None or value is pd.NA else str(value)
+        return "" if value is None or value is pd.NA else printable(str(value))
     if math.isnan(value):
         return ""
     if name.endswith("bytes_per_s"):

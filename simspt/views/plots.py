@@ -1,47 +1,94 @@
-"""The plot of each kind of result. Data keep the result's units; only the ticks are converted."""
+"""`Result.plot` and `--plot`. Data keep the result's units; only the ticks are converted.
 
+Results import this module, so it cannot import them. It knows each by the name of its class.
+"""
+
+from __future__ import annotations
+
+import io
 from collections.abc import Callable, Iterable, Sequence
-from functools import singledispatch
 from itertools import product
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from simspt.analysis.compare import Comparison
-from simspt.analysis.explain import Explanation
-from simspt.analysis.explain.lost_cycles import CATEGORIES
-from simspt.analysis.predict import Prediction
-from simspt.analysis.results import Result
-from simspt.analysis.scale import Scaling
-from simspt.analysis.screen import Screening
-from simspt.analysis.sites import Profile
-from simspt.analysis.sweep import Sweep
-from simspt.analysis.sweep.grid import Axis
-from simspt.lab.calibrate import Calibration
-from simspt.lab.verify import Verification
 from simspt.support.errors import InputError
+from simspt.support.files import PathLike
+from simspt.support.outputs import Output, check_output, writing
 from simspt.support.text import printable, shorten
 from simspt.support.units import format_seconds, format_size
 from simspt.views.colours import CATEGORY_COLOURS
 
+if TYPE_CHECKING:
+    from simspt.analysis.sweep.grid import Axis
+
+Drawing = Callable[[Any, Axes], None]
+
+_FORMATS = {".png": Output.PNG, ".svg": Output.SVG, ".pdf": Output.PDF, ".html": Output.PAGE}
 _MOST_BARS, _MOST_LINES, _MOST_TICKS = 15, 10, 12
 _NAME_WIDTH = 40
 _GREY = "#777777"
+_DRAWINGS: dict[str, Drawing] = {}
 
 
-@singledispatch
-def draw(result: Result, axes: Axes) -> None:
-    raise InputError(
-        "This result has no plot. Those of sites, predict, sweep, screen, explain, compare, scale, "
-        "calibrate and verify have."
-    )
+class Plot(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        return _encoded(self, "png", dpi=100)
 
 
-@draw.register
-def _sweep(result: Sweep, axes: Axes) -> None:
+def plot(result: object, path: PathLike | None) -> Figure:
+    if not (draw := _DRAWINGS.get(type(result).__name__)):
+        raise InputError(f"This result has no plot. These have: {', '.join(_DRAWINGS)}.")
+    if path is not None:
+        check_plot_file(path)
+    # Without the setting, a name with two dollar signs would be read as a formula.
+    with rc_context({"text.parse_math": False, "text.usetex": False}):
+        figure = Plot(figsize=(8, 4.5), layout="constrained")
+        axes = figure.subplots()
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="#e1e6eb")
+        axes.set_axisbelow(True)
+        draw(result, axes)
+    if path is not None:
+        _save(figure, Path(path))
+    return figure
+
+
+def check_plot_file(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in _FORMATS:
+        raise InputError(f"Cannot draw into {path}. End its name in one of {', '.join(_FORMATS)}.")
+    check_output(path, _FORMATS[Path(path).suffix.lower()])
+
+
+def _save(figure: Figure, path: Path) -> None:
+    kind = path.suffix.lower().removeprefix(".")
+    content = _encoded(figure, "svg" if kind == "html" else kind, dpi=150)
+    if kind == "html":
+        head = b'<!doctype html>\n<meta charset="utf-8">\n<title>simspt</title>\n'
+        content = head + content[content.index(b"<svg") :]
+    with writing(path, _FORMATS[path.suffix.lower()]) as scratch:
+        scratch.write_bytes(content)
+
+
+def _encoded(figure: Figure, kind: str, dpi: int) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format=kind, dpi=dpi)
+    return buffer.getvalue()
+
+
+def _draws(result_class: str) -> Callable[[Drawing], Drawing]:
+    return lambda drawing: _DRAWINGS.setdefault(result_class, drawing)
+
+
+@_draws("Sweep")
+def _sweep(result: Any, axes: Axes) -> None:
     """A line along the longest numeric axis for each setting of the others; many make a map."""
     along = max(result._axes, key=lambda axis: (axis.quantity is not None, len(axis.settings)))
     others = [axis for axis in result._axes if axis is not along]
@@ -84,8 +131,8 @@ def _sweep_map(axes: Axes, lines: Any, along: Axis, names: Sequence[str]) -> Non
         axis.set_ticks(shown, [_name(labels[index]) for index in shown], parse_math=False)
 
 
-@draw.register
-def _scaling(result: Scaling, axes: Axes) -> None:
+@_draws("Scaling")
+def _scaling(result: Any, axes: Axes) -> None:
     """Against the first parameter, with a line for each setting of the others."""
     along, *others = result.parameters.values()
     programs = {"": result} | ({"--against": result.against} if result.against else {})
@@ -123,8 +170,8 @@ def _scaling_series(axes: Axes, points: pd.DataFrame, along: str, name: str) -> 
         axes.vlines(ahead[along], *zip(*ahead["interval_s"], strict=True), color=colour)
 
 
-@draw.register
-def _calibration(result: Calibration, axes: Axes) -> None:
+@_draws("Calibration")
+def _calibration(result: Any, axes: Axes) -> None:
     fit = result.fit
     axes.plot(fit["bytes"], fit["model_s"], label="model")
     axes.plot(fit["bytes"], fit["measured_s"], "o", markersize=4, label="measured")
@@ -136,8 +183,8 @@ def _calibration(result: Calibration, axes: Axes) -> None:
     axes.legend(frameon=False)
 
 
-@draw.register
-def _verification(result: Verification, axes: Axes) -> None:
+@_draws("Verification")
+def _verification(result: Any, axes: Axes) -> None:
     rows = result.rows
     y = np.arange(len(rows))
     low, high = np.array(rows["interval_s"].tolist(), float).T
@@ -152,42 +199,42 @@ def _verification(result: Verification, axes: Axes) -> None:
     axes.figure.legend(frameon=False, loc="outside upper right", ncols=2)
 
 
-@draw.register
-def _screening(result: Screening, axes: Axes) -> None:
+@_draws("Screening")
+def _screening(result: Any, axes: Axes) -> None:
     top = result.factors.head(_MOST_BARS)
     gains = {"10% off it saves": top["gain_s"], "at most": top["ceiling_s"]}
     _bars(axes, top["name"], gains, f"Saving in {result.response}")
     axes.legend(frameon=False)
 
 
-@draw.register
-def _profile(result: Profile, axes: Axes) -> None:
+@_draws("Profile")
+def _profile(result: Any, axes: Axes) -> None:
     top = result.sites.head(_MOST_BARS)
     _bars(axes, top["name"], {"": top["time_s"]}, "Time, summed over ranks")
 
 
-@draw.register
-def _comparison(result: Comparison, axes: Axes) -> None:
+@_draws("Comparison")
+def _comparison(result: Any, axes: Axes) -> None:
     top = result.sites.head(_MOST_BARS)
     by_run = enumerate(zip(*top["time_s"], strict=True), 1)
     _bars(axes, top["name"], {f"run {n}": times for n, times in by_run}, "Time on a processor")
     axes.legend(frameon=False)
 
 
-@draw.register
-def _prediction(result: Prediction, axes: Axes) -> None:
+@_draws("Prediction")
+def _prediction(result: Any, axes: Axes) -> None:
     edges = np.arange(len(result.rank_finish_s) + 1) - 0.5
     axes.stairs(result.baseline_rank_finish_s, edges, fill=True, color="#d5dbe1", label="baseline")
     axes.stairs(result.rank_finish_s, edges, baseline=None, linewidth=2, label="predicted")
     _by_rank(axes, "Finish")
 
 
-@draw.register
-def _explanation(result: Explanation, axes: Axes) -> None:
+@_draws("Explanation")
+def _explanation(result: Any, axes: Axes) -> None:
     edges, below = np.arange(len(result.ranks) + 1) - 0.5, np.zeros(len(result.ranks))
-    for category in CATEGORIES:
+    for category, colour in CATEGORY_COLOURS.items():
         above = below + result.ranks[f"{category}_s"].to_numpy()
-        colour, label = CATEGORY_COLOURS[category], category.replace("_", " ")
+        label = category.replace("_", " ")
         axes.stairs(above, edges, baseline=below, fill=True, color=colour, label=label)
         below = above
     _by_rank(axes, "Processor time")

@@ -6,12 +6,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.ensemble import split_options
+from simspt.analysis.ensemble import Options, split_options
 from simspt.analysis.results import Result
 from simspt.analysis.scale.fit import ENOUGH_POINTS, FEWEST_POINTS
 from simspt.analysis.scale.limit import Limit, find_limit
@@ -56,7 +56,7 @@ def scale(
     against: Run | Sequence[Run] = (),
     metric: str | None = None,
     what_if: Scenario | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Scaling:
     """Fit runs at a few rank counts or problem sizes, and predict at others.
 

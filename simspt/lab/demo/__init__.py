@@ -1,16 +1,21 @@
-"""Recording the demo: a small program whose biggest time consumer is not its bottleneck."""
+"""`demo`: record a small program whose hot spot is not its bottleneck, and report on it."""
 
 import os
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 from simspt.analysis.record import record
+from simspt.analysis.results import Result
+from simspt.analysis.screen import Screening
 from simspt.capture.building import build_program, c_compiler
 from simspt.capture.mpi import find_mpi_compilers
+from simspt.lab.report import report
 from simspt.support.errors import InputError, SimsptError
 from simspt.support.files import PathLike, replacing
 from simspt.support.outputs import Output, check_output
 from simspt.support.progress import announce
+from simspt.views.advice import advised
 
 SOURCE = Path(__file__).parent / "coupled.c"
 SHIPPED_RUN = SOURCE.with_suffix(".sspt")
@@ -25,23 +30,40 @@ _PERMISSIVE = {
 }
 
 
-def record_example(folder: PathLike) -> tuple[Path, Path, bool]:
-    """Its source and its run in `folder`, and False if the shipped recording had to stand in."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Demonstration(Result):
+    run: str
+    source: str
+    report: str
+    recorded: bool  # False if the shipped recording stood in.
+    screening: Screening
+
+
+def demo(folder: PathLike = "simspt-demo") -> Demonstration:
+    """Leave the program, its run and the run's report in `folder`."""
     home = Path(folder)
     try:
         home.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
-    source, run = home / SOURCE.name, home / SHIPPED_RUN.name
+    source, run, recorded = home / SOURCE.name, home / SHIPPED_RUN.name, True
     _check_place(source, run)
     _copy(SOURCE, source)
     try:
         _record(home / SOURCE.stem, run)
     except SimsptError as obstacle:
-        announce(f"{obstacle} Using the recording that is shipped with simspt.")
+        announce(f"{advised(obstacle)} Using the recording that is shipped with simspt.")
         _copy(SHIPPED_RUN, run)
-        return source, run, False
-    return source, run, True
+        recorded = False
+    written = report(run, run.with_suffix(".html"))
+    assert written._screening is not None
+    return Demonstration(
+        run=str(run),
+        source=str(source),
+        report=written.output,
+        recorded=recorded,
+        screening=written._screening,
+    )
 
 
 def _check_place(source: Path, run: Path) -> None:

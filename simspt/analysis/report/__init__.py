@@ -1,0 +1,281 @@
+"""Everything that a report shows, worked out on one shared replay. views/report renders it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import pandas as pd
+
+from simspt.analysis.ensemble import Ensemble
+from simspt.analysis.explain import Explanation, explain_executions
+from simspt.analysis.explain.execution import Execution
+from simspt.analysis.explain.iterations import iteration_table
+from simspt.analysis.explain.network_tolerance import mean_network
+from simspt.analysis.pooling import mean
+from simspt.analysis.races import Races
+from simspt.analysis.report.pictures import (
+    RankGrid,
+    category_grid,
+    iteration_grid,
+    shift_grid,
+    timeline_picture,
+)
+from simspt.analysis.screen import Screening, screen_ensemble
+from simspt.analysis.screen.experiment import Experiment
+from simspt.analysis.screen.factors import Factor, Treatment, choose_factors
+from simspt.analysis.screen.measurement import measure
+from simspt.analysis.screen.responses import RUN_TIME, parse_response
+from simspt.analysis.screen.tables import idle_tables
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change, Scenario
+from simspt.graph.graph import Graph
+from simspt.graph.tables import CollectiveKind, OpKind, RunKind
+from simspt.machine.presets import machines
+from simspt.support import progress
+from simspt.support.arrays import Array
+from simspt.support.units import NS_PER_S
+
+_TREATMENT = Treatment(slowdown=0.1)
+_LEADERS, _HEAT_MAPS, _SITE_SLIDERS, _SYNCHRONISATIONS = 5, 3, 3, 8
+_MINOR = 0.02  # Of the first leader's time.
+_SMALL_RUN, _LARGE_RUN = 50_000, 500_000  # Operations. Beyond each, fewer points are replayed.
+_FOR_A_LARGE_RUN = ("ideal", "infiniband-400g", "ethernet-10g")
+_STOPS_IN_A_DECADE = (1, 1.5, 2, 3, 5, 7)
+
+
+@dataclass(frozen=True)
+class Slider:
+    """It sets a cost: the multiple of its time that a site or the network takes."""
+
+    factor: Factor
+    stops: Sequence[float]  # From left to right.
+    alone: Sequence[float]  # The costs that are replayed, rising.
+    together: Sequence[float]
+    base: float = 1.0  # A network parameter's own value, in ns or bytes a second.
+
+    def value(self, cost: float) -> float:
+        return self.base / cost if self.factor.id == "bandwidth" else self.base * cost
+
+
+@dataclass(frozen=True)
+class Sliders:
+    """Each is replayed alone at many costs, and all on a coarse grid for their interactions."""
+
+    start_s: float  # With every slider at rest.
+    curves: list[tuple[Slider, list[float]]]  # Run time at each of `alone`; for every leader.
+    joined: list[Slider]  # Those that the page lets move.
+    grid: list[float]  # Run time at each combination of `together`; the last runs fastest.
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    replay: Replay  # Of the typical recording, as are the timelines, the shift and the iterations.
+    recordings: int
+    method: str
+    screening: Screening | None  # None if no site takes any time.
+    leaders: list[Factor]
+    explanation: Explanation
+    baseline_s: float
+    timelines: list[dict[str, Any]]  # Without the what-if, and with it if there is one.
+    shift: RankGrid | None
+    categories: RankGrid
+    iterations: dict[Factor, RankGrid]
+    sliders: Sliders
+    synchronisations: pd.DataFrame | None
+    machines: pd.DataFrame | None
+    machine_warnings: list[str]  # What only the other machines give rise to.
+    warnings: list[str]
+
+    @property
+    def findings(self) -> list[str]:
+        advice = [self.screening.conclusion] if self.screening else []
+        return [*advice, *self.explanation.findings["text"]]
+
+    @property
+    def is_task_graph(self) -> bool:
+        return self.replay.graph.kind is RunKind.TASKS
+
+    @property
+    def is_aggregated(self) -> bool:
+        return any("cells" in view for view in self.timelines)
+
+    @property
+    def has_races(self) -> bool:
+        return Races(self.replay.graph).exist
+
+    @property
+    def uses_network(self) -> bool:
+        return _uses_network(self.replay.graph)
+
+    @property
+    def measured_ns(self) -> float:
+        return float(self.replay.graph.ops.end.max() - self.replay.graph.work_start.min())
+
+    @property
+    def unmodelled_share(self) -> float | None:
+        """Of processor time. None if every call is modelled."""
+        ops = self.replay.graph.ops
+        in_calls, is_unmodelled = ops.end - ops.start, ops.kind == OpKind.UNMODELLED
+        whole = in_calls.sum() + ops.work.sum() or 1.0
+        return float(in_calls[is_unmodelled].sum() / whole) if is_unmodelled.any() else None
+
+
+def make_study(ensemble: Ensemble, by: str | None, path: str | None) -> Study:
+    """`by` is the kind of site to rank, and `path` names the run in the commands to try."""
+    ensemble.keep_typical_samples()
+    replay, change = ensemble.typical, ensemble.changes[0]
+    screening = _screen(ensemble, by, path)
+    leaders = _leaders(ensemble, screening) if screening else []
+    has_ranks = replay.graph.kind is not RunKind.TASKS
+    by = None if by == "lock" else by
+    timelines, shift, execution = _draw(replay, change, by)
+    others = list(ensemble)[1:]
+    baselines = [timelines[0]["runTime"], *(r.timeline(Change()).run_time for r, _ in others)]
+    explanation = explain_executions([execution, *(Execution(*other, by) for other in others)])
+    iterations = {}
+    if has_ranks and (period := explanation.period):
+        for factor in leaders[:_HEAT_MAPS]:
+            times = iteration_table(execution, period, factor.id, sparse=True)
+            iterations[factor] = iteration_grid(times, replay.graph.ranks, period.iterations)
+    del execution  # Its steps are as large as the replays to come.
+    # Taken now, as the machines that the report goes on to try have caveats of their own.
+    warnings = list(dict.fromkeys([*(screening.warnings if screening else ()), *ensemble.warnings]))
+    synchronisations = _against_synchronisations(ensemble, leaders)
+    sliders = _replay_sliders(Experiment(ensemble, RUN_TIME), leaders)
+    known = ensemble.warnings
+    other_machines = _on_other_machines(ensemble)
+    return Study(
+        replay=replay,
+        recordings=len(ensemble),
+        screening=screening,
+        leaders=leaders,
+        explanation=explanation,
+        baseline_s=mean(baselines) / NS_PER_S,
+        timelines=timelines,
+        shift=shift if has_ranks else None,
+        iterations=iterations,
+        categories=category_grid(explanation.ranks),
+        synchronisations=synchronisations,
+        sliders=sliders,
+        machines=other_machines,
+        machine_warnings=[caveat for caveat in ensemble.warnings if caveat not in known],
+        method=ensemble.method,
+        warnings=warnings,
+    )
+
+
+def _screen(ensemble: Ensemble, by: str | None, path: str | None) -> Screening | None:
+    if not any(bursts.site_time.any() for bursts in ensemble.bursts):
+        return None
+    factors = choose_factors(ensemble.bursts, by, (), _TREATMENT)
+    return screen_ensemble(ensemble, factors, _TREATMENT, path or "RUN.sspt")
+
+
+def _leaders(ensemble: Ensemble, screening: Screening) -> list[Factor]:
+    """The plan's first steps, the site that a profiler would name, and then the best gains."""
+    factors = screening.factors[screening.factors["time_s"] > 0]
+    contenders = factors[factors["id"].isin(screening._contenders)]
+    first = contenders[contenders["ceiling_s"] > 0]["id"][:1]
+    largest = contenders.nlargest(1, "time_s")["id"]
+    planned = screening.plan["id"]
+    ids = list(dict.fromkeys([*first, *planned[:2], *largest, *planned, *contenders["id"]]))
+    leaders = choose_factors(ensemble.bursts, None, ids[:_LEADERS], _TREATMENT) if ids else []
+    return [factor for factor in leaders if factor.time >= _MINOR * leaders[0].time]
+
+
+def _draw(
+    replay: Replay, change: Change, by: str | None
+) -> tuple[list[dict[str, Any]], RankGrid | None, Execution]:
+    """The timelines, how far the what-if moves each rank, and the execution with the what-if."""
+    changes = [Change(), change] if change else [change]
+    views: list[dict[str, Any]] = []
+    ends: list[Array] = []
+    with progress.stage("Drawing the timeline", len(changes)) as advance:
+        for each in changes:
+            execution = Execution(replay, each, by)
+            views.append(timeline_picture(execution))
+            ends.append(execution.timeline.call_end)
+            advance(1)
+    return views, shift_grid(replay.graph, ends[0], ends[1]) if change else None, execution
+
+
+def _replay_sliders(experiment: Experiment, leaders: Sequence[Factor]) -> Sliders:
+    def run_times(points: Sequence[dict[Factor, float]]) -> list[float]:
+        trials = [{f: 1 - cost for f, cost in point.items() if cost != 1} for point in points]
+        return list(((experiment.baseline - experiment.gains(trials)) / NS_PER_S).tolist())
+
+    size = len(experiment.ensemble.typical.graph.ops)
+    sites = [_site_slider(factor, size) for factor in leaders]
+    network = list(_network_sliders(experiment, size))
+    joined = [*sites[:_SITE_SLIDERS], *network]
+    factors = [slider.factor for slider in joined]
+    corners = product(*(slider.together for slider in joined))
+    alone = [{s.factor: cost} for s in (*sites, *network) for cost in s.alone]
+    times = iter(run_times([*alone, *(dict(zip(factors, c, strict=True)) for c in corners)]))
+    curves = [(slider, [next(times) for _ in slider.alone]) for slider in (*sites, *network)]
+    return Sliders(experiment.baseline / NS_PER_S, curves, joined, list(times))
+
+
+def _site_slider(factor: Factor, size: int) -> Slider:
+    stride = 5 if size <= _SMALL_RUN else 10 if size <= _LARGE_RUN else 25
+    return Slider(
+        factor,
+        stops=[percent / 100 for percent in range(100, -1, -1)],
+        alone=[percent / 100 for percent in sorted({*range(0, 101, stride), 90})],
+        together=(0, 0.5, 1) if size <= _SMALL_RUN else (0, 1),
+    )
+
+
+def _network_sliders(experiment: Experiment, size: int) -> Iterator[Slider]:
+    if not any(_uses_network(replay.graph) for replay in experiment.ensemble.replays):
+        return
+    latency, bandwidth = mean_network(experiment.ensemble)
+    for name, base, decades in (("latency", latency, 3), ("bandwidth", bandwidth, 2)):
+        if not 0 < base < float("inf"):  # No multiple of it is any different.
+            continue
+        stops = [round(m * 10.0**e, 2) for e in range(-1, decades) for m in _STOPS_IN_A_DECADE]
+        stops.append(10.0**decades)
+        together = (1, 10 * (decades - 1), stops[-1]) if size <= _SMALL_RUN else (1, stops[-1])
+        yield Slider(
+            Factor(name, name, "parameter"),
+            stops=stops if name == "latency" else stops[::-1],
+            alone=stops[:: 2 if size <= _LARGE_RUN else len(_STOPS_IN_A_DECADE)],
+            together=together if size <= _LARGE_RUN else (1,),  # Another network is a slow replay.
+            base=base,
+        )
+
+
+def _against_synchronisations(ensemble: Ensemble, leaders: Sequence[Factor]) -> pd.DataFrame | None:
+    """A row for each of the longest waits: `name`, `idle_s`, and each leader's effect by its id."""
+    if not (leaders and ensemble.typical.graph.ordered):
+        return None
+    response = parse_response(ensemble.bursts, "all")
+    if not response.synchronisations:
+        return None
+    experiment = Experiment(ensemble, response)
+    waits, effects = idle_tables(measure(experiment, leaders, _TREATMENT, sift=False))
+    longest = waits[waits["idle_s"] > 0].head(_SYNCHRONISATIONS)
+    by_wait = effects.pivot(index="at", columns="id", values="effect_s")
+    return longest.join(by_wait, on="id") if len(longest) else None
+
+
+def _on_other_machines(ensemble: Ensemble) -> pd.DataFrame | None:
+    """The presets with `predicted_s`, fastest first. Each has the what-if's changes to the code."""
+    if not any(_uses_network(replay.graph) for replay in ensemble.replays):
+        return None
+    table = machines().machines
+    if len(ensemble.typical.graph.ops) > _LARGE_RUN:
+        table = table[table["name"].isin(_FOR_A_LARGE_RUN)]
+    with progress.stage("Trying other machines"):
+        presets = [Scenario(machine=name) for name in table["name"]]
+        times = ensemble.on_machines([presets] * len(ensemble))
+    return table.assign(predicted_s=times / NS_PER_S).sort_values("predicted_s", kind="stable")
+
+
+def _uses_network(graph: Graph) -> bool:
+    members = graph.members
+    between_ranks = (members.kind != CollectiveKind.THREAD_BARRIER) & (
+        graph.ops.kind[members.post] == OpKind.MPI
+    )
+    return bool(len(graph.sends) or between_ranks.any())

@@ -1,0 +1,294 @@
+"""The commands that answer a question about runs. Each docstring is the command's `--help`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import simspt
+from simspt.cli.options import (
+    SHARED,
+    ChargedTo,
+    Csv,
+    Json,
+    Plot,
+    Run,
+    Top,
+    command,
+    kind_option,
+    targets,
+)
+from simspt.views.text import emit
+from simspt.views.text.explain import explanation_table, show_explanation
+from simspt.views.text.lab import (
+    show_machines,
+)
+from simspt.views.text.predict import prediction_table, show_prediction, show_stability, show_sweep
+from simspt.views.text.runs import (
+    comparison_table,
+    show_comparison,
+    show_conversion,
+    show_profile,
+    show_summary,
+    summary_table,
+)
+from simspt.views.text.scale import show_scaling
+from simspt.views.text.screen import screening_table, show_screening
+
+_VARY_HELP = (
+    "A machine parameter, machine, speedup:SITE or delay:SITE, with a range (1us..100us:50, "
+    ":log after it for even ratios) or a list (1us,2us). Several make a grid."
+)
+
+
+@command()
+def info(run: Run, as_json: Json = False, csv: Csv = None) -> None:
+    """Describe a run's size and origin, and any repairs.
+
+    Example: simspt info melt.sspt
+    """
+    emit(simspt.info(run), show_summary, as_json, csv, summary_table)
+
+
+@command("window")
+def sites(
+    run: Run,
+    kind: Annotated[
+        str | None, kind_option("--kind", "Only function, region, call or lock.")
+    ] = None,
+    top: Top = 15,
+    as_json: Json = False,
+    csv: Csv = None,
+    **keywords: Any,
+) -> None:
+    """List the code points that --delay and --speedup can name.
+
+    Example: simspt sites melt.sspt --kind call --top 0
+    """
+    result = simspt.sites(run, kind=kind, **keywords)
+    emit(result, partial(show_profile, top=top), as_json, csv, lambda result: result.sites)
+
+
+@command(*SHARED)
+def screen(
+    run: Run,
+    by: Annotated[str | None, kind_option("--by", "function, region, call or lock.")] = None,
+    factor: Annotated[
+        list[str] | None,
+        Option(metavar="SITE", help="Screen this site, or a parameter: latency, gap=2us."),
+    ] = None,
+    treatment: Annotated[
+        str, Option(metavar="N%|TIME", help="The slowdown, or the delay at each visit.")
+    ] = "10%",
+    response: Annotated[
+        str, Option(metavar="WHAT", help="time, idle, idle:SITE, rank:N or all.")
+    ] = "time",
+    prescreen: Annotated[bool, Option(help="First drop sites that provably cannot matter.")] = True,
+    top: Annotated[int, Option(min=0, metavar="N", help="Rows to show; 0 for all.")] = 10,
+    as_json: Json = False,
+    csv: Csv = None,
+    **keywords: Any,
+) -> None:
+    """Rank code points by what speeding them up would save.
+
+    Example: simspt screen melt.sspt --by call --treatment 200us
+    """
+    result = simspt.screen(
+        run,
+        by=by,
+        factor=factor,
+        treatment=treatment,
+        response=response,
+        prescreen=prescreen,
+        **keywords,
+    )
+    emit(result, partial(show_screening, top=top), as_json, csv, screening_table)
+
+
+@command(*SHARED)
+def predict(run: Run, as_json: Json = False, csv: Csv = None, **keywords: Any) -> None:
+    """Predict the run time with delays, speedups or another machine.
+
+    Example: simspt predict run.sspt --speedup 'solve*=20%' --set latency=x10
+    """
+    emit(simspt.predict(run, **keywords), show_prediction, as_json, csv, prediction_table)
+
+
+@command(*SHARED)
+def sweep(
+    run: Run,
+    vary: Annotated[list[str], Option("--vary", metavar="NAME=VALUES", help=_VARY_HELP)],
+    as_json: Json = False,
+    csv: Csv = None,
+    plot: Plot = None,
+    **keywords: Any,
+) -> None:
+    """Predict the run time over a grid of machines and code changes.
+
+    With --csv the table grows as points finish, and the same command resumes after an interruption.
+
+    Example: simspt sweep run.sspt --vary latency=1us..100us:50:log --csv latency.csv
+    """
+    emit(simspt.sweep(run, vary=vary, csv=csv, **keywords), show_sweep, as_json, plot=plot)
+
+
+@command(*SHARED)
+def explain(
+    run: Run,
+    path: Annotated[
+        bool, Option("--path", help="The critical path, sensitivity and slack.")
+    ] = False,
+    waits: Annotated[bool, Option("--waits", help="Waiting and its root causes.")] = False,
+    cycles: Annotated[bool, Option("--cycles", help="Lost cycles by rank and region.")] = False,
+    network: Annotated[
+        bool, Option("--network", help="Tolerance of latency and bandwidth.")
+    ] = False,
+    phases: Annotated[bool, Option("--phases", help="Phases and the iteration period.")] = False,
+    everything: Annotated[bool, Option("--all", help="The diagnosis and all of those.")] = False,
+    iterations: Annotated[
+        str | None, Option(metavar="SITE", help="The site's time by rank and iteration.")
+    ] = None,
+    by: ChargedTo = None,
+    top: Top = 10,
+    as_json: Json = False,
+    csv: Csv = None,
+    **keywords: Any,
+) -> None:
+    """Say why a run takes as long as it does.
+
+    With --delay, it follows that delay through the ranks.
+
+    Example: simspt explain melt.sspt --waits
+    """
+    result = simspt.explain(
+        run, by=by, network=network or everything, iterations=iterations, **keywords
+    )
+    asked = {"diagnosis": False, "path": path, "waits": waits, "cycles": cycles, "phases": phases}
+    sections = [name for name, wanted in asked.items() if wanted or everything]
+    show = partial(show_explanation, sections=sections, top=top)
+    emit(result, show, as_json, csv, partial(explanation_table, sections=sections))
+
+
+@command("source_machine", "loggops", "window")
+def compare(
+    runs: Annotated[list[str], Argument(metavar="RUN RUN...", help="From old to new.")],
+    by: ChargedTo = None,
+    top: Top = 10,
+    as_json: Json = False,
+    csv: Csv = None,
+    **keywords: Any,
+) -> None:
+    """Say what grew between runs with other inputs, ranks or code.
+
+    Example: simspt compare before.sspt after.sspt
+    """
+    result = simspt.compare(runs, by=by, **keywords)
+    emit(result, partial(show_comparison, top=top), as_json, csv, comparison_table)
+
+
+@command("source_machine", "loggops", "window", "engine")
+def stability(
+    runs: Annotated[
+        list[str], Argument(metavar="RUN...", help="One run to perturb, or several to compare.")
+    ],
+    jitter: Annotated[str, Option(metavar="N%", help="How far to vary computations.")] = "10%",
+    samples: Annotated[int, Option(min=1, metavar="N", help="Perturbed replays.")] = 8,
+    seed: Annotated[int, Option(min=0, metavar="N", help="Seed of the perturbations.")] = 0,
+    as_json: Json = False,
+    csv: Csv = None,
+    **keywords: Any,
+) -> None:
+    """Check whether matches and lock grants depend on timing.
+
+    Example: simspt stability first.sspt second.sspt
+    """
+    result = simspt.stability(runs, jitter=jitter, samples=samples, seed=seed, **keywords)
+    emit(result, show_stability, as_json, csv, lambda result: result.unstable_sites)
+
+
+@command("delay", "speedup", "set", "machine", "source_machine", "window")
+def scale(
+    runs: Annotated[
+        list[str], Argument(metavar="RUN...", help="Three or more runs, or one Extra-P file.")
+    ],
+    at: Annotated[
+        list[str] | None, Option(metavar="NAME=N[,N]", help="Where to predict, as in ranks=1024.")
+    ] = None,
+    against: Annotated[
+        list[str] | None,
+        Option(metavar="RUN", help="A run of another implementation, or a quoted pattern."),
+    ] = None,
+    metric: Annotated[
+        str | None, Option("--metric", metavar="NAME", help="The metric of an Extra-P file.")
+    ] = None,
+    as_json: Json = False,
+    csv: Csv = None,
+    plot: Plot = None,
+    **keywords: Any,
+) -> None:
+    """Predict more ranks or a larger problem from a few runs.
+
+    Example: simspt scale p4.sspt p8.sspt p16.sspt p32.sspt --at ranks=1024
+    """
+    result = simspt.scale(
+        runs, at=targets(at or []), against=against or (), metric=metric, **keywords
+    )
+    emit(result, show_scaling, as_json, csv, lambda result: result.models, plot)
+
+
+@command()
+def machines(
+    name: Annotated[
+        str | None, Argument(metavar="[NAME|FILE]", help="Print this one as a machine file.")
+    ] = None,
+    as_json: Json = False,
+    csv: Csv = None,
+) -> None:
+    """List the machines that --machine knows by name.
+
+    Example: simspt machines ethernet-10g > mine.toml
+    """
+    emit(simspt.machines(name), show_machines, as_json, csv, lambda result: result.machines)
+
+
+@command(*(name for name in SHARED if name != "window"))
+def convert(
+    run: Run,
+    output: Annotated[
+        Path,
+        Argument(metavar="OUT", help="A .sspt, .goal, .csv, .parquet or .json (Perfetto) file."),
+    ],
+    to: Annotated[
+        str | None,
+        Option(
+            "--to",
+            metavar="FORMAT",
+            help="sspt, goal, csv, parquet or perfetto (default: by suffix).",
+        ),
+    ] = None,
+    table: Annotated[
+        str | None,
+        Option(
+            "--table", metavar="NAME", help="operations (default), messages, collectives or sites."
+        ),
+    ] = None,
+    window: Annotated[
+        str | None,
+        Option(
+            "--window",
+            metavar="PART",
+            help="mpi, all or START:END (default: all; mpi with a what-if).",
+        ),
+    ] = None,
+    as_json: Json = False,
+    **keywords: Any,
+) -> None:
+    """Write a run in another format.
+
+    With a what-if, it writes the predicted run.
+
+    Example: simspt convert melt.sspt slow.json --set latency=x10
+    """
+    keywords["window"] = window
+    emit(simspt.convert(run, output, to=to, table=table, **keywords), show_conversion, as_json)

@@ -1,1 +1,0 @@
-"""The parts of the HTML report. Its template, style and scripts are in assets/."""

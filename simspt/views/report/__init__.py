@@ -1,0 +1,241 @@
+"""The report's page. Users' names reach its template only escaped, or inside packed JSON."""
+
+from __future__ import annotations
+
+import base64
+import gzip
+import json
+import math
+import re
+import shlex
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from markupsafe import Markup
+
+from simspt import __version__
+from simspt.engine.options import ReplayOptions
+from simspt.engine.scenario import Scenario
+from simspt.machine.machine import Machine
+from simspt.support import text, units
+from simspt.views.advice import advised
+from simspt.views.colours import CATEGORY_COLOURS, LEADER_COLOURS
+from simspt.views.report.trust import Checks, trust
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from simspt.analysis.report import Slider, Sliders, Study
+    from simspt.analysis.report.pictures import RankGrid
+
+Chart = dict[str, Any]  # What charts.js draws. Its times are in nanoseconds.
+
+_ASSETS = files(__package__) / "assets"
+_SCRIPTS = ("format", "charts", "sliders", "lanes", "picture", "timeline", "main")
+_MOST_SITES, _MOST_REGIONS, _NAME_WIDTH = 12, 20, 56
+_WITHOUT_EFFECT = ("engine", "jobs", "scheduler")
+
+
+def render(
+    study: Study, checks: Checks | None, path: str | None, what_if: Scenario, options: ReplayOptions
+) -> str:
+    """The last three are what was asked for, which the page repeats as a command line."""
+    replay_words, what_if_words = _replay_words(options), _what_if_words(what_if)
+    words = ["simspt predict", shlex.quote(path or "RUN"), replay_words, what_if_words]
+    command = " ".join(filter(None, words)) if _predict_agrees(study, what_if) else None
+    colours = {f.id: colour for f, colour in zip(study.leaders, LEADER_COLOURS, strict=False)}
+    data = {
+        "charts": _charts(study, colours),
+        "sliders": _sliders(study.sliders) | {"command": command},
+        "timelines": study.timelines,
+    }
+    packed = json.dumps(data, separators=(",", ":"), allow_nan=False).encode()
+    page = _environment().get_template("report.html")
+    return page.render(
+        title=_title(path),
+        what_if=what_if_words,
+        replay_words=replay_words,
+        study=study,
+        graph=study.replay.graph,
+        explanation=study.explanation,
+        screening=study.screening,
+        leaders=study.leaders,
+        ranking=_ranking(study),
+        regions=_regions(study.explanation.regions),
+        checks=checks,
+        trust=trust(study, checks),
+        colour_of=colours,
+        categories=CATEGORY_COLOURS,
+        version=__version__,
+        style=_asset("report.css"),
+        script=Markup("\n").join(_asset(f"{name}.js") for name in _SCRIPTS),
+        data=base64.b64encode(gzip.compress(packed, compresslevel=5, mtime=0)).decode(),
+    )
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "assets"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_visible,
+    )
+    environment.filters |= {
+        "time": units.format_seconds,
+        "rate": units.format_rate,
+        "percent": text.percent,
+        "change": text.signed_percent,
+        "counted": text.counted,
+        "short": text.shorten,
+        "advised": advised,
+        "breakable": _breakable,
+        "width": lambda part, whole: f"{100 * min(max(part / whole, 0), 1) if whole else 0:.2f}%",
+    }
+    return environment
+
+
+def _visible(value: object) -> object:
+    return text.printable(value) if type(value) is str else value
+
+
+def _breakable(name: str) -> Markup:
+    """Lets a line break after each scope of a name."""
+    return Markup("<wbr>").join(re.split(r"(?<=:)(?!:)", text.printable(name)))
+
+
+def _asset(name: str) -> Markup:
+    return Markup((_ASSETS / name).read_text(encoding="utf-8"))
+
+
+def _title(path: str | None) -> str:
+    if path is None:
+        return "A run"
+    return path if path.startswith("model:") else Path(path).resolve().name
+
+
+def _what_if_words(what_if: Scenario) -> str:
+    words = _flag("machine", what_if.machine)
+    for option in ("speedup", "delay", "set"):
+        for name, value in getattr(what_if, option).items():
+            words += _flag(option, f"{name}={value}")
+    return shlex.join(words)
+
+
+def _replay_words(options: ReplayOptions) -> str:
+    return shlex.join(
+        word
+        for name, value in vars(options).items()
+        if name not in _WITHOUT_EFFECT and value != getattr(ReplayOptions, name)
+        for word in _flag(name, value)
+    )
+
+
+def _flag(name: str, value: object) -> list[str]:
+    if value is None:
+        return []
+    return [f"--{name.replace('_', '-')}", value.name if isinstance(value, Machine) else str(value)]
+
+
+def _predict_agrees(study: Study, what_if: Scenario) -> bool:
+    """Whether `predict` gives the sliders' figure: it takes each name once, and all samples."""
+    moved = {slider.factor.id for slider in study.sliders.joined}
+    return moved.isdisjoint([*what_if.set, *what_if.speedup]) and not study.replay.sampler
+
+
+def _ranking(study: Study) -> list[dict[str, Any]]:
+    if study.screening is None:
+        return []
+    factors, leaders = study.screening.factors, [factor.id for factor in study.leaders]
+    shown = factors[(factors.index < _MOST_SITES) | factors["id"].isin(leaders)]
+    return list(shown.to_dict("records"))
+
+
+def _regions(regions: pd.DataFrame) -> list[dict[str, Any]]:
+    """The longest. A region includes those inside it, so each comes with its parent."""
+    total = regions[[f"{category}_s" for category in CATEGORY_COLOURS]].sum(axis=1).astype(float)
+    longest = regions.assign(total_s=total).nlargest(_MOST_REGIONS, "total_s")
+    return list(longest.sort_index().to_dict("records"))
+
+
+def _sliders(sliders: Sliders) -> dict[str, Any]:
+    """What sliders.js reads."""
+    axes = [
+        {
+            "stops": slider.stops,
+            "labels": [_label(slider, cost) for cost in slider.stops],
+            "options": [_option(slider, cost) for cost in slider.stops],
+            "alone": slider.alone,
+            "times": times,
+            "together": slider.together,
+        }
+        for slider, times in sliders.curves
+        if slider in sliders.joined
+    ]
+    return {"start": sliders.start_s, "axes": axes, "grid": sliders.grid}
+
+
+def _label(slider: Slider, cost: float) -> str:
+    if slider.factor.target:
+        return f"{1 - cost:.0%} off"
+    show = units.format_rate if slider.factor.id == "bandwidth" else units.format_time
+    return show(slider.value(cost))
+
+
+def _option(slider: Slider, cost: float) -> str:
+    if slider.factor.target:
+        return f"--speedup {slider.factor.id}={1 - cost:.0%}"
+    return f"--set {slider.factor.id}=x{slider.value(cost) / slider.base:.9g}"
+
+
+def _charts(study: Study, colours: dict[str, str]) -> dict[str, Chart]:
+    """By the id of the element that each fills."""
+    categories = [(name.replace("_", " "), colour) for name, colour in CATEGORY_COLOURS.items()]
+    charts = {"ranks": _grid("stacks", study.categories) | {"categories": categories}}
+    charts |= {f"iterations-{f.id}": _grid("iterations", g) for f, g in study.iterations.items()}
+    if study.shift:
+        width = study.shift.column_width * units.NS_PER_S
+        charts["shift"] = _grid("shift", study.shift) | {"columnWidth": width}
+    for slider, times in study.sliders.curves:
+        if slider.factor.target:
+            removed = [round(100 * (1 - cost)) for cost in slider.alone]
+            speedups = charts.setdefault("speedups", {"kind": "speedups", "curves": []})
+            speedups["curves"].append(_curve(slider, removed, times, colours[slider.factor.id]))
+        else:
+            charts[slider.factor.id] = _network(slider, times)
+    return charts
+
+
+def _network(slider: Slider, times: list[float]) -> Chart:
+    decades = [cost for cost in slider.alone if math.log10(cost).is_integer()]
+    return {
+        "kind": "network",
+        "title": slider.factor.name.capitalize(),
+        "curve": _curve(slider, [*map(slider.value, slider.alone)], times, LEADER_COLOURS[0]),
+        "ticks": [(slider.value(cost), _label(slider, cost)) for cost in decades],
+        "present": slider.base,
+    }
+
+
+def _curve(slider: Slider, x: Sequence[float], times: list[float], colour: str) -> Chart:
+    return {
+        "name": text.printable(text.shorten(slider.factor.name, _NAME_WIDTH)),
+        "colour": colour,
+        "x": x,
+        "times": [seconds * units.NS_PER_S for seconds in times],
+        "labels": [_label(slider, cost) for cost in slider.alone],
+    }
+
+
+def _grid(kind: str, grid: RankGrid) -> Chart:
+    rows = (grid.seconds * units.NS_PER_S).tolist()
+    return {
+        "kind": kind,
+        "times": [[None if math.isnan(ns) else round(ns) for ns in row] for row in rows],
+        "ranksPerRow": grid.ranks_per_row,
+        "columnWidth": grid.column_width,
+    }

@@ -1,0 +1,40 @@
+// Small helpers. The scripts are joined into one module, in the order that __init__.py gives.
+
+const byId = (id) => document.getElementById(id);
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const cssValue = (name) => getComputedStyle(document.body).getPropertyValue(name).trim();
+
+/** The length in nanoseconds, and the name, of the unit that suits `ns`. */
+function timeUnit(ns) {
+  const units = [[1e9, "s"], [1e6, "ms"], [1e3, "us"]];
+  return units.find(([length]) => Math.abs(ns) >= length) ?? [1, "ns"];
+}
+
+function formatTime(ns, digits = 4) {
+  const [length, name] = timeUnit(ns);
+  return `${Number((ns / length).toPrecision(digits))} ${name}`;
+}
+
+/** The last index from `low` and before `high` whose value is at most `value`, or else `low`. */
+function lastAtMost(rising, value, low = 0, high = rising.length) {
+  while (high - low > 1) {
+    const middle = (low + high) >> 1;
+    if (rising[middle] <= value) low = middle;
+    else high = middle;
+  }
+  return low;
+}
+
+/** The smallest of 1, 2 and 5 times a power of ten that is at least `least`. */
+function roundStep(least) {
+  const decade = 10 ** Math.floor(Math.log10(least));
+  return decade * [1, 2, 5, 10].find((multiple) => multiple * decade >= least);
+}
+
+function showTip(text, { clientX, clientY }) {
+  const tip = byId("tip");
+  Object.assign(tip, { textContent: text, hidden: !text });
+  tip.style.left = "0";
+  tip.style.left = `${clamp(clientX + 12, 0, innerWidth - tip.offsetWidth - 20)}px`;
+  tip.style.top = `${clientY + 16}px`;
+}

@@ -1,0 +1,129 @@
+"""How far the findings can be trusted: what was measured, what was guessed, what was checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from simspt.support.errors import Caveat, Topic
+from simspt.support.text import counted, listed, percent
+from simspt.support.units import format_seconds, format_time
+from simspt.views.advice import advised
+
+if TYPE_CHECKING:
+    from simspt.analysis.report import Study
+
+VERDICTS = ("confirmed", "refuted", "inconclusive")
+_CLOSE = 0.02  # Of the run time.
+
+
+class Evidence(NamedTuple):
+    topic: str
+    is_sound: bool
+    text: str
+
+
+class Check(NamedTuple):
+    what: str
+    predicted_s: float
+    measured_s: float
+    low_s: float
+    high_s: float
+    verdict: str
+
+
+class Checks(NamedTuple):
+    """What the report shows of a result of `verify`."""
+
+    runs: int
+    baseline_s: float
+    rows: list[Check]
+    warnings: list[str]
+
+
+def trust(study: Study, checks: Checks | None) -> list[Evidence]:
+    """The doubtful points come first."""
+    caveats = [advised(w) for w in study.warnings if not _is_about_order(w)]
+    points = [
+        _real_runs(study, checks),
+        _replay(study),
+        _order(study),
+        *_coverage(study),
+        *_machine(study),
+        *(Evidence("Caveat", False, caveat) for caveat in caveats),
+    ]
+    return sorted(points, key=lambda point: point.is_sound)
+
+
+def _real_runs(study: Study, checks: Checks | None) -> Evidence:
+    if not (checks and checks.runs):
+        return Evidence("Real runs", False, "No prediction here has been checked by a real run.")
+    verdicts = [row.verdict for row in checks.rows]
+    tally = listed([f"{verdicts.count(v)} {v}" for v in VERDICTS if v in verdicts] or ["none"])
+    sentences = [f"Predictions checked in {counted(checks.runs, 'real run')}: {tally}."]
+    if not math.isclose(checks.baseline_s, study.baseline_s, rel_tol=1e-3):
+        sentences.append(
+            f"They come from another recording or window, of {format_seconds(checks.baseline_s)}."
+        )
+    sentences += checks.warnings
+    return Evidence(
+        "Real runs", {*verdicts} == {"confirmed"} and not sentences[1:], " ".join(sentences)
+    )
+
+
+def _replay(study: Study) -> Evidence:
+    if not study.replay.graph.timed:
+        text = "The input has no timestamps, so nothing measured checks the replayed times."
+        return Evidence("Replay", False, text)
+    which = "typical recording" if study.recordings > 1 else "recording"
+    measured, replayed = study.measured_ns, study.timelines[0]["runTime"]
+    text = (
+        f"The {which} took {format_time(measured, 4)}, and its replay takes "
+        f"{format_time(replayed, 4)}. They are meant to agree, so this tests no what-if."
+    )
+    return Evidence("Replay", abs(replayed - measured) <= _CLOSE * measured, text)
+
+
+def _order(study: Study) -> Evidence:
+    if doubts := [advised(w) for w in study.warnings if _is_about_order(w)]:
+        return Evidence("Stability", False, " ".join(doubts))
+    if not study.has_races:
+        return Evidence(
+            "Stability", True, "Timing decides no match of a message and no lock's owner."
+        )
+    if study.screening is None:
+        return Evidence("Stability", False, "The order can depend on timing: see simspt stability.")
+    text = (
+        "Timing could decide some matches or lock grants, but none changed when it was perturbed."
+    )
+    return Evidence("Stability", True, text)
+
+
+def _is_about_order(warning: str) -> bool:
+    return isinstance(warning, Caveat) and warning.topic is Topic.ORDER
+
+
+def _coverage(study: Study) -> Iterator[Evidence]:
+    if not study.replay.graph.timed:
+        return
+    if (share := study.unmodelled_share) is None:
+        yield Evidence("Unmodelled time", True, "None: every recorded call is modelled.")
+        return
+    text = f"{percent(share)} of processor time is in calls that keep their recorded length."
+    yield Evidence("Unmodelled time", share <= _CLOSE, text)
+
+
+def _machine(study: Study) -> Iterator[Evidence]:
+    replay = study.replay
+    if not study.uses_network:
+        return
+    is_estimate = replay.source_is_estimate
+    is_assumed = bool(replay.source.notes) or replay.source.nominal
+    sentences = [
+        f"The baseline's network is {replay.describe_source()}.",
+        *map(advised, replay.source.notes),
+    ]
+    if is_estimate:
+        sentences.append("Figures for other networks rest on that; simspt calibrate measures it.")
+    yield Evidence("Machine", not (is_estimate or is_assumed), " ".join(sentences))

@@ -1,0 +1,131 @@
+"""What replays say of a changed run: the text of `predict`, `sweep` and `stability`."""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import TYPE_CHECKING
+
+from simspt.support.text import counted, percent, signed_percent
+from simspt.support.units import format_seconds
+from simspt.views.text import say, say_rest, table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from simspt.analysis.predict import Prediction
+    from simspt.analysis.stability import Stability
+    from simspt.analysis.sweep import Sweep
+
+_MOST_CRITICAL, _MOST_POINTS, _MOST_UNSTABLE = 8, 64, 15
+
+
+def show_prediction(prediction: Prediction) -> None:
+    baseline, effect = prediction.baseline_s, prediction.effect_s
+    rows = [("baseline", format_seconds(baseline, 4), "")]
+    if prediction.has_what_if:
+        change = signed_percent(effect, baseline)
+        rows.append(("what-if", format_seconds(prediction.predicted_s, 4), change))
+    table(("", "run time", "change" * prediction.has_what_if), rows, "<>>")
+    say()
+    if not prediction.has_what_if:
+        say("No what-if was given. Try --speedup, --delay, --set or --machine.")
+    elif abs(effect) <= 1e-9 * baseline:
+        say("The what-if leaves the run time as it is.")
+    else:
+        verb = "adds" if effect > 0 else "saves"
+        amount = f"{format_seconds(abs(effect))}, {percent(abs(effect), baseline)} of the run"
+        say(f"The what-if {verb} {amount}.")
+    if prediction.interval_s:
+        low, high = (format_seconds(limit, 4) for limit in prediction.interval_s)
+        causes = " and the ".join(prediction.interval_from)
+        say(f"95% interval: {low} to {high}, from the {causes}.")
+    if prediction.distribution:
+        _distribution(prediction)
+    _method(prediction)
+
+
+def _distribution(prediction: Prediction) -> None:
+    spread = prediction.distribution
+    assert spread
+    if prediction.baseline_s == spread.noiseless_s:
+        say(f"The what-if is the noise, as a mean over {counted(spread.samples, 'sample')}.")
+    else:
+        say(f"Both rows are means over the same {counted(spread.samples, 'noisy sample')}.")
+    if spread.effect_interval_s:
+        low, high = map(format_seconds, spread.effect_interval_s)
+        say(f"The mean change lies between {low} and {high}, with 95% confidence.")
+    say()
+    times = [format_seconds(time, 4) for time in spread.percentiles_s.values()]
+    table([f"{share}%" for share in spread.percentiles_s], [times], ">" * len(times))
+    say()
+    say(f"Without noise it takes {format_seconds(spread.noiseless_s, 4)}.")
+    if spread.extreme_value_s is not None:
+        estimate = format_seconds(spread.extreme_value_s, 4)
+        say(f"As a series of fork-joins, extreme-value theory expects {estimate}.")
+    say()
+    rows = [
+        (row.name, row.kind, percent(row.chance), format_seconds(row.critical_s))
+        for row in spread.critical.head(_MOST_CRITICAL).itertuples()
+    ]
+    if rows:
+        table(("Site", "Kind", "Chance of being critical", "Mean on the path"), rows, "<<>>")
+        say()
+
+
+def prediction_table(prediction: Prediction) -> pd.DataFrame:
+    import pandas as pd
+
+    times = {
+        "baseline_s": prediction.baseline_rank_finish_s,
+        "predicted_s": prediction.rank_finish_s,
+    }
+    return pd.DataFrame(times).rename_axis("rank").reset_index()
+
+
+def show_sweep(result: Sweep) -> None:
+    axes, times, baseline = result._axes, result.points["predicted_s"], result.baseline_s
+    labels = list(product(*(axis.labels for axis in axes)))
+    last, shown = len(labels) - 1, min(len(labels), _MOST_POINTS)
+    rows = [
+        (*labels[at], format_seconds(times[at], 4), signed_percent(times[at] - baseline, baseline))
+        for at in (round(index * last / max(shown - 1, 1)) for index in range(shown))
+    ]
+    sides = "".join(">" if axis.quantity else "<" for axis in axes)
+    table((*(axis.name for axis in axes), "run time", "change"), rows, f"{sides}>>")
+    if shown < len(labels):
+        say(f"({shown} of {len(labels):,} points; --csv and --json give them all.)", "dim")
+
+    def point(row: int) -> str:
+        where = ", ".join(f"{a.name} {text}" for a, text in zip(axes, labels[row], strict=True))
+        return f"{format_seconds(times[row], 4)} ({where})"
+
+    say()
+    against = f"The baseline takes {format_seconds(baseline, 4)}."
+    if times.max() - times.min() <= 1e-9 * baseline:
+        say(f"What was varied makes no difference to the run time. {against}")
+    else:
+        say(f"The run takes from {point(times.argmin())} to {point(times.argmax())}. {against}")
+    _method(result)
+
+
+def _method(result: Prediction | Sweep) -> None:
+    say(f"Baseline machine: {result.source_machine}. Method: {result.method}.", "dim")
+
+
+def show_stability(result: Stability) -> None:
+    trial = f"between {result.recordings} recordings"
+    if result.perturbations:
+        trial = "when the timing is perturbed"
+    decisions = f"{result.decisions:,} receives and lock grants"
+    if result.stable:
+        say(f"Stable (distance 0): none of {decisions} changes partner {trial}.")
+        return
+    shown = result.unstable_sites.head(_MOST_UNSTABLE).itertuples()
+    table(("Id", "Site", "Changed"), [(s.id, s.name, percent(s.distance)) for s in shown], "<<>")
+    say_rest(len(result.unstable_sites) - _MOST_UNSTABLE, "--csv lists all")
+    say()
+    say(
+        f"Unstable (distance {result.distance:.2g}): {percent(result.distance)} of {decisions} "
+        f"change partner {trial}. A replay cannot show what the program would do about other "
+        "partners, so check its predictions with simspt verify."
+    )

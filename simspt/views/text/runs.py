@@ -1,0 +1,199 @@
+"""What runs hold: the text of `record`, `info`, `sites`, `compare` and `convert`."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+from simspt.support.text import counted, percent
+from simspt.support.units import format_seconds, format_size
+from simspt.views.text import facts, say, say_rest, table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from simspt.analysis.compare import Comparison
+    from simspt.analysis.convert import Conversion
+    from simspt.analysis.info import Summary
+    from simspt.analysis.record import Preparation, Recording
+    from simspt.analysis.sites import Profile
+
+_PROVENANCE = ("format", "command", "host", "mpi", "date")
+_SITE_KINDS = {
+    "function": "Functions, by their own sampled time",
+    "region": "Regions, by the computation inside them",
+    "call": "Calls, by the computation that ends at them",
+    "lock": "Locks, by the time that they are held",
+}
+_ROUNDING_S = 1e-11
+
+
+def show_recording(recording: Recording) -> None:
+    say()
+    for run in recording.runs:
+        job = f" ({run.program}, {counted(run.ranks, 'rank')})" if len(recording.runs) > 1 else ""
+        facts([("Saved", f"{run.file}{job}")])
+    show_summary(recording)
+
+
+def show_exports(prepared: Preparation) -> None:
+    for name, value in prepared.environment.items():
+        print(f"export {name}={shlex.quote(value)}")
+
+
+def show_summary(summary: Summary) -> None:
+    facts(_facts(summary))
+    if len(summary.unmodelled):
+        say()
+        say("These calls are not modelled, so they keep their recorded time in every replay:")
+        calls = summary.unmodelled.itertuples(index=False)
+        rows = [(call, f"{count:,}", format_seconds(time)) for call, count, time in calls]
+        table(["Call", "Count", "Time"], rows, "<>>")
+    say()
+    if summary.ignored:
+        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in summary.ignored.items())
+        say(f"Left out: {kinds}.")
+    for repair in summary.repairs:
+        say(f"Repaired: {repair}", indent=2)
+    say(_verdict(summary))
+
+
+def _facts(summary: Summary) -> list[tuple[str, str]]:
+    threads = f" ({summary.threads:,} threads)" if summary.threads > summary.ranks else ""
+    span = "not measured" if summary.span_s is None else format_seconds(summary.span_s)
+    rows = [
+        ("Ranks", f"{summary.ranks:,}{threads}"),
+        ("Span", span),
+        ("Computation", f"{format_seconds(summary.computation_s)} in all"),
+        ("Operations", f"{summary.operations:,} at {counted(summary.sites, 'site')}"),
+        ("Messages", f"{summary.messages:,} ({format_size(summary.bytes)})"),
+    ]
+    counts = {
+        "Collectives": summary.collectives,
+        "Locks": summary.locks,
+        "Samples": summary.samples,
+    }
+    rows += [(label, f"{count:,}") for label, count in counts.items() if count]
+    if summary.recordings > 1:
+        rows.append(("Recordings", f"{summary.recordings}; the figures above are their means"))
+    for key in _PROVENANCE:
+        if value := summary.provenance.get(key):
+            is_command = key == "command" and isinstance(value, list)
+            text = shlex.join(map(str, value)) if is_command else str(value)
+            rows.append(("MPI" if key == "mpi" else key.capitalize(), text))
+    return rows
+
+
+def _verdict(summary: Summary) -> str:
+    if summary.unmatched:
+        return (
+            f"Sends and receives without a partner: {summary.unmatched:,}. "
+            "A what-if cannot change any waiting in them."
+        )
+    return "To find what limits this run, give it to simspt screen or simspt explain."
+
+
+def summary_table(summary: Summary) -> pd.DataFrame:
+    import pandas as pd
+
+    values = summary.to_dict().items()
+    return pd.DataFrame([{k: v for k, v in values if not isinstance(v, list | dict)}])
+
+
+def show_profile(profile: Profile, top: int) -> None:
+    if not len(profile.sites):
+        say("This run has no such sites.")
+        return
+    for kind, meaning in _SITE_KINDS.items():
+        rows = profile.sites[profile.sites["kind"] == kind]
+        if len(rows):
+            say(f"{meaning}:")
+            _sites(list(rows.head(top or len(rows)).itertuples()), profile.computation_s)
+            say_rest(len(rows) - (top or len(rows)))
+            say()
+    if profile._recordings > 1:
+        say(f"Visits and times are means over {profile._recordings} recordings.")
+    say("Times are summed over ranks. simspt screen shows which of them limit the run.")
+
+
+def _sites(rows: list[Any], computation_s: float) -> None:
+    """Columns that say nothing about any of these sites are left out."""
+    columns = {
+        ("Id", "<"): [row.id for row in rows],
+        ("Name", "<"): [row.name for row in rows],
+        ("Source", "<"): [_source(row) for row in rows],
+        ("Visits", ">"): [f"{row.visits:,}" if row.kind != "function" else "" for row in rows],
+        ("Time", ">"): [format_seconds(row.time_s) for row in rows],
+        ("Share", ">"): [percent(row.time_s, computation_s) for row in rows],
+        ("In call", ">"): [
+            "" if math.isnan(row.call_time_s) else format_seconds(row.call_time_s) for row in rows
+        ],
+    }
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
+    headers, sides = zip(*columns, strict=True)
+    table(headers, zip(*columns.values(), strict=True), "".join(sides))
+
+
+def _source(row: Any) -> str:
+    if not isinstance(row.file, str):
+        return ""
+    return f"{PurePath(row.file).name}:{row.line}".removesuffix(":<NA>")
+
+
+def show_comparison(result: Comparison, top: int) -> None:
+    fields = ["time_s", "computation_s", "waiting_s", "communication_s"]
+    table(
+        ["", "Run", "Ranks", "Time", "Computing", "Waiting", "In calls"],
+        [
+            (number + 1, run["name"], f"{run['ranks']:,}", *map(format_seconds, run[fields]))
+            for number, run in result.runs.iterrows()
+        ],
+        "><>>>>>",
+    )
+    _changes("Site, time a processor", result.sites, "time_s", top)
+    _changes("Phase, mean burst", result.phases, "mean_s", top)
+    say()
+    say(result.conclusion)
+
+
+def _changes(heading: str, frame: pd.DataFrame, field: str, top: int) -> None:
+    """The rows that changed the most, either way."""
+    if not len(frame):
+        return
+    largest = frame.loc[sorted(frame["growth_s"].abs().nlargest(top or len(frame)).index)]
+    count = len(frame[field].iloc[0])
+    say()
+    headers = [heading, *(f"Run {number + 1}" for number in range(count)), "Adds to run"]
+    rows = [
+        (name, *(format_seconds(time) if time > 0 else "-" for time in times), _signed(growth))
+        for name, times, growth in largest[["name", field, "growth_s"]].itertuples(index=False)
+    ]
+    table(headers, rows, "<" + ">" * (count + 1))
+
+
+def _signed(seconds: float) -> str:
+    if abs(seconds) < _ROUNDING_S:
+        return "0"
+    return f"{'+' if seconds > 0 else ''}{format_seconds(seconds)}"
+
+
+def comparison_table(result: Comparison) -> pd.DataFrame:
+    """A row for each site and run, as a spreadsheet's cell holds no list."""
+    lists = ["run", "ids", "visits", "time_s", "computation_s", "waiting_s", "communication_s"]
+    rows = result.sites.assign(run=[result.runs["name"].tolist()] * len(result.sites))
+    rows = rows[["name", "kind", *lists]].explode(lists).infer_objects()
+    return rows.rename(columns={"ids": "id"})
+
+
+def show_conversion(result: Conversion) -> None:
+    operations = counted(round(result.operations), "operation")
+    size = f"{operations} on {counted(result.ranks, 'rank')}"
+    what = "the run" if result.predicted_s is None else "the predicted run"
+    part = f"the {result.table} of " if result.table else ""
+    say(f"Wrote {part}{what} ({size}) to {result.output}.")
+    if result.predicted_s is not None:
+        say(f"It takes {format_seconds(result.predicted_s)}.")
+    if result.format == "perfetto":
+        say("Open it at ui.perfetto.dev, and select a call to see its messages as arrows.")
