@@ -2,14 +2,21 @@
 
 import dataclasses
 import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from typer.main import get_command
 
 import simspt
-from simspt.analysis import ensemble as session
+from simspt.analysis import ensemble
 from simspt.analysis.results import Result
 from simspt.cli.app import build_app
+from simspt.cli.options import SHARED
+from simspt.engine.options import ReplayOptions
+from simspt.engine.scenario import Scenario
 
 COMMANDS = get_command(build_app()).commands
 WHAT_IF = (
@@ -64,8 +71,16 @@ def test_a_command_has_its_options_and_a_function_that_takes_them(name):
     assert wanted <= {flag for parameter in COMMANDS[name].params for flag in parameter.opts}
     keywords = {word.rstrip("_") for word in inspect.signature(getattr(simspt, name)).parameters}
     if "options" in keywords:
-        keywords |= session.Options.__annotations__.keys()
+        keywords |= ensemble.Options.__annotations__.keys()
     assert {flag[2:].replace("-", "_") for flag in wanted - PRINTING} <= keywords
+
+
+def test_the_command_line_and_python_and_the_engine_have_the_same_options():
+    replay = dataclasses.asdict(ReplayOptions())
+    del replay["after_stall"]  # Nobody asks for that.
+    what_if = {field.name for field in dataclasses.fields(Scenario)}
+    assert SHARED.keys() == ensemble.Options.__annotations__.keys() == replay.keys() | what_if
+    assert {name: SHARED[name].default for name in replay} == replay
 
 
 def test_json_is_one_object_with_the_fields_of_a_frozen_result(cli, use, monkeypatch):
@@ -88,3 +103,27 @@ def test_every_public_name_exists():
     others = "load Scenario Machine GraphBuilder Program region point Simulation SimsptError"
     assert {*OPTIONS, *others.split()} <= set(simspt.__all__)
     assert all(getattr(simspt, name) for name in simspt.__all__)
+
+
+def test_mypy_sees_the_types_of_the_public_names(tmp_path):
+    calls = ["predict", "screen", "compare", "stability", "scale"]
+    lines = [
+        "import simspt",
+        'reveal_type(simspt.predict("run.sspt", speedup={"solve": "20%"}).predicted_s)',
+        *(f"reveal_type(simspt.{name})" for name in simspt.__all__),
+        *(f'simspt.{name}("run.sspt", windw="all")' for name in calls),
+        'simspt.convert("run.sspt", "run.csv", windw="all")',
+        "simspt.predikt",
+    ]
+    (tmp_path / "script.py").write_text("\n".join(lines))
+    # Leaving out other packages saves most of the time.
+    settings = f"mypy_path = {Path(simspt.__file__).parents[1]}\nfollow_imports = silent"
+    (tmp_path / "mypy.ini").write_text(f"[mypy]\n{settings}")
+    command = [sys.executable, "-m", "mypy", "--no-site-packages", "script.py"]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    time, *names = re.findall(r'Revealed type is "(.*)"', said)
+    assert time.endswith("float")
+    assert [name[:4] for name in names] == ["def "] * len(simspt.__all__)
+    assert said.count('error: Unexpected keyword argument "windw"') == len(calls) + 1
+    assert 'Module has no attribute "predikt"' in said
+    assert said.count("error:") == len(calls) + 2

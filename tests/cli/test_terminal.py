@@ -12,13 +12,13 @@ import threading
 from contextlib import redirect_stderr, redirect_stdout
 
 import pytest
-import simspt.analysis.summary
 from typer.main import get_command
 
-from simspt.cli import progress_bar
+import simspt
 from simspt.cli.app import build_app
-from simspt.cli.output import table
 from simspt.support.outputs import Output, check_output
+from simspt.views import text as terminal
+from simspt.views.text import table
 
 COMMANDS = get_command(build_app()).commands
 STYLE = re.compile(r"\x1b\[[012]m")
@@ -57,7 +57,7 @@ def test_output_fits_a_terminal_and_names_cannot_drive_it(cli, use):
 
 
 def test_a_pipe_gets_plain_text_and_a_spreadsheet_no_formula(cli, use, tmp_path, monkeypatch):
-    monkeypatch.setattr(progress_bar, "_PATIENCE_S", 0)
+    monkeypatch.setattr(terminal, "_PATIENCE_S", 0)
     name, *arguments = use
     has_table = any("--csv" in parameter.opts for parameter in COMMANDS[name].params)
     outcome = cli(name, *["--csv", tmp_path / "out.csv"] * has_table, *arguments)
@@ -85,15 +85,44 @@ def test_a_table_shortens_names_and_never_formulas():
     assert len(lines[3]) + lines[3].count("名") <= 80
 
 
+def test_a_table_overruns_a_terminal_rather_than_cut_a_figure():
+    figures = [f"{n}.25 ms" for n in range(100, 112)]
+    with redirect_stdout(Terminal()) as screen:
+        table(("Site", *"abcdefghijkl"), [("x" * 40, *figures)], "<" + ">" * 12)
+    assert screen.getvalue().splitlines()[1] == "  ".join(["xxx…xxxxxxxx", *figures])
+
+
+def test_a_pipe_gets_a_huge_name_whole_and_other_rows_stay_narrow(capsys):
+    table(("Site", "Time"), [("x" * 500, "1 s"), ("名", "2 s")], "<>")
+    assert capsys.readouterr().out.splitlines()[1:] == [f"{'x' * 500}   1 s", f"{'名':79}   2 s"]
+
+
+def test_running_out_of_memory_gets_advice(cli, monkeypatch):
+    monkeypatch.delenv("SIMSPT_DEBUG")
+    monkeypatch.setattr(simspt, "info", lambda run: bytearray(2**62))
+    outcome = cli("info", "model:halo")
+    assert outcome.status == 1
+    assert outcome.err.startswith("error: Out of memory. Choose a part of the run with --window")
+
+
+def test_a_change_of_regime_counts_all_the_parts(cli, tmp_path):
+    sizes = [2**power for power in range(1, 11)]
+    data = "".join(f"DATA {size if size <= 32 else 100 * size}\n" for size in sizes)
+    regions = "".join(f"REGION r{number}\nMETRIC time\n{data}" for number in range(9))
+    path = tmp_path / "jump.txt"
+    path.write_text(f"PARAMETER p\nPOINTS {' '.join(map(str, sizes))}\n{regions}")
+    assert "r0, r1, r2 and 6 more changes" in cli("scale", path).out
+
+
 def test_any_slow_step_shows_progress_in_a_terminal(cli, monkeypatch):
-    monkeypatch.setattr(progress_bar, "_PATIENCE_S", 0)
-    screen, info = Terminal(), simspt.analysis.summary.info
+    monkeypatch.setattr(terminal, "_PATIENCE_S", 0)
+    screen, info = Terminal(), simspt.info
 
     def slow_and_silent(run):
         assert screen.written.wait(60)
         return info(run)
 
-    monkeypatch.setattr(simspt.analysis.summary, "info", slow_and_silent)
+    monkeypatch.setattr(simspt, "info", slow_and_silent)
     with redirect_stderr(screen):
         assert cli("info", "model:halo", "--json").json["ranks"] == 16
     assert "Working" in screen.getvalue()

@@ -10,8 +10,8 @@ import pytest
 PROGRAM = """
 import ctypes, pathlib, signal, sys, threading
 from simspt.cli import app
-from simspt.cli.commands import machines
-from simspt.files import replacing
+from simspt.cli.options import COMMANDS
+from simspt.support.files import replacing
 
 def in_python():
     threading.Event().wait()
@@ -27,7 +27,7 @@ def command():
         scratch.write_text("half")
         {body}
 
-machines.command, sys.argv[1:] = command, ["machines"]
+COMMANDS["machines"], sys.argv[1:] = command, ["machines"]
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 app.main()

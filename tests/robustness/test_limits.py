@@ -12,9 +12,9 @@ from simspt.analysis.screen.factors import parse_treatment
 from simspt.analysis.sweep.journal import read_journal
 from simspt.engine.cost.noise import read_detours
 from simspt.lab.calibrate.benchmark_tables import read_benchmarks
+from simspt.lab.report import read_checks
 from simspt.machine.settings import with_settings
 from simspt.support.errors import InputError
-from simspt.views.page.trust import read_checks
 
 RUN = "model:halo,ranks=4,iterations=2,size=1MiB"
 JOURNAL = '{"format": "simspt sweep journal", "version": 1, "study": "5eed"}\n'

@@ -5,11 +5,12 @@ import shlex
 import pytest
 
 import simspt
-from simspt.views.page import timeline
+from simspt.analysis.report import pictures
 
 MELT = "/usr/share/lammps/examples/melt/in.melt"
 MARKUP = "</script><b>x"
 CANVAS = "#timeline canvas"
+CHARTS = "[...document.querySelectorAll('.chart')]"
 FREE = {"source_machine": "ideal"}
 
 
@@ -64,8 +65,8 @@ def sliders(browser):
     )
 
 
-def tip_at(browser, across, down):
-    browser.mouse("Moved", CANVAS, across, down)
+def tip_at(browser, across, down, selector=CANVAS):
+    browser.mouse("Moved", selector, across, down)
     return text(browser, "#tip")
 
 
@@ -74,7 +75,10 @@ def test_zooming_and_sliding(name, request, show, browser, cli):
     run = request.getfixturevalue(name)
     result = show(run)
     assert text(browser, ".lead") == simspt.screen(run).conclusion
-    assert browser.evaluate("[...document.querySelectorAll('.chart')].every(e => e.data.length)")
+    assert browser.evaluate(f"{CHARTS}.every(e => e.querySelector('circle, rect, image'))")
+    assert not browser.evaluate(
+        f"{CHARTS}.some(e => /NaN/.test(e.innerHTML.replace(/href=\\S*/g, '')))"
+    )
 
     assert frame(browser) == pytest.approx([0, result.baseline_s * 1e9])
     whole = browser.on(CANVAS, "e.toDataURL()")
@@ -138,6 +142,7 @@ def test_names_stay_text_and_fit_the_page(width, show, browser, two_sides):
     for selector in (".lead", ".callout", "#ranking .name", ".slider", "#regions", "#iterated"):
         assert MARKUP in text(browser, selector), selector
     assert MARKUP in tip_at(browser, 0.5, 0.2) + tip_at(browser, 0.55, 0.2)
+    assert MARKUP in tip_at(browser, 0.5, 0.5, "#chart-speedups polyline:last-of-type + circle")
     assert "{{7*7}}&amp;\\x1b" in text(browser, "#ranking")
     assert browser.evaluate("document.querySelectorAll('b').length") == 0
     assert browser.evaluate("document.documentElement.scrollWidth") == width
@@ -151,9 +156,30 @@ def test_the_timeline_shows_who_waits(show, browser, two_sides):
     assert tip_at(browser, 0.5, 0.6) == "rank 1\nquick in\nwaiting: 1 ms from 19 ms"
 
 
+def test_pointing_at_a_chart_tells_its_figures(show, browser, two_sides):
+    show(two_sides(), **FREE)
+    all_removed = "#chart-speedups polyline:last-of-type + circle"
+    assert tip_at(browser, 0.5, 0.5, all_removed) == "slow\n100% off: 30 ms"
+    assert tip_at(browser, 0.75, 0.1, "#chart-ranks") == "rank 1: 25% load imbalance"
+    assert tip_at(browser, 0.75, 0.6, "#chart-ranks") == "rank 1: 75% computation"
+    cells = "#chart-iterations image"
+    assert tip_at(browser, 0.35, 0.25, cells) == "rank 0, iteration 3: 4 ms"
+    browser.on("#iterated", "(e.selectedIndex = 1, e.dispatchEvent(new Event('change')))")
+    assert tip_at(browser, 0.95, 0.75, cells) == "rank 1, iteration 9: 3 ms"
+    assert tip_at(browser, 0.01, 0.5, "#chart-iterations") == ""
+
+
+def test_the_network_s_axis_is_logarithmic_and_marks_the_present(show, browser):
+    show("model:halo,ranks=2", set={"latency": "1us"})
+    labels = "[...e.querySelectorAll('text')].map(t => [t.textContent, +t.getAttribute('x')])"
+    x = dict(browser.on("#chart-latency", labels))
+    assert x["100 us"] - x["10 us"] == pytest.approx(x["1 us"] - x["100 ns"])
+    assert browser.on("#chart-latency .present", "e.x1.baseVal.value") == pytest.approx(x["1 us"])
+
+
 def test_an_aggregated_timeline_can_be_explored(show, browser, two_sides, monkeypatch):
-    monkeypatch.setattr(timeline, "MOST_DETAILS", 10)
-    monkeypatch.setattr(timeline, "_MOST_COLUMNS", 10)
+    monkeypatch.setattr(pictures, "_MOST_DETAILS", 10)
+    monkeypatch.setattr(pictures, "_MOST_COLUMNS", 10)
     assert show(two_sides(), **FREE).aggregated
     browser.drag(CANVAS, 0.2, 0.6)
     assert tip_at(browser, 0.5, 0.6) == "rank 1\na cell of 4 ms\ncomputation: 75%\nwaiting: 25%"

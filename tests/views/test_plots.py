@@ -6,7 +6,11 @@ import pandas as pd
 import pytest
 
 import simspt
+from simspt.analysis.explain.lost_cycles import CATEGORIES
+from simspt.analysis.results import Result
 from simspt.lab.verify import Verification
+from simspt.support.errors import Caveat, Topic
+from simspt.views.colours import CATEGORY_COLOURS
 
 FREE = {"source_machine": "ideal"}
 HALOS = [f"model:halo,ranks={ranks}" for ranks in (2, 4, 8)]
@@ -79,6 +83,17 @@ def test_a_bad_file_is_refused_before_any_work(cli, tmp_path):
     outcome = cli("verify", "absent.sspt", "--plot", tmp_path / "plot.doc")
     assert outcome.status == 2
     assert ".png, .svg, .pdf, .html" in outcome.err
+
+
+def test_each_category_has_its_colour_in_the_same_order():
+    assert tuple(CATEGORY_COLOURS) == CATEGORIES
+
+
+def test_a_warning_has_its_advice_in_a_notebook_and_in_json():
+    result = Result(warnings=[Caveat(Topic.NOMINAL_NETWORK, "It is <nominal>.")])
+    advised = "It is <nominal>. Name the real one with --source-machine."
+    assert advised in "".join(ElementTree.fromstring(result._repr_html_()).itertext())
+    assert result.to_dict()["warnings"] == [advised]
 
 
 def test_a_notebook_gets_tables_with_units_and_names_as_text(two_sides):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.views.page import grids, timeline
+from simspt.analysis.report import pictures
 
 FREE = {"source_machine": "ideal"}
 MS = 1_000_000
@@ -36,8 +36,8 @@ class Page:
         self.markup = source[source.index("<body>") : source.index("<script")].replace("<wbr>", "")
         self.text = " ".join(html.unescape(re.sub("<[^>]*>", " ", self.markup)).split())
 
-    def series(self, chart, key):
-        return np.array([trace[key] for trace in self.data["charts"][chart]["data"]], float)
+    def cells_ms(self, chart):
+        return np.array(self.data["charts"][chart]["times"], float) / MS
 
 
 @pytest.fixture
@@ -55,11 +55,12 @@ def test_the_figures_of_a_known_run(page, two_sides):
     assert '"doubtful">Machine' in page(two_sides()).markup  # Its network is only assumed.
     assert "Parallel efficiency is 87.5%" in report.text
     assert "quick in 10 ms +4 ms -3 ms" in report.text
-    removed, times = report.series("speedups", "x")[-1], report.series("speedups", "y")[-1]
+    curve = report.data["charts"]["speedups"]["curves"][0]
+    removed, times = np.array(curve["x"]), np.array(curve["times"]) / MS
     assert times == pytest.approx(np.maximum(40 * (1 - removed / 100), 30))
-    assert report.series("ranks", "y")[0].tolist() == [100, 75]
+    assert report.cells_ms("ranks")[:, :2].tolist() == [[40, 0], [30, 10]]
     heat_maps = [name for name in report.data["charts"] if name.startswith("iterations")]
-    assert report.series(heat_maps[0], "z")[0].tolist() == [[4] * 10, [0] * 10]
+    assert report.cells_ms(heat_maps[0]).tolist() == [[4] * 10, [0] * 10]
     (view,) = report.data["timelines"]
     assert view["path"] == {"rows": [0], "starts": [0]}
     assert sorted(view["links"]["lengths"]) == [0] * 10 + [MS] * 10
@@ -75,7 +76,7 @@ def test_a_delay_is_shown_before_and_after(page, two_sides):
         [70, 0, 10, 0],
         [70, 3, 11, 0],
     ]
-    shift = report.series("shift", "z")[0]
+    shift = report.cells_ms("shift")
     assert (shift[:, 90].tolist(), shift[:, -1].tolist()) == ([0, 0], [2, 2])
 
 
@@ -94,10 +95,9 @@ def test_the_network_s_figures_are_those_of_predict(page):
 def test_a_large_run_is_aggregated_and_keeps_all_its_time(page, monkeypatch):
     run = simspt.load("model:wavefront,ranks=16")
     (exact,) = page(run).data["timelines"]
-    for module, name, limit in [(timeline, "MOST_DETAILS", 10), (timeline, "_MOST_ROWS", 3)]:
-        monkeypatch.setattr(module, name, limit)
-    monkeypatch.setattr(timeline, "_MOST_COLUMNS", 500)
-    monkeypatch.setattr(grids, "MOST_ROWS", 3)
+    limits = {"_MOST_DETAILS": 10, "_MOST_ROWS": 3, "_MOST_COLUMNS": 500, "_GRID_ROWS": 3}
+    for name, limit in limits.items():
+        monkeypatch.setattr(pictures, name, limit)
     report = page(run)
     assert "too large to show each operation" in report.text
     (view,) = report.data["timelines"]

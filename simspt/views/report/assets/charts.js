@@ -9,6 +9,7 @@ const LETTER_WIDTH = 7;
 const REACH = 40; // How near to a dot the pointer must be, in pixels.
 
 function showCharts(charts) {
+  addEventListener("touchmove", () => (byId("tip").hidden = true));
   for (const element of document.querySelectorAll(".chart")) {
     const choice = element.id === "chart-iterations" ? byId("iterated") : null;
     const draw = () => {
@@ -30,7 +31,8 @@ const CHART_KINDS = {
 
   network(element, { title, curve, ticks, present }) {
     const [low, high] = extent(curve.x);
-    const spaced = (length) => ticks.filter((_, at) => length > 60 * ticks.length || at % 2 === 1);
+    const needed = LETTER_WIDTH * ticks.map(([, label]) => label).join("").length;
+    const spaced = (length) => ticks.filter((_, at) => length > 1.1 * needed || at % 2 === 1);
     const x = { title, low: low / 1.5, high: high * 1.5, log: true, ticks: spaced };
     const plot = new Plot(element, x, timeAxis("Run time", 0, 1.06 * extent(curve.times)[1] || 1));
     plot.line("present", plot.x(present), plot.top, plot.x(present), plot.bottom);
@@ -49,7 +51,7 @@ const CHART_KINDS = {
         const share = (100 * row[at]) / total;
         const [bottom, top] = [plot.y(below), plot.y((below += share))];
         const box = { x: plot.left + rank * pitch + gap, y: top, width: pitch - 2 * gap, height: bottom - top };
-        if (share) plot.add("rect", { ...box, fill });
+        if (share) plot.add("rect", { ...box, fill, class: gap ? "" : "packed" });
         return { box, text: `${counting("rank", rank, ranksPerRow)}: ${Number(share.toFixed(2))}% ${name}` };
       });
     });
@@ -104,12 +106,11 @@ class Plot {
   describe(find) {
     let outline = null;
     this.svg.onpointermove = this.svg.onpointerdown = this.svg.onpointerleave = (event) => {
+      if (event.type === "pointerleave" && event.pointerType === "touch") return; // A tap's tip stays.
       const corner = this.svg.getBoundingClientRect();
       const [x, y] = [event.clientX - corner.left, event.clientY - corner.top];
       const isInside = x >= this.left && x < this.right && y >= this.top && y < this.bottom;
-      // A finger that lifts has left, but its tip should stay to be read.
-      const hasLeft = event.type === "pointerleave" && event.pointerType !== "touch";
-      const found = isInside && !hasLeft ? find(x, y) : null;
+      const found = isInside && event.type !== "pointerleave" ? find(x, y) : null;
       outline?.remove();
       if (found) outline = this.add("rect", { class: "pointed", ...found.box });
       showTip(found?.text ?? "", event);
@@ -198,7 +199,9 @@ function timeAxis(title, low, high) {
 /** For `count` groups, each of `size` ranks or iterations. */
 function countingAxis(noun, count, size) {
   const title = size > 1 ? `${noun} (in groups of ${size.toLocaleString("en")})` : noun;
-  return { ...numberAxis(title, -0.5, count * size - 0.5, { leastStep: 1 }), counts: true };
+  const axis = { ...numberAxis(title, -0.5, count * size - 0.5, { leastStep: 1 }), counts: true };
+  const every = () => Array.from({ length: count * size }, (_, at) => [at, `${at}`]);
+  return count * size <= 10 ? { ...axis, ticks: every } : axis;
 }
 
 function counting(noun, group, size) {
