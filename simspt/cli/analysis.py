@@ -21,9 +21,7 @@ from simspt.cli.options import (
 )
 from simspt.views.text import emit
 from simspt.views.text.explain import explanation_table, show_explanation
-from simspt.views.text.lab import (
-    show_machines,
-)
+from simspt.views.text.lab import show_machines
 from simspt.views.text.predict import prediction_table, show_prediction, show_stability, show_sweep
 from simspt.views.text.runs import (
     comparison_table,

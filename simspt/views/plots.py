@@ -3,13 +3,11 @@
 Results import this module, so it cannot import them. It knows each by the name of its class.
 """
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,9 +22,6 @@ from simspt.support.outputs import Output, check_output, writing
 from simspt.support.text import printable, shorten
 from simspt.support.units import format_seconds, format_size
 from simspt.views.colours import CATEGORY_COLOURS
-
-if TYPE_CHECKING:
-    from simspt.analysis.sweep.grid import Axis
 
 Drawing = Callable[[Any, Axes], None]
 
@@ -109,7 +104,7 @@ def _sweep(result: Any, axes: Axes) -> None:
     axes.legend(title=varied or None, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _sweep_lines(axes: Axes, lines: Any, along: Axis, names: Sequence[str]) -> None:
+def _sweep_lines(axes: Axes, lines: Any, along: Any, names: Sequence[str]) -> None:
     quantity, order = along.quantity, np.argsort(along.values)
     assert quantity is not None
     x = np.array(along.values)[order]
@@ -122,7 +117,7 @@ def _sweep_lines(axes: Axes, lines: Any, along: Axis, names: Sequence[str]) -> N
     _label(axes.yaxis, "Run time")
 
 
-def _sweep_map(axes: Axes, lines: Any, along: Axis, names: Sequence[str]) -> None:
+def _sweep_map(axes: Axes, lines: Any, along: Any, names: Sequence[str]) -> None:
     image = axes.imshow(lines, aspect="auto", origin="lower", interpolation="nearest")
     axes.figure.colorbar(image, label="Run time", format=lambda s, _: format_seconds(s, 4))
     axes.grid(False)

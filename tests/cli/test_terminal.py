@@ -81,7 +81,7 @@ def test_a_table_shortens_names_and_never_formulas():
         table(("Site", "Formula"), [("ns::Grid<double>::exchange(int)", formula)], "<=")
         table(("Site", "Source"), [("名" * 50, "b" * 70)], "<<")
     lines = screen.getvalue().splitlines()
-    assert lines[1] == f"ns::Grid<double>::exchange  {formula}"
+    assert lines[1] == f"ns::Grid<double>::exchange   {formula}"
     assert len(lines[3]) + lines[3].count("名") <= 80
 
 

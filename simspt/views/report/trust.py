@@ -18,7 +18,7 @@ VERDICTS = ("confirmed", "refuted", "inconclusive")
 _CLOSE = 0.02  # Of the run time.
 
 
-class Evidence(NamedTuple):
+class Assessment(NamedTuple):
     topic: str
     is_sound: bool
     text: str
@@ -42,7 +42,7 @@ class Checks(NamedTuple):
     warnings: list[str]
 
 
-def trust(study: Study, checks: Checks | None) -> list[Evidence]:
+def trust(study: Study, checks: Checks | None) -> list[Assessment]:
     """The doubtful points come first."""
     caveats = [advised(w) for w in study.warnings if not _is_about_order(w)]
     points = [
@@ -51,14 +51,14 @@ def trust(study: Study, checks: Checks | None) -> list[Evidence]:
         _order(study),
         *_coverage(study),
         *_machine(study),
-        *(Evidence("Caveat", False, caveat) for caveat in caveats),
+        *(Assessment("Caveat", False, caveat) for caveat in caveats),
     ]
     return sorted(points, key=lambda point: point.is_sound)
 
 
-def _real_runs(study: Study, checks: Checks | None) -> Evidence:
+def _real_runs(study: Study, checks: Checks | None) -> Assessment:
     if not (checks and checks.runs):
-        return Evidence("Real runs", False, "No prediction here has been checked by a real run.")
+        return Assessment("Real runs", False, "No prediction here has been checked by a real run.")
     verdicts = [row.verdict for row in checks.rows]
     tally = listed([f"{verdicts.count(v)} {v}" for v in VERDICTS if v in verdicts] or ["none"])
     sentences = [f"Predictions checked in {counted(checks.runs, 'real run')}: {tally}."]
@@ -67,54 +67,56 @@ def _real_runs(study: Study, checks: Checks | None) -> Evidence:
             f"They come from another recording or window, of {format_seconds(checks.baseline_s)}."
         )
     sentences += checks.warnings
-    return Evidence(
+    return Assessment(
         "Real runs", {*verdicts} == {"confirmed"} and not sentences[1:], " ".join(sentences)
     )
 
 
-def _replay(study: Study) -> Evidence:
+def _replay(study: Study) -> Assessment:
     if not study.replay.graph.timed:
         text = "The input has no timestamps, so nothing measured checks the replayed times."
-        return Evidence("Replay", False, text)
+        return Assessment("Replay", False, text)
     which = "typical recording" if study.recordings > 1 else "recording"
     measured, replayed = study.measured_ns, study.timelines[0]["runTime"]
     text = (
         f"The {which} took {format_time(measured, 4)}, and its replay takes "
         f"{format_time(replayed, 4)}. They are meant to agree, so this tests no what-if."
     )
-    return Evidence("Replay", abs(replayed - measured) <= _CLOSE * measured, text)
+    return Assessment("Replay", abs(replayed - measured) <= _CLOSE * measured, text)
 
 
-def _order(study: Study) -> Evidence:
+def _order(study: Study) -> Assessment:
     if doubts := [advised(w) for w in study.warnings if _is_about_order(w)]:
-        return Evidence("Stability", False, " ".join(doubts))
+        return Assessment("Stability", False, " ".join(doubts))
     if not study.has_races:
-        return Evidence(
+        return Assessment(
             "Stability", True, "Timing decides no match of a message and no lock's owner."
         )
     if study.screening is None:
-        return Evidence("Stability", False, "The order can depend on timing: see simspt stability.")
+        return Assessment(
+            "Stability", False, "The order can depend on timing: see simspt stability."
+        )
     text = (
         "Timing could decide some matches or lock grants, but none changed when it was perturbed."
     )
-    return Evidence("Stability", True, text)
+    return Assessment("Stability", True, text)
 
 
 def _is_about_order(warning: str) -> bool:
     return isinstance(warning, Caveat) and warning.topic is Topic.ORDER
 
 
-def _coverage(study: Study) -> Iterator[Evidence]:
+def _coverage(study: Study) -> Iterator[Assessment]:
     if not study.replay.graph.timed:
         return
     if (share := study.unmodelled_share) is None:
-        yield Evidence("Unmodelled time", True, "None: every recorded call is modelled.")
+        yield Assessment("Unmodelled time", True, "None: every recorded call is modelled.")
         return
     text = f"{percent(share)} of processor time is in calls that keep their recorded length."
-    yield Evidence("Unmodelled time", share <= _CLOSE, text)
+    yield Assessment("Unmodelled time", share <= _CLOSE, text)
 
 
-def _machine(study: Study) -> Iterator[Evidence]:
+def _machine(study: Study) -> Iterator[Assessment]:
     replay = study.replay
     if not study.uses_network:
         return
@@ -126,4 +128,4 @@ def _machine(study: Study) -> Iterator[Evidence]:
     ]
     if is_estimate:
         sentences.append("Figures for other networks rest on that; simspt calibrate measures it.")
-    yield Evidence("Machine", not (is_estimate or is_assumed), " ".join(sentences))
+    yield Assessment("Machine", not (is_estimate or is_assumed), " ".join(sentences))

@@ -1,7 +1,12 @@
 // Unpacks the data, which the page holds as gzip in base64, and starts each part.
 
-const bytes = Uint8Array.from(atob(byId("packed-data").textContent), (letter) => letter.charCodeAt(0));
-const data = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+function unpack(text) {
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+const data = await unpack(atob(byId("packed-data").textContent));
 showSliders(data.sliders);
 showTimeline(data.timelines);
 showCharts(data.charts);
