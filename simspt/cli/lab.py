@@ -6,16 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import simspt
-from simspt.cli.options import (
-    SHARED,
-    Csv,
-    Json,
-    Plot,
-    Run,
-    assignments,
-    command,
-    kind_option,
-)
+from simspt.cli.options import SHARED, Csv, Json, Plot, Run, assignments, command, kind_option
 from simspt.support.errors import InputError
 from simspt.views.text import emit
 from simspt.views.text.lab import (

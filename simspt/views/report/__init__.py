@@ -195,7 +195,8 @@ def _option(slider: Slider, cost: float) -> str:
 def _charts(study: Study, colours: dict[str, str]) -> dict[str, Chart]:
     """By the id of the element that each fills."""
     categories = [(name.replace("_", " "), colour) for name, colour in CATEGORY_COLOURS.items()]
-    charts = {"ranks": _grid("stacks", study.categories) | {"categories": categories}}
+    charts: dict[str, Chart] = {}
+    charts["ranks"] = _grid("stacks", study.categories) | {"categories": categories}
     charts |= {f"iterations-{f.id}": _grid("iterations", g) for f, g in study.iterations.items()}
     if study.shift:
         width = study.shift.column_width * units.NS_PER_S

@@ -180,7 +180,7 @@ function addCells(plot, shares, colours, box) {
 
 function numberAxis(title, low, high, { unit = 1, suffix = "", leastStep = 0 } = {}) {
   function ticks(length) {
-    const room = Math.min(Math.max(length / 8, 36), 110, length / 2); // For each tick, in pixels.
+    const room = Math.min(Math.max(length / 8, 36), 110, length / 5); // In pixels. Any axis gets two ticks.
     const step = roundStep(Math.max(((high - low) * room) / length, leastStep));
     const first = Math.ceil(low / step);
     return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, at) => {
