@@ -5,8 +5,10 @@ import subprocess
 import sys
 import tomllib
 from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
+import grimp
 import numba
 from packaging.requirements import Requirement
 
@@ -42,6 +44,12 @@ def test_each_class_name_is_used_once():
         for node in nodes(path, ast.ClassDef):
             homes[node.name.lstrip("_")].append(module)
     assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
+
+
+def test_no_modules_import_each_other_in_a_circle_even_for_types():
+    imports = grimp.build_graph("simspt", cache_dir=None)
+    needs = {name: imports.find_modules_directly_imported_by(name) for name in imports.modules}
+    assert set(TopologicalSorter(needs).static_order()) == set(SOURCES)
 
 
 def test_each_package_can_be_the_first_import():

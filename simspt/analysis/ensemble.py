@@ -35,9 +35,7 @@ TIMES = {
 RATES = ("bandwidth", "cpu_speed")
 
 
-class Options(TypedDict, total=False):
-    """The keywords of every function that takes a what-if: its parts, and the ReplayOptions."""
-
+class NoiselessOptions(TypedDict, total=False):
     speedup: Mapping[str, str]
     delay: Mapping[str, str]
     machine: Machine | PathLike | None
@@ -49,6 +47,11 @@ class Options(TypedDict, total=False):
     engine: str
     jobs: int | None
     scheduler: str | None
+
+
+class Options(NoiselessOptions, total=False):
+    """The keywords of every function that takes a what-if: its parts, and the ReplayOptions."""
+
     noise: str | None
     samples: int | None
     seed: int

@@ -77,14 +77,16 @@ def launch(
     """
     added = preloading(preload, env or {})
     words, variables = with_exports(command, {**os.environ, **added}, sorted(added))
-    try:
-        child = subprocess.Popen(
-            words, env=variables, stdout=output, stderr=errors, close_fds=False
-        )
-    except OSError as error:
-        raise InputError(f"Cannot run {command[0]}: {error.strerror}.") from error
-    with _passing_signals(child) as received:
+    with _noting_signals() as signals:
+        try:
+            child = subprocess.Popen(
+                words, env=variables, stdout=output, stderr=errors, close_fds=False
+            )
+        except OSError as error:
+            raise InputError(f"Cannot run {command[0]}: {error.strerror}.") from error
+        signals.pass_to(child)
         status = child.wait()
+    received = signals.received
     return 128 - status if status < 0 else status or (128 + received[0] if received else 0)
 
 
@@ -96,21 +98,33 @@ def input_rewinder() -> Callable[[], object]:
     return lambda: None
 
 
-@contextmanager
-def _passing_signals(child: subprocess.Popen[bytes]) -> Iterator[list[int]]:
-    received: list[int] = []
+class _SignalRelay:
+    """It listens from before the child starts, so that no signal can leave an orphan."""
 
-    def pass_on(number: int, _frame: FrameType | None) -> None:
-        # A terminal has already sent Ctrl-C to the child, and a second one makes mpirun rash.
-        if received or number != signal.SIGINT or not _in_foreground():
+    def __init__(self) -> None:
+        self.received: list[int] = []
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def pass_to(self, child: subprocess.Popen[bytes]) -> None:
+        self._child = child
+        for number in self.received[:1]:
             child.send_signal(number)
-        received.append(number)
 
+    def __call__(self, number: int, _frame: FrameType | None) -> None:
+        # A terminal has already sent Ctrl-C to the child, and a second one makes mpirun rash.
+        if self._child and (self.received or number != signal.SIGINT or not _in_foreground()):
+            self._child.send_signal(number)
+        self.received.append(number)
+
+
+@contextmanager
+def _noting_signals() -> Iterator[_SignalRelay]:
+    relay = _SignalRelay()
     is_main = threading.current_thread() is threading.main_thread()
     heeded = [n for n in _ENDING_SIGNALS if is_main and signal.getsignal(n) != signal.SIG_IGN]
-    before = {number: signal.signal(number, pass_on) for number in heeded}
+    before = {number: signal.signal(number, relay) for number in heeded}
     try:
-        yield received
+        yield relay
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

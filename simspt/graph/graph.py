@@ -90,6 +90,10 @@ def read_sspt(path: PathLike) -> Graph:
             return Graph(**first, repeats=tuple(Graph(**parts) for parts in repeats))
 
 
+def write_sspt(graph: Graph, path: PathLike) -> None:
+    graph.save(path)
+
+
 def site_frame(sites: Sequence[Site]) -> pd.DataFrame:
     import pandas as pd
 

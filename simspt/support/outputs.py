@@ -4,6 +4,8 @@ An output may take the place of an earlier file of its own kind, unless that fil
 the same command. Inputs are noted as they are opened, so that side files count too.
 """
 
+from __future__ import annotations
+
 import gzip
 import os
 import re
@@ -108,7 +110,7 @@ def _is_replaceable(path: Path, kind: Output) -> bool:
     return re.match(kind.signature, head, re.DOTALL | re.VERBOSE) is not None
 
 
-def write_csv(frame: "pd.DataFrame", path: PathLike) -> None:
+def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
     """Write `frame` atomically. Text that would be read as a formula gets a leading quote."""
     safe = frame.copy()
     for name in frame.select_dtypes(exclude=["number", "bool"]):

@@ -6,12 +6,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.ensemble import split_options
+from simspt.analysis.ensemble import Options, split_options
 from simspt.analysis.results import Result
 from simspt.analysis.scale.fit import ENOUGH_POINTS, FEWEST_POINTS
 from simspt.analysis.scale.formulas import moved
@@ -24,7 +24,7 @@ from simspt.engine.scenario import Scenario
 from simspt.formats import Run, detect
 from simspt.formats.extrap import is_extrap
 from simspt.support.arrays import Array
-from simspt.support.errors import Caveat, InputError, Topic
+from simspt.support.errors import Caveat, InputError, Topic, about_option
 from simspt.support.text import counted, percent
 
 MOST_TARGETS = 1000
@@ -87,7 +87,7 @@ def scale(
     against: Run | Sequence[Run] = (),
     metric: str | None = None,
     what_if: Scenario | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Scaling:
     """Fit runs at a few rank counts or problem sizes, and predict at others.
 
@@ -189,7 +189,7 @@ def _summary(program: _Implementation, **comparison: Any) -> Scaling:
     warnings = [*model.warnings, *(network.doubts() if network else ())]
     warnings += [Caveat(Topic.RESULT, text) for text in _doubts(model, models, predictions)]
     if other := comparison.get("against"):
-        warnings += [f"--against: {w}" for w in other.warnings if w not in warnings]
+        warnings += [w.about("--against") for w in other.warnings if w not in warnings]
     return Scaling(
         parameters=dict(zip(model.symbols, model.parameters, strict=True)),
         formula=model.formula,
@@ -318,10 +318,8 @@ def _ideal_scaling(model: ScalingModel, point: Array) -> tuple[Array, float]:
 
 def _comparison(first: _Implementation, second: _Implementation) -> Scaling:
     axis, line = _crossover_line(first.model, second.model)
-    try:
+    with about_option("against"):
         second.check_targets()
-    except InputError as error:
-        raise InputError(f"--against: {error}") from None
     is_sound = first.is_sound(line) & second.is_sound(line)
     start = int(is_sound.argmax())
     line = line[start:][np.logical_and.accumulate(is_sound[start:])]  # The first unbroken stretch.
