@@ -121,7 +121,14 @@ def as_lines():
     return "\n\n".join(json.dumps(line, ensure_ascii=False) for line in lines)
 
 
-@pytest.mark.parametrize("form", [as_text, as_json, with_ids, as_lines])
+def as_talpas():
+    lines = map(json.loads, filter(None, as_lines().split("\n")))
+    renamed = ({"parameters": line.pop("params"), **line} for line in lines)
+    pairs = ([json.dumps({k: v}, ensure_ascii=False)[1:-1] for k, v in r.items()] for r in renamed)
+    return "\n".join("{" + ";".join(line) + "}" for line in pairs)
+
+
+@pytest.mark.parametrize("form", [as_text, as_json, with_ids, as_lines, as_talpas])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252", "gzip"])
 def test_every_form_holds_the_same_experiment(tmp_path, form, encoding):
     text, path = form().replace("\n", "\r\n"), tmp_path / "input"

@@ -7,6 +7,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
+import simspt
 from simspt import GraphBuilder
 from simspt.analysis.pooling import aligned
 from simspt.graph.draft import assemble
@@ -184,3 +185,8 @@ def test_the_longest_path_of_the_digraph_crosses_messages_and_collectives():
     assert nx.dag_longest_path(digraph) == [0, 1, 2, 3, ("collective", 0), 5]
     assert digraph.edges[1, 2] == {"kind": "message", "bytes": 100}
     assert digraph.nodes[5]["work_s"] == 2
+
+
+def test_a_run_with_a_table_that_replay_would_ignore_is_refused():
+    with pytest.raises(InputError, match="cannot replay"):
+        simspt.predict(every_column(), window="all")
