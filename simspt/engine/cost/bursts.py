@@ -11,7 +11,7 @@ import numpy as np
 
 from simspt.graph.graph import Graph
 from simspt.graph.sites import SITE_KINDS, SiteKind
-from simspt.graph.tables import Holds
+from simspt.graph.tables import Holds, RunKind
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, ranges, starts_run
 
 # With fewer samples, one of them would move a share by more than six points.
@@ -65,6 +65,8 @@ class Bursts:
     def site_visits(self) -> Array:
         """Visits to each site; 0 for a function, as samples do not count them."""
         ops, holds, sites = self.graph.ops, self.unlocks, len(self.graph.sites)
+        if self.graph.kind is RunKind.TASKS:
+            return self.by_site(ops.visits, "region").astype(np.int64)
         visits = np.bincount(ops.site + 1, ops.visits, sites + 1)[1:].astype(np.int64)
         taken = np.bincount(holds.site + 1, self.delay_count[holds.release], sites + 1)[1:]
         return np.where(self.kinds == "lock", taken.astype(np.int64), visits)
@@ -107,6 +109,8 @@ class Bursts:
         """The operations whose work a delay at `site` lengthens, in program order."""
         if self.kinds[site] == "lock":
             return np.sort(self.unlocks.release[self.unlocks.site == site])
+        if self.graph.kind is RunKind.TASKS:  # Each task enters its category anew.
+            return np.flatnonzero(self.share_of(site))
         return np.flatnonzero(self.graph.ops.site == site)
 
     @cached_property
