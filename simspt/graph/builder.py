@@ -19,23 +19,9 @@ from simspt.graph.program_log import (
     fully_matched,
     whole_bytes,
 )
-from simspt.graph.recording import Notes
+from simspt.graph.recording import TABLES, Notes
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import (
-    ANY,
-    CollectiveKind,
-    Contexts,
-    EdgeKind,
-    Edges,
-    Holds,
-    Members,
-    OpKind,
-    Ops,
-    Receives,
-    SendMode,
-    Sends,
-    Threads,
-)
+from simspt.graph.tables import ANY, CollectiveKind, EdgeKind, OpKind, SendMode, Threads
 from simspt.support.arrays import NONE
 from simspt.support.errors import InputError
 from simspt.support.units import parse_time
@@ -71,7 +57,7 @@ class GraphBuilder:
         self._contexts: dict[tuple[int, int], int] = {}
         self._region_names: dict[int, str] = {}
         self._locks: dict[tuple[int, str], int] = {}
-        self._rows: dict[str, list[Row]] = defaultdict(list)
+        self._rows: dict[str, list[Row]] = defaultdict(list, ops=[])
 
     def compute(self, rank: Actor, time: str, name: str | None = None) -> None:
         """Compute for `time`. With a `name`, this is one visit to the region of that name."""
@@ -107,9 +93,9 @@ class GraphBuilder:
         name: str | None = None,
         synchronous: bool = False,
     ) -> None:
+        row = self._send(rank, dest, size, synchronous, tag=tag, comm=comm)
         call = "MPI_Ssend" if synchronous else "MPI_Send"
-        row = self._send(rank, dest, size, tag, comm, call, name, synchronous).batch
-        row["done"] = row["post"]
+        row["post"] = row["done"] = self._call(rank, call, name)
 
     def isend(
         self,
@@ -121,8 +107,9 @@ class GraphBuilder:
         name: str | None = None,
         synchronous: bool = False,
     ) -> Request:
-        call = "MPI_Issend" if synchronous else "MPI_Isend"
-        return self._send(rank, dest, size, tag, comm, call, name, synchronous)
+        row = self._send(rank, dest, size, synchronous, tag=tag, comm=comm)
+        row["post"] = self._call(rank, "MPI_Issend" if synchronous else "MPI_Isend", name)
+        return Request(rank=row["source"], batch=row)
 
     def recv(
         self,
@@ -133,8 +120,8 @@ class GraphBuilder:
         name: str | None = None,
     ) -> None:
         """Receive a message. None for `source` or `tag` is a wildcard."""
-        row = self._receive(rank, source, tag, comm, "MPI_Recv", name).batch
-        row["done"] = row["post"]
+        row = self._receive(rank, source, tag, comm)
+        row["post"] = row["done"] = self._call(rank, "MPI_Recv", name)
 
     def irecv(
         self,
@@ -144,7 +131,9 @@ class GraphBuilder:
         comm: int = 0,
         name: str | None = None,
     ) -> Request:
-        return self._receive(rank, source, tag, comm, "MPI_Irecv", name)
+        row = self._receive(rank, source, tag, comm)
+        row["post"] = self._call(rank, "MPI_Irecv", name)
+        return Request(rank=row["dest"], batch=row)
 
     def wait(self, rank: Actor, *requests: Request, name: str | None = None) -> None:
         if any(request.batch["done"] != NONE for request in requests):
@@ -206,30 +195,18 @@ class GraphBuilder:
 
     def build(self) -> Graph:
         """The graph so far. It has no timestamps: a machine gives its messages their times."""
-        rows = self._rows
+        receives = _without_wildcards(self._rows["sends"], self._rows["receives"])
+        rows = self._rows | {"receives": receives}
+        parts: dict[str, Any] = {name: TABLES[name].from_rows(each) for name, each in rows.items()}
         rank = np.array([thread.rank for thread in self._threads])
         by_rank = np.argsort(rank, kind="stable")
-        ops = Ops.from_rows(rows["ops"])
-        threads = Threads(rank=rank[by_rank])
+        threads, ops = Threads(rank=rank[by_rank]), parts.pop("ops")
         ops = replace(ops, thread=np.argsort(by_rank)[ops.thread])
-        sends = Sends.from_rows(rows["sends"])
-        receives = Receives.from_rows(_without_wildcards(rows["sends"], rows["receives"]))
         # Matched before they are sorted, the threads of a rank take turns as they were written.
-        receives = replace(receives, send=match_messages(threads, ops, sends, receives))
-        graph = assemble(
-            threads,
-            ops,
-            match=False,
-            sites=self._sites.freeze(),
-            contexts=Contexts.from_rows(rows["contexts"]),
-            sends=sends,
-            receives=receives,
-            members=Members.from_rows(rows["members"]),
-            edges=Edges.from_rows(rows["edges"]),
-            holds=Holds.from_rows(rows["holds"]),
-            notes=Notes(provenance={"format": "builder"}),
-        )
-        return fully_matched(graph)
+        send = match_messages(threads, ops, parts["sends"], parts["receives"])
+        parts["receives"] = replace(parts["receives"], send=send)
+        sites, notes = self._sites.freeze(), Notes(provenance={"format": "builder"})
+        return fully_matched(assemble(threads, ops, match=False, sites=sites, notes=notes, **parts))
 
     def _thread(self, actor: Actor) -> Thread:
         return actor if isinstance(actor, Thread) else self._threads[self._rank(actor)]
@@ -265,40 +242,13 @@ class GraphBuilder:
             site = self._sites.add("call", name, call=call)
         return self._append(thread, kind, site)
 
-    def _send(
-        self,
-        actor: Actor,
-        dest: int,
-        size: int | str,
-        tag: int,
-        comm: int,
-        call: str,
-        name: str | None,
-        synchronous: bool,
-    ) -> Request:
-        row = self._add(
-            "sends",
-            source=self._thread(actor).rank,
-            dest=self._rank(dest),
-            size=_bytes(size),
-            tag=tag,
-            comm=comm,
-            mode=SendMode.SYNCHRONOUS if synchronous else SendMode.STANDARD,
-            post=self._call(actor, call, name),
-            done=NONE,
-        )
-        return Request(rank=row["source"], batch=row)
+    def _send(self, actor: Actor, dest: int, size: int | str, synchronous: bool, **row: int) -> Row:
+        ends = {"source": self._thread(actor).rank, "dest": self._rank(dest)}
+        mode = SendMode.SYNCHRONOUS if synchronous else SendMode.STANDARD
+        return self._add("sends", size=_bytes(size), mode=mode, done=NONE, **ends, **row)
 
-    def _receive(
-        self,
-        actor: Actor,
-        source: int | None,
-        tag: int | None,
-        comm: int,
-        call: str,
-        name: str | None,
-    ) -> Request:
-        row = self._add(
+    def _receive(self, actor: Actor, source: int | None, tag: int | None, comm: int) -> Row:
+        return self._add(
             "receives",
             source=ANY if source is None else self._rank(source),
             dest=self._thread(actor).rank,
@@ -306,10 +256,8 @@ class GraphBuilder:
             comm=comm,
             any_source=source is None,
             any_tag=tag is None,
-            post=self._call(actor, call, name),
             done=NONE,
         )
-        return Request(rank=row["dest"], batch=row)
 
     def _meet(self, ops: list[int], details: list[Row]) -> None:
         earlier = self._rows["members"]

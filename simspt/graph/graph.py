@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simspt.graph.recording import TABLES, Notes, RecordedRun
+from simspt.graph.recording import RecordedRun
 from simspt.graph.sites import Site
 from simspt.graph.tables import CollectiveKind, EdgeKind, OpKind
 from simspt.support.arrays import NONE, Array, lookup, offsets
@@ -21,8 +21,6 @@ from simspt.support.units import NS_PER_S
 if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
-
-__all__ = ["TABLES", "Graph", "Notes", "read_sspt", "site_frame"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,27 +5,16 @@ Requests, sizes, kinds of collective and unmatched messages are the same for `Gr
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from simspt.graph.draft import assemble
 from simspt.graph.graph import Graph
-from simspt.graph.recording import Notes
+from simspt.graph.recording import TABLES, Notes
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import (
-    ANY,
-    CollectiveKind,
-    Contexts,
-    Members,
-    OpKind,
-    Ops,
-    Receives,
-    Sends,
-    Table,
-    Threads,
-)
+from simspt.graph.tables import ANY, CollectiveKind, Contexts, OpKind, Ops, Table, Threads
 from simspt.support.arrays import NONE, Array, lookup
 from simspt.support.errors import InputError, suggestion
 from simspt.support.memory import reserve
@@ -38,7 +27,6 @@ LARGEST_SIZE = 2**53
 _COLLECTIVES = {k.name.lower(): k for k in CollectiveKind if k != CollectiveKind.THREAD_BARRIER}
 
 Batch = dict[str, Any]  # Columns by name; a scalar stands for a whole column.
-AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,20 +56,18 @@ def fully_matched(graph: Graph) -> Graph:
     """`graph`, unless one of its messages has no partner."""
     if not graph.unmatched:
         return graph
-    side: Sends | Receives
-    if (graph.receives.send == NONE).any():
-        side, row = graph.receives, np.argmax(graph.receives.send == NONE)
-        problem = f"awaits rank {side.source[row]}, which sends nothing"
-        problem = "awaits any rank, but none sends" if side.source[row] == ANY else problem
+    sends, receives = graph.sends, graph.receives
+    if (receives.send == NONE).any():
+        row = np.argmax(receives.send == NONE)
+        post, tag = receives.post[row], receives.tag[row]
+        problem = f"awaits rank {receives.source[row]}, which sends nothing"
+        problem = "awaits any rank, but none sends" if receives.source[row] == ANY else problem
     else:
-        side, row = (
-            graph.sends,
-            np.bincount(graph.receives.send, minlength=len(graph.sends)).argmin(),
-        )
-        problem = f"sends to rank {side.dest[row]}, which never receives it"
-    tag = f" with tag {side.tag[row]}" if side.tag[row] > 0 else ""
-    call = graph.describe_op(side.post[row])
-    raise InputError(f"{call} {problem}{tag}. Check the partners and the tags.")
+        row = np.bincount(receives.send, minlength=len(sends)).argmin()
+        post, tag = sends.post[row], sends.tag[row]
+        problem = f"sends to rank {sends.dest[row]}, which never receives it"
+    problem += f" with tag {tag}" if tag > 0 else ""
+    raise InputError(f"{graph.describe_op(post)} {problem}. Check the partners and the tags.")
 
 
 class Log:
@@ -91,8 +77,7 @@ class Log:
         self.sites = SiteTable()
         self._ranks = ranks
         self._ops: list[Batch] = []
-        self._members: list[Batch] = []
-        self._messages: dict[str, list[Batch]] = {"sends": [], "receives": []}
+        self._batches: dict[str, list[Batch]] = {"sends": [], "receives": [], "members": []}
         self._counts = dict.fromkeys(LIMITS, 0)
         self._collectives = 0
         self._moment = 0  # A rank's operations run by moment, and then as they came.
@@ -118,8 +103,8 @@ class Log:
         self._count("calls", 1)
         self._count(table, len(op))
         done = op if blocking else np.full(len(op), NONE, np.int32)
-        self._messages[table].append({"post": op, "done": done, **columns})
-        return Request(rank=rank, batch=self._messages[table][-1])
+        self._batches[table].append({"post": op, "done": done, **columns})
+        return Request(rank=rank, batch=self._batches[table][-1])
 
     def wait(self, selected: Array, site: int, requests: Sequence[Request]) -> None:
         has_request = np.zeros(self._ranks, bool)
@@ -136,7 +121,7 @@ class Log:
         self, kind: CollectiveKind, group: Array, op: Array, size: Array, is_root: Array | bool
     ) -> None:
         columns = {"kind": kind, "post": op, "done": op, "size": size, "is_root": is_root}
-        self._members.append({"collective": self._collectives + group, **columns})
+        self._batches["members"].append({"collective": self._collectives + group, **columns})
         self._collectives += int(group.max(initial=-1)) + 1
 
     def graph(self, notes: Notes) -> Graph:
@@ -145,16 +130,11 @@ class Log:
         size = sum(each * self._counts[what] for what, each in _BYTES_TO_BUILD.items())
         reserve(size, "Building the model", "Use fewer iterations or ranks")
         ops, new_index, contexts = self._in_program_order()
-        graph = assemble(
-            Threads(rank=np.arange(self._ranks)),
-            ops,
-            sites=self.sites.freeze(),
-            contexts=contexts,
-            sends=_table(Sends, self._messages["sends"], new_index),
-            receives=_table(Receives, self._messages["receives"], new_index),
-            members=_table(Members, self._members, new_index),
-            notes=notes,
-        )
+        parts: dict[str, Any] = {
+            name: _table(name, batches, new_index) for name, batches in self._batches.items()
+        }
+        threads, sites = Threads(rank=np.arange(self._ranks)), self.sites.freeze()
+        graph = assemble(threads, ops, sites=sites, contexts=contexts, notes=notes, **parts)
         return fully_matched(graph)
 
     def _in_program_order(self) -> tuple[Ops, Array, Contexts]:
@@ -184,13 +164,11 @@ def _joined(batches: list[Batch], longest: str) -> dict[str, Array]:
     }
 
 
-def _table(kind: type[AnyTable], batches: list[Batch], new_index: Array) -> AnyTable:
+def _table(table: str, batches: list[Batch], new_index: Array) -> Table:
     if not batches:
-        return kind.empty()
+        return TABLES[table].empty()
     columns = _joined(batches, "post")
     for name in ("post", "done"):
         columns[name] = lookup(new_index, columns[name])
-    if kind is Members:
-        return kind(**columns)
-    order = np.argsort(columns["post"], kind="stable")
-    return kind(**{name: values[order] for name, values in columns.items()})
+    order = slice(None) if table == "members" else np.argsort(columns["post"], kind="stable")
+    return TABLES[table](**{name: values[order] for name, values in columns.items()})

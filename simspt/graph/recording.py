@@ -73,7 +73,15 @@ class RecordedRun:
     notes: Notes = field(default_factory=Notes)
 
     def __post_init__(self) -> None:
-        _validate(self)
+        if not len(self.threads) or not len(self.ops):
+            raise InputError("The run holds no operations.")
+        filled = self.filled()
+        lengths = {name: len(getattr(self, name)) for name in (*TABLES, "sites")}
+        for name, table in filled.items():
+            table.check(name, lengths)
+        for names, check in _CHECKS:
+            if filled.keys() & names:
+                check(self)
 
     @property
     def ranks(self) -> int:
@@ -165,31 +173,10 @@ TIERS = {name: table.tier for name, table in TABLES.items()} | {
 }
 
 
-def _validate(run: RecordedRun) -> None:
-    if not len(run.threads) or not len(run.ops):
-        raise InputError("The run holds no operations.")
-    filled = run.filled()
-    lengths = {name: len(getattr(run, name)) for name in (*TABLES, "sites")}
-    for name, table in filled.items():
-        table.check(name, lengths)
-    _check_sites(run.sites)
-    for names, check in _CHECKS:
-        if filled.keys() & names:
-            check(run)
-
-
 def _refuse_ops(run: RecordedRun, bad: Array, ops: Array | None, problem: str) -> None:
     if bad.any():
-        row = int(bad.argmax())
-        op = row if ops is None else int(ops[row])
+        op = int(bad.argmax() if ops is None else ops[bad.argmax()])
         raise InputError(f"Invalid graph: {run.describe_op(op)} {problem}.")
-
-
-def _check_sites(sites: tuple[Site, ...]) -> None:
-    unknown = np.array([site.kind not in SITE_KINDS for site in sites])
-    refuse_rows(unknown, "sites", "is of an unknown kind. A newer simspt may know it")
-    if len({site.id for site in sites}) != len(sites):
-        raise InputError("Invalid graph: two sites share an id.")
 
 
 def _counts_up(values: Array) -> Array:
@@ -198,6 +185,10 @@ def _counts_up(values: Array) -> Array:
 
 
 def _check_layout(run: RecordedRun) -> None:
+    unknown = np.array([site.kind not in SITE_KINDS for site in run.sites])
+    refuse_rows(unknown, "sites", "is of an unknown kind. A newer simspt may know it")
+    if len({site.id for site in run.sites}) != len(run.sites):
+        raise InputError("Invalid graph: two sites share an id.")
     refuse_rows(~_counts_up(run.threads.rank), "threads", "skips a rank or is out of order")
     refuse_rows(np.diff(run.ops.thread, prepend=0) < 0, "ops", "is not sorted by thread")
     refuse_rows(run.threads.process < 0, "threads", "has a negative process")
@@ -273,12 +264,10 @@ def _check_holds(run: RecordedRun) -> None:
 def _check_usage(run: RecordedRun) -> None:
     times = run.cpu_times
     spent = np.array([times.running, times.system, times.runnable, times.blocked])
-    refuse_rows(
-        ~(np.isfinite(spent) & (spent >= 0)).all(0), "cpu_times", "has a negative or missing time"
-    )
-    refuse_rows(
-        times.system > times.running, "cpu_times", "is in the system for longer than it runs"
-    )
+    is_time = np.isfinite(spent) & (spent >= 0)
+    refuse_rows(~is_time.all(0), "cpu_times", "has a negative or missing time")
+    too_long = times.system > times.running
+    refuse_rows(too_long, "cpu_times", "is in the system for longer than it runs")
     for name, values in run.counters.columns().items():
         refuse_rows((values < 0) | np.isinf(values), "counters", f"has negative or infinite {name}")
 
@@ -304,9 +293,8 @@ def _check_communicators(run: RecordedRun) -> None:
     opens = starts_run(axes.comm)
     cells = np.multiply.reduceat(axes.extent, np.flatnonzero(opens), dtype=float)
     ranks = np.searchsorted(comms.comm, axes.comm, "right") - np.searchsorted(comms.comm, axes.comm)
-    refuse_rows(
-        cells[opens.cumsum() - 1] != ranks, "axes", "is of a grid that does not fit its ranks"
-    )
+    misfit = cells[opens.cumsum() - 1] != ranks
+    refuse_rows(misfit, "axes", "is of a grid that does not fit its ranks")
 
 
 def _check_accesses(run: RecordedRun) -> None:
@@ -320,9 +308,8 @@ def _check_accesses(run: RecordedRun) -> None:
 
 def _check_stretches(run: RecordedRun) -> None:
     each = run.stretches
-    refuse_rows(
-        ~(np.isfinite(each.weight) & (each.weight > 0)), "stretches", "has no positive weight"
-    )
+    is_positive = np.isfinite(each.weight) & (each.weight > 0)
+    refuse_rows(~is_positive, "stretches", "has no positive weight")
     in_order = (each.shortest >= 0) & (each.shortest <= each.mean) & (each.mean <= each.longest)
     refuse_rows(~in_order, "stretches", "has a mean outside its shortest and longest")
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from simspt.support.text import legible
 
@@ -38,27 +38,12 @@ class SiteTable:
         self._index: dict[tuple[str, str], int] = {}
         self._ids: set[str] = set()
 
-    def add(
-        self,
-        kind: SiteKind,
-        name: str,
-        *,
-        key: str | None = None,
-        function: str | None = None,
-        call: str | None = None,
-        file: str | None = None,
-        line: int | None = None,
-        module: str | None = None,
-        addresses: tuple[int, ...] = (),
-    ) -> int:
+    def add(self, kind: SiteKind, name: str, *, key: str | None = None, **details: Any) -> int:
         """The index of the site that `key` (or else `name`) identifies in every recording."""
         identity = (kind, key or name)
         if identity not in self._index:
             self._index[identity] = len(self._sites)
-            site_id = self._new_id(*identity)
-            self._sites.append(
-                Site(site_id, kind, name, function, call, file, line, module, addresses)
-            )
+            self._sites.append(Site(self._new_id(*identity), kind, name, **details))
         return self._index[identity]
 
     def call(self, call: str, caller: str | None = None) -> int:

@@ -87,22 +87,21 @@ class SsptWriter:
             whole = {each: values[first : first + CHUNK_ROWS] for each, values in columns.items()}
             used = {each: part for each, part in whole.items() if not specs[each].is_default(part)}
             stream = _encode(used or whole)
-            self._tables.setdefault(name, []).append(
-                {
-                    "rows": min(CHUNK_ROWS, len(table) - first),
-                    "offset": self._file.tell(),
-                    "size": stream.size,
-                    "sha256": hashlib.sha256(stream).hexdigest(),
-                    "columns": {each: _bounds(part) for each, part in (used or whole).items()},
-                }
-            )
+            entry = {
+                "rows": min(CHUNK_ROWS, len(table) - first),
+                "offset": self._file.tell(),
+                "size": stream.size,
+                "sha256": hashlib.sha256(stream).hexdigest(),
+                "columns": {each: _bounds(part) for each, part in (used or whole).items()},
+            }
+            self._tables.setdefault(name, []).append(entry)
             self._file.write(stream)
 
     def end_recording(self, *, kind: RunKind, sites: Sequence[Site], notes: Notes) -> None:
         """Describe the rows since the last call. Later rows belong to a repeat."""
         recording = {
             "kind": kind.name.lower(),
-            "notes": {spec.name: getattr(notes, spec.name) for spec in fields(Notes)},
+            "notes": vars(notes),
             "sites": [asdict(site) for site in sites],
             "tables": self._tables,
         }
@@ -219,8 +218,16 @@ class SsptReader:
     def _columns(self, chunk: Chunk) -> dict[str, Array]:
         stream = self._read(chunk.offset, chunk.size)
         self._expect(chunk.sha256 is None or chunk.sha256 == hashlib.sha256(stream).hexdigest())
+        columns: dict[str, Array] = {}
         with self.naming_the_file():
-            return _decode(stream, chunk)
+            batch = pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch()
+            batch.validate(full=True)
+            for name, dtype in _stored([chunk]).items():
+                array, rows = batch.column(name), chunk.rows
+                if array.type != _arrow_type(dtype) or array.null_count or len(array) != rows:
+                    raise ValueError(f"{chunk.table}.{name} is not {rows} of {np.dtype(dtype)}")
+                columns[name] = np.frombuffer(array.buffers()[1] or b"", dtype, rows)
+        return columns
 
 
 @contextmanager
@@ -257,7 +264,7 @@ def _recording(entry: Mapping[str, Any]) -> RecordingIndex:
     unknown = _names(entry) - _KNOWN
     unknown -= {name for name in unknown if "." in name and name.partition(".")[0] in unknown}
     needed = sorted(unknown - set(entry["advisory"]))
-    if entry["kind"].upper() not in RunKind.__members__:
+    if (kind := entry["kind"].upper()) not in RunKind.__members__:
         needed.append(f"a run of the kind {entry['kind']}")
     if needed:
         listed = legible(", ".join(needed))
@@ -270,13 +277,7 @@ def _recording(entry: Mapping[str, Any]) -> RecordingIndex:
     sites = tuple(Site(**_known("sites", site)) for site in entry["sites"])
     chunks = {name: list(_chunks(name, entry["tables"].get(name, ()))) for name in TABLES}
     lengths = {name: sum(chunk.rows for chunk in each) for name, each in chunks.items()}
-    return RecordingIndex(
-        kind=RunKind[entry["kind"].upper()],
-        sites=sites,
-        notes=notes,
-        chunks=chunks,
-        lengths=lengths | {"sites": len(sites)},
-    )
+    return RecordingIndex(RunKind[kind], sites, notes, chunks, lengths | {"sites": len(sites)})
 
 
 def _known(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -293,9 +294,7 @@ def _chunks(name: str, entries: Sequence[Mapping[str, Any]]) -> Iterator[Chunk]:
         if not all(isinstance(number, int) and number >= 0 for number in place.values()):
             raise ValueError(f"a chunk of {name} has no place")
         columns = _known(name, entry["columns"])
-        yield Chunk(
-            table=name, first_row=first_row, sha256=entry["sha256"], columns=columns, **place
-        )
+        yield Chunk(name, first_row, **place, sha256=entry["sha256"], columns=columns)
         first_row += entry["rows"]
 
 
@@ -329,15 +328,3 @@ def _encode(columns: Mapping[str, Array]) -> pa.Buffer:
     with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
         writer.write_batch(batch)
     return sink.getvalue()
-
-
-def _decode(stream: memoryview, chunk: Chunk) -> dict[str, Array]:
-    batch = pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch()
-    batch.validate(full=True)
-    columns: dict[str, Array] = {}
-    for name, dtype in _stored([chunk]).items():
-        array = batch.column(name)
-        if array.type != _arrow_type(dtype) or array.null_count or len(array) != chunk.rows:
-            raise ValueError(f"{chunk.table}.{name} is not {chunk.rows} of {np.dtype(dtype)}")
-        columns[name] = np.frombuffer(array.buffers()[1] or b"", dtype, chunk.rows)
-    return columns

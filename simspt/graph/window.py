@@ -34,6 +34,7 @@ _MAY_WAIT = (OpKind.MPI, OpKind.INIT, OpKind.FINALIZE, OpKind.SYNC, OpKind.BEGIN
 _MOST_COLONS = 5
 _ONE_CLOCK_TIME = re.compile(r"[0-9]+:[0-9]+:[0-9.]+")
 
+_Requests = TypeVar("_Requests", Sends, Receives, Members, Accesses)
 _Usage = TypeVar("_Usage", CpuTimes, Counters)
 _Named = TypeVar("_Named", Jobs, Stretches)
 
@@ -57,7 +58,9 @@ def trim(graph: Graph, window: str = "mpi") -> Graph:
     make somebody wait inside it. Timestamps keep their values.
     """
     word = window.strip().lower()
-    interval = None if word in ("mpi", "all") else _parse_interval(window)
+    interval = None if word in ("mpi", "all") else _ends(window)
+    if interval and not 0 <= interval[0] < interval[1]:
+        raise InputError(f"The window {window} must start at 0 or later, and end after its start.")
     if interval and not graph.timed:
         raise InputError(f"The window {window} needs timestamps, and this run has none. Drop it.")
     if word == "all" or not graph.timed:
@@ -67,13 +70,6 @@ def trim(graph: Graph, window: str = "mpi") -> Graph:
     if not np.isin(graph.ops.kind, (OpKind.INIT, OpKind.FINALIZE)).any():
         return graph
     return _apply(graph, _cut_by_mpi(graph), window)
-
-
-def _parse_interval(window: str) -> tuple[float, float]:
-    opens, closes = _ends(window)
-    if not 0 <= opens < closes:
-        raise InputError(f"The window {window} must start at 0 or later, and end after its start.")
-    return opens, closes
 
 
 def _ends(window: str) -> tuple[float, float]:
@@ -150,7 +146,7 @@ def _apply(graph: Graph, cut: _Cut, window: str) -> Graph:
         "receives": receives,
         "members": members,
         "holds": holds,
-        "accesses": replace(accesses, done=_done_inside(cut, accesses.done)),
+        "accesses": _inside(cut, accesses),
         "edges": _edges(graph.edges, cut, kept),
         "samples": _samples(graph, ops, new_index),
         "cpu_times": _usage(graph.cpu_times, graph.ops, ops, new_index),
@@ -196,14 +192,18 @@ def _clipped(graph: Graph, cut: _Cut, kept: Array) -> Ops:
     )
 
 
-def _is_open(cut: _Cut, requests: Sends | Receives | Members | Accesses) -> Array:
+def _is_open(cut: _Cut, requests: _Requests) -> Array:
     """Whether each request is outstanding at some time in the window."""
     last_call = np.where(requests.done == NONE, requests.post, requests.done)
     return np.asarray(~cut.uncalled[requests.post] & ~cut.before[last_call])
 
 
-def _done_inside(cut: _Cut, done: Array) -> Array:
-    return np.where(cut.before[done] | cut.unfinished[done], NONE, done)
+def _inside(cut: _Cut, requests: _Requests) -> _Requests:
+    """Without the completions and probes that lie outside the window."""
+    calls = {name: op for name, op in requests.columns().items() if name in ("done", "probe")}
+    for name, op in calls.items():
+        calls[name] = np.where(cut.before[op] | cut.unfinished[op], NONE, op)
+    return replace(requests, **calls)
 
 
 def _messages(graph: Graph, cut: _Cut) -> tuple[Sends, Receives]:
@@ -214,26 +214,18 @@ def _messages(graph: Graph, cut: _Cut) -> tuple[Sends, Receives]:
     receive_kept[matched] = send_kept[receives.send[matched]] = both
     sends, receives = sends.take(send_kept), receives.take(receive_kept)
     receives = renumber(receives, np.cumsum(send_kept) - 1, "sends")
-    return (
-        replace(sends, done=_done_inside(cut, sends.done)),
-        replace(
-            receives, done=_done_inside(cut, receives.done), probe=_done_inside(cut, receives.probe)
-        ),
-    )
+    return _inside(cut, sends), _inside(cut, receives)
 
 
 def _collectives(graph: Graph, cut: _Cut) -> tuple[Members, MemberSizes]:
-    members, kind = graph.members, graph.ops.kind[graph.members.post]
-    bounds_window = (kind == OpKind.INIT) & (graph.ops.end[members.post] <= cut.opens[members.post])
-    bounds_window |= (kind == OpKind.FINALIZE) & (
-        graph.ops.start[members.post] >= cut.closes[members.post]
-    )
+    members, ops, post = graph.members, graph.ops, graph.members.post
+    bounds_window = (ops.kind[post] == OpKind.INIT) & (ops.end[post] <= cut.opens[post])
+    bounds_window |= (ops.kind[post] == OpKind.FINALIZE) & (ops.start[post] >= cut.closes[post])
     present = any_in(members.collective, _is_open(cut, members))
-    lost = any_in(members.collective, cut.uncalled[members.post] | bounds_window | ~present)
+    lost = any_in(members.collective, cut.uncalled[post] | bounds_window | ~present)
     sizes = graph.member_sizes.take(~lost[graph.member_sizes.member])
     sizes = renumber(sizes, np.cumsum(~lost) - 1, "members")
-    members = without_collectives(members, lost)
-    return replace(members, done=_done_inside(cut, members.done)), sizes
+    return _inside(cut, without_collectives(members, lost)), sizes
 
 
 def _holds(graph: Graph, cut: _Cut) -> Holds:

@@ -61,10 +61,12 @@ def _made(root: Path, names: tuple[str, ...]) -> Path:
 
 def _check(path: Path, *, may_be_sticky: bool = False) -> None:
     facts = path.lstat()
+    by_group = facts.st_mode & stat.S_IWGRP and not _is_personal(facts.st_gid)
+    by_others = by_group or facts.st_mode & stat.S_IWOTH
     # In a user namespace, root's files have the number that the top folder has.
     if facts.st_uid not in (os.getuid(), 0, Path("/").stat().st_uid):
         problem, remedy = "belongs to another user", "Set"
-    elif _others_can_write(facts) and not (may_be_sticky and facts.st_mode & stat.S_ISVTX):
+    elif by_others and not (may_be_sticky and facts.st_mode & stat.S_ISVTX):
         problem, remedy = "can be changed by other users", "Run chmod go-w on it, or set"
     else:
         return
@@ -72,11 +74,6 @@ def _check(path: Path, *, may_be_sticky: bool = False) -> None:
         f"simspt loads code from its cache, and {path} {problem}. "
         f"{remedy} SIMSPT_CACHE to a folder of your own."
     )
-
-
-def _others_can_write(facts: os.stat_result) -> bool:
-    by_group = facts.st_mode & stat.S_IWGRP and not _is_personal(facts.st_gid)
-    return bool(by_group or facts.st_mode & stat.S_IWOTH)
 
 
 def _is_personal(gid: int) -> bool:

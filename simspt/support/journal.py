@@ -18,7 +18,7 @@ import msgspec
 
 from simspt.support.errors import InputError
 from simspt.support.files import check_writable, is_stream
-from simspt.support.reading import decode, parse_nested, read_bytes
+from simspt.support.reading import decode, line_error, parse_nested, read_bytes
 from simspt.support.units import format_size
 
 _LARGEST_NUMBER = 2**128  # Far from where floats overflow, and room for any seed.
@@ -83,11 +83,11 @@ class JournalFormat(Generic[_Header, _Entry]):
                 raise InputError(f"{path} is a journal of version {found.version}. Upgrade simspt.")
             if found.format == self.name:
                 return msgspec.convert(fields, self.header)
-        raise InputError(f"{path}, line {number}: {self.bad_header}")
+        raise line_error(path, number, self.bad_header)
 
     def refusal(self, path: Path, line: int) -> InputError:
         """The error for an entry that cannot be used."""
-        return InputError(f"{path}, line {line}: {self.bad_entry}")
+        return line_error(path, line, self.bad_entry)
 
     def first_line(self, header: _Header) -> bytes:
         return _line(_Signature(self.name, self.version), header)

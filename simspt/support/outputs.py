@@ -63,10 +63,8 @@ def guarding_inputs() -> Iterator[None]:
 
 def note_input(*given: object) -> None:
     """Keep the command's outputs off whichever of `given` name a file."""
-    known = _inputs.get()
-    for path in given:
-        if known is not None and isinstance(path, str | os.PathLike):
-            known.append(path)
+    if (known := _inputs.get()) is not None:
+        known.extend(path for path in given if isinstance(path, str | os.PathLike))
 
 
 def check_output(path: PathLike, kind: Output) -> None:

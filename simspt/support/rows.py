@@ -22,9 +22,8 @@ _SEPARATORS = ";|,\t"  # In a line by itself, the first of these that it holds.
 _SPACES = re.compile(r"\s++(?![(\[])")  # A unit in brackets stays with its heading.
 _CONTENT = re.compile(r"[^\s\-=:\"';|,`]")  # Empty cells and ruled lines have none.
 _ERROR_CELL = re.compile(r"#(N/A\b|NAME\?|[A-Z/0]{3,6}!)")
-_PASTED = {"\r\n": "\n", "\r": "\n", "\xa0": " "} | dict.fromkeys(
-    "\ufeff\u200b\u200e\u200f\x1a", ""
-)
+_PASTED = {"\r\n": "\n", "\r": "\n", "\xa0": " "}
+_PASTED |= dict.fromkeys("\ufeff\u200b\u200e\u200f\x1a", "")
 
 _NUMBER = re.compile(r"\+?(\d[\d.,' \u2019]*|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 _WHOLE_PART = re.compile(r"\d*|[1-9]\d{0,2}([.,' \u2019])(?:\d{2,3}\1)*\d{3}")
@@ -82,9 +81,8 @@ class Header(NamedTuple):
         cells = row.cells(separator)
         if self.row.is_comment:
             cells = list(filter(None, cells))
-        may_be_shifted = (separator == " " or self.row.is_comment) and len(cells) != len(
-            self.row.cells()
-        )
+        is_loose = separator == " " or self.row.is_comment
+        may_be_shifted = is_loose and len(cells) != len(self.row.cells())
         if may_be_shifted or not all(c < len(cells) and cells[c] for c in self.columns.values()):
             raise row.unreadable(f"Fill the columns that line {self.row.line} names.")
         return {role: cells[column] for role, column in self.columns.items()}
@@ -110,12 +108,10 @@ def read_rows(path: Path, what: str) -> Iterator[Row]:
     """The lines that hold anything, each without a `#` comment or empty cells at its end."""
     for number, line in enumerate(read_lines(path, what), 1):
         if len(line) > _LONGEST_ROW:
-            raise Row(path, number, line).error(
-                f"It is over the limit of {_LONGEST_ROW:,} characters."
-            )
+            raise line_error(path, number, f"It is over the limit of {_LONGEST_ROW:,} characters.")
         text, _, comment = line.partition("#")
         if comment and (error := _ERROR_CELL.match(line, len(text))):
-            raise Row(path, number, line).error(f"{error[0]} is a spreadsheet's error. Mend it.")
+            raise line_error(path, number, f"{error[0]} is a spreadsheet's error. Mend it.")
         if _CONTENT.search(text):
             yield Row(path, number, text.rstrip(_SEPARATORS + " ").lstrip(" "))
         elif comment:
@@ -135,9 +131,8 @@ def find_header(
     rest = (row for row in chain(top, rows) if not row.is_comment)
     if found is None:
         return None, rest
-    return _header(found, role_of), (
-        r for r in rest if r.line > found.line and r.text != found.text
-    )
+    below = (row for row in rest if row.line > found.line and row.text != found.text)
+    return _header(found, role_of), below
 
 
 def _above_data(rows: list[Row], is_data: Callable[[Row], bool]) -> Iterator[Row]:

@@ -1,11 +1,11 @@
 """Choosing an offset and a rate for each rank's clock, from the bounds that causality sets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from simspt.support.arrays import Array, group_ids
+from simspt.support.arrays import NONE, Array, group_ids
 
 # Bounds closer than this come from quick round trips, whose middle is the best estimate.
 _NARROW_NS = 20e3
@@ -26,12 +26,18 @@ class Bounds:
     def tightest(self, periods: int = 1) -> Self:
         """The least slack for each pair of ranks in each equal part of the run."""
         part = (self.time - self.time.min()) * periods // (np.ptp(self.time) + 1)
-        group, row = group_ids(self.source, self.target, part.astype(np.int64))
-        least = np.full(len(row), np.inf)
-        np.minimum.at(least, group, self.slack)
-        wins = np.flatnonzero(self.slack == least[group])
-        row[group[wins]] = wins
-        return type(self)(self.source[row], self.target[row], least, self.time[row])
+        group, first = group_ids(self.source, self.target, part.astype(np.int64))
+        row = least_rows(group, self.slack, len(first))
+        return type(self)(self.source[row], self.target[row], self.slack[row], self.time[row])
+
+
+def least_rows(group: Array, value: Array, groups: int) -> Array:
+    """For each group, the last row that has its least value, or NONE if it has no rows."""
+    least, row = np.full(groups, np.inf), np.full(groups, NONE)
+    np.minimum.at(least, group, value)
+    wins = np.flatnonzero(value == least[group])
+    row[group[wins]] = wins
+    return row
 
 
 def fit_offsets(bounds: Bounds, guess: Array) -> Array | None:
@@ -57,7 +63,7 @@ def fit_loosely(bounds: Bounds, guess: Array) -> Array:
     """Offsets that overstep the bounds by about as little as any can."""
     bounds, allowance = bounds.tightest(), 0.0
     while True:
-        eased = Bounds(bounds.source, bounds.target, bounds.slack + allowance, bounds.time)
+        eased = replace(bounds, slack=bounds.slack + allowance)
         if (offset := fit_offsets(eased, guess)) is not None:
             return offset
         allowance = max(2 * allowance, 16.0)

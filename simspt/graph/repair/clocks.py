@@ -5,19 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.graph.calls import SYMMETRIC
+from simspt.graph.calls import BARRIERS, FROM_ROOT, SYMMETRIC, TO_ROOT, Trait, sites_that
 from simspt.graph.draft import any_in, last_entries, noting, without_collectives
 from simspt.graph.graph import Graph
-from simspt.graph.repair.causality import Meetings, binds, postponed, precedences
 from simspt.graph.repair.clock_fit import (
     Bounds,
     fit_loosely,
     fit_offsets,
     fit_rates,
+    least_rows,
     rates_of_exits,
 )
-from simspt.graph.tables import CollectiveKind, OpKind
-from simspt.support.arrays import NONE, Array
+from simspt.graph.tables import CollectiveKind, EdgeKind, OpKind
+from simspt.kernels.traces import push_later
+from simspt.support.arrays import NONE, Array, lookup, offsets, starts_run
+from simspt.support.errors import InputError
 from simspt.support.text import counted, percent
 from simspt.support.units import format_time
 
@@ -46,7 +48,7 @@ def repair_clocks(graph: Graph) -> Graph:
         repairs = [f"{text} {counted(faults, 'call')} had returned too early." for text in repairs]
     warnings = []
     if remaining := order.faults(start, end):
-        start, later = postponed(graph, start, end)
+        start, later = order.postponed(start, end)
         moved, span, end = float((later - end).max()), np.ptp(later), later
         repairs.append(
             f"Put off {counted(remaining, 'call')} that still returned before the call "
@@ -57,9 +59,8 @@ def repair_clocks(graph: Graph) -> Graph:
                 f"No offset or drift explains this trace's times: calls were moved by "
                 f"{percent(moved, span)} of the run. Records may be missing; predictions are rough."
             )
-    return _without_open_barriers(
-        noting(_retimed(graph, start, end), repairs=repairs, warnings=warnings)
-    )
+    graph = noting(_retimed(graph, start, end), repairs=repairs, warnings=warnings)
+    return _without_open_barriers(graph)
 
 
 def clocks_are_tied(graph: Graph) -> bool:
@@ -68,22 +69,39 @@ def clocks_are_tied(graph: Graph) -> bool:
 
 
 class _Order:
-    """The evidence on clocks that a graph holds."""
+    """What must have happened before what, whatever the clocks say.
+
+    No leaver of a collective returns before all its enterers have made their calls.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.rank, self.ranks = graph.op_rank, graph.ranks
-        self._direct, self._meetings = precedences(graph), Meetings.of(graph)
-        members = graph.members
+        self._graph, self._direct = graph, _precedences(graph)
+        members, binding = graph.members, _binds(graph)
+        enters = binding & (members.is_root | ~np.isin(members.kind, FROM_ROOT))
+        leaves = binding & (members.is_root | ~np.isin(members.kind, TO_ROOT))
+        leaves &= members.done != NONE
+        self._enterer, self._entered = members.post[enters], members.collective[enters]
+        self._leaver, self._left = members.done[leaves], members.collective[leaves]
+        self._collectives = int(members.collective.max(initial=-1)) + 1
+
         startup = np.isin(graph.ops.kind[members.post], (OpKind.INIT, OpKind.FINALIZE))
-        usable = (binds(graph) | startup) & np.isin(members.kind, SYMMETRIC)
+        usable = (binding | startup) & np.isin(members.kind, SYMMETRIC)
         usable &= members.post == members.done
         whole = np.bincount(members.collective, usable)[members.collective] == graph.ranks
-        leavers = members.done[whole & usable].reshape(-1, graph.ranks)
-        self._leavers = np.sort(leavers, axis=1)  # Operations are in the order of ranks.
+        together = members.done[whole & usable].reshape(-1, graph.ranks)
+        self._together = np.sort(together, axis=1)  # Operations are in the order of ranks.
 
     def pairs(self, start: Array, end: Array) -> Array:
-        """Two rows of operations: those in the second return after those in the first start."""
-        return np.hstack([self._direct, self._meetings.tightest(start, end)])
+        """Two rows of operations: those in the second return after those in the first start.
+
+        A collective gives the last in with each leaver, and each enterer with the first out.
+        """
+        enterer, leaver = self._enterer, self._leaver
+        last_in = lookup(enterer, least_rows(self._entered, -start[enterer], self._collectives))
+        first_out = lookup(leaver, least_rows(self._left, end[leaver], self._collectives))
+        met = np.hstack([(last_in[self._left], leaver), (enterer, first_out[self._entered])])
+        return np.hstack([self._direct, met[:, (met != NONE).all(axis=0)]], dtype=np.int64)
 
     def faults(self, start: Array, end: Array) -> int:
         before, after = self.pairs(start, end)
@@ -91,7 +109,7 @@ class _Order:
 
     def exits(self, end: Array) -> Array:
         """When each rank (column) left each collective (row) that all ranks leave together."""
-        return np.asarray(end[self._leavers])
+        return np.asarray(end[self._together])
 
     def guess(self, end: Array) -> Array:
         """The offsets that would have the ranks leave those collectives at the same time."""
@@ -100,15 +118,68 @@ class _Order:
             return np.full(self.ranks, np.nan)
         return np.asarray(np.floor(np.median(exits[:, :1] - exits, axis=0)))
 
+    def postponed(self, start: Array, end: Array) -> tuple[Array, Array]:
+        """The earliest times, none before those given, at which nothing precedes its cause.
+
+        Computation keeps its length, so a delay travels on until time in calls absorbs it.
+        """
+        # The nodes are each call's start, then each call's end, then the collectives.
+        count, (before, after) = len(start), self._direct
+        time = np.concatenate([start, end, np.full(self._collectives, start.min())])
+        op, follower = np.arange(count), np.flatnonzero(~self._graph.opens_thread)
+        links = (
+            (count + follower - 1, follower),
+            (op, count + op),
+            (before, count + after),
+            (self._enterer, 2 * count + self._entered),
+            (2 * count + self._left, count + self._leaver),
+        )
+        source, target = (np.concatenate(side) for side in zip(*links, strict=True))
+        length = np.zeros(len(source))
+        length[: len(follower)] = start[follower] - end[follower - 1]
+        order = np.argsort(source, kind="stable")
+        awaited = np.bincount(target, minlength=len(time))
+        push_later(time, offsets(source, len(time)), target[order], length[order], awaited)
+        if awaited.any():
+            stuck = int(awaited[count : 2 * count].astype(bool).argmax())
+            raise InputError(
+                f"{self._graph.describe_op(stuck)} waits on calls that wait for each other, "
+                "so records are missing or garbled. Trace it again."
+            )
+        return time[:count], time[count : 2 * count]
+
+
+def _binds(graph: Graph) -> Array:
+    """For each member, whether its collective cannot end without the ranks that it depends on."""
+    members = graph.members
+    loose_site = sites_that(Trait.MAY_NOT_WAIT, graph.sites)
+    loose = lookup(loose_site, graph.ops.site[members.post], False)
+    loose |= np.isin(graph.ops.kind[members.post], (OpKind.INIT, OpKind.FINALIZE))
+    loose |= members.kind == CollectiveKind.SCAN
+    carries = (members.size > 0) | np.isin(members.kind, BARRIERS)
+    return np.asarray(any_in(members.collective, carries) & ~any_in(members.collective, loose))
+
+
+def _precedences(graph: Graph) -> tuple[Array, Array]:
+    """Pairs of operations outside collectives: the second returns after the first is called."""
+    sends, receives = graph.sends, graph.receives.take(graph.receives.send != NONE)
+    wakes = graph.edges.take(graph.edges.kind == EdgeKind.WAKES)
+    sent = sends.post[receives.send]
+    members = graph.members
+    scan = members.take((members.kind == CollectiveKind.SCAN) & (members.size > 0))
+    follows = np.flatnonzero(~starts_run(scan.collective))
+    before = np.concatenate([sent, sent, wakes.source, scan.post[follows - 1]])
+    after = np.concatenate([receives.done, receives.probe, wakes.target, scan.done[follows]])
+    return before[after != NONE], after[after != NONE]
+
 
 def _lags_steadily(exits: Array) -> bool:
     """Whether a clock is off even though long waits hide it from causality."""
     if len(exits) < 2:
         return False
     low, middle, high = np.quantile(exits - exits[:, :1], (0.1, 0.5, 0.9), axis=0)
-    return bool(
-        ((abs(middle) > _STEADY_LAG_NS) & (high - low < _STEADY_WITHIN * abs(middle))).any()
-    )
+    steady = high - low < _STEADY_WITHIN * abs(middle)
+    return bool((steady & (abs(middle) > _STEADY_LAG_NS)).any())
 
 
 def _aligned(order: _Order, start: Array, end: Array) -> tuple[Array, Array, list[str]]:
