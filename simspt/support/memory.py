@@ -24,7 +24,7 @@ _CGROUP_FILES = {
 
 def reserve(size: float, work: str, remedy: str = SHORTER_WINDOW) -> None:
     """Refuse `work`, such as "Reading run.prv", unless `size` more bytes are to be had."""
-    if size < _NOT_WORTH_ASKING:
+    if size <= _NOT_WORTH_ASKING:
         return
     room, limit = available()
     if size > room:
