@@ -8,10 +8,11 @@ import gzip
 import os
 import re
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, TypeAlias, Union
 from weakref import WeakKeyDictionary
 
 from simspt.formats.other_kinds import check_is_wfformat, refuse_other_kinds
@@ -51,7 +52,7 @@ class OutputFormat:
 
     def write(self, path: Path, **offered: object) -> list[str]:
         arguments = {name: offered[name] for name in self.takes}
-        return _imported(self.function)(path=path, **arguments) or []
+        return resolve_name(f"simspt.{self.function}")(path=path, **arguments) or []
 
 
 _COMMENTS = rb"(?:\s++|//[^\r\n]*+|#[^\r\n]*+|/\*.*?\*/)*+"
@@ -171,13 +172,8 @@ def find_writer(path: Path, name: str | None = None) -> OutputFormat:
 
 
 def _read(reader: str, source: object) -> Graph:
-    graph: Graph = _imported(reader)(source)
+    graph: Graph = resolve_name(f"simspt.{reader}")(source)
     return graph
-
-
-def _imported(function: str) -> Any:
-    module, name = function.split(":")
-    return getattr(import_module(f"simspt.{module}"), name)
 
 
 def _head(path: Path) -> tuple[bytes, bool]:
@@ -199,7 +195,10 @@ def _find_in_folder(folder: Path) -> Path:
     files = sorted(path for path in folder.iterdir() if path.is_file())
     if len(files) > _MOST_FILES_IN_AN_ARCHIVE:
         raise InputError(f"The folder {folder} holds {len(files):,} files. Name the run's own.")
-    formats = {path: found for path in files if (found := _detect_quietly(path))}
+    formats = {}
+    for path in files:
+        with suppress(InputError, OSError):
+            formats[path] = detect(path)
     # A run may have a drawing of its graph beside it.
     undrawn = {path: found for path, found in formats.items() if found is not _DOT} or formats
     runs = [path for path, found in undrawn.items() if found.distinctive] or list(undrawn)
@@ -209,13 +208,6 @@ def _find_in_folder(folder: Path) -> Path:
         names = ", ".join(path.name for path in runs[:4]) + (", ..." if len(runs) > 4 else "")
         raise InputError(f"The folder {folder} holds {len(runs)} runs ({names}). Name one.")
     return runs[0]
-
-
-def _detect_quietly(path: Path) -> Format | None:
-    try:
-        return detect(path)
-    except (InputError, OSError):
-        return None
 
 
 def _similar_file(path: Path) -> str:

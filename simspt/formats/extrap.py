@@ -17,12 +17,7 @@ from typing import Any, TypeVar
 
 from simspt.formats.streams import blocks, whole_text
 from simspt.support.errors import InputError
-from simspt.support.reading import (
-    located,
-    parse_nested,
-    quoted,
-    without_byte_order_mark,
-)
+from simspt.support.reading import located, parse_nested, quoted, without_byte_order_mark
 
 MOST_BYTES = 64 << 20
 
@@ -131,7 +126,9 @@ class _SectionReader:
         if not rest:
             raise InputError(f"Nothing follows {keyword}.")
         if keyword == "PARAMETER":
-            self._parameters(rest)
+            if self.points:
+                raise InputError("PARAMETER must come before POINTS.")
+            self.experiment.add_parameters(rest)
         elif keyword == "POINTS":
             self._points(" ".join(rest))
         elif keyword == "METRIC":
@@ -141,11 +138,6 @@ class _SectionReader:
             self.regions.add(self._region)
         else:
             self._data(rest)
-
-    def _parameters(self, names: list[str]) -> None:
-        if self.points:
-            raise InputError("PARAMETER must come before POINTS.")
-        self.experiment.add_parameters(names)
 
     def _points(self, text: str) -> None:
         if self.experiment.data:

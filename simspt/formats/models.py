@@ -38,7 +38,8 @@ def read_model(text: str) -> Graph:
     path = _find(name)
     try:
         with progress.stage(f"Building {name}"):
-            model = _model_in(path)
+            if not callable(model := runpy.run_path(str(path)).get("model")):
+                raise InputError("It must define a function model(mpi, ...).")
             values = _parameters(model, settings)
             numbers = {key: v for key, v in values.items() if type(v) in (int, float)}
             program = Program(values.pop("ranks"))
@@ -59,7 +60,13 @@ def _find(name: str) -> Path:
     if name.endswith(".py"):
         if not (path := Path(name).expanduser()).is_file():
             raise InputError(f"There is no model file {name}.")
-        _check_source(path)
+        source = read_bytes(path, "a model file", _LARGEST_FILE)
+        try:
+            ast.parse(source)
+        except (MemoryError, RecursionError):  # Python's parser raises both for deep nesting.
+            raise InputError(f"{path} nests deeper than Python can read. Simplify it.") from None
+        except (SyntaxError, ValueError):
+            pass  # Running it gives the same error, with its place.
         return path
     shipped = shipped_models()
     if (known := name.lower().replace("_", "-")) not in shipped:
@@ -68,23 +75,6 @@ def _find(name: str) -> Path:
             f"For your own, write {PREFIX}FILE.py."
         )
     return shipped[known]
-
-
-def _check_source(path: Path) -> None:
-    source = read_bytes(path, "a model file", _LARGEST_FILE)
-    try:
-        ast.parse(source)
-    except (MemoryError, RecursionError):  # Python's parser raises both for deep nesting.
-        raise InputError(f"{path} nests deeper than Python can read. Simplify it.") from None
-    except (SyntaxError, ValueError):
-        pass  # Running it gives the same error, with its place.
-
-
-def _model_in(path: Path) -> Callable[..., object]:
-    model: Callable[..., object] | None = runpy.run_path(str(path)).get("model")
-    if not callable(model):
-        raise InputError("It must define a function model(mpi, ...).")
-    return model
 
 
 def _parameters(model: Callable[..., object], settings: list[str]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,8 +28,7 @@ class Region:
     line: int | None = None
 
 
-@dataclass(frozen=True)
-class RegionEvents:
+class RegionEvents(NamedTuple):
     """Sorted by thread, each thread's in the order of time."""
 
     thread: Array
@@ -67,18 +67,19 @@ def startup_kind(name: str) -> OpKind | None:
     return {"init": OpKind.INIT, "init_thread": OpKind.INIT, "finalize": OpKind.FINALIZE}.get(name)
 
 
+def latest_marked(marked: Array, group: Array, order: Array) -> Array:
+    """For each row, the last marked row of its group that is not after it in `order`."""
+    place = np.maximum.accumulate(np.where(marked[order], np.arange(len(order)), NONE))
+    row = np.empty(len(order), np.int64)
+    row[order] = lookup(order, place)
+    return np.where(lookup(group, row) == group, row, NONE)
+
+
 def nest(events: RegionEvents, regions: Sequence[Region], sites: SiteTable) -> Nested:
     """The operations of `events`, which need not balance. Equal regions must share one index."""
     kind = np.array([region.kind for region in regions], np.uint8)
     events, given, repairs = _balanced(events, kind, regions)
-    rows, times, tree, op = walk_events(
-        events.thread,
-        events.time,
-        events.step,
-        events.region,
-        kind == OpKind.ENTER,
-        kind == OpKind.SYNC,
-    )
+    rows, times, tree, op = walk_events(*events, kind == OpKind.ENTER, kind == OpKind.SYNC)
     thread, region, context, visits = rows.T
     entered, parent = tree.T
     contexts = Contexts(_sites(regions, sites, entered, np.full(len(entered), NONE)), parent)
@@ -134,15 +135,12 @@ def _balanced(
     if (fate == PAIRED).all():
         return events, slice(None), ()
     # Going backwards closes inner regions first, and opens outer ones first.
-    unclosed, unopened = (
-        np.flatnonzero(fate >= 0)[::-1],
-        np.flatnonzero(fate == OPEN_AT_START)[::-1],
-    )
+    unclosed = np.flatnonzero(fate >= 0)[::-1]
+    unopened = np.flatnonzero(fate == OPEN_AT_START)[::-1]
     stray = np.flatnonzero(fate == STRAY)
     closing, opening = fate[unclosed], bounds[events.thread[unopened]]
-    ends_early = (closing == bounds[events.thread[unclosed] + 1]) | (
-        kind[events.region[unclosed]] != OpKind.ENTER
-    )
+    ends_early = closing == bounds[events.thread[unclosed] + 1]
+    ends_early |= kind[events.region[unclosed]] != OpKind.ENTER
     at, like = np.concatenate([closing, opening]), np.concatenate([unclosed, unopened])
     step = np.where(fate == STRAY, Nesting.MARK, events.step).astype(np.uint8)
     balanced = RegionEvents(

@@ -17,6 +17,8 @@ from simspt.support.progress import stage
 
 _BATCH = 2**16
 
+_Moments = tuple[Array, Array]  # Operations, and a time in each.
+
 
 def write_perfetto(execution: TimedGraph, path: Path) -> None:
     assert execution.times is not None
@@ -35,6 +37,10 @@ def _rows(*columns: Array) -> Iterator[tuple[int, ...]]:
             batch = [column[first : first + _BATCH].tolist() for column in columns]
             yield from zip(*batch, strict=True)
             advance(len(batch[0]))
+
+
+def _metadata(name: str, args: dict[str, object], **place: int) -> str:
+    return json.dumps({"ph": "M", **place, "name": name, "args": args})
 
 
 class _View:
@@ -67,20 +73,15 @@ class _View:
     def track_names(self) -> Iterator[str]:
         graph = self.graph
         for rank in range(graph.ranks):
-            process = {"ph": "M", "pid": rank + 1}
-            yield json.dumps({**process, "name": "process_name", "args": {"name": f"rank {rank}"}})
-            yield json.dumps(
-                {**process, "name": "process_sort_index", "args": {"sort_index": rank}}
-            )
+            yield _metadata("process_name", {"name": f"rank {rank}"}, pid=rank + 1)
+            yield _metadata("process_sort_index", {"sort_index": rank}, pid=rank + 1)
         first_thread = offsets(graph.threads.rank, graph.ranks)
         workers = dict(enumerate(graph.notes.provenance.get("workers", ()), 1))
         for track, thread in enumerate(self.track_thread.tolist()):
             rank = int(graph.threads.rank[thread])
             name = f"thread {thread - first_thread[rank]}" if graph.ordered else "lane"
             args = {"name": workers.get(thread, name)}
-            yield json.dumps(
-                {"ph": "M", "pid": rank + 1, "tid": track + 1, "name": "thread_name", "args": args}
-            )
+            yield _metadata("thread_name", args, pid=rank + 1, tid=track + 1)
 
     def slices(self) -> Iterator[str]:
         """Outer slices come first, which decides the nesting of those with equal times."""
@@ -95,9 +96,7 @@ class _View:
             ("call", is_call, ops.site, self.call_start, self.call_end),
             ("waiting", self.ready > self.call_start, waiting, self.call_start, self.ready),
         ):
-            yield from self._slices(
-                category, every[chosen], name[chosen], start[chosen], end[chosen]
-            )
+            yield from self._slices(category, chosen, every, name, start, end)
 
     def _is_own_region(self) -> Array:
         """A task, a calc or a named computation is a whole visit to its region."""
@@ -128,11 +127,10 @@ class _View:
         # A task's category would only repeat its slice.
         for visits in reversed(levels):
             shown = graph.ordered | (visits[1] == graph.ops.site[visits[0]])
-            yield from self._slices("region", *(column[shown] for column in visits))
+            yield from self._slices("region", shown, *visits)
 
-    def _slices(
-        self, category: str, op: Array, name: Array, start: Array, end: Array
-    ) -> Iterator[str]:
+    def _slices(self, category: str, shown: Array, *columns: Array) -> Iterator[str]:
+        op, name, start, end = (column[shown] for column in columns)
         for pid, tid, index, begin, length in _rows(*self._place(op), name, start, end - start):
             yield (
                 f'{{"ph":"X","cat":"{category}","name":{self.names[index]},"pid":{pid},'
@@ -145,7 +143,7 @@ class _View:
         sends = self.graph.sends.take(receives.send)
         sent = self.call_start[sends.post]
         arrived = np.maximum(self.call_end[receives.done] - 1, self.call_start[receives.done])
-        return self._arrows("message", 0, sends.post, sent, receives.done, arrived, sends.size)
+        return self._arrows("message", 0, (sends.post, sent), (receives.done, arrived), sends.size)
 
     def dependencies(self) -> Iterator[str]:
         """Arrows between tasks and between threads. Those inside a GOAL rank would be clutter."""
@@ -159,21 +157,14 @@ class _View:
         left = np.where(wakes, self.call_start[source], last_moment[source])
         left = np.where(edges.kind == EdgeKind.AFTER_START, self.work_start[source], left)
         came = np.where(wakes, last_moment[target], self.work_start[target])
-        return self._arrows(
-            "dependency", len(self.graph.receives), source, left, target, came, edges.size
-        )
+        first_id = len(self.graph.receives)
+        return self._arrows("dependency", first_id, (source, left), (target, came), edges.size)
 
     def _arrows(
-        self,
-        name: str,
-        first_id: int,
-        source: Array,
-        left: Array,
-        target: Array,
-        came: Array,
-        size: Array,
+        self, name: str, first_id: int, tails: _Moments, heads: _Moments, size: Array
     ) -> Iterator[str]:
         """Each end binds to the slice around its time."""
+        (source, left), (target, came) = tails, heads
         rows = _rows(*self._place(source), left, *self._place(target), np.maximum(came, left), size)
         for number, (pid, tid, start, to_pid, to_tid, end, count) in enumerate(rows, first_id + 1):
             arrow = f'"cat":"{name}","name":"{name}","id":{number},"args":{{"bytes":{count}}}'

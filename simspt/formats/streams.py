@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +25,6 @@ MAX_EXPANSION = 200
 FREE_BYTES = 2**26
 CHUNK = 2**20
 _PARSED_BYTES_A_BYTE = 5
-
-Found = TypeVar("Found")
 
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -57,10 +55,13 @@ def blocks(path: Path) -> Generator[bytes, None, None]:
 
 def line_chunks(path: Path) -> Iterator[tuple[int, bytes]]:
     """Whole lines, each with its newline, and the number of the first of them."""
-    line, pending = 1, bytearray()
-    for block in _plain_lines(blocks(path)):
-        end = block.rfind(b"\n") + 1
-        if end:
+    line, pending, bare_returns = 1, bytearray(), None
+    # Undo what editors do: a byte-order mark, UTF-16, and lines that end in a bare CR.
+    for block in without_byte_order_mark(blocks(path)):
+        bare_returns = b"\n" not in block if bare_returns is None else bare_returns
+        if bare_returns:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if end := block.rfind(b"\n") + 1:
             text = b"".join((pending, memoryview(block)[:end]))
             yield line, text
             line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
@@ -70,14 +71,6 @@ def line_chunks(path: Path) -> Iterator[tuple[int, bytes]]:
             raise line_error(path, line, f"It is longer than the limit of {MAX_LINE >> 20} MiB.")
     if pending:
         yield line, bytes(pending + b"\n")
-
-
-def _plain_lines(source: Iterator[bytes]) -> Iterator[bytes]:
-    """Undo what editors do: a byte-order mark, UTF-16, and lines that end in a bare CR."""
-    bare_returns = None
-    for block in without_byte_order_mark(source):
-        bare_returns = b"\n" not in block if bare_returns is None else bare_returns
-        yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if bare_returns else block
 
 
 def whole_text(
@@ -105,13 +98,14 @@ class Columns:
         self._columns = {name: np.empty(0, dtype) for name, dtype in dtypes.items()}
         self._rows = 0
 
-    def append(self, **values: Array) -> None:
-        first, self._rows = self._rows, self._rows + len(next(iter(values.values())))
-        for name, column in self._columns.items():
+    def append(self, *parts: Array) -> None:
+        """Add a part to each column, in their order."""
+        first, self._rows = self._rows, self._rows + len(parts[0])
+        for (name, column), part in zip(self._columns.items(), parts, strict=True):
             if len(column) < self._rows:
                 self._columns[name] = np.empty(4 * self._rows, column.dtype)
                 self._columns[name][:first] = column[:first]
-            self._columns[name][first : self._rows] = values[name]
+            self._columns[name][first : self._rows] = part
 
     def finish(self) -> dict[str, Array]:
         """The columns, which the caller now owns."""
@@ -122,14 +116,14 @@ class Columns:
 
 
 def scanned(
-    chunks: Iterable[tuple[int, bytes]], scan: Callable[[int, bytes, Array], Found], width: int
-) -> Iterator[tuple[int, bytes, Found]]:
+    chunks: Iterable[tuple[int, bytes]], scan: Callable[[int, bytes, Array], Array], width: int
+) -> Iterator[tuple[int, bytes, Array]]:
     """Each chunk with what `scan` found in it, while a second thread scans the next.
 
     `scan` is lent a table `width` wide, with a row for every two bytes.
     """
     tables = [np.empty((0, width), np.int64)] * 2
-    started: deque[tuple[int, bytes, Future[Found]]] = deque()
+    started: deque[tuple[int, bytes, Future[Array]]] = deque()
     with ThreadPoolExecutor(1) as scanner:
         for number, (line, text) in enumerate(chunks):
             if len(tables[number % 2]) <= len(text) // 2:

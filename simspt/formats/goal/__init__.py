@@ -78,10 +78,8 @@ class _Reader:
         bad, fault = syntax.link(rows, self.state, self.labels, self.dealt, filled)
         if bad >= 0:
             raise self._explain(rows[bad, LINE], fault)
-        for table, names, dealt, count in zip(
-            self.tables, syntax.COLUMNS, self.dealt, filled, strict=True
-        ):
-            table.append(**dict(zip(names, dealt[:, :count], strict=False)))
+        for number, table in enumerate(self.tables):
+            table.append(*self.dealt[number, : len(syntax.COLUMNS[number]), : filled[number]])
 
     def _read_header(self, row: Array) -> None:
         if row[VERB] != syntax.NUM_RANKS:
@@ -102,10 +100,8 @@ class _Reader:
 
     def _explain(self, line: int, fault: int) -> InputError:
         text = self.text.split(b"\n")[line - self.first_line]
-        rank, last = (
-            self.state[syntax.BLOCKS],
-            f"With this num_ranks, the last is {self.ranks - 1}.",
-        )
+        rank = self.state[syntax.BLOCKS]
+        last = f"With this num_ranks, the last is {self.ranks - 1}."
         problems = {
             syntax.MALFORMED: _advice(text),
             syntax.OUTSIDE_BLOCK: "stands outside any 'rank R { ... }' block.",
@@ -149,7 +145,7 @@ class _Reader:
         calc, _, _ = sites.add("region", "calc"), sites.call("send"), sites.call("recv")
         is_calc = ops["site"] == calc
         kind = np.where(is_calc, np.uint8(OpKind.COMPUTE), np.uint8(OpKind.MPI))
-        any_source, any_tag = receives["source"] == ANY, receives["tag"] == ANY
+        receives |= {"any_source": receives["source"] == ANY, "any_tag": receives["tag"] == ANY}
         repairs = _shield_collectives(ops["thread"], sends, receives)
         return Graph(
             Threads(np.arange(self.ranks)),
@@ -157,9 +153,7 @@ class _Reader:
             sites.freeze(),
             contexts=Contexts(np.array([calc])),
             sends=Sends(**sends, done=sends["post"]),
-            receives=Receives(
-                **receives, done=receives["post"], any_source=any_source, any_tag=any_tag
-            ),
+            receives=Receives(**receives, done=receives["post"]),
             edges=edges,
             origins=origins,
             kind=RunKind.SCHEDULE,
@@ -177,10 +171,8 @@ def _shield_collectives(
     """
     if not (receives["tag"] == ANY).any() or not (sends["tag"] >= FIRST_COLLECTIVE_TAG).any():
         return ()
-    dest, tag = (
-        np.append(sends["dest"], rank[receives["post"]]),
-        np.append(sends["tag"], receives["tag"]),
-    )
+    dest = np.append(sends["dest"], rank[receives["post"]])
+    tag = np.append(sends["tag"], receives["tag"])
     is_send = np.arange(len(tag)) < len(sends["tag"])
     group, _ = group_ids(dest, tag)
     spoken_for = np.bincount(group, np.where(is_send, 1, -1))[group] == 0
@@ -199,7 +191,6 @@ def _advice(text: bytes) -> str:
             "is from the Portals dialect of GOAL (put, append, counters), which simspt does not "
             "read. Use calc, send and recv."
         )
-    form = next((form for word, form in _FORMS.items() if word in text.lower()), None)
-    if form:
+    if form := next((form for word, form in _FORMS.items() if word in text.lower()), None):
         return f"is not valid GOAL. Write {form}, in lower case and with whole numbers."
     return "is not valid GOAL. A statement is a calc, send, recv, requires or irequires."

@@ -48,13 +48,6 @@ class Schedule:
     warnings: list[str] = field(default_factory=list)
 
 
-def schedule_of(graph: Graph, machine: Machine) -> Schedule:
-    """`machine` chooses the algorithms that turn collectives into messages."""
-    if (graph.op_rank[graph.edges.source] != graph.op_rank[graph.edges.target]).any():
-        raise InputError("This run has a dependency between ranks, which GOAL cannot express.")
-    return _ProgramLowering(graph).lower(machine) if graph.ordered else _unordered(graph)
-
-
 def _unordered(graph: Graph) -> Schedule:
     sends, receives, count = graph.sends, graph.receives, len(graph.ops)
     verb, amount = np.full(count, CALC), np.rint(graph.ops.work).astype(np.int64)
@@ -145,14 +138,11 @@ class _ProgramLowering:
         if len(graph.holds) > len(holds) or (len(holds) and not graph.timed):
             self.warnings.append("GOAL has no locks. Shared or untimed ones were left out.")
         if graph.timed:  # The others are granted in their recorded order.
-            holds = holds.take(
-                np.lexsort((holds.acquire, graph.ops.end[holds.acquire], holds.lock))
-            )
-            later = np.flatnonzero(~starts_run(holds.lock))
-            later = later[
-                graph.op_rank[holds.release[later - 1]] == graph.op_rank[holds.acquire[later]]
-            ]
-            self._link(holds.release[later - 1], self._end(holds.acquire[later]))
+            order = np.lexsort((holds.acquire, graph.ops.end[holds.acquire], holds.lock))
+            release, acquire = holds.release[order][:-1], holds.acquire[order][1:]
+            follows = ~starts_run(holds.lock[order])[1:]
+            follows &= graph.op_rank[release] == graph.op_rank[acquire]
+            self._link(release[follows], self._end(acquire[follows]))
 
     def _post(self, statements: Statements, done: Array) -> None:
         """Issue each from its call, and have the call `done` wait for it."""
@@ -187,18 +177,15 @@ class _ProgramLowering:
         for number, (first, stop) in enumerate(pairwise(bounds.tolist())):
             group = members.take(np.arange(first, stop))
             if group.kind[0] == CollectiveKind.THREAD_BARRIER:
-                meeting = self._add(Statements(group.post[:1])).repeat(len(group))
-                self._link(group.post, meeting)
-                self._finish(group, meeting)
+                last = self._add(Statements(group.post[:1])).repeat(len(group))
+                self._link(group.post, last)
             else:
-                self._add_rounds(group, machine, first_tag + number)
+                last = self._add_rounds(group, machine, first_tag + number)
+            awaited = group.done != NONE
+            self._link(last[awaited], self._end(group.done[awaited]))
 
-    def _finish(self, group: Members, last: Array) -> None:
-        awaited = group.done != NONE
-        self._link(last[awaited], self._end(group.done[awaited]))
-
-    def _add_rounds(self, group: Members, machine: Machine, tag: int) -> None:
-        """After each step of a rank comes an empty calc, on which its next step depends."""
+    def _add_rounds(self, group: Members, machine: Machine, tag: int) -> Array:
+        """Each step of a member ends in an empty calc, which the next needs. Returns the last."""
         rank, root = self.graph.op_rank[group.post], int(group.is_root.argmax())
         size = round(float(group.size.mean()))
         rounds = collective_messages(machine, group.kind[0], len(group), size, root)
@@ -212,7 +199,7 @@ class _ProgramLowering:
         self._link(messages, joins[turn])
         last = group.post.astype(np.int64)
         np.maximum.at(last, member, joins)
-        self._finish(group, last)
+        return last
 
     def _without_empty_ends(self) -> tuple[Statements, Edges]:
         """Where a call keeps no time, the next computation can stand for its end."""
@@ -230,14 +217,14 @@ class _ProgramLowering:
 
 
 def write_goal(graph: Graph, path: Path, machine: Machine) -> list[str]:
-    """Returns warnings about what GOAL cannot hold."""
-    schedule = schedule_of(graph, machine)
+    """Returns warnings about what GOAL cannot hold. `machine` turns collectives into messages."""
+    if (graph.op_rank[graph.edges.source] != graph.op_rank[graph.edges.target]).any():
+        raise InputError("This run has a dependency between ranks, which GOAL cannot express.")
+    schedule = _ProgramLowering(graph).lower(machine) if graph.ordered else _unordered(graph)
     rank = graph.op_rank[schedule.statements.op]
     edge_rank = rank[schedule.edges.target]
-    order, edge_order = (
-        np.argsort(schedule.statements.op, kind="stable"),
-        np.argsort(edge_rank, kind="stable"),
-    )
+    order = np.argsort(schedule.statements.op, kind="stable")
+    edge_order = np.argsort(edge_rank, kind="stable")
     bounds, edge_bounds = offsets(rank, graph.ranks), offsets(edge_rank, graph.ranks)
     label = np.empty(len(order), np.int64)
     label[order] = np.arange(1, len(order) + 1) - bounds[rank[order]]
@@ -250,9 +237,8 @@ def write_goal(graph: Graph, path: Path, machine: Machine) -> list[str]:
         for r in range(graph.ranks):
             file.write(f"\nrank {r} {{\n")
             file.writelines(_statements(schedule, order[bounds[r] : bounds[r + 1]]))
-            file.writelines(
-                _dependencies(schedule, edge_order[edge_bounds[r] : edge_bounds[r + 1]], label)
-            )
+            edges = edge_order[edge_bounds[r] : edge_bounds[r + 1]]
+            file.writelines(_dependencies(schedule.edges, edges, label))
             file.write("}\n")
             advance(1)
     return schedule.warnings
@@ -271,12 +257,8 @@ def _statements(schedule: Schedule, rows: Array) -> Iterator[str]:
         yield f"l{label}: {message} tag {tag if tag == ANY else tag % 2**32}{units}\n"
 
 
-def _dependencies(schedule: Schedule, rows: Array, label: Array) -> Iterator[str]:
-    edges = schedule.edges
-    columns = (
-        label[edges.target[rows]],
-        edges.kind[rows] == EdgeKind.AFTER_START,
-        label[edges.source[rows]],
-    )
-    for later, on_start, earlier in zip(*(values.tolist() for values in columns), strict=True):
+def _dependencies(edges: Edges, rows: Array, label: Array) -> Iterator[str]:
+    targets, sources = label[edges.target[rows]].tolist(), label[edges.source[rows]].tolist()
+    on_starts = (edges.kind[rows] == EdgeKind.AFTER_START).tolist()
+    for later, earlier, on_start in zip(targets, sources, on_starts, strict=True):
         yield f"l{later} {'irequires' if on_start else 'requires'} l{earlier}\n"

@@ -1,6 +1,5 @@
 """OTF2 archives, as Score-P and EZTrace write them: from the records to a repaired graph."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 from simspt.formats.otf2.archive import Archive, GarbledError, read_archive
 from simspt.formats.otf2.calls import Otf2Calls, find_calls
 from simspt.formats.otf2.collectives import find_collectives
-from simspt.formats.otf2.messages import find_messages, spread_over_waits
+from simspt.formats.otf2.messages import Requests, find_receives, find_sends, spread_over_waits
 from simspt.formats.otf2.threads import find_barriers, find_holds, find_teams, find_wakeups
 from simspt.graph.calls import Trait, calls_that
 from simspt.graph.draft import Draft
@@ -17,7 +16,7 @@ from simspt.graph.graph import Graph
 from simspt.graph.repair import pair_messages
 from simspt.graph.tables import ANY, Edges, OpKind, Ops
 from simspt.kernels.traces import Nesting
-from simspt.support.arrays import Array, lookup, starts_run
+from simspt.support.arrays import Array, starts_run
 from simspt.support.errors import InputError
 from simspt.support.text import counted, percent
 from simspt.support.units import format_time
@@ -30,9 +29,10 @@ _BLOCKING = (
 
 
 def read_otf2(path: Path) -> Graph:
-    archive = read_archive(path)
+    draft = Draft(format="OTF2")
+    archive = read_archive(path, draft)
     try:
-        return _graph(archive)
+        return _graph(archive, draft)
     except GarbledError as error:
         raise InputError(
             f"{archive.place(error.event)}: {error}. The archive is garbled or incomplete; "
@@ -42,21 +42,22 @@ def read_otf2(path: Path) -> Graph:
         raise InputError(f"{path}: {error}") from None
 
 
-def _graph(archive: Archive) -> Graph:
+def _graph(archive: Archive, draft: Draft) -> Graph:
     definitions = archive.definitions
-    producer = "EZTrace" if definitions.from_eztrace else definitions.creator
-    draft = Draft(format="OTF2", producer=producer, events=len(archive.records.kind))
+    draft.provenance |= {"producer": definitions.producer, "events": len(archive.kind)}
     calls = find_calls(archive, draft.sites)
-    messages, teams = find_messages(calls), find_teams(calls)
-    draft.repairs += [*archive.repairs, *calls.repairs]
-    draft.warnings += _blind_spots(archive)
-    draft.ignored.update({**archive.ignored, "cancelled requests": messages.cancelled})
+    requests, teams = Requests(calls), find_teams(calls)
+    sends = find_sends(calls, requests)
+    receives, latest = find_receives(calls, requests)
+    draft.repairs += calls.repairs
+    _warn_of_blind_spots(archive, draft)
+    draft.ignored["cancelled requests"] = int(requests.cancelled.sum())
     collectives, partial = find_collectives(calls)
-    requests = (messages.sends, messages.receives, collectives, find_barriers(calls, teams))
+    posted = (sends, receives, collectives, find_barriers(calls, teams))
     edges, holds = find_wakeups(calls, teams), find_holds(calls, draft)
-    draft.add(calls.contexts, *requests, edges, holds)
+    draft.add(calls.contexts, *posted, edges, holds)
 
-    linked = [op for table in requests for op in (table.post, table.done)]
+    linked = [op for table in posted for op in (table.post, table.done)]
     linked += [edges.target, holds.acquire, holds.release]
     site = calls.ops.site.copy()
     site[holds.acquire] = holds.site
@@ -71,22 +72,17 @@ def _graph(archive: Archive) -> Graph:
         )
     graph = draft.finish(definitions.threads, ops, match=False, span_ns=archive.span_ns)
     blind = graph.receives.source == ANY
-    graph = pair_messages(graph, messages.latest)
-    return spread_over_waits(calls, graph, blind) if messages.inferred else graph
+    graph = pair_messages(graph, latest)
+    return spread_over_waits(calls, graph, blind) if requests.inferred else graph
 
 
 def _kinds(calls: Otf2Calls, linked_ops: list[Array], partial: Array) -> Array:
     """A call that deals with others, in ways that the trace does not show, is unmodelled."""
     kind, region = calls.ops.kind.copy(), calls.region
-    linked = np.zeros(len(kind) + 1, bool)  # The last place takes NONE.
-    for op in linked_ops:
-        linked[op] = True
-    linked = linked[:-1]
+    linked = np.isin(np.arange(len(kind)), np.concatenate(linked_ops))
     kind[linked & (kind == OpKind.LOCAL)] = OpKind.MPI
     # Where a kind of call has records, one with none had nothing to do, as with MPI_PROC_NULL.
-    described = np.zeros(len(calls.regions), bool)
-    described[region[calls.op[calls.step == Nesting.NOTE]]] = True
-    silent = ~linked & ~lookup(described, region, False)
+    silent = ~linked & ~np.isin(region, region[calls.op[calls.step == Nesting.NOTE]])
     hidden = silent & (kind == OpKind.MPI) & ~calls.named(calls_that(Trait.POLLS))
     hidden |= ~linked & calls.named(_BLOCKING) & ~calls.named(r"\w+(try|un)lock")
     hidden |= calls.named(r"pthread_cond_\w*wait") | calls.has_role("ordered") & silent
@@ -102,25 +98,23 @@ def _starts(calls: Otf2Calls, edges: Edges) -> Array:
     begins = edges.target[((ops.kind == OpKind.BEGIN) & starts_run(ops.thread))[edges.target]]
     rank = calls.archive.definitions.threads.rank[ops.thread[begins]]
     start = ops.start.copy()
-    start[begins] = np.minimum(start[begins], calls.records.time[np.searchsorted(calls.rank, rank)])
+    start[begins] = np.minimum(start[begins], calls.archive.time[np.searchsorted(calls.rank, rank)])
     return start
 
 
 def _without_flushes(ops: Ops, archive: Archive, draft: Draft) -> Ops:
     """The time that the tracer took to write its buffers is not the program's work."""
-    event, stop = archive.flushes
+    event, stop = archive.select("BufferFlush").event, archive.flush_ends
     if not len(event):
         return ops
     work = np.where(np.isnan(ops.work), ops.start - np.roll(ops.end, 1), ops.work)
     before = work.sum()
-    for thread, begins, ends in zip(
-        archive.records.thread[event], archive.records.time[event], stop, strict=True
-    ):
+    for thread, begins, ends in zip(archive.thread[event], archive.time[event], stop, strict=True):
         first, last = np.searchsorted(ops.thread, [thread, thread + 1])
         op = first + np.searchsorted(ops.start[first:last], ends)
         if op < last and begins >= ops.start[op] - work[op]:
             work[op] -= max(ends - begins, 0)
-    total = np.maximum(stop - archive.records.time[event], 0).sum()
+    total = np.maximum(stop - archive.time[event], 0).sum()
     flushes = counted(len(event), "buffer flush", "buffer flushes")
     draft.repairs.append(
         f"The tracer spent {format_time(total)} on {flushes}. Took the "
@@ -129,18 +123,17 @@ def _without_flushes(ops: Ops, archive: Archive, draft: Draft) -> Ops:
     return replace(ops, work=work)
 
 
-def _blind_spots(archive: Archive) -> Iterator[str]:
-    records = archive.records
-    switches = records.select("MeasurementOnOff")
-    off, thread = switches.event, records.thread[switches.event]
+def _warn_of_blind_spots(archive: Archive, draft: Draft) -> None:
+    switches = archive.select("MeasurementOnOff")
+    off, thread = switches.event, archive.thread[switches.event]
     resumed = (switches.fields[0, :-1] == _MEASUREMENT_OFF) & (np.diff(thread) == 0)
-    longest = np.bincount(thread[:-1], np.diff(records.time[off]) * resumed).max(initial=0)
+    longest = np.bincount(thread[:-1], np.diff(archive.time[off]) * resumed).max(initial=0)
     if longest > 0.01 * archive.span_ns:
-        yield (
+        draft.warnings.append(
             f"Measurement was off for {percent(longest, archive.span_ns)} of the run. That time "
             "counts as computation; use --window to leave it out."
         )
-    if "GPU stream events" in archive.ignored:
-        yield (
+    if "GPU stream events" in draft.ignored:
+        draft.warnings.append(
             "GPU streams are not modelled: waiting for a device counts as the host's computation."
         )

@@ -1,24 +1,15 @@
 """An archive's records as columns, and errors that say which file or record is at fault."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from simspt.formats.otf2.definitions import Definitions, Location
-from simspt.formats.otf2.library import (
-    FIELDS,
-    KIND,
-    CrashError,
-    Library,
-    LibraryError,
-    Word,
-    isolated,
-)
-from simspt.graph.tables import Threads
+from simspt.formats.otf2.library import FIELDS, KIND, Library, LibraryError, isolated
+from simspt.graph.draft import Draft
 from simspt.support.arrays import Array, starts_run
 from simspt.support.errors import InputError
 from simspt.support.memory import SHORTER_RUN, reserve
@@ -47,39 +38,32 @@ class Selection:
     def take(self, rows: Array) -> "Selection":
         return Selection(self.event[rows], self.kind[rows], self.fields[:, rows])
 
-    def are(self, name: str) -> Array:
-        return np.asarray(self.kind == KIND[name])
+    def are(self, *names: str) -> Array:
+        wanted = np.zeros(len(KIND), bool)
+        wanted[[KIND[name] for name in names]] = True
+        return np.asarray(wanted[self.kind])
 
 
 @dataclass(frozen=True)
-class EventRecords:
+class Archive:
     """The events of all CPU threads, one thread after another."""
 
+    anchor: Path
+    definitions: Definitions
+    span_ns: float
     thread: Array
     time: Array  # Nanoseconds from the archive's first event.
     kind: Array
     first_field: Array
     details: Selection
+    flush_ends: Array  # By BufferFlush record.
 
     def select(self, *names: str) -> Selection:
-        wanted = np.zeros(len(KIND), bool)
-        wanted[[KIND[name] for name in names]] = True
-        return self.details.take(np.flatnonzero(wanted[self.details.kind]))
-
-
-@dataclass(frozen=True)
-class Archive:
-    anchor: Path
-    definitions: Definitions
-    records: EventRecords
-    span_ns: float
-    flushes: tuple[Array, Array]  # The event of each buffer flush, and when the flush ended.
-    ignored: Counter[str]
-    repairs: tuple[str, ...]
+        return self.details.take(np.flatnonzero(self.details.are(*names)))
 
     def place(self, event: int) -> str:
-        thread = self.records.thread[event]
-        number = event - np.searchsorted(self.records.thread, thread) + 1
+        thread = self.thread[event]
+        number = event - np.searchsorted(self.thread, thread) + 1
         return f"{_file(self.anchor, self.definitions.locations[thread], 'evt')}, record {number}"
 
 
@@ -105,7 +89,7 @@ class _Block:
     details: Array
 
 
-def read_archive(anchor: Path) -> Archive:
+def read_archive(anchor: Path, draft: Draft) -> Archive:
     if anchor.suffix != ".otf2":
         raise InputError(
             f"{anchor} is an OTF2 anchor file. Give it back its name, ending in .otf2."
@@ -124,11 +108,17 @@ def read_archive(anchor: Path) -> Archive:
                 else:
                     blocks.append(item)
                     read += len(item.kind)
-    except (LibraryError, CrashError, MemoryError) as error:
+    except (LibraryError, MemoryError) as error:
         where = f" after record {read:,}" if reading.suffix == ".evt" and read else ""
         reason = str(error) or "The OTF2 library cannot get through it"
         raise InputError(f"{reading} is garbled{where}. {reason}. {_COPY_AGAIN}") from None
-    return _joined(anchor, definitions, blocks, library.record_names)
+    archive = _joined(anchor, definitions, blocks)
+    if definitions.from_eztrace:  # Put its OpenMP records in the order that Score-P writes them.
+        _end_teams_after_their_regions(archive)
+        _end_workers_with_their_last_team(archive)
+    _count_ignored(archive, blocks, library.record_names, draft)
+    _put_in_order(archive, draft)
+    return archive
 
 
 def _file(anchor: Path, location: Location, suffix: str) -> Path:
@@ -139,9 +129,7 @@ def _contents(library: Library, anchor: Path) -> Iterator[Path | Definitions | _
     """All that the archive holds. Each file is named before it is read."""
     library.open()
     yield _whole(anchor.with_suffix(".def"), "the definitions")
-    definitions = Definitions(library.definitions(), library.creator())
-    _ = definitions.communicators, definitions.ticks_per_second  # So that faults name this file.
-    yield definitions
+    yield (definitions := Definitions(library.definitions(), library.creator()))
     if any(anchor.with_suffix("").glob("*.sion*")):
         raise InputError(f"{anchor} is packed with SIONlib. Trace with SCOREP_TRACING_USE_SION=no.")
     library.select([location.id for location in definitions.locations])
@@ -162,10 +150,10 @@ def _contents(library: Library, anchor: Path) -> Iterator[Path | Definitions | _
 
 def _blocks(library: Library, index: int, location: Location) -> Iterator[_Block]:
     read = 0
-    for rows in library.events(location.id):
-        kind, first = rows[:, Word.KIND].astype(np.uint8), rows[:, Word.FIRST].astype(np.uint32)
-        yield _Block(index, rows[:, Word.TIME], kind, first, rows[_has_details(kind), Word.FIRST :])
-        read += len(rows)
+    for kind, ticks, fields in library.events(location.id):
+        kind, first = kind.astype(np.uint8), fields[:, 0].astype(np.uint32)
+        yield _Block(index, ticks, kind, first, fields[_has_details(kind)])
+        read += len(kind)
     if read < location.declared_events:  # EZTrace declares fewer than it writes.
         raise LibraryError(f"It should hold {counted(location.declared_events, 'record')}")
 
@@ -188,15 +176,12 @@ def _whole(path: Path, content: str) -> Path:
     return path
 
 
-def _joined(
-    anchor: Path, definitions: Definitions, blocks: list[_Block], names: list[str]
-) -> Archive:
+def _joined(anchor: Path, definitions: Definitions, blocks: list[_Block]) -> Archive:
     threads = [block for block in blocks if block.location < len(definitions.threads)]
     if not threads:
         raise InputError(f"{anchor} holds no events of any CPU thread. Trace the program again.")
     origin = min(int(block.ticks.min()) for block in blocks)
     tick_ns = 1e9 / definitions.ticks_per_second
-    span_ns = (max(int(block.ticks.max()) for block in blocks) - origin) * tick_ns
 
     def nanoseconds(ticks: Array) -> Array:
         return np.asarray(np.rint((ticks - np.uint64(origin)) * tick_ns))
@@ -205,38 +190,33 @@ def _joined(
     kind = np.concatenate([block.kind for block in threads])
     detailed = np.flatnonzero(_has_details(kind))
     fields = np.concatenate([block.details for block in threads]).reshape(-1, FIELDS)
-    records = EventRecords(
+    details = Selection(detailed, kind[detailed], fields.view(np.int64).T)
+    return Archive(
+        anchor=anchor,
+        definitions=definitions,
+        span_ns=(max(int(block.ticks.max()) for block in blocks) - origin) * tick_ns,
         thread=np.repeat(np.array([block.location for block in threads], np.int32), sizes),
         time=np.concatenate([nanoseconds(block.ticks) for block in threads]),
         kind=kind,
         first_field=np.concatenate([block.first_field for block in threads]),
-        details=Selection(detailed, kind[detailed], fields.view(np.int64).T),
+        details=details,
+        flush_ends=nanoseconds(fields[details.are("BufferFlush"), 0]),
     )
-    if definitions.from_eztrace:
-        _tidy_eztrace(records, definitions.threads)
-    flushes = records.select("BufferFlush")
-    flush_times = flushes.event, nanoseconds(flushes.fields[0].view(np.uint64))
-    ignored = _ignored(definitions, blocks, kind, names)
-    archive = Archive(anchor, definitions, records, span_ns, flush_times, ignored, ())
-    return _in_order(archive)
 
 
-def _ignored(
-    definitions: Definitions, blocks: list[_Block], kind: Array, names: list[str]
-) -> Counter[str]:
-    ignored: Counter[str] = Counter()
+def _count_ignored(archive: Archive, blocks: list[_Block], names: list[str], draft: Draft) -> None:
+    definitions = archive.definitions
     for block in blocks:
         if block.location >= len(definitions.threads):
-            ignored[f"{definitions.locations[block.location].kind} events"] += len(block.kind)
-    for number, count in enumerate(np.bincount(kind).tolist()):
+            draft.ignored[f"{definitions.locations[block.location].kind} events"] += len(block.kind)
+    for number, count in enumerate(np.bincount(archive.kind).tolist()):
         if count and number >= len(KIND):  # Spelled as otf2-print spells them.
-            ignored[re.sub(r"(?<=.)(?=[A-Z])", "_", names[number]).upper()] = count
-    return ignored
+            draft.ignored[re.sub(r"(?<=.)(?=[A-Z])", "_", names[number]).upper()] = count
 
 
-def _in_order(archive: Archive) -> Archive:
-    """`archive` once no thread's time runs backwards."""
-    thread, time = archive.records.thread, archive.records.time
+def _put_in_order(archive: Archive, draft: Draft) -> None:
+    """See to it that no thread's time runs backwards."""
+    thread, time = archive.thread, archive.time
     step = np.where(thread[1:] == thread[:-1], np.diff(time), 0)
     wild = (step < -_LARGEST_STEP_BACK_S * 1e9) | (step > _LONGEST_RUN_S * 1e9)
     if wild.any():
@@ -249,32 +229,27 @@ def _in_order(archive: Archive) -> Archive:
     for number in np.unique(thread[back]):
         own = time[slice(*np.searchsorted(thread, [number, number + 1]))]
         np.maximum.accumulate(own, out=own)
-    repair = f"Held the clock still at {counted(len(back), 'place')} where it ran backwards."
-    return replace(archive, repairs=(repair,)) if len(back) else archive
+    if len(back):
+        places = counted(len(back), "place")
+        draft.repairs.append(f"Held the clock still at {places} where it ran backwards.")
 
 
-def _tidy_eztrace(records: EventRecords, threads: Threads) -> None:
-    """Put its OpenMP records in the order that Score-P writes them, in place."""
-    _end_teams_after_their_regions(records)
-    _end_workers_with_their_last_team(records, threads)
-
-
-def _end_teams_after_their_regions(records: EventRecords) -> None:
+def _end_teams_after_their_regions(archive: Archive) -> None:
     """EZTrace ends a team just before it leaves the parallel region. Swap the two in place."""
-    details = records.details
-    rows = np.flatnonzero(details.are("ThreadTeamEnd") & (details.event + 1 < len(records.kind)))
-    rows = rows[records.kind[details.event[rows] + 1] == KIND["Leave"]]
+    details = archive.details
+    rows = np.flatnonzero(details.are("ThreadTeamEnd") & (details.event + 1 < len(archive.kind)))
+    rows = rows[archive.kind[details.event[rows] + 1] == KIND["Leave"]]
     event = details.event[rows]
-    for column in (records.kind, records.first_field):
+    for column in (archive.kind, archive.first_field):
         column[event], column[event + 1] = column[event + 1], column[event]
     details.event[rows] += 1
 
 
-def _end_workers_with_their_last_team(records: EventRecords, threads: Threads) -> None:
+def _end_workers_with_their_last_team(archive: Archive) -> None:
     """A worker stays in the region "Working" until the process exits, but it is idle."""
-    is_main = starts_run(threads.rank)
-    ends = records.select("ThreadTeamEnd").event[::-1]
-    for last in ends[starts_run(records.thread[ends]) & ~is_main[records.thread[ends]]]:
-        rest = slice(last + 1, np.searchsorted(records.thread, records.thread[last], "right"))
-        if np.isin(records.kind[rest], (KIND["Leave"], KIND["ThreadEnd"])).all():
-            records.time[rest] = records.time[last]
+    is_main = starts_run(archive.definitions.threads.rank)
+    ends = archive.select("ThreadTeamEnd").event[::-1]
+    for last in ends[starts_run(archive.thread[ends]) & ~is_main[archive.thread[ends]]]:
+        rest = slice(last + 1, np.searchsorted(archive.thread, archive.thread[last], "right"))
+        if np.isin(archive.kind[rest], (KIND["Leave"], KIND["ThreadEnd"])).all():
+            archive.time[rest] = archive.time[last]

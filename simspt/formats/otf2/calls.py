@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from simspt.formats.nesting import Nested, Region, RegionEvents, nest, startup_kind
-from simspt.formats.otf2.archive import Archive, EventRecords, refuse
+from simspt.formats.otf2.archive import Archive, refuse
 from simspt.formats.otf2.definitions import Definitions, RegionDefinition, find
 from simspt.formats.otf2.library import KIND
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import OpKind, Threads
+from simspt.graph.tables import OpKind
 from simspt.kernels.traces import Nesting
 from simspt.support.arrays import NONE, Array, lookup, starts_run
 
@@ -50,6 +50,7 @@ _NOTES = {
     "Thread.*Lock": LOCK,
     "ThreadTask": TASK,
     "Thread(Create|Wait)": THREAD,
+    "ThreadTeam": IDLE,
 }
 
 
@@ -61,14 +62,10 @@ class Otf2Calls(Nested):
     role: Array  # By region.
     step: Array  # By event.
 
-    @property
-    def records(self) -> EventRecords:
-        return self.archive.records
-
     @cached_property
     def rank(self) -> Array:
         """By event."""
-        return np.asarray(self.archive.definitions.threads.rank[self.records.thread])
+        return np.asarray(self.archive.definitions.threads.rank[self.archive.thread])
 
     def has_role(self, *roles: str) -> Array:
         is_call = np.array([region.kind == OpKind.SYNC for region in self.regions])
@@ -77,7 +74,6 @@ class Otf2Calls(Nested):
 
 
 def find_calls(archive: Archive, sites: SiteTable) -> Otf2Calls:
-    records = archive.records
     regions, role, index_of = _regions(archive.definitions)
     step_of, region_of = np.zeros(256, np.uint8), np.full(256, NONE, np.int32)
     for name, kind in KIND.items():
@@ -86,13 +82,13 @@ def find_calls(archive: Archive, sites: SiteTable) -> Otf2Calls:
         for pattern, implied in _NOTES.items():
             if re.match(pattern, name):
                 step_of[kind], region_of[kind] = Nesting.NOTE, implied
-    step, region = step_of[records.kind], region_of[records.kind]
+    step, region = step_of[archive.kind], region_of[archive.kind]
     crossing = np.flatnonzero((step == Nesting.ENTER) | (step == Nesting.LEAVE))
     region[crossing] = lookup(index_of, _definition_rows(archive, crossing))
     refuse(region[crossing] == NONE, crossing, "its region is not defined")
-    _mark_teams(records, step, region)
-    _mark_lifetimes(records, archive.definitions.threads, step, region)
-    nested = nest(RegionEvents(records.thread, records.time, step, region), regions, sites)
+    _mark_teams(archive, step, region)
+    _mark_lifetimes(archive, step, region)
+    nested = nest(RegionEvents(archive.thread, archive.time, step, region), regions, sites)
     return Otf2Calls(**vars(nested), archive=archive, role=role, step=step)
 
 
@@ -123,30 +119,24 @@ def _kind(region: RegionDefinition) -> OpKind:
 
 def _definition_rows(archive: Archive, event: Array) -> Array:
     """With unwinding, Score-P names a calling context in place of the region."""
-    reference = archive.records.first_field[event].astype(np.int64)
-    unwound = archive.records.kind[event] >= KIND["CallingContextEnter"]
-    context, region = np.array(archive.definitions.raw["CallingContext"], int).reshape(-1, 2).T
+    reference = archive.first_field[event].astype(np.int64)
+    unwound = archive.kind[event] >= KIND["CallingContextEnter"]
+    context, region = np.array(archive.definitions.calling_contexts, int).reshape(-1, 2).T
     reference[unwound] = lookup(region, find(context, reference[unwound]))
     return find(np.array(list(archive.definitions.regions), np.int64), reference)
 
 
-def _mark_teams(records: EventRecords, step: Array, region: Array) -> None:
+def _mark_teams(archive: Archive, step: Array, region: Array) -> None:
     """A master forks before its team and joins after it. A worker idles between teams."""
-    teams = records.select("ThreadFork", "ThreadTeamBegin", "ThreadTeamEnd", "ThreadJoin")
+    teams = archive.select("ThreadFork", "ThreadTeamBegin", "ThreadTeamEnd", "ThreadJoin")
     if not len(teams):
         return
-    thread = records.thread[teams.event]
+    thread = archive.thread[teams.event]
     for first, second, call in (
-        ("ThreadTeamBegin", None, IDLE),
-        ("ThreadTeamEnd", None, IDLE),
         ("ThreadFork", "ThreadTeamBegin", FORK),
         ("ThreadTeamEnd", "ThreadJoin", JOIN),
         ("ThreadTeamEnd", "ThreadTeamBegin", IDLE),
     ):
-        if second is None:
-            event = teams.event[teams.are(first)]
-            step[event], region[event] = Nesting.NOTE, call
-            continue
         row = np.flatnonzero(teams.are(first)[:-1] & teams.are(second)[1:] & (np.diff(thread) == 0))
         opens, closes = teams.event[row], teams.event[row + 1]
         # A region entered or left in between would cross the call.
@@ -157,11 +147,12 @@ def _mark_teams(records: EventRecords, step: Array, region: Array) -> None:
         region[opens] = region[closes] = call
 
 
-def _mark_lifetimes(records: EventRecords, threads: Threads, step: Array, region: Array) -> None:
-    ends = records.select("ThreadEnd").event
-    if len(records.select("ThreadWait")):
+def _mark_lifetimes(archive: Archive, step: Array, region: Array) -> None:
+    ends = archive.select("ThreadEnd").event
+    if len(archive.select("ThreadWait")):
         step[ends], region[ends] = Nesting.NOTE, THREAD
-    begins = records.select("ThreadBegin", "ThreadTeamBegin").event
-    thread = records.thread[begins]
-    begins = begins[(records.thread[begins - 1] != thread) & ~starts_run(threads.rank)[thread]]
+    begins = archive.select("ThreadBegin", "ThreadTeamBegin").event
+    thread = archive.thread[begins]
+    is_main = starts_run(archive.definitions.threads.rank)[thread]
+    begins = begins[(archive.thread[begins - 1] != thread) & ~is_main]
     step[begins], region[begins] = Nesting.NOTE, BEGIN

@@ -6,6 +6,7 @@ import numpy as np
 
 from simspt.formats.otf2.archive import Selection, refuse
 from simspt.formats.otf2.calls import Otf2Calls
+from simspt.formats.otf2.definitions import find
 from simspt.formats.otf2.messages import by_communicator, next_with_key
 from simspt.graph.calls import ROOTED, TO_ROOT
 from simspt.graph.draft import number_collectives, of_mixed_kinds, whole_collectives
@@ -56,9 +57,9 @@ def find_collectives(calls: Otf2Calls) -> tuple[Members, Array]:
 
 def _completed(calls: Otf2Calls) -> tuple[Selection, Array]:
     """The records that end collectives, and the call that began each."""
-    found = calls.records.select("MpiCollectiveEnd", "NonBlockingCollectiveComplete")
+    found = calls.archive.select("MpiCollectiveEnd", "NonBlockingCollectiveComplete")
     began = found.event.copy()
-    pairs = calls.records.select("NonBlockingCollectiveRequest", "NonBlockingCollectiveComplete")
+    pairs = calls.archive.select("NonBlockingCollectiveRequest", "NonBlockingCollectiveComplete")
     opens = pairs.are("NonBlockingCollectiveRequest")
     request = np.where(opens, pairs.fields[0], pairs.fields[_REQUEST])
     ended = lookup(pairs.event, next_with_key(calls, pairs.event, request, opens))
@@ -74,7 +75,7 @@ def _places(calls: Otf2Calls, found: Selection) -> tuple[Array, Array, Array]:
     for communicator, rows in by_communicator(calls, found.event, found.fields[_COMM]):
         own = calls.rank[found.event[rows]]
         if communicator.remote is None:
-            inside[rows] = communicator.rank_inside(own)
+            inside[rows] = find(communicator.members, own) if len(communicator.members) else 0
             ranks[rows] = max(len(communicator.members), 1)
             is_root[rows] = communicator.world_rank(found.fields[_ROOT, rows], own) == own
     return inside, ranks, is_root

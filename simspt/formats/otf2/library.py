@@ -10,9 +10,9 @@ import re
 import resource
 import signal
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from ctypes import POINTER, byref, c_char_p, c_int, c_uint8, c_uint32, c_uint64, c_void_p
-from enum import IntEnum
+from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -41,6 +41,7 @@ _DEFINITIONS: dict[str, tuple[Any, ...]] = {
 
 UNDEFINED = 2**32 - 1
 FIELDS = 6
+_ROW_WIDTH = 2 + FIELDS  # A callback writes the kind, the time and the fields.
 # The records that are modelled, by their names in the library, with the bits of each field.
 LAYOUTS = {
     "Enter": (32,),  # region
@@ -92,20 +93,8 @@ RawDefinitions = dict[str, list[tuple[Any, ...]]]
 Item = TypeVar("Item")
 
 
-class Word(IntEnum):
-    """The columns of the row that a callback writes."""
-
-    KIND = 0
-    TIME = 1
-    FIRST = 2
-
-
 class LibraryError(Exception):
-    """The library's own words for what went wrong."""
-
-
-class CrashError(Exception):
-    """The child died without a word."""
+    """The library's own words for what went wrong, or none if it crashed."""
 
 
 class Library:
@@ -137,7 +126,7 @@ class Library:
         found: RawDefinitions = {name: [] for name in _DEFINITIONS}
         callbacks, alive = self._new("GlobalDefReaderCallbacks_New"), []
         for name, fields in _DEFINITIONS.items():
-            alive.append(ctypes.CFUNCTYPE(c_int, c_void_p, *fields)(_collector(name, found[name])))
+            alive.append(ctypes.CFUNCTYPE(c_int, c_void_p, *fields)(partial(_collect, found, name)))
             self._call(f"GlobalDefReaderCallbacks_Set{name}Callback", callbacks, alive[-1])
         source = self._new("Reader_GetGlobalDefReader", self._reader)
         self._call("Reader_RegisterGlobalDefCallbacks", self._reader, source, callbacks, None)
@@ -159,9 +148,9 @@ class Library:
         self._call("Reader_ReadAllLocalDefinitions", self._reader, source, byref(c_uint64()))
         self._call("Reader_CloseDefReader", self._reader, source)
 
-    def events(self, location: int) -> Iterator[Array]:
-        """Blocks of rows. Each is overwritten by the next."""
-        rows = np.empty((_ROWS_AT_ONCE, Word.FIRST + FIELDS), np.uint64)
+    def events(self, location: int) -> Iterator[tuple[Array, Array, Array]]:
+        """Blocks of kinds, times and rows of fields. Each is overwritten by the next."""
+        rows = np.empty((_ROWS_AT_ONCE, _ROW_WIDTH), np.uint64)
         cursor, most, read = c_uint64(), c_uint64(_ROWS_AT_ONCE), c_uint64(_ROWS_AT_ONCE)
         source = self._new("Reader_GetEvtReader", self._reader, c_uint64(location))
         self._call(
@@ -172,7 +161,8 @@ class Library:
             read_block = self._function("Reader_ReadLocalEvents", c_int)
             code = read_block(self._reader, source, most, byref(read))
             if filled := (cursor.value - rows.ctypes.data) // rows.strides[0]:
-                yield rows[:filled]  # Even before an error, which can then name its record.
+                # Even before an error, which can then name its record.
+                yield rows[:filled, 0], rows[:filled, 1], rows[:filled, 2:]
             self._check(code)
         self._call("Reader_CloseEvtReader", self._reader, source)
 
@@ -201,18 +191,15 @@ def _event_callbacks(names: list[str]) -> list[int]:
     # C lets a function leave out the trailing arguments that it does not use.
     signatures = tuple(common + LAYOUTS.get(name, ()) for name in names)
     kept = (time, *range(len(common), len(common) + FIELDS))
-    return row_writers(signatures, kept, cursor=user_data, width=Word.FIRST + FIELDS)
+    return row_writers(signatures, kept, cursor=user_data, width=_ROW_WIDTH)
 
 
-def _collector(name: str, rows: list[tuple[Any, ...]]) -> Callable[..., int]:
-    def collect(_: int, *fields: Any) -> int:
-        if name == "Group":  # The members last only as long as this call.
-            *fields, count, members = fields  # type: ignore[assignment]
-            fields = (*fields, np.frombuffer(ctypes.string_at(members, 8 * count), np.int64))
-        rows.append(fields)
-        return 0
-
-    return collect
+def _collect(found: RawDefinitions, name: str, _user_data: int, *fields: Any) -> int:
+    if name == "Group":  # The members last only as long as this call.
+        *others, count, members = fields
+        fields = (*others, np.frombuffer(ctypes.string_at(members, 8 * count), np.int64))
+    found[name].append(fields)
+    return 0
 
 
 def isolated(items: Iterator[Item]) -> Iterator[Item]:
@@ -241,7 +228,7 @@ def _receive(reader: Connection) -> object:
     try:
         return reader.recv()
     except (EOFError, OSError):
-        raise CrashError from None
+        raise LibraryError from None
 
 
 def _serve(items: Iterator[object], writer: Connection) -> NoReturn:

@@ -1,13 +1,14 @@
 """Point-to-point records as sends and receives, each with the call that completes it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
 from simspt.formats.otf2.archive import GarbledError, Selection, refuse
 from simspt.formats.otf2.calls import Otf2Calls
-from simspt.formats.otf2.definitions import Communicator
+from simspt.formats.otf2.definitions import Communicator, find
 from simspt.graph.draft import closed_pairs
 from simspt.graph.graph import Graph
 from simspt.graph.tables import ANY, OpKind, Receives, Sends
@@ -17,19 +18,14 @@ _PEER, _COMM, _TAG, _SIZE, _REQUEST = range(5)
 _NO_MESSAGE = -1  # OTF2_UNDEFINED_UINT64, of a probe that leaves the message where it is.
 # EZTrace writes MPI_PROC_NULL and MPI_ANY_SOURCE as they are, which is slightly negative.
 _NO_RANK = 2**32 - 4
+_POSTS = ("MpiIsend", "MpiIrecvRequest", "MpiImrecvRequest")
+_COMPLETIONS = ("MpiIsendComplete", "MpiIrecv", "MpiImrecv", "MpiRequestCancelled")
 
 _POLL, _ONE, _ALL = 1, 2, 3
+_POLLS = "test(all|any|some)?|waitsome|cancel|request_free"
 _NO_WORK_NS = 20e3  # Waits with less between them act as one.
 _STARTS_COLLECTIVE = "mpi_i(all|barrier|bcast|exscan|gather|neighbor|reduce|sca).*"
-
-
-@dataclass(frozen=True)
-class Messages:
-    sends: Sends
-    receives: Receives
-    latest: Array  # By receive: the last call that may have completed it, or NONE.
-    cancelled: int
-    inferred: bool  # Whether the tracer leaves out which calls complete requests.
+_Step = tuple[int, int, int]  # A row, its call, and the request posted or the kind of wait.
 
 
 def by_communicator(
@@ -44,27 +40,14 @@ def by_communicator(
         yield communicator, rows
 
 
-def find_messages(calls: Otf2Calls) -> Messages:
-    requests = _Requests(calls)
-    sends = _sends(calls, requests)
-    receives, latest = _receives(calls, requests)
-    return Messages(sends, receives, latest, int(requests.cancelled.sum()), requests.inferred)
-
-
-class _Requests:
+class Requests:
     """Non-blocking sends and receives, each with the record and the call that complete it."""
 
     def __init__(self, calls: Otf2Calls) -> None:
-        found = calls.records.select(
-            "MpiIsend", "MpiIrecvRequest", "MpiImrecvRequest",
-            "MpiIsendComplete", "MpiIrecv", "MpiImrecv", "MpiRequestCancelled",
-        )  # fmt: skip
-        opens = found.are("MpiIsend") | found.are("MpiIrecvRequest") | found.are("MpiImrecvRequest")
-        request = np.select(
-            [found.are("MpiIsend") | found.are("MpiIrecv"), found.are("MpiImrecvRequest")],
-            [found.fields[_REQUEST], found.fields[1]],
-            found.fields[0],
-        )
+        found = calls.archive.select(*_POSTS, *_COMPLETIONS)
+        opens = found.are(*_POSTS)
+        request = np.where(found.are("MpiImrecvRequest"), found.fields[1], found.fields[0])
+        request = np.where(found.are("MpiIsend", "MpiIrecv"), found.fields[_REQUEST], request)
         closer = next_with_key(calls, found.event, request, opens)[opens]
         self.posted = found.take(opens)
         self.closing = lookup(found.event, closer)
@@ -75,15 +58,6 @@ class _Requests:
         if self.inferred:
             guesses = _infer_completions(calls, calls.op[self.posted.event], request[opens])
             self.done, self.latest = np.where(self.closing == NONE, guesses, self.done)
-
-    def of(self, event: Array) -> Array:
-        """The request that each event posts, or NONE."""
-        return _row_of(self.posted.event, event)
-
-
-def _row_of(events: Array, wanted: Array) -> Array:
-    row = np.searchsorted(events, wanted)
-    return np.where(lookup(np.append(events, NONE - 1), row) == wanted, row, NONE)
 
 
 def _peers(calls: Otf2Calls, found: Selection) -> Array:
@@ -98,10 +72,11 @@ def _peers(calls: Otf2Calls, found: Selection) -> Array:
     return np.where(named, peer, NONE)
 
 
-def _sends(calls: Otf2Calls, requests: _Requests) -> Sends:
-    found = calls.records.select("MpiSend", "MpiIsend")
+def find_sends(calls: Otf2Calls, requests: Requests) -> Sends:
+    found = calls.archive.select("MpiSend", "MpiIsend")
     refuse(found.fields[_SIZE].view(np.uint64) >= 2**48, found.event, "its size is absurd")
-    post, request, dest = calls.op[found.event], requests.of(found.event), _peers(calls, found)
+    post, dest = calls.op[found.event], _peers(calls, found)
+    request = find(requests.posted.event, found.event)
     done = np.where(request == NONE, post, lookup(requests.done, request))
     freed = lookup(calls.named("request_free"), done, False)
     comm, tag = found.fields[[_COMM, _TAG]].astype(np.int32)
@@ -117,11 +92,11 @@ def _sends(calls: Otf2Calls, requests: _Requests) -> Sends:
     return sends.take((dest != NONE) & ~lookup(requests.cancelled, request, False))
 
 
-def _receives(calls: Otf2Calls, requests: _Requests) -> tuple[Receives, Array]:
-    """In the order of posting, which is the order of matching."""
-    arrived = calls.records.select("MpiRecv", "MpiIrecv")
+def find_receives(calls: Otf2Calls, requests: Requests) -> tuple[Receives, Array]:
+    """In the order of posting and matching, and the last call that may have completed each."""
+    arrived = calls.archive.select("MpiRecv", "MpiIrecv")
     is_receive = requests.posted.are("MpiIrecvRequest") & ~requests.cancelled
-    arrival = _row_of(arrived.event, requests.closing)
+    arrival = find(arrived.event, requests.closing)
     posted = arrived.event.copy()
     known = is_receive & (arrival != NONE)
     posted[arrival[known]] = requests.posted.event[known]
@@ -148,13 +123,13 @@ def _receives(calls: Otf2Calls, requests: _Requests) -> tuple[Receives, Array]:
     return receives.take(order), latest[order]
 
 
-def _matched_probes(calls: Otf2Calls, requests: _Requests) -> tuple[Selection, Array]:
+def _matched_probes(calls: Otf2Calls, requests: Requests) -> tuple[Selection, Array]:
     """MPI_Mprobe takes a message as a receive would. Returns those, and the calls that end them."""
-    found = calls.records.select("MpiProbe", "MpiMrecv", "MpiImrecvRequest")
+    found = calls.archive.select("MpiProbe", "MpiMrecv", "MpiImrecvRequest")
     is_probe = found.are("MpiProbe")
     message = np.where(is_probe, found.fields[3], found.fields[0])
     taker = lookup(found.event, next_with_key(calls, found.event, message, is_probe))
-    request = requests.of(taker)
+    request = find(requests.posted.event, taker)
     done = np.where(request == NONE, lookup(calls.op, taker), lookup(requests.done, request))
     takes = is_probe & (message != _NO_MESSAGE)
     return found.take(takes), done[takes]
@@ -163,43 +138,11 @@ def _matched_probes(calls: Otf2Calls, requests: _Requests) -> tuple[Selection, A
 def next_with_key(calls: Otf2Calls, event: Array, key: Array, opens: Array) -> Array:
     """For each row that `opens`, the row that closes it: the next on its rank with its key."""
     group, _ = group_ids(calls.rank[event], key)
-    order = np.lexsort((event, calls.records.time[event], group))
+    order = np.lexsort((event, calls.archive.time[event], group))
     opener, following = closed_pairs(order, opens, group)
     closer = np.full(len(event), NONE)
     closer[opener] = following
     return closer
-
-
-@dataclass
-class _Pending:
-    """One thread's open requests, where the trace does not say which a wait completes."""
-
-    done: Array
-    latest: Array
-    follows_a_wait: Array  # By operation.
-    rows: dict[int, int] = field(default_factory=dict)  # By request.
-    fresh: list[int] = field(default_factory=list)  # Posted since the last wait or test.
-    waits: list[tuple[int, int]] = field(default_factory=list)  # Since the last post.
-    last_wait: int = NONE
-
-    def post(self, request: int, row: int) -> None:
-        self.settle()
-        if request in self.rows:  # Its variable is free again, so it was completed.
-            self.latest[self.rows[request]] = self.last_wait
-        self.rows[request] = row
-        self.fresh.append(row)
-
-    def settle(self) -> None:
-        if not self.waits:
-            return
-        kinds, self.last_wait = [kind for _, kind in self.waits], self.waits[-1][0]
-        if _ALL in kinds or kinds.count(_ONE) >= len(self.rows):
-            if all(self.follows_a_wait[call] for call, _ in self.waits[1:]):
-                self.done[self.fresh] = self.last_wait
-            self.latest[list(self.rows.values())] = self.last_wait
-            self.rows.clear()
-        self.fresh.clear()
-        self.waits.clear()
 
 
 def _follows_a_wait(calls: Otf2Calls) -> Array:
@@ -214,35 +157,42 @@ def _infer_completions(calls: Otf2Calls, post: Array, request: Array) -> tuple[A
 
     The last of several waits in a row stands for them all, until `spread_over_waits`.
     """
-    kind = np.select(
-        [
-            calls.named("waitall"),
-            calls.named("wait(any)?"),
-            calls.named("test(all|any|some)?|waitsome|cancel|request_free"),
-        ],
-        [_ALL, _ONE, _POLL],
-    )
+    fits = [calls.named(names) for names in ("waitall", "wait(any)?", _POLLS)]
+    kind = np.select(fits, [_ALL, _ONE, _POLL])
     waits = np.flatnonzero(kind)
     # Non-blocking collectives leave no record of their requests, but waits are spent on them.
     hidden = np.flatnonzero(calls.named(_STARTS_COLLECTIVE))
     recorded = len(post)
     post, request = np.append(post, hidden), np.append(request, -1 - hidden)
-    op = np.concatenate([post, waits])
-    done, latest = np.full(len(post), NONE), np.full(len(post), NONE)
-    order = np.argsort(op, kind="stable")
-    pending: dict[int, _Pending] = {}
-    follows = _follows_a_wait(calls)
-    value = np.concatenate([request, kind[waits]])
-    columns = (order, op[order], calls.ops.thread[op[order]], value[order])
-    for row, call, thread, what in zip(*(column.tolist() for column in columns), strict=True):
-        own = pending.get(thread) or pending.setdefault(thread, _Pending(done, latest, follows))
-        if row < len(post):
-            own.post(what, row)
-        else:
-            own.waits.append((call, what))
-    for own in pending.values():
-        own.settle()
+    op, value = np.concatenate([post, waits]), np.concatenate([request, kind[waits]])
+    done, latest = np.full((2, len(post)), NONE)
+    thread, follows = calls.ops.thread[op], _follows_a_wait(calls)
+    order = np.lexsort((op, thread))
+    for own in np.split(order, np.flatnonzero(starts_run(thread[order])))[1:]:
+        steps = zip(own.tolist(), op[own].tolist(), value[own].tolist(), strict=True)
+        _settle_requests(steps, follows, done, latest)
     return done[:recorded], latest[:recorded]
+
+
+def _settle_requests(steps: Iterator[_Step], follows: Array, done: Array, latest: Array) -> None:
+    """Fill in `done` and `latest` for one thread, where runs of posts and of waits alternate."""
+    pending: dict[int, int] = {}  # The row of each open request.
+    fresh, last_wait = [], NONE
+    for are_posts, run in groupby(steps, key=lambda step: step[0] < len(done)):
+        rows, ops, values = zip(*run, strict=True)
+        if are_posts:
+            fresh = list(rows)
+            for row, request in zip(rows, values, strict=True):
+                if request in pending:  # Its variable is free again, so it was completed.
+                    latest[pending[request]] = last_wait
+                pending[request] = row
+            continue
+        last_wait = ops[-1]
+        if _ALL in values or values.count(_ONE) >= len(pending):
+            if all(follows[call] for call in ops[1:]):
+                done[fresh] = last_wait
+            latest[list(pending.values())] = last_wait
+            pending.clear()
 
 
 def spread_over_waits(calls: Otf2Calls, graph: Graph, blind: Array) -> Graph:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from simspt.formats.nesting import latest_marked
 from simspt.formats.otf2.calls import FORK, JOIN, LOCK, Otf2Calls
 from simspt.formats.otf2.library import UNDEFINED
 from simspt.graph.draft import Draft, Pairs, closed_pairs, thread_barriers, wake_edges
@@ -24,40 +25,32 @@ class Teams:
 
 
 def find_teams(calls: Otf2Calls) -> Teams:
-    found = calls.records.select("ThreadTeamBegin", "ThreadTeamEnd")
+    found = calls.archive.select("ThreadTeamBegin", "ThreadTeamEnd")
     event, begins = found.event, found.are("ThreadTeamBegin")
-    op, thread = calls.op[event], calls.records.thread[event]
+    op, thread = calls.op[event], calls.archive.thread[event]
     # A worker belongs to the latest fork of its team. The fork may return after it has begun.
     forks = begins & (lookup(calls.region, op) == FORK)
-    fork_events = calls.records.select("ThreadFork").event
+    fork_events = calls.archive.select("ThreadFork").event
     opened = np.where(forks, lookup(fork_events, np.searchsorted(fork_events, event) - 1), event)
-    time = calls.records.time[opened]
+    time = calls.archive.time[opened]
     group, _ = group_ids(calls.rank[event], found.fields[0])
-    fork = lookup(calls.op[opened], _latest(forks, group, np.lexsort((~forks, time, group))))
+    fork = lookup(calls.op[opened], latest_marked(forks, group, np.lexsort((~forks, time, group))))
     depth = np.cumsum(np.where(begins, 1, -1))
 
     def open_at(level: Array) -> Array:
         group, _ = group_ids(thread, np.where(begins, depth, level))
-        return lookup(fork, _latest(begins, group, np.argsort(group, kind="stable")))
+        return lookup(fork, latest_marked(begins, group, np.argsort(group, kind="stable")))
 
     return Teams(event, begins, open_at(depth + 1), open_at(depth))
-
-
-def _latest(marked: Array, group: Array, order: Array) -> Array:
-    """For each row, the last marked row of its group that is not after it in `order`."""
-    place = np.maximum.accumulate(np.where(marked[order], np.arange(len(order)), NONE))
-    row = np.empty(len(order), np.int64)
-    row[order] = lookup(order, place)
-    return np.where(lookup(group, row) == group, row, NONE)
 
 
 def find_barriers(calls: Otf2Calls, teams: Teams) -> Members:
     """A thread arrives when it has run its last task there, which is its last operation there."""
     leaves = np.flatnonzero((calls.step == Nesting.LEAVE) & (calls.op != NONE))
     leaves = leaves[calls.has_role("barrier", "implicit barrier")[calls.op[leaves]]]
-    thread = calls.records.thread[leaves]
+    thread = calls.archive.thread[leaves]
     last = np.searchsorted(teams.event, leaves) - 1
-    same_thread = lookup(calls.records.thread[teams.event], last) == thread
+    same_thread = lookup(calls.archive.thread[teams.event], last) == thread
     team = np.where(same_thread, lookup(teams.team_after, last), NONE)
     op, thread, team = calls.op[leaves][team != NONE], thread[team != NONE], team[team != NONE]
     barrier, _ = group_ids(team, position_in_group(group_ids(team, thread)[0]))
@@ -91,17 +84,17 @@ def _unclaimed_threads(calls: Otf2Calls, woken: Array) -> Pairs:
     starters = np.flatnonzero(calls.named("fork|pthread_create") & (ops.visits > 0))
     op = np.concatenate([starters, begins])
     group, starts = rank[ops.thread[op]], np.arange(len(op)) < len(starters)
-    starter = _latest(starts, group, np.lexsort((ops.start[op], group)))
+    starter = latest_marked(starts, group, np.lexsort((ops.start[op], group)))
     return lookup(op, starter[~starts]), begins
 
 
 def _keyed(calls: Otf2Calls, first: str, second: str, keys: int) -> Pairs:
     """The call of each record of the `first` kind, and of the next `second` with the same keys."""
-    found = calls.records.select(first, second)
+    found = calls.archive.select(first, second)
     found = found.take(found.fields[0] != UNDEFINED)
     is_first, op = found.are(first), calls.op[found.event]
     group, _ = group_ids(calls.rank[found.event], *found.fields[:keys])
-    order = np.lexsort((~is_first, calls.records.time[found.event], group))
+    order = np.lexsort((~is_first, calls.archive.time[found.event], group))
     before, after = closed_pairs(order, is_first, group)
     return op[before], op[after]
 
@@ -112,20 +105,18 @@ def _tasks(calls: Otf2Calls) -> list[Pairs]:
     ops, awaiting = calls.ops, np.full(len(created), NONE)
     waits = np.flatnonzero(calls.has_role("taskwait"))
     for thread in np.unique(ops.thread[created]):
-        rows, own = (
-            np.flatnonzero(ops.thread[created] == thread),
-            waits[ops.thread[waits] == thread],
-        )
+        rows = np.flatnonzero(ops.thread[created] == thread)
+        own = waits[ops.thread[waits] == thread]
         following = np.searchsorted(ops.end[own], ops.start[completed[rows]], side="right")
         awaiting[rows] = np.append(own, NONE)[following]
     return [_keyed(calls, "ThreadTaskCreate", "ThreadTaskSwitch", keys=3), (completed, awaiting)]
 
 
 def find_holds(calls: Otf2Calls, draft: Draft) -> Holds:
-    found = calls.records.select("ThreadAcquireLock", "ThreadReleaseLock")
+    found = calls.archive.select("ThreadAcquireLock", "ThreadReleaseLock")
     op, takes = calls.op[found.event], found.are("ThreadAcquireLock")
     lock, _ = group_ids(calls.rank[found.event], *found.fields[:2])
-    user, _ = group_ids(calls.records.thread[found.event], lock)
+    user, _ = group_ids(calls.archive.thread[found.event], lock)
     outermost = _outermost(user, takes, found.fields[2])
     taken, released = closed_pairs(outermost, takes, user)
     is_held = op[taken] < op[released]

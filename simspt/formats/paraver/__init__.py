@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from simspt.formats.paraver import vocabulary as words
-from simspt.formats.paraver.calls import Clock, ParaverCalls, find_calls
+from simspt.formats.paraver.calls import ParaverCalls, find_calls, find_moments
 from simspt.formats.paraver.mpi import find_collectives, find_ends, likely_waits, message_tables
 from simspt.formats.paraver.newer_openmp import with_older_events
 from simspt.formats.paraver.records import Records, read_records
@@ -99,29 +99,29 @@ def _calls_and_messages(
     if not len(records.states) + len(records.events):
         raise InputError("The trace has no states or events that simspt can replay.")
     calls = find_calls(records, labels, {})
-    ends = find_ends(calls, links)
+    sender, receiver = find_ends(calls, links)
     # OpenMP tasks and GPU kernels are drawn as messages from one thread to another.
     is_arrow = rank[links.thread] == rank[links.receiver]
-    is_arrow &= ~lookup(calls.named(words.SENDS), ends.sender, False)
+    is_arrow &= ~lookup(calls.named(words.SENDS), sender, False)
     if is_arrow.any():
         draft.ignored["arrows between the threads of one rank"] = int(is_arrow.sum())
         links = links.take(~is_arrow)
-        ends = find_ends(calls, links)
-    unsent, unreceived = ends.sender == NONE, ends.receiver == NONE
+        sender, receiver = find_ends(calls, links)
+    unsent, unreceived = sender == NONE, receiver == NONE
     if added := int(unsent.sum() + unreceived.sum()):
         extra = {
             words.SEND: (links.thread[unsent], links.sent[unsent]),
             words.RECEIVE: (links.receiver[unreceived], links.received[unreceived]),
         }
         calls = find_calls(records, labels, extra)
-        ends = find_ends(calls, links)
+        sender, receiver = find_ends(calls, links)
     draft.repairs += calls.repairs
     if added:
         draft.repairs.append(
             f"Added {counted(added, 'call')} of no length for messages that begin or end outside "
             "any call."
         )
-    return calls, *message_tables(calls, links, ends)
+    return calls, *message_tables(calls, links, sender, receiver)
 
 
 def _with_waits(
@@ -145,8 +145,8 @@ def _not_too_early(calls: ParaverCalls, members: Members, done: Array) -> Array:
     """A nonblocking collective is not given to a wait that ended before the last rank joined."""
     ops, waits = calls.ops, np.flatnonzero(calls.named(words.WAITS))
     earliest = np.maximum(last_entries(members, ops), ops.end[members.post] + 1)
-    clock = Clock(ops.thread[waits], ops.end[waits])
-    possible = lookup(waits, clock.first_from(ops.thread[members.post], earliest))
+    owner, thread = ops.thread[waits], ops.thread[members.post]
+    possible = lookup(waits, find_moments(owner, ops.end[waits], thread, earliest, after=True))
     later = np.where(possible == NONE, NONE, np.maximum(done, possible))
     return np.where(members.done == NONE, later, done)
 

@@ -20,30 +20,16 @@ from simspt.kernels.traces import STATE_STEP, Nesting, nest_states
 from simspt.support.arrays import NONE, Array, group_ids, offsets, starts_run
 from simspt.support.text import counted
 
-_ENTER, _LEAVE, _MARK = int(Nesting.ENTER), int(Nesting.LEAVE), int(Nesting.MARK)
-_CHANNELS = len(CHANNEL_OF)
 
+def find_moments(owner: Array, moments: Array, thread: Array, time: Array, *, after: bool) -> Array:
+    """The thread's last moment at or before each time, or its first at or `after` it; else NONE.
 
-class Clock:
-    """Finds moments among others that are sorted by thread and then by time."""
-
-    def __init__(self, thread: Array, time: Array) -> None:
-        self._bounds = offsets(thread, int(thread.max(initial=0)) + 1)
-        self._time = time.astype(float)
-
-    def last_until(self, thread: Array, time: Array) -> Array:
-        """The thread's last moment at or before each time, or NONE."""
-        return self._search(thread, time, after=False)
-
-    def first_from(self, thread: Array, time: Array) -> Array:
-        return self._search(thread, time, after=True)
-
-    def _search(self, thread: Array, time: Array, after: bool) -> Array:
-        found, hint = np.full(len(thread), NONE), self._bounds.copy()
-        bisect_moments(
-            self._bounds, self._time, hint, thread.astype(int), time.astype(float), after, found
-        )
-        return found
+    The moments are sorted by the thread that owns them, and then by time.
+    """
+    bounds, found = offsets(owner, int(owner.max(initial=0)) + 1), np.full(len(thread), NONE)
+    wanted = thread.astype(int), time.astype(float)
+    bisect_moments(bounds, moments.astype(float), bounds.copy(), *wanted, after, found)
+    return found
 
 
 def in_order(thread: Array, time: Array) -> Array:
@@ -83,8 +69,8 @@ class ParaverCalls(Nested):
         if not len(chosen) or not len(time):
             return np.full(len(time), NONE)
         start, end = self.ops.start[chosen], self.ops.end[chosen]
-        clock = Clock(self.ops.thread[chosen], start if latest else end)
-        found = clock.last_until(thread, time) if latest else clock.first_from(thread, time)
+        owner = self.ops.thread[chosen]
+        found = find_moments(owner, start if latest else end, thread, time, after=not latest)
         spans = time <= end[found] if latest else start[found] <= time
         return np.where((found != NONE) & spans, chosen[found], NONE)
 
@@ -92,7 +78,8 @@ class ParaverCalls(Nested):
         """By operation, the value of an event that comes during its call."""
         rows = np.flatnonzero(events.of(kind))
         rows = rows[events.value[rows] != missing]
-        op = self.around(among, events.thread[rows], events.time[rows], latest=True)
+        latest = kind != Type.LOCK_ADDRESS  # An address comes as its call returns.
+        op = self.around(among, events.thread[rows], events.time[rows], latest=latest)
         values = np.full(len(self.ops) + 1, missing, np.int64)  # The last takes what fits no call.
         values[op] = events.value[rows]
         return values[:-1]
@@ -114,9 +101,8 @@ def find_calls(
     events = events.take(np.flatnonzero(~events.of(*words.DETAILS)))
     distinct, first = group_ids(events.channel, events.value)
     types = list(Type)
-    meanings = [
-        words.meaning(types[events.channel[n]], int(events.value[n]), labels) for n in first
-    ]
+    pairs = zip(events.channel[first].tolist(), events.value[first].tolist(), strict=True)
+    meanings = [words.meaning(types[channel], value, labels) for channel, value in pairs]
     step = np.array([step for step, _ in meanings], np.uint8)[distinct]
     region = np.array([number(region) for _, region in meanings], np.int32)[distinct]
     parts.append(_Items(events.thread, events.time, step, region, events.channel))
@@ -168,15 +154,14 @@ def _opened_collectives(items: _Items, regions: list[Region]) -> tuple[_Items, l
             step[later] = Nesting.LEAVE
     regions = [Region(r.name) if is_open else r for r, is_open in zip(regions, opened, strict=True)]
     local = replace(words.GROUP_COMMUNICATION, kind=OpKind.LOCAL)
-    return replace(items, step=step), [
-        local if r == words.GROUP_COMMUNICATION else r for r in regions
-    ]
+    regions = [local if r == words.GROUP_COMMUNICATION else r for r in regions]
+    return replace(items, step=step), regions
 
 
 def _nested(threads: Threads, items: _Items, regions: list[Region]) -> ParaverCalls:
     is_call = np.array([region.kind != OpKind.ENTER for region in regions], bool)
     steps = np.empty((3 * len(items), 3), np.int32)  # Most of it is never touched.
-    below, top = np.empty(len(items), np.int32), np.empty(_CHANNELS, np.int32)
+    below, top = np.empty(len(items), np.int32), np.empty(len(CHANNEL_OF), np.int32)
     columns = items.thread, items.time, items.step, items.region, items.channel
     count, strays = nest_states(*columns, is_call, below, top, steps)
     item, step, region = (np.ascontiguousarray(values) for values in steps[:count].T)

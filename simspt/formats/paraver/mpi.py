@@ -3,7 +3,6 @@
 A cut may have removed some of a collective's calls.
 """
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -13,8 +12,9 @@ from simspt.formats.paraver.calls import ParaverCalls, in_order
 from simspt.formats.paraver.records import Communications, Records
 from simspt.formats.paraver.vocabulary import Type
 from simspt.graph.calls import FROM_ROOT, TO_ROOT
-from simspt.graph.draft import any_in, of_mixed_kinds, probes_before, whole_collectives
-from simspt.graph.tables import CollectiveKind, Members, OpKind, Receives, Sends
+from simspt.graph.draft import Pairs, any_in, of_mixed_kinds, probes_before, whole_collectives
+from simspt.graph.tables import CollectiveKind as Kind
+from simspt.graph.tables import Members, OpKind, Receives, Sends
 from simspt.support.arrays import NONE, Array, group_ids, offsets, position_in_group, starts_run
 
 _NONBLOCKING_SEND = r"i[bsr]?send|isendrecv(_replace)?|start(all)?"
@@ -24,19 +24,10 @@ _MAKERS = -2  # Likewise, but numbered apart, for the calls that make communicat
 _SHIFTS_TRIED = 3
 
 
-@dataclass(frozen=True)
-class Ends:
+def find_ends(calls: ParaverCalls, links: Communications) -> Pairs:
     """By message, the operations in which it was sent and received, or NONE."""
-
-    sender: Array
-    receiver: Array
-
-
-def find_ends(calls: ParaverCalls, links: Communications) -> Ends:
-    return Ends(
-        _call_at(calls, words.SENDS, links.thread, links.sent, latest=True),
-        _call_at(calls, words.COMPLETES, links.receiver, links.received, latest=False),
-    )
+    sender = _call_at(calls, words.SENDS, links.thread, links.sent, latest=True)
+    return sender, _call_at(calls, words.COMPLETES, links.receiver, links.received, latest=False)
 
 
 def _call_at(calls: ParaverCalls, role: str, thread: Array, time: Array, *, latest: bool) -> Array:
@@ -49,11 +40,11 @@ def _call_at(calls: ParaverCalls, role: str, thread: Array, time: Array, *, late
 
 
 def message_tables(
-    calls: ParaverCalls, links: Communications, ends: Ends
+    calls: ParaverCalls, links: Communications, sender: Array, receiver: Array
 ) -> tuple[Sends, Receives]:
     """Nonblocking sends are left without a completion."""
-    order = np.argsort(ends.sender, kind="stable")
-    links, sender, done = links.take(order), ends.sender[order], ends.receiver[order]
+    order = np.argsort(sender, kind="stable")
+    links, sender, done = links.take(order), sender[order], receiver[order]
     send_done = np.where(calls.named(_NONBLOCKING_SEND)[sender], NONE, sender)
     sends = Sends(
         post=sender,
@@ -108,9 +99,7 @@ def find_collectives(calls: ParaverCalls, records: Records) -> tuple[Members, Ar
 
     Nonblocking ones are left without a completion.
     """
-    kinds = [
-        words.collective_kind(r.name) if r.kind == words.SEND.kind else None for r in calls.regions
-    ]
+    kinds = [words.collective_kind(r.name) if r.kind == OpKind.MPI else None for r in calls.regions]
     kind_of = calls.where([NONE if kind is None else kind for kind in kinds], NONE)
     is_member = kind_of != NONE
     op = np.flatnonzero(is_member)
@@ -142,10 +131,9 @@ def _number(
     group, _ = group_ids(comm[first])
     turn = position_in_group(participant)
     ranks = np.where(comm[first] < 0, calls.threads.rank[-1] + 1, np.bincount(group)[group])
-    rows_of = np.split(
-        np.argsort(participant, kind="stable"), offsets(participant, len(first))[1:-1]
-    )
-    place = calls.rank[op[first]].copy()
+    order = np.argsort(participant, kind="stable")
+    rows_of = np.split(order, offsets(participant, len(first))[1:-1])
+    place, end = calls.rank[op[first]], calls.ops.end[op]
     is_cut = not calls.named("init(_thread)?").any()
     begins_inside = calls.of(words.GROUP_COMMUNICATION, words.SYNCHRONISATION).any()
     bounds = offsets(group, int(group.max(initial=-1)) + 1)
@@ -163,9 +151,7 @@ def _number(
         if is_cut:
             longest = max(rows, key=len)
             for own in rows:
-                turn[own] += _shift(
-                    calls.ops.end[op[own]], kind[own], calls.ops.end[op[longest]], kind[longest]
-                )
+                turn[own] += _shift(end[own], kind[own], end[longest], kind[longest])
     return group_ids(comm, turn)[0], ranks[participant], place[participant]
 
 
@@ -186,12 +172,10 @@ def _shift(end: Array, kind: Array, model_end: Array, model_kind: Array) -> int:
 def _sizes(kind: Array, is_vector: Array, sent: Array, received: Array, ranks: Array) -> Array:
     """Extrae gives a block where all blocks are equal, and otherwise their sum."""
     ranks = np.maximum(ranks, 1)
-    summed = (kind == CollectiveKind.REDUCE_SCATTER) | (kind == CollectiveKind.ALLTOALL) & is_vector
-    gathers = np.isin(
-        kind, (CollectiveKind.GATHER, CollectiveKind.ALLGATHER, CollectiveKind.ALLTOALL)
-    )
+    summed = (kind == Kind.REDUCE_SCATTER) | (kind == Kind.ALLTOALL) & is_vector
+    gathers = np.isin(kind, (Kind.GATHER, Kind.ALLGATHER, Kind.ALLTOALL))
     return np.select(
-        [summed, gathers, kind == CollectiveKind.SCATTER],
+        [summed, gathers, kind == Kind.SCATTER],
         [
             sent // ranks,
             np.where(sent > 0, sent, received // ranks),  # Nothing is sent under MPI_IN_PLACE.

@@ -10,11 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from simspt.formats.nesting import latest_marked
 from simspt.formats.paraver import vocabulary as words
 from simspt.formats.paraver.calls import in_order
 from simspt.formats.paraver.records import Events, Records
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, NEWER_OPENMP, Labels, Type
-from simspt.support.arrays import Array, group_ids
+from simspt.support.arrays import Array, group_ids, lookup
 
 _PARALLEL, _SYNC, _LOCK, _LOCK_ADDRESS, _ORDERED, _TASKGROUP = 60002, *range(60004, 60009)
 # Values of _SYNC.
@@ -71,11 +72,8 @@ def _restated(
     for newer, older in functions.items():
         yield kind == newer, older, value
     # Odd values last from the fork to the join. Even ones only repeat the outlined function.
-    yield (
-        (kind == _PARALLEL) & (_construct(events, kind == _PARALLEL) % 2 == 1),
-        Type.PARALLEL,
-        value,
-    )
+    is_odd = _construct(events, kind == _PARALLEL) % 2 == 1
+    yield (kind == _PARALLEL) & is_odd, Type.PARALLEL, value
 
     construct = _construct(events, kind == _SYNC)
     sync = np.where(kind == _SYNC, construct, 0)
@@ -117,8 +115,4 @@ def _construct(events: Events, among: Array) -> Array:
     begins, ends = among & (events.value != 0), among & (events.value == 0)
     depth = np.cumsum(begins.astype(int) - ends) + ends
     level = group_ids(events.thread, depth)[0]
-    order = np.argsort(level, kind="stable")
-    latest = order[np.maximum.accumulate(np.where(begins[order], np.arange(len(order)), 0))]
-    construct = np.zeros(len(order), np.int64)
-    construct[order] = events.value[latest] * (begins[latest] & (level[latest] == level[order]))
-    return construct
+    return lookup(events.value, latest_marked(begins, level, np.argsort(level, kind="stable")), 0)

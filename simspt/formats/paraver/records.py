@@ -16,7 +16,7 @@ from simspt.graph.tables import Table, Threads, column
 from simspt.kernels import paraver as scanner
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError
-from simspt.support.reading import decode, line_error, quoted
+from simspt.support.reading import decode, line_error, located, quoted
 from simspt.support.text import counted, percent
 
 _DEFINITION = re.compile(rb"#.*|[ci](?::-?\d{1,18}){3,}+\s*")
@@ -102,49 +102,47 @@ def read_records(path: Path, draft: Draft) -> Records:
     line, text = next(chunks, (1, b"\n"))
     line += text.count(b"\n", 0, len(text) - len(text.lstrip()))
     first, _, rest = text.lstrip().partition(b"\n")
-    collector = _Collector(path, _parse_header(path, line, first))
+    with located(f"{path}, line {line}"):
+        collector = _Collector(path, _parse_header(first))
     chunks = chain([(line + 1, rest)], chunks)
     for first_line, lines, rows in scanned(chunks, collector.scan, scanner.ROW_WIDTH):
         collector.feed(first_line, lines, rows)
     return _one_application(collector.finish(draft), draft)
 
 
-def _parse_header(path: Path, line: int, raw: bytes) -> PrvHeader:
+def _parse_header(raw: bytes) -> PrvHeader:
     text = decode(raw).strip()
     preamble = _PREAMBLE.match(text)
     if not preamble:
         problem = "is no Paraver header: '#Paraver (date):time:nodes:applications:tasks(...)'."
-        raise line_error(path, line, f"{quoted(raw)} {problem}")
+        raise InputError(f"{quoted(raw)} {problem}")
     if preamble["unit"] not in _UNITS:
-        raise line_error(path, line, f"The unit {quoted(preamble['unit'])} is not ns, us or ms.")
+        raise InputError(f"The unit {quoted(preamble['unit'])} is not ns, us or ms.")
     end, unit = int(preamble["end"]), _UNITS[preamble["unit"]]
     if not 0 < end * unit < _LATEST:
-        raise line_error(path, line, "The header's end time is impossible. Merge the trace again.")
+        raise InputError("The header's end time is impossible. Merge the trace again.")
     applications, at = [], preamble.end()
     while found := _APPLICATION.match(text, at):
-        applications.append(_tasks(path, line, int(found[1]), found[2]))
+        applications.append(_tasks(int(found[1]), found[2]))
         at = found.end()
     if text[at:].strip(":") or not 0 < len(applications) == int(preamble["applications"]):
         problem = f"The header's list of applications is damaged or cut short at column {at + 1}."
-        raise line_error(path, line, problem)
+        raise InputError(problem)
     threads, node = np.concatenate(applications).T
     if threads.min() < 1 or threads.sum() > MAX_THREADS:
-        problem = f"Each task needs a thread, and the limit in all is {MAX_THREADS:,}."
-        raise line_error(path, line, problem)
+        raise InputError(f"Each task needs a thread, and the limit in all is {MAX_THREADS:,}.")
     first_task = np.cumsum([0, *map(len, applications)])
-    return PrvHeader(
-        preamble["date"], end, unit, first_task, np.append(0, threads.cumsum()), node - 1
-    )
+    first_thread = np.append(0, threads.cumsum())
+    return PrvHeader(preamble["date"], end, unit, first_task, first_thread, node - 1)
 
 
-def _tasks(path: Path, line: int, claimed: int, listing: str) -> Array:
+def _tasks(claimed: int, listing: str) -> Array:
     """A row of threads and node for each task."""
     if not 0 < claimed <= MAX_RANKS:
-        raise line_error(path, line, f"An application must have from 1 to {MAX_RANKS:,} tasks.")
+        raise InputError(f"An application must have from 1 to {MAX_RANKS:,} tasks.")
     numbers = re.findall(r"\d+", listing)
     if len(numbers) != 2 * claimed:
-        problem = f"The header claims {claimed:,} tasks but lists {len(numbers) // 2:,}."
-        raise line_error(path, line, problem)
+        raise InputError(f"The header claims {claimed:,} tasks but lists {len(numbers) // 2:,}.")
     return np.array(numbers, np.int64).reshape(-1, 2)
 
 
@@ -182,45 +180,21 @@ class _Collector:
 
     def feed(self, first_line: int, text: bytes, rows: Array) -> None:
         kind = rows[:, 0].astype(np.uint8)
-        *parts, texts = (
+        states, events, links, global_ops, texts = (
             rows.compress(kind == wanted, axis=0).T[1:]
             for wanted in range(scanner.STATE, scanner.TEXT + 1)
         )
         for at, line in texts[:2].T.tolist():
             self._define(text[at : text.index(b"\n", at)], first_line + line)
-        self._store(*parts)
-
-    def _time(self, times: Array) -> Array:
-        return np.asarray(np.minimum(times, self.latest) * self.header.unit)
-
-    def _store(self, states: Array, events: Array, links: Array, global_ops: Array) -> None:
-        thread, begin, end, state = states
-        self.states.append(thread=thread, begin=self._time(begin), end=self._time(end), state=state)
-        thread, time, channel, value = events
-        self.events.append(thread=thread, time=self._time(time), channel=channel, value=value)
+        self.states.append(*states)
+        self.events.append(*events)
         (thread, sent, _, size), (receiver, posted, received, tag) = links[:, ::2], links[:, 1::2]
-        sent, posted, received = map(self._time, (sent, posted, received))
-        self.links.append(
-            thread=thread,
-            sent=sent,
-            size=size,
-            receiver=receiver,
-            posted=posted,
-            received=received,
-            tag=tag,
-        )
-        self._store_global_ops(global_ops)
-
-    def _store_global_ops(self, rows: Array) -> None:
-        """Old traces have a record for what later became three events."""
-        thread, time, communicator, sent = rows[:, ::2]
-        for kind, value in (
-            (Type.COMMUNICATOR, communicator),
-            (Type.SENT, sent),
-            (Type.RECEIVED, rows[3, 1::2]),
-        ):
-            channel = np.full(len(value), CHANNEL_OF[kind])
-            self.events.append(thread=thread, time=self._time(time), channel=channel, value=value)
+        self.links.append(thread, sent, size, receiver, posted, received, tag)
+        # Old traces have a record for what later became three events.
+        (thread, time, communicator, sent), received = global_ops[:, ::2], global_ops[3, 1::2]
+        details = {Type.COMMUNICATOR: communicator, Type.SENT: sent, Type.RECEIVED: received}
+        for detail, value in details.items():
+            self.events.append(thread, time, np.array(CHANNEL_OF[detail]), value)
 
     def _define(self, text: bytes, line: int) -> None:
         if not _DEFINITION.fullmatch(text):
@@ -233,10 +207,11 @@ class _Collector:
     def _tables(self) -> tuple[States, Events, Communications]:
         """A cut leaves states and messages that outlast it, but only a fast clock leaves events."""
         states, events, links = self.states.finish(), self.events.finish(), self.links.finish()
-        end = events["time"].max(initial=self.header.end * self.header.unit)
+        end = min(events["time"].max(initial=self.header.end), self.latest)
         link_times = links["sent"], links["posted"], links["received"]
-        for times in (states["begin"], states["end"], *link_times):
+        for times in (events["time"], states["begin"], states["end"], *link_times):
             np.minimum(times, end, out=times)
+            times *= self.header.unit
         return States(**states), Events(**events), Communications(**links)
 
     def finish(self, draft: Draft) -> Records:
@@ -244,10 +219,8 @@ class _Collector:
         if not len(states) + len(events) + len(links):
             raise InputError(f"{self.path} has a header but no records. Was it cut short?")
         self._check_ending(states, events, draft)
-        others = self.types[
-            (self.types[:, scanner.CHANNEL] < 0) & (self.types[:, scanner.SEEN] > 0)
-        ]
-        counts = dict(sorted(others[:, [scanner.TYPE, scanner.SEEN]].tolist()))
+        is_other = (self.types[:, scanner.CHANNEL] < 0) & (self.types[:, scanner.SEEN] > 0)
+        counts = dict(sorted(self.types[is_other][:, [scanner.TYPE, scanner.SEEN]].tolist()))
         return Records(
             self.header, Threads.empty(), states, events, links, self.communicators, counts
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simspt.formats.paraver.calls import Clock, ParaverCalls, in_order
+from simspt.formats.paraver.calls import ParaverCalls, find_moments, in_order
 from simspt.formats.paraver.records import Events
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, Labels, Type
 from simspt.graph.sites import SiteTable
@@ -43,14 +43,13 @@ def name_ops(
         where = labels.place(Type.CALLER_LINE, line[op])
         return _CallSite(function or site.function, site.call or site.name, *where)
 
-    regions = [
-        s.kind == "region" and sites.add("region", s.name, function=s.name) for s in calls.sites
-    ]
-    region_site = np.array([NONE if index is False else index for index in regions], np.int32)
+    region_site = np.full(len(calls.sites), NONE, np.int32)
+    for index, known in enumerate(calls.sites):
+        if known.kind == "region":
+            region_site[index] = sites.add("region", known.name, function=known.name)
     site = lookup(region_site, ops.site[first])
-    places = {
-        n: place(op) for n, op in enumerate(first) if ops.site[op] != NONE and site[n] == NONE
-    }
+    is_call = (ops.site[first] != NONE) & (site == NONE)
+    places = {number: place(first[number]) for number in np.flatnonzero(is_call)}
     namesakes = Counter(found.name for found in set(places.values()))
     for number, found in places.items():
         clashes = namesakes[found.name] > 1 and found.line
@@ -72,7 +71,7 @@ def find_samples(
     if not len(taken):
         return Samples.empty(), 0.0
     gaps = np.diff(taken.time)[np.diff(taken.thread) == 0]
-    op = Clock(calls.ops.thread, calls.ops.end).first_from(taken.thread, taken.time)
+    op = find_moments(calls.ops.thread, calls.ops.end, taken.thread, taken.time, after=True)
     computing = (op != NONE) & (taken.time <= calls.ops.start[op])
     op, value = op[computing], taken.value[computing]
     values, function = np.unique(value, return_inverse=True)

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from simspt.formats.paraver import vocabulary as words
-from simspt.formats.paraver.calls import Clock, ParaverCalls, in_order
+from simspt.formats.paraver.calls import ParaverCalls, find_moments, in_order
 from simspt.formats.paraver.records import Events
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, Type
 from simspt.graph.draft import (
+    Pairs,
     any_in,
     closed_pairs,
     last_entries,
@@ -52,13 +53,11 @@ def _last_in_rank(calls: ParaverCalls, among: Array, op: Array, time: Array) -> 
     """The last operation `among` a mask that each operation's rank had begun by then."""
     chosen = np.flatnonzero(among)
     chosen = chosen[in_order(calls.rank[chosen], calls.ops.start[chosen])]
-    clock = Clock(calls.rank[chosen], calls.ops.start[chosen])
-    return lookup(chosen, clock.last_until(calls.rank[op], time))
+    rank, start = calls.rank[chosen], calls.ops.start[chosen]
+    return lookup(chosen, find_moments(rank, start, calls.rank[op], time, after=False))
 
 
-def _woken(
-    calls: ParaverCalls, waits: Array, wakers: Array, during: bool = True
-) -> tuple[Array, Array]:
+def _woken(calls: ParaverCalls, waits: Array, wakers: Array, during: bool = True) -> Pairs:
     target = np.flatnonzero(waits)
     if not len(target):
         return target, target
@@ -68,27 +67,24 @@ def _woken(
     return np.where(too_early, NONE, source), target
 
 
-def _forks(calls: ParaverCalls) -> tuple[Array, Array]:
+def _forks(calls: ParaverCalls) -> Pairs:
     """A fork ends the idling before each worker's share of the parallel region."""
     ops = calls.ops
     begins = (calls.channel == CHANNEL_OF[Type.PARALLEL_FUNCTION]) & (ops.kind == OpKind.ENTER)
-    waited = np.flatnonzero(
-        np.roll(begins & ~starts_run(ops.thread), -1) & (ops.kind == OpKind.SYNC)
-    )
-    fork = _last_in_rank(calls, calls.of(words.FORK), waited, ops.end[waited])
-    return fork, waited
+    precedes = np.roll(begins & ~starts_run(ops.thread), -1)
+    waited = np.flatnonzero(precedes & (ops.kind == OpKind.SYNC))
+    return _last_in_rank(calls, calls.of(words.FORK), waited, ops.end[waited]), waited
 
 
-def _joins(calls: ParaverCalls) -> tuple[Array, Array]:
+def _joins(calls: ParaverCalls) -> Pairs:
     """The forking thread goes on once every worker has left the parallel region."""
     ops, done = calls.ops, np.flatnonzero(_leaving(calls, Type.PARALLEL_FUNCTION))
     fork = _last_in_rank(calls, calls.of(words.FORK), done, ops.start[done] - 1)
     done, fork, joins = done[fork != NONE], fork[fork != NONE], np.flatnonzero(calls.of(words.JOIN))
     join = lookup(np.append(joins, NONE), np.searchsorted(joins, fork))
+    fits = (join != NONE) & (ops.thread[join] == ops.thread[fork])
     # A worker may leave after the join, if the region's last barrier came before its exit.
-    fits = (
-        (join != NONE) & (ops.thread[join] == ops.thread[fork]) & (ops.end[join] >= ops.start[done])
-    )
+    fits &= ops.end[join] >= ops.start[done]
     done, join = done[fits], join[fits]
     waited = (ops.kind[join - 1] == OpKind.SYNC) & (ops.end[join - 1] > ops.start[done])
     return done, join - waited
@@ -113,11 +109,10 @@ def find_holds(calls: ParaverCalls, events: Events) -> tuple[Holds, int]:
     op = np.flatnonzero(is_lock_call)
     if not len(op):
         return Holds.empty(), 0
-    address = _addresses(calls, events, is_lock_call)
+    address = calls.detail(events, Type.LOCK_ADDRESS, is_lock_call)
     # Most releases name no lock. They then end the thread's latest hold.
-    named_throughout = (
-        address[op[~takes[op] & (calls.channel[op] == CHANNEL_OF[Type.NAMED_LOCK])]] != 0
-    ).all()
+    named_releases = op[~takes[op] & (calls.channel[op] == CHANNEL_OF[Type.NAMED_LOCK])]
+    named_throughout = address[named_releases].all()
     stack = group_ids(ops.thread[op], calls.channel[op], address[op] * named_throughout)[0]
     op, stack = op[np.argsort(stack, kind="stable")], np.sort(stack)
     depth = np.cumsum(np.where(takes[op], 1, -1)) + ~takes[op]
@@ -126,17 +121,6 @@ def find_holds(calls: ParaverCalls, events: Events) -> tuple[Holds, int]:
     acquire, release = op[taken], op[released]
     lock = group_ids(calls.rank[acquire], calls.channel[acquire], address[acquire])[0]
     holds = Holds(lock, acquire, release).take(in_order(lock, ops.end[acquire]))
-    overlaps = ~starts_run(holds.lock) & (
-        ops.end[holds.acquire] < np.roll(ops.start[holds.release], 1)
-    )
-    holds = holds.take(~any_in(holds.lock, overlaps))
+    early = ops.end[holds.acquire] < np.roll(ops.start[holds.release], 1)
+    holds = holds.take(~any_in(holds.lock, early & ~starts_run(holds.lock)))
     return replace(holds, lock=group_ids(holds.lock)[0]), int(takes.sum()) - len(holds)
-
-
-def _addresses(calls: ParaverCalls, events: Events, among: Array) -> Array:
-    """By operation, the lock's address, which comes as the call returns."""
-    given = events.take(events.of(Type.LOCK_ADDRESS))
-    op = calls.around(among, given.thread, given.time, latest=False)
-    address = np.zeros(len(calls.ops), np.int64)
-    address[op[op != NONE]] = given.value[op != NONE]
-    return address

@@ -130,13 +130,9 @@ _FUNCTIONS = {
     Type.THREAD_FUNCTION: "thread",
 }
 ASKS, GOT, GIVES_BACK = 3, 6, 5  # The values of a type that takes turns; 0 follows the last.
-_TURNS = {
-    **{
-        kind: {ASKS: LOCK, GIVES_BACK: UNLOCK}
-        for kind in (Type.NAMED_LOCK, Type.CRITICAL, Type.ATOMIC)
-    },
-    Type.ORDERED: {ASKS: ORDERED, GIVES_BACK: ORDERED_END},
-}
+_LOCKS = (Type.NAMED_LOCK, Type.CRITICAL, Type.ATOMIC)
+_TURNS = {kind: {ASKS: LOCK, GIVES_BACK: UNLOCK} for kind in _LOCKS}
+_TURNS[Type.ORDERED] = {ASKS: ORDERED, GIVES_BACK: ORDERED_END}
 WAITS_AT_LOOP_END, NOWAIT = 1, 2
 WAITS_FOR_GROUP = 2
 
@@ -149,9 +145,8 @@ MAKES_COMMUNICATOR = (
     r"(comm|cart|graph|dist_graph)_(create|dup|split|sub)(_type|_with_info|_adjacent)?"
 )
 _POINT_TO_POINT = re.compile(rf"{SENDS}|{POSTS}|{COMPLETES}|i?m?probe")
-_COLLECTIVES = {kind.name.lower(): kind for kind in CollectiveKind} | {
-    "exscan": CollectiveKind.SCAN
-}
+_COLLECTIVES = {kind.name.lower(): kind for kind in CollectiveKind}
+_COLLECTIVES["exscan"] = CollectiveKind.SCAN
 
 MAX_LABELS = 2**26
 _TYPE = re.compile(r"\d+\s+(\d{1,18})\s+(.*)", re.ASCII)

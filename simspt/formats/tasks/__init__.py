@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -108,23 +107,20 @@ def task_graph(
     return draft.finish(Threads(np.zeros(len(thread_of))), ops, kind=RunKind.TASKS, span_ns=span_ns)
 
 
-def _place(source: object, task: Task) -> str:
-    return f"{source}, line {task.line}" if task.line else str(source)
-
-
 def _check_tasks(tasks: Sequence[Task], source: object) -> None:
     seen: set[str] = set()
     for task in tasks:
         if task.name in seen:
             problem = "is the name of two tasks. Rename one."
-        elif math.isnan(task.duration) or not 0 <= task.duration <= MAX_DURATION:
+        elif not 0 <= task.duration <= MAX_DURATION:
             problem = "needs a duration from 0 to 30 years."
         elif not all(0 <= size <= MAX_SIZE for size in task.needs.values()):
             problem = "takes a negative or impossible number of bytes from another task."
         else:
             seen.add(task.name)
             continue
-        raise InputError(f"{_place(source, task)}: {quoted(task.name)} {problem}")
+        place = f"{source}, line {task.line}" if task.line else source
+        raise InputError(f"{place}: {quoted(task.name)} {problem}")
 
 
 def _edges(tasks: Sequence[Task], source: object) -> Edges:
@@ -202,19 +198,16 @@ def read_digraph(digraph: nx.DiGraph) -> Graph:
     if not digraph.is_directed():
         raise InputError("The graph has no directions. Give a networkx DiGraph.")
     index = {node: number for number, node in enumerate(digraph)}
-    tasks = [_task(str(node), attributes) for node, attributes in digraph.nodes(data=True)]
+    tasks = []
+    for node, attributes in digraph.nodes(data=True):
+        worker, category = (str(attributes.get(key, "")) for key in ("worker", "category"))
+        with located(f"{_SOURCE}, node {quoted(str(node))}"):
+            tasks.append(Task(str(node), _duration(attributes), worker=worker, category=category))
     for source, target, size in digraph.edges(data="size", default=0):
         needs = tasks[index[target]].needs
         with located(f"{_SOURCE}, edge {source!r} to {target!r}"):
             needs[index[source]] = needs.get(index[source], 0) + round(parse_size(size))
     return task_graph(tasks, _SOURCE, Draft(format="tasks (networkx)"))
-
-
-def _task(name: str, attributes: Mapping[Any, Any]) -> Task:
-    with located(f"{_SOURCE}, node {quoted(name)}"):
-        duration = _duration(attributes)
-    worker, category = (str(attributes.get(key, "")) for key in ("worker", "category"))
-    return Task(name, duration, worker=worker, category=category)
 
 
 def _duration(attributes: Mapping[Any, Any]) -> float:

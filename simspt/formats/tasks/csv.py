@@ -78,25 +78,22 @@ class _Sheet:
 
     def tasks(self) -> list[Task]:
         for row in self.rows:
-            self._check_shape(row)
+            if len(row.parsed) > len(self.header.parsed):
+                raise row.error(
+                    "The row has more cells than the header. Put quotes around a list of "
+                    f"predecessors or a number that holds {self.separator!r}."
+                )
+            if not self._cell(row, "name"):
+                raise row.error("The task has no name. Name it or delete the row.")
         names, durations = self._names(), self._durations()
-        finder = _Finder(self.path, self.rows, [self.column.get("id"), self.column["name"]])
+        finder = _Finder(self.rows, [self.column.get("id"), self.column["name"]])
         workers = self._optional("worker")
         categories = self._optional("category")
-        needs = [finder.tasks_in(self._cell(row, "predecessors"), row.line) for row in self.rows]
+        needs = [finder.tasks_in(self._cell(row, "predecessors"), row) for row in self.rows]
         return [
             Task(names[n], durations[n], needs[n], workers[n], categories[n], row.line)
             for n, row in enumerate(self.rows)
         ]
-
-    def _check_shape(self, row: Row) -> None:
-        if len(row.parsed) > len(self.header.parsed):
-            raise row.error(
-                "The row has more cells than the header. Put quotes around a list of predecessors "
-                f"or a number that holds {self.separator!r}."
-            )
-        if not self._cell(row, "name"):
-            raise row.error("The task has no name. Name it or delete the row.")
 
     def _names(self) -> list[str]:
         """Names may repeat where ids tell the tasks apart."""
@@ -127,10 +124,7 @@ class _Sheet:
             raise row.error(
                 f"The duration {cell} needs a unit: write {cell}ms, or head it 'duration (ms)'."
             )
-        return self._in_several_units(row, mark)
-
-    def _in_several_units(self, row: Row, mark: str) -> float:
-        text = cell = self._cell(row, "duration")
+        text = cell
         if mark == "," or ":" in cell:
             text = re.sub(r"(?<=\d),(?=\d)", ".", cell)
         if self.heading.clock and _SHORT_CLOCK.fullmatch(cell):
@@ -143,24 +137,22 @@ class _Sheet:
             if cell[:1].isdigit() and len(cell) < 100:
                 reason = printable(str(error))
         name = quoted(self._cell(row, "name"))
-        problem = f"{quoted(cell)} is not a duration, in the task {name}. {reason}"
-        raise row.error(problem)
+        raise row.error(f"{quoted(cell)} is not a duration, in the task {name}. {reason}")
 
-    def spilled_lists(self, tasks: list[Task]) -> tuple[str, ...]:
+    def spilled_lists(self, tasks: list[Task]) -> list[str]:
         """A list of predecessors without quotes runs on into the next column."""
-        column, header = self.column["predecessors"] + 1, self.header
+        column = self.column["predecessors"] + 1
+        cells = [(row.cell(column), task) for row, task in zip(self.rows, tasks, strict=True)]
         # Workers and categories may well be numbers, or share a name with a task.
-        own = {
-            row.cell(column) for row, task in zip(self.rows, tasks, strict=True) if not task.needs
-        }
+        own = {cell for cell, task in cells if not task.needs}
         names = {task.name for task in tasks if not task.name.isdigit()} - own
-        for row, task in zip(self.rows, tasks, strict=True):
-            if row.cell(column) in names and row.cell(column) != task.name:
-                return (
-                    f"On line {row.line}, the task {quoted(row.cell(column))} stands in the column "
-                    f"{quoted(header.cell(column))}. Put a list of predecessors in quotes.",
-                )
-        return ()
+        for cell, task in cells:
+            if cell in names and cell != task.name:
+                return [
+                    f"On line {task.line}, the task {quoted(cell)} stands in the column "
+                    f"{quoted(self.header.cell(column))}. Put a list of predecessors in quotes."
+                ]
+        return []
 
 
 def _without_summaries(path: Path, tasks: list[Task], draft: Draft) -> list[Task]:
@@ -197,8 +189,8 @@ def _folded(name: str) -> str:
 class _Finder:
     """Finds the tasks that a cell lists, by id or else by name, exactly or else loosely."""
 
-    def __init__(self, path: Path, rows: list[Row], columns: list[int | None]) -> None:
-        self.path, self.rows, self.name_column = path, rows, columns[-1]
+    def __init__(self, rows: list[Row], columns: list[int | None]) -> None:
+        self.rows, self.name_column = rows, columns[-1]
         self.indexes: list[tuple[bool, dict[str, list[int]]]] = []
         for loose in (False, True):
             for column in columns:
@@ -214,9 +206,9 @@ class _Finder:
                 return found
         return []
 
-    def tasks_in(self, cell: str, line: int) -> dict[int, int]:
+    def tasks_in(self, cell: str, row: Row) -> dict[int, int]:
         names = [cell] if self._matches(cell) else self._split(cell)
-        return {self._task(name, line): 0 for name in names}
+        return {self._task(name, row): 0 for name in names}
 
     def _split(self, cell: str) -> list[str]:
         names = []
@@ -231,7 +223,7 @@ class _Finder:
                     names += words if any(map(self._matches, words)) else [name]
         return names
 
-    def _task(self, name: str, line: int) -> int:
+    def _task(self, name: str, row: Row) -> int:
         found = self._matches(name)
         if len(found) == 1:
             return found[0]
@@ -239,7 +231,7 @@ class _Finder:
             lines = " or ".join(str(self.rows[number].line) for number in found[:2])
             problem = f"could be the task on line {lines}. Give each task a name of its own."
         else:
-            hint = suggestion(name[:100], (row.cell(self.name_column) for row in self.rows))
+            hint = suggestion(name[:100], (each.cell(self.name_column) for each in self.rows))
             hint = printable(hint) if hint.startswith("Did you") else "Add a row for it."
             problem = f"is not a task. {hint}"
-        raise line_error(self.path, line, f"The predecessor {quoted(name)} {problem}")
+        raise row.error(f"The predecessor {quoted(name)} {problem}")

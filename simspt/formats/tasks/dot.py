@@ -53,7 +53,7 @@ class _Arrow(NamedTuple):
 
 def read_dot(path: Path) -> Graph:
     draft = Draft(format="tasks (DOT)")
-    reader = _DotReader(path, parse_dot(path), draft.ignored)
+    reader = _DotReader(parse_dot(path), draft.ignored)
     tasks = reader.tasks()
     draft.warnings += reader.warnings()
     return task_graph(tasks, path, draft)
@@ -69,23 +69,27 @@ def _amount(attributes: Attributes) -> str | None:
     return next((key for key in _AMOUNTS if key in attributes), None)
 
 
+def _stated_unit(attributes: Attributes) -> float | None:
+    stated = (unit_of(attributes[key]) for key in _UNIT_KEYS if key in attributes)
+    return next(filter(None, stated), None)
+
+
 def _is_hidden(attributes: Attributes) -> bool:
     return "invis" in attributes.get("style", "")
 
 
 class _DotReader:
-    def __init__(self, path: Path, dot: DotGraph, ignored: Counter[str]) -> None:
-        self.path, self.dot, self.ignored = path, dot, ignored
+    def __init__(self, dot: DotGraph, ignored: Counter[str]) -> None:
+        self.path, self.dot, self.ignored = dot.path, dot, ignored
         self.from_labels: dict[str | tuple[str, str], list[float]] = {}  # By node or edge.
         self.attributes = {key: _lowered(n.inherited | n.own) for key, n in dot.nodes.items()}
-        self.unit = self._unit(_lowered(dot.attributes), None)
+        self.unit = _stated_unit(_lowered(dot.attributes))
         labelled = [{"label": key} | attributes for key, attributes in self.attributes.items()]
-        labelled += [edge.own for edge in dot.edges]
+        labelled += [edge.own for edge in dot.edges.values()]
         self.labels = LabelReader((a.get(k, "") for a in labelled for k in _LABELS), self.unit)
         self.durations = {key: self._node_duration(key, node) for key, node in dot.nodes.items()}
-        self.counts_flops = not self._has_timed_nodes() and any(
-            "size" in attributes for attributes in self.attributes.values()
-        )
+        has_sizes = any("size" in attributes for attributes in self.attributes.values())
+        self.counts_flops = has_sizes and not self._has_timed_nodes()
         if self.counts_flops:
             self.durations = {key: self._flops(key, node) for key, node in dot.nodes.items()}
         self.nodes_are_tasks = self._has_timed_nodes()  # Otherwise the edges are.
@@ -101,18 +105,18 @@ class _DotReader:
             place = f"{self.path}, line {line}" if line else self.path
             raise InputError(f"{place}, {what}: {printable(str(error))}") from None
 
-    def warnings(self) -> list[str]:
-        warnings = [_FLOPS] * self.counts_flops
+    def warnings(self) -> Iterator[str]:
+        if self.counts_flops:
+            yield _FLOPS
         if self.from_labels:
             key, (duration, *_) = next(iter(self.from_labels.items()))
             count = sum(map(len, self.from_labels.values()))
             example = quoted(key if isinstance(key, str) else " -> ".join(key))
-            warnings.append(
+            yield (
                 f"Took {counted(count, 'duration')} from labels, such as "
                 f"{format_time(duration)} for {example}. Where a label's time means something "
                 'else, state the duration, as in duration="5s".'
             )
-        return warnings
 
     def tasks(self) -> list[Task]:
         arrows = list(self._arrows())
@@ -132,7 +136,8 @@ class _DotReader:
             for key in heads:
                 for earlier in needed:
                     tasks[number[key]].needs.setdefault(earlier, 0)
-            taker.needs[giver] += self._bytes(edge)
+            with self._at_edge(edge):
+                taker.needs[giver] += round(parse_size((edge.inherited | edge.own).get("size", 0)))
         if self.counts_flops:
             _add_root_and_end(tasks, number.get("root"), number.get("end"))
         return tasks
@@ -153,20 +158,13 @@ class _DotReader:
             elif key in self.from_labels and attributes.keys().isdisjoint(_LABELS):
                 names[key] = self.labels.name(key) or key  # As in "mesh (5s)" -> "solve (2s)".
         count = Counter(names.values())
-        return {
-            k: f"{name} ({k})" if count[name] > 1 and name != k else name
-            for k, name in names.items()
-        }
-
-    @staticmethod
-    def _unit(attributes: Attributes, otherwise: float | None) -> float | None:
-        stated = (unit_of(attributes[key]) for key in _UNIT_KEYS if key in attributes)
-        return next(filter(None, stated), otherwise)
+        repeated = (key for key, name in names.items() if count[name] > 1 and name != key)
+        return names | {key: f"{names[key]} ({key})" for key in repeated}
 
     def _node_duration(self, key: str, node: DotNode) -> float | None:
         """What a node says itself comes before the defaults."""
         own, attributes = _lowered(node.own), self.attributes[key]
-        unit = self._unit(attributes, self.unit)
+        unit = _stated_unit(attributes) or self.unit
         with self._at(node.line, f"the node {quoted(key)}"):
             if stated := duration_key(own):
                 return _duration(stated, own[stated], unit)
@@ -219,7 +217,7 @@ class _DotReader:
 
     def _arrows(self) -> Iterator[_Arrow]:
         links = 0
-        for written in self.dot.edges:
+        for written in self.dot.edges.values():
             own = _lowered(written.own)
             attributes = _lowered(written.inherited | written.own)
             if _is_hidden(attributes):
@@ -259,26 +257,18 @@ class _DotReader:
                     return _duration(amount, own[amount], None)
                 # Between two tasks, a label is mostly about something else.
                 is_task = not self.nodes_are_tasks
-                drawn = self._label(
-                    (edge.tail, edge.head),
-                    own if stated else attributes,
-                    named=is_task,
-                    bare=is_task and not stated,
-                )
+                ends, shown = (edge.tail, edge.head), own if stated else attributes
+                drawn = self._label(ends, shown, named=is_task, bare=is_task and not stated)
                 if drawn is not None:
                     return drawn
             if stated:
-                return _duration(stated, attributes[stated], self._unit(attributes, self.unit))
+                return _duration(stated, attributes[stated], _stated_unit(attributes) or self.unit)
             for key in (key for key in _AMOUNTS if key in attributes):
                 # Graphviz takes a bare weight as a hint for the layout.
                 if bare_number(attributes[key]) is None or (self.unit and key != "weight"):
                     return _duration(key, attributes[key], self.unit)
                 self.ignored[f"edges' values of {key} without a unit"] += 1
             return None
-
-    def _bytes(self, edge: DotEdge) -> int:
-        with self._at_edge(edge):
-            return round(parse_size((edge.inherited | edge.own).get("size", 0)))
 
 
 def _duration(key: str, value: str, unit: float | None) -> float:

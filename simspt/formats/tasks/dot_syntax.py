@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -53,15 +53,7 @@ class DotEdge:
     own: Attributes = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class DotGraph:
-    attributes: Attributes
-    nodes: dict[str, DotNode]
-    edges: list[DotEdge]
-    clusters: dict[str, dict[str, None]]  # The nodes in each, by its id.
-
-
-def parse_dot(path: Path) -> DotGraph:
+def parse_dot(path: Path) -> "DotGraph":
     text = re.sub(r"\r\n?", "\n", whole_text(path, "a DOT file", MAX_BYTES))
     first_line: dict[str, int] = {}
     plain = " ".join(_plain_tokens(path, text, first_line))
@@ -72,20 +64,14 @@ def parse_dot(path: Path) -> DotGraph:
     except ParseBaseException as error:
         line = text.split("\n")[error.lineno - 1]
         problem = f"The statement at {quoted(line)} is not DOT. Check its quotes and brackets."
-        problem = (
-            problem
-            if plain[error.loc :].strip()
-            else "The file ends before the graph's closing brace."
-        )
+        if not plain[error.loc :].strip():
+            problem = "The file ends before the graph's closing brace."
         raise line_error(path, error.lineno, problem) from None
     except RecursionError:
         raise too_deep(path, MAX_DEPTH) from None
     if len(graphs) > 1:
         raise InputError(f"{path} holds {len(graphs)} graphs. Give each a file of its own.")
-    top = graphs[0].obj_dict
-    walk = _Walk(path, first_line, top["strict"])
-    walk.enter(top, _Scope())
-    return DotGraph(_graph_attributes(top), walk.nodes, list(walk.edges.values()), walk.clusters)
+    return DotGraph(path, graphs[0].obj_dict, first_line)
 
 
 def check_edge_count(path: Path, count: int) -> None:
@@ -103,10 +89,8 @@ def _tokens(path: Path, text: str) -> Iterator[tuple[int, re.Match[str]]]:
             problem = "The graph is undirected, so it does not say which task needs which."
             raise line_error(path, line, f"{problem} Write digraph, and a -> b if b needs a.")
         if kind == "stray":
-            problem = (
-                "is never closed." if token in '"<' else "can stand only inside double quotes."
-            )
-            raise line_error(path, line, f"The {quoted(token)} {problem}")
+            fault = "is never closed." if token in '"<' else "can stand only inside double quotes."
+            raise line_error(path, line, f"The {quoted(token)} {fault}")
         depth += (token == "{") - (token == "}")
         if depth > MAX_DEPTH:
             raise too_deep(path, MAX_DEPTH)
@@ -176,23 +160,21 @@ class _Scope:
     subgraphs: dict[object, "_Scope"] = field(default_factory=dict)
 
 
-class _Walk:
+class DotGraph:
     """Takes pydot's statements in the file's order, since a default holds only from there on."""
 
-    def __init__(self, path: Path, first_line: dict[str, int], is_strict: bool) -> None:
-        self.path, self.first_line, self.is_strict = path, first_line, is_strict
+    def __init__(self, path: Path, top: Mapping[str, Any], first_line: dict[str, int]) -> None:
+        self.path, self.first_line, self.is_strict = path, first_line, top["strict"]
+        self.attributes = _graph_attributes(top)
         self.nodes: dict[str, DotNode] = {}
-        self.edges: dict[object, DotEdge] = {}
-        self.clusters: dict[str, dict[str, None]] = {}
+        self.edges: dict[object, DotEdge] = {}  # By their ends, if the graph is strict.
+        self.clusters: dict[str, dict[str, None]] = {}  # The nodes in each, by its id.
         self.stated_edges = 0
+        self._enter(top, _Scope())
 
-    def enter(self, graph: Mapping[str, Any], scope: _Scope) -> None:
-        groups = (
-            group for part in ("nodes", "edges", "subgraphs") for group in graph[part].values()
-        )
-        statements = sorted(
-            (each for group in groups for each in group), key=lambda s: s["sequence"]
-        )
+    def _enter(self, graph: Mapping[str, Any], scope: _Scope) -> None:
+        groups = (*graph["nodes"].values(), *graph["edges"].values(), *graph["subgraphs"].values())
+        statements = sorted(chain.from_iterable(groups), key=lambda each: each["sequence"])
         head = None
         heads: list[str] = []
         for statement in statements:
@@ -224,7 +206,7 @@ class _Walk:
             inner = _Scope(scope.node, scope.edge, _cluster_name(part) or scope.cluster)
             if part["name"]:  # The same name opens the same subgraph again.
                 inner = scope.subgraphs.setdefault(part["name"], inner)
-            self.enter(part, inner)
+            self._enter(part, inner)
             names = list(inner.members)
             if part["name"]:
                 self.clusters.setdefault(_text(part["name"]), {}).update(inner.members)

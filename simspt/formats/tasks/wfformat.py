@@ -18,6 +18,7 @@ from simspt.support.units import NS_PER_S, format_size, format_time
 
 _REQUIRED: Any = object()
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
+_REPLAY = "Replay counts only the tasks' run times, with unlimited workers unless you set workers."
 _RUN_TIME = ("runtimeInSeconds", "runtime")
 
 
@@ -53,12 +54,8 @@ class _Node:
         return str(self.value) if type(self.value) is int else str(self.of(str))
 
     def amount(self) -> float:
-        number = bare_number(self.value) if isinstance(self.value, str) else self.value
-        if (
-            isinstance(number, bool)
-            or not isinstance(number, int | float)
-            or not 0 <= number <= MAX_SIZE
-        ):
+        number: Any = bare_number(self.value) if isinstance(self.value, str) else self.value
+        if type(number) not in (int, float) or not 0 <= number <= MAX_SIZE:
             raise self.error(f"must be a number from 0, not {quoted(str(self.value))}.")
         return float(number)
 
@@ -120,19 +117,16 @@ def _about_untimed(entries: dict[str, _Entry]) -> Iterator[str]:
 
 
 def _about_makespan(span: float, tasks: list[Task]) -> Iterator[str]:
-    replay = (
-        "Replay counts only the tasks' run times, with unlimited workers unless you set workers."
-    )
     if span and any(task.needs for task in tasks):
         yield (
             f"The recorded makespan of {format_time(span)} includes any queueing and file "
-            f"transfers between tasks. {replay}"
+            f"transfers between tasks. {_REPLAY}"
         )
     elif span:  # Lost dependencies would explain it as well as a queue would.
         total = format_time(sum(task.duration for task in tasks))
         yield (
             f"The recorded makespan is {format_time(span)}, and the run times add up to {total}. "
-            f"{replay}"
+            f"{_REPLAY}"
         )
 
 
@@ -152,9 +146,8 @@ def _size(file: _Node) -> int:
 def _split_entries(workflow: _Node) -> dict[str, _Entry]:
     """From version 1.5, structure and run times stand apart and are joined by id."""
     specification, execution = workflow.get("specification"), workflow.get("execution")
-    sizes = {
-        file.get("id").text(): _size(file) for file in specification.items("files", default=[])
-    }
+    files = specification.items("files", default=[])
+    sizes = {file.get("id").text(): _size(file) for file in files}
     runs = _by_name(execution.items("tasks"), "id")
     entries = {}
     for name, task in _by_name(specification.items("tasks"), "id").items():
@@ -173,18 +166,16 @@ def _flat_entries(workflow: _Node) -> dict[str, _Entry]:
     """Up to version 1.4, each task holds its own run time and files."""
     entries = {}
     for name, task in _by_name(workflow.items("tasks", "jobs"), "name").items():
-        files = [
-            (file.get("link").text().lower(), _file_name(file), _size(file))
-            for file in task.items("files", default=[])
-        ]
-        inputs = {file for link, file, _ in files if link == "input"}
-        outputs = {file: size for link, file, size in files if link == "output"}
-        entries[name] = _Entry(task, task, inputs, outputs)
+        entry = entries[name] = _Entry(task, task, inputs=set(), outputs={})
+        for file in task.items("files", default=[]):
+            link = file.get("link").text().lower()
+            path = file.get("path", default="").text() + file.get("name", "id").text()
+            size = _size(file)
+            if link == "input":
+                entry.inputs.add(path)
+            elif link == "output":
+                entry.outputs[path] = size
     return entries
-
-
-def _file_name(file: _Node) -> str:
-    return file.get("path", default="").text() + file.get("name", "id").text()
 
 
 def _task(name: str, entry: _Entry) -> Task:
