@@ -24,7 +24,7 @@ MOST_BYTES = 64 << 20
 _TEXT = re.compile(rb"(?:\s|#[^\n\r]*+)*+PARAMETER\s", re.IGNORECASE)
 # The keys may come in any order. A comment or a fence is let through, for the parser to name.
 _JSON = re.compile(
-    rb'\s*[{\[/#`](?!.*"(?:schemaVersion|traceEvents)"\s*:)(?!"simspt")'
+    rb'\s*[{\[/#`](?!.*"(?:workflow|schemaVersion|traceEvents)"\s*:)(?!"simspt")'
     rb'.*?"(?:measurements|callpaths|parameter_value_pairs|params|parameters)"\s*:',
     re.DOTALL,
 )
