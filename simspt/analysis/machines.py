@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from simspt.analysis.results import Result
-from simspt.machine.file import preset_files
-from simspt.machine.machine import as_toml, preset, resolve_machine
+from simspt.machine.file import as_toml, preset_files
+from simspt.machine.machine import preset, resolve_machine
 from simspt.support.files import PathLike
 from simspt.support.units import NS_PER_S
 

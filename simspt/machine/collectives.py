@@ -173,7 +173,7 @@ ALGORITHMS: dict[Kind, dict[str, Algorithm]] = {
 }
 
 # Unless one is named, the first algorithm serves up to this many bytes and the second above.
-_SWITCH_BYTES = {
+SWITCH_BYTES = {
     Kind.BCAST: 512 * 1024,
     Kind.REDUCE: 64 * 1024,
     Kind.ALLREDUCE: 8 * 1024,
@@ -181,8 +181,3 @@ _SWITCH_BYTES = {
     Kind.ALLTOALL: 256,
     Kind.REDUCE_SCATTER: 64 * 1024,
 }
-
-
-def default_algorithm(kind: Kind, size: Array) -> Array:
-    """For each size, the position in ALGORITHMS[kind] of the algorithm used by default."""
-    return np.asarray(size > _SWITCH_BYTES.get(kind, np.inf), np.int64)

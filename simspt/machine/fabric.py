@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.graph.tables import CollectiveKind
-from simspt.machine.collectives import ALGORITHMS, CollectiveStep, default_algorithm
+from simspt.machine.collectives import ALGORITHMS, SWITCH_BYTES, CollectiveStep
 from simspt.machine.machine import Machine, MessageCosts, message_costs
 from simspt.machine.placement import hinges_on_heading
 from simspt.machine.topology import Crossings
@@ -146,16 +146,13 @@ class Fabric:
 
     def _turn_time(self, step: CollectiveStep, turn: int, members: Array, size: Array) -> Array:
         source, dest = (members[ranks] for ranks in step.pairs(np.array([turn])))
-        topology, local = self.machine.topology, self.is_local(source, dest)
-        crowding = self.crowding(source, dest)
-        hops = topology.extra_hops(self.node[source], self.node[dest]).max()
+        local, crowding = self.is_local(source, dest), self.crowding(source, dest)
+        farthest = self.distance(source, dest).max() * self.machine.topology.hop_latency_ns
         time = np.zeros(len(size))
-        for network, chosen in ((self.inner, local), (self.machine, ~local)):
-            if chosen.any():
-                far = 0.0 if chosen is local else hops * topology.hop_latency_ns
-                time = np.maximum(
-                    time, far + _repeat_time(step, network, size, crowding[chosen].max())
-                )
+        for network, rows, way in ((self.inner, local, 0.0), (self.machine, ~local, farthest)):
+            if rows.any():
+                repeat = _repeat_time(step, network, size, crowding[rows].max())
+                time = np.maximum(time, way + repeat)
         return time
 
     def _crossings(self, source: Array, dest: Array) -> Iterator[Crossings]:
@@ -285,7 +282,7 @@ def _steps_by_size(
     if kind not in ALGORITHMS or ranks < 2:
         return
     size = size * (kind != CollectiveKind.BARRIER)
-    named, default = machine.algorithms.get(kind), default_algorithm(kind, size)
+    named, default = machine.algorithms.get(kind), size > SWITCH_BYTES.get(kind, np.inf)
     for position, (name, algorithm) in enumerate(ALGORITHMS[kind].items()):
         rows = np.full(len(size), name == named) if named else default == position
         if rows.any():

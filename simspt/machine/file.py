@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import tomli_w
 
 from simspt.machine import values
-from simspt.machine.parameters import PLACEMENTS
+from simspt.machine.parameters import PLACEMENTS, parameters_of
 from simspt.support.errors import InputError
 from simspt.support.files import PathLike, models_folder
 from simspt.support.reading import MAX_NESTING, parse_nested
@@ -45,9 +44,10 @@ def read_parameters(path: PathLike) -> dict[str, Any]:
     return {"name": Path(path).stem, **parameters}
 
 
-def file_text(parameters: Mapping[str, Any], notes: Iterable[str]) -> str:
-    comments = "".join(f"# {printable(note)}\n" for note in notes)
-    return f"{_HEADER}{comments}\n{tomli_w.dumps({'format': FORMAT_VERSION, **parameters})}"
+def as_toml(machine: Any) -> str:
+    parameters = {"format": FORMAT_VERSION, **parameters_of(machine)}
+    comments = "".join(f"# {printable(note)}\n" for note in machine.notes)
+    return f"{_HEADER}{comments}\n{tomli_w.dumps(parameters)}"
 
 
 @cache

@@ -1,38 +1,34 @@
 """Fitting one-way times by a few straight pieces, to the least relative error."""
 
 import math
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from simspt.machine.machine import Machine
 from simspt.machine.values import Piece
-from simspt.support.arrays import Array
+from simspt.support.arrays import Array, Column
 
-MOST_PIECES = 5
 # Benchmarks do not repeat more closely than this, so a closer fit earns no further piece.
 _NOISE_FLOOR = 0.01
 _LEAST_SPAN = 1.5  # A piece's sizes must differ by this factor, or its slope is noise.
 
 
-@dataclass(frozen=True)
-class _Line:
+class _Line(NamedTuple):
     intercept: float
     slope: float
     squares: float  # The sum of the squared relative errors.
 
 
-def fit_network(
-    size: Array, time: Array, most_pieces: int = MOST_PIECES, noise: Array | None = None
-) -> Machine:
+def fit_network(size: Array, time: Array, most_pieces: int = 5, noise: Column = 0.0) -> Machine:
     """The latency and pieces for two or more rising sizes, with standard errors.
 
     `noise` is the relative standard error of each time, where repeats have shown it.
     """
     size, time = np.asarray(size, float), np.asarray(time, float)
     lines = _candidate_lines(size, time)
-    floor = max(_NOISE_FLOOR, 0.0 if noise is None else float(np.median(noise)))
+    floor = max(_NOISE_FLOOR, float(np.median(noise)))
     bounds = _best_split(lines, len(size), most_pieces, floor)
     chosen = [lines[span] for span in pairwise(bounds)]
     freedom = len(size) - 2 * len(chosen)
@@ -41,7 +37,7 @@ def fit_network(
     pieces, latency_error = [], 0.0
     for (first, stop), line in zip(pairwise(bounds), chosen, strict=True):
         # A run that is slow is slow at every size, so this noise does not average out.
-        drift = 0.0 if noise is None else float(np.median(noise[first:stop]))
+        drift = float(np.median(np.broadcast_to(noise, len(size))[first:stop]))
         intercept_error, slope_error = _errors(size[first:stop], time[first:stop], scatter)
         intercept_error = math.hypot(intercept_error, drift * line.intercept)
         latency_error = latency_error if first else intercept_error

@@ -15,22 +15,15 @@ import numpy as np
 
 from simspt.graph.tables import CollectiveKind
 from simspt.machine import values
-from simspt.machine.file import file_text, preset_files, read_parameters
-from simspt.machine.parameters import (
-    Aspect,
-    Links,
-    fields_of,
-    is_parameter,
-    parameter_named,
-    parameters_of,
-    unknown_parameter,
-)
+from simspt.machine.file import as_toml, preset_files, read_parameters
+from simspt.machine.parameters import Aspect, Links, check_parameter, fields_of, parameter_named
 from simspt.machine.topology import Topology
 from simspt.machine.values import Piece
 from simspt.support.arrays import Array
 from simspt.support.errors import Caveat, InputError, suggestion
 from simspt.support.files import PathLike
 from simspt.support.outputs import Output, writing
+from simspt.support.reading import located
 from simspt.support.units import format_rate, format_time
 
 DEFAULT_EAGER_LIMIT = 65536.0
@@ -202,17 +195,10 @@ def with_settings(machine: Machine, settings: Mapping[str, Any]) -> Machine:
     for name, value in sorted(flat, key=lambda item: _turn(item[0])):
         if len(name) > _LONGEST_TEXT or (isinstance(value, str) and len(value) > _LONGEST_TEXT):
             raise InputError(f"{name[:40]}: it is over the limit of {_LONGEST_TEXT:,} characters.")
-        if not is_parameter(name):
-            raise unknown_parameter(name)
-        try:
+        check_parameter(name)
+        with located(name):
             machine = _with(machine, name, value)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
     return machine
-
-
-def as_toml(machine: Machine) -> str:
-    return file_text(parameters_of(machine), machine.notes)
 
 
 def network_of(machine: Machine) -> Machine:
@@ -223,10 +209,8 @@ def network_of(machine: Machine) -> Machine:
 
 def _read(path: PathLike) -> Machine:
     parameters = read_parameters(path)
-    try:
+    with located(path):
         return _configured(parameters)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _configured(parameters: Mapping[str, Any]) -> Machine:

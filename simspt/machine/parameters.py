@@ -76,7 +76,9 @@ def is_parameter(name: str) -> bool:
     return name in _NAMES or parameter_named(name) is not None
 
 
-def unknown_parameter(name: str) -> InputError:
+def check_parameter(name: str) -> None:
+    if is_parameter(name):
+        return
     table, _, key = name.partition(".")
     if key in _NAMES:
         advice = f"In a file, {key} goes above the first [table]."
@@ -88,7 +90,7 @@ def unknown_parameter(name: str) -> InputError:
         advice = suggestion(name, _NAMES)
     else:
         advice = suggestion(name, dict.fromkeys(known.partition(".")[0] for known in _NAMES))
-    return InputError(f"{name!r} is no machine parameter. {advice}")
+    raise InputError(f"{name!r} is no machine parameter. {advice}")
 
 
 def fields_of(*aspects: Aspect) -> list[str]:

@@ -63,7 +63,7 @@ def read_placement(path: Path) -> Placement:
     elif len(_filled(first)) > 1 and _has_number(first) and not re.search(r"=|\D[:*]", first.text):
         shares = _by_rank(_pairs(first, rows))
     else:
-        return _host_placement(path, rows)
+        return _host_placement(path, first, rows)
     return Placement(_numbered(path, shares)[0])
 
 
@@ -72,10 +72,9 @@ def hinges_on_heading(nodes: tuple[int, ...], ranks: int) -> bool:
     return len(nodes) > ranks and nodes[:ranks] != tuple(node - 1 for node in nodes[1 : ranks + 1])
 
 
-def _host_placement(path: Path, rows: Iterator[Row]) -> Placement:
+def _host_placement(path: Path, first: Row, rows: Iterable[Row]) -> Placement:
     """Any word may head a list of hosts, unless it recurs or is numbered as the others are."""
-    first = next(rows)
-    nodes, hosts = _numbered(path, _host_list(chain([first], rows)))
+    nodes, hosts = _numbered(path, _host_list(rows))
     word = first.text.strip('",; \t').lower()
     stem, *stems = (re.sub(r"[0-9]+", "0", str(host)) for host in hosts)
     is_host = hosts[0] != word or nodes.count(0) > 1 or stem in stems

@@ -41,6 +41,11 @@ class Topology:
         return math.prod(self.shape) if self.shape and self.kind != "switch" else None
 
     @property
+    def strides(self) -> list[int]:
+        """The nodes in one step along each side of a torus, or in one branch of each tree level."""
+        return [math.prod(self.shape[:level]) for level in range(len(self.shape))]
+
+    @property
     def unused(self) -> list[str]:
         """The parameters that were given, and that mean nothing for this kind."""
         is_switch, is_tree = self.kind == "switch", self.kind == "fat-tree"
@@ -56,10 +61,10 @@ class Topology:
         """How many more links each route has than that between the nearest two nodes."""
         hops = np.zeros(len(source), np.int64)
         if self.kind == "fat-tree":
-            for group in self._groups():
+            for group in self.strides[1:]:
                 hops += 2 * (source // group != dest // group)
         elif self.kind == "torus":
-            for stride, side in self._dimensions():
+            for stride, side in zip(self.strides, self.shape, strict=True):
                 hops += np.abs(_way_round(source // stride, dest // stride, side))
             hops = np.maximum(hops - 1, 0)
         return hops
@@ -71,15 +76,8 @@ class Topology:
         elif self.kind == "torus":
             yield from self._torus_crossings(source, dest)
 
-    def _groups(self) -> list[int]:
-        """The nodes below a switch of each level but the top."""
-        return [math.prod(self.shape[:level]) for level in range(1, len(self.shape))]
-
-    def _dimensions(self) -> list[tuple[int, int]]:
-        return [(math.prod(self.shape[:axis]), side) for axis, side in enumerate(self.shape)]
-
     def _tree_crossings(self, source: Array, dest: Array, nics: int) -> Iterator[Crossings]:
-        for group in self._groups():
+        for group in self.strides[1:]:
             width = group * nics / self.oversubscription
             # Adaptive routing spreads traffic so evenly that the uplinks act as one.
             uplinks = max(round(width / nics), 1) if self.routing == "static" else 1
@@ -90,7 +88,7 @@ class Topology:
 
     def _torus_crossings(self, source: Array, dest: Array) -> Iterator[Crossings]:
         """One dimension after another, each by the shorter way round."""
-        for stride, side in self._dimensions():
+        for stride, side in zip(self.strides, self.shape, strict=True):
             way = _way_round(source // stride, dest // stride, side)
             _check_ways(np.abs(way))
             message = np.repeat(np.arange(len(source)), np.abs(way))

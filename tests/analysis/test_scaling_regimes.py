@@ -185,3 +185,12 @@ def test_a_crossover_is_not_sought_where_a_regime_has_no_formula(experiment):
     result = simspt.scale(experiment(P[:5], a=JUMP[:5]), against=experiment(P[:5], b=[9] * 5))
     assert 16 < result.crossovers.value.item() < 32
     assert result.crossovers_sought == pytest.approx([2, 32], rel=0.03)
+
+
+def test_two_extrap_files_are_compared_and_each_keeps_its_warnings(experiment):
+    ours, theirs = experiment(P, main=P), experiment(P, main=[20] * len(P))
+    result = simspt.scale(ours, against=theirs)
+    assert result.crossovers.value.tolist() == pytest.approx([20])
+    assert any(
+        text.startswith(f"--against: The values in {theirs.name}") for text in result.warnings
+    )

@@ -3,35 +3,33 @@
 import glob
 import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from simspt.analysis.ensemble import Options, split_options
 from simspt.analysis.results import Result
-from simspt.analysis.scale.fit import ENOUGH_POINTS, FEWEST_POINTS
-from simspt.analysis.scale.formulas import moved
-from simspt.analysis.scale.model import COMPUTATION, TAILS, Projection, ScalingModel
-from simspt.analysis.scale.network import NetworkStudy
+from simspt.analysis.scale.formulas import RANKS, Asked, moved
+from simspt.analysis.scale.model import COMPUTATION, POOR_FIT, TAILS, Projection, ScalingModel
+from simspt.analysis.scale.network import RunsModel
 from simspt.analysis.scale.regimes import FitSum
-from simspt.analysis.scale.series import RANKS, Asked, Runs, extrap_series
+from simspt.analysis.scale.series import Runs, extrap_series
 from simspt.engine.options import ReplayOptions, in_one_order
 from simspt.engine.scenario import Scenario
 from simspt.formats import Run, detect
 from simspt.formats.extrap import is_extrap
 from simspt.support.arrays import Array
 from simspt.support.errors import Caveat, InputError, Topic, about_option
-from simspt.support.text import counted, percent
 
 MOST_TARGETS = 1000
 _LARGEST_TARGET = 1e30
-_POOR_FIT = 0.1
 _CROSSOVER_REACH = 64  # How many times beyond the last measurement a crossover is sought.
 _NOTHING = 1e-9  # Of the run time.
+_WORKINGS = ["fit", "draws"]  # Columns that the limit is found from, and that results leave out.
 _STRONG = -0.25  # Work that falls faster than this power of the ranks is being shared out.
 
 
@@ -63,22 +61,6 @@ class Scaling(Result):
     crossovers: pd.DataFrame | None = None
     crossovers_sought: list[float] | None = None  # The first and last value searched.
     against: "Scaling | None" = None
-
-
-class _Implementation(NamedTuple):
-    """An Extra-P file gives no runs, and so no network."""
-
-    model: ScalingModel
-    runs: Runs | None = None
-    network: NetworkStudy | None = None
-
-    def check_targets(self) -> None:
-        (self.network or self.model).check_targets()
-
-    def is_sound(self, line: Array) -> Array:
-        """By point of a rising line: whether a prediction there would be given."""
-        is_known = self.network.is_known(line) if self.network else True
-        return np.asarray(~self.model.is_guess(line) & is_known)
 
 
 def scale(
@@ -140,15 +122,13 @@ def _listed(runs: Sequence[Any]) -> list[Any]:
 
 def _fitted(
     inputs: list[Any], asked: Asked, metric: str | None, what_if: Scenario, options: ReplayOptions
-) -> _Implementation:
+) -> ScalingModel:
     files = [Path(run) for run in inputs if isinstance(run, str | os.PathLike)]
     is_named = any(map(is_extrap, files))
     if not is_named and not (len(inputs) == 1 and any(map(_holds_no_run, files))):
         if metric:
             raise InputError("--metric applies only to an Extra-P file. Leave it out.")
-        runs = Runs(inputs, asked, what_if, options)
-        network = NetworkStudy(runs, asked)
-        return _Implementation(network.model, runs, network)
+        return RunsModel(Runs(inputs, what_if, options), asked)
     if len(inputs) > 1:
         raise InputError("An Extra-P file holds all of its points. Give it alone.")
     try:
@@ -158,7 +138,7 @@ def _fitted(
         raise InputError(f"{error}{hint}") from None
     if what_if or options != ReplayOptions():
         raise InputError("An Extra-P file holds no run to replay. Leave out the replay's options.")
-    return _Implementation(ScalingModel(series, asked))
+    return ScalingModel(series, asked)
 
 
 def _holds_no_run(path: Path) -> bool:
@@ -169,115 +149,77 @@ def _holds_no_run(path: Path) -> bool:
     return False
 
 
-def _summary(program: _Implementation, **comparison: Any) -> Scaling:
-    model, runs, network = program
-    targets = model.targets()
-    projection = model.projection(targets)
-    if not np.isfinite(projection.intervals).all():
+def _summary(model: ScalingModel) -> Scaling:
+    projection = model.projection(model.targets)
+    intervals, warnings = projection.intervals, list(model.warnings)
+    if not np.isfinite(intervals).all():
         raise InputError("--at lies so far out that the formula overflows. Ask nearer.")
-    intervals = network.widened(projection.intervals) if network else projection.intervals
-    predictions = model.coordinates(targets).assign(
+    last, random = np.concatenate([model.points, model.targets])[-1:], np.random.default_rng(0)
+    site_fits = model.fit(model.series.sites[model.series.leading_sites()])
+    models = _formula_table(model, model.parts, last, random).rename(columns={"id": "category"})
+    sites = _formula_table(model, site_fits, last, random)
+    if isinstance(model, RunsModel):
+        intervals = model.widened(intervals)
+        sites = sites.join(model.runs.scaling_test(list(sites.id)))
+        sites.insert(1, "name", sites.pop("name"))
+        warnings += model.network_caveats()
+    predictions = model.coordinates(model.targets).assign(
         predicted_s=projection.values, interval_s=intervals.tolist()
     )
-    last, random = np.concatenate([model.points, targets])[-1:], np.random.default_rng(0)
-    site_fits = model.fit(model.series.sites[model.series.leading_sites()])
-    models, draws = _formula_table("category", model, model.parts, last, random)
-    sites, site_draws = _formula_table("id", model, site_fits, last, random)
-    if runs:
-        sites = sites.merge(runs.scaling_test(list(sites.id)), on="id", how="left")
-        sites.insert(1, "name", sites.pop("name"))
-    warnings = [*model.warnings, *(network.doubts() if network else ())]
-    warnings += [Caveat(Topic.RESULT, text) for text in _doubts(model, models, predictions)]
-    if other := comparison.get("against"):
-        warnings += [w.about("--against") for w in other.warnings if w not in warnings]
+    doubts = [*model.doubts(), *(_doubts(models, predictions) if model.asked else ())]
+    warnings += [Caveat(Topic.RESULT, text) for text in doubts]
     return Scaling(
         parameters=dict(zip(model.symbols, model.parameters, strict=True)),
-        formula=model.formula,
+        formula=model.spelled(*model.summands.values()),
         fitted_as=list(model.summands),
         measurements=model.coordinates(model.points).assign(
             measured_s=model.measured, model_s=model(model.points)
         ),
-        models=models,
-        sites=sites,
+        models=models.drop(columns=_WORKINGS),
+        sites=sites.drop(columns=_WORKINGS),
         predictions=predictions,
         regime_changes=model.regime_changes(),
-        limit=_limit(model, last, (models, draws), (sites, site_draws), site_fits),
+        limit=_limit(model, last, models, sites),
         warnings=warnings,
-        **comparison,
     )
 
 
 def _formula_table(
-    key: str,
-    model: ScalingModel,
-    fits: Mapping[str, FitSum],
-    point: Array,
-    random: np.random.Generator,
-) -> tuple[pd.DataFrame, Array]:
-    """A row for each fit, with its value at `point`; and its draws there, a column each."""
-    rows, draws = [], []
+    model: ScalingModel, fits: Mapping[str, FitSum], point: Array, random: np.random.Generator
+) -> pd.DataFrame:
+    """A row for each fit, with its value and its draws at `point`."""
+    rows = []
     for name, fit in fits.items():
         there = Projection(fit(point), fit.draws(point, random))
         if model.asked:  # Otherwise the table shows what the formula makes of the last run.
             there = model.through_measurements(fit, point, there.draws)
-        formula = fit.formula.without_dust(model.points).spelled(model.symbols)
+        value, interval, draws = there.values[0], there.intervals[0].tolist(), there.draws[:, 0]
         start = {model.parameters[change.axis]: change.after for change in fit.changes} or None
-        rows.append((name, formula, fit.error, there.values[0], there.intervals[0].tolist(), start))
-        draws.append(there.draws[:, 0])
-    columns = [key, "formula", "error", "predicted_s", "interval_s", "holds_from"]
-    return pd.DataFrame(rows, columns=columns), np.transpose(draws)
+        rows.append((name, model.spelled(fit), fit.error, value, interval, start, fit, draws))
+    columns = ["id", "formula", "error", "predicted_s", "interval_s", "holds_from", *_WORKINGS]
+    return pd.DataFrame(rows, columns=columns)
 
 
-def _doubts(model: ScalingModel, models: pd.DataFrame, predictions: pd.DataFrame) -> list[str]:
-    """What the measurements cannot say."""
-    doubts = []
-    for name, values in zip(model.parameters, model.points.T, strict=True):
-        if (count := len(set(values))) < ENOUGH_POINTS:
-            doubts.append(
-                f"{count} values of {name} can show a trend but not its form: several formulas "
-                f"fit them{', and none with over two terms is tried' * (count == FEWEST_POINTS)}. "
-                f"Trust the interval rather than the formula, or measure {ENOUGH_POINTS} values."
-            )
-    last = {c.axis: c for fit in model.summands.values() for c in fit.changes}
-    doubts += [
-        f"The last regime has {counted(change.values, 'value')} of {model.parameters[axis]}, too "
-        f"few to fix its form. Trust the interval rather than the formula, or measure more."
-        for axis, change in last.items()
-        if change.values <= FEWEST_POINTS
-    ]
-    for name, fit in model.parts.items():
-        matters = (model.series.parts[name] / model.measured).max() > 0.05
-        label = name.replace("_", " ") if model.series.is_run else name
-        if matters and not fit.changes and fit.error > _POOR_FIT:
-            doubts.append(
-                f"No formula fits {label} well: a point left out is missed by about "
-                f"{percent(fit.error)}. Its behaviour may change between the points measured."
-            )
-    if len(predictions):
-        parts = models.predicted_s.sum()
-        if abs(parts / (predictions.predicted_s.iloc[-1] or 1) - 1) > _POOR_FIT:
-            doubts.append(
-                "The categories do not add up to the prediction: their sum is more regular than "
-                "they are, and was fitted directly. Trust it more than the split."
-            )
-        low, high = predictions.interval_s.iloc[-1]
-        if high > 4 * low:
-            doubts.append(
-                "These measurements do not fix the run time that far out: its interval spans "
-                "more than a factor of 4. Measure nearer to the target."
-            )
-    return doubts
+def _doubts(models: pd.DataFrame, predictions: pd.DataFrame) -> Iterator[str]:
+    """About the last point predictions."""
+    if abs(models.predicted_s.sum() / (predictions.predicted_s.iloc[-1] or 1) - 1) > POOR_FIT:
+        yield (
+            "The categories do not add up to the prediction: their sum is more regular than "
+            "they are, and was fitted directly. Trust it more than the split."
+        )
+    low, high = predictions.interval_s.iloc[-1]
+    if high > 4 * low:
+        yield (
+            "These measurements do not fix the run time that far out: its interval spans "
+            "more than a factor of 4. Measure nearer to the target."
+        )
 
 
 def _limit(
-    model: ScalingModel,
-    point: Array,
-    by_category: tuple[pd.DataFrame, Array],
-    by_site: tuple[pd.DataFrame, Array],
-    site_fits: Mapping[str, FitSum],
+    model: ScalingModel, point: Array, models: pd.DataFrame, sites: pd.DataFrame
 ) -> Limit | None:
-    """From the tables and draws at `point`. None if nothing is lost."""
-    (models, draws), (sites, site_draws) = by_category, by_site
+    """From the tables at `point`. None if nothing is lost."""
+    draws = np.transpose(list(models.draws))
     lost, total = models.predicted_s.to_numpy(copy=True), float(models.predicted_s.sum())
     site: tuple[str | None, str | None, float | None] = None, None, None
     if len(sites):
@@ -286,11 +228,11 @@ def _limit(
         lost[work] -= needed
         draws[:, work] = (draws[:, work] - needed) * (lost[work] > 0)
         first = float(model.parts[COMPUTATION](start)[0])
-        ideal = np.hstack([site_fits[each](start) for each in sites.id])
+        ideal = np.hstack([fit(start) for fit in sites.fit])
         ideal *= needed / first if first else 0
         behind = sites.predicted_s - ideal
         if behind.max() > _NOTHING * total:
-            row, leaders = behind.idxmax(), (site_draws - ideal).argmax(axis=1)
+            row, leaders = behind.idxmax(), (np.transpose(list(sites.draws)) - ideal).argmax(axis=1)
             site = sites.name[row], sites.id[row], float(np.mean(leaders == row))
     worst = lost.argmax()
     if lost[worst] <= _NOTHING * total:
@@ -316,18 +258,26 @@ def _ideal_scaling(model: ScalingModel, point: Array) -> tuple[Array, float]:
     return moved(point, axis, fewest), there
 
 
-def _comparison(first: _Implementation, second: _Implementation) -> Scaling:
-    axis, line = _crossover_line(first.model, second.model)
+def _comparison(first: ScalingModel, second: ScalingModel) -> Scaling:
+    axis, line = _crossover_line(first, second)
     with about_option("against"):
         second.check_targets()
     is_sound = first.is_sound(line) & second.is_sound(line)
     start = int(is_sound.argmax())
     line = line[start:][np.logical_and.accumulate(is_sound[start:])]  # The first unbroken stretch.
-    return _summary(
-        first,
-        crossovers=_crossovers(first, second, axis, line),
+    crossovers = _crossovers(first, second, axis, line)
+    theirs, ours = _summary(second), _summary(first)
+    only_theirs = (
+        text.about("--against") if isinstance(text, Caveat) else f"--against: {text}"
+        for text in theirs.warnings
+        if text not in ours.warnings
+    )
+    return replace(
+        ours,
+        crossovers=crossovers,
         crossovers_sought=line[[0, -1], axis].tolist() if len(line) else None,
-        against=_summary(second),
+        against=theirs,
+        warnings=[*ours.warnings, *only_theirs],
     )
 
 
@@ -341,23 +291,21 @@ def _crossover_line(first: ScalingModel, second: ScalingModel) -> tuple[int, Arr
     name = next(n for n in (RANKS, *first.asked, *first.parameters) if n in first.parameters)
     axis = first.parameters.index(name)
     known = np.concatenate([first.points, second.points])
-    last = np.concatenate([first.points.max(axis=0, keepdims=True), first.targets()])[-1]
+    last = np.concatenate([first.points.max(axis=0, keepdims=True), first.targets])[-1]
     end = max(known[:, axis].max() * _CROSSOVER_REACH, *first.asked.get(name, [0]))
     line = np.tile(last, (400, 1))
     line[:, axis] = np.geomspace(known[:, axis].min(), end, len(line))
     return axis, line
 
 
-def _crossovers(
-    first: _Implementation, second: _Implementation, axis: int, line: Array
-) -> pd.DataFrame:
+def _crossovers(first: ScalingModel, second: ScalingModel, axis: int, line: Array) -> pd.DataFrame:
     """Where on `line` the faster of two programs changes."""
-    name, x = first.model.parameters[axis], line[:, axis]
-    ours, theirs = first.model.projection(line), second.model.projection(line, seed=1)
-    if first.network:
-        first.network.allow_for_load(line, ours.draws)
-    if second.network:  # In other draws, since either load may grow without the other.
-        second.network.allow_for_load(line, theirs.draws[1:])
+    name, x = first.parameters[axis], line[:, axis]
+    ours, theirs = first.projection(line), second.projection(line, seed=1)
+    if isinstance(first, RunsModel):
+        first.allow_for_load(line, ours.draws)
+    if isinstance(second, RunsModel):  # In other draws, as either load may grow without the other.
+        second.allow_for_load(line, theirs.draws[1:])
     lead, chance = theirs.values - ours.values, (ours.draws < theirs.draws).mean(axis=0)
     clear = np.flatnonzero((chance < TAILS[0]) | (chance > TAILS[1]))
     rows = []

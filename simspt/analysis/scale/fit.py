@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from math import lgamma, log, pi
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from simspt.analysis.scale.formulas import (
+    FEWEST_POINTS,
     POWERS,
     Formula,
-    Term,
     TermFactor,
     family,
     moved,
@@ -25,7 +25,6 @@ from simspt.analysis.scale.formulas import (
 )
 from simspt.support.arrays import Array
 
-FEWEST_POINTS, ENOUGH_POINTS = 3, 5
 _MOST_TERMS = 3
 _FORMS_PER_STEP = 12_000
 _EXACT = 1e-9  # A relative error that is only rounding.
@@ -71,13 +70,6 @@ class Residual(NamedTuple):
     surprise: float
 
 
-def log_evidence(residual: Residual, noise: Scatter) -> float:
-    """The log marginal likelihood of a form, times its prior."""
-    half = (residual.spare + noise.weight) / 2
-    squares = residual.squares + noise.weight * noise.size**2
-    return lgamma(half) - half * log(pi * squares) - residual.surprise
-
-
 @dataclass(frozen=True, eq=False)
 class _Forms:
     """Forms with one number of terms, each fitted."""
@@ -86,12 +78,20 @@ class _Forms:
     coefficients: Array
     spread: Array  # By form: turns unit noise into noise on the coefficients.
     squares: Array  # The sum of squared relative residuals.
+    spare: int
     misses: Array  # By form and point: the relative error there when that point is left out.
     surprise: Array
 
     @cached_property
     def error(self) -> Array:
         return np.asarray(np.sqrt((self.misses**2).mean(axis=1)))
+
+
+def log_evidence(fitted: Residual | _Forms, noise: Scatter) -> Any:
+    """The log marginal likelihood of a form, or of each, times its prior."""
+    half = (fitted.spare + noise.weight) / 2
+    squares = fitted.squares + noise.weight * noise.size**2
+    return lgamma(half) - half * np.log(pi * squares) - fitted.surprise
 
 
 class FormulaFit:
@@ -112,13 +112,13 @@ class FormulaFit:
         most_terms: int = _MOST_TERMS,
     ) -> None:
         self._points, self._values = points, values
-        self._assumed_noise = _NOISE_OF_EXACT if exact else _NOISE_OF_MEASURED
+        self._assumed = Scatter(_NOISE_OF_EXACT if exact else _NOISE_OF_MEASURED, _ASSUMED_POINTS)
         self._lowest = 0 if values.min() >= 0 else -np.inf
         self._is_sparse = len(values) < (4 if exact else 6)
         self._family, self._surprise, self._grows = family(points, values, ranks_axis)
         self._levels: list[_Forms] = []
         self.scale = np.zeros(len(values))  # What the errors are relative to.
-        self.formula, self.error, self.misses = Formula((), ()), 0.0, np.zeros(len(values))
+        self.formula, self.error, self.misses = Formula(), 0.0, np.zeros(len(values))
         self._unanchored = 0.0  # What least squares gives at the last point.
         if not values.any():
             return
@@ -141,7 +141,11 @@ class FormulaFit:
         """By draw and point: values that a run there could plausibly give."""
         if not self._levels:
             return np.zeros((DRAWS, len(points)))
-        evidence = [self._evidence(forms) for forms in self._levels]
+        term_surprise = log(len(self._values)) / 2
+        evidence = [
+            log_evidence(forms, self._assumed) - forms.terms.shape[1] * term_surprise
+            for forms in self._levels
+        ]
         weights = np.exp(np.concatenate(evidence) - np.concatenate(evidence).max())
         chosen = np.concatenate([self._score(forms) for forms in self._levels]).argmin()
         weights[chosen] += weights.sum() / 4  # The printed formula is always well inside.
@@ -166,13 +170,9 @@ class FormulaFit:
 
     def residuals(self, noise: Scatter) -> list[Residual]:
         """Of the likeliest form with each number of terms."""
-        found = []
-        for forms in (forms for forms in self._levels if len(forms.terms)):
-            spare = len(self._values) - forms.terms.shape[1]
-            squares = forms.squares + noise.weight * noise.size**2
-            best = np.argmin((spare + noise.weight) / 2 * np.log(squares) + forms.surprise)
-            found.append(Residual(float(forms.squares[best]), spare, float(forms.surprise[best])))
-        return found
+        levels = (forms for forms in self._levels if len(forms.terms))
+        best = ((forms, log_evidence(forms, noise).argmax()) for forms in levels)
+        return [Residual(forms.squares[i], forms.spare, forms.surprise[i]) for forms, i in best]
 
     def _search(self, most_terms: int) -> None:
         """Try every form where that is cheap, and otherwise extend and vary the best."""
@@ -218,25 +218,21 @@ class FormulaFit:
         surprise += _NEGATIVE_SURPRISE * (coefficients < 0).sum(axis=1)
         # Terms that cancel at the last point can follow any bend, and beyond it they fly apart.
         last = self._far[0, terms] * coefficients
-        cancelling = np.abs(last).sum(axis=1) / np.maximum(
-            np.abs(last.sum(axis=1)), self._floor.min()
-        )
-        surprise += _CANCELLING_SURPRISE * np.log(np.maximum(cancelling, 1))
+        net = np.maximum(np.abs(last.sum(axis=1)), self._floor.min())
+        surprise += _CANCELLING_SURPRISE * np.log(np.maximum(np.abs(last).sum(axis=1) / net, 1))
         if self._lowest == 0:
             far = np.einsum("pfj,fj->fp", self._far[:, terms], coefficients)
             surprise[far.min(axis=1) < 0] = np.inf
-        squares = (residual**2).sum(axis=1)
-        return _Forms(terms, coefficients, spread, squares, misses=left_out, surprise=surprise)
+        squares, spare = (residual**2).sum(axis=1), len(target) - terms.shape[1]
+        return _Forms(terms, coefficients, spread, squares, spare, left_out, surprise)
 
     def _score(self, forms: _Forms) -> Array:
         """Lower is better. A further term must cut the error enough to pay for a point."""
-        spare = len(self._values) - forms.terms.shape[1]
         # With so few points, the error left out hangs on one or two; the residuals steady it.
-        error = np.sqrt(
-            np.maximum(forms.error, _EXACT) * np.sqrt(forms.squares / spare + _EXACT**2)
-        )
+        scatter = np.sqrt(forms.squares / forms.spare + _EXACT**2)
+        misfit = forms.spare * np.log(np.sqrt(np.maximum(forms.error, _EXACT) * scatter))
         is_rich = (self._grows[forms.terms].sum(axis=1) > 1) | (forms.terms.shape[1] > 2)
-        return np.where(is_rich & self._is_sparse, np.inf, spare * np.log(error) + forms.surprise)
+        return np.where(is_rich & self._is_sparse, np.inf, misfit + forms.surprise)
 
     def _polished(self, forms: _Forms, best: np.intp) -> Formula:
         """Fit again relative to the fitted values, since weighting by noisy ones reads low."""
@@ -247,8 +243,8 @@ class FormulaFit:
         design = basis / scale[:, None]
         length = np.linalg.norm(design, axis=0)
         coefficients = np.linalg.lstsq(design / length, self._values / scale, rcond=None)[0]
-        terms: list[Term] = [self._family[index] for index in forms.terms[best]]
-        return Formula(tuple(terms), tuple(map(float, coefficients / length)))
+        terms = tuple(self._family[index] for index in forms.terms[best])
+        return Formula(terms, tuple(map(float, coefficients / length)))
 
     def _anchored(self) -> Formula:
         """Predictions go on from the last measurement, so a formula far from it is scaled to it."""
@@ -258,21 +254,10 @@ class FormulaFit:
         scaled = (coefficient * last / fitted for coefficient in self.formula.coefficients)
         return Formula(self.formula.terms, tuple(scaled))
 
-    def _noise(self, forms: _Forms) -> tuple[Array, int]:
-        """The sum of squares with the assumed noise in it, and its degrees of freedom."""
-        spare = len(self._values) - forms.terms.shape[1] + _ASSUMED_POINTS
-        return forms.squares + _ASSUMED_POINTS * self._assumed_noise**2, spare
-
-    def _evidence(self, forms: _Forms) -> Array:
-        """The log marginal likelihood of each form, times its prior."""
-        squares, spare = self._noise(forms)
-        likelihood = lgamma(spare / 2) - spare / 2 * np.log(pi * squares)
-        prior = -forms.surprise - forms.terms.shape[1] * log(len(self._values)) / 2
-        return np.asarray(likelihood + prior)
-
     def _draw(self, forms: _Forms, form: Array, basis: Array, random: np.random.Generator) -> Array:
-        squares, spare = self._noise(forms)
-        noise = np.sqrt(squares[form] / random.chisquare(spare, len(form)))[:, None]
+        size, weight = self._assumed
+        squares = forms.squares[form] + weight * size**2
+        noise = np.sqrt(squares / random.chisquare(forms.spare + weight, len(form)))[:, None]
         shake = noise * random.standard_normal(forms.coefficients[form].shape)
         coefficients = forms.coefficients[form] + np.einsum("fij,fj->fi", forms.spread[form], shake)
         values = np.einsum("pfj,fj->fp", basis[:, forms.terms[form]], coefficients)

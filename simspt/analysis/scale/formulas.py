@@ -1,6 +1,9 @@
-"""Scaling formulas: sums of terms such as `p^(1/2) * log2(p)`, and the family to choose from."""
+"""Scaling formulas: sums of terms such as `p^(1/2) * log2(p)`.
 
-from collections.abc import Sequence
+The measured points decide which parameters a formula can have, and the family of its terms.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, lru_cache, partial
@@ -8,9 +11,20 @@ from itertools import compress, product
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from simspt.graph.program import grid_shape
 from simspt.support.arrays import Array
+from simspt.support.errors import InputError, suggestion
+from simspt.support.text import counted
+
+RANKS = "ranks"
+NAMES_FOR_RANKS = ("ranks", "p", "np", "procs", "nprocs", "processes")
+FEWEST_POINTS, ENOUGH_POINTS = 3, 5
+_MOST_PARAMETERS = 3
+_IN_STEP = 0.995  # The correlation of logarithms above which two parameters are one.
+
+Asked = Mapping[str, Sequence[float]]  # The values at which to predict, by parameter.
 
 
 @dataclass(frozen=True, order=True)
@@ -66,7 +80,6 @@ _FACTORS = {
 _ON_GRID: dict[TermFactor, float] = {
     TermFactor(Fraction(sign, 2), on_grid=True): 4 for sign in (1, -1)
 }
-MOST_PARAMETERS = 3
 _DUST = 1e-10
 POWERS = (-2, 3)  # The ends of the table.
 _ODD_POWER_SURPRISE = 6
@@ -90,7 +103,7 @@ def family(points: Array, values: Array, ranks_axis: int | None) -> Family:
 
 @lru_cache(maxsize=64)
 def _family(odd_powers: tuple[Fraction | None, ...], ranks_axis: int | None) -> Family:
-    plain = {f: s for f, s in _FACTORS.items() if len(odd_powers) < MOST_PARAMETERS or s <= 3}
+    plain = {f: s for f, s in _FACTORS.items() if len(odd_powers) < _MOST_PARAMETERS or s <= 3}
     axes = [
         plain | (_ON_GRID if axis == ranks_axis else {}) | (_around(power) if power else {})
         for axis, power in enumerate(odd_powers)
@@ -146,8 +159,8 @@ def term_values(terms: Sequence[Term], points: Array) -> Array:
 
 @dataclass(frozen=True)
 class Formula:
-    terms: tuple[Term, ...]
-    coefficients: tuple[float, ...]
+    terms: tuple[Term, ...] = ()
+    coefficients: tuple[float, ...] = ()
 
     def __call__(self, points: Array) -> Array:
         return np.asarray(term_values(self.terms, points) @ np.array(self.coefficients))
@@ -160,7 +173,7 @@ class Formula:
 
     def with_power(self, axis: int, x: float, power: Fraction) -> "Formula":
         """Equal to this formula where the parameter `axis` is `x`, and elsewhere a power of it."""
-        total = Formula((), ())
+        total = Formula()
         for term, coefficient in zip(self.terms, self.coefficients, strict=True):
             ratio = float(term[axis](np.array([x]))[0] / x ** float(power))
             new = (*term[:axis], TermFactor(power), *term[axis + 1 :])
@@ -180,3 +193,74 @@ class Formula:
             times, over = zip(*map(TermFactor.spelled, term, names), strict=True)
             parts.append(f"{coefficient:.4g}{''.join(times)}{''.join(over)}")
         return " + ".join(parts).replace("+ -", "- ") or "0"
+
+
+def by_parameter(asked: Asked, points: pd.DataFrame) -> Asked:
+    """`asked`, with each name as the points have it."""
+
+    def known(name: str) -> str:
+        if name in points:
+            return name
+        if RANKS in points and name.lower() in NAMES_FOR_RANKS:
+            return RANKS
+        raise InputError(f"The runs have no parameter {name!r}. {suggestion(name, points)}")
+
+    return {known(name): values for name, values in asked.items()}
+
+
+def free_parameters(points: pd.DataFrame, asked: Asked) -> tuple[list[str], list[str]]:
+    """The parameters whose effects the points can tell apart, and warnings about the others."""
+    asked = by_parameter(asked, points)
+    varying = [name for name in points if points[name].nunique() > 1]
+    for name, values in asked.items():
+        if name not in varying and len(varying) and set(values) != {points[name].iloc[0]}:
+            raise InputError(
+                f"Every run has {name}={points[name].iloc[0]:g}, so its effect is unknown. "
+                f"Add runs at {FEWEST_POINTS - 1} other values."
+            )
+    for name in varying:
+        if points[name].min() <= 0:
+            raise InputError(f"{name} must be above 0 to be fitted, not {points[name].min():g}.")
+    free: list[str] = []
+    warnings = []
+    for name in sorted(varying, key=lambda name: (name not in asked, name != RANKS)):
+        leader = next((other for other in free if _in_step(points[name], points[other])), None)
+        if leader is None:
+            free.append(name)
+            continue
+        if name in asked:
+            _check_on_the_line(points, asked, name, leader)
+        warnings.append(
+            f"{name} moves in step with {leader}, so their effects cannot be told apart: "
+            f"the formulas hold only while it goes on doing so."
+        )
+    _check_enough(points, free)
+    return [name for name in points if name in free], warnings
+
+
+def _in_step(first: pd.Series, second: pd.Series) -> bool:
+    return bool(abs(np.corrcoef(np.log(first), np.log(second))[0, 1]) > _IN_STEP)
+
+
+def _check_on_the_line(points: pd.DataFrame, asked: Asked, name: str, leader: str) -> None:
+    line = np.polyfit(np.log(points[leader]), np.log(points[name]), 1)
+    expected = np.polyval(line, np.log(asked[leader]))
+    if np.abs(np.subtract.outer(np.log(asked[name]), expected)).max() > np.log(1.1):
+        raise InputError(
+            f"{name} moves in step with {leader} in these runs, so it cannot be set apart from it. "
+            f"Ask for {leader} alone, or add runs that vary one without the other."
+        )
+
+
+def _check_enough(points: pd.DataFrame, free: list[str]) -> None:
+    for name in free or [points.columns[0]]:
+        if (count := points[name].nunique()) < FEWEST_POINTS:
+            raise InputError(
+                f"A formula needs at least {FEWEST_POINTS} different values of {name}, and the "
+                f"runs have {count}. Add {counted(FEWEST_POINTS - count, 'more run')} at others."
+            )
+    if len(free) > _MOST_PARAMETERS:
+        raise InputError(
+            f"The runs differ in {len(free)} parameters ({', '.join(free)}); "
+            f"the limit is {_MOST_PARAMETERS}. Hold the others fixed."
+        )

@@ -1,6 +1,6 @@
 """A program's run time as a sum of fitted parts."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import product
 from typing import NamedTuple, Self
@@ -8,17 +8,26 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.scale.fit import FEWEST_POINTS, FormulaFit, Observations, Scatter
-from simspt.analysis.scale.formulas import Formula
+from simspt.analysis.scale.fit import FormulaFit, Observations, Scatter
+from simspt.analysis.scale.formulas import (
+    ENOUGH_POINTS,
+    FEWEST_POINTS,
+    RANKS,
+    Asked,
+    Formula,
+    by_parameter,
+    free_parameters,
+)
 from simspt.analysis.scale.regimes import FitSum, Regimes
-from simspt.analysis.scale.series import RANKS, Asked, Series, by_parameter, free_parameters
+from simspt.analysis.scale.series import Series
 from simspt.support import progress
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError
-from simspt.support.text import counted
+from simspt.support.text import counted, percent
 
 COMPUTATION = "computation"
 TAILS = (0.025, 0.975)
+POOR_FIT = 0.1
 _ROUNDING = 1e-10  # Of the run time.
 _REGULAR = 0.2  # The cross-validated error below which a part follows a formula.
 _MOST_GUESSED = 0.05  # The share of a prediction that may come from regimes without a formula.
@@ -62,6 +71,15 @@ class ScalingModel:
         self.warnings = self.series.warnings + warnings
         self.points = self.series.points[self.parameters].to_numpy(float)
         self.measured = self.series.parts.sum(axis=1).to_numpy()
+        short = {} if "p" in self.series.points else {RANKS: "p"}
+        self.symbols = [short.get(name, name) for name in self.parameters]
+        # The grid of points asked for. A parameter left out keeps its largest measured value.
+        axes = zip(self.parameters, self.points.max(axis=0), strict=True)
+        grid = product(*(self.asked.get(name, [largest]) for name, largest in axes))
+        self.targets = np.array(list(grid) if asked else [], float).reshape(-1, len(self.symbols))
+        self._fit_with(borders)
+
+    def _fit_with(self, borders: Sequence[int]) -> None:
         self._borders = self._along_a_parameter(borders) if borders else {}
         self._fit = cache(self._regimes)  # Groupings and sites share many columns.
         self.parts = self.fit(self.series.parts)
@@ -140,16 +158,19 @@ class ScalingModel:
             starts.add(float(np.clip(start, np.nextafter(sides[0].max(), np.inf), sides[1].min())))
         return {axis: sorted(starts)}
 
-    def is_guess(self, points: Array) -> Array:
+    def _is_guess(self, points: Array) -> Array:
         """By point: whether much of the run time lies in a regime that has no formula."""
         guessed = sum(fit.guessed(points) for fit in self.summands.values())
         return np.asarray(guessed > _MOST_GUESSED * np.abs(self(points)))
 
-    @property
-    def formula(self) -> str:
-        """Of the run time."""
-        formulas = (fit.formula for fit in self.summands.values())
-        return sum(formulas, Formula((), ())).without_dust(self.points).spelled(self.symbols)
+    def is_sound(self, line: Array) -> Array:
+        """By point of a rising line: whether a prediction there would be given."""
+        return ~self._is_guess(line)
+
+    def spelled(self, *fits: FitSum) -> str:
+        """The formula of their sum."""
+        formula = sum((fit.formula for fit in fits), Formula())
+        return formula.without_dust(self.points).spelled(self.symbols)
 
     def _groupings(self) -> list[dict[str, FitSum]]:
         """The ways to add up the run time that the data allow, the best first.
@@ -174,17 +195,6 @@ class ScalingModel:
     def _error(self, fits: Iterable[FitSum]) -> float:
         misses = sum(fit.misses for fit in fits) / self.measured
         return max(float(np.linalg.norm(misses)), _ROUNDING)
-
-    @property
-    def symbols(self) -> list[str]:
-        short = {} if "p" in self.series.points else {RANKS: "p"}
-        return [short.get(name, name) for name in self.parameters]
-
-    def targets(self) -> Array:
-        """The grid of points asked for. A parameter left out keeps its largest measured value."""
-        axes = zip(self.parameters, self.points.max(axis=0), strict=True)
-        grid = product(*(self.asked.get(name, [largest]) for name, largest in axes))
-        return np.array(list(grid) if self.asked else [], float).reshape(-1, len(self.parameters))
 
     def __call__(self, points: Array) -> Array:
         return np.asarray(sum(fit(points) for fit in self.summands.values()))
@@ -250,15 +260,41 @@ class ScalingModel:
         table = pd.DataFrame(rows, columns=["part", "parameter", "before", "after", "values_after"])
         return table.drop_duplicates(["part", "parameter", "after"], ignore_index=True)
 
+    def doubts(self) -> Iterator[str]:
+        """What the measurements cannot say."""
+        for name, values in zip(self.parameters, self.points.T, strict=True):
+            if (count := len(set(values))) < ENOUGH_POINTS:
+                untried = ", and none with over two terms is tried" * (count == FEWEST_POINTS)
+                yield (
+                    f"{count} values of {name} can show a trend but not its form: several "
+                    f"formulas fit them{untried}. Trust the interval rather than the formula, or "
+                    f"measure {ENOUGH_POINTS} values."
+                )
+        last = {c.axis: c.values for fit in self.summands.values() for c in fit.changes}
+        for axis, count in last.items():
+            if count <= FEWEST_POINTS:
+                yield (
+                    f"The last regime has {counted(count, 'value')} of {self.parameters[axis]}, "
+                    "too few to fix its form. Trust the interval rather than the formula, or "
+                    "measure more."
+                )
+        for name, fit in self.parts.items():
+            matters = (self.series.parts[name] / self.measured).max() > 0.05
+            label = name.replace("_", " ") if self.series.is_run else name
+            if matters and not fit.changes and fit.error > POOR_FIT:
+                yield (
+                    f"No formula fits {label} well: a point left out is missed by about "
+                    f"{percent(fit.error)}. Its behaviour may change between the points measured."
+                )
+
     def check_targets(self) -> None:
         """Refuse to predict where the measurements fix no formula."""
-        targets = self.targets()
-        for point in targets[self.is_guess(targets)][:1]:
+        for point in self.targets[self._is_guess(self.targets)]:
             raise InputError(self._no_formula(point))
 
     def _no_formula(self, point: Array) -> str:
         names, changes = self.parameters, self.regime_changes()
-        where = ", ".join(f"{name}={x:,.10g}" for name, x in zip(names, point, strict=True))
+        where = ", ".join(map("{}={:,.10g}".format, names, point))
         is_below = (point < self.points.min(axis=0)).any()
         if changes.empty or is_below:
             return (

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise, takewhile
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from simspt.analysis.scale.fit import ENOUGH_POINTS, FEWEST_POINTS
+from simspt.analysis.scale.formulas import ENOUGH_POINTS, FEWEST_POINTS, Asked, free_parameters
 from simspt.analysis.scale.model import ScalingModel
-from simspt.analysis.scale.series import Asked, Runs
+from simspt.analysis.scale.series import Runs
 from simspt.engine.anchor.network import recorded_nodes
 from simspt.graph.graph import Graph
 from simspt.machine.fabric import Fabric, is_placed, place
@@ -57,53 +56,61 @@ class Extreme(NamedTuple):
 
     def applied_to(self, machine: Machine) -> Machine:
         if self.span is None:
-            return _all_near(machine)
-        far = _all_far(self.span, machine)
-        return far if self.keeps_nodes else _unpacked(self.span, far)
+            inner = machine.node or machine
+            network = {name: getattr(inner, name) for name in fields_of(Aspect.NETWORK)}
+            return machine.changed(**network, **_UNPLACED)
+        slower = _crowding(self.span, machine)
+        if not self.keeps_nodes and machine.links == "duplex":
+            # Each rank gets a node of its own, with its share of the links of a full one.
+            slower *= max(self.span.most_on_a_node / machine.nics, 1)
+        far = machine.changed(
+            latency_ns=machine.latency_ns + self.span.hops * machine.topology.hop_latency_ns,
+            pieces=tuple(replace(p, ns_per_byte=p.ns_per_byte * slower) for p in machine.pieces),
+            gap_ns=machine.gap_ns * slower,
+        )
+        return far.changed(topology=Topology()) if self.keeps_nodes else far.changed(**_UNPLACED)
 
 
-class NetworkStudy:
+class RunsModel(ScalingModel):
     """The model of some runs, and how far their network lets it be trusted."""
 
     def __init__(self, runs: Runs, asked: Asked) -> None:
-        series = runs.series()
-        self._runs, self._asked = runs, asked
+        free_parameters(runs.points, asked)  # Refuse too few points before any replay.
+        self.runs, series = runs, runs.series()
         self._use = use = NetworkUse(runs.placed)
         self._extreme_model = cache(self._fit_extreme)
-        self.model = ScalingModel(series, asked, use.settled_borders)
-        if use.borders != use.settled_borders:
-            ends = np.concatenate([self.model.points[-1:], self.model.targets()])
-            if self._network_matters(ends).any():
-                self.model = ScalingModel(series, asked, use.borders)
+        super().__init__(series, asked, use.settled_borders)
+        ends = np.concatenate([self.points[-1:], self.targets])
+        if use.borders != use.settled_borders and self._network_matters(ends).any():
+            self._fit_with(use.borders)
 
     def check_targets(self) -> None:
         """Refuse to predict where the runs say too little."""
-        targets = self.model.targets()
-        for ranks in self.model.ranks_at(targets[self._rests_on_unknown_network(targets)]):
+        targets = self.targets
+        for ranks in self.ranks_at(targets[self._rests_on_unknown_network(targets)]):
             raise _refusal(ranks, f"there {self._use.objection(ranks)}")
-        self.model.check_targets()
+        super().check_targets()
         if self._use.is_settling:
-            ratio = self.model(targets) / self._under_more_load(targets)[0]
-            for ranks in self.model.ranks_at(targets[np.fmax(ratio, 1 / ratio) > _DISAGREEMENT]):
+            ratio = self(targets) / self._under_more_load(targets)[0]
+            for ranks in self.ranks_at(targets[np.fmax(ratio, 1 / ratio) > _DISAGREEMENT]):
                 raise _refusal(
                     ranks,
                     "the load on the network between nodes is still changing in them, and may go "
                     "on growing or level off. Add runs on more nodes",
                 )
 
-    def is_known(self, line: Array) -> Array:
-        """By point of a rising line: whether the machine has room, and the network is known."""
-        fitting = len(list(takewhile(self._use.has_room, self.model.ranks_at(line))))
+    def is_sound(self, line: Array) -> Array:
+        """By point of a rising line: the machine must also have room, and its network be known."""
+        fitting = len(list(takewhile(self._use.has_room, self.ranks_at(line))))
         known = np.zeros(len(line), bool)
         known[:fitting] = ~self._rests_on_unknown_network(line[:fitting])
-        return known
+        return np.asarray(known & super().is_sound(line))
 
     def widened(self, intervals: Array) -> Array:
         """The targets' intervals, made to hold what else the network could do there."""
-        targets = self.model.targets()
-        others = self._under_more_load(targets)
-        if (rows := self._is_beyond_the_runs(targets)).any():
-            others[:, rows] = self._extremes(targets[rows])
+        others = self._under_more_load(self.targets)
+        if (rows := self._is_beyond_the_runs(self.targets)).any():
+            others[:, rows] = self._extremes(self.targets[rows])
         low, high = np.fmin(*others) * (1 - _NEGLIGIBLE), np.fmax(*others) * (1 + _NEGLIGIBLE)
         return np.column_stack([np.fmin(intervals[:, 0], low), np.fmax(intervals[:, 1], high)])
 
@@ -111,17 +118,17 @@ class NetworkStudy:
         """Give some of the draws the worst load that the links could have there."""
         draws[::_WORST_STRIDE] = np.fmax(draws[::_WORST_STRIDE], self._under_more_load(points)[1])
 
-    def doubts(self) -> Iterator[Caveat]:
-        targets, use = self.model.targets(), self._use
-        is_larger = max(self.model.ranks_at(targets), default=0) > use.largest
-        if is_larger and use.stays_on_one_node and not self._runs.has_machine:
+    def network_caveats(self) -> Iterator[Caveat]:
+        targets, use = self.targets, self._use
+        is_larger = max(self.ranks_at(targets), default=0) > use.largest
+        if is_larger and use.stays_on_one_node and self.runs.what_if.machine is None:
             yield Caveat(
                 Topic.MACHINE,
                 "Every run was recorded on one node, so this holds only for ranks that fit on one. "
                 "For a cluster, give --machine and --set ranks_per_node, or record on several "
                 "nodes.",
             )
-        if (self._under_more_load(targets)[1] > _DISAGREEMENT * self.model(targets)).any():
+        if (self._under_more_load(targets)[1] > _DISAGREEMENT * self(targets)).any():
             yield Caveat(
                 Topic.RESULT,
                 "On more nodes, more messages may leave their node than in these runs, and the "
@@ -138,19 +145,19 @@ class NetworkStudy:
         """
         times = np.full((2, len(points)), np.nan)
         use, alike = self._use, defaultdict(list)
-        for row, ranks in enumerate(self.model.ranks_at(points)):
+        for row, ranks in enumerate(self.ranks_at(points)):
             if use.may_load_more(ranks):  # Nodes may fill up, and then each has its own worst.
                 alike[use.extremes(ranks)].append(row)
         for (far, near), rows in alike.items():
-            ends = np.hstack([self._extremes(self.model.points[-1:]), self._extremes(points[rows])])
+            ends = np.hstack([self._extremes(self.points[-1:]), self._extremes(points[rows])])
             best = ends[1] * (near != far)
             room = ends[0] - best
-            share = np.clip((self.model.measured[-1] - best[0]) / room[0], 0, 1) if room[0] else 1
+            share = np.clip((self.measured[-1] - best[0]) / room[0], 0, 1) if room[0] else 1
             times[:, rows] = (best + share * room)[1:], ends[0, 1:]
         return times
 
     def _is_beyond_the_runs(self, points: Array) -> Array:
-        return np.array([bool(self._use.objection(n)) for n in self.model.ranks_at(points)], bool)
+        return np.array([bool(self._use.objection(n)) for n in self.ranks_at(points)], bool)
 
     def _rests_on_unknown_network(self, points: Array) -> Array:
         unknown = self._is_beyond_the_runs(points)
@@ -159,19 +166,18 @@ class NetworkStudy:
         return unknown
 
     def _network_matters(self, points: Array) -> Array:
-        predicted = self.model(points)
-        return np.asarray(
-            (np.abs(self._extremes(points) - predicted) > _NEGLIGIBLE * predicted).any(axis=0)
-        )
+        predicted = self(points)
+        change = np.abs(self._extremes(points) - predicted)
+        return np.asarray((change > _NEGLIGIBLE * predicted).any(axis=0))
 
     def _extremes(self, points: Array) -> Array:
         """By point: the run times if all messages took the worst way, and if all took the best."""
-        extremes = self._use.extremes(max(self.model.ranks_at(points)))
+        extremes = self._use.extremes(max(self.ranks_at(points)))
         return np.array([self._extreme_model(extreme)(points) for extreme in extremes])
 
     def _fit_extreme(self, extreme: Extreme) -> ScalingModel:
         borders = self._use.settled_borders if extreme.keeps_nodes else ()
-        return ScalingModel(self._runs.series(extreme.applied_to), self._asked, borders)
+        return ScalingModel(self.runs.series(extreme.applied_to), self.asked, borders)
 
 
 def _refusal(ranks: int, cause: str) -> InputError:
@@ -202,25 +208,16 @@ class NetworkUse:
             fullest = int(np.bincount(recorded[self.largest]).max())
             self._machine = self._machine.changed(ranks_per_node=fullest)
         self.span, self._hops_taken = cache(self._span), cache(self._most_hops)
-
-    @property
-    def borders(self) -> list[int]:
-        """The rank counts, among those of the runs, from which another network is in use."""
-        return [
+        # The rank counts, among those of the runs, from which another network is in use.
+        self.borders = [
             self._first_like(more, fewer)
             for fewer, more in pairwise(self._runs)
             if self._communicates and self._networks(fewer) != self._networks(more)
         ]
-
-    @property
-    def settled_borders(self) -> list[int]:
-        """Those that enough runs follow for a formula."""
-        return [n for n in self.borders if sum(r >= n for r in self._runs) >= FEWEST_POINTS]
-
-    @property
-    def is_settling(self) -> bool:
-        """Whether the last change of network is too recent for the runs to show its form."""
-        return any(sum(r >= n for r in self._runs) < ENOUGH_POINTS for n in self.borders)
+        runs_beyond = {border: sum(n >= border for n in runs) for border in self.borders}
+        self.settled_borders = [n for n in self.borders if runs_beyond[n] >= FEWEST_POINTS]
+        # Whether the last change of network is too recent for the runs to show its form.
+        self.is_settling = any(count < ENOUGH_POINTS for count in runs_beyond.values())
 
     def has_room(self, ranks: int) -> bool:
         try:
@@ -253,7 +250,8 @@ class NetworkUse:
                 f"routes in the torus are up to {span.hops + 1} hops long, and in the runs at "
                 f"most {seen + 1}. Add a run that spans as much of the torus"
             )
-        nearest = self._nearest_unlike(ranks)
+        unlike = [each for each in self._runs if each > 1 and each not in alike]
+        nearest = max((each for each in unlike if each < ranks), default=min(unlike, default=1))
         missing = counted(FEWEST_POINTS - len(alike), "more run" if alike else "run")
         start = self._first_like(ranks, nearest)
         sizes = f"{start:,} ranks or more" if nearest < ranks else f"at most {ranks:,} ranks"
@@ -280,10 +278,6 @@ class NetworkUse:
             ranks = min((n for n in self._runs if n > 1), default=1)
         return self.span(ranks).networks
 
-    def _nearest_unlike(self, ranks: int) -> int:
-        unlike = [n for n in self._runs if n > 1 and self._networks(n) != self._networks(ranks)]
-        return max((n for n in unlike if n < ranks), default=min(unlike, default=1))
-
     def _first_like(self, ranks: int, fewer: int) -> int:
         between = range(fewer + 1, min(ranks, _MOST_PLACED) + 1)
         wanted = self._networks(ranks)
@@ -294,10 +288,11 @@ class NetworkUse:
         node = place(self._machine, min(ranks, _MOST_PLACED)) if node is None else node
         used, count = np.unique(node, return_counts=True)
         topology = self._machine.topology
-        sides = topology.shape if _has_levels(topology) else ()
-        groups = [prod(sides[:level]) for level in range(1, len(sides))]
-        levels = sum(used[0] // group != used[-1] // group for group in groups)
-        hops = topology.extra_hops(np.full(len(used), used[0]), used).max() if sides else 0
+        # A fat tree with full bisection, adaptive routing and free hops is as good as one switch.
+        if topology.kind == "switch" or topology == Topology("fat-tree", topology.shape):
+            topology = Topology()
+        levels = sum(used[0] // group != used[-1] // group for group in topology.strides[1:])
+        hops = topology.extra_hops(np.full(len(used), used[0]), used).max()
         return Span(int(count.max()), len(used), int(levels), int(hops))
 
     def _most_hops(self, ranks: int) -> int | None:
@@ -324,37 +319,11 @@ class NetworkUse:
         return f"{new.most_on_a_node:,} ranks share a node, its inner network and its links"
 
 
-def _has_levels(topology: Topology) -> bool:
-    """A fat tree with full bisection, adaptive routing and free hops is as good as one switch."""
-    is_free = topology == Topology("fat-tree", topology.shape)
-    return topology.kind != "switch" and not is_free
-
-
-def _all_far(span: Span, machine: Machine) -> Machine:
-    """As if each message between nodes took the longest and most crowded route."""
-    topology, crowding = machine.topology, 1.0
+def _crowding(span: Span, machine: Machine) -> float:
+    """How many messages may share a link on the longest and most crowded route."""
+    topology = machine.topology
     if topology.kind == "torus":
-        crowding = (span.hops + 1) * machine.nics
-    elif span.levels:
-        # Static routing may send all that leaves a switch up one link.
-        uneven = topology.shape[0] if topology.routing == "static" else 1
-        crowding = max(topology.oversubscription, uneven)
-    latency = machine.latency_ns + span.hops * topology.hop_latency_ns
-    return _slowed(machine, crowding).changed(latency_ns=latency, topology=Topology())
-
-
-def _unpacked(span: Span, machine: Machine) -> Machine:
-    """Each rank on a node of its own, with its share of the links of a full one."""
-    sharing = span.most_on_a_node / machine.nics if machine.links == "duplex" else 1
-    return _slowed(machine, max(sharing, 1)).changed(**_UNPLACED)
-
-
-def _all_near(machine: Machine) -> Machine:
-    """As if each message stayed inside a node."""
-    inner = {name: getattr(machine.node or machine, name) for name in fields_of(Aspect.NETWORK)}
-    return machine.changed(**inner, **_UNPLACED)
-
-
-def _slowed(machine: Machine, factor: float) -> Machine:
-    pieces = (replace(piece, ns_per_byte=piece.ns_per_byte * factor) for piece in machine.pieces)
-    return machine.changed(pieces=tuple(pieces), gap_ns=machine.gap_ns * factor)
+        return (span.hops + 1) * machine.nics
+    # Static routing may send all that leaves a switch up one link.
+    uneven = topology.shape[0] if span.levels and topology.routing == "static" else 1
+    return max(topology.oversubscription, uneven) if span.levels else 1

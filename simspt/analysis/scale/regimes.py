@@ -17,7 +17,6 @@ from numpy.polynomial import Polynomial
 
 from simspt.analysis.scale.fit import (
     DRAWS,
-    FEWEST_POINTS,
     FormulaFit,
     Observations,
     PowerLaw,
@@ -25,7 +24,7 @@ from simspt.analysis.scale.fit import (
     Scatter,
     log_evidence,
 )
-from simspt.analysis.scale.formulas import Formula, moved
+from simspt.analysis.scale.formulas import FEWEST_POINTS, Formula, moved
 from simspt.support.arrays import Array
 
 _FEWEST_TO_SPLIT = 4
@@ -53,7 +52,7 @@ class FitSum:
     def __init__(self, *parts: Regimes) -> None:
         self._parts = parts
         self.measured = np.sum([part.observed.values for part in parts], axis=0)
-        self.formula = sum((part.formula for part in parts), Formula((), ()))
+        self.formula = sum((part.formula for part in parts), Formula())
         self.changes = sorted({change for part in parts for change in part.changes})
         self.misses = np.sum([part.misses for part in parts], axis=0)
         scale = np.sum([part.scale for part in parts], axis=0)
@@ -102,14 +101,14 @@ class Regimes:
         else:
             self._find(whole := fit(observed), fit)
             self._pieces += [] if len(self._starts) else [whole]
-        self._regime = self._regime_of(observed.points)
-        stretches = [observed.take(self._regime == n) for n in range(len(self._starts) + 1)]
+        regime = self._regime_of(observed.points)
+        stretches = [observed.take(regime == n) for n in range(len(self._starts) + 1)]
         self._measured = [np.unique(each.points[:, self._axis]) for each in stretches]
         self._pieces = self._pieces or [self._piece(each, fit) for each in stretches]
         self.formula: Formula = self._pieces[-1].formula
         self.scale, self.misses = np.zeros((2, len(observed.values)))
         for number, piece in enumerate(self._pieces):
-            rows = self._regime == number
+            rows = regime == number
             self.scale[rows], self.misses[rows] = piece.scale, piece.misses
             if number and isinstance(piece, PowerLaw) and not self._is_known:
                 # It meets its own points by construction, so the earlier formula is on trial.
@@ -303,4 +302,4 @@ def _best_evidence(stretches: list[list[Residual]], noise: Scatter) -> float:
     sums = np.zeros((1, len(Residual._fields)))
     for choices in stretches:
         sums = (sums[:, None] + np.array(choices)).reshape(-1, sums.shape[1])
-    return max(log_evidence(Residual(*row), noise) for row in sums)
+    return float(max(log_evidence(Residual(*row), noise) for row in sums))

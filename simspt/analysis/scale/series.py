@@ -13,8 +13,8 @@ import pandas as pd
 from simspt.analysis.explain.critical_path import CriticalPath
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.explain.lost_cycles import lost_cycles
-from simspt.analysis.scale.fit import FEWEST_POINTS, Scatter
-from simspt.analysis.scale.formulas import MOST_PARAMETERS
+from simspt.analysis.scale.fit import Scatter
+from simspt.analysis.scale.formulas import FEWEST_POINTS, NAMES_FOR_RANKS, RANKS
 from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario, Target
@@ -26,19 +26,13 @@ from simspt.support import progress
 from simspt.support.arrays import Array
 from simspt.support.errors import Caveat, InputError, suggestion
 from simspt.support.reading import quoted
-from simspt.support.text import counted
 from simspt.support.units import NS_PER_S
 
-RANKS = "ranks"
-_NAMES_FOR_RANKS = ("ranks", "p", "np", "procs", "nprocs", "processes")
-_IN_STEP = 0.995  # The correlation of logarithms above which two parameters are one.
 _REPEATS_DIFFER = 1.25
 _MOST_NOISE_WEIGHT = 6  # Repeats miss the noise that differs from point to point.
 _LEADING_SITES = 8
 _SLOWDOWN = 0.1
 _STEADY = 1.25  # An effect that changes by less than this factor has not changed.
-
-Asked = Mapping[str, Sequence[float]]  # The values at which to predict, by parameter.
 
 
 @dataclass(frozen=True)
@@ -93,17 +87,10 @@ class Series:
 
 
 class Runs:
-    def __init__(
-        self,
-        runs: Sequence[Run],
-        asked: Asked,
-        what_if: Scenario,
-        options: ReplayOptions,
-    ) -> None:
+    def __init__(self, runs: Sequence[Run], what_if: Scenario, options: ReplayOptions) -> None:
         if not runs:
             raise InputError("scale needs at least three runs, or an Extra-P file.")
-        self._what_if, self._options = what_if, options
-        self.has_machine = what_if.machine is not None
+        self.what_if, self._options = what_if, options
         self._graphs: list[Graph] = []
         self._labels: list[str] = []
         for number, run in enumerate(runs, 1):
@@ -112,9 +99,7 @@ class Runs:
             label = os.fspath(run) if isinstance(run, str | os.PathLike) else f"run {number}"
             self._labels += [label] * (1 + len(graph.repeats))
         self._check_one_program()
-        self._points = self._parameters()
-        # Refuse too few points before any replay.
-        free_parameters(self._points, by_parameter(asked, self._points))
+        self.points = self._parameters()
         self._names = {site.id: site.name for graph in self._graphs for site in graph.sites}
         self._computes: set[str] = set()  # Sites that hold computation on some critical path.
         self.placed: dict[int, tuple[Graph, Machine]] = {}  # By rank count, once replayed.
@@ -149,26 +134,25 @@ class Runs:
         timed = any(graph.timed for graph in self._graphs) or bool(self._options.noise)
         tables = pd.DataFrame(parts), pd.DataFrame(sites).fillna(0)
         latency = pd.concat(tables, axis=1).sub(pd.DataFrame(without_latency), fill_value=0)
-        return Series(self._points, *tables, said, timed, latency.fillna(0))
+        return Series(self.points, *tables, said, timed, latency.fillna(0))
 
     def scaling_test(self, ids: list[str]) -> pd.DataFrame:
         """Each site's effect at the fewest ranks and the most, and its interaction with them."""
-        effects = np.full((2, len(ids)), np.nan)
+        fewest = most = np.full(len(ids), np.nan)
         if ends := self._fewest_and_most():
             visits = [self._mean(rows, lambda run: _visits_a_rank(run, ids)) for rows in ends]
             run_time = self._mean(ends[1], lambda run: run.timeline.run_time)
             delays = _SLOWDOWN * run_time / np.maximum(np.maximum(*visits), 1)
-            effects = np.array(
-                [self._mean(rows, lambda run: self._effects(run, ids, delays)) for rows in ends]
+            fewest, most = (
+                self._mean(rows, lambda run: self._effects(run, ids, delays)) for rows in ends
             )
         return pd.DataFrame(
             {
-                "id": ids,
                 "name": [self._names[each] for each in ids],
-                "effect_fewest_s": effects[0],
-                "effect_most_s": effects[1],
-                "interaction_s": (effects[1] - effects[0]) / 2,
-                "trend": pd.Series([_trend(*pair) for pair in effects.T], dtype=object),
+                "effect_fewest_s": fewest,
+                "effect_most_s": most,
+                "interaction_s": (most - fewest) / 2,
+                "trend": pd.Series(map(_trend, fewest, most), dtype=object),
             }
         )
 
@@ -192,17 +176,17 @@ class Runs:
 
     def _replayed(self, graph: Graph) -> Execution:
         replay = Replay.of(graph, self._options)
-        change = replay.resolve(self._what_if)
+        change = replay.resolve(self.what_if)
         return Execution(replay.typical(change), change)
 
     def _fewest_and_most(self) -> list[Array]:
         """The recordings at two points that differ in ranks, and if possible in nothing else."""
-        points = self._points.sort_values(list(self._points), kind="stable")
+        points = self.points.sort_values(list(self.points), kind="stable")
         others = points.drop(columns=RANKS)
         alike = points[(others == others.iloc[-1]).all(axis=1)]
         chosen = alike if alike[RANKS].nunique() > 1 else points
         ends = (chosen.iloc[0], chosen.iloc[-1]) if chosen[RANKS].nunique() > 1 else ()
-        return [np.flatnonzero((self._points == end).all(axis=1)) for end in ends]
+        return [np.flatnonzero((self.points == end).all(axis=1)) for end in ends]
 
     def _parameters(self) -> pd.DataFrame:
         rows = []
@@ -222,11 +206,10 @@ class Runs:
 
     def _check_one_program(self) -> None:
         """Runs that share no site, or models that differ in kind, are two programs."""
-        first = self._graphs[0]
-        for graph, label in zip(self._graphs, self._labels, strict=True):
-            ids, first_ids = ({site.id for site in each.sites} for each in (graph, first))
-            designs = {str(each.notes.provenance.get("design")) for each in (graph, first)}
-            if len(designs) > 1 or (ids and first_ids and not ids & first_ids):
+        ids = [{site.id for site in graph.sites} for graph in self._graphs]
+        designs = [str(graph.notes.provenance.get("design")) for graph in self._graphs]
+        for label, own, design in zip(self._labels, ids, designs, strict=True):
+            if design != designs[0] or (own and ids[0] and own.isdisjoint(ids[0])):
                 raise InputError(
                     f"{label} and {self._labels[0]} differ in more than numbers, so no formula "
                     "holds for both. Give the runs of a second program with --against."
@@ -280,15 +263,13 @@ def extrap_series(path: Path, metric: str | None) -> Series:
     measured = list(dict.fromkeys(point for values in regions.values() for point in values))
     for region, values in regions.items():
         for point in (point for point in measured if point not in values):
-            where = ", ".join(
-                f"{n}={x:g}" for n, x in zip(experiment.parameters, point, strict=True)
-            )
+            where = ", ".join(map("{}={:g}".format, experiment.parameters, point))
             raise InputError(
                 f"{path}: the region {quoted(region)} has no value at {where}, so the run time "
                 "there is unknown. Add one; it is 0 if the region did not run."
             )
     points = pd.DataFrame(measured, columns=experiment.parameters)
-    if alias := next((n for known in _NAMES_FOR_RANKS for n in points if n.lower() == known), None):
+    if alias := next((n for known in NAMES_FOR_RANKS for n in points if n.lower() == known), None):
         points = points.rename(columns={alias: RANKS})
     means = pd.DataFrame({r: [np.mean(at[p]) for p in measured] for r, at in regions.items()})
     noise = {region: _noise_of(list(values.values())) for region, values in regions.items()}
@@ -304,73 +285,3 @@ def _noise_of(repetitions: Sequence[Sequence[float] | Array]) -> Scatter:
     size = np.sqrt(variance * np.mean([1 / len(each) for each in repetitions]))
     weight = min(Scatter().weight + sum(len(each) - 1 for each in repeated), _MOST_NOISE_WEIGHT)
     return Scatter(float(np.hypot(size, Scatter().size)), weight)
-
-
-def by_parameter(asked: Asked, points: pd.DataFrame) -> Asked:
-    """`asked`, with each name as the points have it."""
-
-    def known(name: str) -> str:
-        if name in points:
-            return name
-        if RANKS in points and name.lower() in _NAMES_FOR_RANKS:
-            return RANKS
-        raise InputError(f"The runs have no parameter {name!r}. {suggestion(name, points)}")
-
-    return {known(name): values for name, values in asked.items()}
-
-
-def free_parameters(points: pd.DataFrame, asked: Asked) -> tuple[list[str], list[str]]:
-    """The parameters whose effects the points can tell apart, and warnings about the others."""
-    varying = [name for name in points if points[name].nunique() > 1]
-    for name, values in asked.items():
-        if name not in varying and len(varying) and set(values) != {points[name].iloc[0]}:
-            raise InputError(
-                f"Every run has {name}={points[name].iloc[0]:g}, so its effect is unknown. "
-                f"Add runs at {FEWEST_POINTS - 1} other values."
-            )
-    for name in varying:
-        if points[name].min() <= 0:
-            raise InputError(f"{name} must be above 0 to be fitted, not {points[name].min():g}.")
-    free: list[str] = []
-    warnings = []
-    for name in sorted(varying, key=lambda name: (name not in asked, name != RANKS)):
-        leader = next((other for other in free if _in_step(points[name], points[other])), None)
-        if leader is None:
-            free.append(name)
-            continue
-        if name in asked:
-            _check_on_the_line(points, asked, name, leader)
-        warnings.append(
-            f"{name} moves in step with {leader}, so their effects cannot be told apart: "
-            f"the formulas hold only while it goes on doing so."
-        )
-    _check_enough(points, free)
-    return [name for name in points if name in free], warnings
-
-
-def _in_step(first: pd.Series, second: pd.Series) -> bool:
-    return bool(abs(np.corrcoef(np.log(first), np.log(second))[0, 1]) > _IN_STEP)
-
-
-def _check_on_the_line(points: pd.DataFrame, asked: Asked, name: str, leader: str) -> None:
-    line = np.polyfit(np.log(points[leader]), np.log(points[name]), 1)
-    expected = np.polyval(line, np.log(asked[leader]))
-    if np.abs(np.subtract.outer(np.log(asked[name]), expected)).max() > np.log(1.1):
-        raise InputError(
-            f"{name} moves in step with {leader} in these runs, so it cannot be set apart from it. "
-            f"Ask for {leader} alone, or add runs that vary one without the other."
-        )
-
-
-def _check_enough(points: pd.DataFrame, free: list[str]) -> None:
-    for name in free or [points.columns[0]]:
-        if (count := points[name].nunique()) < FEWEST_POINTS:
-            raise InputError(
-                f"A formula needs at least {FEWEST_POINTS} different values of {name}, and the "
-                f"runs have {count}. Add {counted(FEWEST_POINTS - count, 'more run')} at others."
-            )
-    if len(free) > MOST_PARAMETERS:
-        raise InputError(
-            f"The runs differ in {len(free)} parameters ({', '.join(free)}); "
-            f"the limit is {MOST_PARAMETERS}. Hold the others fixed."
-        )

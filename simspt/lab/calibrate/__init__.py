@@ -1,7 +1,5 @@
 """`calibrate`: a machine file from a benchmark, run now or read from its output."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,13 +10,7 @@ import pandas as pd
 
 from simspt.analysis.results import Result
 from simspt.graph.tables import CollectiveKind
-from simspt.lab.calibrate.benchmark import (
-    BenchmarkRun,
-    Measurements,
-    relative_error,
-    run_benchmark,
-    typical,
-)
+from simspt.lab.calibrate.benchmark import BenchmarkRun, Measurements, run_benchmark
 from simspt.lab.calibrate.benchmark_tables import read_benchmarks
 from simspt.machine.collectives import ALGORITHMS
 from simspt.machine.fabric import Fabric
@@ -75,26 +67,12 @@ def calibrate(
     if output:
         note_input(*files)
         check_output(output, Output.MACHINE)
-    run = run_benchmark(launcher) if launcher else None
-    measured = run.between_ranks if run else read_benchmarks(files)
-    machine = measured.network().changed(source=measured.source)
-    if run:
-        machine = _with_algorithms(_with_host(machine, run), run)
+    run = run_benchmark(launcher) if launcher else BenchmarkRun(read_benchmarks(files))
+    machine = _with_algorithms(run.machine(), run)
     if output:
         machine = machine.changed(name=Path(output).stem)
         machine.save(output)
-    return _result(machine, measured, run, output)
-
-
-def _with_host(machine: Machine, run: BenchmarkRun) -> Machine:
-    kernel_ns = typical(run.cpu_kernel)
-    # A neighbour or a clock that steps can slow every round alike, which they would not show.
-    kernel_error = max(relative_error(run.cpu_kernel), 0.02) * kernel_ns
-    if run.within_node:
-        machine = machine.changed(node=run.within_node.network())
-    return machine.changed(
-        processor=run.processor, kernel_ns=kernel_ns, kernel_error_ns=kernel_error
-    )
+    return _result(machine, run, output)
 
 
 def _with_algorithms(machine: Machine, run: BenchmarkRun) -> Machine:
@@ -121,20 +99,17 @@ def _collective_model(machine: Machine, run: BenchmarkRun, kind: CollectiveKind)
     return Fabric(as_launched, run.ranks).collective_time(kind, np.arange(run.ranks), sizes)
 
 
-def _collective_table(machine: Machine, run: BenchmarkRun | None) -> pd.DataFrame:
-    rows = [
-        (kind.name.lower(), run.ranks, size, time / NS_PER_S, model / NS_PER_S)
-        for kind, times in run.collectives.items()
-        for (size, time), model in zip(
-            times.items(), _collective_model(machine, run, kind), strict=True
-        )
-    ] if run else []  # fmt: skip
+def _collective_table(machine: Machine, run: BenchmarkRun) -> pd.DataFrame:
+    rows = []
+    for kind, times in run.collectives.items():
+        for size, model in zip(times, _collective_model(machine, run, kind), strict=True):
+            seconds = times[size] / NS_PER_S, model / NS_PER_S
+            rows.append((kind.name.lower(), run.ranks, size, *seconds))
     return pd.DataFrame(rows, columns=["collective", "ranks", "bytes", "measured_s", "model_s"])
 
 
-def _result(
-    machine: Machine, measured: Measurements, run: BenchmarkRun | None, output: PathLike | None
-) -> Calibration:
+def _result(machine: Machine, run: BenchmarkRun, output: PathLike | None) -> Calibration:
+    measured = run.between_ranks
     size, time = measured.curve()
     model = message_costs(machine, size).one_way
     error = float(np.median(np.abs(model / time - 1)))

@@ -54,7 +54,7 @@ class Measurements:
 
     def noise(self) -> Array:
         """The relative standard error of each time in the curve."""
-        return np.array([relative_error(times) for _, times in sorted(self.one_way.items())])
+        return np.array([_relative_error(times) for _, times in sorted(self.one_way.items())])
 
     def two_way_slowdown(self) -> float | None:
         """How much longer large messages take when one comes the other way as well."""
@@ -62,19 +62,17 @@ class Measurements:
         ratios = [
             _undisturbed(self.two_way[size]) / _undisturbed(self.one_way[size]) for size in sizes
         ]
-        return typical(ratios) if ratios else None
+        return _typical(ratios) if ratios else None
 
     def network(self) -> Machine:
         size, time = self.curve()
         # The fit tries every pair of sizes as a piece's ends.
         rows = np.unique(np.linspace(0, len(size) - 1, _MOST_SIZES).round().astype(int))
         machine = fit_network(size[rows], time[rows], noise=self.noise()[rows])
-        overheads = typical(self.send_overhead), typical(self.receive_overhead)
-        machine = with_overheads(machine, *overheads, most=0.9).changed(
-            gap_ns=_undisturbed(self.gap)
-        )
-        if (self.two_way_slowdown() or 1.0) > 1.5:
-            machine = machine.changed(links="shared")
+        overheads = _typical(self.send_overhead), _typical(self.receive_overhead)
+        links = "shared" if (self.two_way_slowdown() or 1.0) > 1.5 else "duplex"
+        machine = with_overheads(machine, *overheads, most=0.9)
+        machine = machine.changed(gap_ns=_undisturbed(self.gap), links=links)
         if self.eager_limit is not None:
             machine = machine.changed(eager_limit=self.eager_limit, unstated=frozenset())
         return machine
@@ -82,27 +80,39 @@ class Measurements:
 
 @dataclass(frozen=True)
 class BenchmarkRun:
-    ranks: int
-    ranks_per_node: int
+    """Other benchmarks than the bundled one measure only between two ranks."""
+
     between_ranks: Measurements  # On different nodes, if the run had several.
-    within_node: Measurements | None  # Only if the run had both kinds of pair.
-    collectives: dict[CollectiveKind, dict[int, float]]
-    processor: str
-    cpu_kernel: list[float]
+    within_node: Measurements | None = None  # Only if the run had both kinds of pair.
+    ranks: int = 2
+    ranks_per_node: int = 1
+    collectives: dict[CollectiveKind, dict[int, float]] = field(default_factory=dict)
+    processor: str = ""
+    cpu_kernel: Sequence[float] = ()
+
+    def machine(self) -> Machine:
+        machine = self.between_ranks.network().changed(source=self.between_ranks.source)
+        if not self.cpu_kernel:
+            return machine
+        kernel_ns = _typical(self.cpu_kernel)
+        return machine.changed(
+            node=self.within_node and self.within_node.network(),
+            processor=self.processor,
+            kernel_ns=kernel_ns,
+            # A neighbour or a clock that steps can slow every round alike, unseen by them.
+            kernel_error_ns=max(_relative_error(self.cpu_kernel), 0.02) * kernel_ns,
+        )
 
 
 def run_benchmark(launcher: Sequence[str] | str) -> BenchmarkRun:
     command = shlex.split(launcher) if isinstance(launcher, str) else list(map(str, launcher))
-    return parse_benchmark(_output_under(command), shlex.join(masked(command)))
-
-
-def _output_under(launcher: list[str]) -> str:
-    compilers = find_mpi_compilers(launcher)
+    shown = shlex.join(masked(command))
+    compilers = find_mpi_compilers(command)
     if not compilers:
         raise SimsptError("There is no mpicc to build the benchmark. Load an MPI, or set MPICC.")
     program = build_program([_SOURCE], compilers[0])
     with tempfile.TemporaryFile() as output, stage("Measuring the network"):
-        status = launch([*launcher, str(program)], output=output)
+        status = launch([*command, str(program)], output=output)
         output.seek(0)
         text = output.read().decode(errors="replace")
     if status:
@@ -110,8 +120,8 @@ def _output_under(launcher: list[str]) -> str:
         for line in text.splitlines():
             if "simspt-" not in line:
                 announce(line)
-        raise ProgramError(f"{shlex.join(masked(launcher))} ended with status {status}.", status)
-    return text
+        raise ProgramError(f"{shown} ended with status {status}.", status)
+    return parse_benchmark(text, shown)
 
 
 def parse_benchmark(output: str, launcher: str) -> BenchmarkRun:
@@ -165,18 +175,18 @@ def _check(facts: dict[str, list[float]], launcher: str) -> None:
         raise InputError(f"The benchmark's output under {launcher} is cut short. Run it again.")
 
 
-def typical(values: Sequence[float]) -> float:
+def _typical(values: Sequence[float]) -> float:
     return max(float(np.median(values)), 0.0) if values else 0.0
 
 
 def _undisturbed(times: Sequence[float]) -> float:
     """The median, without repeats so slow that they must have waited for a core."""
     quickest = min((time for time in times if time > 0), default=0.0)
-    return typical([time for time in times if time <= _DISTURBED * quickest])
+    return _typical([time for time in times if time <= _DISTURBED * quickest])
 
 
-def relative_error(values: Sequence[float]) -> float:
+def _relative_error(values: Sequence[float]) -> float:
     """The standard error of the median as a share of it, unmoved by one interrupted repeat."""
-    middle = typical(values)
+    middle = _typical(values)
     deviation = 1.4826 * float(np.median(np.abs(np.subtract(values, middle))))
     return 1.2533 * deviation / math.sqrt(len(values)) / middle if middle else 0.0
