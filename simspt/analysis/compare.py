@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,13 @@ import pandas as pd
 from simspt.analysis.ensemble import Ensemble, Options, analysed
 from simspt.analysis.explain.execution import KINDS, Execution
 from simspt.analysis.explain.phases import (
-    Period,
     find_period,
     find_phases,
     mean_period,
     mean_phases,
     track_phases,
 )
-from simspt.analysis.pooling import mean, mean_count
+from simspt.analysis.pooling import by_falling, mean, mean_count
 from simspt.analysis.results import Result
 from simspt.formats import Run, load
 from simspt.graph.graph import Graph
@@ -49,28 +48,41 @@ class Comparison(Result):
     conclusion: str
 
 
-@dataclass(frozen=True)
+class _RecordingSummary:
+    def __init__(self, run: Execution) -> None:
+        run.keep_only_steps()
+        steps, ledger = run.steps, run.ledger
+        self.processors, self.run_time = run.processors, run.run_time
+        self.period, self.phases = find_period(run), find_phases(run)
+        self.visits = np.append(run.bursts.site_visits, 0)
+        parts = [
+            ledger.charge_work(steps.op, steps.called - steps.begin),
+            ledger.charge_calls(steps.op, steps.ready - steps.called),
+            ledger.charge_calls(steps.op, steps.end - steps.ready),
+        ]
+        self.times = np.stack(parts) / (run.processors * NS_PER_S)
+
+
 class _RunSummary:
     """What is kept of one run while the next is replayed."""
 
-    facts: dict[str, Any]
-    sites: tuple[Site, ...]
-    times: Array  # By part and site. The last site stands for none.
-    visits: Array
-    phases: pd.DataFrame
-    warnings: list[Caveat]
-    recordings: int
-
-
-class _RecordingSummary(NamedTuple):
-    """What one recording adds to a summary."""
-
-    processors: int
-    run_time: float
-    times: Array
-    visits: Array
-    phases: pd.DataFrame
-    period: Period | None
+    def __init__(self, ensemble: Ensemble, name: str, by: str) -> None:
+        parts = [_RecordingSummary(Execution(replay, change, by)) for replay, change in ensemble]
+        period = mean_period([part.period for part in parts])
+        self.sites, self.warnings = ensemble.typical.graph.sites, ensemble.warnings
+        self.recordings = len(ensemble)
+        self.times = mean(p.times for p in parts)  # By part and site. The last stands for no site.
+        self.visits = mean_count(part.visits for part in parts)
+        self.phases = mean_phases([part.phases for part in parts])
+        self.facts: dict[str, Any] = {
+            "name": name,
+            "ranks": ensemble.typical.graph.ranks,
+            "processors": mean_count(part.processors for part in parts),
+            "time_s": mean(part.run_time for part in parts) / NS_PER_S,
+            **dict(zip(_PARTS, self.times.sum(axis=1), strict=True)),
+            "iterations": period.iterations if period else None,
+            "period_s": period.period_s if period else None,
+        }
 
 
 def compare(
@@ -83,7 +95,7 @@ def compare(
     graphs = [load(each) for each in runs]
     by = by or _kind_that_all_have(graphs)
     summaries = [
-        analysed(partial(_summarise, name=_label(each, number), by=by), graph, None, options)
+        analysed(partial(_RunSummary, name=_label(each, number), by=by), graph, None, options)
         for number, (each, graph) in enumerate(zip(runs, graphs, strict=True), 1)
     ]
     sites = _track_sites(summaries)
@@ -111,62 +123,20 @@ def _kind_that_all_have(graphs: Sequence[Graph]) -> str:
     return next((kind for kind in KINDS if all(kind in each for each in kinds)), "call")
 
 
-def _summarise(ensemble: Ensemble, name: str, by: str) -> _RunSummary:
-    parts = [_recorded(Execution(replay, change, by)) for replay, change in ensemble]
-    times, period = mean(part.times for part in parts), mean_period([p.period for p in parts])
-    facts = {
-        "name": name,
-        "ranks": ensemble.typical.graph.ranks,
-        "processors": mean_count(part.processors for part in parts),
-        "time_s": mean(part.run_time for part in parts) / NS_PER_S,
-        **dict(zip(_PARTS, times.sum(axis=1), strict=True)),
-        "iterations": period.iterations if period else None,
-        "period_s": period.period_s if period else None,
-    }
-    return _RunSummary(
-        facts=facts,
-        sites=ensemble.typical.graph.sites,
-        times=times,
-        visits=mean_count(part.visits for part in parts),
-        phases=mean_phases([part.phases for part in parts]),
-        warnings=ensemble.warnings,
-        recordings=len(ensemble),
-    )
-
-
-def _recorded(run: Execution) -> _RecordingSummary:
-    run.keep_only_steps()
-    steps, ledger, period = run.steps, run.ledger, find_period(run)
-    times = np.stack(
-        [
-            ledger.charge_work(steps.op, steps.called - steps.begin),
-            ledger.charge_calls(steps.op, steps.ready - steps.called),
-            ledger.charge_calls(steps.op, steps.end - steps.ready),
-        ]
-    ) / (run.processors * NS_PER_S)
-    visits = np.append(run.bursts.site_visits, 0)
-    return _RecordingSummary(run.processors, run.run_time, times, visits, find_phases(run), period)
-
-
 def _identities(summaries: Sequence[_RunSummary]) -> list[list[Hashable]]:
     """What makes a site the same in other runs, by run and site.
 
     An edit moves lines and offsets, and so changes ids. A call is therefore known by its caller,
     its kind and its place among its like, provided that every run has as many of those.
     """
-    families = [
-        [
-            (s.kind, s.function, s.call) if s.call and s.function else (s.kind, s.name)
-            for s in a.sites
-        ]
-        for a in summaries
-    ]
+    families = [[*map(_family, summary.sites)] for summary in summaries]
     sizes = [Counter(family) for family in families]
     identities = []
     for summary, family in zip(summaries, families, strict=True):
         sites, seen = summary.sites, Counter[Hashable]()
         keys: list[Hashable] = [site.id for site in sites]
-        for index in sorted(range(len(sites)), key=lambda i: _place(sites[i])):
+        places = [(site.line or 0, site.addresses, site.name) for site in sites]
+        for index in sorted(range(len(sites)), key=places.__getitem__):
             if len({size[family[index]] for size in sizes} - {0}) == 1:
                 keys[index] = family[index], seen[family[index]]
                 seen[family[index]] += 1
@@ -174,8 +144,9 @@ def _identities(summaries: Sequence[_RunSummary]) -> list[list[Hashable]]:
     return identities
 
 
-def _place(site: Site) -> tuple[Any, ...]:
-    return site.line or 0, site.addresses, site.name
+def _family(site: Site) -> Hashable:
+    is_call = site.call and site.function
+    return (site.kind, site.function, site.call) if is_call else (site.kind, site.name)
 
 
 def _track_sites(summaries: Sequence[_RunSummary]) -> pd.DataFrame:
@@ -200,17 +171,13 @@ def _track_sites(summaries: Sequence[_RunSummary]) -> pd.DataFrame:
         **{part: time.tolist() for part, time in zip(_PARTS, times, strict=True)},
         **_growth(total),
     )
-    return _by_growth(table[total.any(axis=1)])
+    return by_falling(table[total.any(axis=1)], "growth_s")
 
 
 def _growth(times: Array) -> dict[str, Array]:
     first, last = times[:, 0], times[:, -1]
     ratio = np.divide(last, first, out=np.full(len(first), np.nan), where=first > 0)
     return {"growth_s": last - first, "ratio": ratio}
-
-
-def _by_growth(table: pd.DataFrame) -> pd.DataFrame:
-    return table.sort_values("growth_s", ascending=False, kind="stable", ignore_index=True)
 
 
 def _phase_table(summaries: Sequence[_RunSummary], sites: pd.DataFrame) -> pd.DataFrame:
@@ -229,14 +196,13 @@ def _phase_table(summaries: Sequence[_RunSummary], sites: pd.DataFrame) -> pd.Da
     table = pd.DataFrame(
         [(p.id, p.name, p.call or None) for p in latest], columns=["id", "name", "call"]
     )
-    return _by_growth(
-        table.assign(
-            bursts=by_run("bursts", 0).tolist(),
-            mean_s=by_run("mean_s", np.nan).tolist(),
-            time_s=time.tolist(),
-            **_growth(time),
-        )
+    table = table.assign(
+        bursts=by_run("bursts", 0).tolist(),
+        mean_s=by_run("mean_s", np.nan).tolist(),
+        time_s=time.tolist(),
+        **_growth(time),
     )
+    return by_falling(table, "growth_s")
 
 
 def _conclusion(times: list[float], sites: pd.DataFrame) -> str:

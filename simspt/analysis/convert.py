@@ -39,6 +39,10 @@ _PARTS_OF_A_BURST = 1_000_000  # The samples of a changed burst, whose counts ar
 _BYTES_A_SAMPLE = 64
 _ROUNDING = 0.01  # Nanoseconds by which unchanged work may differ after a replay.
 _DELAY = "[delay]"
+_LACKS_TIMES = (
+    "holds the changed computation times, but no timestamps and no machine. "
+    "Write a .json or .csv file to see when things happen."
+)
 _DELAYS_ARE_WORK = Caveat(
     Topic.RESULT,
     "In this file delays are computation, so a faster CPU shortens them, and so does a speedup of "
@@ -87,7 +91,13 @@ def convert(
         kept = trim(kept, window) if window not in (None, "all") else kept
         times = Times.measured(kept) if kept.timed and to == "perfetto" else None
         written = _Content(TimedGraph(kept, times), Machine(), stored_caveats(kept.recordings))
-    warnings = written.warnings + _write(written, path, writer, table)
+    execution = written.execution
+    warnings = written.warnings + writer.write(
+        path, graph=execution.graph, execution=execution, machine=written.machine, table=table
+    )
+    holds_times = to != "goal" and (to != "sspt" or execution.graph.timed)
+    if written.predicted_s is not None and not holds_times:
+        warnings.append(Caveat(Topic.RESULT, f"{path.name} {_LACKS_TIMES}"))
     if to != "sspt":
         warnings += typical_note("This format holds", len(graph.recordings))
     return Conversion(
@@ -95,7 +105,7 @@ def convert(
         format=to,
         table=table,
         ranks=graph.ranks,
-        operations=mean_count(len(each.ops) for each in written.execution.graph.recordings),
+        operations=mean_count(len(each.ops) for each in execution.graph.recordings),
         predicted_s=written.predicted_s,
         warnings=warnings,
     )
@@ -187,19 +197,3 @@ def _resampled(graph: Graph, replay: Replay, change: Change) -> Graph:
     samples = Samples(op=op, site=site, count=np.rint(part * _PARTS_OF_A_BURST))
     by_op = np.argsort(op, kind="stable")
     return replace(graph, sites=sites, samples=samples.take(by_op[samples.count[by_op] > 0]))
-
-
-def _write(content: _Content, path: Path, writer: OutputFormat, table: str | None) -> list[str]:
-    """Returns warnings."""
-    execution, to = content.execution, writer.name
-    warnings = writer.write(
-        path, graph=execution.graph, execution=execution, machine=content.machine, table=table
-    )
-    holds_times = to != "goal" and (to != "sspt" or execution.graph.timed)
-    if content.predicted_s is not None and not holds_times:
-        text = (
-            f"{path.name} holds the changed computation times, but no timestamps and no machine. "
-            "Write a .json or .csv file to see when things happen."
-        )
-        warnings.append(Caveat(Topic.RESULT, text))
-    return warnings

@@ -105,9 +105,8 @@ def pair_effects(levels: Array, response: Array) -> dict[tuple[int, int], float]
     """The interaction of each pair of factors, by their numbers."""
     pairs = list(combinations(range(levels.shape[1]), 2))
     columns = levels[:, np.array(pairs, int).reshape(-1, 2)].prod(axis=2, dtype=levels.dtype)
-    return dict(
-        zip(pairs, contrasts(np.ascontiguousarray(columns), response).tolist(), strict=True)
-    )
+    effects = contrasts(np.ascontiguousarray(columns), response)
+    return dict(zip(pairs, effects.tolist(), strict=True))
 
 
 def contrasts(columns: Array, response: Array) -> Array:
@@ -133,8 +132,7 @@ def lenth_margin(effects: Array) -> float:
 def mean_interval(samples: Array) -> Array:
     """Student's interval for the mean along the first axis, as `[..., (low, high)]`."""
     count = len(samples)
-    error = samples.std(axis=0, ddof=1) / math.sqrt(count)
-    margin = error * _t_quantile(count - 1)
+    margin = samples.std(axis=0, ddof=1) / math.sqrt(count) * _t_quantile(count - 1)
     return np.stack([samples.mean(axis=0) - margin, samples.mean(axis=0) + margin], axis=-1)
 
 

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.pooling import aligned, mean, mean_count, mean_table, merged, stored_caveats
+from simspt.analysis.pooling import (
+    aligned,
+    by_falling,
+    mean,
+    mean_count,
+    mean_table,
+    merged,
+    stored_caveats,
+)
 from simspt.analysis.results import Result
 from simspt.formats import Run, load
 from simspt.graph.graph import Graph
@@ -85,5 +93,4 @@ def _unmodelled(graph: Graph) -> pd.DataFrame:
             "time_s": (ops.end - ops.start) / NS_PER_S,
         }
     )
-    totals = rows.groupby("call", as_index=False).sum()
-    return totals.sort_values("time_s", ascending=False, kind="stable", ignore_index=True)
+    return by_falling(rows.groupby("call", as_index=False).sum(), "time_s")

@@ -80,7 +80,7 @@ def mean_table(
     if len(tables) == 1 or not filled:
         return tables[0]
     rows = pd.concat(filled, ignore_index=True)
-    rows = rows.sort_values(list(by), ascending=False, kind="stable", ignore_index=True)
+    rows = by_falling(rows, *by)
     groups = rows.groupby(keys, dropna=False, sort=False).ngroup()
     pooled = rows[~groups.duplicated()].set_index(groups.drop_duplicates())
     for column in rows.select_dtypes("number").columns.difference(keys):
@@ -91,7 +91,11 @@ def mean_table(
         pooled[column] = values.sum(min_count=1) / len(tables)
         if rows[column].dtype.kind == "i":
             pooled[column] = mean_count([pooled[column].to_numpy()])
-    return pooled.sort_values(list(by), ascending=False, kind="stable", ignore_index=True)
+    return by_falling(pooled, *by)
+
+
+def by_falling(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    return table.sort_values(list(columns), ascending=False, kind="stable", ignore_index=True)
 
 
 def merged(messages: Iterable[Iterable[str]]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.pooling import aligned, mean, mean_table, stored_caveats
+from simspt.analysis.pooling import aligned, by_falling, mean, mean_table, stored_caveats
 from simspt.analysis.results import Result
 from simspt.engine.cost.bursts import Bursts, Shares
 from simspt.engine.scenario import Change, Target
@@ -39,21 +39,20 @@ def sites(run: Run, *, kind: str | None = None, window: str = "mpi") -> Profile:
     if kind is not None and kind not in SITE_KINDS:
         raise InputError(f"{kind!r} is no kind of site. {suggestion(kind, SITE_KINDS)}")
     recordings = [trim(graph, window) for graph in aligned(load(run))]
-    tables = [site_profile(graph, Bursts(graph)) for graph in recordings]
-    table = mean_table(tables, ["id"], line="first")
+    table = mean_table([*map(_profile, recordings)], ["id"], line="first")
     if kind:
         table = table[table["kind"] == kind]
     return Profile(
         computation_s=mean(float(graph.ops.work.sum()) for graph in recordings) / NS_PER_S,
-        sites=table.sort_values("time_s", ascending=False, kind="stable", ignore_index=True),
+        sites=by_falling(table, "time_s"),
         _recordings=len(recordings),
         warnings=stored_caveats(recordings),
     )
 
 
-def site_profile(graph: Graph, bursts: Bursts) -> pd.DataFrame:
+def _profile(graph: Graph) -> pd.DataFrame:
     """One row a site, in the graph's order. `call_time_s` is the measured time inside calls."""
-    ops, table = graph.ops, site_frame(graph.sites)
+    ops, bursts, table = graph.ops, Bursts(graph), site_frame(graph.sites)
     named = ops.site != NONE
     inside = np.bincount(ops.site[named], (ops.end - ops.start)[named], len(graph.sites))
     # A lock is charged the calls that take it, but not the waits on its conditions.
@@ -105,6 +104,12 @@ class ChangedWork:
     def site_time(self) -> Array:
         """The computation that a further speedup of each site would shorten."""
         return self.by_site(self.work) if self._change else self.bursts.site_time
+
+    @property
+    def own_time(self) -> Array:
+        """By site: its time, less that of the regions inside it."""
+        innermost = self.bursts.by_site(self.work, "region", innermost=True)
+        return np.where(self.bursts.kinds == "region", innermost, self.site_time)
 
     def by_site(self, time: Array) -> Array:
         """Charge a time for each operation to sites of all kinds."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import combinations
 from typing import TYPE_CHECKING, Unpack
 
@@ -49,23 +49,20 @@ class Stability(Result):
     perturbations: int
 
 
-@dataclass
 class _Tally:
-    """Receives and lock grants by site id, over all comparisons."""
+    """Receives and lock grants by site, over all comparisons."""
 
-    sites: dict[str, Site] = field(default_factory=dict)
-    compared: Counter[str] = field(default_factory=Counter)
-    changed: Counter[str] = field(default_factory=Counter)
-    comparisons: int = 0
+    def __init__(self) -> None:
+        self.compared, self.changed = Counter[Site](), Counter[Site]()
+        self.comparisons = 0
 
     def add(self, sites: Sequence[Site], site: Array, changed: Array) -> None:
         self.comparisons += 1
         totals, changes = np.bincount(site + 1), np.bincount(site + 1, changed)
         for index in np.flatnonzero(totals).tolist():
             found = sites[index - 1] if index else _UNNAMED
-            self.sites[found.id] = found
-            self.compared[found.id] += int(totals[index])
-            self.changed[found.id] += int(changes[index])
+            self.compared[found] += int(totals[index])
+            self.changed[found] += int(changes[index])
 
     @property
     def distance(self) -> float:
@@ -73,7 +70,7 @@ class _Tally:
 
     @property
     def unstable(self) -> list[Site]:
-        return [self.sites[key] for key, count in self.changed.most_common() if count]
+        return [site for site, count in self.changed.most_common() if count]
 
 
 def stability(
@@ -107,7 +104,7 @@ def stability(
         tally = _compare([trim(graph, options.get("window", "mpi")) for graph in recordings])
         warnings = stored_caveats(recordings)
     rows = [
-        (site.id, site.name, site.kind, tally.changed[site.id] / tally.compared[site.id])
+        (site.id, site.name, site.kind, tally.changed[site] / tally.compared[site])
         for site in tally.unstable
     ]
     return Stability(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from simspt.analysis.ensemble import Options, analysed, split_options
-from simspt.analysis.report import make_study
+from simspt.analysis.report import Study
 from simspt.analysis.results import Result
 from simspt.analysis.screen import Screening
 from simspt.engine.scenario import Scenario
@@ -62,7 +62,7 @@ def report(
     path = os.fspath(run) if isinstance(run, str | os.PathLike) else None
     asked = split_options(what_if, options)
     checks = None if verify is None else read_checks(verify)
-    study = analysed(partial(make_study, by=by, path=path), load(run), what_if, options)
+    study = analysed(partial(Study, by=by, path=path), load(run), what_if, options)
     with progress.stage("Writing the report"):
         page = render(study, checks, path, *asked).encode(errors="backslashreplace")
         with writing(output, Output.PAGE) as scratch:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 import pandas as pd
 
@@ -36,7 +36,6 @@ from simspt.analysis.results import Result
 from simspt.engine.scenario import Scenario, select
 from simspt.formats import Run
 from simspt.support import progress
-from simspt.support.arrays import Array
 from simspt.support.errors import Caveat
 from simspt.support.units import NS_PER_S
 
@@ -72,25 +71,30 @@ class Explanation(Result):
     _recordings: int = field(default=1, repr=False)
 
 
-class _Explained(NamedTuple):
-    """What one recording adds to an explanation. Its first three fields are in nanoseconds."""
+class _Explained:
+    """What one recording adds to an explanation. Only its steps are left to `run` afterwards."""
 
-    run_time: float
-    ideal_time: float
-    in_calls: Array
-    processors: int
-    efficiency: dict[str, float]
-    lost: dict[str, float]
-    ranks: pd.DataFrame
-    regions: pd.DataFrame
-    critical_path: pd.DataFrame
-    stretches: pd.DataFrame
-    sensitivity: pd.DataFrame
-    waits: pd.DataFrame
-    root_causes: pd.DataFrame
-    phases: pd.DataFrame
-    period: Period | None
-    delay: DelaySpread | None
+    def __init__(self, run: Execution) -> None:
+        # The questions go from those that need the most memory to those that need the least.
+        with progress.stage("Explaining", 5) as advance:
+            self.ideal_time = ideal_network_time(run)
+            advance(1)
+            self.delay = follow_delay(run) if run.change.delays else None
+            run.keep_only_timeline()
+            advance(1)
+            self.sensitivity, path = sensitivities(run), CriticalPath(run)
+            run.keep_only_steps()
+            advance(1)
+            waits = Waits(run)
+            lost, self.root_causes = lost_cycles(run, waits), root_cause_table(run, waits)
+            advance(1)
+            self.period, self.phases = find_period(run), find_phases(run)
+        self.run_time, self.processors = run.run_time, run.processors
+        self.in_calls, self.waits = time_in_calls(run), wait_table(run, waits)
+        self.efficiency = efficiencies(run, self.ideal_time)
+        self.lost, self.regions = lost.total, lost.by_region
+        self.ranks = lost.by_rank.assign(critical_path_s=path.by_rank() / NS_PER_S)
+        self.critical_path, self.stretches = path.by_site(), path.longest_stretches(_STRETCHES)
 
 
 def explain(
@@ -138,7 +142,7 @@ def explain_executions(
     parts: list[_Explained] = []
     by_iteration = []
     while executions:
-        parts.append(part := _explain(execution := executions.pop(0)))
+        parts.append(part := _Explained(execution := executions.pop(0)))
         if iterations is not None and are_alike(part.period, parts[0].period):
             by_iteration.append(iteration_table(execution, part.period, iterations))
 
@@ -187,40 +191,4 @@ def explain_executions(
         method=method,
         warnings=[*warnings],
         _recordings=len(parts),
-    )
-
-
-def _explain(execution: Execution) -> _Explained:
-    """Only its steps are left to `execution` afterwards."""
-    # The questions go from those that need the most memory to those that need the least.
-    with progress.stage("Explaining", 5) as advance:
-        ideal_time = ideal_network_time(execution)
-        advance(1)
-        delay = follow_delay(execution) if execution.change.delays else None
-        execution.keep_only_timeline()
-        advance(1)
-        sensitivity, path = sensitivities(execution), CriticalPath(execution)
-        execution.keep_only_steps()
-        advance(1)
-        waits = Waits(execution)
-        lost, root_causes = lost_cycles(execution, waits), root_cause_table(execution, waits)
-        advance(1)
-        period, phases = find_period(execution), find_phases(execution)
-    return _Explained(
-        run_time=execution.run_time,
-        ideal_time=ideal_time,
-        in_calls=time_in_calls(execution),
-        processors=execution.processors,
-        efficiency=efficiencies(execution, ideal_time),
-        lost=lost.total,
-        ranks=lost.by_rank.assign(critical_path_s=path.by_rank() / NS_PER_S),
-        regions=lost.by_region,
-        critical_path=path.by_site(),
-        stretches=path.longest_stretches(_STRETCHES),
-        sensitivity=sensitivity,
-        waits=wait_table(execution, waits),
-        root_causes=root_causes,
-        phases=phases,
-        period=period,
-        delay=delay,
     )

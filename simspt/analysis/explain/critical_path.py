@@ -9,6 +9,7 @@ import pandas as pd
 
 from simspt.analysis.explain.execution import ROUNDING, Execution
 from simspt.analysis.explain.processors import op_of_tasks
+from simspt.analysis.pooling import by_falling
 from simspt.engine.cost.bursts import Bursts
 from simspt.graph.sites import SITE_KINDS
 from simspt.kernels.critical_paths import (
@@ -53,14 +54,13 @@ class CriticalPath:
         mean = ledger.charge_work(steps.op, steps.called - steps.begin) / run.processors
         site = np.flatnonzero(work + calls > 0)
         site = site[np.argsort(-(work + calls)[site], kind="stable")]
-        times = {
-            "time_s": work + calls,
-            "computation_s": work,
-            "communication_s": calls,
-            "imbalance_s": np.maximum(work - mean, 0),
-        }
-        columns = {name: time[site] / NS_PER_S for name, time in times.items()}
-        return pd.DataFrame(ledger.columns(site) | columns)
+        return ledger.table(
+            site,
+            time_s=(work + calls)[site] / NS_PER_S,
+            computation_s=work[site] / NS_PER_S,
+            communication_s=calls[site] / NS_PER_S,
+            imbalance_s=np.maximum(work - mean, 0)[site] / NS_PER_S,
+        )
 
     def by_rank(self) -> Array:
         return np.bincount(self._run.graph.op_rank[self.op], self.length, self._run.graph.ranks)
@@ -75,14 +75,12 @@ class CriticalPath:
         chosen = np.sort(np.argsort(-length, kind="stable")[:count])
         op, is_work = self.op[first[chosen]], self.is_work[first[chosen]]
         largest = ledger.largest(np.arange(len(op)), op, np.ones(len(op)))
-        return pd.DataFrame(
-            ledger.columns(np.where(is_work, largest, ledger.site_of_call(op)))
-            | {
-                "rank": graph.op_rank[op],
-                "activity": np.where(is_work, "computation", "call"),
-                "start_s": self.start[first[chosen]] / NS_PER_S,
-                "time_s": length[chosen] / NS_PER_S,
-            }
+        return ledger.table(
+            np.where(is_work, largest, ledger.site_of_call(op)),
+            rank=graph.op_rank[op],
+            activity=np.where(is_work, "computation", "call"),
+            start_s=self.start[first[chosen]] / NS_PER_S,
+            time_s=length[chosen] / NS_PER_S,
         )
 
 
@@ -109,18 +107,15 @@ def sensitivities(run: Execution) -> pd.DataFrame:
     most, minus_least, visits = heaviest.reshape(3, sites)
 
     time = by_column(np.ones(len(work), bool))[:sites]
-    table = pd.DataFrame(
-        run.ledger.columns(np.arange(sites))
-        | {
-            "time_s": time / NS_PER_S,
-            "least_s": np.abs(minus_least) / NS_PER_S,
-            "most_s": most / NS_PER_S,
-            "visits": np.rint(visits).astype(np.int64),
-            "tolerance_s": tolerance / NS_PER_S,
-        }
+    table = run.ledger.table(
+        np.arange(sites),
+        time_s=time / NS_PER_S,
+        least_s=np.abs(minus_least) / NS_PER_S,
+        most_s=most / NS_PER_S,
+        visits=np.rint(visits).astype(np.int64),
+        tolerance_s=tolerance / NS_PER_S,
     )[(time > 0) | (bursts.site_visits > 0)]
-    order = ["least_s", "most_s", "time_s"]
-    return table.sort_values(order, ascending=False, kind="stable", ignore_index=True)
+    return by_falling(table, "least_s", "most_s", "time_s")
 
 
 def _weights(bursts: Bursts) -> PathWeights:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.explain.waiting import site_of_waits
-from simspt.analysis.pooling import mean, mean_count, mean_table
+from simspt.analysis.pooling import by_falling, mean, mean_count, mean_table
 from simspt.engine.cost.work import delayed_ops
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
@@ -34,18 +34,18 @@ class DelaySpread:
 
 def analytic_effect(replay: Replay, change: Change) -> float:
     """Nanoseconds that the delays of `change` add, from one pass over the undelayed schedule."""
-    before = Execution(replay, undelayed(change))
+    before = Execution(replay, _undelayed(change))
     return _passed_on(before, _injected(before, change))
 
 
-def undelayed(change: Change) -> Change:
+def _undelayed(change: Change) -> Change:
     """Delays of no length, rather than none, keep their places in the network."""
     return replace(change, delays=tuple((target, 0.0) for target, _ in change.delays))
 
 
 def follow_delay(after: Execution) -> DelaySpread:
     change, graph = after.change, after.graph
-    before = Execution(after.replay, undelayed(change), after.by)
+    before = Execution(after.replay, _undelayed(change), after.by)
     injected = _injected(before, change)
     delayed = np.flatnonzero(injected)
     ranks = _by_rank(before, after, injected)
@@ -106,14 +106,11 @@ def _by_rank(before: Execution, after: Execution, injected: Array) -> pd.DataFra
     reached, peak = np.full(graph.ranks, np.nan), np.zeros(graph.ranks)
     np.fmin.at(reached, graph.op_rank[felt], old.call_end[felt])
     np.maximum.at(peak, graph.op_rank[felt], shift[felt])
-    times = {
-        "injected_s": np.bincount(graph.op_rank, injected, graph.ranks),
-        "reached_s": reached,
-        "peak_s": peak,
-        "final_s": new.rank_finish - old.rank_finish,
-    }
-    return pd.DataFrame(
-        {"rank": np.arange(graph.ranks)} | {k: t / NS_PER_S for k, t in times.items()}
+    return pd.DataFrame({"rank": np.arange(graph.ranks)}).assign(
+        injected_s=np.bincount(graph.op_rank, injected, graph.ranks) / NS_PER_S,
+        reached_s=reached / NS_PER_S,
+        peak_s=peak / NS_PER_S,
+        final_s=(new.rank_finish - old.rank_finish) / NS_PER_S,
     )
 
 
@@ -124,20 +121,17 @@ def _absorbed(before: Execution, after: Execution, injected: Array) -> pd.DataFr
         steps = run.steps
         step = np.flatnonzero(steps.ready > steps.called)
         waiting = sign * (steps.ready[step] - steps.called[step])
-        sides.append(
-            (steps.op[step], steps.rank[steps.lane[step]], site_of_waits(run, step), waiting)
-        )
+        rank = steps.rank[steps.lane[step]]
+        sides.append((steps.op[step], rank, site_of_waits(run, step), waiting))
     op, rank, site, waiting = map(np.concatenate, zip(*sides, strict=True))
     wait, example = group_ids(op, rank)
     less = np.bincount(wait, waiting)
     example, less = example[less > _margin(injected)], less[less > _margin(injected)]
     row, first = group_ids(site[example], rank[example])
-    table = pd.DataFrame(
-        before.ledger.columns(site[example[first]])
-        | {"rank": rank[example[first]], "time_s": np.bincount(row, less) / NS_PER_S}
-    )
+    example, time = example[first], np.bincount(row, less) / NS_PER_S
+    table = before.ledger.table(site[example], rank=rank[example], time_s=time)
     table.loc[table["id"].isna(), "name"] = "(end of run)"
-    return table.sort_values("time_s", ascending=False, kind="stable", ignore_index=True)
+    return by_falling(table, "time_s")
 
 
 def _wave_speed(reached: Array, origins: Array) -> float | None:

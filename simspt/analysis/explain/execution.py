@@ -1,15 +1,14 @@
 """One replayed execution, with the views of it that several questions share."""
 
-from __future__ import annotations
-
+import re
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from simspt.analysis.explain.processors import lay_out
-from simspt.analysis.explain.steps import fill
+from simspt.analysis.explain.processors import fill, lay_out
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
@@ -61,6 +60,26 @@ class Execution:
         call[shares.owner] = shares.site
         return call
 
+    @property
+    def region(self) -> Array:
+        """For each group of operations, the site of its innermost region."""
+        return lookup(self.graph.contexts.site, self.graph.ops.context[self.bursts.example])
+
+    @property
+    def stems(self) -> Array:
+        """By site. Tasks have a region each, so those whose names differ only in digits are one."""
+        names = [site.name for site in self.graph.sites]
+        return np.array(names if self.graph.ordered else [re.sub(r"\d+", "", n) for n in names])
+
+    @property
+    def code_of_steps(self) -> Array:
+        """A number for each step that stands for its innermost region and its ending call."""
+        region = self.region
+        if not self.graph.ordered:
+            region = lookup(np.unique(self.stems, return_inverse=True)[1], region)
+        code, _ = group_ids(region, self.ending_call)
+        return lookup(code.astype(np.int32), lookup(self.bursts.group, self.steps.op))
+
     def keep_only_timeline(self) -> None:
         """Give up the replay, to free memory."""
         _ = self.timeline
@@ -92,7 +111,7 @@ class Ledger:
             raise InputError(f"Cannot charge time by {by}. {suggestion(by, KINDS)}")
         self.graph, self.group = bursts.graph, bursts.group
         self.unnamed = len(self.graph.sites)
-        self.call_site = self._or_unnamed(self.graph.ops.site[bursts.example])
+        self.call_site = self.site_of_call(bursts.example)
         uncovered = np.ones(len(bursts.example), bool)
         parts = []
         for kind in sorted(KINDS, key=lambda kind: kind != by):
@@ -128,21 +147,16 @@ class Ledger:
         return np.repeat(label[first], count), self.site[rows], part
 
     def site_of_call(self, op: Array) -> Array:
-        return self._or_unnamed(lookup(self.graph.ops.site, op))
+        site = lookup(self.graph.ops.site, op)
+        return np.where(site == NONE, np.int32(self.unnamed), site)
 
     def rows_of(self, group: Array) -> tuple[Array, Array]:
         """The rows of each of these groups in turn, and how many each has."""
         count = self.bounds[group + 1] - self.bounds[group]
         return ranges(self.bounds[group], count), count
 
-    def columns(self, site: Array) -> dict[str, Any]:
-        """The `id`, `name` and `kind` that begin a table's rows."""
-        sites = self.graph.sites
-        return {
-            "id": np.array([*(each.id for each in sites), None], object)[site],
-            "name": np.array([*(each.name for each in sites), "(no site)"], object)[site],
-            "kind": np.array([*(each.kind for each in sites), None], object)[site],
-        }
-
-    def _or_unnamed(self, site: Array) -> Array:
-        return np.where(site == NONE, np.int32(self.unnamed), site)
+    def table(self, site: Array, **columns: Any) -> pd.DataFrame:
+        """A row for each of `site`, with its `id`, `name` and `kind` before the other `columns`."""
+        labels = [(each.id, each.name, each.kind) for each in self.graph.sites]
+        ids, names, kinds = np.array([*labels, (None, "(no site)", None)], object)[site].T
+        return pd.DataFrame({"id": ids, "name": names, "kind": kinds} | columns)

@@ -1,6 +1,7 @@
 """The diagnosis in sentences, the costliest first."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +18,11 @@ from simspt.support.units import NS_PER_S, format_seconds
 
 _WORTH_SAYING = 0.01  # Of processor time.
 _MOST_FINDINGS = 5
+_IN_CALLS = ("communication", "synchronisation")
 _ONE_RANK, _ONE_SITE, _NOTABLE_CHAIN = 0.6, 0.2, 0.1  # Shares of some waiting.
 _ALONE = 0.95  # Of a site's cost, on one rank.
 _SUSPICIOUS = 10  # Times the machine's own figures.
-_NAME_WIDTH = 48
+_short = partial(shorten, width=48)
 
 
 class Diagnosis(NamedTuple):
@@ -63,10 +65,6 @@ def time_in_calls(run: Execution) -> Array:
     steps = run.steps
     in_call, kinds = steps.end - steps.ready, (~steps.synchronises, steps.synchronises)
     return np.stack([run.ledger.charge_calls(steps.op[calls], in_call[calls]) for calls in kinds])
-
-
-def _short(name: str) -> str:
-    return shorten(name, _NAME_WIDTH)
 
 
 def _lateness(
@@ -116,15 +114,13 @@ def _who_and_where(run: Execution, cause: Any) -> str:
         where += f" (region {_short(cause.region)})"
     who = f"rank {cause.rank}" if run.graph.ranks > 1 else ""
     if isinstance(cause.lock, str) and _waits_for_a_lock(run.steps):
-        return f"The lock {_short(cause.lock)} is held through {where}" + (
-            f" on {who}" if who else ""
-        )
+        return f"The lock {_short(cause.lock)} is held through {where}" + f" on {who}" * bool(who)
     if pd.notna(cause.thread):
         who = f"thread {cause.thread}" + (f" of {who}" if who else "")
     if not who:
         return f"Others wait for {where}"
     if cause.cost_s >= _ONE_RANK * cause.site_cost_s:
-        return f"{who[0].upper()}{who[1:]} is late in {where}"
+        return f"{who.capitalize()} is late in {where}"
     share = cause.cost_s / cause.site_cost_s
     return f"Several ranks are late in {where}, {who} the most ({share:.0%})"
 
@@ -161,10 +157,8 @@ def _overheads(
 ) -> Iterator[Diagnosis]:
     total = sum(lost.values())
     saving = f" A free network would save {percent(run_time - ideal_time, run_time)}."
-    for kind, by_site in zip(
-        ("communication", "synchronisation"), in_calls / NS_PER_S, strict=True
-    ):
-        site = run.ledger.columns(np.asarray(by_site.argmax()))
+    for kind, by_site in zip(_IN_CALLS, in_calls / NS_PER_S, strict=True):
+        site = run.ledger.table(by_site.argmax(keepdims=True)).iloc[0]
         text = (
             f"{kind.capitalize()} itself, without waiting, takes {percent(by_site.sum(), total)} "
             f"of processor time, the most in {_short(site['name'])}."
@@ -172,21 +166,21 @@ def _overheads(
         if kind == "communication":
             if lost["contention"] > _WORTH_SAYING * total:
                 text += f" Of that, {percent(lost['contention'], by_site.sum())} is contention."
-            text += saving + _doubt(run, run.steps.end - run.steps.ready)
+            text += saving + _doubt(run)
         yield Diagnosis(kind, site["id"], site["name"], None, float(by_site.sum()), text)
 
 
-def _doubt(run: Execution, in_call: Array) -> str:
+def _doubt(run: Execution) -> str:
     """A rank that loses its core inside a call looks just like a slow transfer."""
-    graph, members = run.graph, run.graph.members
+    graph, members, steps = run.graph, run.graph.members, run.steps
     if not graph.timed or run.machine.is_ideal:
         return ""
     sizes, count = np.unique(graph.sends.size, return_counts=True)
     ranks = np.bincount(members.collective)[members.collective]
     modelled = 2 * message_costs(run.machine, sizes).one_way @ count
     modelled += collective_time(run.machine, members.kind, ranks, members.size).sum()
-    spent = in_call[lookup(graph.ops.kind == OpKind.MPI, run.steps.op, False)].sum()
-    if not modelled or spent - run.steps.queued_time.sum() < _SUSPICIOUS * modelled:
+    spent = (steps.end - steps.ready)[lookup(graph.ops.kind == OpKind.MPI, steps.op, False)].sum()
+    if not modelled or spent - steps.queued_time.sum() < _SUSPICIOUS * modelled:
         return ""
     return (
         f" But the calls take {spent / modelled:,.0f} times as long as their sizes explain: "

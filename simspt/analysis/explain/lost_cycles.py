@@ -37,12 +37,11 @@ def lost_cycles(run: Execution, waits: Waits | None = None) -> LostCycles:
         for totals, label in ((by_lane, steps.lane), (by_context, context)):
             added = np.bincount(label[step], time, len(totals[category])) / NS_PER_S
             totals[category] = totals[category] + added
+    ranks = {"rank": np.arange(graph.ranks), "processors": np.bincount(steps.rank)}
     by_rank = {f"{name}_s": np.bincount(steps.rank, time) for name, time in by_lane.items()}
     return LostCycles(
         {name: float(time.sum()) for name, time in by_lane.items()},
-        pd.DataFrame(
-            {"rank": np.arange(graph.ranks), "processors": np.bincount(steps.rank)} | by_rank
-        ),
+        pd.DataFrame(ranks | by_rank),
         _region_tree(run, np.column_stack(list(by_context.values()))[1:]),
     )
 
@@ -78,11 +77,8 @@ def _region_tree(run: Execution, times: Array) -> pd.DataFrame:
         context, depth = rows[-1]
         pending += [(child, depth + 1) for child in reversed(children.get(context, []))]
     order, depths = np.array(rows, int).reshape(-1, 2).T
-    columns = run.ledger.columns(contexts.site[order])
-    return pd.DataFrame(
-        {"id": columns["id"], "name": columns["name"], "depth": depths}
-        | {f"{name}_s": time for name, time in zip(CATEGORIES, times[order].T, strict=True)}
-    )
+    columns = {f"{name}_s": time for name, time in zip(CATEGORIES, times[order].T, strict=True)}
+    return run.ledger.table(contexts.site[order], depth=depths, **columns).drop(columns="kind")
 
 
 def mean_regions(trees: Sequence[pd.DataFrame]) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """How run time depends on latency and bandwidth, and how much worse each may become."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,7 @@ from simspt.machine.machine import Machine
 from simspt.support.arrays import Array
 from simspt.support.units import NS_PER_S
 
-SLOWDOWNS = (0.01, 0.02, 0.05)
-
+_SLOWDOWNS = (0.01, 0.02, 0.05)
 _SMALL_STEP = 0.01
 _WORST_BANDWIDTH = 1e-9  # Of today's. A run that bears this bears anything.
 _FIRST_POINTS, _ROUNDS, _PRECISION = 11, 8, 1e-3
@@ -28,15 +28,8 @@ def network_tolerance(ensemble: Ensemble) -> pd.DataFrame:
     """
     run_time = mean(replay.run_times([change])[0] for replay, change in ensemble)
     latency, bandwidth = mean_network(ensemble)
-
-    def later(added: Array) -> Array:
-        return _run_times(
-            ensemble, added, lambda machine, ns: retuned(machine, "latency", added=ns)
-        )
-
-    def narrower(stretch: Array) -> Array:
-        return _run_times(ensemble, 1 / (1 + stretch), lambda old, x: retuned(old, "bandwidth", x))
-
+    later = partial(_run_times, ensemble, lambda old, ns: retuned(old, "latency", added=ns))
+    narrower = partial(_run_times, ensemble, lambda old, x: retuned(old, "bandwidth", 1 / (1 + x)))
     step = _SMALL_STEP * latency or 1.0
     slope, added = _explore(later, step, 2 * max(run_time, step))
     rows = [("latency", latency / NS_PER_S, slope * latency, (latency + added) / NS_PER_S)]
@@ -45,7 +38,7 @@ def network_tolerance(ensemble: Ensemble) -> pd.DataFrame:
         rows.append(("bandwidth", bandwidth, slope, bandwidth / (1 + stretch)))
     return pd.DataFrame(
         [(name, value, cost / NS_PER_S, *limits) for name, value, cost, limits in rows],
-        columns=["parameter", "value", "cost_s", *(f"limit_{x * 100:g}" for x in SLOWDOWNS)],
+        columns=["parameter", "value", "cost_s", *(f"limit_{x * 100:g}" for x in _SLOWDOWNS)],
     )
 
 
@@ -57,7 +50,7 @@ def mean_network(ensemble: Ensemble) -> tuple[float, float]:
 
 
 def _run_times(
-    ensemble: Ensemble, amounts: Array, retune: Callable[[Machine, float], Machine]
+    ensemble: Ensemble, retune: Callable[[Machine, float], Machine], amounts: Array
 ) -> Array:
     return ensemble.on_machines(
         [[Scenario(machine=retune(old, x)) for x in amounts.tolist()] for old in ensemble.machines]
@@ -72,9 +65,9 @@ def _explore(run_times: Callable[[Array], Array], step: float, most: float) -> t
     x = np.append(0.0, np.geomspace(step, most, _FIRST_POINTS))
     y = run_times(x)
     slope, baseline = (y[1] - y[0]) / step, y[0]
-    targets = baseline * (1 + np.array(SLOWDOWNS))
+    targets = baseline * (1 + np.array(_SLOWDOWNS))
     reached = targets < y.max()
-    targets, limits = targets[reached], np.full(len(SLOWDOWNS), np.nan)
+    targets, limits = targets[reached], np.full(len(_SLOWDOWNS), np.nan)
     for _ in range(_ROUNDS if reached.any() else 0):
         high = np.searchsorted(np.maximum.accumulate(y), targets, side="right")
         low = high - 1

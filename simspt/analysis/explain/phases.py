@@ -3,7 +3,6 @@
 A phase is the bursts of computation that lie in the same code and last about as long.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,9 +12,8 @@ import numpy as np
 import pandas as pd
 
 from simspt.analysis.explain.execution import Execution
-from simspt.analysis.pooling import mean, mean_table
+from simspt.analysis.pooling import by_falling, mean, mean_table
 from simspt.engine.scenario import select
-from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
 from simspt.support.arrays import (
     NONE,
@@ -61,31 +59,12 @@ class Period:
     _ends: Array  # The steps that end the iterations on the busiest processor.
 
 
-def code_of_steps(run: Execution) -> Array:
-    """A number for each step that stands for its innermost region and its ending call."""
-    region = _regions(run)
-    if not run.graph.ordered:
-        region = lookup(np.unique(_stems(run.graph), return_inverse=True)[1], region)
-    code, _ = group_ids(region, run.ending_call)
-    return lookup(code.astype(np.int32), lookup(run.bursts.group, run.steps.op))
-
-
-def _regions(run: Execution) -> Array:
-    """The innermost one, by group of operations."""
-    return lookup(run.graph.contexts.site, run.graph.ops.context[run.bursts.example])
-
-
-def _stems(graph: Graph) -> Array:
-    """By site. Tasks have a region each, so those whose names differ only in digits are one."""
-    return np.array([s.name if graph.ordered else re.sub(r"\d+", "", s.name) for s in graph.sites])
-
-
 def find_phases(run: Execution) -> pd.DataFrame:
     """One row a phase, the longest in total first. Those under 0.5% of computation are left out."""
     steps = run.steps
     burst = np.flatnonzero(steps.called > steps.begin)
     length, op = steps.called[burst] - steps.begin[burst], steps.op[burst]
-    phase = _cluster(code_of_steps(run)[burst], length)
+    phase = _cluster(run.code_of_steps[burst], length)
     count, total = np.bincount(phase), np.bincount(phase, length)
     mean = total / count
     first, last = np.full(len(count), np.inf), np.zeros(len(count))
@@ -97,24 +76,22 @@ def find_phases(run: Execution) -> pd.DataFrame:
     owner, site, part = run.ledger.split(phase, op, length)
     largest = heaviest(owner, site, part)
     names = np.array([*(site.name for site in run.graph.sites), None], object)
-    table = pd.DataFrame(
-        run.ledger.columns(largest)
-        | {
-            "call": names[run.ending_call[group]],
-            "bursts": count,
-            "ranks": np.bincount(phase[on_rank]),
-            "mean_s": mean / NS_PER_S,
-            "variation": np.sqrt(np.bincount(phase, (length - mean[phase]) ** 2) / count) / mean,
-            "time_s": total / NS_PER_S,
-            "share": total / total.sum(),
-            "first_s": first / NS_PER_S,
-            "last_s": last / NS_PER_S,
-            "region": np.append(_stems(run.graph), "")[_regions(run)[group]],
-            "purity": np.bincount(owner, part * (site == largest[owner])) / total,
-        }
+    table = run.ledger.table(
+        largest,
+        call=names[run.ending_call[group]],
+        bursts=count,
+        ranks=np.bincount(phase[on_rank]),
+        mean_s=mean / NS_PER_S,
+        variation=np.sqrt(np.bincount(phase, (length - mean[phase]) ** 2) / count) / mean,
+        time_s=total / NS_PER_S,
+        share=total / total.sum(),
+        first_s=first / NS_PER_S,
+        last_s=last / NS_PER_S,
+        region=np.append(run.stems, "")[run.region[group]],
+        purity=np.bincount(owner, part * (site == largest[owner])) / total,
     )
     table = table[table["share"] >= min(_SMALLEST_SHARE, table["share"].max())]
-    return table.sort_values("time_s", ascending=False, kind="stable", ignore_index=True)
+    return by_falling(table, "time_s")
 
 
 def mean_phases(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -194,7 +171,7 @@ def find_period(run: Execution) -> Period | None:
     busiest = np.bincount(steps.lane, work).argmax()
     own = np.arange(steps.first[busiest], steps.first[busiest + 1])
     own = own[~steps.is_idle[own]]
-    code = code_of_steps(run)[own]
+    code = run.code_of_steps[own]
     burst, length = _main_bursts(code, work[own])
     lag = _best_lag(code[burst], length)
     if lag is None:
@@ -323,7 +300,7 @@ def _iteration_of_steps(run: Execution, ends: Array) -> Array:
 
 
 def _ends_in_the_same_code(run: Execution, ends: Array) -> Array:
-    steps, code = run.steps, code_of_steps(run)
+    steps, code = run.steps, run.code_of_steps
     visits = np.flatnonzero((code == code[ends[0]]) & ~steps.is_idle)
     lane = steps.lane[visits]
     turn, count = position_in_group(lane), np.bincount(lane)

@@ -1,28 +1,117 @@
-"""Laying a replay out on processors: threads, a schedule's CPUs, or the workers of tasks."""
+"""A replay as each processor sees it: steps that fill its time from 0 to the end of the run."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from simspt.analysis.explain.steps import Busy, Idle, Occupancy, Queueing, idle_rows
 from simspt.engine.timeline import Timeline
 from simspt.graph.calls import ALL_TO_ALL, BARRIERS
 from simspt.graph.graph import Graph
 from simspt.graph.tables import EdgeKind, OpKind
 from simspt.kernels.critical_paths import trace_to_stops
 from simspt.kernels.dag import FIRST, Role
-from simspt.kernels.excess import Pattern
-from simspt.support.arrays import NONE, Array, group_ids, lookup, pack_lanes, starts_run
+from simspt.kernels.excess import Pattern, Steps
+from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, pack_lanes, starts_run
 
 _BETWEEN_THREADS = (OpKind.SYNC, OpKind.BEGIN)
 # A thread may start just before its creator begins to wait: by this share of that wait.
 _HANDOVER = 0.01
 
 
+class Busy(NamedTuple):
+    """What occupies the processors, sorted by lane and time. `cause` counts these rows."""
+
+    rank: Array  # By lane.
+    lane: Array
+    op: Array
+    begin: Array
+    called: Array
+    ready: Array
+    end: Array
+    cause: Array
+    pattern: Array
+    meeting: Array
+    synchronises: Array
+
+
+class Idle(NamedTuple):
+    """Why a lane is idle before some of its busy rows: it waits for the row `cause` until then."""
+
+    row: Array
+    op: Array
+    cause: Array
+    until: Array
+    pattern: Array
+
+
+class Queueing(NamedTuple):
+    """Spells of queueing, each in the call of a busy row or else in the idle time before it."""
+
+    row: Array
+    since: Array
+    until: Array
+
+
+class Occupancy(NamedTuple):
+    """All that steps are made from, so that the far larger timeline can be freed first."""
+
+    busy: Busy
+    idle: Idle
+    queueing: Queueing
+    finalizes: Array  # By operation.
+    run_time: float
+
+
 def lay_out(timeline: Timeline, workers: int | None) -> Occupancy:
     """The processors are threads, a schedule's CPUs, or the workers of tasks."""
     graph = timeline.graph
     parts = _threads(graph, timeline) if graph.ordered else _dependencies(graph, timeline, workers)
-    return Occupancy(
-        *parts, finalizes=graph.ops.kind == OpKind.FINALIZE, run_time=timeline.run_time
+    return Occupancy(*parts, graph.ops.kind == OpKind.FINALIZE, timeline.run_time)
+
+
+def fill(occupancy: Occupancy) -> Steps:
+    """Add the idle steps, and one to close each lane."""
+    busy, idle, queueing, finalizes, run_time = occupancy
+    lanes, rows = len(busy.rank), len(busy.lane)
+    bounds = offsets(busy.lane, lanes)
+    is_used, last = np.diff(bounds) > 0, bounds[1:] - 1
+    idle_since = np.where(starts_run(busy.lane)[idle.row], 0.0, busy.end[idle.row - 1])
+    finished = np.where(is_used, busy.end[last], 0.0)
+    # Where a lane's closing step and the next lane's opening one meet, the former goes first.
+    places = np.append(bounds[1:], idle.row)
+    step_of_row = np.arange(rows, dtype=np.int32)
+    step_of_row += np.cumsum(np.bincount(places, minlength=rows + 1))[:rows].astype(np.int32)
+
+    def merged(column: Array, closing: Array | float, waiting: Array | float) -> Array:
+        added = np.append(np.broadcast_to(closing, lanes), np.broadcast_to(waiting, len(idle.row)))
+        return np.insert(column, places, added)
+
+    lane = merged(busy.lane, np.arange(lanes), busy.lane[idle.row])
+    closing_op = np.where(is_used & finalizes[busy.op[last]], busy.op[last], NONE)
+    last_of_all = last[is_used][finished[is_used].argmax()]
+    cause = lookup(step_of_row, merged(busy.cause, last_of_all, idle.cause))
+    called = merged(busy.called, finished, idle_since)
+    end = merged(busy.end, run_time, busy.begin[idle.row])
+    ready = merged(busy.ready, run_time, idle.until).clip(called, end)
+    step = step_of_row[queueing.row]
+    step -= queueing.until <= busy.begin[queueing.row]
+    queued = np.minimum(queueing.until, end[step]) - np.maximum(queueing.since, ready[step])
+    return Steps(
+        first=offsets(lane, lanes),
+        rank=busy.rank,
+        lane=lane,
+        op=merged(busy.op, closing_op, idle.op),
+        is_idle=merged(np.zeros(rows, bool), True, True),
+        begin=merged(busy.begin, finished, idle_since),
+        called=called,
+        ready=ready,
+        end=end,
+        cause=np.where(lane[cause] == lane, np.int32(NONE), cause),
+        pattern=merged(busy.pattern, Pattern.FINISH, idle.pattern),
+        meeting=merged(busy.meeting, NONE, NONE),
+        synchronises=merged(busy.synchronises, False, idle.pattern == Pattern.THREAD),
+        queued_step=step[queued > 0],
+        queued_time=queued[queued > 0],
     )
 
 
@@ -101,11 +190,16 @@ def _starters(graph: Graph, busy: Busy) -> Array:
 
 def _late_starts(busy: Busy, starter: Array, joins: Array) -> Idle:
     """A processor that is idle until a thread starts, or returns from one of `joins`."""
-    row = idle_rows(busy.lane, busy.begin, busy.end)
+    row = _idle_rows(busy.lane, busy.begin, busy.end)
     cause, before = starter[row], busy.op[row] - 1
     until = np.where(cause == NONE, busy.begin[row], busy.called[cause])
     pattern = np.where(cause == NONE, Pattern.START, Pattern.THREAD)
     return Idle(row, np.where(np.isin(before, joins), before, NONE), cause, until, pattern)
+
+
+def _idle_rows(lane: Array, begin: Array, end: Array) -> Array:
+    """The busy rows that have an idle step before them: each lane's first, and any after a gap."""
+    return np.flatnonzero(starts_run(lane) | (begin > np.roll(end, 1)))
 
 
 def _seat_threads(busy: Busy) -> tuple[Busy, Array, Array] | None:
@@ -141,21 +235,10 @@ def _seat_threads(busy: Busy) -> tuple[Busy, Array, Array] | None:
     end = np.minimum(end, vacated[spell])
     order = np.argsort(np.argsort(in_turn)[spell], kind="stable")
     row = np.argsort(order).astype(np.int32)
-    begin, called, ready = (np.minimum(t, end) for t in (busy.begin, busy.called, busy.ready))
-    seated = Busy(
-        rank=rank[example],
-        lane=lane[spell[order]].astype(np.int32),
-        op=busy.op[order],
-        begin=begin[order],
-        called=called[order],
-        ready=ready[order],
-        end=end[order],
-        cause=lookup(row, busy.cause[order]),
-        pattern=busy.pattern[order],
-        meeting=busy.meeting[order],
-        synchronises=busy.synchronises[order],
-    )
-    return seated, row, resumes
+    times = {name: np.minimum(getattr(busy, name), end) for name in ("begin", "called", "ready")}
+    lane, cause = lane[spell].astype(np.int32), lookup(row, busy.cause)
+    _, *by_row = busy._replace(lane=lane, end=end, cause=cause, **times)
+    return Busy(rank[example], *(column[order] for column in by_row)), row, resumes
 
 
 def _dependencies(
@@ -197,7 +280,7 @@ def _dependencies(
         synchronises=np.zeros(len(task), bool),
     )
 
-    row = idle_rows(lane, begin, end)
+    row = _idle_rows(lane, begin, end)
     stop, via = trace_to_stops(task[row], schedule.bound_by, is_busy, op)
     cause = lookup(row_of_task, stop)
     is_awaited = (cause != NONE) & (lane[cause] != lane[row])

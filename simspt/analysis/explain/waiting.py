@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from simspt.analysis.explain.execution import Execution, Ledger
+from simspt.analysis.pooling import by_falling
 from simspt.kernels import excess
 from simspt.kernels.excess import (
     FAN,
@@ -98,9 +99,8 @@ class Waits:
         )
 
     def _blank(self) -> TimeProfile:
-        return TimeProfile(
-            np.zeros(self._profiles.slots), np.zeros(self._profiles.slots + 1, np.int32)
-        )
+        slots = self._profiles.slots
+        return TimeProfile(np.zeros(slots), np.zeros(slots + 1, np.int32))
 
 
 def wait_table(run: Execution, waits: Waits) -> pd.DataFrame:
@@ -110,19 +110,17 @@ def wait_table(run: Execution, waits: Waits) -> pd.DataFrame:
     row, example = group_ids(site, pattern)
     longest = np.zeros(len(example))
     np.maximum.at(longest, row, waits.time)
-    table = pd.DataFrame(
-        run.ledger.columns(site[example])
-        | {
-            "pattern": PATTERNS[pattern[example]],
-            "time_s": np.bincount(row, waits.time) / NS_PER_S,
-            "count": np.bincount(row),
-            "longest_s": longest / NS_PER_S,
-            "rank": heaviest(row, steps.rank[steps.lane[waits.step]], waits.time),
-        }
+    table = run.ledger.table(
+        site[example],
+        pattern=PATTERNS[pattern[example]],
+        time_s=np.bincount(row, waits.time) / NS_PER_S,
+        count=np.bincount(row),
+        longest_s=longest / NS_PER_S,
+        rank=heaviest(row, steps.rank[steps.lane[waits.step]], waits.time),
     )
     nameless = table["id"].isna() & table["pattern"].isin(_EDGES_OF_THE_RUN)
     table.loc[nameless, "name"] = table["pattern"][nameless].map(_EDGES_OF_THE_RUN)
-    return table.sort_values("time_s", ascending=False, kind="stable", ignore_index=True)
+    return by_falling(table, "time_s")
 
 
 def site_of_waits(run: Execution, step: Array) -> Array:
@@ -141,15 +139,13 @@ def root_cause_table(run: Execution, waits: Waits) -> pd.DataFrame:
     cost = blame.direct + blame.indirect
     account = np.flatnonzero(cost > 0)
     account = account[np.argsort(-cost[account], kind="stable")]
-    table = pd.DataFrame(
-        run.ledger.columns(blame.site[account])
-        | {
-            "rank": blame.rank[account],
-            "activity": np.where(blame.in_call[account], "call", "computation"),
-            "cost_s": cost[account] / NS_PER_S,
-            "direct_s": blame.direct[account] / NS_PER_S,
-            "indirect_s": blame.indirect[account] / NS_PER_S,
-        }
+    table = run.ledger.table(
+        blame.site[account],
+        rank=blame.rank[account],
+        activity=np.where(blame.in_call[account], "call", "computation"),
+        cost_s=cost[account] / NS_PER_S,
+        direct_s=blame.direct[account] / NS_PER_S,
+        indirect_s=blame.indirect[account] / NS_PER_S,
     )
     outside = blame.in_call[account] & (blame.site[account] == run.ledger.unnamed)
     table.loc[outside, ["name", "activity"]] = _EDGES_OF_THE_RUN["start"], "start-up"

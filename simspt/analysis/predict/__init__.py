@@ -84,7 +84,8 @@ def _predict(ensemble: Ensemble, hook: Hook | None) -> Prediction:
         from simspt.analysis.predict.noise import distribution_of
 
         distribution = distribution_of(noisy)
-    if has_change and not hook and all(map(_is_unchanged, replayed)):
+    is_unchanged = all(abs(r.predicted - r.baseline) <= _ROUNDING * r.baseline for r in replayed)
+    if has_change and not hook and is_unchanged:
         reasons = _why_no_effect(*max(ensemble, key=lambda each: _time_at_stake(*each)))
 
     margins = {
@@ -117,21 +118,17 @@ def _predict(ensemble: Ensemble, hook: Hook | None) -> Prediction:
 
 def _compare(ensemble: Ensemble, replay: Replay, change: Change, hook: Hook | None) -> _Replayed:
     if replay.sampler and not hook:
-        from simspt.analysis.predict.noise import sample_caveats, under_noise
+        from simspt.analysis.predict.noise import NoisyRuns
 
-        runs = under_noise(replay, change)
+        runs = NoisyRuns(replay, change)
         ensemble.note_timeline(replay)
-        ensemble.warn(replay, sample_caveats(runs))
+        ensemble.warn(replay, runs.caveats)
         return _Replayed(runs.baselines.mean(), runs.times.mean(), runs.before, runs.after, runs)
     hooked = [replay.with_hook(change, hook)] if hook else []
     ensemble.note(replay, methods=[method for each in hooked for method in each.methods])
     plain = ensemble.responses(replay, [Change(), change][: 1 + bool(change)], Outputs(ranks=True))
     finishes = [*plain.rank_finish, *(each.rank_finish[0] for each in hooked)]
     return _Replayed(finishes[0].max(), finishes[-1].max(), finishes[0], finishes[-1])
-
-
-def _is_unchanged(replayed: _Replayed) -> bool:
-    return abs(replayed.predicted - replayed.baseline) <= _ROUNDING * replayed.baseline
 
 
 def _time_at_stake(replay: Replay, change: Change) -> float:
@@ -182,9 +179,8 @@ def _speedup_reason(replay: Replay, timeline: Timeline, target: Target, share: f
     ops = np.flatnonzero(replay.bursts.share_of(target.site))
     if target.visit is not None:
         ops = hastened_ops(replay.bursts, target)
-    ops = ops[
-        (graph.ops.work[ops] > 0) & np.isin(graph.op_rank[ops], target.ranks or graph.op_rank[ops])
-    ]
+    ranks = graph.op_rank[ops]
+    ops = ops[(graph.ops.work[ops] > 0) & np.isin(ranks, target.ranks or ranks)]
     if not share:
         return f"the speedup of {name} is 0%"
     if not len(ops):

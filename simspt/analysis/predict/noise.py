@@ -9,10 +9,10 @@ import pandas as pd
 from scipy.special import ndtr
 
 from simspt.analysis.designs import mean_interval
-from simspt.analysis.pooling import mean, mean_table
+from simspt.analysis.pooling import by_falling, mean, mean_table
 from simspt.engine.anchor.collectives import EVERYONE, CollectiveGroups
 from simspt.engine.cost.bursts import Bursts
-from simspt.engine.cost.noise import Noise, Normal, OperatingSystem, Sampler, Uniform
+from simspt.engine.cost.noise import Noise, Normal, OperatingSystem, Uniform
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 from simspt.engine.timeline import Timeline
@@ -50,17 +50,31 @@ class Distribution:
     run_times_s: list[float]
 
 
-class NoisyRuns(NamedTuple):
-    """The samples of one recording, in nanoseconds."""
+class NoisyRuns:
+    """One recording, in nanoseconds: run times by sample, and mean finish times by rank.
 
-    sampler: Sampler
-    noiseless: float
-    extreme_value: float | None
-    baselines: Array  # By sample.
-    times: Array
-    before: Array  # By rank, as means over the samples.
-    after: Array
-    critical: pd.DataFrame
+    With a change, both sides meet the same noise. Without one, the noise is the change.
+    """
+
+    def __init__(self, replay: Replay, change: Change) -> None:
+        assert replay.sampler
+        self.sampler, bursts = replay.sampler, replay.bursts
+        quiet = replay.timeline(change)
+        self.noiseless, self.before = quiet.run_time, quiet.rank_finish
+        self.extreme_value = extreme_value_estimate(quiet, self.sampler.noise)
+        del quiet
+        self.times, (self.after, chance, on_path) = replay.by_sample(
+            change, lambda timeline: (timeline.rank_finish, *_criticality(bursts, timeline))
+        )
+        self.baselines = np.array([self.noiseless])
+        if change:
+            self.baselines, (self.before,) = replay.by_sample(Change(), lambda t: (t.rank_finish,))
+        self.critical = _critical_table(bursts, chance, on_path)
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        text = f"With under {_FEW_SAMPLES} samples, the interval is too narrow."
+        return [Caveat(Topic.NOISE, text)] * (len(self.times) < _FEW_SAMPLES)
 
 
 class _Lateness(NamedTuple):
@@ -69,29 +83,6 @@ class _Lateness(NamedTuple):
     least: Array
     most: Array
     chance: Callable[[Array], Array]
-
-
-def under_noise(replay: Replay, change: Change) -> NoisyRuns:
-    """With a change, both sides meet the same noise. Without one, the noise is the change."""
-    assert replay.sampler
-    sampler, bursts = replay.sampler, replay.bursts
-    quiet = replay.timeline(change)
-    noiseless, before = quiet.run_time, quiet.rank_finish
-    estimate = extreme_value_estimate(quiet, sampler.noise)
-    del quiet
-    times, (after, chance, on_path) = replay.by_sample(
-        change, lambda timeline: (timeline.rank_finish, *_criticality(bursts, timeline))
-    )
-    baselines = np.array([noiseless])
-    if change:
-        baselines, (before,) = replay.by_sample(Change(), lambda timeline: (timeline.rank_finish,))
-    critical = _critical_table(bursts, chance, on_path)
-    return NoisyRuns(sampler, noiseless, estimate, baselines, times, before, after, critical)
-
-
-def sample_caveats(runs: NoisyRuns) -> list[Caveat]:
-    text = f"With under {_FEW_SAMPLES} samples, the interval is too narrow."
-    return [Caveat(Topic.NOISE, text)] * (len(runs.times) < _FEW_SAMPLES)
 
 
 def distribution_of(recordings: Sequence[NoisyRuns]) -> Distribution:
@@ -135,7 +126,7 @@ def _critical_table(bursts: Bursts, chance: Array, on_path: Array) -> pd.DataFra
         {name: [getattr(site, name) for site in sites] for name in ("id", "name", "kind")}
         | {"chance": chance, "critical_s": on_path / NS_PER_S}
     )[(bursts.site_time > 0) | (bursts.site_visits > 0)]
-    return table.sort_values(_MOST_CRITICAL, ascending=False, kind="stable", ignore_index=True)
+    return by_falling(table, *_MOST_CRITICAL)
 
 
 def extreme_value_estimate(timeline: Timeline, noise: Noise) -> float | None:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from simspt.analysis.ensemble import Ensemble
-from simspt.analysis.explain import Explanation, explain_executions
+from simspt.analysis.explain import explain_executions
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.explain.network_tolerance import mean_network
 from simspt.analysis.explain.phases import iteration_table
@@ -22,11 +22,10 @@ from simspt.analysis.report.pictures import (
     shift_grid,
     timeline_picture,
 )
-from simspt.analysis.screen import Screening, screen_ensemble
+from simspt.analysis.screen import Screening, idle_tables, screen_ensemble
 from simspt.analysis.screen.experiment import RUN_TIME, Experiment, parse_response
 from simspt.analysis.screen.factors import Factor, Treatment, choose_factors
-from simspt.analysis.screen.measurement import measure
-from simspt.analysis.screen.tables import idle_tables
+from simspt.analysis.screen.measurement import Measurement
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario
 from simspt.graph.graph import Graph
@@ -57,34 +56,63 @@ class Slider:
         return self.base / cost if self.factor.id == "bandwidth" else self.base * cost
 
 
-@dataclass(frozen=True)
 class Sliders:
     """Each is replayed alone at many costs, and all on a coarse grid for their interactions."""
 
-    start_s: float  # With every slider at rest.
-    curves: list[tuple[Slider, list[float]]]  # Run time at each of `alone`; for every leader.
-    joined: list[Slider]  # Those that the page lets move.
-    grid: list[float]  # Run time at each combination of `together`; the last runs fastest.
+    def __init__(self, ensemble: Ensemble, leaders: Sequence[Factor]) -> None:
+        experiment, size = Experiment(ensemble, RUN_TIME), len(ensemble.typical.graph.ops)
+        sites = [_site_slider(factor, size) for factor in leaders]
+        network = list(_network_sliders(ensemble, size))
+        self.joined = [*sites[:_SITE_SLIDERS], *network]  # Those that the page lets move.
+        alone = [[(s.factor, cost)] for s in (*sites, *network) for cost in s.alone]
+        corners = product(*([(s.factor, cost) for cost in s.together] for s in self.joined))
+        trials = [{f: 1 - cost for f, cost in point if cost != 1} for point in (*alone, *corners)]
+        times = iter(((experiment.baseline - experiment.gains(trials)) / NS_PER_S).tolist())
+        self.start_s = experiment.baseline / NS_PER_S  # With every slider at rest.
+        # Run time at each of `alone`, for every leader; then at each combination of `together`.
+        self.curves = [(s, [next(times) for _ in s.alone]) for s in (*sites, *network)]
+        self.grid: list[float] = list(times)  # The last slider runs fastest.
 
 
-@dataclass(frozen=True, eq=False)
 class Study:
-    replay: Replay  # Of the typical recording, as are the timelines, the shift and the iterations.
-    recordings: int
-    method: str
-    screening: Screening | None  # None if no site takes any time.
-    leaders: list[Factor]
-    explanation: Explanation
-    baseline_s: float
-    timelines: list[dict[str, Any]]  # Without the what-if, and with it if there is one.
-    shift: RankGrid | None
-    categories: RankGrid
-    iterations: dict[Factor, RankGrid]
-    sliders: Sliders
-    synchronisations: pd.DataFrame | None
-    machines: pd.DataFrame | None
-    machine_warnings: list[str]  # What only the other machines give rise to.
-    warnings: list[str]
+    """`by` is the kind of site to rank, and `path` names the run in the commands to try.
+
+    The replay, the timelines, the shift and the iterations are those of the typical recording.
+    """
+
+    def __init__(self, ensemble: Ensemble, by: str | None, path: str | None) -> None:
+        ensemble.keep_typical_samples()
+        self.replay, self.recordings = ensemble.typical, len(ensemble)
+        self.screening = _screen(ensemble, by, path)
+        self.leaders = _leaders(ensemble, self.screening) if self.screening else []
+        self._explain(ensemble, None if by == "lock" else by)
+        # Taken now, as the machines that the report goes on to try have caveats of their own.
+        screened = self.screening.warnings if self.screening else []
+        self.warnings = list(dict.fromkeys([*screened, *ensemble.warnings]))
+        self.synchronisations = _against_synchronisations(ensemble, self.leaders)
+        self.sliders = Sliders(ensemble, self.leaders)
+        known = ensemble.warnings
+        self.machines = _on_other_machines(ensemble)
+        self.machine_warnings = [caveat for caveat in ensemble.warnings if caveat not in known]
+        self.method = ensemble.method
+
+    def _explain(self, ensemble: Ensemble, by: str | None) -> None:
+        """All that needs an execution, whose steps are as large as the replays to come."""
+        (replay, change), *others = ensemble
+        self.timelines, shift, execution = _draw(replay, change, by)
+        self.shift = None if self.is_task_graph else shift
+        baselines = [other.timeline(Change()).run_time for other, _ in others]
+        self.baseline_s: float = mean([self.timelines[0]["runTime"], *baselines]) / NS_PER_S
+        self.explanation = explain_executions(
+            [execution, *(Execution(*other, by) for other in others)], method=ensemble.method
+        )
+        ranks = replay.graph.ranks
+        self.categories = category_grid(self.explanation.ranks)
+        self.iterations: dict[Factor, RankGrid] = {}
+        if not self.is_task_graph and (period := self.explanation.period):
+            for leader in self.leaders[:_HEAT_MAPS]:
+                rows = iteration_table(execution, period, leader.id, sparse=True)
+                self.iterations[leader] = iteration_grid(rows, ranks, period.iterations)
 
     @property
     def findings(self) -> list[str]:
@@ -120,53 +148,8 @@ class Study:
         return float(in_calls[is_unmodelled].sum() / whole) if is_unmodelled.any() else None
 
 
-def make_study(ensemble: Ensemble, by: str | None, path: str | None) -> Study:
-    """`by` is the kind of site to rank, and `path` names the run in the commands to try."""
-    ensemble.keep_typical_samples()
-    replay, change = ensemble.typical, ensemble.changes[0]
-    screening = _screen(ensemble, by, path)
-    leaders = _leaders(ensemble, screening) if screening else []
-    has_ranks = replay.graph.kind is not RunKind.TASKS
-    by = None if by == "lock" else by
-    timelines, shift, execution = _draw(replay, change, by)
-    others = list(ensemble)[1:]
-    baselines = [timelines[0]["runTime"], *(r.timeline(Change()).run_time for r, _ in others)]
-    explanation = explain_executions(
-        [execution, *(Execution(*other, by) for other in others)], method=ensemble.method
-    )
-    iterations = {}
-    if has_ranks and (period := explanation.period):
-        for factor in leaders[:_HEAT_MAPS]:
-            times = iteration_table(execution, period, factor.id, sparse=True)
-            iterations[factor] = iteration_grid(times, replay.graph.ranks, period.iterations)
-    del execution  # Its steps are as large as the replays to come.
-    # Taken now, as the machines that the report goes on to try have caveats of their own.
-    warnings = list(dict.fromkeys([*(screening.warnings if screening else ()), *ensemble.warnings]))
-    synchronisations = _against_synchronisations(ensemble, leaders)
-    sliders = _replay_sliders(Experiment(ensemble, RUN_TIME), leaders)
-    known = ensemble.warnings
-    other_machines = _on_other_machines(ensemble)
-    return Study(
-        replay=replay,
-        recordings=len(ensemble),
-        screening=screening,
-        leaders=leaders,
-        explanation=explanation,
-        baseline_s=mean(baselines) / NS_PER_S,
-        timelines=timelines,
-        shift=shift if has_ranks else None,
-        iterations=iterations,
-        categories=category_grid(explanation.ranks),
-        synchronisations=synchronisations,
-        sliders=sliders,
-        machines=other_machines,
-        machine_warnings=[caveat for caveat in ensemble.warnings if caveat not in known],
-        method=ensemble.method,
-        warnings=warnings,
-    )
-
-
 def _screen(ensemble: Ensemble, by: str | None, path: str | None) -> Screening | None:
+    """None if no site takes any time."""
     if not any(bursts.site_time.any() for bursts in ensemble.bursts):
         return None
     factors = choose_factors(ensemble, by, (), _TREATMENT)
@@ -188,7 +171,7 @@ def _leaders(ensemble: Ensemble, screening: Screening) -> list[Factor]:
 def _draw(
     replay: Replay, change: Change, by: str | None
 ) -> tuple[list[dict[str, Any]], RankGrid | None, Execution]:
-    """The timelines, how far the what-if moves each rank, and the execution with the what-if."""
+    """Timelines without and with any what-if, how far it moves each rank, and its execution."""
     changes = [Change(), change] if change else [change]
     views: list[dict[str, Any]] = []
     ends: list[Array] = []
@@ -201,23 +184,6 @@ def _draw(
     return views, shift_grid(replay.graph, ends[0], ends[1]) if change else None, execution
 
 
-def _replay_sliders(experiment: Experiment, leaders: Sequence[Factor]) -> Sliders:
-    def run_times(points: Sequence[dict[Factor, float]]) -> list[float]:
-        trials = [{f: 1 - cost for f, cost in point.items() if cost != 1} for point in points]
-        return list(((experiment.baseline - experiment.gains(trials)) / NS_PER_S).tolist())
-
-    size = len(experiment.ensemble.typical.graph.ops)
-    sites = [_site_slider(factor, size) for factor in leaders]
-    network = list(_network_sliders(experiment, size))
-    joined = [*sites[:_SITE_SLIDERS], *network]
-    factors = [slider.factor for slider in joined]
-    corners = product(*(slider.together for slider in joined))
-    alone = [{s.factor: cost} for s in (*sites, *network) for cost in s.alone]
-    times = iter(run_times([*alone, *(dict(zip(factors, c, strict=True)) for c in corners)]))
-    curves = [(slider, [next(times) for _ in slider.alone]) for slider in (*sites, *network)]
-    return Sliders(experiment.baseline / NS_PER_S, curves, joined, list(times))
-
-
 def _site_slider(factor: Factor, size: int) -> Slider:
     stride = 5 if size <= _SMALL_RUN else 10 if size <= _LARGE_RUN else 25
     return Slider(
@@ -228,10 +194,10 @@ def _site_slider(factor: Factor, size: int) -> Slider:
     )
 
 
-def _network_sliders(experiment: Experiment, size: int) -> Iterator[Slider]:
-    if not any(_uses_network(replay.graph) for replay in experiment.ensemble.replays):
+def _network_sliders(ensemble: Ensemble, size: int) -> Iterator[Slider]:
+    if not any(_uses_network(replay.graph) for replay in ensemble.replays):
         return
-    latency, bandwidth = mean_network(experiment.ensemble)
+    latency, bandwidth = mean_network(ensemble)
     for name, base, decades in (("latency", latency, 3), ("bandwidth", bandwidth, 2)):
         if not 0 < base < float("inf"):  # No multiple of it is any different.
             continue
@@ -255,7 +221,7 @@ def _against_synchronisations(ensemble: Ensemble, leaders: Sequence[Factor]) -> 
     if not response.synchronisations:
         return None
     experiment = Experiment(ensemble, response)
-    waits, effects = idle_tables(measure(experiment, leaders, _TREATMENT, sift=False))
+    waits, effects = idle_tables(Measurement(experiment, leaders, _TREATMENT, sift=False))
     longest = waits[waits["idle_s"] > 0].head(_SYNCHRONISATIONS)
     by_wait = effects.pivot(index="at", columns="id", values="effect_s")
     return longest.join(by_wait, on="id") if len(longest) else None

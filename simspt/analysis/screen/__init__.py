@@ -5,36 +5,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Unpack
 
+import numpy as np
 import pandas as pd
 
 from simspt.analysis.designs import mean_interval
 from simspt.analysis.ensemble import Ensemble, Options, analysed
-from simspt.analysis.pooling import mean
+from simspt.analysis.pooling import by_falling, mean
 from simspt.analysis.results import Result
-from simspt.analysis.screen import tables
 from simspt.analysis.screen.experiment import Experiment, parse_response
-from simspt.analysis.screen.factors import (
-    Factor,
-    Treatment,
-    choose_factors,
-    own_time,
-    parse_treatment,
-)
-from simspt.analysis.screen.measurement import Measurement, measure
-from simspt.analysis.screen.plan import (
-    PlanStep,
-    conclusion,
-    make_plan,
-    prescreen_note,
-    verify_command,
-)
+from simspt.analysis.screen.factors import Factor, Treatment, choose_factors, parse_treatment
+from simspt.analysis.screen.measurement import Measurement
+from simspt.analysis.screen.plan import PlanStep, conclusion, make_plan, verify_command
 from simspt.analysis.stability import any_order_warnings
 from simspt.engine.scenario import Scenario
 from simspt.formats import Run
+from simspt.support.arrays import Array
 from simspt.support.units import NS_PER_S
 
 _OWN_SHARE_OF_A_WRAPPER = 0.25
-_CANDIDATES_IF_CHEAP, _CANDIDATES_OTHERWISE = 32, 8
+_FIGURES = ("effect", "gain", "ceiling")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,22 +89,17 @@ def screen_ensemble(
     prescreen: bool = True,
 ) -> Screening:
     """Screen the mean of the recordings. `path` goes into the advice."""
-    measured = parse_response(ensemble.bursts, response)
-    sift = prescreen and not measured.synchronisations
-    measurement = measure(Experiment(ensemble, measured), factors, treatment, sift=sift)
-    return _summarise(measurement, path, ensemble.typical.options.window)
-
-
-def _summarise(measured: Measurement, path: str, window: str) -> Screening:
-    experiment, ensemble = measured.experiment, measured.experiment.ensemble
-    table = tables.factor_table(measured)
+    experiment = Experiment(ensemble, parse_response(ensemble.bursts, response))
+    sift = prescreen and not experiment.response.synchronisations
+    measured = Measurement(experiment, factors, treatment, sift=sift)
+    table = _factor_table(measured)
     contenders = _contenders(measured)
-    interactions, steps = measured.interactions(), _plan(measured, contenders)
+    interactions, steps = measured.interactions(), make_plan(measured, contenders)
     interval = None
     if len(ensemble) > 1:
         interval = tuple(mean_interval(experiment.run_times / NS_PER_S).clip(min=0).tolist())
     contender_ids = [factor.id for factor in contenders]
-    synchronisations, idle_effects = tables.idle_tables(measured)
+    synchronisations, idle_effects = idle_tables(measured)
     can_verify = experiment.response.is_run_time and not any(ensemble.changes)
     unstable = any_order_warnings(ensemble)
     return Screening(
@@ -123,22 +107,20 @@ def _summarise(measured: Measurement, path: str, window: str) -> Screening:
         baseline_interval_s=interval,
         response=experiment.response.name,
         response_s=experiment.baseline / NS_PER_S,
-        treatment=str(measured.treatment),
+        treatment=str(treatment),
         design=measured.design.name,
         method=ensemble.method,
         scenarios=experiment.scenarios,
         recordings=len(ensemble),
         aliasing_s=measured.aliasing / NS_PER_S if measured.aliasing > 0 else None,
         factors=table,
-        interactions=tables.interaction_table(interactions),
-        dropped=tables.dropped_table(measured),
-        prescreening=prescreen_note(measured.prescreen),
+        interactions=interactions,
+        dropped=_dropped_table(measured),
+        prescreening=measured.prescreen.note,
         synchronisations=synchronisations,
         idle_effects=idle_effects,
-        plan=tables.plan_table(steps),
-        verify_command=verify_command(ensemble.typical.graph, path, steps, window)
-        if can_verify
-        else None,
+        plan=_plan_table(steps),
+        verify_command=verify_command(ensemble.typical, path, steps) if can_verify else None,
         conclusion=conclusion(experiment, table[table.id.isin(contender_ids)], steps),
         _contenders=contender_ids,
         warnings=[*ensemble.warnings, *unstable],
@@ -149,18 +131,83 @@ def _contenders(measured: Measurement) -> list[Factor]:
     """The factors worth naming. `main` gains the most of any region, but that is no advice."""
     recordings = measured.experiment.work
     whole_time = mean(each.site_time for each in recordings)
-    is_wrapper = mean(map(own_time, recordings)) < _OWN_SHARE_OF_A_WRAPPER * whole_time
+    own_time = mean(each.own_time for each in recordings)
+    is_wrapper = own_time < _OWN_SHARE_OF_A_WRAPPER * whole_time
     # What holds tasks is the program that they all run.
     is_wrapper &= measured.experiment.ensemble.typical.graph.ordered
     factors = [factor for factor in measured.effects if factor.can_speed_up]
     return [f for f in factors if not (f.target and is_wrapper[f.target.site])] or factors
 
 
-def _plan(measured: Measurement, contenders: Sequence[Factor]) -> list[PlanStep]:
-    """From those that gain the most now, and the largest, which may take over later."""
-    count = _CANDIDATES_IF_CHEAP if measured.experiment.is_cheap else _CANDIDATES_OTHERWISE
-    by_size = sorted(contenders, key=lambda factor: -factor.time if factor.target else 0)
-    by_promise = sorted(
-        by_size, key=lambda f: -max(measured.gains[f].at_probe, abs(measured.effects[f][0]))
+def _factor_table(measured: Measurement) -> pd.DataFrame:
+    """By falling gain, with intervals if there are several recordings."""
+    factors, recordings = list(measured.effects), measured.experiment.work
+    computation = mean(each.work.sum() + each.delay.sum() for each in recordings)
+    rows = [(measured.effects[f][0], *measured.gains[f][:2]) for f in factors]
+    figures = np.array(rows, float).reshape(len(factors), len(_FIGURES)) / NS_PER_S
+    times = np.array([factor.time for factor in factors], float)
+    table = pd.DataFrame(
+        {
+            "id": [factor.id for factor in factors],
+            "name": [factor.name for factor in factors],
+            "kind": [factor.kind for factor in factors],
+            "time_s": times / NS_PER_S,
+            "time_share": times / (computation or np.nan),
+            **{f"{figure}_s": figures[:, i] for i, figure in enumerate(_FIGURES)},
+            "ceiling_speedup": [measured.gains[factor].ceiling_speedup for factor in factors],
+        }
     )
-    return make_plan(measured.experiment, [*dict.fromkeys(by_promise[:count] + by_size[:count])])
+    if len(recordings) > 1:
+        intervals = _intervals(measured)
+        for i, figure in enumerate(_FIGURES):
+            table[f"{figure}_interval_s"] = intervals[:, i].tolist()
+    return by_falling(table, "gain_s", "ceiling_s", "effect_s", "time_s")
+
+
+def _intervals(measured: Measurement) -> Array:
+    """By factor and figure. Student's limits are cut off where the figure cannot go."""
+    intervals = mean_interval(measured.by_recording() / NS_PER_S)
+    effect, gain, ceiling = intervals.swapaxes(0, 1)
+    ceiling[:] = ceiling.clip(min=0)
+    if measured.experiment.is_convex(measured.effects):  # More work then never shortens the run.
+        gain[:] = gain.clip(min=0)
+        effect[:] = effect.clip(max=0) if measured.treatment.slowdown < 0 else effect.clip(min=0)
+    return intervals
+
+
+def _dropped_table(measured: Measurement) -> pd.DataFrame:
+    sifted = measured.prescreen
+    dropped = [(factor, "slack", 0.0) for factor in sifted.off_path]
+    dropped += [(factor, "tiny", bound) for factor, bound in sifted.tiny.items()]
+    rows = [(f.id, f.name, f.time / NS_PER_S, why, bound / NS_PER_S) for f, why, bound in dropped]
+    return pd.DataFrame(rows, columns=["id", "name", "time_s", "reason", "bound_s"])
+
+
+def _plan_table(steps: Sequence[PlanStep]) -> pd.DataFrame:
+    """A row for each factor of each step."""
+    rows = [
+        (number, f.id, f.name, step.speedups[f], step.gain / NS_PER_S, step.takes_over)
+        for number, step in enumerate(steps, start=1)
+        for f in step.factors
+    ]
+    columns = ["step", "id", "name", "speedup", "cumulative_gain_s", "takes_over"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def idle_tables(measured: Measurement) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The idle time at each synchronisation, and each factor's effect on it."""
+    experiment = measured.experiment
+    graph = experiment.ensemble.typical.graph
+    sites = [graph.sites[site] for site in experiment.response.synchronisations]
+    idle = experiment.tidy(experiment.baselines[1:]) / NS_PER_S
+    longest_first = np.argsort(-idle, kind="stable").tolist()
+    effects = [
+        (factor.id, factor.name, sites[i].id, sites[i].name, by_column[1 + i] / NS_PER_S)
+        for factor, by_column in measured.effects.items()
+        for i in longest_first
+    ]
+    waits = [(sites[i].id, sites[i].name, idle[i]) for i in longest_first]
+    return (
+        pd.DataFrame(waits, columns=["id", "name", "idle_s"]),
+        pd.DataFrame(effects, columns=["id", "name", "at", "at_name", "effect_s"]),
+    )

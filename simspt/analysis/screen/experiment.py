@@ -151,7 +151,12 @@ class Experiment:
         return np.concatenate(parts, axis=1)
 
     def _responses(self, replay: Replay, what_if: Change, trials: Sequence[Trial]) -> Array:
-        changes = [_on_top(replay, what_if, *trial) for trial in trials]
+        changes = []
+        for change, settings in trials:
+            machine = what_if.machine
+            for factor in sorted(settings, key=_turn):
+                machine = settings[factor](machine or replay.source)
+            changes.append(replace(what_if + change, machine=machine))
         return self.response.measure(self.ensemble, replay, changes)
 
 
@@ -159,13 +164,6 @@ def _speeding(speedups: Speedups) -> Trial:
     sites = tuple((f.target, share) for f, share in speedups.items() if f.target)
     settings = {f: partial(f.faster, share) for f, share in speedups.items() if f.parameter}
     return Change(speedups=sites), settings
-
-
-def _on_top(replay: Replay, what_if: Change, change: Change, settings: Retuning) -> Change:
-    machine = what_if.machine
-    for factor in sorted(settings, key=_turn):
-        machine = settings[factor](machine or replay.source)
-    return replace(what_if + change, machine=machine)
 
 
 def _turn(factor: Factor) -> tuple[bool, bool]:
@@ -237,7 +235,6 @@ def _calls_of(bursts: Bursts, target: Target) -> Array:
     if kind == "lock":
         holds = graph.holds.take((graph.holds.site == target.site) & inside[graph.holds.release])
         return np.isin(np.arange(len(graph.ops)), holds.acquire)
-    at_site = (
-        bursts.share_of(target.site) > 0 if kind == "region" else graph.ops.site == target.site
-    )
-    return np.asarray(at_site & inside)
+    if kind == "region":
+        return np.asarray((bursts.share_of(target.site) > 0) & inside)
+    return np.asarray((graph.ops.site == target.site) & inside)

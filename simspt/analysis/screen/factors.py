@@ -81,9 +81,8 @@ class Factor:
     def faster(self, share: float, machine: Machine) -> Machine:
         """`machine` without `share` of the time that this parameter costs."""
         left = 1 - share
-        return retuned(
-            machine, self.id, left if self.id in TIMES else 1 / max(left, _ALMOST_NOTHING)
-        )
+        multiple = left if self.id in TIMES else 1 / max(left, _ALMOST_NOTHING)
+        return retuned(machine, self.id, multiple)
 
 
 def choose_factors(
@@ -135,12 +134,6 @@ def within(bursts: Bursts, target: Target) -> Array:
         ops = np.union1d(hastened_ops(bursts, target), delayed_ops(bursts, target))
         return np.isin(np.arange(len(graph.ops)), ops)
     return np.isin(graph.op_rank, target.ranks or np.arange(graph.ranks))
-
-
-def own_time(changed: ChangedWork) -> Array:
-    """By site: its time, less that of the regions inside it."""
-    innermost = changed.bursts.by_site(changed.work, "region", innermost=True)
-    return np.where(changed.bursts.kinds == "region", innermost, changed.site_time)
 
 
 def _named(bursts: Bursts, text: str, by: str | None) -> list[Target]:

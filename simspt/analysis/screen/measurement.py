@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from simspt.analysis.designs import Design, choose_design, contrasts, lenth_margin, pair_effects
 from simspt.analysis.pooling import mean
@@ -13,14 +14,23 @@ from simspt.analysis.screen.factors import Factor, Treatment
 from simspt.engine.replay import Replay
 from simspt.engine.timeline import Timeline
 from simspt.support.arrays import NONE, Array
+from simspt.support.text import counted
+from simspt.support.units import NS_PER_S
 
 _RUNS_IF_CHEAP, _RUNS_OTHERWISE = 1024, 64
 _LEADERS = 8  # As many as have clear pairs in 64 runs.
-NEGLIGIBLE = 1e-4  # Of run time.
+_NEGLIGIBLE = 1e-4  # Of run time.
 _ALWAYS_MEASURED = 128  # However small they are: so many cost little.
 PROBE = 0.1  # The speedup that `gain_s` stands for.
-Curve = dict[int, float]  # The gain at each speedup tried, in per cent.
 _MOST_PAIRS = 28
+_MEANINGS = {
+    "parallel": "they run in parallel and mask each other, so both must be fixed",
+    "series": "they lie on one path and use up the same slack",
+    "overlap": "they hold some of the same computation",
+    "weaken": "each weakens the other's effect",
+    "strengthen": "each strengthens the other's effect",
+}
+Curve = dict[int, float]  # The gain at each speedup tried, in per cent.
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,18 @@ class Prescreen:
     off_path: list[Factor] = field(default_factory=list)  # Effect, gain and ceiling are zero.
     tiny: dict[Factor, float] = field(default_factory=dict)  # With a bound on all three.
 
+    @property
+    def note(self) -> str | None:
+        reasons = {
+            "with too much slack to reach the critical path in any scenario": len(self.off_path),
+            f"too small to move the run time by {_NEGLIGIBLE:.2%}": len(self.tiny),
+        }
+        if not (dropped := sum(reasons.values())):
+            return None
+        why = " and ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
+        total = counted(dropped + len(self.kept), "site")
+        return f"Pre-screening dropped {dropped:,} of {total}: {why}."
+
 
 class Gain(NamedTuple):
     at_probe: float
@@ -36,23 +58,26 @@ class Gain(NamedTuple):
     ceiling_speedup: float
 
 
-class Interaction(NamedTuple):
-    a: Factor
-    b: Factor
-    effect: float
-    joint_gain: float  # With both sped up as for `gain_s`.
-    kind: str
-
-
-@dataclass(frozen=True, eq=False)
 class Measurement:
-    experiment: Experiment
-    treatment: Treatment
-    prescreen: Prescreen
-    design: Design
-    responses: Array  # By recording, run of the design, and column of the response.
-    effects: dict[Factor, Array]  # Means, by column of the response.
-    gains: dict[Factor, Gain]
+    """`sift` leaves out of the design the factors that provably cannot matter."""
+
+    def __init__(
+        self, experiment: Experiment, factors: Sequence[Factor], treatment: Treatment, *, sift: bool
+    ) -> None:
+        self.experiment, self.treatment = experiment, treatment
+        sifted = _prescreen(experiment, factors, treatment) if sift else Prescreen(list(factors))
+        self.prescreen, kept, off_path = sifted, sifted.kept, sifted.off_path
+        # A fraction's earliest columns are the least aliased, so they go to the largest factors.
+        kept.sort(key=lambda factor: -factor.time if factor.target else -np.inf)
+        self.design = _design(experiment, len(kept))
+        # By recording, run of the design, and column of the response.
+        self.responses = experiment.run(self.design.levels, kept, treatment)
+        estimates = experiment.tidy(contrasts(self.design.levels, mean(self.responses)))
+        self.effects = dict(zip(kept, estimates, strict=True))  # Means, by column of the response.
+        self.effects |= dict.fromkeys(off_path, np.zeros(self.responses.shape[-1]))
+        self.gains = dict.fromkeys(kept, Gain(np.nan, np.nan, np.nan))
+        self.gains |= dict.fromkeys(off_path, Gain(0.0, 0.0, 0.0))
+        self.gains |= _measure_gains(experiment, kept)
 
     @property
     def aliasing(self) -> float:
@@ -76,34 +101,19 @@ class Measurement:
                     figures[:, row, [column]] = experiment.gains_by_recording([{factor: share}])
         return figures
 
-    def interactions(self) -> list[Interaction]:
+    def interactions(self) -> pd.DataFrame:
         """From the first design if its pairs are clear, else from a second one for the leaders."""
         experiment, factors = self.experiment, self.prescreen.kept
-        if self.design.has_clear_pairs:
-            return _find_interactions(experiment, factors, self.design, mean(self.responses)[:, 0])
-        # Factors that mask each other gain nothing alone, so effects pick the leaders.
-        leaders = sorted(factors, key=lambda factor: -abs(self.effects[factor][0]))[:_LEADERS]
-        design = _design(experiment, len(leaders))
-        responses = experiment.run(design.levels, leaders, self.treatment)
-        return _find_interactions(experiment, leaders, design, mean(responses)[:, 0])
-
-
-def measure(
-    experiment: Experiment, factors: Sequence[Factor], treatment: Treatment, *, sift: bool
-) -> Measurement:
-    """`sift` leaves out of the design the factors that provably cannot matter."""
-    sifted = _prescreen(experiment, factors, treatment) if sift else Prescreen(list(factors))
-    # The earliest columns of a fraction are the least aliased, so they go to the largest factors.
-    sifted.kept.sort(key=lambda factor: -factor.time if factor.target else -np.inf)
-    design = _design(experiment, len(sifted.kept))
-    responses = experiment.run(design.levels, sifted.kept, treatment)
-    estimates = experiment.tidy(contrasts(design.levels, mean(responses)))
-    effects = dict(zip(sifted.kept, estimates, strict=True))
-    effects |= dict.fromkeys(sifted.off_path, np.zeros(responses.shape[-1]))
-    gains = dict.fromkeys(sifted.kept, Gain(np.nan, np.nan, np.nan))
-    gains |= dict.fromkeys(sifted.off_path, Gain(0.0, 0.0, 0.0))
-    gains |= _measure_gains(experiment, sifted.kept)
-    return Measurement(experiment, treatment, sifted, design, responses, effects, gains)
+        design, responses = self.design, self.responses
+        if not design.has_clear_pairs:
+            # Factors that mask each other gain nothing alone, so effects pick the leaders.
+            factors = sorted(factors, key=lambda factor: -abs(self.effects[factor][0]))[:_LEADERS]
+            design = _design(experiment, len(factors))
+            responses = experiment.run(design.levels, factors, self.treatment)
+        effects = pair_effects(design.levels, mean(responses)[:, 0])
+        largest = sorted(effects, key=lambda pair: -abs(effects[pair]))[:_MOST_PAIRS]
+        found = [(factors[a], factors[b], effects[a, b]) for a, b in largest]
+        return _pair_table(experiment, [p for p in found if abs(p[2]) > experiment.rounding])
 
 
 def _design(experiment: Experiment, factors: int) -> Design:
@@ -167,14 +177,10 @@ def _tiny(
     """A path can gain or lose no more than the whole of a site's time, or of its delays."""
     if len(factors) <= _ALWAYS_MEASURED:
         return {}
-    bounds = {
-        factor: max(
-            factor.time * stretch * max(1, treatment.slowdown), factor.visits * treatment.delay
-        )
-        for factor in factors
-    }
+    growth = max(1, treatment.slowdown)
+    bounds = {f: max(f.time * stretch * growth, f.visits * treatment.delay) for f in factors}
     smallest = sorted(bounds, key=bounds.__getitem__)[:-_ALWAYS_MEASURED]
-    return {f: bounds[f] for f in smallest if bounds[f] < NEGLIGIBLE * experiment.run_time}
+    return {f: bounds[f] for f in smallest if bounds[f] < _NEGLIGIBLE * experiment.run_time}
 
 
 def _measure_gains(experiment: Experiment, factors: Sequence[Factor]) -> dict[Factor, Gain]:
@@ -223,23 +229,16 @@ def _extend(
         curves[factor][percent] = gain
 
 
-def _find_interactions(
-    experiment: Experiment, factors: Sequence[Factor], design: Design, response: Array
-) -> list[Interaction]:
-    """The largest pairs that are not zero, from a design that keeps pairs apart."""
-    effects = pair_effects(design.levels, response)
-    largest = sorted(effects, key=lambda pair: -abs(effects[pair]))[:_MOST_PAIRS]
-    found = [(factors[a], factors[b], effects[a, b]) for a, b in largest]
-    found = [(a, b, effect) for a, b, effect in found if abs(effect) > experiment.rounding]
-    tunable = [(a, b) for a, b, _ in found if a.can_speed_up and b.can_speed_up]
-    gains = experiment.gains([dict.fromkeys(pair, PROBE) for pair in tunable])
-    joint = dict(zip(tunable, gains.tolist(), strict=True))
-    return [
-        Interaction(
-            a, b, effect, joint.get((a, b), np.nan), _interaction_kind(experiment, a, b, effect)
-        )
-        for a, b, effect in found
-    ]
+def _pair_table(experiment: Experiment, pairs: list[tuple[Factor, Factor, float]]) -> pd.DataFrame:
+    """`joint_gain_s` is with both factors sped up as for `gain_s`."""
+    tunable = [(a, b) for a, b, _ in pairs if a.can_speed_up and b.can_speed_up]
+    gains = experiment.gains([dict.fromkeys(pair, PROBE) for pair in tunable]) / NS_PER_S
+    joint, rows = dict(zip(tunable, gains.tolist(), strict=True)), []
+    for a, b, effect in pairs:
+        gain, kind = joint.get((a, b), np.nan), _interaction_kind(experiment, a, b, effect)
+        rows.append((a.id, b.id, effect / NS_PER_S, a.name, b.name, gain, kind, _MEANINGS[kind]))
+    columns = ["a", "b", "effect_s", "a_name", "b_name", "joint_gain_s", "kind", "meaning"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def _interaction_kind(experiment: Experiment, a: Factor, b: Factor, effect: float) -> str:

@@ -3,24 +3,24 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from simspt.analysis.screen.experiment import Experiment, Speedups
 from simspt.analysis.screen.factors import Factor
-from simspt.analysis.screen.measurement import NEGLIGIBLE, PROBE, Prescreen
-from simspt.graph.graph import Graph
+from simspt.analysis.screen.measurement import PROBE, Measurement
+from simspt.engine.replay import Replay
 from simspt.support.arrays import Array
-from simspt.support.text import counted, listed, percent, shorten
+from simspt.support.text import listed, percent, shorten
 from simspt.support.units import NS_PER_S, format_seconds, format_time
 
 _MOST_STEPS = 4
-WORTHWHILE = 0.01  # Of the response. A step that saves less ends the plan.
+_CANDIDATES_IF_CHEAP, _CANDIDATES_OTHERWISE = 32, 8
+_WORTHWHILE = 0.01  # Of the response. A step that saves less ends the plan.
 _MATERIAL = 0.1  # Of the hold that a step's factors had. What gains less has not taken over.
 _NUDGE = -0.01  # A slight slowdown, which shows whether a factor is on the critical path.
-Group = Sequence[Factor]
-_NAME_WIDTH = 60
 _MOST_OF_THE_GAIN = 0.8
 _SUBJECTS = {
     "call": "the computation before {}",
@@ -28,6 +28,8 @@ _SUBJECTS = {
     "parameter": "the machine's {}",
 }
 _LOOK_FURTHER = "Try screen with another --by, or --factor latency --factor bandwidth."
+Group = Sequence[Factor]
+_short = partial(shorten, width=60)
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,16 @@ class PlanStep:
     factors: Group  # Several where each would hide the others' gain.
     speedups: Speedups  # Of all steps so far, as shares of the original times.
     gain: float  # Of all steps so far.
-    takes_over: Factor | None
+    takes_over: str | None  # The name of a factor.
 
 
-def make_plan(experiment: Experiment, candidates: Sequence[Factor]) -> list[PlanStep]:
-    """Greedily, from `candidates` with the likeliest first."""
+def make_plan(measured: Measurement, contenders: Group) -> list[PlanStep]:
+    """Greedily, from those that gain the most now, and the largest, which may take over later."""
+    experiment, effects, gains = measured.experiment, measured.effects, measured.gains
+    count = _CANDIDATES_IF_CHEAP if experiment.is_cheap else _CANDIDATES_OTHERWISE
+    by_size = sorted(contenders, key=lambda factor: -factor.time if factor.target else 0)
+    by_promise = sorted(by_size, key=lambda f: -max(gains[f].at_probe, abs(effects[f][0])))
+    candidates = dict.fromkeys(by_promise[:count] + by_size[:count])  # The likeliest first.
     steps: list[PlanStep] = []
     done: Speedups = {}
     saved = 0.0
@@ -49,7 +56,7 @@ def make_plan(experiment: Experiment, candidates: Sequence[Factor]) -> list[Plan
             break
         further = _further(done, group, _knee(experiment, done, group))
         gain = float(experiment.gains([further])[0])
-        if gain - saved <= WORTHWHILE * experiment.baseline:
+        if gain - saved <= _WORTHWHILE * experiment.baseline:
             break
         successor = _successor(experiment, done, further, group, unfinished)
         steps.append(PlanStep(group, further, gain, successor))
@@ -115,8 +122,8 @@ def _knee(experiment: Experiment, done: Speedups, group: Group) -> float:
 
 def _successor(
     experiment: Experiment, before: Speedups, after: Speedups, group: Group, candidates: Group
-) -> Factor | None:
-    """The factor whose hold on the response grows most once `group` is past its knee."""
+) -> str | None:
+    """Names the factor whose hold on the response grows most once `group` is past its knee."""
     others = [factor for factor in candidates if factor not in group]
     if not others or all(after[factor] == 1 for factor in group):
         return None
@@ -125,7 +132,7 @@ def _successor(
     growth = _extra_gains(experiment, before, nudges) - _extra_gains(experiment, beyond, nudges)
     hold_of_group = -_extra_gains(experiment, before, [(group, _NUDGE)])[0]
     is_material = growth.max() > max(_MATERIAL * hold_of_group, experiment.rounding)
-    return others[int(growth.argmax())] if is_material else None
+    return others[int(growth.argmax())].name if is_material else None
 
 
 def conclusion(experiment: Experiment, contenders: pd.DataFrame, steps: Sequence[PlanStep]) -> str:
@@ -148,7 +155,7 @@ def conclusion(experiment: Experiment, contenders: pd.DataFrame, steps: Sequence
         )
     best = contenders.iloc[0] if contenders.gain_s.max() > 0 else _largest(contenders, "ceiling_s")
     ceiling = best.ceiling_s * NS_PER_S
-    if contenders.ceiling_s.max() * NS_PER_S < WORTHWHILE * experiment.baseline:
+    if contenders.ceiling_s.max() * NS_PER_S < _WORTHWHILE * experiment.baseline:
         return (
             f"No factor matters much alone. The best is {_subject(best)}, which can save at most "
             f"{saving(ceiling)}. {_LOOK_FURTHER}"
@@ -178,29 +185,14 @@ def _largest(table: pd.DataFrame, column: str) -> pd.Series:
     return table.loc[table[column].idxmax()]
 
 
-def _short(name: str) -> str:
-    return shorten(name, _NAME_WIDTH)
-
-
-def prescreen_note(sifted: Prescreen) -> str | None:
-    reasons = {
-        "with too much slack to reach the critical path in any scenario": len(sifted.off_path),
-        f"too small to move the run time by {NEGLIGIBLE:.2%}": len(sifted.tiny),
-    }
-    if not (dropped := sum(reasons.values())):
-        return None
-    why = " and ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
-    total = counted(dropped + len(sifted.kept), "site")
-    return f"Pre-screening dropped {dropped:,} of {total}: {why}."
-
-
-def verify_command(graph: Graph, path: str, steps: Sequence[PlanStep], window: str) -> str | None:
+def verify_command(replay: Replay, path: str, steps: Sequence[PlanStep]) -> str | None:
     """One joint check of the steps that bring most of the gain, if the run can be launched again.
 
     One large change stands out from noise in fewer real runs than several small ones.
     """
-    launch = graph.notes.provenance.get("command")
-    is_real = not graph.notes.provenance.get("predicted")  # Or the command runs another program.
+    provenance, window = replay.graph.notes.provenance, replay.options.window
+    launch = provenance.get("command")
+    is_real = not provenance.get("predicted")  # Or the command runs another program.
     if not (steps and is_real and isinstance(launch, list | tuple)):
         return None
     enough = next(step for step in steps if step.gain >= _MOST_OF_THE_GAIN * steps[-1].gain)

@@ -120,12 +120,11 @@ def _grids(ensemble: Ensemble, axes: Sequence[Axis], what_if: Scenario) -> list[
         else ensemble.replays
         for axis in axes
     ]
+    on_machine = replace(what_if, speedup={}, delay={})
     shape, grids = [len(axis.settings) for axis in axes], []
     for replay, code in ensemble:
         held = [replay in each for each in holders]
-        changes = grid_changes(
-            [*compress(axes, held)], replace(what_if, speedup={}, delay={}), replay
-        )
+        changes = grid_changes([*compress(axes, held)], on_machine, replay)
         point = np.broadcast_to(np.arange(len(changes)).reshape(np.where(held, shape, 1)), shape)
         grids.append([*(code + changes[index] for index in point.flat), Change()])
     return grids

@@ -61,12 +61,8 @@ def _in_words(value: object) -> object:
         defaults = {spec.name: spec.default for spec in fields(value) if spec.name not in _IMPLIED}  # type: ignore[arg-type]
         given = {name: getattr(value, name) for name in defaults}
         if isinstance(value, Machine):  # Version 1 holds this advice as a part of the note.
-            given["notes"] = tuple(
-                note
-                + " Name the real one with --source-machine."
-                * (note.topic is Topic.NOMINAL_NETWORK)
-                for note in value.notes
-            )
+            advice = {Topic.NOMINAL_NETWORK: " Name the real one with --source-machine."}
+            given["notes"] = tuple(note + advice.get(note.topic, "") for note in value.notes)
         return {name: item for name, item in given.items() if item != defaults[name]}
     return sorted(value) if isinstance(value, frozenset) else str(value)
 
@@ -84,7 +80,9 @@ class Journal:
         self._table_written = -np.inf
         self._study, self._begun = study, False
         self.done: dict[int, float] = {}
-        if self.path.exists() and not _is_blank(self.path):
+        # It is blank if a sweep was killed between making it and writing its header.
+        is_blank = self.path.is_file() and not self.path.stat().st_size
+        if self.path.exists() and not is_blank:
             found, self.done = read_journal(self.path)
             if found != study and self.done:
                 raise InputError(
@@ -109,8 +107,3 @@ class Journal:
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)
-
-
-def _is_blank(path: Path) -> bool:
-    """As it is if a sweep was killed between making it and writing its header."""
-    return path.is_file() and not path.stat().st_size
