@@ -5,6 +5,8 @@ VENV ?= .venv
 BIN := $(if $(filter /%,$(VENV)),,$(CURDIR)/)$(VENV)/bin
 ACTIVE := PATH="$(BIN):$$PATH"
 HAVE_MPI := $(shell command -v mpicc >/dev/null && command -v mpirun >/dev/null && echo yes)
+# The tests of a file share builds and recordings, so they stay in one process.
+PYTEST := pytest --numprocesses 2 --dist loadfile
 KERNEL_TESTS := tests/engine tests/explain tests/formats tests/graph tests/robustness/test_kernels.py
 INSTALL := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 
@@ -14,11 +16,11 @@ demo: $(VENV)/installed
 	$(ACTIVE) simspt demo
 
 test: $(VENV)/installed-dev
-	$(ACTIVE) pytest $(TESTS)
+	$(ACTIVE) $(PYTEST) $(TESTS)
 
 # Kernels do not check their indices. Here they are compiled to, and a bad one raises an error.
 test-bounds: $(VENV)/installed-dev
-	$(ACTIVE) NUMBA_BOUNDSCHECK=1 pytest $(KERNEL_TESTS)
+	$(ACTIVE) NUMBA_BOUNDSCHECK=1 $(PYTEST) $(KERNEL_TESTS)
 
 lint: $(VENV)/installed-dev
 	$(ACTIVE) ruff check

@@ -24,15 +24,6 @@ from simspt.support.files import PathLike
 Answer = TypeVar("Answer")
 
 WHAT_IF = ("speedup", "delay", "machine", "set")
-# The parameters that `retuned` takes: times, with their fields in a Machine, and rates.
-TIMES = {
-    "latency": ("latency_ns",),
-    "overhead": ("send_overhead_ns", "receive_overhead_ns"),
-    "send_overhead": ("send_overhead_ns",),
-    "receive_overhead": ("receive_overhead_ns",),
-    "gap": ("gap_ns",),
-}
-RATES = ("bandwidth", "cpu_speed")
 
 
 class NoiselessOptions(TypedDict, total=False):
@@ -179,18 +170,3 @@ class Ensemble:
         self.replays = [replay.typical(change) for replay, change in self]
         for replay in self.replays:
             self.note_timeline(replay)
-
-
-def retuned(machine: Machine, parameter: str, factor: float = 1.0, added: float = 0.0) -> Machine:
-    """`machine` with a parameter multiplied, and for one of TIMES with nanoseconds `added`."""
-    fields: dict[str, Any] = {"unstated": machine.unstated - {parameter}}
-    if parameter == "cpu_speed":
-        fields["cpu_speed"] = (machine.cpu_speed or 1.0) * factor
-    elif parameter == "bandwidth":
-        pieces = (replace(each, ns_per_byte=each.ns_per_byte / factor) for each in machine.pieces)
-        fields["pieces"] = tuple(pieces)
-    else:
-        fields |= {name: getattr(machine, name) * factor + added for name in TIMES[parameter]}
-    if parameter == "latency":
-        fields["latency_error_ns"] = machine.latency_error_ns * factor
-    return machine.changed(**fields)

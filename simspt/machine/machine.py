@@ -8,6 +8,8 @@ import os
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +18,14 @@ import numpy as np
 from simspt.graph.tables import CollectiveKind
 from simspt.machine import values
 from simspt.machine.file import as_toml, preset_files, read_parameters
-from simspt.machine.parameters import Aspect, Links, check_parameter, fields_of, parameter_named
+from simspt.machine.parameters import (
+    TIMES,
+    Aspect,
+    Links,
+    check_parameter,
+    fields_of,
+    parameter_named,
+)
 from simspt.machine.topology import Topology
 from simspt.machine.values import Piece
 from simspt.support.arrays import Array
@@ -29,6 +38,7 @@ from simspt.support.units import format_rate, format_time
 DEFAULT_EAGER_LIMIT = 65536.0
 _MOST_SETTINGS = 10_000
 _LONGEST_TEXT = 2**16
+_times_of = attrgetter(*chain(*TIMES.values()))
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -133,7 +143,7 @@ class Machine:
     def is_ideal(self) -> bool:
         """Whether messages cost nothing at all."""
         by_size = any(piece.startup_ns or piece.ns_per_byte for piece in self.pieces)
-        delays = self.empty_message_ns or self.gap_ns or self.topology.hop_latency_ns
+        delays = any(_times_of(self)) or self.topology.hop_latency_ns
         return not (delays or by_size) and (self.node is None or self.node.is_ideal)
 
 
@@ -219,7 +229,7 @@ def _configured(parameters: Mapping[str, Any]) -> Machine:
     if "base" in settings:
         return with_settings(preset(str(settings.pop("base"))), settings)
     for name, value in settings.items():
-        relative = values.is_increment(value) or str(value).lstrip().startswith(values.TIMES)
+        relative = values.is_increment(value) or str(value).lstrip().startswith(values.FACTOR_SIGNS)
         if relative and name in ("latency", "bandwidth", "overhead", "gap", "eager_limit"):
             raise InputError(f"{name}: {value} has nothing to change. Give a value, or a base.")
     return with_settings(Machine(), settings)

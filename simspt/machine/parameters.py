@@ -285,6 +285,13 @@ PARAMETERS = (
 )
 
 _NETWORK = [row for row in PARAMETERS if row.aspect is Aspect.NETWORK]
+# The parameters that can be scaled: times of the network, each with its fields, and rates.
+TIMES = {
+    row.name: row.fields.split()[: 1 if row.form is _LATENCY else None]  # Not its standard error.
+    for row in _NETWORK
+    if row.form in (_LATENCY, _OVERHEADS, _TIME)
+}
+RATES = ("bandwidth", "cpu_speed")
 _READ = {row.name: row for row in PARAMETERS if row.form.read}
 _IN_A_NODE = ["node.base", *(f"node.{row.name}" for row in _NETWORK)]
 _LABELS_LAST = sorted(_READ, key=lambda name: _READ[name].aspect is Aspect.LABEL)

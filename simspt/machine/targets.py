@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from simspt.machine.fabric import is_placed
 from simspt.machine.machine import Machine
-from simspt.machine.parameters import PARAMETERS, Aspect, fields_of
+from simspt.machine.parameters import PARAMETERS, TIMES, Aspect, fields_of
 
 _NORMAL_95 = 1.96
 
@@ -74,3 +75,18 @@ def _moved(machine: Machine, errors: float) -> Machine:
     latency = max(machine.latency_ns + errors * machine.latency_error_ns, 0.0)
     node = machine.node and _moved(machine.node, errors)
     return machine.changed(latency_ns=latency, pieces=pieces, node=node)
+
+
+def retuned(machine: Machine, parameter: str, factor: float = 1.0, added: float = 0.0) -> Machine:
+    """`machine` with a parameter multiplied, and for one of TIMES with nanoseconds `added`."""
+    fields: dict[str, Any] = {"unstated": machine.unstated - {parameter}}
+    if parameter == "cpu_speed":
+        fields["cpu_speed"] = (machine.cpu_speed or 1.0) * factor
+    elif parameter == "bandwidth":
+        pieces = (replace(each, ns_per_byte=each.ns_per_byte / factor) for each in machine.pieces)
+        fields["pieces"] = tuple(pieces)
+    else:
+        fields |= {name: getattr(machine, name) * factor + added for name in TIMES[parameter]}
+    if parameter == "latency":
+        fields["latency_error_ns"] = machine.latency_error_ns * factor
+    return machine.changed(**fields)

@@ -23,7 +23,7 @@ from simspt.support.units import (
 
 Parser = Callable[[object], float]
 
-TIMES = ("x", "X", "×", "*")
+FACTOR_SIGNS = ("x", "X", "×", "*")
 _UNLIMITED = ("unlimited", "inf", "infinite", "infinity")
 _PLUS_MINUS = re.compile(r"±|\+/?-")
 _LARGEST_FACTOR = 1e15
@@ -47,7 +47,7 @@ class Piece:
 def factor_in(value: object) -> float | None:
     """The 10 of `x10`, or None for a value of another form."""
     text = str(value).strip()
-    if not text.startswith(TIMES):
+    if not text.startswith(FACTOR_SIGNS):
         return None
     try:
         factor = float(text[1:])

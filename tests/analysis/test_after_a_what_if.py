@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.analysis.ensemble import RATES, TIMES, retuned
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import Samples
 from simspt.machine.machine import with_settings
+from simspt.machine.parameters import RATES, TIMES
+from simspt.machine.targets import retuned
 
 FREE = {"source_machine": "ideal"}
 WHAT_IFS = [

@@ -2,6 +2,7 @@ import itertools
 import shlex
 from dataclasses import replace
 
+import networkx as nx
 import numpy as np
 import pytest
 
@@ -344,3 +345,19 @@ def test_idle_time_is_refused_for_tasks_rather_than_given_as_zero(tmp_path):
     (tasks := tmp_path / "tasks.csv").write_text("name,duration,after\na,1s,\nb,3s,\nc,1s,a;b\n")
     with pytest.raises(simspt.SimsptError, match="tasks make none"):
         simspt.screen(tasks, response="idle")
+
+
+@pytest.mark.parametrize(("treatment", "kind"), [("100%", "strengthen"), ("-50%", "weaken")])
+def test_factors_that_multiply_strengthen_a_slowdown_and_weaken_a_speedup(treatment, kind):
+    """Alone, halving either saves 5 s of 10. After the other, it saves 2.5 s."""
+    graph = nx.DiGraph()
+    graph.add_node("solve", duration="10s")
+    result = simspt.screen(graph, factor=["solve", "cpu_speed"], treatment=treatment)
+    assert result.interactions.kind.tolist() == [kind]
+
+
+def test_advice_on_a_parameter_leaves_out_the_level_that_was_tried(cli):
+    printed = cli("screen", "model:halo,work=1us", "--factor", "latency=1ms").out
+    assert "or of the level given" in printed
+    assert "Speed up latency by" in printed
+    assert "Work on the machine's latency:" in printed

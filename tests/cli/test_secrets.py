@@ -8,7 +8,7 @@ import pytest
 
 import simspt
 from simspt.capture import records
-from simspt.graph import graph
+from simspt.graph import recording
 
 SECRET = "hunter2"
 PROGRAM = f"""
@@ -54,7 +54,7 @@ def test_recording_and_verifying_keep_no_secret(cli):
 
 def test_an_older_file_is_masked_when_it_is_shown(cli, monkeypatch):
     with monkeypatch.context() as as_released:
-        for module in (graph, records):
+        for module in (recording, records):
             as_released.setattr(module, "masked", list)
         simspt.record(COMMAND, "old.sspt")
     assert leaks() == [Path("old.sspt")]

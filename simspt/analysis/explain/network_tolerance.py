@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.ensemble import Ensemble, retuned
+from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.pooling import mean
 from simspt.engine.scenario import Scenario
 from simspt.machine.machine import Machine
+from simspt.machine.targets import retuned
 from simspt.support.arrays import Array
 from simspt.support.units import NS_PER_S
 

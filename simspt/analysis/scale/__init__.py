@@ -23,7 +23,8 @@ from simspt.engine.scenario import Scenario
 from simspt.formats import Run, detect
 from simspt.formats.extrap import is_extrap
 from simspt.support.arrays import Array
-from simspt.support.errors import Caveat, InputError, Topic, about_option
+from simspt.support.errors import Caveat, InputError, Topic
+from simspt.support.reading import located
 
 MOST_TARGETS = 1000
 _LARGEST_TARGET = 1e30
@@ -260,7 +261,7 @@ def _ideal_scaling(model: ScalingModel, point: Array) -> tuple[Array, float]:
 
 def _comparison(first: ScalingModel, second: ScalingModel) -> Scaling:
     axis, line = _crossover_line(first, second)
-    with about_option("against"):
+    with located("--against"):
         second.check_targets()
     is_sound = first.is_sound(line) & second.is_sound(line)
     start = int(is_sound.argmax())

@@ -186,7 +186,7 @@ def _dropped_table(measured: Measurement) -> pd.DataFrame:
 def _plan_table(steps: Sequence[PlanStep]) -> pd.DataFrame:
     """A row for each factor of each step."""
     rows = [
-        (number, f.id, f.name, step.speedups[f], step.gain / NS_PER_S, step.takes_over)
+        (number, f.id, f.subject, step.speedups[f], step.gain / NS_PER_S, step.takes_over)
         for number, step in enumerate(steps, start=1)
         for f in step.factors
     ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from simspt.analysis.ensemble import RATES, TIMES, Ensemble, retuned
+from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.pooling import mean
 from simspt.analysis.sites import ChangedWork
 from simspt.engine.cost.bursts import Bursts
@@ -14,7 +14,8 @@ from simspt.engine.cost.work import delayed_ops, hastened_ops
 from simspt.engine.scenario import Target, select
 from simspt.graph.sites import SITE_KINDS, SiteKind
 from simspt.machine.machine import Machine, with_settings
-from simspt.machine.parameters import is_parameter
+from simspt.machine.parameters import RATES, TIMES, is_parameter
+from simspt.machine.targets import retuned
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError, suggestion
 from simspt.support.units import format_time, parse_share, parse_time, split
@@ -65,6 +66,11 @@ class Factor:
     @property
     def parameter(self) -> str:
         return "" if self.target else self.id
+
+    @property
+    def subject(self) -> str:
+        """What a speedup applies to: a parameter as it is, and not at the level in its name."""
+        return self.parameter or self.name
 
     @property
     def can_speed_up(self) -> bool:

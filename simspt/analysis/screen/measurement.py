@@ -113,7 +113,7 @@ class Measurement:
         effects = pair_effects(design.levels, mean(responses)[:, 0])
         largest = sorted(effects, key=lambda pair: -abs(effects[pair]))[:_MOST_PAIRS]
         found = [(factors[a], factors[b], effects[a, b]) for a, b in largest]
-        return _pair_table(experiment, [p for p in found if abs(p[2]) > experiment.rounding])
+        return _pair_table(self, [p for p in found if abs(p[2]) > experiment.rounding])
 
 
 def _design(experiment: Experiment, factors: int) -> Design:
@@ -229,21 +229,24 @@ def _extend(
         curves[factor][percent] = gain
 
 
-def _pair_table(experiment: Experiment, pairs: list[tuple[Factor, Factor, float]]) -> pd.DataFrame:
+def _pair_table(measured: Measurement, pairs: list[tuple[Factor, Factor, float]]) -> pd.DataFrame:
     """`joint_gain_s` is with both factors sped up as for `gain_s`."""
+    experiment = measured.experiment
     tunable = [(a, b) for a, b, _ in pairs if a.can_speed_up and b.can_speed_up]
     gains = experiment.gains([dict.fromkeys(pair, PROBE) for pair in tunable]) / NS_PER_S
     joint, rows = dict(zip(tunable, gains.tolist(), strict=True)), []
     for a, b, effect in pairs:
-        gain, kind = joint.get((a, b), np.nan), _interaction_kind(experiment, a, b, effect)
+        gain, kind = joint.get((a, b), np.nan), _interaction_kind(measured, a, b, effect)
         rows.append((a.id, b.id, effect / NS_PER_S, a.name, b.name, gain, kind, _MEANINGS[kind]))
     columns = ["a", "b", "effect_s", "a_name", "b_name", "joint_gain_s", "kind", "meaning"]
     return pd.DataFrame(rows, columns=columns)
 
 
-def _interaction_kind(experiment: Experiment, a: Factor, b: Factor, effect: float) -> str:
+def _interaction_kind(measured: Measurement, a: Factor, b: Factor, effect: float) -> str:
+    experiment = measured.experiment
     if experiment.response.idle_at is not None or not (a.target and b.target):
-        return "weaken" if effect < 0 else "strengthen"
+        both_lower = max(measured.effects[a][0], measured.effects[b][0]) < 0
+        return "strengthen" if (effect < 0) == both_lower else "weaken"
     if effect < 0:
         return "parallel"
     share_bursts = any(

@@ -132,7 +132,7 @@ def _successor(
     growth = _extra_gains(experiment, before, nudges) - _extra_gains(experiment, beyond, nudges)
     hold_of_group = -_extra_gains(experiment, before, [(group, _NUDGE)])[0]
     is_material = growth.max() > max(_MATERIAL * hold_of_group, experiment.rounding)
-    return others[int(growth.argmax())].name if is_material else None
+    return others[int(growth.argmax())].subject if is_material else None
 
 
 def conclusion(experiment: Experiment, contenders: pd.DataFrame, steps: Sequence[PlanStep]) -> str:
@@ -144,7 +144,7 @@ def conclusion(experiment: Experiment, contenders: pd.DataFrame, steps: Sequence
 
     if steps and len(group := steps[0].factors) > 1:
         together = experiment.gains([dict.fromkeys(group, PROBE)])[0]
-        names = listed([_short(factor.name) for factor in group])
+        names = listed([_short(factor.subject) for factor in group])
         return (
             f"Work on {names} together, as they mask each other: "
             f"{PROBE:.0%} off their time saves {saving(together)}."
@@ -178,7 +178,8 @@ def _misleading_profile(contenders: pd.DataFrame, best: pd.Series) -> str:
 
 
 def _subject(factor: pd.Series) -> str:
-    return _SUBJECTS.get(factor.kind, "{}").format(_short(factor["name"]))
+    name = factor["id" if factor.kind == "parameter" else "name"]
+    return _SUBJECTS.get(factor.kind, "{}").format(_short(name))
 
 
 def _largest(table: pd.DataFrame, column: str) -> pd.Series:

@@ -71,10 +71,9 @@ def _factors(result: Screening, top: int) -> None:
     say()
     table(("Id", "Factor", "Share", "Effect", "Gain", "Ceiling"), rows, "<<>>>>")
     say_rest(len(factors) - len(rows))
-    say(
-        f"Share: of all computation. Effect: on the {result.response}, of {result.treatment}.",
-        "dim",
-    )
+    has_level = ((factors.kind == "parameter") & (factors["name"] != factors.id)).any()
+    treatment = result.treatment + ", or of the level given" * int(has_level)
+    say(f"Share: of all computation. Effect: on the {result.response}, of {treatment}.", "dim")
     say("Gain: saved by a 10% speedup alone. Ceiling: the most that any speedup saves.", "dim")
     if (factors.effect_s < 0).any() and result.aliasing_s:
         say(f"Effects below {format_seconds(result.aliasing_s)} may be only aliasing.", "dim")
