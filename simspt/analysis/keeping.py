@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, count
@@ -13,6 +13,7 @@ from pathlib import Path
 from simspt.capture import merging
 from simspt.capture.jobs import Job, Lack, NothingRecordedError, find_jobs
 from simspt.capture.records import read_provenance
+from simspt.graph.draft import noting
 from simspt.graph.graph import Graph
 from simspt.support.errors import InputError, SimsptError
 from simspt.support.files import is_stream
@@ -20,6 +21,7 @@ from simspt.support.progress import if_interrupted, say_with, stage
 from simspt.support.text import listed
 
 _UNLIKE = 1.5  # Between repeats' counts of messages and collectives.
+_BY_RANKS, _BY_PROGRAM, _BY_ARGUMENTS = 1, 2, 3  # How many of these facts label a job.
 _REMEDIES: dict[Lack | None, str] = {
     Lack.COMPILER: "Name that MPI's compiler with --mpicc.",
     Lack.SHARED_FOLDER: "If the hosts share no file system, record with --local-folder.",
@@ -63,50 +65,37 @@ def _with_remedy(error: InputError, lack: Lack | None) -> str:
 
 def as_repeats(turns: Sequence[Turn]) -> list[Graph]:
     """One run for each job of the command, which holds that job's recordings from all turns."""
-    is_same_command = len({frozenset(_labelled(turn, _with_arguments)) for turn in turns}) == 1
-    label = _with_arguments if is_same_command else _without_arguments
+    is_same_command = len({frozenset(_labelled(turn, _BY_ARGUMENTS)) for turn in turns}) == 1
+    detail = _BY_ARGUMENTS if is_same_command else _BY_PROGRAM
     if all(len(turn.runs) == 1 for turn in turns):
-        label = _ranks
+        detail = _BY_RANKS
     recordings: defaultdict[Hashable, list[Graph]] = defaultdict(list)
     for turn in turns:
-        for key, run in _labelled(turn, label).items():
+        for key, run in _labelled(turn, detail).items():
             recordings[key].append(run)
     return [_repeated(runs) for runs in recordings.values()]
 
 
-def _labelled(turn: Turn, label: Callable[[Job], Hashable]) -> dict[Hashable, Graph]:
+def _labelled(turn: Turn, detail: int) -> dict[Hashable, Graph]:
     """Not by position, as jobs that run at once begin in any order."""
     seen: Counter[Hashable] = Counter()
     runs: dict[Hashable, Graph] = {}
     for job, run in turn.runs:
-        seen[label(job)] += 1
-        runs[label(job), seen[label(job)]] = run
+        label = (len(job.processes), job.processes[0].program, job.processes[0].arguments)[:detail]
+        seen[label] += 1
+        runs[label, seen[label]] = run
     return runs
 
 
-def _ranks(job: Job) -> Hashable:
-    return len(job.processes)
-
-
-def _without_arguments(job: Job) -> Hashable:
-    return _ranks(job), job.processes[0].program
-
-
-def _with_arguments(job: Job) -> Hashable:
-    return _without_arguments(job), job.processes[0].arguments
-
-
 def _repeated(runs: list[Graph]) -> Graph:
-    if len(runs) == 1:
-        return runs[0]
-    notes, messages = runs[0].notes, [len(run.sends) + len(run.members) for run in runs]
+    first, messages = runs[0], [len(run.sends) + len(run.members) for run in runs]
     if max(messages) > _UNLIKE * min(messages):
         doubt = (
             "The recordings differ widely in how much they communicate, so their spread is more "
             "than noise. Did each get the same input? A pipe reaches only the first."
         )
-        notes = replace(notes, warnings=(*notes.warnings, doubt))
-    return replace(runs[0], notes=notes, repeats=tuple(runs[1:]))
+        first = noting(first, warnings=[doubt])
+    return replace(first, repeats=tuple(runs[1:])) if runs[1:] else first
 
 
 def save(runs: Sequence[Graph], output: Path, *, partial: bool = False) -> list[Path]:
@@ -153,6 +142,6 @@ def guarding(folders: Sequence[Path]) -> Iterator[None]:
         raise
 
 
-def remove(folders: Sequence[Path]) -> None:
-    for folder in folders:
+def remove_merged(turns: Sequence[Turn]) -> None:
+    for folder in chain.from_iterable(turn.folders for turn in turns if not turn.has_unmerged):
         shutil.rmtree(folder, ignore_errors=True)

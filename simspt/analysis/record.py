@@ -96,7 +96,7 @@ def record(
                 status = probe.run(words, folder, env or {}, stdout, local)
             except BaseException:
                 if not keeping.whereabouts([folder]):
-                    keeping.remove([folder])
+                    shutil.rmtree(folder, ignore_errors=True)
                 raise
             turns.append(turn := keeping.gather([folder]))
             if has_submitted([folder]):
@@ -106,10 +106,8 @@ def record(
                 raise _failure(words[0], status, turns, target, notes)
         runs = keeping.as_repeats(turns)
         files = keeping.save(runs, target)
-    _remove_merged(turns)
-    recording = _described(runs, files)
-    recording.warnings.extend(notes)
-    return recording
+    keeping.remove_merged(turns)
+    return _described(runs, files, notes)
 
 
 def _still_to_come(folder: Path) -> str:
@@ -117,10 +115,6 @@ def _still_to_come(folder: Path) -> str:
         f"The command ran sbatch without --wait, so {folder} is kept for the records that its job "
         f"may still write. Let the job end first. {keeping.how_to_merge([str(folder)])}"
     )
-
-
-def _remove_merged(turns: Sequence[keeping.Turn]) -> None:
-    keeping.remove([folder for turn in turns if not turn.has_unmerged for folder in turn.folders])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -198,7 +192,7 @@ def _from_folders(
         files = keeping.save(runs, output, partial=bool(turn.faults) and output.exists())
     if turn.faults:
         raise InputError(" ".join([*dict.fromkeys(turn.faults), *_kept(runs, files)]))
-    return _described(runs, files)
+    return _described(runs, files, [])
 
 
 def _with_parameters(run: Graph, parameters: Mapping[str, float]) -> Graph:
@@ -207,7 +201,7 @@ def _with_parameters(run: Graph, parameters: Mapping[str, float]) -> Graph:
     return replace(run, notes=replace(run.notes, provenance=provenance))
 
 
-def _described(runs: Sequence[Graph], files: Sequence[Path]) -> Recording:
+def _described(runs: Sequence[Graph], files: Sequence[Path], notes: Sequence[str]) -> Recording:
     saved = [
         SavedRun(str(file), Path(run.notes.provenance["executable"] or "").name, run.ranks)
         for run, file in zip(runs, files, strict=True)
@@ -215,6 +209,7 @@ def _described(runs: Sequence[Graph], files: Sequence[Path]) -> Recording:
     first = info(runs[0])
     for run, file in zip(runs[1:], files[1:], strict=True):
         first.warnings.extend(f"{file}: {text}" for text in run.notes.warnings)
+    first.warnings.extend(notes)
     return Recording(**vars(first), runs=saved)
 
 
@@ -226,7 +221,7 @@ def _failure(
     runs = keeping.as_repeats(whole) + [run for _, run in last.runs]
     looks_whole = bool(status) and not any(map(_is_partial, runs))
     files = keeping.save(runs, output, partial=bool(whole) or looks_whole or output.exists())
-    _remove_merged(turns)
+    keeping.remove_merged(turns)
     story = [f"{program} ended with status {status}."] * bool(status)
     story += ["Nothing was recorded."] * bool(status and not runs and not last.has_unmerged)
     causes = [*last.faults, *(text for job, _ in last.runs for text in job.warnings)]

@@ -14,7 +14,6 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -43,21 +42,11 @@ class BuildError(SimsptError):
     """There is no compiler, or it failed."""
 
 
-@dataclass(frozen=True)
-class MpiFit:
-    adapters: dict[str, Path]  # By the name of the library that each fits.
-    flags: list[str]  # For building the core.
-
-
-def fit_mpi(command: Sequence[str], mpicc: str | None = None) -> MpiFit:
-    """What the probe needs for each MPI that `command` may use."""
-    with about_option("mpicc"):
-        if mpicc and not shutil.which(mpicc):
-            raise InputError(f"There is no such program as {mpicc}.")
-        return _fit(command, mpicc)
-
-
-def _fit(command: Sequence[str], mpicc: str | None) -> MpiFit:
+@about_option("mpicc")
+def fit_mpi(command: Sequence[str], mpicc: str | None) -> tuple[dict[str, Path], list[str]]:
+    """An adapter for each MPI that `command` may use, by its library's name; the core's flags."""
+    if mpicc and not shutil.which(mpicc):
+        raise InputError(f"There is no such program as {mpicc}.")
     linked = linked_mpis(command)
     adapters: dict[str, Path] = {}
     built: dict[Path, Path] = {}
@@ -86,7 +75,7 @@ def _fit(command: Sequence[str], mpicc: str | None) -> MpiFit:
     launched = [built[path] for path in _beside_launchers(command) if path in built]
     possible = launched or [*adapters.values()]
     libraries = [*linked.values()] or [path for a in possible for path in _mpis_of(a).values()]
-    return MpiFit(adapters, _common_parts(libraries))
+    return adapters, _common_parts(libraries)
 
 
 def _common_parts(libraries: Sequence[Path]) -> list[str]:
@@ -199,13 +188,20 @@ def _build_adapter(compiler: Path | None = None, flags: Sequence[str] = ()) -> P
 def _build_library(sources: Sequence[Path], compiler: Path | None, flags: Sequence[str]) -> Path:
     """SIMSPT_CFLAGS adds flags, such as a sanitizer's."""
     extra = shlex.split(os.environ.get("SIMSPT_CFLAGS", ""))
-    return _build(sources, compiler, [f"-I{PROBE_FOLDER}", *_LIBRARY_FLAGS, *flags, *extra], ".so")
+    flags = [f"-I{PROBE_FOLDER}", *_LIBRARY_FLAGS, *flags, *extra]
+    return build_program(sources, compiler, flags, "libsimspt.so")
 
 
 def build_program(
-    sources: Sequence[Path], compiler: Path | None = None, flags: Sequence[str] = ()
+    sources: Sequence[Path], compiler: Path | None = None, flags: Sequence[str] = (), name: str = ""
 ) -> Path:
-    return _build(sources, compiler, flags, "")
+    command = [*([str(compiler)] if compiler else c_compiler()), "-O2", "-std=gnu11"]
+    folder = cache_folder("builds", _fingerprint([*command, *flags], sources))
+    product = folder / (name or sources[0].stem)
+    if not is_cached(product):
+        with stage(f"Compiling with {Path(command[0]).name}"), caching(product) as scratch:
+            _run([*command, *map(str, sources), *flags, "-o", str(scratch)])
+    return product
 
 
 def c_compiler() -> list[str]:
@@ -214,19 +210,6 @@ def c_compiler() -> list[str]:
         if words and (found := shutil.which(words[0])):
             return [found, *words[1:]]
     raise BuildError("There is no C compiler. Install gcc, or name one in CC.")
-
-
-def _build(
-    sources: Sequence[Path], compiler: Path | None, flags: Sequence[str], suffix: str
-) -> Path:
-    command = [*([str(compiler)] if compiler else c_compiler()), "-O2", "-std=gnu11"]
-    folder = cache_folder("builds", _fingerprint([*command, *flags], sources))
-    product = folder / (f"libsimspt{suffix}" if suffix else sources[0].stem)
-    if is_cached(product):
-        return product
-    with stage(f"Compiling with {Path(command[0]).name}"), caching(product) as scratch:
-        _run([*command, *map(str, sources), *flags, "-o", str(scratch)])
-    return product
 
 
 def _run(command: list[str]) -> None:

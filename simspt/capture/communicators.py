@@ -6,6 +6,7 @@ n-th one with the same parent and the same members is the same one everywhere.
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -38,6 +39,11 @@ class History:
     def earliest(self, among: Array, keys: Array, asking: Array, asked: Array) -> Array:
         """For each row of `asking`, the first later row `among` those with its rank and key."""
         return self._nearest(among, keys, asking, asked, 1)
+
+    def next_naming(self, kind: RecordType, rows: Array, word: str = "request") -> Array:
+        """For each of `rows`, the first later row of this `kind` whose `word` is its request."""
+        among = self.rows(kind)
+        return self.earliest(among, self.records[word][among], rows, self.records["request"][rows])
 
     def _nearest(self, among: Array, keys: Array, asking: Array, asked: Array, way: int) -> Array:
         if not len(among) or not len(asking):
@@ -78,60 +84,47 @@ class Communicators:
 
 def resolve_communicators(history: History) -> Communicators:
     definitions = history.rows(RecordType.COMM)
-    groups = _Groups()
-    table = _number(history, groups)
+    table, peers = _number(history)
     everything = np.arange(len(history.records))
     handle = history.records["comm"]
     row = history.latest(definitions, handle[definitions], everything, handle)
     index = np.where(row == NONE, NONE, np.searchsorted(definitions, row))
     number, own_rank, size, is_inter, first_peer = (lookup(column, index) for column in table.T)
-    return Communicators(number, own_rank, size, is_inter == 1, first_peer, groups.all_ranks())
+    return Communicators(number, own_rank, size, is_inter == 1, first_peer, peers)
 
 
-class _Groups:
-    """Each distinct list of world ranks, kept once."""
+def _number(history: History) -> tuple[Array, Array]:
+    """For each definition: the number, own rank, size, whether inter, and where its peers are.
 
-    def __init__(self) -> None:
-        self._positions: dict[_Runs, dict[int, int]] = {}
-        self._first: dict[_Runs, int] = {}
-        self._ranks: list[int] = []
+    That is in the second array, which holds each distinct group's world ranks once.
+    """
+    peers: list[int] = []
+    first_peer: dict[_Runs, int] = {}
 
-    def positions(self, runs: _Runs) -> dict[int, int]:
-        if runs not in self._positions:
-            ranks = [first + step * i for first, step, count in runs for i in range(count)]
-            self._positions[runs] = {rank: position for position, rank in enumerate(ranks)}
-            self._first[runs] = len(self._ranks)
-            self._ranks += ranks
-        return self._positions[runs]
+    @cache
+    def positions(runs: _Runs) -> dict[int, int]:
+        first_peer[runs] = len(peers)
+        peers.extend(first + step * i for first, step, count in runs for i in range(count))
+        return {rank: position for position, rank in enumerate(peers[first_peer[runs] :])}
 
-    def first(self, runs: _Runs) -> int:
-        return self._first[runs]
-
-    def all_ranks(self) -> Array:
-        return np.array(self._ranks, np.int64)
-
-
-def _number(history: History, groups: _Groups) -> Array:
-    """For each definition: the number, own rank, size, whether inter, and where its peers are."""
     numbers: dict[object, int] = {}
     made: Counter[object] = Counter()
     known: dict[tuple[int, int], int] = {}
     table = []
     for rank, handle, parent, local, remote in _definitions(history):
-        own, others = groups.positions(local), groups.positions(remote)
+        own, others = positions(local), positions(remote)
         if rank not in own or NONE in own or NONE in others:  # Freed, or reaching outside the job.
             known.pop((rank, handle), None)
             table.append((NONE,) * 5)
             continue
         origin = (known.get((rank, parent)), frozenset((local, remote)))
         made[rank, origin] += 1
-        number = known[rank, handle] = numbers.setdefault(
-            (origin, made[rank, origin]), len(numbers)
-        )
+        number = numbers.setdefault((origin, made[rank, origin]), len(numbers))
+        known[rank, handle] = number
         place = rank if remote else own[rank]
         size = len(own) + len(others)
-        table.append((number, place, size, int(bool(remote)), groups.first(remote or local)))
-    return np.array(table, np.int64).reshape(-1, 5)
+        table.append((number, place, size, int(bool(remote)), first_peer[remote or local]))
+    return np.array(table, np.int64).reshape(-1, 5), np.array(peers, np.int64)
 
 
 def _definitions(history: History) -> list[tuple[int, int, int, _Runs, _Runs]]:

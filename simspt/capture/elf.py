@@ -3,8 +3,9 @@
 import re
 import shutil
 import subprocess
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,28 +83,26 @@ def imports(path: Path | str, names: Iterable[str]) -> bool:
 
 def _dynamic_symbols(path: Path | str, names: Iterable[str]) -> Array:
     with _opened(path) as elf:
-        table = elf.get_section_by_name(".dynsym") if elf else None
-        if not table or table["sh_type"] == "SHT_NOBITS":
-            return np.zeros(0, _SYMBOL)
-        strings = table.stringtable.data()
-        # A name may be stored as the end of a longer one.
-        starts = [at.start() for name in names for at in re.finditer(f"{name}\0".encode(), strings)]
-        symbols = np.frombuffer(table.data(), _SYMBOL)
-        return symbols[np.isin(symbols["name"], starts)]
+        symbols, strings = _symbol_table(elf and elf.get_section_by_name(".dynsym"))
+    # A name may be stored as the end of a longer one.
+    starts = [at.start() for name in names for at in re.finditer(f"{name}\0".encode(), strings)]
+    return symbols[np.isin(symbols["name"], starts)]
+
+
+def _symbol_table(table: Any) -> tuple[Array, bytes]:
+    """The symbols as one array, since a library can have a hundred thousand, and their names."""
+    if not table or table["sh_type"] == "SHT_NOBITS":
+        return np.zeros(0, _SYMBOL), b""
+    return np.frombuffer(table.data(), _SYMBOL), table.stringtable.data()
 
 
 @contextmanager
 def _opened(path: Path | str) -> Iterator[Any]:
     """The file, or None if it is missing or not 64-bit ELF."""
-    try:
-        file = Path(path).open("rb")  # noqa: SIM115
-    except OSError:
-        yield None
-        return
-    with file:
+    with ExitStack() as stack:
         try:
-            elf = ELFFile(file)
-        except ELFError:
+            elf = ELFFile(stack.enter_context(Path(path).open("rb")))
+        except (OSError, ELFError):
             elf = None
         yield elf if elf and elf.elfclass == 64 else None
 
@@ -129,17 +128,16 @@ class Functions:
         return text.decode(errors="backslashreplace") or None
 
 
-def _read_functions(path: Path | str | None) -> Functions:
-    symbols, strings, has_lines = np.zeros(0, _SYMBOL), b"", False
-    unnamed = np.zeros(0, np.int64)
-    with _opened(path or "") as elf:
-        if elf and path:
-            identity = build_id(path) or ""
-            with _opened(_DEBUG_FOLDER / identity[:2] / f"{identity[2:]}.debug") as apart:
-                symbols, strings = _symbols(apart or elf)
-                sections = (".debug_line", ".zdebug_line")
-                has_lines = any((apart or elf).get_section_by_name(name) for name in sections)
-            unnamed = _unwound_starts(elf)
+def _read_functions(path: str) -> Functions:
+    identity = build_id(path) or ""
+    debug_file = _DEBUG_FOLDER / identity[:2] / f"{identity[2:]}.debug"
+    with _opened(path) as elf, _opened(debug_file) as apart:
+        section = (apart or elf).get_section_by_name if elf else lambda _: None
+        symbols, strings = _symbol_table(section(".symtab") or section(".dynsym"))
+        has_lines = bool(section(".debug_line") or section(".zdebug_line"))
+        unnamed = _unwound_starts(elf and elf.get_section_by_name(".eh_frame_hdr"))
+    symbols = symbols[np.isin(symbols["info"] & 15, _FUNCTION_TYPES) & (symbols["size"] > 0)]
+    symbols = symbols[np.unique(symbols["at"], return_index=True)[1]]
     named = Functions(symbols["at"], symbols["at"] + symbols["size"], symbols["name"], b"", False)
     unnamed = unnamed[named.containing(unnamed) < 0]
     start = np.concatenate([named.start, unnamed])
@@ -150,19 +148,7 @@ def _read_functions(path: Path | str | None) -> Functions:
     return Functions(start[order], np.where(end, end, following), name_at, strings, has_lines)
 
 
-def _symbols(elf: Any) -> tuple[Array, bytes]:
-    """Read as one array, since a library can have a hundred thousand."""
-    table = elf.get_section_by_name(".symtab") or elf.get_section_by_name(".dynsym")
-    if not table or table["sh_type"] == "SHT_NOBITS":
-        return np.zeros(0, _SYMBOL), b""
-    symbols = np.frombuffer(table.data(), _SYMBOL)
-    symbols = symbols[np.isin(symbols["info"] & 15, _FUNCTION_TYPES) & (symbols["size"] > 0)]
-    _, first = np.unique(symbols["at"], return_index=True)
-    return symbols[first], elf.get_section(table["sh_link"]).data()
-
-
-def _unwound_starts(elf: Any) -> Array:
-    index = elf.get_section_by_name(".eh_frame_hdr")
+def _unwound_starts(index: Any) -> Array:
     content = index.data() if index else b""
     if not content.startswith(_USUAL_FRAME_INDEX):
         return np.zeros(0, np.int64)
@@ -191,7 +177,7 @@ class Symbols:
         self.name = Path(path).name
         self.is_recorded_file = build_id(path) == recorded_build_id
         self._path = path
-        self.functions = _read_functions(path if self.is_recorded_file else None)
+        self.functions = _read_functions(path if self.is_recorded_file else "")
 
     def calls(self, addresses: Array) -> list[SourcePlace]:
         """Where each call is written, even if that function was inlined."""
@@ -206,12 +192,10 @@ class Symbols:
         places = [place for place in sampled if place.symbol >= 0]
         start, end = self.functions.start, self.functions.end
         mixed = sorted({place.symbol for place in places if place.inlined})
-        extents: dict[str | int, list[int]] = {}
+        extents: defaultdict[str | int, list[int]] = defaultdict(list)
         for symbol, name in sorted({(p.symbol, p.function or "") for p in places}):
             if symbol not in mixed:
-                extents.setdefault(name or symbol, []).extend(
-                    (int(start[symbol]), int(end[symbol]))
-                )
+                extents[name or symbol] += int(start[symbol]), int(end[symbol])
         step = 1 + int((end[mixed] - start[mixed]).sum()) // _MOST_BYTES_TO_ASK
         address = np.array([a for i in mixed for a in range(start[i], end[i], step)], np.int64)
         inside = self.owners(address)
@@ -219,7 +203,7 @@ class Symbols:
         first = np.flatnonzero(starts_run(owner)).tolist()
         for row, following in zip(first, [*first[1:], len(owner)], strict=False):
             piece = int(address[row]), int(address[following - 1]) + step
-            extents.setdefault(inside[row].function or inside[row].symbol, []).extend(piece)
+            extents[inside[row].function or inside[row].symbol] += piece
         return extents
 
     def _places(self, addresses: Array, choose: Callable[[list[_Frame]], int]) -> list[SourcePlace]:
@@ -227,16 +211,11 @@ class Symbols:
         found = {}
         for symbol, stack in set(zip(symbols, stacks, strict=True)):
             *inner, outer = _frames(stack)
-            frames = [
-                *inner,
-                outer._replace(function=self.functions.name(symbol) or outer.function),
-            ]
-            level = choose(frames)
-            inlined = level < len(frames) - 1
+            outer = outer._replace(function=self.functions.name(symbol) or outer.function)
+            level = choose(frames := [*inner, outer])
             name, file, line = frames[level]
-            found[symbol, stack] = SourcePlace(
-                name and _CLONE.sub("", name), file, line, symbol, inlined
-            )
+            name = name and _CLONE.sub("", name)
+            found[symbol, stack] = SourcePlace(name, file, line, symbol, level < len(inner))
         plain = demangled({place.function for place in found.values() if place.function})
         for key, place in found.items():
             if place.function:

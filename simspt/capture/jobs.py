@@ -103,20 +103,16 @@ def find_jobs(folders: Sequence[Path]) -> list[Job]:
     if not everyone:
         raise _nothing_recorded(folders)
     own = sorted((p for p in everyone if not p.spawned), key=lambda process: process.began_ns)
-    jobs = sorted(
-        _mpi_jobs([process for process in own if process.rank is not None]),
-        key=lambda job: began_ns(job.processes),
-    )
+    ranked = [process for process in own if process.rank is not None]
+    jobs = sorted(_mpi_jobs(ranked), key=lambda job: began_ns(job.processes))
     failed: defaultdict[str | None, list[Process]] = defaultdict(list)
     for process in own:
         if process.rank is None:
             failed[_fault(process)].append(process)
     plain = failed.pop(None, [])
     programs = _programs(plain, jobs)
-    ignored = {
-        "spawned processes": len(everyone) - len(own),
-        "other processes": len(plain) - len(programs),
-    }
+    left_out = len(plain) - len(programs)
+    ignored = {"spawned processes": len(everyone) - len(own), "other processes": left_out}
     worlds = [job.processes for job in jobs if not job.fault] + [[process] for process in plain]
     jobs += programs
     _note_positions(jobs, worlds)
@@ -126,8 +122,11 @@ def find_jobs(folders: Sequence[Path]) -> list[Job]:
     if not jobs:
         raise NothingRecordedError("Only processes that MPI spawned were recorded.")
     jobs[0].ignored = {kind: count for kind, count in ignored.items() if count}
-    if len(programs) < len(plain) and jobs[0].processes[0].rank is None:
-        jobs[0].warnings.append(_left_out(len(plain) - len(programs)))
+    if left_out and jobs[0].processes[0].rank is None:
+        jobs[0].warnings.append(
+            f"The command also ran {counted(left_out, 'program')} with threads that computed too "
+            "little to be kept as a run. Record such a program by itself."
+        )
     missed = missed_jobs(folders, {job.processes[0].launch for job in jobs if not job.fault})
     jobs[0].warnings += [f"A job ran unrecorded: {cause}" for cause in missed]
     return jobs
@@ -157,13 +156,6 @@ def _note_positions(jobs: Sequence[Job], worlds: Sequence[list[Process]]) -> Non
         if len(firsts) > 1 and not job.fault:
             index = [process.log for process in firsts].index(first.log)
             job.position = JobPosition([process.arguments for process in firsts], index)
-
-
-def _left_out(count: int) -> str:
-    return (
-        f"The command also ran {counted(count, 'program')} with threads that computed too little "
-        "to be kept as a run. Record such a program by itself."
-    )
 
 
 def _fault(process: Process) -> str | None:

@@ -69,7 +69,6 @@ def launch(
     preload: Sequence[Path] = (),
     env: Mapping[str, str] | None = None,
     output: int | IO[bytes] | None = None,
-    errors: int | IO[bytes] | None = None,
 ) -> int:
     """Run `command` to its end. Returns its exit status, or 128 plus the signal that ended it.
 
@@ -77,16 +76,24 @@ def launch(
     """
     added = preloading(preload, env or {})
     words, variables = with_exports(command, {**os.environ, **added}, sorted(added))
-    with _noting_signals() as signals:
+    child: subprocess.Popen[bytes] | None = None
+    received: list[int] = []
+
+    def relay(number: int, _frame: FrameType | None) -> None:
+        # A terminal has already sent Ctrl-C to the child, and a second one makes mpirun rash.
+        if child and (received or number != signal.SIGINT or not _in_foreground()):
+            child.send_signal(number)
+        received.append(number)
+
+    # It listens from before the child starts, so that no signal can leave an orphan.
+    with _handling_signals(relay):
         try:
-            child = subprocess.Popen(
-                words, env=variables, stdout=output, stderr=errors, close_fds=False
-            )
+            child = subprocess.Popen(words, env=variables, stdout=output, close_fds=False)
         except OSError as error:
             raise InputError(f"Cannot run {command[0]}: {error.strerror}.") from error
-        signals.pass_to(child)
+        if received:
+            child.send_signal(received[0])
         status = child.wait()
-    received = signals.received
     return 128 - status if status < 0 else status or (128 + received[0] if received else 0)
 
 
@@ -98,33 +105,13 @@ def input_rewinder() -> Callable[[], object]:
     return lambda: None
 
 
-class _SignalRelay:
-    """It listens from before the child starts, so that no signal can leave an orphan."""
-
-    def __init__(self) -> None:
-        self.received: list[int] = []
-        self._child: subprocess.Popen[bytes] | None = None
-
-    def pass_to(self, child: subprocess.Popen[bytes]) -> None:
-        self._child = child
-        for number in self.received[:1]:
-            child.send_signal(number)
-
-    def __call__(self, number: int, _frame: FrameType | None) -> None:
-        # A terminal has already sent Ctrl-C to the child, and a second one makes mpirun rash.
-        if self._child and (self.received or number != signal.SIGINT or not _in_foreground()):
-            self._child.send_signal(number)
-        self.received.append(number)
-
-
 @contextmanager
-def _noting_signals() -> Iterator[_SignalRelay]:
-    relay = _SignalRelay()
+def _handling_signals(relay: Callable[[int, FrameType | None], None]) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()
     heeded = [n for n in _ENDING_SIGNALS if is_main and signal.getsignal(n) != signal.SIG_IGN]
     before = {number: signal.signal(number, relay) for number in heeded}
     try:
-        yield relay
+        yield
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
@@ -132,10 +119,8 @@ def _noting_signals() -> Iterator[_SignalRelay]:
 
 def _in_foreground() -> bool:
     for descriptor in range(3):
-        try:
+        with suppress(OSError):
             return os.tcgetpgrp(descriptor) == os.getpgrp()
-        except OSError:
-            continue
     return False
 
 

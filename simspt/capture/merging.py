@@ -16,7 +16,7 @@ from simspt.capture.records import Process, read_provenance
 from simspt.capture.threads import add_threading
 from simspt.capture.threads.events import tidy
 from simspt.capture.trace import Trace, fold_polls, read_trace
-from simspt.graph.draft import Draft, any_in, renumber, without_collectives
+from simspt.graph.draft import Draft, any_in, noting, renumber, without_collectives
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind, Ops, Samples, Threads
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
@@ -46,8 +46,6 @@ def merge(job: Job, provenance: Mapping[str, Any]) -> Graph:
         raise InputError(job.fault)
     processes = job.processes
     trace = fold_polls(tidy(read_trace(processes)))
-    if len(np.unique(trace.thread_rank)) < len(processes):
-        raise InputError("A process could record nothing. Is the disk full?")
     graph, stranded = _assembled(trace, _draft(trace, job, provenance))
     if not _is_whole(trace):
         graph = _as_partial(graph, trace, stranded)
@@ -177,13 +175,9 @@ def _as_partial(whole: Graph, trace: Trace, stranded: Array) -> Graph:
     span, dropped = format_time(graph.span_ns or 0), len(whole.ops) - len(graph.ops)
     warning = f"This run is partial, as {reason}. It covers the first {span}."
     repair = f"Cut the partial run at a consistent point, dropping {counted(dropped, 'operation')}."
-    notes = replace(
-        graph.notes,
-        provenance={**graph.notes.provenance, "partial": True},
-        warnings=(warning, *graph.notes.warnings),
-        repairs=(*graph.notes.repairs, repair),
-    )
-    return replace(graph, notes=notes)
+    provenance = {**graph.notes.provenance, "partial": True}
+    notes = replace(graph.notes, provenance=provenance, warnings=(warning, *graph.notes.warnings))
+    return noting(replace(graph, notes=notes), repairs=[repair])
 
 
 def _cut(graph: Graph, stranded: Array) -> Graph:

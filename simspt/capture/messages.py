@@ -58,17 +58,11 @@ def _posts(history: History) -> _Postings:
     # A matched message is received by a later call, which may in turn be non-blocking.
     receiving = posted.copy()
     matched = np.flatnonzero(has(records[posted], Flag.MATCHED))
-    collects = history.rows(RecordType.COLLECT)
-    receiving[matched] = history.earliest(
-        collects, records["size"][collects], posted[matched], records["request"][posted[matched]]
-    )
+    receiving[matched] = history.next_naming(RecordType.COLLECT, posted[matched], "size")
     requested = has(records[receiving], Flag.NONBLOCKING) & (receiving != NONE)
     requested[len(direct) :] = True
-    completions, asking = history.rows(RecordType.COMPLETE), receiving[requested]
     completed = receiving.copy()
-    completed[requested] = history.earliest(
-        completions, records["request"][completions], asking, records["request"][asking]
-    )
+    completed[requested] = history.next_naming(RecordType.COMPLETE, receiving[requested])
     return _Postings(described, posted, completed).take(np.argsort(posted, kind="stable"))
 
 
@@ -91,11 +85,8 @@ def _started(history: History, starts: Array) -> Array:
 
 def _cancelled(history: History, posts: _Postings) -> Array:
     """Known to be, or asked to be and then never looked at again."""
-    records, cancels = history.records, history.rows(RecordType.CANCEL)
-    asked = history.earliest(
-        cancels, records["request"][cancels], posts.posted, records["request"][posts.posted]
-    )
-    never, ending = posts.completed == NONE, records[posts.completed]
+    asked = history.next_naming(RecordType.CANCEL, posts.posted)
+    never, ending = posts.completed == NONE, history.records[posts.completed]
     abandoned = never | (has(ending, Flag.FREED) & (asked < posts.completed))
     return np.asarray((~never & has(ending, Flag.CANCELLED)) | ((asked != NONE) & abandoned))
 
@@ -158,9 +149,8 @@ def _probes(history: History, comms: Communicators, posts: _Postings, receives: 
     )
     taken, first = np.unique(taker, return_index=True)
     probe = np.full(len(receives), NONE)
-    probe[np.searchsorted(posts.posted, taken[taken != NONE])] = history.op[
-        probes[first[taken != NONE]]
-    ]
+    found = taken != NONE
+    probe[np.searchsorted(posts.posted, taken[found])] = history.op[probes[first[found]]]
     return probe
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.capture.elf import SourcePlace, Symbols
+from simspt.capture.elf import Symbols
 from simspt.capture.records import ADDRESS_SYSTEM, PYTHON_ADDRESS, Process
 from simspt.graph.sites import SiteKind, SiteTable
-from simspt.support.arrays import NONE, Array, group_ids, offsets
+from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
 
 SYSTEM = "[system calls and I/O]"
 UNKNOWN = "[unknown code]"
@@ -66,17 +66,11 @@ class Namer:
             if not symbols.is_recorded_file and path.startswith("/")
         )
         stripped = sorted(self._stripped - {Path(path).name for path in changed})
-        return [
-            text.format(", ".join(names))
-            for names, text in (
-                (changed, "Missing here or rebuilt since the run, so its sites are offsets: {}."),
-                (
-                    stripped,
-                    "Stripped, so only exported functions have names: {}. Build with -g for all.",
-                ),
-            )
-            if names
-        ]
+        concerns = {
+            "Missing here or rebuilt since the run, so its sites are offsets: {}.": changed,
+            "Stripped, so only exported functions have names: {}. Build with -g for all.": stripped,
+        }
+        return [text.format(", ".join(names)) for text, names in concerns.items() if names]
 
     def _resolve(
         self, rank: Array, address: Array, describe: Callable[[Symbols, Array], list[_Code]]
@@ -115,6 +109,7 @@ class Namer:
         places = symbols.calls(returns - 1)  # Inside the call, not on the line after it.
         if any(place.function is None for place in places):
             self._stripped.add(symbols.name)
+        starts = lookup(symbols.functions.start, np.array([place.symbol for place in places]), 0)
         return [
             _Code(
                 place.function or f"{symbols.name}+{at:#x}",
@@ -122,9 +117,9 @@ class Namer:
                 place.file,
                 place.line,
                 (at,),
-                None if place.line else at - _start(symbols, place),
+                None if place.line else at - start,
             )
-            for at, place in zip(returns.tolist(), places, strict=True)
+            for at, place, start in zip(returns.tolist(), places, starts.tolist(), strict=True)
         ]
 
     def _function_codes(self, symbols: Symbols, addresses: Array) -> list[_Code]:
@@ -164,10 +159,6 @@ class Namer:
             for code, parts in addresses.items()
         }
         return np.array([site[code] for code in codes], np.int32)
-
-
-def _start(symbols: Symbols, place: SourcePlace) -> int:
-    return int(symbols.functions.start[place.symbol]) if place.symbol >= 0 else 0
 
 
 def _not_native(process: Process, address: int) -> _Code:

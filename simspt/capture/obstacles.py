@@ -70,20 +70,15 @@ def has_submitted(folders: Iterable[Path]) -> bool:
 
 def obstacles_met(folders: Iterable[Path]) -> list[str]:
     """Why the probe may have missed programs that were launched while it recorded."""
-    causes = map(obstacle, _files(_launches(folders)))
-    return [cause for cause in causes if cause]
+    return [cause for path in _files(_launches(folders)) if (cause := obstacle(path))]
 
 
 def missed_jobs(folders: Iterable[Path], recorded: Container[str]) -> list[str]:
     """Why jobs were missed. What the ranks of `recorded` ones ran besides was only a helper."""
     ranks = {launch for launch in _launches(folders) if launch.role == "rank"}
     strangers = _files(launch for launch in ranks if launch.job not in recorded)
-    causes = (
-        obstacle(path, surely=True)
-        for path in _files(ranks)
-        if path in strangers or _is_of_own_mpi(path)
-    )
-    return [cause for cause in causes if cause]
+    suspects = [path for path in _files(ranks) if path in strangers or _is_of_own_mpi(path)]
+    return [cause for path in suspects if (cause := obstacle(path, surely=True))]
 
 
 def _launches(folders: Iterable[Path]) -> set[_Launch]:

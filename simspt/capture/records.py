@@ -135,7 +135,6 @@ class Process(JobMember):
     thread_files: list[Path]  # The main thread first.
     host: str = ""
     pid: int = 0
-    parent_pid: int = 0
     launch_size: int = 0  # How many processes the launcher started, where it says.
     mpi: str | None = None
     serial: bool = False  # Its MPI is a stub.
@@ -194,8 +193,8 @@ def _read_fact(process: Process, fact: list[str]) -> None:
     match fact:
         case ["simspt", version, *_] if int(version) != VERSION:
             raise InputError(f"{process.log} is from another version of simspt. Merge with that.")
-        case ["simspt", _, host, pid, parent]:
-            process.host, process.pid, process.parent_pid = host, int(pid), int(parent)
+        case ["simspt", _, host, pid, _parent]:
+            process.host, process.pid = host, int(pid)
         case ["clock", boot, namespace, to_calendar]:
             process.clock = f"{boot or process.host} {namespace}"
             process.to_calendar_ns = int(to_calendar)

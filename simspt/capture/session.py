@@ -62,8 +62,8 @@ class Probe:
         if clock not in CLOCKS:
             raise InputError(f"There is no clock {clock!r}. {suggestion(clock, CLOCKS)}")
         refuse_unrecordable(command)
-        fit = fit_mpi(command, mpicc)
-        return cls(build_core(fit.flags), fit.adapters, clock, _SAMPLE_PERIOD_NS if sampling else 0)
+        adapters, flags = fit_mpi(command, mpicc)
+        return cls(build_core(flags), adapters, clock, _SAMPLE_PERIOD_NS if sampling else 0)
 
     def variables(self, folder: Path | None) -> dict[str, str]:
         """What the preloaded core reads. With no folder, it records nothing."""
@@ -192,6 +192,7 @@ def _unpack(text: str, destination: Path) -> None:
                 (destination / Path(member.name).name).write_bytes(content.read())
 
 
+@about_option("local_folder")
 def _launcher_of(command: Sequence[str]) -> list[str]:
     """The words before the program."""
     for index, word in enumerate(command):
@@ -201,8 +202,7 @@ def _launcher_of(command: Sequence[str]) -> list[str]:
         )
         if index and is_program and ":" not in command and " " not in word:
             return list(command[:index])
-    with about_option("local_folder"):
-        raise InputError(
-            "It needs a launcher followed by one MPI program or python. "
-            "For a script, prepare a folder and merge it afterwards."
-        )
+    raise InputError(
+        "It needs a launcher followed by one MPI program or python. "
+        "For a script, prepare a folder and merge it afterwards."
+    )

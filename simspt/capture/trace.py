@@ -1,13 +1,12 @@
 """All threads' records as columns, on one clock: the stage between the files and the graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from simspt.capture.records import (
-    MESSAGE,
     OP_FLAG_SHIFT,
     OPERATION,
     SAMPLE,
@@ -19,6 +18,7 @@ from simspt.capture.records import (
 )
 from simspt.graph.tables import OpKind
 from simspt.support.arrays import Array, starts_run
+from simspt.support.errors import InputError
 
 # A spin has fewer interruptions than this for each poll.
 _RARELY = 0.1
@@ -42,15 +42,11 @@ class Calls:
     start: Array
     end: Array
 
-    def take(self, rows: Array) -> Self:
-        return type(self)(*(getattr(self, spec.name)[rows] for spec in fields(self)))
-
 
 @dataclass
 class Trace:
     processes: Sequence[Process]  # By rank.
     thread_rank: Array
-    thread_number: Array  # As `simspt_self.number` in the probe.
     names: list[str]
     calls: Calls
     details: Array  # Records other than operations and samples.
@@ -66,7 +62,7 @@ class Trace:
         """Leave operations out. Their work, details and samples pass to the next that is kept."""
         kept = ~dropped | np.roll(starts_run(self.calls.thread), -1)  # A thread's last one stays.
         heir: Array = np.cumsum(kept) - kept
-        calls = self.calls.take(kept)
+        calls = Calls(**{name: column[kept] for name, column in vars(self.calls).items()})
         calls.work = np.bincount(heir, self.calls.work)
         return replace(
             self, calls=calls, detail_op=heir[self.detail_op], sample_op=heir[self.sample_op]
@@ -79,43 +75,36 @@ def read_trace(processes: Sequence[Process]) -> Trace:
         thread
         for rank, process in enumerate(processes)
         for path in process.thread_files
-        if (thread := _ThreadFile.of(rank, int(path.name.split(".")[-2]), *read_records(path)))
+        if (thread := _ThreadFile.of(rank, *read_records(path)))
     ]
-    shifts = _clock_shifts(processes)
-    origin = min((thread.began + shifts[thread.rank] for thread in threads), default=0)
+    if len({thread.rank for thread in threads}) < len(processes):
+        raise InputError("A process could record nothing. Is the disk full?")
+    # A first alignment, by the calendar. Processes that share a clock move together.
+    to_calendar = {process.clock: process.to_calendar_ns for process in processes}
+    shifts = [to_calendar[process.clock] for process in processes]
+    origin = min(thread.began + shifts[thread.rank] for thread in threads)
     calls = [
         thread.calls(index, processes[thread.rank], names, shifts[thread.rank] - origin)
         for index, thread in enumerate(threads)
     ]
+    columns = zip(*(vars(part).values() for part in calls), strict=True)
     first_op = np.cumsum([0, *(len(thread.ops) for thread in threads)])
     trace = Trace(
-        processes,
-        np.array([thread.rank for thread in threads], np.int32),
-        np.array([thread.number for thread in threads], np.int32),
-        list(names),
-        Calls(*(_joined([getattr(part, spec.name) for part in calls]) for spec in fields(Calls))),
-        _joined([thread.details for thread in threads], MESSAGE),
-        _joined([thread.detail_op + first_op[i] for i, thread in enumerate(threads)]),
-        _joined([thread.samples for thread in threads], SAMPLE),
-        _joined([thread.sample_op + first_op[i] for i, thread in enumerate(threads)]),
+        processes=processes,
+        thread_rank=np.array([thread.rank for thread in threads], np.int32),
+        names=list(names),
+        calls=Calls(*map(np.concatenate, columns)),
+        details=np.concatenate([thread.details for thread in threads]),
+        detail_op=np.concatenate([t.detail_op + first_op[i] for i, t in enumerate(threads)]),
+        samples=np.concatenate([thread.samples for thread in threads]),
+        sample_op=np.concatenate([t.sample_op + first_op[i] for i, t in enumerate(threads)]),
     )
     return trace.without(trace.calls.kind == OpKind.PAUSE)  # The probe's flushes and set-up.
-
-
-def _joined(parts: list[Array], empty: np.dtype[np.void] | None = None) -> Array:
-    return np.concatenate(parts) if parts else np.zeros(0, empty or np.int64)
-
-
-def _clock_shifts(processes: Sequence[Process]) -> list[int]:
-    """A first alignment, by the calendar. Processes that share a clock move together."""
-    to_calendar = {process.clock: process.to_calendar_ns for process in processes}
-    return [to_calendar[process.clock] for process in processes]
 
 
 @dataclass
 class _ThreadFile:
     rank: int
-    number: int
     began: int
     ops: Array
     details: Array
@@ -124,7 +113,7 @@ class _ThreadFile:
     sample_op: Array
 
     @classmethod
-    def of(cls, rank: int, number: int, began: int, records: Array) -> Self | None:
+    def of(cls, rank: int, began: int, records: Array) -> Self | None:
         is_op, is_sample = records["type"] == RecordType.OP, records["type"] == RecordType.SAMPLE
         if not is_op.any():
             return None
@@ -135,7 +124,7 @@ class _ThreadFile:
             last_work = (RecordType.OP, OpKind.COMPUTE, 0, 1, 0, last, last, 0, 0)
             ops = np.append(ops, np.array(last_work, OPERATION))
         sample_op = np.searchsorted(ops["end"], samples["time"])
-        return cls(rank, number, began, ops, records[is_detail], op[is_detail], samples, sample_op)
+        return cls(rank, began, ops, records[is_detail], op[is_detail], samples, sample_op)
 
     def calls(self, index: int, process: Process, names: dict[str, int], shift: int) -> Calls:
         ops = self.ops

@@ -8,10 +8,10 @@ from simspt.capture.naming import Namer
 from simspt.capture.threads import links
 from simspt.capture.threads.caveats import thread_caveats
 from simspt.capture.threads.events import Act, Detail, Details, RegionSort, ThreadEvents
-from simspt.capture.threads.locks import Held, condition_links, read_holds
+from simspt.capture.threads.locks import condition_links, read_holds
 from simspt.capture.trace import Trace
 from simspt.graph.draft import Draft, wake_edges
-from simspt.graph.tables import Contexts, Edges, Ops
+from simspt.graph.tables import Contexts, Ops
 from simspt.support.arrays import NONE, Array, group_ids, lookup, starts_run
 from simspt.support.text import counted
 
@@ -23,24 +23,15 @@ def add_threading(trace: Trace, namer: Namer, ops: Ops, draft: Draft) -> tuple[O
     events = ThreadEvents(trace)
     ops = _add_regions(events, namer, ops, draft)
     held = read_holds(events, namer)
-    edges = _edges(events, held, ops)
+    stated = links.keyed_links(events), links.joins(events), links.semaphores(events)
+    edges = wake_edges(ops, [*stated, condition_links(events, held)])
+    edges = edges.take(group_ids(edges.target, edges.source)[1])  # Each of them once.
     barriers, stranded = links.barriers(events)
     draft.add(barriers, edges, held.holds)
     draft.warnings += thread_caveats(events, namer, held.holds, edges)
     if abandoned := _abandoned(events):
         draft.provenance["abandoned_threads"] = abandoned
     return ops, stranded
-
-
-def _edges(events: ThreadEvents, held: Held, ops: Ops) -> Edges:
-    found = (
-        links.keyed_links(events),
-        links.joins(events),
-        links.semaphores(events),
-        condition_links(events, held),
-    )
-    edges = wake_edges(ops, found)
-    return edges.take(group_ids(edges.target, edges.source)[1])  # Each of them once.
 
 
 def _abandoned(events: ThreadEvents) -> list[int]:

@@ -31,13 +31,9 @@ def thread_caveats(events: ThreadEvents, namer: Namer, holds: Holds, edges: Edge
     return caveats
 
 
-def _modules(events: ThreadEvents) -> list[str]:
-    return [Path(module.path).name for module in events.trace.processes[0].modules]
-
-
 def _unseen_runtimes(events: ThreadEvents) -> Iterator[str]:
-    other = next((name for name in _modules(events) if name.startswith(_OTHER_RUNTIMES)), None)
-    paths = (module.path for module in events.trace.processes[0].modules)
+    paths = [Path(module.path) for module in events.trace.processes[0].modules]
+    other = next((path.name for path in paths if path.name.startswith(_OTHER_RUNTIMES)), None)
     # Those runtimes also serve code from GCC, whose regions are recorded.
     if other and (
         "GOMP_parallel_end" not in events.trace.names
@@ -48,10 +44,9 @@ def _unseen_runtimes(events: ThreadEvents) -> Iterator[str]:
             "of the thread that starts it. The gain predicted for code in a region can be wholly "
             "wrong, as other threads may hold the region up. GCC's OpenMP is recorded in full."
         )
-    program = events.trace.processes[0].modules[:1]
-    if any(b"\0thrd_create\0" in dynamic_names(module.path) for module in program):
+    if paths and b"\0thrd_create\0" in dynamic_names(paths[0]):
         yield "The threads of C11's thrd_create are not recorded; a wait for one is computation."
-    is_python = any(name.startswith(("python", "libpython")) for name in _modules(events))
+    is_python = any(path.name.startswith(("python", "libpython")) for path in paths)
     if is_python and "pthread_create" in events.trace.names:
         yield "A wait for Python's global lock counts as computation, and passes on no delay."
 

@@ -43,9 +43,8 @@ def _task_dependences(events: ThreadEvents) -> Iterator[tuple[int, int, int]]:
     writer: dict[int, int] = {}
     readers: defaultdict[int, list[int]] = defaultdict(list)
     item = group_ids(found.rank, found.second, found.third)[0]
-    for rank, task, place, writes in np.column_stack(
-        [found.rank, found.key, item, found.kind]
-    ).tolist():
+    columns = (found.rank, found.key, item, found.kind)
+    for rank, task, place, writes in np.column_stack(columns).tolist():
         before = [writer[place]] if place in writer else []
         if writes:
             before, writer[place] = readers.pop(place, before), task

@@ -45,20 +45,17 @@ def read_holds(events: ThreadEvents, namer: Namer) -> Held:
     origin = op[np.maximum.accumulate(np.where(locks_anew, every, 0))]
     rows, _ = closed_pairs(every, is_take, group_ids(lock, calls.thread[op])[0])
     rows = rows[np.argsort(calls.end[op[rows]], kind="stable")]
+    origin = origin[rows]
+    sorts = [next((sort for sort in _SORTS if sort in name), "") for name in events.trace.names]
+    rank, caller = events.rank[origin], calls.caller[origin]
     holds = Holds(
         lock=group_ids(lock[rows])[0],
         acquire=op[rows],
         release=op[rows + 1],
-        site=_lock_sites(events, namer, origin[rows]),
+        site=namer.callers("lock", rank, caller, sorts, calls.name[origin]),
         shared=events.act[op[rows]] == Act.SHARE,
     )
-    return Held(holds, origin[rows])
-
-
-def _lock_sites(events: ThreadEvents, namer: Namer, ops: Array) -> Array:
-    sorts = [next((sort for sort in _SORTS if sort in name), "") for name in events.trace.names]
-    calls = events.calls
-    return namer.callers("lock", events.rank[ops], calls.caller[ops], sorts, calls.name[ops])
+    return Held(holds, origin)
 
 
 class _Wait(NamedTuple):
@@ -94,18 +91,13 @@ class _Hold:
 
 
 def condition_links(events: ThreadEvents, held: Held) -> Pairs:
-    links: list[_Link] = []
-    if len(events.doing(Act.SIGNAL)):
-        for condition, holds, loose in _monitors(events, held):
-            links += _links(condition, holds, loose)
+    links = list(_monitor_links(events, held)) if len(events.doing(Act.SIGNAL)) else []
     source, target = np.array(links, np.int64).reshape(-1, 2).T
     return source, target
 
 
-def _monitors(
-    events: ThreadEvents, held: Held
-) -> Iterator[tuple[_Condition, list[_Hold], list[_Supply]]]:
-    """Each condition, the holds of its mutex, and its signals outside any of those."""
+def _monitor_links(events: ThreadEvents, held: Held) -> Iterator[_Link]:
+    """For each condition, from the holds of its mutex and its signals outside any of those."""
     holds = _holds(events, held)
     by_lock: defaultdict[int, list[_Hold]] = defaultdict(list)
     locks: defaultdict[_Condition, set[int]] = defaultdict(set)
@@ -119,16 +111,15 @@ def _monitors(
             locks[condition].add(hold.lock)
     for condition, used in locks.items():
         for lock in used:
-            yield condition, by_lock[lock], loose[condition]
+            yield from _links(condition, by_lock[lock], loose[condition])
 
 
 def _holds(events: ThreadEvents, held: Held) -> list[_Hold]:
     """Those of the locks that are waited with, or held around or just before a signal."""
     calls, holds, found = events.calls, held.holds, events.details(Detail.CONDITION)
     signals = events.doing(Act.SIGNAL)
-    near = np.searchsorted(signals, holds.release + 1, "right") > np.searchsorted(
-        signals, holds.acquire
-    )
+    before = np.searchsorted(signals, holds.acquire)
+    near = np.searchsorted(signals, holds.release + 1, "right") > before
     wanted = np.isin(holds.lock, holds.lock[near | (events.act[holds.acquire] == Act.WAIT)])
     holds, origin = holds.take(wanted), held.origin[wanted]
     began = calls.end[found.op] - found.second
@@ -188,7 +179,8 @@ def _links(condition: _Condition, holds: list[_Hold], loose: list[_Supply]) -> I
         passes = [hold for hold in holds if hold.path in paths and _passes(hold, condition)]
         supplies = _supplies(condition, holds, signalling - paths, loose)
         if paths & signalling and 2 * len(supplies) < len(passes):
-            yield from _recorded_order(holds)  # Peers wait for each other, as at a barrier.
+            # Peers wait for each other, as at a barrier, so the recorded order is kept.
+            yield from ((ahead.release, behind.acquire) for ahead, behind in pairwise(holds))
         else:
             yield from _counted(condition, passes, supplies)
 
@@ -255,7 +247,3 @@ def _needs(condition: _Condition, passes: list[_Hold], supplies: Sequence[_Suppl
     for turn in reversed(range(first_wait or 0)):
         needs[turn] = max(min(needs[turn], needs[turn + 1] - stride * passes[turn + 1].count), 0)
     return needs
-
-
-def _recorded_order(holds: list[_Hold]) -> Iterator[_Link]:
-    return ((ahead.release, behind.acquire) for ahead, behind in pairwise(holds))

@@ -13,7 +13,6 @@ from simspt.analysis.ensemble import Ensemble, analysed
 from simspt.analysis.results import Result
 from simspt.capture.launching import split_command
 from simspt.capture.obstacles import only_submits
-from simspt.capture.session import Probe
 from simspt.engine.scenario import Scenario
 from simspt.formats import Run, load
 from simspt.graph.graph import Graph
@@ -22,7 +21,6 @@ from simspt.lab.verify.experiment import (
     ExperimentLog,
     ExperimentPlan,
     conclude,
-    keeping,
     pending,
     read_journal,
 )
@@ -109,14 +107,9 @@ def verify(
         else:
             count = DEFAULT_TOP if top is None else top
             layout = planning.leaders(ensemble, count, by, treatment or "50%")
+        stops_early = not all_runs and slurm is None
         plan = planning.make_plan(
-            ensemble,
-            layout,
-            command,
-            max_runs=max_runs,
-            window=window,
-            stops_early=not all_runs and slurm is None,
-            seed=seed,
+            ensemble, layout, command, window, max_runs=max_runs, stops_early=stops_early, seed=seed
         )
         return plan, [replay.graph for replay in ensemble.replays]
 
@@ -130,7 +123,11 @@ def verify(
         cpus = max(cpus_per_task(recording, command) for recording in recordings)
         script = write_job(plan, injector, Path(slurm), cpus)
         return replace(_result(ExperimentLog(plan), plan), script=str(script))
-    return _carry_out(plan, injector, journal, quiet)
+    path = Path(journal or f"verify-{plan.fingerprint}.jsonl")
+    log = conduct(plan, injector, path, quiet=quiet)
+    if journal is None:  # Else the same command would never run the program again.
+        path.unlink()
+    return _result(log, replace(plan, seed=log.plan.seed))
 
 
 def _check_request(asked: Scenario, is_factorial: bool, together: bool, two_homes: bool) -> None:
@@ -174,28 +171,10 @@ def _outline(plan: ExperimentPlan) -> str:
     lines = [
         f"Plan: {'up to ' if plan.stops_early else ''}{counted(plan.rounds * width, 'run')}, in "
         f"{counted(plan.rounds, 'round')} of {width} ({plan.design}).",
-        f"Expected time: {format_seconds(_expected_s(plan), 2)}, plus each run's start-up.",
+        f"Expected time: {format_seconds(plan.expected_s, 2)}, plus each run's start-up.",
         *(f"  {q.what}: predicted {format_seconds(q.predicted_effect_s)}" for q in plan.questions),
     ]
     return "\n".join(lines)
-
-
-def _expected_s(plan: ExperimentPlan) -> float:
-    return plan.rounds * sum(treatment.predicted_s for treatment in plan.treatments)
-
-
-def _carry_out(
-    plan: ExperimentPlan, injector: Probe, journal: PathLike | None, quiet: bool
-) -> Verification:
-    path = Path(journal or f"verify-{plan.fingerprint}.jsonl")
-    with keeping(path, plan) as (kept, record):
-        plan = replace(plan, seed=kept.plan.seed)
-        if kept.times:
-            progress.announce(f"Resuming after the {counted(len(kept.times), 'run')} in {path}.")
-        conduct(plan, injector, kept.times, record, path, quiet=quiet)
-    if journal is None:  # Else the same command would never run the program again.
-        path.unlink()
-    return _result(kept, plan)
 
 
 def _result(log: ExperimentLog, plan: ExperimentPlan) -> Verification:
@@ -212,7 +191,7 @@ def _result(log: ExperimentLog, plan: ExperimentPlan) -> Verification:
         measured_baseline_s=baseline_s,
         design=plan.design,
         max_runs=plan.rounds * len(plan.treatments),
-        expected_s=_expected_s(plan),
+        expected_s=plan.expected_s,
         seed=plan.seed,
         measurements=pd.DataFrame(measurements, columns=["round", "treatment", "time_s"]),
         notes=plan.notes,

@@ -105,6 +105,10 @@ class ExperimentPlan:
         return self.max_runs // len(self.treatments)
 
     @property
+    def expected_s(self) -> float:
+        return self.rounds * sum(treatment.predicted_s for treatment in self.treatments)
+
+    @property
     def fingerprint(self) -> str:
         """The same for plans whose runs can stand in for each other."""
         injections = [treatment.injection for treatment in self.treatments]

@@ -7,13 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.capture.building import (
-    PROBE_FOLDER,
-    BuildError,
-    MpiFit,
-    build_core,
-    fit_mpi,
-)
+from simspt.capture.building import PROBE_FOLDER, BuildError, build_core, fit_mpi
 from simspt.capture.session import Probe
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.work import delayed_ops
@@ -33,14 +27,14 @@ _SAMPLE_NS = 250_000  # Short, so that a slowdown is spread as evenly as the mod
 def build_injector(command: Sequence[str], subject: Subject, mpicc: str | None = None) -> Probe:
     """The probe with the injector in its core. Its adapters ask MPI for each process's rank."""
     try:
-        fit = fit_mpi(command, mpicc)
+        adapters, flags = fit_mpi(command, mpicc)
     except (InputError, BuildError):
         if mpicc:
             raise
         # The launcher's ranks must then do, and a run counts only if they make one whole job.
-        fit = MpiFit({}, [])
-    core = build_core(fit.flags, sorted(PROBE_FOLDER.glob("injector/*.c")))
-    return Probe(core, fit.adapters, sample_period_ns=_SAMPLE_NS if subject.is_sampled else 0)
+        adapters, flags = {}, []
+    core = build_core(flags, sorted(PROBE_FOLDER.glob("injector/*.c")))
+    return Probe(core, adapters, sample_period_ns=_SAMPLE_NS if subject.is_sampled else 0)
 
 
 def can_inject(site: Site) -> bool:
@@ -84,9 +78,8 @@ def describe(
         touched = {target for target, _ in (*change.speedups, *change.delays)}
         points = [index for index, target in enumerate(targets) if target in touched]
         text = head + "".join(_lines(graph, targets, change))
-        treatments.append(
-            TreatmentCombination(label, time_s, text, points, [i for i in points if sure[i]])
-        )
+        sure_points = [index for index in points if sure[index]]
+        treatments.append(TreatmentCombination(label, time_s, text, points, sure_points))
     return subject, treatments
 
 

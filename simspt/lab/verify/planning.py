@@ -72,9 +72,8 @@ def _run_times(ensemble: Ensemble, changes: Sequence[Change]) -> Array:
 
 
 def _matching_slowdown(ensemble: Ensemble, site: str, share: str, notes: list[str]) -> Change:
-    targets = [
-        target for target, _ in _resolved(ensemble, Scenario(speedup={site: share})).speedups
-    ]
+    speedups = _resolved(ensemble, Scenario(speedup={site: share})).speedups
+    targets = [target for target, _ in speedups]
     if (amount := parse_share(share)) > 0:
         notes.append(
             f"A speedup cannot be injected, so {site} is made {amount * 100:g}% slower instead. "
@@ -134,9 +133,9 @@ def make_plan(
     ensemble: Ensemble,
     layout: TreatmentDesign,
     command: Sequence[str],
+    window: str,
     *,
     max_runs: int | None,
-    window: str,
     stops_early: bool,
     seed: int | None,
 ) -> ExperimentPlan:

@@ -2,10 +2,11 @@
 
 import os
 import shlex
+import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -15,12 +16,12 @@ from simspt.capture.launching import input_rewinder, launch
 from simspt.capture.records import JobMember
 from simspt.capture.session import Probe
 from simspt.lab.verify.experiment import (
+    ExperimentLog,
     ExperimentPlan,
     InjectionPoint,
-    Recorder,
-    Slot,
     Subject,
     TreatmentCombination,
+    keeping,
     pending,
 )
 from simspt.lab.verify.verdicts import HARMLESS
@@ -47,38 +48,35 @@ class ProcessReport(JobMember):
     treated: list[int]  # How many of its visits were on the point's ranks and at its visit.
 
 
-def conduct(
-    plan: ExperimentPlan,
-    injector: Probe,
-    times: Mapping[Slot, float],
-    record: Recorder,
-    journal: Path,
-    *,
-    quiet: bool,
-) -> None:
-    """Do the runs that `times` lacks. `record` must add each of them to it."""
+def conduct(plan: ExperimentPlan, injector: Probe, journal: Path, *, quiet: bool) -> ExperimentLog:
+    """Do the runs that `journal` lacks, in the order of the plan that began it."""
     rewind = input_rewinder()
-    with progress.stage("Running", plan.rounds * len(plan.treatments)) as advance:
-        advance(len(times))
-        for slot in pending(plan, times):
-            rewind()
-            with _keeping_runs(times, journal):
-                record(slot, *_run(plan, slot[1], injector, journal.parent, quiet))
-            advance(1)
+    with keeping(journal, plan) as (log, record):
+        plan, times = replace(plan, seed=log.plan.seed), log.times
+        if times:
+            progress.announce(f"Resuming after the {counted(len(times), 'run')} in {journal}.")
+        with progress.stage("Running", plan.rounds * len(plan.treatments)) as advance:
+            advance(len(times))
+            for slot in pending(plan, times):
+                rewind()
+                with _keeping_runs(len(times), journal):
+                    record(slot, *_run(plan, slot[1], injector, journal.parent, quiet))
+                advance(1)
+    return log
 
 
 @contextmanager
-def _keeping_runs(times: Mapping[Slot, float], journal: Path) -> Iterator[None]:
+def _keeping_runs(runs: int, journal: Path) -> Iterator[None]:
     """Say in any error what has been kept, and how to go on."""
-    kept = f"{journal} keeps {counted(len(times), 'finished run')}; the same command resumes."
+    kept = f"{journal} keeps {counted(runs, 'finished run')}; the same command resumes."
     try:
         yield
     except (InputError, ProgramError) as error:
-        if times:
+        if runs:
             error.args = (f"{error}\n{kept}",)
         raise
     except KeyboardInterrupt:
-        if times:
+        if runs:
             progress.announce(kept)
         raise
 
@@ -87,20 +85,14 @@ def _run(
     plan: ExperimentPlan, treatment: int, injector: Probe, home: Path, quiet: bool
 ) -> tuple[float, list[str]]:
     # Beside the journal, as the ranks of other hosts cannot see this one's /tmp.
-    with (
-        tempfile.TemporaryDirectory(prefix=".simspt-verify-", dir=home) as scratch,
-        Path(os.devnull).open("wb") as nowhere,
-    ):
+    with tempfile.TemporaryDirectory(prefix=".simspt-verify-", dir=home) as scratch:
         folder = Path(scratch).resolve() / "run"
         write_injection(plan, treatment, folder)
-        output = nowhere.fileno() if quiet else 2
+        output = subprocess.DEVNULL if quiet else 2
         env = settings(injector, plan.subject, folder)
         if status := launch(plan.command, [injector.core], env, output=output):
             label = plan.treatments[treatment].label
-            raise ProgramError(
-                f"`{shlex.join(masked(plan.command))}` failed with status {status} ({label}).",
-                status,
-            )
+            raise ProgramError(f"{_quoted(plan)} failed with status {status} ({label}).", status)
         return read_run(plan, treatment, folder)
 
 
@@ -123,19 +115,18 @@ def read_run(plan: ExperimentPlan, treatment: int, folder: Path) -> tuple[float,
     subject = plan.subject
     everyone = [_read_report(path, subject) for path in sorted(folder.glob("report-*"))]
     reports = _recorded_job(plan, everyone)
+    warnings = []
     for index, point in enumerate(subject.points):
         if problem := _point_mismatch(point, index, reports):
             raise _other_program(plan, problem)
-    if problem := _untreated(plan, plan.treatments[treatment], reports):
-        raise InputError(f"A run of `{plan.treatments[treatment].label}` does not count: {problem}")
-    warnings = []
-    for index, point in enumerate(subject.points):
         visits = sum(report.visits[index] for report in reports)
         if point.visits and not point.visits_vary and is_far(visits, point.visits):
             warnings.append(
                 f"Real runs visit {point.name} {'more' if visits > point.visits else 'less'} often "
                 f"than the recording's {counted(point.visits, 'time')}. Is the input the same?"
             )
+    if problem := _untreated(plan, plan.treatments[treatment], reports):
+        raise InputError(f"A run of `{plan.treatments[treatment].label}` does not count: {problem}")
     return max(report.window_ns for report in reports) / NS_PER_S, warnings
 
 
@@ -196,26 +187,25 @@ def _recorded_job(plan: ExperimentPlan, everyone: list[ProcessReport]) -> list[P
     if len(fitting) == 1:
         raise _other_program(plan, "it ran another of the recorded command's jobs")
     raise InputError(
-        f"`{shlex.join(masked(plan.command))}` ran {len(fitting)} jobs of {subject.program} with "
+        f"{_quoted(plan)} ran {len(fitting)} jobs of {subject.program} with "
         f"{counted(subject.ranks, 'rank')}, and neither their arguments nor their order tells "
         "which one was recorded. Give the command of that job alone."
     )
 
 
 def _is_program(subject: Subject, path: str) -> bool:
-    if subject.build_id and (found := _build_id(path)):
+    if subject.build_id and (found := build_id(path)):  # A file on another host has none here.
         return found == subject.build_id
     return Path(path).name == subject.program
 
 
-def _build_id(path: str) -> str:
-    """Empty also where the file is on another host."""
-    return (build_id(path) or "") if os.access(path, os.R_OK) else ""
+def _quoted(plan: ExperimentPlan) -> str:
+    return f"`{shlex.join(masked(plan.command))}`"
 
 
 def _other_program(plan: ExperimentPlan, problem: str) -> InputError:
     return InputError(
-        f"`{shlex.join(masked(plan.command))}` is not the recorded program: {problem}. "
+        f"{_quoted(plan)} is not the recorded program: {problem}. "
         "Give the command that was recorded, or record this one."
     )
 
@@ -246,7 +236,7 @@ def _point_mismatch(point: InjectionPoint, index: int, reports: list[ProcessRepo
     paths = {report.modules[index] for report in reports} - {""}
     if point.module and not paths:
         return f"it never loaded {point.module}"
-    if point.build_id and any(_build_id(path) not in ("", point.build_id) for path in paths):
+    if point.build_id and {*map(build_id, paths)} - {None, "", point.build_id}:
         return f"it loaded another build of {point.module}"
     is_certain = point.is_hot or (point.visits and not point.visits_vary)
     if is_certain and not any(report.visits[index] for report in reports):

@@ -149,7 +149,9 @@ def read_job(folder: Path) -> ExperimentLog:
     failed, refused = [], []
     for slot in _slots(found.plan, rounds):
         status = _run_folder(folder, slot) / "status"
-        text = _content(status)
+        if not status.exists():
+            continue
+        text = read_text(status, "a run's status", _LONGEST_STATUS).strip()
         if text in ("0", "uninjected"):
             try:
                 found.add(slot, *real_runs.read_run(found.plan, slot[1], status.parent))
@@ -173,10 +175,6 @@ def read_job(folder: Path) -> ExperimentLog:
         raise InputError(f"No run in {folder} has finished. {advice}")
     found.warnings += problems
     return found
-
-
-def _content(status: Path) -> str:
-    return read_text(status, "a run's status", _LONGEST_STATUS).strip() if status.exists() else ""
 
 
 def _slots(plan: ExperimentPlan, rounds: Iterable[int]) -> list[Slot]:

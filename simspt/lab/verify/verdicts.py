@@ -7,7 +7,6 @@ their intervals hold the true effect at once in at least 95% of experiments.
 
 import math
 from dataclasses import dataclass
-from itertools import count
 from typing import Literal
 
 import numpy as np
@@ -39,8 +38,8 @@ def early_risks(rounds: int, *, paired: bool) -> dict[int, float]:
     looks = list(_FIRST_LOOKS[1:] if paired else _FIRST_LOOKS)  # Two pairs show nothing.
     while looks[-1] < rounds:
         looks.append(looks[-1] * 5 // 3)
-    shares = (_EARLY_RISK / 2 ** max(0, index - 3) for index in count())
-    return {look: risk for look, risk in zip(looks, shares, strict=False) if look < rounds}
+    early = [look for look in looks if look < rounds]
+    return {look: _EARLY_RISK / 2 ** max(0, index - 3) for index, look in enumerate(early)}
 
 
 def estimate(times: Array, signs: Array, risk: float) -> Estimate:
