@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
+from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.engine.caveats import has_races, run_caveats, target_caveats
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.dag import CostedDag
@@ -84,6 +85,7 @@ class Replay:
     notes: tuple[Caveat, ...]
     _bursts: Callable[[], Bursts]
     _cluster: Cluster | None
+    _judge: Judge
     _dags: _Latest[tuple[Callable[[], LoweredRun], TapeCache]] = field(default_factory=_Latest)
 
     @classmethod
@@ -102,14 +104,16 @@ class Replay:
                 options, source_machine=named, noise=noise, window="all", scheduler=None
             )
             cluster = Cluster(options.scheduler, graph, partial(cls.of, options=theirs))
+        judge = Judge()
         return cls(
             graph=graph,
             options=options,
-            baseline=choose_baseline(graph, named, options.loggops),
+            baseline=choose_baseline(graph, named, options.loggops, judge),
             sampler=sampler,
             notes=tuple(run_caveats(graph, options, sampler)),
             _bursts=cache(partial(Bursts, graph)),
             _cluster=cluster,
+            _judge=judge,
         )
 
     def typical(self, change: Change) -> Replay:
@@ -124,6 +128,17 @@ class Replay:
         )
         sampler = self.sampler.median(times)
         return replace(self, sampler=sampler, notes=(*self.notes, note), _cluster=None)
+
+    def other_readings(self, changes: Sequence[Change]) -> Iterator[tuple[Doubt, Replay]]:
+        """The same recording, read in each other way that could matter to `changes`.
+
+        Each is made when its turn comes, as it may be as large as this one.
+        """
+        for reading in self._judge.others:
+            baseline = choose_baseline(
+                self.graph, self.source, self.options.loggops, Judge(reading)
+            )
+            yield reading.doubt, replace(self, baseline=baseline, _cluster=None, _dags=_Latest())
 
     # What results say about the replay
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from simspt.graph import tables
+from simspt.graph.calls import Trait, sites_that
 from simspt.graph.sites import SITE_KINDS, Site
 from simspt.graph.tables import ANY, AccessKind, OpKind, RunKind, Tier, refuse_rows
-from simspt.support.arrays import NONE, Array, group_ids, starts_run
+from simspt.support.arrays import NONE, Array, group_ids, lookup, starts_run
 from simspt.support.errors import InputError
 from simspt.support.masking import masked, masked_line
 
@@ -116,6 +117,14 @@ class RecordedRun:
     def is_call(self) -> Array:
         """True for the operations that end a burst of computation."""
         return ~np.isin(self.ops.kind, (OpKind.COMPUTE, OpKind.ENTER, OpKind.PAUSE))
+
+    @property
+    def uses_storage(self) -> Array:
+        """True for the calls that work on a file, or that complete a request for one."""
+        found = lookup(sites_that(Trait.USES_STORAGE, self.sites), self.ops.site, False)
+        done = self.accesses.done[self.accesses.target == NONE]
+        found[done[done != NONE]] = True
+        return found
 
     @property
     def work_start(self) -> Array:

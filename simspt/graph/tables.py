@@ -322,6 +322,8 @@ class Samples(Table):
     count: Array = column(np.int32, 1)
     path: Array = column(np.int32, NONE, "paths", tier=Tier.ADVISORY)  # Its innermost frame.
     in_system: Array = column(np.bool_, False, tier=Tier.ADVISORY)
+    # How far through the computation they were taken on average, from 0 to 1.
+    place: Array = column(np.float32, np.nan, tier=Tier.ADVISORY)
 
 
 @dataclass(frozen=True, eq=False)

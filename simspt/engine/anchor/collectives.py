@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simspt.engine.anchor.messages import NOTICEABLE_NS, raise_to
+from simspt.engine.anchor.readings import Judge
 from simspt.graph.calls import FROM_ROOT, TO_ROOT
 from simspt.graph.graph import Graph
 from simspt.graph.tables import CollectiveKind
@@ -97,7 +98,9 @@ class MatchedCollectives:
     held_by: Array | None = None
 
 
-def anchor_collectives(graph: Graph, machine: Machine, ready: Array) -> MatchedCollectives:
+def anchor_collectives(
+    graph: Graph, machine: Machine, ready: Array, judge: Judge
+) -> MatchedCollectives:
     """Measure the collectives, and raise `ready` to when each member had what it awaited."""
     groups = CollectiveGroups(graph, by_ranks=not Fabric(machine, graph.ranks).is_flat)
     members, number = graph.members, graph.members.collective

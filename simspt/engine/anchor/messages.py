@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simspt.engine.anchor.readings import Judge
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind, Receives, SendMode, Sends
 from simspt.kernels.queues import serve_in_turn
@@ -76,7 +77,7 @@ def matched_messages(graph: Graph, machine: Machine) -> MatchedMessages:
     )
 
 
-def anchor_messages(graph: Graph, machine: Machine, ready: Array) -> MatchedMessages:
+def anchor_messages(graph: Graph, machine: Machine, ready: Array, judge: Judge) -> MatchedMessages:
     """Measure the messages, and raise `ready` to when each call had what it awaited."""
     messages = matched_messages(graph, machine)
     sends, receives, start = messages.sends, messages.receives, graph.ops.start

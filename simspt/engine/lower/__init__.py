@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.engine.anchor.network import estimate_machine
+from simspt.engine.anchor.readings import Judge
 from simspt.engine.lower.builder import DagBuilder, LoweredRun, Lowering, Variant
 from simspt.engine.lower.loggops import TraceLoggopsLowering, parse_loggops
 from simspt.engine.lower.mpi import MpiLowering
@@ -19,6 +20,8 @@ from simspt.machine.targets import completed
 from simspt.support.arrays import NONE
 from simspt.support.errors import InputError
 from simspt.support.text import listed
+
+_MODELLED = ("accesses", "member_sizes")  # Of the graph's optional tables.
 
 
 class TaskLowering:
@@ -63,9 +66,11 @@ class Baseline(NamedTuple):
     machine: Machine
 
 
-def choose_baseline(graph: Graph, named: Machine | None, loggops: str | None) -> Baseline:
-    if graph.essentials:
-        raise InputError(f"This simspt cannot replay {listed(graph.essentials)}. Upgrade simspt.")
+def choose_baseline(
+    graph: Graph, named: Machine | None, loggops: str | None, judge: Judge
+) -> Baseline:
+    if unknown := [part for part in graph.essentials if part not in _MODELLED]:
+        raise InputError(f"This simspt cannot replay {listed(unknown)}. Upgrade simspt.")
     if graph.kind is RunKind.TASKS:
         if loggops is not None:
             raise InputError("A task graph sends no messages, so LogGOPS has nothing to time.")
@@ -77,4 +82,4 @@ def choose_baseline(graph: Graph, named: Machine | None, loggops: str | None) ->
         return Baseline(Rules.LOGGOPS, lowering, completed(named, machine) if named else machine)
     machine = estimate_machine(graph)
     machine = completed(named, machine) if named else machine
-    return Baseline(Rules.MPI, MpiLowering(graph, machine), machine)
+    return Baseline(Rules.MPI, MpiLowering(graph, machine, judge), machine)

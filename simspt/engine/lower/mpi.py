@@ -15,6 +15,7 @@ from simspt.engine.anchor.collectives import (
     anchor_collectives,
 )
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
+from simspt.engine.anchor.readings import Judge
 from simspt.engine.anchor.threads import anchor_threads
 from simspt.engine.lower.builder import DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.calls import call_classes, lay_posting
@@ -33,15 +34,15 @@ _NOTABLE_QUEUEING = 0.02
 
 
 class MpiLowering:
-    def __init__(self, graph: Graph, source: Machine) -> None:
+    def __init__(self, graph: Graph, source: Machine, judge: Judge) -> None:
         self._graph, self._source = graph, source
         self._own: Column = 0.0
         self._waking = None
         if graph.timed:
             ready = graph.ops.start.copy()
             self._waking = anchor_threads(graph, ready)
-            self._messages = anchor_messages(graph, source, ready)
-            self._collectives = anchor_collectives(graph, source, ready)
+            self._messages = anchor_messages(graph, source, ready, judge)
+            self._collectives = anchor_collectives(graph, source, ready, judge)
             self._own = np.maximum(graph.ops.end - ready - graph.notes.probe_ns, 0)
             span = graph.ops.end.max() - graph.work_start.min()
             queues = self._messages.queueing > _NOTABLE_QUEUEING * span * graph.ranks

@@ -1,0 +1,46 @@
+"""What a recording cannot tell. Each rule takes the likely reading, and names the others."""
+
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.support.arrays import Array
+
+
+class Doubt(Enum):
+    """The values complete the sentence "The recording does not show ..."."""
+
+    POLLS = "whether the work between polls has to be done anyway"
+    SPINS = "which rank ended a spin on shared memory"
+    PROGRESS = "whether a message needs its partner's next MPI call"
+    COLLECTIVES = "whom each member of a collective has to wait for"
+    ONE_SIDED = "whether a one-sided call needs its target's next MPI call"
+    STORAGE = "whether non-blocking I/O goes on during computation"
+    UNMODELLED = "what the calls that are not modelled waited for"
+    TURNS = "whether sampled functions take turns or share each burst"
+    SHARES = "the exact shares of sampled functions"
+
+
+class Reading(NamedTuple):
+    """All that is open about one doubt is decided one way."""
+
+    doubt: Doubt
+    verdict: bool
+
+
+class Judge:
+    """Decides by the evidence, except about the doubt that its `reading` settles."""
+
+    def __init__(self, reading: Reading | None = None) -> None:
+        self._reading = reading
+        self.others: dict[Reading, None] = {}  # Those that would have decided something otherwise.
+
+    def decide(self, doubt: Doubt, likely: Array, is_open: Array) -> Array:
+        """`likely`, except that another reading overrules it wherever it `is_open`."""
+        for verdict in (False, True):
+            if (is_open & (likely != verdict)).any():
+                self.others[Reading(doubt, verdict)] = None
+        if self._reading and self._reading.doubt is doubt:
+            return np.where(is_open, self._reading.verdict, likely)
+        return likely
