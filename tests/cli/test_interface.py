@@ -126,4 +126,4 @@ def test_mypy_sees_the_types_of_the_public_names(tmp_path):
     assert [name[:4] for name in names] == ["def "] * len(simspt.__all__)
     assert said.count('error: Unexpected keyword argument "windw"') == len(calls) + 1
     assert 'Module has no attribute "predikt"' in said
-    assert said.count("error:") == len(calls) + 2
+    assert said.count(": error:") == len(calls) + 2
