@@ -9,18 +9,15 @@ from simspt.engine.anchor.network import recorded_nodes
 from simspt.engine.cost.noise import Sampler
 from simspt.engine.lower import Baseline, Rules
 from simspt.engine.options import ReplayOptions
-from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.machine.targets import without_processors
-from simspt.support.arrays import NONE, lookup, starts_run
+from simspt.support.arrays import NONE
 from simspt.support.errors import Caveat, Topic
-from simspt.support.text import counted, listed, shorten
+from simspt.support.text import counted, listed
 from simspt.support.units import format_time
-
-_NOTABLE_POLLING = 0.02  # Of the busiest thread's computation.
 
 
 def has_races(graph: Graph) -> bool:
@@ -58,35 +55,9 @@ def run_caveats(graph: Graph, options: ReplayOptions, sampler: Sampler | None) -
         )
     if options.order == "recorded" and not graph.ordered and not options.after_stall:
         yield Caveat(Topic.NO_ORDER, "This input records no order.")
-    yield from (Caveat(Topic.RUN, text) for text in _polling_caveats(graph))
     if sampler and sampler.depends_on_scenario and not graph.ordered and len(graph.sends):
         text = "In a schedule, detours strike only computation, not the overhead of messages."
         yield Caveat(Topic.RUN, text)
-
-
-def _polling_caveats(graph: Graph) -> list[str]:
-    """Work between polls may be fixed, or may go on for as long as the message takes."""
-    ops = graph.ops
-    polling_sites = sites_that(Trait.POLLS, graph.sites)
-    if not polling_sites.any():
-        return []
-    polls = np.flatnonzero(lookup(polling_sites, ops.site, False))
-    ends = graph.sends.done, graph.receives.done, graph.receives.probe, graph.members.done
-    succeeds = np.isin(polls, np.concatenate(ends))
-    begins = starts_run(polls - np.arange(len(polls))) | np.roll(succeeds, 1)
-    loop = np.cumsum(begins) - 1
-    # The work before a loop's first poll is not inside it, unless later polls were merged in.
-    inside = ~begins | (~succeeds & (ops.visits[polls] > 1))
-    polls = polls[inside & (np.bincount(loop, succeeds) > 0)[loop]]
-    between = np.bincount(ops.thread[polls], ops.work[polls], len(graph.threads))
-    if not (between > _NOTABLE_POLLING * np.bincount(ops.thread, ops.work).max(initial=0)).any():
-        return []
-    site = graph.sites[np.bincount(ops.site[polls], ops.work[polls]).argmax()]
-    return [
-        f"The loop that polls at {shorten(site.name, 60)} computes between polls, and is replayed "
-        "with as many turns as were recorded. If it really runs until its message comes, gains on "
-        "the sender's side are understated; check with simspt verify."
-    ]
 
 
 def target_caveats(

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import numpy as np
 
 from simspt.engine.anchor.readings import Doubt, Judge
+from simspt.engine.anchor.waits import with_waits_as_waits
 from simspt.engine.caveats import has_races, run_caveats, target_caveats
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.dag import CostedDag
@@ -85,14 +86,16 @@ class Replay:
     notes: tuple[Caveat, ...]
     _bursts: Callable[[], Bursts]
     _cluster: Cluster | None
+    _recorded: Graph  # Before any of its work was found to be waiting.
     _judge: Judge
     _dags: _Latest[tuple[Callable[[], LoweredRun], TapeCache]] = field(default_factory=_Latest)
 
     @classmethod
     def of(cls, graph: Graph, options: ReplayOptions) -> Replay:
         with about_option("window"):
-            graph = trim(graph, options.window)
-        _reserve_memory(graph, lowered=graph.ordered)
+            recorded = trim(graph, options.window)
+        _reserve_memory(recorded, lowered=graph.ordered)
+        graph = with_waits_as_waits(recorded, judge := Judge())
         with about_option("noise"):
             noise = None if options.noise is None else parse_noise(options.noise)
             sampler = Sampler.of(noise, graph, options.samples, options.seed) if noise else None
@@ -103,8 +106,7 @@ class Replay:
             theirs = replace(
                 options, source_machine=named, noise=noise, window="all", scheduler=None
             )
-            cluster = Cluster(options.scheduler, graph, partial(cls.of, options=theirs))
-        judge = Judge()
+            cluster = Cluster(options.scheduler, recorded, partial(cls.of, options=theirs))
         return cls(
             graph=graph,
             options=options,
@@ -113,6 +115,7 @@ class Replay:
             notes=tuple(run_caveats(graph, options, sampler)),
             _bursts=cache(partial(Bursts, graph)),
             _cluster=cluster,
+            _recorded=recorded,
             _judge=judge,
         )
 
@@ -134,11 +137,28 @@ class Replay:
 
         Each is made when its turn comes, as it may be as large as this one.
         """
-        for reading in self._judge.others:
-            baseline = choose_baseline(
-                self.graph, self.source, self.options.loggops, Judge(reading)
+        sites = {t.site for change in changes for t, _ in change.speedups}
+        machines = (self.source, *(change.machine for change in changes if change.machine))
+        by_machine = any(machine.site_speeds for machine in machines)
+        if by_machine or any(self.graph.sites[site].kind == "function" for site in sites):
+            for reading in self.bursts.other_readings:
+                bursts = cache(partial(self.bursts.read_as, reading))
+                yield reading.doubt, replace(self, _bursts=bursts, _cluster=None)
+        for reading in self._judge.others if any(changes) else ():
+            graph = with_waits_as_waits(self._recorded, judge := Judge(reading))
+            yield (
+                reading.doubt,
+                replace(
+                    self,
+                    graph=graph,
+                    baseline=choose_baseline(graph, self.source, self.options.loggops, judge),
+                    _bursts=cache(partial(Bursts, graph))
+                    if reading.doubt is Doubt.POLLS
+                    else self._bursts,
+                    _cluster=None,
+                    _dags=_Latest(),
+                ),
             )
-            yield reading.doubt, replace(self, baseline=baseline, _cluster=None, _dags=_Latest())
 
     # What results say about the replay
 

@@ -4,40 +4,32 @@ Operations that every site treats alike form a group. Runs repeat themselves, so
 and a scenario needs to say only what happens to each group.
 """
 
+import copy
 from functools import cached_property
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 
+from simspt.engine.anchor.readings import Doubt, Judge, Reading
+from simspt.engine.cost.profiles import Shares, fold
 from simspt.graph.graph import Graph
 from simspt.graph.sites import SITE_KINDS, SiteKind
 from simspt.graph.tables import Holds, RunKind
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, ranges, starts_run
 
-# With fewer samples, one of them would move a share by more than six points.
-_ENOUGH_SAMPLES = 16
-
-
-class Shares(NamedTuple):
-    """Sparse rows: `share` of the time of `owner` belongs to `site`."""
-
-    owner: Array
-    site: Array
-    share: Array
-
 
 class Bursts:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, reading: Reading | None = None) -> None:
+        self.graph, judge = graph, Judge(reading)
         ops = graph.ops
         self.kinds = np.array([site.kind for site in graph.sites], str)
         ending_call = self._ending_calls()
         holding, lock_shares = _held_locks(graph)
         keys = [ops.site, ops.context, ending_call]
-        profile, function_shares = None, None
+        profiles = None
         if len(graph.samples):
-            profile, function_shares = fold(graph, np.where(ending_call < 0, ops.site, ending_call))
-            keys.append(profile)
+            profiles = fold(graph, np.where(ending_call < 0, ops.site, ending_call), judge)
+            keys.append(profiles.of_op)
         if len(graph.holds):
             releases = np.full(len(ops), NONE, np.int32)
             releases[self.unlocks.release] = self.unlocks.site
@@ -50,10 +42,24 @@ class Bursts:
             "call": _whole(ending_call[self.example]),
             "region": self._region_shares(),
             "lock": _spread(lookup(holding, self.example), lock_shares),
-            "function": _whole(self.example[:0])
-            if profile is None or function_shares is None
-            else _spread(profile[self.example], function_shares),
+            "function": _whole(self.example[:0]),
         }
+        # By group: 1/√n for shares from n samples, and how many such errors a speedup is off by.
+        self.share_error, self.lean = np.zeros(len(self.example)), 0
+        if profiles:
+            profile = profiles.of_op[self.example]
+            self._shares["function"] = _spread(profile, profiles.shares)
+            self.share_error = lookup(profiles.precision, profile, np.inf) ** -0.5
+        self.other_readings = list(judge.others)
+        if self.share_error.any():
+            self.other_readings += [Reading(Doubt.SHARES, verdict) for verdict in (False, True)]
+
+    def read_as(self, reading: Reading) -> Self:
+        if reading.doubt is not Doubt.SHARES:
+            return type(self)(self.graph, reading)
+        leaning = copy.copy(self)
+        leaning.lean = 1 if reading.verdict else -1
+        return leaning
 
     @cached_property
     def site_time(self) -> Array:
@@ -181,28 +187,3 @@ def _held_locks(graph: Graph) -> tuple[Array, Shares]:
         rows = depth == level
         holding[op[rows]] = holding.max() + 1 + group_ids(holding[op[rows]], site[rows])[0]
     return holding, _once_each(holding[op], site)
-
-
-def fold(graph: Graph, ending_site: Array) -> tuple[Array, Shares]:
-    """Each operation's profile (or NONE) and its shares. Bursts with few samples pool them."""
-    ops, samples = graph.ops, graph.samples
-    count = np.bincount(samples.op, samples.count, len(ops))
-    octave = np.frexp(ops.work)[1]
-    # From the narrowest pool to the widest, so that ranks and long bursts keep their own code.
-    pools = (
-        (np.arange(len(ops)),),
-        (ending_site, ops.context, ops.thread, octave),
-        (ending_site, ops.context, ops.thread),
-        (ending_site, ops.context),
-    )
-    profile, profiles = np.full(len(ops), NONE), 0
-    for keys in pools:
-        left = np.flatnonzero(profile == NONE)
-        pool, _ = group_ids(*(key[left] for key in keys))
-        filled = np.bincount(pool, count[left]) >= (1 if keys is pools[-1] else _ENOUGH_SAMPLES)
-        profile[left] = np.where(filled, profiles + np.cumsum(filled) - 1, NONE)[pool]
-        profiles += int(filled.sum())
-    sampled = profile[samples.op]
-    entry, first = group_ids(sampled, samples.site)
-    share = np.bincount(entry, samples.count) / np.bincount(sampled, samples.count)[sampled[first]]
-    return profile, Shares(sampled[first], samples.site[first], share)

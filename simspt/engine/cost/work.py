@@ -178,6 +178,13 @@ class WorkCosts:
         again = np.flatnonzero(first[piece] != np.arange(len(piece)))
         np.multiply.at(kept_of_piece, piece[again], kept[row[again]])
         np.subtract.at(by_function, cost_class[first], share[first, None] * (1 - kept_of_piece))
+        if self._bursts.lean:
+            squares = np.zeros_like(by_function)
+            np.add.at(squares, cost_class[first], share[first, None] * (1 - kept_of_piece) ** 2)
+            deviation = np.sqrt((squares - (1 - by_function) ** 2).clip(0))
+            error = self._bursts.share_error[self._bursts.group[self._example], None] * deviation
+            saved = 1 - by_function
+            by_function -= self._bursts.lean * np.sign(saved) * np.minimum(error, np.abs(saved))
         scales = np.maximum(by_function, 0) * by_others
         if not (scales <= _GREATEST_SLOWDOWN).all():
             raise InputError("Together, these slowdowns pass the limit of 1e30 times. Give fewer.")
