@@ -34,6 +34,7 @@ _MPI_4_CALL = re.compile(rb"MPI_(?:\w+_c|Isendrecv\w*|Comm_idup_with_info)\0")
 # The probe wraps a newer part of MPI only for a library that has these functions of it.
 _PARTS = {
     "-DHAS_MPI_4": (b"MPI_Isendrecv\0", b"MPI_Psend_init\0", b"MPI_Bcast_init\0"),
+    "-DHAS_MPIX_COLLECTIVES": (b"MPIX_Bcast_init\0",),
     "-DHAS_LARGE_COUNTS": (b"MPI_Send_c\0",),
 }
 

@@ -15,6 +15,7 @@ from simspt.capture.trace import Trace
 from simspt.support.arrays import NONE, Array, group_ids, lookup
 
 _Runs = tuple[tuple[int, int, int], ...]  # The first world rank, the step and the count.
+_LAST_USES = (RecordType.COMPLETE, RecordType.FLUSH, RecordType.PARTITION)
 
 
 class History:
@@ -61,7 +62,7 @@ class History:
 def _order_across_threads(trace: Trace, rows: Array) -> Array:
     """A handle exists from the end of the call that makes it to the start of its last use."""
     records, op = trace.details[rows], trace.detail_op[rows]
-    ends_life = (records["type"] == RecordType.COMPLETE) | has(records, Flag.FREED)
+    ends_life = np.isin(records["type"], _LAST_USES) | has(records, Flag.FREED)
     time = np.where(ends_life, trace.calls.start[op], trace.calls.end[op])
     return np.lexsort((time, trace.op_rank[op]))
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from simspt.capture.obstacles import SESSIONS, has_submitted, missed_jobs, obstacle, obstacles_met
+from simspt.capture.obstacles import has_submitted, missed_jobs, obstacle, obstacles_met
 from simspt.capture.records import (
     ADDRESS_SYSTEM,
     SAMPLE,
@@ -170,13 +170,11 @@ def _fault(process: Process) -> str | None:
         return _NO_SPACE
     if process.serial or not any(name.startswith("MPI_") for name in names):
         return None
-    if names & {"MPI_Init", "MPI_Init_thread"}:
+    if names & {"MPI_Init", "MPI_Init_thread", "MPI_Session_init"}:
         return f"MPI_Init never returned in {process.program}, so there is no run of it."
-    if "MPI_Session_init" in names:
-        return f"{process.program} {SESSIONS}"
     return (
-        f"{process.program} started MPI in a way that the probe cannot see, such as by a session, "
-        "or in the constructor of a library opened with RTLD_DEEPBIND. Call MPI_Init elsewhere."
+        f"{process.program} started MPI in a way that the probe cannot see, such as in the "
+        "constructor of a library opened with RTLD_DEEPBIND. Call MPI_Init elsewhere."
     )
 
 

@@ -10,16 +10,16 @@ import numpy as np
 
 from simspt.capture.building import uses_mpi_4
 from simspt.capture.jobs import Job, find_jobs
-from simspt.capture.messages import add_traffic
+from simspt.capture.messages import Traffic, add_traffic
 from simspt.capture.naming import Namer
 from simspt.capture.records import Process, read_provenance
 from simspt.capture.threads import add_threading
 from simspt.capture.threads.events import tidy
 from simspt.capture.trace import Trace, fold_polls, read_trace
-from simspt.graph.draft import Draft, any_in, noting, renumber, without_collectives
+from simspt.graph.draft import Draft, any_in, dropping_collectives, last_entries, noting, renumber
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind, Ops, Samples, Threads
-from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
+from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, starts_run
 from simspt.support.errors import InputError
 from simspt.support.text import counted, legible
 from simspt.support.units import format_time
@@ -46,16 +46,34 @@ def merge(job: Job, provenance: Mapping[str, Any]) -> Graph:
         raise InputError(job.fault)
     processes = job.processes
     trace = fold_polls(tidy(read_trace(processes)))
-    graph, stranded = _assembled(trace, _draft(trace, job, provenance))
-    if not _is_whole(trace):
-        graph = _as_partial(graph, trace, stranded)
+    _mark_lifetimes(trace)
+    graph, traffic = _assembled(trace, _draft(trace, job, provenance))
     if len({process.clock for process in processes}) > 1:
         from simspt.graph.repair.clocks import repair_clocks
 
         graph = repair_clocks(graph)
         graph = replace(graph, notes=replace(graph.notes, span_ns=None))
+    graph = traffic.settled(graph)
+    if not _is_whole(trace):
+        graph = _as_partial(graph, trace, traffic.stranded)
     graph = _without_idle_receives(graph)
     return _without_timestamps(graph) if processes[0].cpu_bursts else graph
+
+
+def _mark_lifetimes(trace: Trace) -> None:
+    """Sessions start and end MPI many times over. A rank's first start and its last end count."""
+    calls = trace.calls
+    if "MPI_Session_init" not in trace.names:
+        return
+    closes = np.array([name == "MPI_Session_finalize" for name in trace.names])[calls.name]
+    starts, ends = calls.kind == OpKind.INIT, closes | (calls.kind == OpKind.FINALIZE)
+    uses = np.flatnonzero(starts | ends | (calls.kind == OpKind.MPI))
+    uses = uses[np.lexsort((calls.start[uses], trace.op_rank[uses]))]
+    is_first = starts_run(trace.op_rank[uses])
+    first, last = uses[is_first], uses[np.roll(is_first, -1)]
+    calls.kind[starts | ends] = OpKind.LOCAL
+    calls.kind[first[starts[first]]] = OpKind.INIT
+    calls.kind[last[ends[last]]] = OpKind.FINALIZE
 
 
 def _draft(trace: Trace, job: Job, provenance: Mapping[str, Any]) -> Draft:
@@ -115,8 +133,7 @@ def _disturbance(trace: Trace) -> list[str]:
     ]
 
 
-def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Array]:
-    """The graph, and the operations that completed a collective with members missing."""
+def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic]:
     processes, calls, namer = trace.processes, trace.calls, Namer(trace.processes, draft.sites)
     hosts = np.unique([process.host for process in processes], return_inverse=True)[1]
     threads = Threads(trace.thread_rank, hosts[trace.thread_rank])
@@ -133,8 +150,8 @@ def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Array]:
         end=calls.end,
         visits=calls.visits,
     )
-    unmodelled, stranded = add_traffic(trace, threads, ops, draft)
-    calls.kind[unmodelled] = OpKind.UNMODELLED
+    traffic = add_traffic(trace, namer, threads, ops, draft)
+    calls.kind[traffic.unknown] = OpKind.UNMODELLED
     draft.add(_samples(trace, namer))
     about_run = len(draft.warnings)
     ops, left_alone = add_threading(trace, namer, replace(ops, kind=calls.kind), draft)
@@ -147,7 +164,7 @@ def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Array]:
         probe_ns=float(np.median([process.cost_inside_ns for process in processes])),
         sample_period_ns=processes[0].sample_period_ns,
     )
-    return graph, np.concatenate([stranded, left_alone])
+    return graph, replace(traffic, stranded=np.concatenate([traffic.stranded, left_alone]))
 
 
 def _samples(trace: Trace, namer: Namer) -> Samples:
@@ -192,14 +209,15 @@ def _cut(graph: Graph, stranded: Array) -> Graph:
     has_receiver = np.zeros(len(graph.sends), bool)
     has_receiver[receives.send] = True
     receives = renumber(receives, np.cumsum(has_receiver) - 1, "sends")
-    members = without_collectives(graph.members, ~kept[graph.members.post])
-    edges, holds, samples = graph.edges, graph.holds, graph.samples
+    graph = dropping_collectives(graph, ~kept[graph.members.post])
+    edges, holds, samples, accesses = graph.edges, graph.holds, graph.samples, graph.accesses
     return replace(
         graph,
         ops=graph.ops.take(kept),
         sends=renumber(graph.sends.take(has_receiver), index),
         receives=renumber(receives, index),
-        members=renumber(members, index),
+        members=renumber(graph.members, index),
+        accesses=renumber(accesses.take(kept[accesses.post]), index),
         edges=renumber(edges.take(kept[edges.source] & kept[edges.target]), index),
         holds=renumber(holds.take(kept[holds.release]), index),
         samples=renumber(samples.take(kept[samples.op]), index),
@@ -249,12 +267,17 @@ def _without_timestamps(graph: Graph) -> Graph:
     for edge, kind in zip(startup, (OpKind.INIT, OpKind.FINALIZE), strict=True):
         edge[rank[ops.kind == kind]] = ops.start[ops.kind == kind]
     inside = (ops.start > startup[0, rank]) & (ops.start <= startup[1, rank])
-    opaque = np.where(ops.kind == OpKind.UNMODELLED, ops.end - ops.start, 0)
+    began = ops.start.copy()  # A collective call on a file first waits for its members.
+    members, entered = graph.members, last_entries(graph.members, ops)
+    waited = lookup(ops.end, members.done, -np.inf) >= entered
+    np.maximum.at(began, members.done[waited], entered[waited])
+    opaque = np.where((ops.kind == OpKind.UNMODELLED) | graph.uses_storage, ops.end - began, 0)
     work = np.where(inside, ops.work + opaque, 0)
     warnings = graph.notes.warnings
     if opaque.any():
         total = format_time(opaque.sum())
-        warnings += (f"With --clock cpu, {total} in unmodelled calls counts as computation.",)
+        calls = "unmodelled calls and calls on files"
+        warnings += (f"With --clock cpu, {total} in {calls} counts as computation.",)
     untimed = np.array(np.nan)
     return replace(
         graph,

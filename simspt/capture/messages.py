@@ -1,123 +1,163 @@
-"""From the details of MPI calls to sends, receives and the members of collectives."""
+"""From the details of MPI calls to sends, receives, accesses and the members of collectives."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from simspt.capture import windows
 from simspt.capture.communicators import Communicators, History, resolve_communicators
-from simspt.capture.records import Flag, RecordType, has
+from simspt.capture.naming import Namer
+from simspt.capture.records import EVERY_PEER, IDLE_ROOT, OWN_ROOT, Flag, RecordType, has
+from simspt.capture.requests import Postings, follow_requests
 from simspt.capture.trace import Trace
-from simspt.graph.draft import Draft, number_collectives, whole_collectives
-from simspt.graph.tables import CollectiveKind, Members, Ops, Receives, Sends, Threads
-from simspt.support.arrays import NONE, Array, group_ids, lookup
+from simspt.graph.draft import (
+    Draft,
+    any_in,
+    last_entries,
+    number_collectives,
+    wake_edges,
+)
+from simspt.graph.graph import Graph
+from simspt.graph.tables import ANY, Edges, Members, MemberSizes, Ops, Receives, Sends, Threads
+from simspt.support.arrays import NONE, Array, group_ids, lookup, position_in_group, ranges
+
+_POSTED_TAG = 1  # Of the message that MPI_Win_post sends, as in probe/mpi/windows.c.
 
 
 @dataclass(frozen=True)
-class _Postings:
-    """Everything that was posted, in rows of a History."""
+class Traffic:
+    """What the tables leave open. Messages are rows of their tables, and calls are operations."""
 
-    described: Array  # The row that says what it is: an earlier one, if it is persistent.
-    posted: Array
-    completed: Array  # NONE if it never was.
+    unknown: Array  # The calls whose partners are unknown.
+    stranded: Array  # Those that end a collective with members missing.
+    readied: tuple[Array, Array]  # Partitioned sends, and the calls that made them ready.
+    arrived: tuple[Array, Array]  # Partitioned receives, and the calls that found a part there.
+    posts: tuple[Array, windows.Epochs]  # The receives of windows' posts.
+    locks: tuple[windows.Epochs, Array, Array]  # With whether each is shared, and its site.
 
-    def take(self, which: Array) -> "_Postings":
-        return _Postings(self.described[which], self.posted[which], self.completed[which])
+    def settled(self, graph: Graph) -> Graph:
+        """`graph` with the waits whose place only the timestamps show, once its clocks agree."""
+        if len(self.readied[0]):
+            graph = _with_partitions(graph, self.readied, self.arrived)
+        if len(self.posts[0]):
+            graph = windows.with_posts_awaited(graph, *self.posts)
+        if len(self.locks[1]):
+            graph = windows.with_holds(graph, *self.locks)
+        return _with_files_met_early(graph) if len(graph.accesses) else graph
 
 
-def add_traffic(trace: Trace, threads: Threads, ops: Ops, draft: Draft) -> tuple[Array, Array]:
-    """Returns the calls whose partners are unknown, and those that end a partial collective."""
+def add_traffic(trace: Trace, namer: Namer, threads: Threads, ops: Ops, draft: Draft) -> Traffic:
     history = History(trace)
-    comms = resolve_communicators(history)
-    posts = _posts(history)
+    comms, posts = resolve_communicators(history), follow_requests(history)
     record = history.records[posts.described]
     kind = record["type"]
-    is_collective = kind == RecordType.COLLECTIVE
     unknown = (posts.described == NONE) | (comms.number[posts.described] == NONE)
-    unknown |= (
-        is_collective & comms.is_inter[posts.described] & (record["kind"] != CollectiveKind.BARRIER)
+    to_nobody = (record["peer"] < 0) & ~has(record, Flag.ANY_SOURCE | Flag.OF_FILE)
+    real = ~unknown & (~to_nobody | (kind == RecordType.COLLECTIVE)) & ~posts.cancelled(history)
+    sent, received, met, accessed = (
+        posts.take(real & (kind == RecordType[name]))
+        for name in ("SEND", "RECEIVE", "COLLECTIVE", "ACCESS")
     )
-    to_nobody = ~is_collective & (record["peer"] < 0) & ~has(record, Flag.ANY_SOURCE)
-    real = ~unknown & ~to_nobody & ~_cancelled(history, posts)
-    members, stranded = _collectives(history, comms, posts.take(real & is_collective), threads, ops)
-    draft.add(
-        _sends(history, comms, posts.take(real & (kind == RecordType.SEND))),
-        _receives(history, comms, posts.take(real & (kind == RecordType.RECEIVE))),
-        members,
+    members, sizes, stranded = _collectives(history, comms, met, threads, ops)
+    readied = _partitions(history, sent)
+    sends, receives = _sends(history, comms, sent, readied), _receives(history, comms, received)
+    draft.add(sends, receives, members, sizes, windows.read_accesses(history, comms, accessed))
+    locks, shared = windows.read_locks(history, comms, ops.thread)
+    locking = locks.calls[0]
+    site = namer.callers(
+        "lock", trace.op_rank[locking], trace.calls.caller[locking], ["window"], 0 * locking
     )
-    return history.op[posts.posted[unknown]], stranded
+    return Traffic(
+        unknown=history.op[posts.posted[unknown]],
+        stranded=stranded,
+        readied=readied,
+        arrived=_partitions(history, received),
+        posts=_window_posts(history, comms, received),
+        locks=(locks, shared, site),
+    )
 
 
-def _posts(history: History) -> _Postings:
+def _channel(history: History, comms: Communicators, rows: Array) -> Array:
+    """Neighbourhood collectives get a communicator of their own, as they have inside MPI.
+
+    So does each partitioned request, which is matched once, in the order of initialisation.
+    """
     records = history.records
-    rows = history.rows(RecordType.SEND, RecordType.RECEIVE, RecordType.COLLECTIVE)
-    direct = rows[~has(records[rows], Flag.PERSISTENT)]
+    channel = 2 * comms.number[rows] + has(records[rows], Flag.NEIGHBOURLY)
+    made = history.rows(RecordType.SEND, RecordType.RECEIVE, flag=Flag.PARTITIONED)
+    if len(made):
+        envelope = (records[word][made] for word in ("type", "peer", "tag"))
+        turn = position_in_group(group_ids(history.rank[made], comms.number[made], *envelope)[0])
+        own = 2 * (comms.number.max() + 1) + group_ids(comms.number[made], turn)[0]
+        partitioned = has(records[rows], Flag.PARTITIONED)
+        channel[partitioned] = own[np.searchsorted(made, rows[partitioned])]
+    return np.asarray(channel)
+
+
+def _partitions(history: History, posts: Postings) -> tuple[Array, Array]:
+    """In order, the calls on partitions of `posts`: which one each is about, and its operation."""
+    rows, handle = history.rows(RecordType.PARTITION), history.records["request"]
     starts = history.rows(RecordType.START)
-    posted = np.concatenate([direct, starts])
-    described = np.concatenate([direct, _started(history, starts)])
-
-    # A matched message is received by a later call, which may in turn be non-blocking.
-    receiving = posted.copy()
-    matched = np.flatnonzero(has(records[posted], Flag.MATCHED))
-    receiving[matched] = history.next_naming(RecordType.COLLECT, posted[matched], "size")
-    requested = has(records[receiving], Flag.NONBLOCKING) & (receiving != NONE)
-    requested[len(direct) :] = True
-    completed = receiving.copy()
-    completed[requested] = history.next_naming(RecordType.COMPLETE, receiving[requested])
-    return _Postings(described, posted, completed).take(np.argsort(posted, kind="stable"))
+    start = history.latest(starts, handle[starts], rows, handle[rows])
+    own = np.isin(start, posts.posted)
+    return np.searchsorted(posts.posted, start[own]), history.op[rows[own]]
 
 
-def _started(history: History, starts: Array) -> Array:
-    """The row that describes each started request, or NONE for a kind that is not modelled."""
-    records = history.records
-    renamed = starts[records["request"][starts] != records["size"][starts]]
-    meanings = np.concatenate(
-        [
-            history.rows(RecordType.SEND, RecordType.RECEIVE, flag=Flag.PERSISTENT),
-            history.rows(RecordType.COMPLETE, flag=Flag.FREED),
-            renamed,
-        ]
+def _with_partitions(
+    graph: Graph, readied: tuple[Array, Array], arrived: tuple[Array, Array]
+) -> Graph:
+    """A message needs every thread that fills it. A poll that finds it there once it is whole
+    waited for it, as a probe does.
+    """
+    ops, receives = graph.ops, graph.receives
+    receive, poll = arrived
+    sent = lookup(ops.start[graph.sends.post], receives.send[receive], np.inf)
+    waited = sent <= ops.end[poll]
+    seen, first = np.unique(receive[waited], return_index=True)
+    probe = receives.probe.copy()
+    probe[seen] = poll[waited][first]
+
+    send, call = (column[::-1] for column in readied)
+    _, last = group_ids(send, ops.thread[call])
+    others = last[call[last] != graph.sends.post[send[last]]]
+    awaiting = np.full(len(graph.sends) + 1, NONE)
+    awaiting[receives.send] = np.where(probe == NONE, receives.done, probe)
+    edges = Edges.concatenate(
+        [graph.edges, wake_edges(ops, [(call[others], awaiting[send[others]])])]
     )
-    found = history.latest(meanings, records["request"][meanings], starts, records["size"][starts])
-    while (indirect := np.isin(found, renamed)).any():
-        found[indirect] = found[np.searchsorted(starts, found[indirect])]
-    return np.where((found != NONE) & has(records[found], Flag.PERSISTENT), found, NONE)
+    return replace(graph, receives=replace(receives, probe=probe), edges=edges)
 
 
-def _cancelled(history: History, posts: _Postings) -> Array:
-    """Known to be, or asked to be and then never looked at again."""
-    asked = history.next_naming(RecordType.CANCEL, posts.posted)
-    never, ending = posts.completed == NONE, history.records[posts.completed]
-    abandoned = never | (has(ending, Flag.FREED) & (asked < posts.completed))
-    return np.asarray((~never & has(ending, Flag.CANCELLED)) | ((asked != NONE) & abandoned))
+def _window_posts(
+    history: History, comms: Communicators, received: Postings
+) -> tuple[Array, windows.Epochs]:
+    record = history.records[received.described]
+    posts = np.flatnonzero(has(record, Flag.EPOCH) & (record["tag"] == _POSTED_TAG))
+    rows, completes = received.described[posts], history.rows(RecordType.FLUSH)
+    return posts, windows.read_epochs(history, comms, rows, record["peer"][posts], completes)
 
 
-def _done(history: History, posts: _Postings) -> Array:
-    freed = has(history.records[posts.completed], Flag.FREED)
-    return np.where(freed, NONE, lookup(history.op, posts.completed))
-
-
-def _channel(comms: Communicators, rows: Array, records: Array) -> Array:
-    """Neighbourhood collectives get a communicator of their own, as they have inside MPI."""
-    return np.asarray(2 * comms.number[rows] + has(records, Flag.NEIGHBOURLY))
-
-
-def _sends(history: History, comms: Communicators, posts: _Postings) -> Sends:
-    record = history.records[posts.described]
+def _sends(
+    history: History, comms: Communicators, posts: Postings, readied: tuple[Array, Array]
+) -> Sends:
+    record, post = history.records[posts.described], history.op[posts.posted]
+    partitioned, last = np.unique(readied[0][::-1], return_index=True)
+    post[partitioned] = readied[1][::-1][last]
     return Sends(
-        post=history.op[posts.posted],
-        done=_done(history, posts),
+        post=post,
+        done=posts.done(history),
         dest=comms.world_rank(posts.described, record["peer"]),
         size=record["size"],
         tag=record["tag"],
-        comm=_channel(comms, posts.described, record),
+        comm=_channel(history, comms, posts.described),
         mode=record["kind"],
     )
 
 
-def _receives(history: History, comms: Communicators, posts: _Postings) -> Receives:
+def _receives(history: History, comms: Communicators, posts: Postings) -> Receives:
     record, status = history.records[posts.described], history.records[posts.completed]
     any_source, any_tag = has(record, Flag.ANY_SOURCE), has(record, Flag.ANY_TAG)
-    post, done, matched = history.op[posts.posted], _done(history, posts), has(record, Flag.MATCHED)
+    post, done, matched = history.op[posts.posted], posts.done(history), has(record, Flag.MATCHED)
     told_later = (done != NONE) & ~matched
     peer = np.where(any_source & told_later, status["peer"], record["peer"])
     receives = Receives(
@@ -125,22 +165,21 @@ def _receives(history: History, comms: Communicators, posts: _Postings) -> Recei
         done=done,
         source=comms.world_rank(posts.described, peer),
         tag=np.where(any_tag & told_later, status["tag"], record["tag"]),
-        comm=_channel(comms, posts.described, record),
+        comm=_channel(history, comms, posts.described),
         any_source=any_source,
         any_tag=any_tag,
     )
-    return replace(
-        receives, probe=np.where(matched, post, _probes(history, comms, posts, receives))
-    )
+    probe = _probes(history, comms, posts, receives)
+    return replace(receives, probe=np.where(matched & (probe == NONE), post, probe))
 
 
-def _probes(history: History, comms: Communicators, posts: _Postings, receives: Receives) -> Array:
+def _probes(history: History, comms: Communicators, posts: Postings, receives: Receives) -> Array:
     """A probe sees the message that the next receive on its channel will take."""
     probes = history.rows(RecordType.PROBE)
     probes = probes[comms.number[probes] != NONE]
     record = history.records[probes]
     channel, _ = group_ids(
-        np.concatenate([receives.comm, _channel(comms, probes, record)]),
+        np.concatenate([receives.comm, _channel(history, comms, probes)]),
         np.concatenate([receives.source, comms.world_rank(probes, record["peer"])]),
         np.concatenate([receives.tag, record["tag"]]),
     )
@@ -155,17 +194,47 @@ def _probes(history: History, comms: Communicators, posts: _Postings, receives: 
 
 
 def _collectives(
-    history: History, comms: Communicators, posts: _Postings, threads: Threads, ops: Ops
-) -> tuple[Members, Array]:
-    record, post = history.records[posts.described], history.op[posts.posted]
-    comm, own_rank = comms.number[posts.described], comms.own_rank[posts.described]
+    history: History, comms: Communicators, posts: Postings, threads: Threads, ops: Ops
+) -> tuple[Members, MemberSizes, Array]:
+    """Those that have all their members, and the calls that end the others."""
+    rows, post = posts.described, history.op[posts.posted]
+    record, own_rank = history.records[rows], comms.own_rank[rows]
     members = Members(
-        collective=number_collectives(threads, ops, post, comm, own_rank),
+        collective=number_collectives(threads, ops, post, comms.number[rows], own_rank),
         kind=record["kind"],
         post=post,
-        done=_done(history, posts),
+        done=posts.done(history),
         size=record["size"],
-        is_root=record["peer"] == own_rank,
+        is_root=np.where(comms.is_inter[rows], OWN_ROOT, own_rank) == record["peer"],
     )
-    whole, partial = whole_collectives(members, own_rank, comms.size[posts.described])
-    return whole, members.done[partial]
+    partial = np.bincount(members.collective)[members.collective] != comms.size[rows]
+    order = np.lexsort((own_rank, members.collective))
+    order = order[(~partial & (record["peer"] != IDLE_ROOT))[order]]
+    whole = replace(members.take(order), collective=group_ids(members.collective[order])[0])
+    return whole, _member_sizes(history, comms, rows[order]), members.done[partial]
+
+
+def _member_sizes(history: History, comms: Communicators, described: Array) -> MemberSizes:
+    """The runs of blocks follow the row that describes their member."""
+    runs = history.rows(RecordType.BLOCKS)
+    meetings = history.rows(RecordType.COLLECTIVE)
+    owner = meetings[np.searchsorted(meetings, runs) - 1]
+    first, end = (np.searchsorted(owner, described, side) for side in ("left", "right"))
+    member = np.repeat(np.arange(len(described)), end - first)
+    run = history.records[runs[ranges(first, end - first)]]
+    member, size = np.repeat(member, run["tag"]), np.repeat(run["size"], run["tag"])
+    peer = ranges(run["peer"], run["tag"])
+    dest = np.where(peer == EVERY_PEER, ANY, comms.world_rank(described[member], peer))
+    return MemberSizes(member=member, dest=dest, size=size)
+
+
+def _with_files_met_early(graph: Graph) -> Graph:
+    """A library may do all of a split or non-blocking collective on a file in its first call.
+
+    No rank then leaves that call before the last has entered it.
+    """
+    members, accesses = graph.members, graph.accesses
+    on_file = np.isin(members.post, accesses.post[accesses.target == NONE])
+    left_early = graph.ops.end[members.post] < last_entries(members, graph.ops)
+    done = np.where(on_file & ~any_in(members.collective, left_early), members.post, members.done)
+    return replace(graph, members=replace(members, done=done))

@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simspt.capture import elf
-from simspt.capture.building import libraries_of, linked_mpis
+from simspt.capture.building import linked_mpis
 from simspt.capture.launching import sbatch_waits
 from simspt.support.errors import InputError
 
-SESSIONS = "starts MPI only through sessions, which cannot be recorded. Have it call MPI_Init too."
 DYNAMIC_LINKER = re.compile(r"ld(64)?(-[\w.-]+)?\.so[.\d]*")
 
 _LAUNCHED = "launched.log"  # Written by probe/launches.c.
@@ -26,7 +25,6 @@ _WRAPPER = re.compile(
 )
 _STARTS_PROGRAMS = (b"execve\0", b"/bin/sh\0", b"os/exec")
 _INSIDE_AN_MPI = (b"ompi_mpi_init", b"MPIR_CVAR_BCAST_")  # Texts that outlast stripping.
-_INITS = {"MPI_Init", "MPI_Init_thread", "PMPI_Init", "PMPI_Init_thread", "mpi_init_", "dlopen"}
 
 
 class _Launch(NamedTuple):
@@ -94,7 +92,7 @@ def _files(launches: Iterable[_Launch]) -> list[Path]:
 
 def _is_of_own_mpi(program: Path) -> bool:
     try:
-        return _has_mpi_inside(program) or _has_only_sessions(program)
+        return _has_mpi_inside(program)
     except (OSError, ValueError):  # The latter: an empty file.
         return False
 
@@ -131,7 +129,7 @@ def _cause(program: Path, surely: bool) -> str | None:
         return "is linked to musl, and the probe needs glibc. Build it with glibc."
     if not surely and elf.imports(program, ["dlmopen"]):
         return "loads libraries with dlmopen, which hides them from the probe. Use dlopen."
-    return SESSIONS if _has_only_sessions(program) else None
+    return None
 
 
 def _identity(program: Path) -> bytes:
@@ -158,12 +156,3 @@ def _holds(program: Path, texts: Iterable[bytes]) -> bool:
 def _has_mpi_inside(program: Path) -> bool:
     is_launcher = _WRAPPER.fullmatch(program.name)
     return not is_launcher and _holds(program, _INSIDE_AN_MPI) and not linked_mpis([str(program)])
-
-
-def _has_only_sessions(program: Path) -> bool:
-    if not elf.imports(program, ["MPI_Session_init"]):
-        return False
-    mpis = linked_mpis([str(program)])
-    of_mpi = {name for path in mpis.values() for name in (path.name, *libraries_of(path))}
-    users = [path for name, path in libraries_of(program).items() if name not in of_mpi]
-    return not any(elf.imports(path, _INITS) for path in (program, *users))

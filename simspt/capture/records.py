@@ -20,11 +20,12 @@ from simspt.support.arrays import Array
 from simspt.support.errors import InputError
 from simspt.support.masking import masked
 
-VERSION = 1
+VERSION = 2
 OP_FLAG_SHIFT = 14
 ADDRESS_SYSTEM = 1
 SAMPLE_SLEEP = 1
 PYTHON_ADDRESS = 1 << 63
+EVERY_PEER, OWN_ROOT, IDLE_ROOT = -2, -3, -4  # As in probe/mpi/adapter.h.
 
 _BUFFER_RECORDS = 4095
 _PROVENANCE = "simspt.json"
@@ -43,6 +44,11 @@ class RecordType(IntEnum):
     COLLECT = 10
     COMM = 11
     GROUP = 12
+    BLOCKS = 13
+    ACCESS = 14
+    FLUSH = 15
+    LOCK = 16
+    PARTITION = 17
     THREADS = 32
 
 
@@ -63,6 +69,11 @@ class Flag(IntFlag):
     NEIGHBOURLY = 64
     REMOTE = 128
     MATCHED = 256
+    PARTITIONED = 512
+    LOCAL = 1024
+    KEPT = 2048
+    EPOCH = 4096
+    OF_FILE = 8192
 
 
 def _layout(*words: str) -> np.dtype[np.void]:

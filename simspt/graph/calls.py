@@ -16,17 +16,18 @@ class Trait(Flag):
     RETRIES = auto()  # Timing decides how often a program makes it.
     TAKES_FIRST = auto()  # Of several requests, it completes whichever is done first.
     MAY_NOT_WAIT = auto()  # A collective whose kind and size do not say whom each member needs.
+    WAITS_IN_PART = auto()  # A barrier in which some members may wait though others do not.
     USES_STORAGE = auto()  # Whatever of its time is not waiting belongs to the file system.
 
 
 # By a pattern for the call's name. Fortran's names come in either case, and with an underscore.
 _CALLS = {
-    "mpi_(test(all|any|some)?|im?probe|request_get_status|win_test|parrived)": Trait.POLLS
+    "mpi_(test(all|any|some)?|im?probe|request_get_status|win_(test|sync)|parrived)": Trait.POLLS
     | Trait.RETRIES,
     "mpi_(wait|test)(any|some)": Trait.TAKES_FIRST,
     "mpi_(?!i?barrier)(.*[vw]|i?reduce_scatter|.*(comm|cart|graph)_.*)": Trait.MAY_NOT_WAIT,
-    "mpi_file_.*": Trait.USES_STORAGE | Trait.MAY_NOT_WAIT,
-    "mpi_win_.*": Trait.MAY_NOT_WAIT,
+    "mpi_file_.*": Trait.USES_STORAGE | Trait.MAY_NOT_WAIT | Trait.WAITS_IN_PART,
+    "mpi_win_.*": Trait.MAY_NOT_WAIT | Trait.WAITS_IN_PART,
     "pthread_cond_(timed|clock)?wait|futex_.*": Trait.RETRIES,
     "sem_trywait|pthread_(mutex|rwlock|spin)_try.*|omp_test_.*": Trait.RETRIES,
 }

@@ -170,6 +170,13 @@ def without_collectives(members: Members, flagged: Array) -> Members:
     return replace(kept, collective=np.cumsum(starts_run(kept.collective)) - 1)
 
 
+def dropping_collectives(graph: Graph, flagged: Array) -> Graph:
+    """`graph` without each collective that has a `flagged` member."""
+    kept, sizes = ~any_in(graph.members.collective, flagged), graph.member_sizes
+    sizes = renumber(sizes.take(kept[sizes.member]), np.cumsum(kept) - 1, "members")
+    return replace(graph, members=without_collectives(graph.members, flagged), member_sizes=sizes)
+
+
 def of_mixed_kinds(members: Members) -> Array:
     """True for a member whose kind differs from that of the first in its collective."""
     collective, first = group_ids(members.collective)

@@ -64,7 +64,11 @@ EARLY static bool begins(const char *name, const char *prefix)
     return !*prefix;
 }
 
-EARLY static bool is_of_mpi(const char *name) { return begins(name + (*name == 'P'), "MPI_"); }
+EARLY static bool is_of_mpi(const char *name)
+{
+    name += *name == 'P';
+    return begins(name, "MPI_") || begins(name, "MPIX_");
+}
 
 /* Whether the probe may offer this function to a program that has no library with it. */
 EARLY static bool may_be_absent(const char *name)

@@ -45,61 +45,58 @@ CALL(Comm_spawn, 8, UNMODELLED) CALL(Comm_spawn_multiple, 9, UNMODELLED)
 CALL(Comm_accept, 5, UNMODELLED) CALL(Comm_connect, 5, UNMODELLED) CALL(Comm_join, 2, UNMODELLED)
 CALL(Buffer_detach, 2, UNMODELLED)
 
-
-
 /* One-sided communication */
-SIZED(Put, 8, UNMODELLED) SIZED(Get, 8, UNMODELLED) SIZED(Accumulate, 9, UNMODELLED)
-SIZED(Get_accumulate, 12, UNMODELLED) SIZED(Rput, 9, UNMODELLED) SIZED(Rget, 9, UNMODELLED)
-SIZED(Raccumulate, 10, UNMODELLED) SIZED(Rget_accumulate, 13, UNMODELLED)
-SIZED(Win_create, 6, UNMODELLED) SIZED(Win_allocate, 6, UNMODELLED)
-SIZED(Win_allocate_shared, 6, UNMODELLED) CALL(Fetch_and_op, 7, UNMODELLED)
-CALL(Compare_and_swap, 7, UNMODELLED) CALL(Win_create_dynamic, 3, UNMODELLED)
-CALL(Win_free, 1, UNMODELLED) CALL(Win_fence, 2, UNMODELLED) CALL(Win_start, 3, UNMODELLED)
-CALL(Win_complete, 1, UNMODELLED) CALL(Win_post, 3, UNMODELLED) CALL(Win_wait, 1, UNMODELLED)
-CALL(Win_test, 2, UNMODELLED) CALL(Win_lock, 4, UNMODELLED) CALL(Win_unlock, 2, UNMODELLED)
-CALL(Win_lock_all, 2, UNMODELLED) CALL(Win_unlock_all, 1, UNMODELLED) CALL(Win_flush, 2, UNMODELLED)
-CALL(Win_flush_all, 1, UNMODELLED) CALL(Win_flush_local, 2, UNMODELLED)
-CALL(Win_flush_local_all, 1, UNMODELLED) CALL(Win_sync, 1, UNMODELLED)
+SIZED(Put, 8, MPI) SIZED(Get, 8, MPI) SIZED(Accumulate, 9, MPI) SIZED(Get_accumulate, 12, MPI)
+SIZED(Rput, 9, MPI) SIZED(Rget, 9, MPI) SIZED(Raccumulate, 10, MPI) SIZED(Rget_accumulate, 13, MPI)
+SIZED(Win_create, 6, MPI) SIZED(Win_allocate, 6, MPI) SIZED(Win_allocate_shared, 6, MPI)
+CALL(Fetch_and_op, 7, MPI) CALL(Compare_and_swap, 7, MPI) CALL(Win_create_dynamic, 3, MPI)
+CALL(Win_free, 1, MPI) CALL(Win_fence, 2, MPI) CALL(Win_start, 3, MPI) CALL(Win_complete, 1, MPI)
+CALL(Win_post, 3, MPI) CALL(Win_wait, 1, MPI) CALL(Win_test, 2, MPI) CALL(Win_lock, 4, MPI)
+CALL(Win_unlock, 2, MPI) CALL(Win_lock_all, 2, MPI) CALL(Win_unlock_all, 1, MPI)
+CALL(Win_flush, 2, MPI) CALL(Win_flush_all, 1, MPI) CALL(Win_flush_local, 2, MPI)
+CALL(Win_flush_local_all, 1, MPI) CALL(Win_sync, 1, MPI)
 
 /* Files */
-CALL(File_open, 5, UNMODELLED) CALL(File_close, 1, UNMODELLED) CALL(File_delete, 2, UNMODELLED)
-CALL(File_set_size, 2, UNMODELLED) CALL(File_preallocate, 2, UNMODELLED)
-CALL(File_set_view, 6, UNMODELLED) CALL(File_set_info, 2, UNMODELLED)
-CALL(File_set_atomicity, 2, UNMODELLED) CALL(File_sync, 1, UNMODELLED)
-CALL(File_seek_shared, 3, UNMODELLED) CALL(File_read_all_end, 3, UNMODELLED)
-CALL(File_read_at_all_end, 3, UNMODELLED) CALL(File_read_ordered_end, 3, UNMODELLED)
-CALL(File_write_all_end, 3, UNMODELLED) CALL(File_write_at_all_end, 3, UNMODELLED)
-CALL(File_write_ordered_end, 3, UNMODELLED) SIZED(File_read, 5, UNMODELLED)
-SIZED(File_read_all, 5, UNMODELLED) SIZED(File_read_at, 6, UNMODELLED)
-SIZED(File_read_at_all, 6, UNMODELLED) SIZED(File_read_shared, 5, UNMODELLED)
-SIZED(File_write, 5, UNMODELLED) SIZED(File_write_all, 5, UNMODELLED)
-SIZED(File_write_at, 6, UNMODELLED) SIZED(File_write_at_all, 6, UNMODELLED)
-SIZED(File_write_shared, 5, UNMODELLED) SIZED(File_iread, 5, UNMODELLED)
-SIZED(File_iread_all, 5, UNMODELLED) SIZED(File_iread_at, 6, UNMODELLED)
-SIZED(File_iread_at_all, 6, UNMODELLED) SIZED(File_iread_shared, 5, UNMODELLED)
-SIZED(File_iwrite, 5, UNMODELLED) SIZED(File_iwrite_all, 5, UNMODELLED)
-SIZED(File_iwrite_at, 6, UNMODELLED) SIZED(File_iwrite_at_all, 6, UNMODELLED)
-SIZED(File_iwrite_shared, 5, UNMODELLED) SIZED(File_read_ordered, 5, UNMODELLED)
-SIZED(File_read_all_begin, 4, UNMODELLED) SIZED(File_read_at_all_begin, 5, UNMODELLED)
-SIZED(File_read_ordered_begin, 4, UNMODELLED) SIZED(File_write_ordered, 5, UNMODELLED)
-SIZED(File_write_all_begin, 4, UNMODELLED) SIZED(File_write_at_all_begin, 5, UNMODELLED)
-SIZED(File_write_ordered_begin, 4, UNMODELLED)
+CALL(File_open, 5, MPI) CALL(File_close, 1, MPI) CALL(File_delete, 2, LOCAL)
+CALL(File_set_size, 2, MPI) CALL(File_preallocate, 2, MPI) CALL(File_set_view, 6, MPI)
+CALL(File_set_info, 2, MPI) CALL(File_set_atomicity, 2, MPI) CALL(File_sync, 1, MPI)
+CALL(File_seek_shared, 3, MPI) CALL(File_read_all_end, 3, MPI) CALL(File_read_at_all_end, 3, MPI)
+CALL(File_read_ordered_end, 3, MPI) CALL(File_write_all_end, 3, MPI)
+CALL(File_write_at_all_end, 3, MPI) CALL(File_write_ordered_end, 3, MPI) SIZED(File_read, 5, MPI)
+SIZED(File_read_all, 5, MPI) SIZED(File_read_at, 6, MPI) SIZED(File_read_at_all, 6, MPI)
+SIZED(File_read_shared, 5, MPI) SIZED(File_write, 5, MPI) SIZED(File_write_all, 5, MPI)
+SIZED(File_write_at, 6, MPI) SIZED(File_write_at_all, 6, MPI) SIZED(File_write_shared, 5, MPI)
+SIZED(File_iread, 5, MPI) SIZED(File_iread_all, 5, MPI) SIZED(File_iread_at, 6, MPI)
+SIZED(File_iread_at_all, 6, MPI) SIZED(File_iread_shared, 5, MPI) SIZED(File_iwrite, 5, MPI)
+SIZED(File_iwrite_all, 5, MPI) SIZED(File_iwrite_at, 6, MPI) SIZED(File_iwrite_at_all, 6, MPI)
+SIZED(File_iwrite_shared, 5, MPI) SIZED(File_read_ordered, 5, MPI)
+SIZED(File_read_all_begin, 4, MPI) SIZED(File_read_at_all_begin, 5, MPI)
+SIZED(File_read_ordered_begin, 4, MPI) SIZED(File_write_ordered, 5, MPI)
+SIZED(File_write_all_begin, 4, MPI) SIZED(File_write_at_all_begin, 5, MPI)
+SIZED(File_write_ordered_begin, 4, MPI)
 
 #ifdef HAS_MPI_4
 SIZED(Isendrecv, 12, MPI) SIZED(Isendrecv_replace, 9, MPI) CALL(Comm_idup_with_info, 4, MPI)
-CALL(Session_init, 3, UNMODELLED)
-CALL(Comm_create_from_group, 5, UNMODELLED) CALL(Psend_init, 9, UNMODELLED)
-CALL(Precv_init, 9, UNMODELLED) CALL(Pready, 2, UNMODELLED) CALL(Pready_range, 3, UNMODELLED)
-CALL(Pready_list, 3, UNMODELLED) CALL(Parrived, 3, UNMODELLED) CALL(Barrier_init, 3, UNMODELLED)
-SIZED(Bcast_init, 7, UNMODELLED) SIZED(Reduce_init, 9, UNMODELLED)
-SIZED(Allreduce_init, 8, UNMODELLED) SIZED(Scan_init, 8, UNMODELLED)
-SIZED(Exscan_init, 8, UNMODELLED) SIZED(Gather_init, 10, UNMODELLED)
-SIZED(Gatherv_init, 11, UNMODELLED) SIZED(Scatter_init, 10, UNMODELLED)
-SIZED(Scatterv_init, 11, UNMODELLED) SIZED(Allgather_init, 9, UNMODELLED)
-SIZED(Allgatherv_init, 10, UNMODELLED) SIZED(Alltoall_init, 9, UNMODELLED)
-SIZED(Alltoallv_init, 11, UNMODELLED) SIZED(Alltoallw_init, 11, UNMODELLED)
-SIZED(Reduce_scatter_init, 8, UNMODELLED) SIZED(Reduce_scatter_block_init, 8, UNMODELLED)
-SIZED(Neighbor_allgather_init, 9, UNMODELLED) SIZED(Neighbor_allgatherv_init, 10, UNMODELLED)
-SIZED(Neighbor_alltoall_init, 9, UNMODELLED) SIZED(Neighbor_alltoallv_init, 11, UNMODELLED)
-SIZED(Neighbor_alltoallw_init, 11, UNMODELLED)
+CALL(Session_init, 3, INIT) CALL(Session_finalize, 1, LOCAL)
+CALL(Intercomm_create_from_groups, 8, MPI) CALL(Comm_create_from_group, 5, MPI)
+CALL(Psend_init, 9, MPI) CALL(Precv_init, 9, MPI) CALL(Pready, 2, MPI) CALL(Pready_range, 3, MPI)
+CALL(Pready_list, 3, MPI) CALL(Parrived, 3, MPI)
+#endif
+
+/* Persistent collectives, which Open MPI 4 has under the prefix MPIX_ */
+#define PERSISTENT_COLLECTIVES(CALL, SIZED) \
+    CALL(Barrier_init, 3, MPI) SIZED(Bcast_init, 7, MPI) SIZED(Reduce_init, 9, MPI) \
+    SIZED(Allreduce_init, 8, MPI) SIZED(Scan_init, 8, MPI) SIZED(Exscan_init, 8, MPI) \
+    SIZED(Gather_init, 10, MPI) SIZED(Gatherv_init, 11, MPI) SIZED(Scatter_init, 10, MPI) \
+    SIZED(Scatterv_init, 11, MPI) SIZED(Allgather_init, 9, MPI) SIZED(Allgatherv_init, 10, MPI) \
+    SIZED(Alltoall_init, 9, MPI) SIZED(Alltoallv_init, 11, MPI) SIZED(Alltoallw_init, 11, MPI) \
+    SIZED(Reduce_scatter_init, 8, MPI) SIZED(Reduce_scatter_block_init, 8, MPI) \
+    SIZED(Neighbor_allgather_init, 9, MPI) SIZED(Neighbor_allgatherv_init, 10, MPI) \
+    SIZED(Neighbor_alltoall_init, 9, MPI) SIZED(Neighbor_alltoallv_init, 11, MPI) \
+    SIZED(Neighbor_alltoallw_init, 11, MPI)
+#ifdef HAS_MPI_4
+PERSISTENT_COLLECTIVES(CALL, SIZED)
+#endif
+#ifdef HAS_MPIX_COLLECTIVES
+PERSISTENT_COLLECTIVES(EXTENSION, EXTENSION)
 #endif

@@ -123,7 +123,7 @@ static void after_init(struct visit *visit)
 {
     static struct call stub = {.name = "MPI_Init", .kind = OP_LOCAL};
     simspt_leave_launches();
-    if (has_started()) return;
+    if (simspt_world_size || has_started()) return; /* A session gives only the former. */
     is_serial = true;
     simspt_log("serial");
     stub.id = visit->call->id;
@@ -171,17 +171,18 @@ static int pass(struct entry *entry, uintptr_t return_address, const word *argum
         return pass(&entry, RETURN_ADDRESS, (word[MOST_ARGUMENTS]){LIST_##count()});  \
     }
 
-#define GATE(symbol, name, count, kind)                                               \
-    static struct gate gate_##symbol = {{"MPI_" #name, OP_##kind}, #symbol};          \
-    ENTRY(MPI_##symbol, gate_##symbol, count)                                         \
-    ENTRY(PMPI_##symbol, gate_##symbol, count)
+#define GATE(prefix, symbol, name, count, kind)                                       \
+    static struct gate gate_##prefix##symbol = {{#prefix #name, OP_##kind}, #symbol}; \
+    ENTRY(prefix##symbol, gate_##prefix##symbol, count)                               \
+    ENTRY(P##prefix##symbol, gate_##prefix##symbol, count)
 
-#define CALL(name, count, kind) GATE(name, name, count, kind)
+#define CALL(name, count, kind) GATE(MPI_, name, name, count, kind)
+#define EXTENSION(name, count, kind) GATE(MPIX_, name, name, count, kind)
 
 /* Programs such as mpi4py call a newer function if they find it, so the gate must not offer one
  * that the MPI lacks. */
 #ifdef HAS_LARGE_COUNTS
-#define SIZED(name, count, kind) CALL(name, count, kind) GATE(name##_c, name, count, kind)
+#define SIZED(name, count, kind) CALL(name, count, kind) GATE(MPI_, name##_c, name, count, kind)
 #else
 #define SIZED CALL
 #endif

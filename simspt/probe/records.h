@@ -2,7 +2,7 @@
 #pragma once
 #include <stdint.h>
 
-enum { RECORDS_VERSION = 1 };
+enum { RECORDS_VERSION = 2 };
 
 /* As OpKind in graph/tables.py. */
 enum op_kind {
@@ -28,6 +28,11 @@ enum record_type {
     RECORD_COLLECT,    /* the receive of a matched message; size: its handle */
     RECORD_COMM,       /* request: the parent */
     RECORD_GROUP,      /* part of the last COMM: `size` world ranks from `peer` in steps of `tag` */
+    RECORD_BLOCKS,     /* the last COLLECTIVE sends `size` to `tag` ranks from `peer` on */
+    RECORD_ACCESS,     /* kind: an access_kind; comm: the window or file */
+    RECORD_FLUSH,      /* completes the accesses to `peer`, or to all */
+    RECORD_LOCK,       /* of the window at `peer`, or at all; kind: whether it is shared */
+    RECORD_PARTITION,  /* some were made ready, or one has arrived */
     RECORD_THREADS = 32, /* Types from here on are about threads and markers. */
 };
 
@@ -37,16 +42,21 @@ enum message_flag {
     MESSAGE_ANY_SOURCE = 4,
     MESSAGE_ANY_TAG = 8,
     MESSAGE_CANCELLED = 16,
-    MESSAGE_FREED = 32,
+    MESSAGE_FREED = 32,       /* FLUSH: it also unlocks. */
     MESSAGE_NEIGHBOURLY = 64, /* Part of a neighbourhood collective. */
     MESSAGE_REMOTE = 128,     /* GROUP: the other side of an intercommunicator. */
     MESSAGE_MATCHED = 256,    /* By a matching probe; request: the message. */
+    MESSAGE_PARTITIONED = 512,
+    MESSAGE_LOCAL = 1024,     /* An ACCESS that a local FLUSH completes, or such a FLUSH. */
+    MESSAGE_KEPT = 2048,      /* COMPLETE: the request lives on, to be completed again. */
+    MESSAGE_EPOCH = 4096,     /* Part of post-start-complete-wait. */
+    MESSAGE_OF_FILE = 8192,
 };
 
 struct record {
     uint8_t type, kind;
     uint16_t flags;
-    uint32_t count; /* Visits of an operation. */
+    uint32_t count; /* Visits of an operation, or where the program keeps a request. */
     union {
         struct { uint64_t caller, start, end, cpu_work, object; } op;
         struct { uint64_t address, time, weight; } sample;

@@ -240,11 +240,10 @@ def unrecordable(compiled, tmp_path, need):
         "another kind of processor": lambda: altered(18, 22),
         "set-user-ID": set_user,
         "MPI linked in statically": static_mpi,
-        "only through sessions": lambda: compiled("small.c", "-DSESSION", compiler=MPICH),
     }
 
 
-HIDEABLE = ["statically linked", "set-user-ID", "MPI linked in statically", "only through sessions"]
+HIDEABLE = ["statically linked", "set-user-ID", "MPI linked in statically"]
 
 
 @pytest.mark.parametrize("cause", [*HIDEABLE, "32-bit", "another kind of processor"])

@@ -106,13 +106,6 @@ def test_a_split_communicator_keeps_its_own_order(run):
     assert list(members.is_root) == [True, False] * 2
 
 
-def test_other_communication_is_listed_as_unmodelled(run):
-    unmodelled = simspt.info(run).unmodelled
-    calls = ("Win_allocate", "Put", "Win_free", "File_open", "File_write_at_all", "File_close")
-    expected = {f"MPI_{call}": 4 for call in calls} | {"MPI_Win_fence": 8}
-    assert dict(zip(unmodelled["call"], unmodelled["count"], strict=True)) == expected
-
-
 def test_it_replays(run):
     predicted = simspt.predict(run, simspt.Scenario(machine="ideal"))
     assert 0 < predicted.predicted_s < predicted.baseline_s < run.span_ns / 1e9

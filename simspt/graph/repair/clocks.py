@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from simspt.graph.calls import BARRIERS, FROM_ROOT, SYMMETRIC, TO_ROOT, Trait, sites_that
-from simspt.graph.draft import any_in, last_entries, noting, without_collectives
+from simspt.graph.draft import any_in, dropping_collectives, last_entries, noting
 from simspt.graph.graph import Graph
 from simspt.graph.repair.clock_fit import (
     Bounds,
@@ -156,6 +156,7 @@ def _binds(graph: Graph) -> Array:
     loose = lookup(loose_site, graph.ops.site[members.post], False)
     loose |= np.isin(graph.ops.kind[members.post], (OpKind.INIT, OpKind.FINALIZE))
     loose |= members.kind == CollectiveKind.SCAN
+    loose[graph.member_sizes.member] = True
     carries = (members.size > 0) | np.isin(members.kind, BARRIERS)
     return np.asarray(any_in(members.collective, carries) & ~any_in(members.collective, loose))
 
@@ -245,6 +246,7 @@ def _without_open_barriers(graph: Graph) -> Graph:
     members, ops = graph.members, graph.ops
     early = (members.done != NONE) & (ops.end[members.done] < last_entries(members, ops))
     early &= members.kind == CollectiveKind.BARRIER
+    early &= ~lookup(sites_that(Trait.WAITS_IN_PART, graph.sites), ops.site[members.post], False)
     if not (opened := len(np.unique(members.collective[early]))):
         return graph
     sites = np.unique(ops.site[members.post[any_in(members.collective, early)]])
@@ -253,4 +255,4 @@ def _without_open_barriers(graph: Graph) -> Graph:
         f"Kept the recorded times of {counted(opened, 'collective')} that ranks left before "
         f"others entered ({', '.join(sorted(filter(None, calls)))})."
     )
-    return noting(replace(graph, members=without_collectives(members, early)), repairs=[repair])
+    return noting(dropping_collectives(graph, early), repairs=[repair])

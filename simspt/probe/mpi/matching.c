@@ -4,7 +4,7 @@
 static void note_probe(int source, MPI_Comm comm, const MPI_Status *status)
 {
     if (source != MPI_PROC_NULL)
-        note_message(RECORD_PROBE, 0, 0, comm, 0, status->MPI_SOURCE, status->MPI_TAG, 0);
+        note_message(RECORD_PROBE, 0, 0, HANDLE(comm), 0, status->MPI_SOURCE, status->MPI_TAG, 0);
 }
 
 /* A matching probe is what takes the message, so it posts the receive. */
@@ -12,14 +12,14 @@ static void note_match(int source, int tag, MPI_Comm comm, MPI_Message message,
                        const MPI_Status *status)
 {
     if (source == MPI_PROC_NULL) return;
-    note_message(RECORD_RECEIVE, 0, MESSAGE_MATCHED | wildcards(source, tag), comm,
+    note_message(RECORD_RECEIVE, 0, MESSAGE_MATCHED | wildcards(source, tag), HANDLE(comm),
                  HANDLE(message), status->MPI_SOURCE, status->MPI_TAG, 0);
 }
 
 void note_matched_receive(uint64_t message, const MPI_Request *request)
 {
     if (message != HANDLE(MPI_MESSAGE_NO_PROC))
-        note_post(RECORD_COLLECT, 0, 0, MPI_COMM_NULL, request, 0, 0, (int64_t)message);
+        note_post(RECORD_COLLECT, 0, 0, 0, request, 0, 0, (int64_t)message);
 }
 
 ADAPT(Probe, int source, int tag, MPI_Comm comm, MPI_Status *status)

@@ -37,22 +37,25 @@ static struct neighbours neighbours_of(MPI_Comm comm)
 /* `counts` and `types` have an entry for each destination, or are NULL. In a grid the tag is the
  * direction, since a rank can be the neighbour on both sides. */
 static void note_exchange(count_t count, const count_t *counts, MPI_Datatype type,
-                          const MPI_Datatype *types, MPI_Comm comm, const MPI_Request *request)
+                          const MPI_Datatype *types, struct form form)
 {
-    struct neighbours near = neighbours_of(comm);
+    struct neighbours near = neighbours_of(form.comm);
+    int flags = form.flags | MESSAGE_NEIGHBOURLY;
+    if (form.request) /* It is a request even without neighbours. */
+        note_post(RECORD_SEND, STANDARD, flags, form.channel, form.request, NO_PEER, 0, 0);
     for (int i = 0; i < near.destinations; i++)
         if (near.destination[i] != MPI_PROC_NULL)
-            note_post(RECORD_SEND, STANDARD, MESSAGE_NEIGHBOURLY, comm, request,
+            note_post(RECORD_SEND, STANDARD, flags, form.channel, form.request,
                       near.destination[i], near.cartesian ? i : 0,
                       bytes_of(counts ? counts[i] : count, types ? types[i] : type));
     for (int i = 0; i < near.sources; i++)
         if (near.source[i] != MPI_PROC_NULL)
-            note_post(RECORD_RECEIVE, 0, MESSAGE_NEIGHBOURLY, comm, request, near.source[i],
+            note_post(RECORD_RECEIVE, 0, flags, form.channel, form.request, near.source[i],
                       near.cartesian ? i ^ 1 : 0, 0);
     free(near.source);
 }
 
-#define NOTE_EVEN note_exchange(out_count, NULL, out_type, NULL, comm, request)
+#define NOTE_EVEN note_exchange(out_count, NULL, out_type, NULL, form)
 
 COLLECTIVE(Neighbor_allgather, Ineighbor_allgather, (EVEN(out), EVEN(in)),
            (PASS_EVEN(out), PASS_EVEN(in)), NOTE_EVEN)
@@ -65,8 +68,8 @@ COLLECTIVE(Neighbor_alltoall, Ineighbor_alltoall, (EVEN(out), EVEN(in)),
 
 COLLECTIVE(Neighbor_alltoallv, Ineighbor_alltoallv, (VARIED(out), VARIED(in)),
            (PASS_VARIED(out), PASS_VARIED(in)),
-           note_exchange(0, out_counts, out_type, NULL, comm, request))
+           note_exchange(0, out_counts, out_type, NULL, form))
 
 COLLECTIVE(Neighbor_alltoallw, Ineighbor_alltoallw, (MIXED(out), MIXED(in)),
            (PASS_MIXED(out), PASS_MIXED(in)),
-           note_exchange(0, out_counts, MPI_BYTE, out_types, comm, request))
+           note_exchange(0, out_counts, MPI_BYTE, out_types, form))

@@ -1,28 +1,28 @@
 /* Posting sends and receives. */
 #include "adapter.h"
 
-static void note_send(enum send_mode mode, int flags, count_t count, MPI_Datatype type, int dest,
+/* A request for MPI_PROC_NULL is noted too, or its start or completion would pass for another's. */
+static void note_send(enum send_mode mode, int flags, MPI_Count count, MPI_Datatype type, int dest,
                       int tag, MPI_Comm comm, const MPI_Request *request)
 {
-    if (dest != MPI_PROC_NULL)
-        note_post(RECORD_SEND, mode, flags, comm, request, dest, tag, bytes_of(count, type));
-    else if (flags & MESSAGE_PERSISTENT) /* Starting it must not repeat an older request. */
-        note_post(RECORD_SEND, mode, flags, comm, request, NO_PEER, tag, 0);
+    if (dest == MPI_PROC_NULL) dest = NO_PEER, count = 0;
+    if (dest != NO_PEER || request)
+        note_post(RECORD_SEND, mode, flags, HANDLE(comm), request, dest, tag,
+                  bytes_of(count, type));
 }
 
 static void note_posted_receive(int flags, int source, int tag, MPI_Comm comm,
                                 const MPI_Request *request)
 {
-    if (source != MPI_PROC_NULL)
-        note_post(RECORD_RECEIVE, 0, flags | wildcards(source, tag), comm, request, source, tag, 0);
-    else if (flags & MESSAGE_PERSISTENT)
-        note_post(RECORD_RECEIVE, 0, flags, comm, request, NO_PEER, tag, 0);
+    if (source == MPI_PROC_NULL) source = NO_PEER;
+    else flags |= wildcards(source, tag);
+    note_post(RECORD_RECEIVE, 0, flags, HANDLE(comm), request, source, tag, 0);
 }
 
 static void note_received(int source, int tag, MPI_Comm comm, const MPI_Status *status)
 {
     if (source == MPI_PROC_NULL) return;
-    note_post(RECORD_RECEIVE, 0, wildcards(source, tag), comm, NULL, status->MPI_SOURCE,
+    note_post(RECORD_RECEIVE, 0, wildcards(source, tag), HANDLE(comm), NULL, status->MPI_SOURCE,
               status->MPI_TAG, 0);
 }
 
@@ -55,12 +55,7 @@ SENDS(Ssend, Issend, SYNCHRONOUS)
 SENDS(Bsend, Ibsend, BUFFERED)
 
 /* A message that is too long for its buffer is still taken. */
-static bool took_message(int error)
-{
-    int kind = error;
-    if (error) PMPI_Error_class(error, &kind);
-    return kind == MPI_SUCCESS || kind == MPI_ERR_TRUNCATE;
-}
+static bool took_message(int error) { return !error || error_class(error) == MPI_ERR_TRUNCATE; }
 
 ADAPT(Recv, void *data, count_t count, MPI_Datatype type, int source, int tag, MPI_Comm comm,
       MPI_Status *status)
@@ -130,3 +125,52 @@ ADAPT(Imrecv, void *data, count_t count, MPI_Datatype type, MPI_Message *message
 
 EXCHANGES(Sendrecv, Isendrecv, TWO)
 EXCHANGES(Sendrecv_replace, Isendrecv_replace, ONE)
+
+#ifndef LARGE_COUNTS
+ADAPT(Psend_init, const void *data, int parts, MPI_Count count, MPI_Datatype type, int dest,
+      int tag, MPI_Comm comm, MPI_Info info, MPI_Request *request)
+{
+    int error = NEXT(Psend_init)(data, parts, count, type, dest, tag, comm, info, request);
+    int flags = MESSAGE_PERSISTENT | MESSAGE_PARTITIONED;
+    if (!error) note_send(STANDARD, flags, parts * count, type, dest, tag, comm, request);
+    return error;
+}
+
+ADAPT(Precv_init, void *data, int parts, MPI_Count count, MPI_Datatype type, int source, int tag,
+      MPI_Comm comm, MPI_Info info, MPI_Request *request)
+{
+    int error = NEXT(Precv_init)(data, parts, count, type, source, tag, comm, info, request);
+    int flags = MESSAGE_PERSISTENT | MESSAGE_PARTITIONED;
+    if (!error) note_posted_receive(flags, source, tag, comm, request);
+    return error;
+}
+
+static int note_partition(int error, MPI_Request request)
+{
+    if (!error) note_message(RECORD_PARTITION, 0, 0, 0, HANDLE(request), 0, 0, 0);
+    return error;
+}
+
+ADAPT(Pready, int part, MPI_Request request)
+{
+    return note_partition(NEXT(Pready)(part, request), request);
+}
+
+ADAPT(Pready_range, int first, int last, MPI_Request request)
+{
+    return note_partition(NEXT(Pready_range)(first, last, request), request);
+}
+
+ADAPT(Pready_list, int count, int *parts, MPI_Request request)
+{
+    return note_partition(NEXT(Pready_list)(count, parts, request), request);
+}
+
+ADAPT(Parrived, MPI_Request request, int part, int *arrived)
+{
+    int error = NEXT(Parrived)(request, part, arrived);
+    if (error) return error;
+    note_poll(*arrived);
+    return *arrived ? note_partition(error, request) : error;
+}
+#endif

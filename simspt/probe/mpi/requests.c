@@ -6,25 +6,32 @@
 
 static bool has_cancelled; /* Until then no status needs checking for it. */
 
-static void note_request(enum record_type type, int flags, MPI_Request request)
-{
-    note_message(type, 0, flags, MPI_COMM_NULL, HANDLE(request), 0, 0, 0);
-}
-
 /* Open MPI hands out a new request where the old one is still busy with a buffered send. */
 static void note_start(MPI_Request before, MPI_Request after)
 {
-    note_message(RECORD_START, 0, 0, MPI_COMM_NULL, HANDLE(after), 0, 0, (int64_t)HANDLE(before));
+    note_post(RECORD_START, 0, 0, 0, &after, 0, 0, (int64_t)HANDLE(before));
 }
 
-static bool note_completion(MPI_Request request, const MPI_Status *status)
+/* `variable` is where the program kept the request, or NULL if that lives on. */
+static bool note_completion(MPI_Request request, const MPI_Request *variable,
+                            const MPI_Status *status)
 {
     if (request == MPI_REQUEST_NULL) return false;
     int cancelled = 0;
     if (__atomic_load_n(&has_cancelled, __ATOMIC_RELAXED)) PMPI_Test_cancelled(status, &cancelled);
-    note_message(RECORD_COMPLETE, 0, cancelled ? MESSAGE_CANCELLED : 0, MPI_COMM_NULL,
-                 HANDLE(request), status->MPI_SOURCE, status->MPI_TAG, 0);
+    uint16_t flags = (cancelled ? MESSAGE_CANCELLED : 0) | (variable ? 0 : MESSAGE_KEPT);
+    simspt_note(&(struct record){
+        RECORD_COMPLETE, 0, flags, place_of(variable),
+        .message = {HANDLE(request), 0, status->MPI_SOURCE, status->MPI_TAG, 0},
+    });
     return true;
+}
+
+/* Whether a wait or test gave its results. Any other error is that of a request it completed. */
+static bool has_results(int error)
+{
+    int kind = error_class(error);
+    return kind != MPI_ERR_ARG && kind != MPI_ERR_COUNT && kind != MPI_ERR_REQUEST;
 }
 
 ADAPT(Start, MPI_Request *request)
@@ -38,13 +45,13 @@ ADAPT(Start, MPI_Request *request)
 ADAPT(Cancel, MPI_Request *request)
 {
     __atomic_store_n(&has_cancelled, true, __ATOMIC_RELAXED);
-    note_request(RECORD_CANCEL, 0, *request);
+    note_post(RECORD_CANCEL, 0, 0, 0, request, 0, 0, 0);
     return NEXT(Cancel)(request);
 }
 
 ADAPT(Request_free, MPI_Request *request)
 {
-    note_request(RECORD_COMPLETE, MESSAGE_FREED, *request);
+    note_post(RECORD_COMPLETE, 0, MESSAGE_FREED, 0, request, 0, 0, 0);
     return NEXT(Request_free)(request);
 }
 
@@ -53,7 +60,7 @@ ADAPT(Wait, MPI_Request *request, MPI_Status *status)
     ENSURE_STATUS(status);
     MPI_Request awaited = request ? *request : MPI_REQUEST_NULL;
     int error = NEXT(Wait)(request, status);
-    note_completion(awaited, status);
+    if (has_results(error)) note_completion(awaited, request, status);
     return error;
 }
 
@@ -62,7 +69,7 @@ ADAPT(Test, MPI_Request *request, int *done, MPI_Status *status)
     ENSURE_STATUS(status);
     MPI_Request tested = request ? *request : MPI_REQUEST_NULL;
     int error = NEXT(Test)(request, done, status);
-    if (!error) note_poll(*done && note_completion(tested, status));
+    if (has_results(error)) note_poll(*done && note_completion(tested, request, status));
     return error;
 }
 
@@ -70,13 +77,14 @@ ADAPT(Request_get_status, MPI_Request request, int *done, MPI_Status *status)
 {
     ENSURE_STATUS(status);
     int error = NEXT(Request_get_status)(request, done, status);
-    if (!error) note_poll(*done && note_completion(request, status));
+    if (has_results(error)) note_poll(*done && note_completion(request, NULL, status));
     return error;
 }
 
 /* Completion overwrites the handles, so they are copied first. */
 enum { FEW = 32 };
 struct batch {
+    const MPI_Request *variables;
     MPI_Request *requests, few_requests[FEW];
     MPI_Status *statuses, few_statuses[FEW];
     void *allocated;
@@ -89,6 +97,7 @@ static void open_batch(struct batch *batch, int count, const MPI_Request *reques
     size_t many = count > FEW ? (size_t)count : 0;
     MPI_Status *room = many ? malloc(many * (sizeof *statuses + sizeof *requests)) : NULL;
     batch->allocated = room;
+    batch->variables = requests;
     batch->count = count < 0 || !requests || (many && !room) ? 0 : count;
     batch->requests = room ? (MPI_Request *)(room + many) : batch->few_requests;
     bool needs_statuses = statuses == MPI_STATUSES_IGNORE && batch->count;
@@ -103,7 +112,23 @@ static bool close_batch(struct batch *batch, int done, const int *indices)
     for (int i = 0; i < done && i < batch->count; i++) {
         int index = indices ? indices[i] : i;
         if (0 <= index && index < batch->count)
-            any |= note_completion(batch->requests[index], &batch->statuses[i]);
+            any |= note_completion(batch->requests[index], batch->variables + index,
+                                   &batch->statuses[i]);
+    }
+    free(batch->allocated);
+    return any;
+}
+
+/* After an error in one request, the others may be left pending even though they are done. */
+static bool close_failed_batch(struct batch *batch)
+{
+    bool any = false;
+    for (int i = 0; i < batch->count; i++) {
+        MPI_Status status = batch->statuses[i];
+        int pending = status.MPI_ERROR == MPI_ERR_PENDING, done = !pending;
+        if (pending) PMPI_Request_get_status(batch->requests[i], &done, &status);
+        const MPI_Request *variable = pending ? NULL : batch->variables + i;
+        if (done) any |= note_completion(batch->requests[i], variable, &status);
     }
     free(batch->allocated);
     return any;
@@ -124,7 +149,8 @@ ADAPT(Waitall, int count, MPI_Request *requests, MPI_Status *statuses)
     struct batch batch;
     open_batch(&batch, count, requests, statuses);
     int error = NEXT(Waitall)(count, requests, batch.statuses);
-    close_batch(&batch, error ? 0 : count, NULL);
+    if (error_class(error) == MPI_ERR_IN_STATUS) close_failed_batch(&batch);
+    else close_batch(&batch, error ? 0 : count, NULL);
     return error;
 }
 
@@ -133,7 +159,8 @@ ADAPT(Testall, int count, MPI_Request *requests, int *done, MPI_Status *statuses
     struct batch batch;
     open_batch(&batch, count, requests, statuses);
     int error = NEXT(Testall)(count, requests, done, batch.statuses);
-    note_poll(close_batch(&batch, !error && *done ? count : 0, NULL));
+    if (error_class(error) == MPI_ERR_IN_STATUS) note_poll(close_failed_batch(&batch));
+    else note_poll(close_batch(&batch, !error && *done ? count : 0, NULL));
     return error;
 }
 
@@ -143,7 +170,7 @@ ADAPT(Waitany, int count, MPI_Request *requests, int *index, MPI_Status *status)
     struct batch batch;
     open_batch(&batch, count, requests, status);
     int error = NEXT(Waitany)(count, requests, index, status);
-    close_batch(&batch, !error, index);
+    close_batch(&batch, has_results(error), index);
     return error;
 }
 
@@ -153,7 +180,7 @@ ADAPT(Testany, int count, MPI_Request *requests, int *index, int *done, MPI_Stat
     struct batch batch;
     open_batch(&batch, count, requests, status);
     int error = NEXT(Testany)(count, requests, index, done, status);
-    note_poll(close_batch(&batch, !error && *done, index));
+    note_poll(close_batch(&batch, has_results(error) && *done, index));
     return error;
 }
 
@@ -162,7 +189,7 @@ ADAPT(Waitsome, int count, MPI_Request *requests, int *done, int *indices, MPI_S
     struct batch batch;
     open_batch(&batch, count, requests, statuses);
     int error = NEXT(Waitsome)(count, requests, done, indices, batch.statuses);
-    close_batch(&batch, error ? 0 : *done, indices);
+    close_batch(&batch, has_results(error) ? *done : 0, indices);
     return error;
 }
 
@@ -171,6 +198,6 @@ ADAPT(Testsome, int count, MPI_Request *requests, int *done, int *indices, MPI_S
     struct batch batch;
     open_batch(&batch, count, requests, statuses);
     int error = NEXT(Testsome)(count, requests, done, indices, batch.statuses);
-    note_poll(close_batch(&batch, error ? 0 : *done, indices));
+    note_poll(close_batch(&batch, has_results(error) ? *done : 0, indices));
     return error;
 }

@@ -150,7 +150,7 @@ static void collectives(void)
     BOTH(Exscan, Iexscan, out, in[0], 75, MPI_BYTE, MPI_BOR);
 }
 
-static void unmodelled(const char *path)
+static void window_and_file(const char *path)
 {
     MPI_Win window;
     MPI_File file;
@@ -171,7 +171,7 @@ int main(int argc, char **argv)
     MPI_Comm_rank(WORLD, &rank);
     next = (rank + 1) % 4, previous = (rank + 3) % 4;
     modes(), completions(), persistent(), probes(), oddities(), communicators(), collectives();
-    unmodelled(argv[1]);
+    window_and_file(argv[1]);
     MPI_Finalize();
     return 0;
 }

@@ -5,6 +5,13 @@ int main(void)
 {
     MPI_Session session;
     MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session);
+    MPI_Group world;
+    MPI_Comm comm;
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &world);
+    MPI_Comm_create_from_group(world, "small", MPI_INFO_NULL, MPI_ERRORS_RETURN, &comm);
+    MPI_Allreduce(MPI_IN_PLACE, &(int){1}, 1, MPI_INT, MPI_SUM, comm);
+    MPI_Comm_free(&comm);
+    MPI_Group_free(&world);
     return MPI_Session_finalize(&session);
 }
 
