@@ -15,7 +15,7 @@ from simspt.capture.naming import Namer
 from simspt.capture.records import Process, read_provenance
 from simspt.capture.threads import add_threading
 from simspt.capture.threads.events import tidy
-from simspt.capture.trace import Trace, fold_polls, read_trace
+from simspt.capture.trace import Trace, fold_polls, is_timed, read_trace
 from simspt.graph.draft import Draft, any_in, noting, renumber, without_collectives
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind, Ops, Samples, Threads
@@ -25,7 +25,7 @@ from simspt.support.text import counted, legible
 from simspt.support.units import format_time
 
 # A run is disturbed if it is long enough to tell, and samples cover less than this share of it.
-_FEWEST_PERIODS = 200
+_FEWEST_PERIODS = 1000
 _LEAST_SAMPLED = 0.6
 
 
@@ -73,7 +73,8 @@ def _draft(trace: Trace, job: Job, provenance: Mapping[str, Any]) -> Draft:
     here = [process.cores for process in processes if process.host == first.host]
     facts["cores_per_rank"] = -(-len(frozenset().union(*here)) // len(here))
     cost = np.mean([p.cost_inside_ns + p.cost_between_ns for p in processes])
-    facts["probe_s"] = float(cost * trace.calls.visits.sum() / len(processes) / 1e9)
+    cost = cost * trace.calls.visits.sum() + trace.sampling_ns
+    facts["probe_s"] = float(cost / len(processes) / 1e9)
     draft = Draft(**facts)
     draft.warnings += [*job.warnings, *(_crowding(processes) or _disturbance(trace))]
     draft.warnings += _unseen_calls(first)
@@ -152,12 +153,21 @@ def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Array]:
 
 def _samples(trace: Trace, namer: Namer) -> Samples:
     """A sleep counts as the samples that it would have had. Rounding carries over to the next."""
-    site = namer.functions(trace.op_rank[trace.sample_op], trace.samples["address"])
-    group, first = group_ids(site, trace.sample_op)
-    weight = np.bincount(group, trace.samples["weight"])
-    periods = np.rint(np.cumsum(weight) / max(trace.processes[0].sample_period_ns, 1))
-    count = np.diff(periods, prepend=0)
-    samples = Samples(trace.sample_op[first], site[first], count).take(count > 0)
+    op, weight = trace.sample_op, trace.samples["weight"]
+    period = max(trace.processes[0].sample_period_ns, 1)
+    site = namer.functions(trace.op_rank[op], trace.samples["address"])
+    group, first = group_ids(site, op)
+    total = np.bincount(group, weight)
+    count = np.diff((np.cumsum(total) + period // 2) // period, prepend=0)
+    untaken = np.bincount(group, np.where(is_timed(trace.samples), 0, weight // period - 1))
+    at = np.bincount(group, weight * trace.sample_at) / np.maximum(total, 1)
+    samples = Samples(
+        op=op[first],
+        site=site[first],
+        count=count,
+        place=np.clip(at / np.maximum(trace.calls.work[op[first]], 1), 0, 1),
+        taken=np.where(untaken > 0, count - untaken, 0),
+    ).take(count > 0)
     return samples.take(np.argsort(samples.op, kind="stable"))
 
 

@@ -73,7 +73,7 @@ def _layout(*words: str) -> np.dtype[np.void]:
 # Three views of the same bytes.
 MESSAGE = _layout("request", "comm", "peer", "tag", "size")
 OPERATION = _layout("caller", "start", "end", "cpu_work", "object")
-SAMPLE = _layout("address", "time", "weight", "unused", "spare")
+SAMPLE = _layout("address", "time", "weight", "late", "handling")
 
 
 def has(records: Array, flag: Flag) -> Array:

@@ -25,9 +25,8 @@ from simspt.support.progress import if_interrupted, stage
 
 CLOCKS = ("wall", "cpu")
 
-# A sample costs up to 25 us in a virtual machine. The period is not a round number, so that it
-# does not keep step with a program's own rhythm.
-_SAMPLE_PERIOD_NS = 1_531_000
+# The shortest period, at which a thread begins. A sample costs about 20 us in a virtual machine.
+_SAMPLE_PERIOD_NS = 307_000
 _PATIENCE_S = 3.0
 _LONGEST_ARGUMENT = 120_000  # Open MPI joins all arguments into one, and Linux takes 128 KiB.
 _PYTHON = re.compile(r"python[\d.]*")

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from simspt.capture.records import (
+    ADDRESS_SYSTEM,
     OP_FLAG_SHIFT,
     OPERATION,
     SAMPLE,
@@ -25,6 +27,9 @@ _RARELY = 0.1
 # A loop only dozes if it sleeps this often, and for this share of its time.
 _FEWEST_NAPS = 2
 _MOSTLY = 0.8
+# A sample that came this many times later than most did so because its thread was not running.
+_OVERDUE = 3
+_LONGEST_INTERRUPT_NS = 50_000
 
 
 @dataclass
@@ -53,6 +58,8 @@ class Trace:
     detail_op: Array
     samples: Array
     sample_op: Array
+    sample_at: Array  # How much of its operation's work came before it. NaN among merged polls.
+    sampling_ns: float  # What the samples cost, which is no part of `work`.
 
     @property
     def op_rank(self) -> Array:
@@ -64,9 +71,33 @@ class Trace:
         heir: Array = np.cumsum(kept) - kept
         calls = Calls(**{name: column[kept] for name, column in vars(self.calls).items()})
         calls.work = np.bincount(heir, self.calls.work)
+        inherited = _earlier_in_run(self.calls.work, heir)
         return replace(
-            self, calls=calls, detail_op=heir[self.detail_op], sample_op=heir[self.sample_op]
+            self,
+            calls=calls,
+            detail_op=heir[self.detail_op],
+            sample_op=heir[self.sample_op],
+            sample_at=self.sample_at + inherited[self.sample_op],
         )
+
+    def with_samples(self, kept: Array) -> Self:
+        return replace(
+            self,
+            samples=self.samples[kept],
+            sample_op=self.sample_op[kept],
+            sample_at=self.sample_at[kept],
+        )
+
+
+def is_timed(samples: Array) -> Array:
+    """Whether each stands for a stretch that was measured, and not for a timer's period."""
+    return np.asarray((samples["kind"] == SAMPLE_SLEEP) | (samples["address"] == ADDRESS_SYSTEM))
+
+
+def _earlier_in_run(values: Array, key: Array) -> Array:
+    """For each value, the sum of those before it that have the same sorted key."""
+    before, begins = np.cumsum(values) - values, starts_run(key)
+    return np.asarray(before - before[begins][np.cumsum(begins) - 1])
 
 
 def read_trace(processes: Sequence[Process]) -> Trace:
@@ -98,6 +129,8 @@ def read_trace(processes: Sequence[Process]) -> Trace:
         detail_op=np.concatenate([t.detail_op + first_op[i] for i, t in enumerate(threads)]),
         samples=np.concatenate([thread.samples for thread in threads]),
         sample_op=np.concatenate([t.sample_op + first_op[i] for i, t in enumerate(threads)]),
+        sample_at=np.concatenate([thread.sample_at() for thread in threads]),
+        sampling_ns=float(sum(thread.sample_cost.sum() for thread in threads)),
     )
     return trace.without(trace.calls.kind == OpKind.PAUSE)  # The probe's flushes and set-up.
 
@@ -126,6 +159,21 @@ class _ThreadFile:
         sample_op = np.searchsorted(ops["end"], samples["time"])
         return cls(rank, began, ops, records[is_detail], op[is_detail], samples, sample_op)
 
+    @cached_property
+    def sample_cost(self) -> Array:
+        """Most of it is the interrupt, from when the timer was due until the handler began."""
+        late = self.samples["late"]
+        prompt = late[(late > 0) & (late < _LONGEST_INTERRUPT_NS)]
+        usual = np.median(prompt) if len(prompt) else 0
+        return np.asarray(np.where(late > _OVERDUE * usual, usual, late) + self.samples["handling"])
+
+    def sample_at(self) -> Array:
+        samples, op = self.samples, self.sample_op
+        before = np.where(is_timed(samples), samples["weight"] / 2, -samples["handling"])
+        before += _earlier_in_run(self.sample_cost, op) + self.sample_cost
+        at = samples["time"] - np.append(self.began, self.ops["end"])[op] - before
+        return np.where(self.ops["count"][op] > 1, np.nan, at)
+
     def calls(self, index: int, process: Process, names: dict[str, int], shift: int) -> Calls:
         ops = self.ops
         name = np.zeros(1 << OP_FLAG_SHIFT, np.int32)
@@ -135,6 +183,7 @@ class _ThreadFile:
         gap = ops["start"] - np.append(self.began, ops["end"][:-1])
         bursts = 1 + np.where(ops["count"] > 1, ops["object"], 0) * (ops["kind"] == OpKind.MPI)
         work = (ops["cpu_work"] if process.cpu_bursts else gap) - bursts * process.cost_between_ns
+        work = work - np.bincount(self.sample_op, self.sample_cost, len(ops))
         return Calls(
             thread=np.full(len(ops), index, np.int32),
             kind=ops["kind"].copy(),
@@ -196,8 +245,8 @@ def _fold_naps(trace: Trace) -> Trace:
     calls.outcome[dozes] = OpFlag.PLAIN
     absorbed = dozes[ending] & ~dozes
     calls.work[absorbed], calls.work[dozes] = 0, np.maximum(work - asleep, 0)[dozes]
-    samples, sample_op = np.delete(trace.samples, naps), np.delete(trace.sample_op, naps)
-    return replace(trace, samples=samples, sample_op=sample_op).without(absorbed)
+    trace.sample_at[dozes[ending[trace.sample_op]]] = np.nan
+    return trace.with_samples(np.delete(np.arange(len(trace.samples)), naps)).without(absorbed)
 
 
 def _naps(trace: Trace, ending: Array) -> Array:

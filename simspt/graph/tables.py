@@ -324,6 +324,8 @@ class Samples(Table):
     in_system: Array = column(np.bool_, False, tier=Tier.ADVISORY)
     # How far through the computation they were taken on average, from 0 to 1.
     place: Array = column(np.float32, np.nan, tier=Tier.ADVISORY)
+    # How many were really taken, where some stand for several periods. 0 means `count`.
+    taken: Array = column(np.int32, 0, tier=Tier.ADVISORY)
 
 
 @dataclass(frozen=True, eq=False)

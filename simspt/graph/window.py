@@ -259,7 +259,9 @@ def _samples(graph: Graph, clipped: Ops, new_index: Array) -> Samples:
     samples = graph.samples.take(new_index[graph.samples.op] != NONE)
     share = _share(clipped.work[new_index[samples.op]], graph.ops.work[samples.op])
     count = np.ceil(samples.count * share)
-    return replace(samples, count=count).take(count > 0)
+    place = np.where(share < 1, np.nan, samples.place)
+    samples = replace(samples, count=count, place=place, taken=np.ceil(samples.taken * share))
+    return samples.take(count > 0)
 
 
 def _usage(table: _Usage, ops: Ops, clipped: Ops, new_index: Array) -> _Usage:

@@ -47,8 +47,7 @@ bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_addre
     self->depth = 1;
     visit->cpu_work = cpu_now() - self->cpu_burst_start;
     visit->start = simspt_now();
-    if (visit->start - self->last_sample > LONG_GAP_PERIODS * simspt_sample_period)
-        simspt_account_for_gap(visit->start);
+    if (visit->start - self->last_sample > simspt_long_gap) simspt_account_for_gap(visit->start);
     if (!__atomic_load_n(&call->id, __ATOMIC_ACQUIRE)) name_call(call);
     visit->call = call;
     visit->caller = return_address ? simspt_as_recorded(simspt_find_caller(return_address)) : 0;

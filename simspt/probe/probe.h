@@ -164,8 +164,8 @@ void simspt_account_for_gap(uint64_t now);
 uint64_t simspt_begin_sleep(void);
 void simspt_charge_sleep(uintptr_t return_address, uint64_t start);
 bool simspt_was_preempted(void);
-extern uint64_t simspt_sample_period;
-enum { LONG_GAP_PERIODS = 8 }; /* So long without a sample, a thread was not running. */
+extern uint64_t simspt_sample_period; /* The shortest. */
+extern uint64_t simspt_long_gap;      /* So long without a sample, a thread was not running. */
 
 /* signals.c */
 enum { SAMPLE_SIGNAL = SIGURG }; /* Ignored by default, so one that outlives an exec is harmless. */

@@ -49,7 +49,8 @@ struct record {
     uint32_t count; /* Visits of an operation. */
     union {
         struct { uint64_t caller, start, end, cpu_work, object; } op;
-        struct { uint64_t address, time, weight; } sample;
+        /* Its handler began `late` after the timer was due, and took `handling`. */
+        struct { uint64_t address, time, weight, late, handling; } sample;
         struct { uint64_t request, comm; int64_t peer, tag, size; } message;
         uint64_t word[5];
     };

@@ -2,7 +2,10 @@
  *
  * A signal cuts sleeps and polls short, so a wall-clock timer would change the program. These
  * timers run only while the thread does: the kernel's task clock, which is told to fire in user
- * code alone, or else a CPU-time timer, which is coarser. */
+ * code alone, or else a CPU-time timer, which is coarser.
+ *
+ * The task clock fires at a random moment of each period, so that it cannot keep step with a loop.
+ * Periods grow as a thread's samples add up, so that short runs have enough and long ones pay little. */
 #include "probe.h"
 
 #include <errno.h>
@@ -10,6 +13,7 @@
 #include <linux/perf_event.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
@@ -19,12 +23,23 @@
 
 enum { JUST_POLLED_NS = 100000, NOTABLE_SLEEP_NS = 20000000 };
 
-uint64_t simspt_sample_period;
+enum {
+    SAMPLES_AT_EACH_RATE = 3000,
+    MOST_PERIODS = 5,     /* The longest period, in shortest ones. */
+    LEAST_GAP_NS = 40000, /* The timer repeats its last gap while the thread is in the kernel. */
+    LONG_GAP_PERIODS = 8,
+};
+
+uint64_t simspt_sample_period, simspt_long_gap;
 
 static __thread struct sampler {
     enum { NO_TIMER, TASK_CLOCK, CPU_TIMER } source;
     int handle;
     struct rusage usage; /* At the last look. */
+    uint64_t random, fired;
+    uint64_t period; /* That which the coming sample stands for. */
+    uint64_t rest;   /* What will be left of that period. */
+    uint64_t due;    /* When it comes, if the thread keeps running. */
 } sampler __attribute__((tls_model("initial-exec")));
 
 static uintptr_t program_counter(const ucontext_t *context)
@@ -40,11 +55,12 @@ static uintptr_t program_counter(const ucontext_t *context)
 #endif
 }
 
-static void note_sample(enum sample_kind kind, uintptr_t address, uint64_t time, uint64_t weight)
+static struct record *note_sample(enum sample_kind kind, uintptr_t address, uint64_t time,
+                                  uint64_t weight)
 {
-    uintptr_t recorded = simspt_as_recorded(address);
-    simspt_note(&(struct record){RECORD_SAMPLE, kind, .sample = {recorded, time, weight}});
     if (simspt_on_sample) simspt_on_sample(address, weight);
+    uintptr_t recorded = simspt_as_recorded(address);
+    return simspt_note(&(struct record){RECORD_SAMPLE, kind, .sample = {recorded, time, weight}});
 }
 
 static uint64_t system_time(const struct rusage *usage)
@@ -68,7 +84,7 @@ void simspt_account_for_gap(uint64_t now)
     if (sampler.source == NO_TIMER) return;
     uint64_t gap = now - simspt_self.last_sample;
     struct rusage before = look_at_usage();
-    if (gap <= LONG_GAP_PERIODS * simspt_sample_period) return;
+    if (gap <= simspt_long_gap) return;
     bool blocked = before.ru_nvcsw != sampler.usage.ru_nvcsw && !simspt_cpu_clock;
     uint64_t in_kernel = system_time(&sampler.usage) - system_time(&before);
     if (blocked || in_kernel > gap / 2) note_sample(SAMPLE_PLAIN, ADDRESS_SYSTEM, now, gap);
@@ -86,25 +102,52 @@ static uintptr_t charged_address(uintptr_t address)
 /* A CPU-time timer fires on the kernel's tick, however short a period it was given. */
 static uint64_t sample_weight(const siginfo_t *info)
 {
-    uint64_t periods = sampler.source == CPU_TIMER ? 1 + (uint64_t)info->si_overrun : 1;
-    return periods * simspt_sample_period;
+    return sampler.period * (sampler.source == CPU_TIMER ? 1 + (uint64_t)info->si_overrun : 1);
+}
+
+/* A library that acts on samples, as the injector of delays does, gets them evenly. */
+static void draw_next_sample(void)
+{
+    if (sampler.source != TASK_CLOCK || simspt_on_sample) return;
+    uint64_t periods = 1 + sampler.fired++ / SAMPLES_AT_EACH_RATE;
+    sampler.period = simspt_sample_period * (periods < MOST_PERIODS ? periods : MOST_PERIODS);
+    sampler.random = sampler.random * 6364136223846793005 + 1442695040888963407;
+    uint64_t gap = sampler.rest + (sampler.random >> 32) % sampler.period;
+    if (gap < LEAST_GAP_NS) gap = LEAST_GAP_NS;
+    sampler.rest = sampler.rest + sampler.period > gap ? sampler.rest + sampler.period - gap : 0;
+    sampler.due = simspt_now() + gap;
+    ioctl(sampler.handle, PERF_EVENT_IOC_PERIOD, &gap);
+}
+
+static void take_sample(const siginfo_t *info, void *context)
+{
+    struct thread *self = &simspt_self;
+    uint64_t now = simspt_now(), late = sampler.due && now > sampler.due ? now - sampler.due : 0;
+    struct record *sample = NULL;
+    if (!self->spins || now - self->burst_start > JUST_POLLED_NS) {
+        simspt_account_for_gap(now);
+        simspt_look_for_spin(context);
+        uintptr_t address = charged_address(program_counter(context));
+        sample = note_sample(SAMPLE_PLAIN, address, now, sample_weight(info));
+    }
+    draw_next_sample();
+    self->last_sample = simspt_now();
+    if (!sample) return;
+    sample->sample.late = late;
+    sample->sample.handling = self->last_sample - now;
 }
 
 static void on_signal(const siginfo_t *info, void *context)
 {
-    struct thread *self = &simspt_self;
-    if (self->depth || sampler.source == NO_TIMER) return;
+    if (sampler.source == NO_TIMER) return;
     int saved_errno = errno;
-    self->depth = 1;
-    uint64_t now = simspt_now();
-    if (!self->spins || now - self->burst_start > JUST_POLLED_NS) {
-        simspt_account_for_gap(now);
-        uintptr_t address = charged_address(program_counter(context));
-        note_sample(SAMPLE_PLAIN, address, now, sample_weight(info));
-        simspt_look_for_spin(context);
+    if (simspt_self.depth) {
+        draw_next_sample();
+    } else {
+        simspt_self.depth = 1;
+        take_sample(info, context);
+        simspt_self.depth = 0;
     }
-    self->last_sample = simspt_on_sample ? simspt_now() : now;
-    self->depth = 0;
     errno = saved_errno;
 }
 
@@ -113,8 +156,7 @@ uint64_t simspt_begin_sleep(void)
 {
     struct thread *self = &simspt_self;
     uint64_t now = simspt_now();
-    if (self->depth || now - self->last_sample <= LONG_GAP_PERIODS * simspt_sample_period)
-        return now;
+    if (self->depth || now - self->last_sample <= simspt_long_gap) return now;
     self->depth = 1;
     simspt_account_for_gap(now);
     self->last_sample = now;
@@ -182,8 +224,12 @@ void simspt_start_sampling(void)
     if (!simspt_sample_period || !simspt_take_signal(on_signal)) return;
     pid_t thread = (pid_t)syscall(SYS_gettid);
     look_at_usage();
+    simspt_long_gap = LONG_GAP_PERIODS * simspt_sample_period * (simspt_on_sample ? 1 : MOST_PERIODS);
+    sampler.period = simspt_sample_period;
+    sampler.random = simspt_now() ^ (uint64_t)thread << 32;
     if (!getenv("SIMSPT_NO_PERF") && start_task_clock(thread)) sampler.source = TASK_CLOCK;
     else if (start_cpu_timer(thread)) sampler.source = CPU_TIMER;
+    draw_next_sample();
 }
 
 void simspt_stop_sampling(void)
