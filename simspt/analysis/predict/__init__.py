@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 
+from simspt.analysis.bounds import ROUNDING, Bounds, Deviations, deviations
 from simspt.analysis.ensemble import Ensemble, Options, analysed
 from simspt.analysis.pooling import mean
 from simspt.analysis.results import Result
@@ -28,7 +30,6 @@ if TYPE_CHECKING:
     from simspt.engine.run.hook import Hook
 
 
-_ROUNDING = 1e-9  # Of the run time. An effect or a slack below this is none.
 _LISTED = 3  # Speedups, and delays, whose lack of effect is explained.
 
 
@@ -37,6 +38,9 @@ class Prediction(Result):
     baseline_s: float
     predicted_s: float
     effect_s: float
+    # The run times under the most and the least favourable readings, and what is in doubt.
+    bounds_s: tuple[float, float]
+    bounds_from: list[str]
     rank_finish_s: list[float]
     baseline_rank_finish_s: list[float]
     # 95% limits, and what they cover, where anything is uncertain or random.
@@ -68,24 +72,27 @@ def predict(
     """Replay `run` as it was, and again with the what-if.
 
     `hook` is called with a `Simulation`, and may add SimPy processes and resources to the what-if.
-    It is called once for each recording.
+    It is called once for each reading of each recording.
     """
     return analysed(partial(_predict, hook=hook), run, what_if, options)
 
 
 def _predict(ensemble: Ensemble, hook: Hook | None) -> Prediction:
-    replayed, doubts = [], []
+    replayed, doubts, readings = [], [], []
     for replay, change in ensemble:
         replayed.append(each := _compare(ensemble, replay, change, hook))
         doubts.append({} if hook else _margins(replay, change, each))
+        readings.append(_deviations(replay, change, hook, each))
     baseline, predicted, before, after = (mean(each[i] for each in replayed) for i in range(4))
     has_change, distribution, reasons = any(ensemble.changes), None, []
     if noisy := [each.noisy for each in replayed if each.noisy]:
         from simspt.analysis.predict.noise import distribution_of
 
         distribution = distribution_of(noisy)
-    is_unchanged = all(abs(r.predicted - r.baseline) <= _ROUNDING * r.baseline for r in replayed)
-    if has_change and not hook and is_unchanged:
+    bounds = Bounds.of(baseline, np.array([predicted - baseline]), readings)
+    low, high = (predicted + bounds.reach[0]).clip(min=0) / NS_PER_S
+    is_unchanged = all(abs(r.predicted - r.baseline) <= ROUNDING * r.baseline for r in replayed)
+    if has_change and not hook and is_unchanged and not bounds.reach.any():
         reasons = _why_no_effect(*max(ensemble, key=lambda each: _time_at_stake(*each)))
 
     margins = {
@@ -104,6 +111,8 @@ def _predict(ensemble: Ensemble, hook: Hook | None) -> Prediction:
         baseline_s=float(baseline / NS_PER_S),
         predicted_s=float(predicted / NS_PER_S),
         effect_s=float((predicted - baseline) / NS_PER_S),
+        bounds_s=(float(low), float(high)),
+        bounds_from=bounds.causes,
         rank_finish_s=(after / NS_PER_S).tolist(),
         baseline_rank_finish_s=(before / NS_PER_S).tolist(),
         interval_s=(float(interval[0]), float(interval[1])) if margins else None,
@@ -129,6 +138,20 @@ def _compare(ensemble: Ensemble, replay: Replay, change: Change, hook: Hook | No
     plain = ensemble.responses(replay, [Change(), change][: 1 + bool(change)], Outputs(ranks=True))
     finishes = [*plain.rank_finish, *(each.rank_finish[0] for each in hooked)]
     return _Replayed(finishes[0].max(), finishes[-1].max(), finishes[0], finishes[-1])
+
+
+def _deviations(replay: Replay, change: Change, hook: Hook | None, likely: _Replayed) -> Deviations:
+    def measure(reading: Replay, changes: Sequence[Change]) -> Array:
+        if hook:
+            hooked = reading.with_hook(change, hook).run_time
+            return np.append(reading.run_times(changes[:1]), hooked)
+        if not change:  # The noise is the what-if.
+            return np.append(reading.timeline(change).run_time, reading.run_times([change]))
+        return reading.run_times(changes)
+
+    if not (change or hook or replay.sampler):
+        return {}
+    return deviations(replay, [Change(), change], np.array(likely[:2]), measure)
 
 
 def _time_at_stake(replay: Replay, change: Change) -> float:
@@ -171,7 +194,7 @@ def _named(replay: Replay, target: Target) -> str:
 
 def _least_slack(timeline: Timeline, ops: Array) -> float:
     slack = float(timeline.slack[ops].min())
-    return slack if slack > _ROUNDING * timeline.run_time else 0.0
+    return slack if slack > ROUNDING * timeline.run_time else 0.0
 
 
 def _speedup_reason(replay: Replay, timeline: Timeline, target: Target, share: float) -> str:

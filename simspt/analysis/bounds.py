@@ -1,0 +1,97 @@
+"""Bounds: how far an effect moves when the recording is read in another way.
+
+Each reading has its own baseline, so effects are compared, and never run times.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from simspt.analysis.pooling import mean
+from simspt.engine.anchor.readings import Doubt
+from simspt.engine.options import in_one_order
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change
+from simspt.support.arrays import Array
+from simspt.support.errors import DeadlockError
+
+Measure = Callable[[Replay, Sequence[Change]], Array]  # A time for each change.
+# For each effect, a row: the furthest that a doubt moves it down (0 or less), and up.
+Deviations = dict[Doubt, Array]
+
+ROUNDING = 1e-9  # Of the baseline. An effect below this is none.
+_NEGLIGIBLE = 1e-3  # Of the baseline. A doubt that moves no effect further is not named.
+
+
+def deviations(
+    replay: Replay, changes: Sequence[Change], likely: Array, measure: Measure = Replay.run_times
+) -> Deviations:
+    """In one recording, for the effects of `changes[1:]` against `changes[0]`.
+
+    `likely` is what `measure` gives for `replay` itself. If it holds a NaN, it is measured again.
+    """
+    found: Deviations = {}
+    for doubt, reading in replay.other_readings(changes):
+        if np.isnan(likely).any():
+            likely = measure(replay, changes)
+        with suppress(DeadlockError):  # The real run finished, which rules this reading out.
+            moved = _in_one_order(reading, changes, measure) - likely
+            moved = moved[1:] - moved[0]
+            moved[np.abs(moved) <= ROUNDING * likely[0]] = 0
+            low, high = found.get(doubt, np.zeros((len(moved), 2))).T
+            found[doubt] = np.column_stack([np.minimum(low, moved), np.maximum(high, moved)])
+        del reading  # Before the next is made.
+    return found
+
+
+def _in_one_order(reading: Replay, changes: Sequence[Change], measure: Measure) -> Array:
+    """A stall here leaves the likely reading, and so the answer, in its own order."""
+    return in_one_order(
+        lambda how: measure(replace(reading, options=how), changes), reading.options
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """Of some effects on one baseline, in nanoseconds. A gain is a negative effect."""
+
+    baseline: float
+    likely: Array
+    by_doubt: Deviations
+
+    @classmethod
+    def of(cls, baseline: float, likely: Array, recordings: Sequence[Deviations]) -> "Bounds":
+        """All are means over the recordings. A doubt that one of them lacks moves nothing there."""
+        none = np.zeros((len(likely), 2))
+        doubts = [doubt for doubt in Doubt if any(doubt in each for each in recordings)]
+        by_doubt = {doubt: mean(each.get(doubt, none) for each in recordings) for doubt in doubts}
+        return cls(baseline, likely, by_doubt)
+
+    @property
+    def reach(self) -> Array:
+        """For each effect, how far its bounds lie below it (0 or less) and above it.
+
+        Doubts add up, but never to a time below zero, nor to a sign that no reading shows.
+        """
+        likely, rounding = self.likely, ROUNDING * self.baseline
+        each = np.array([np.zeros((len(likely), 2)), *self.by_doubt.values()])
+        down, up = each.sum(axis=0).T
+        never_gains = likely + each[..., 0].min(axis=0) >= -rounding
+        never_harms = likely + each[..., 1].max(axis=0) <= rounding
+        down = np.maximum(down, np.where(never_gains, 0, -self.baseline) - likely)
+        up = np.minimum(up, np.where(never_harms, 0, np.inf) - likely)
+        return np.column_stack([down.clip(max=0), up.clip(min=0)])
+
+    @property
+    def effects(self) -> Array:
+        """For each effect, its low and its high bound."""
+        return np.asarray(self.likely[:, None] + self.reach)
+
+    @property
+    def causes(self) -> list[str]:
+        """What the recording does not show, where that matters. The widest comes first."""
+        widths = {doubt: np.ptp(d, axis=1).max(initial=0) for doubt, d in self.by_doubt.items()}
+        notable = [doubt for doubt in widths if widths[doubt] > _NEGLIGIBLE * self.baseline]
+        return [doubt.value for doubt in sorted(notable, key=lambda doubt: -widths[doubt])]
