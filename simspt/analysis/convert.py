@@ -189,7 +189,8 @@ def _resampled(graph: Graph, replay: Replay, change: Change) -> Graph:
     delay = changed.delay.clip(0, work)
     site, part, sites = site[rows], share[rows] * (1 - delay[op] / work[op]), graph.sites
     # Work that has no samples belongs to no function, and so it stays.
-    if len(delayed := np.flatnonzero((delay > 0) & (count > 0))):
+    sampled = np.unique(replay.bursts.shares("function").owner)
+    if len(delayed := sampled[delay[sampled] > 0]):
         (table := SiteTable()).add("function", _DELAY)
         sites = tuple(dict.fromkeys(sites + table.freeze()))
         site = np.append(site, np.full(len(delayed), sites.index(table.freeze()[0])))

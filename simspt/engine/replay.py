@@ -146,19 +146,11 @@ class Replay:
                 yield reading.doubt, replace(self, _bursts=bursts, _cluster=None)
         for reading in self._judge.others if any(changes) else ():
             graph = with_waits_as_waits(self._recorded, judge := Judge(reading))
-            yield (
-                reading.doubt,
-                replace(
-                    self,
-                    graph=graph,
-                    baseline=choose_baseline(graph, self.source, self.options.loggops, judge),
-                    _bursts=cache(partial(Bursts, graph))
-                    if reading.doubt is Doubt.POLLS
-                    else self._bursts,
-                    _cluster=None,
-                    _dags=_Latest(),
-                ),
-            )
+            baseline = choose_baseline(graph, self.source, self.options.loggops, judge)
+            other = replace(self, graph=graph, baseline=baseline, _cluster=None, _dags=_Latest())
+            if reading.doubt is Doubt.POLLS:
+                other = replace(other, _bursts=cache(partial(Bursts, graph)))
+            yield reading.doubt, other
 
     # What results say about the replay
 

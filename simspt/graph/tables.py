@@ -327,6 +327,10 @@ class Samples(Table):
     # How many were really taken, where some stand for several periods. 0 means `count`.
     taken: Array = column(np.int32, 0, tier=Tier.ADVISORY)
 
+    @property
+    def independent(self) -> Array:
+        return np.where(self.taken > 0, np.minimum(self.taken, self.count), self.count)
+
 
 @dataclass(frozen=True, eq=False)
 class Origins(Table):

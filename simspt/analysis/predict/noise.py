@@ -10,7 +10,7 @@ from scipy.special import ndtr
 
 from simspt.analysis.designs import mean_interval
 from simspt.analysis.pooling import by_falling, mean, mean_table
-from simspt.engine.anchor.collectives import EVERYONE, CollectiveGroups
+from simspt.engine.anchor.groups import EVERYONE, CollectiveGroups
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.noise import Noise, Normal, OperatingSystem, Uniform
 from simspt.engine.replay import Replay

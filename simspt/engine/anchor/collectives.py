@@ -1,92 +1,39 @@
-"""What each member of a collective waited for, and what its transfer took."""
+"""What each member of a collective waited for, and what its transfer took.
+
+The meaning of a call says whom it may wait for. Libraries differ in the rest, so the calls that
+could show it vote for all the others from their site.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from simspt.engine.anchor.groups import EVERYONE, NEVER, NOBODY, CollectiveGroups
 from simspt.engine.anchor.messages import NOTICEABLE_NS, raise_to
-from simspt.engine.anchor.readings import Judge
-from simspt.graph.calls import FROM_ROOT, TO_ROOT
+from simspt.engine.anchor.progress import ProgressCalls, vote
+from simspt.engine.anchor.readings import Doubt, Judge
+from simspt.graph.calls import ROOTED, Trait, sites_that
 from simspt.graph.graph import Graph
-from simspt.graph.tables import CollectiveKind
-from simspt.machine.fabric import Fabric, collective_time, message_count
+from simspt.graph.tables import ANY
+from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
-from simspt.support.arrays import NONE, Array, Column, group_ids, lookup, starts_run
+from simspt.support.arrays import NONE, Array, Column, lookup
 
-# Whom a member waits for.
-NOBODY, EVERYONE, ROOT, LOWER_RANKS = range(4)
+# Between these sizes, whether a sender needs its receiver depends on the library's algorithm.
+_SURELY_EAGER, _SURELY_LARGE = 256, 64 * 1024
+_CLEARLY_NS = 5 * NOTICEABLE_NS
 
 
-class CollectiveGroups:
-    """The collectives of a graph, and their classes of equal kind, rank count and size.
+@dataclass(frozen=True, eq=False)
+class CollectiveWaits:
+    """By member, what the recording adds to the meaning of its call."""
 
-    Where it matters which ranks take part, `by_ranks` tells those apart too.
-    """
-
-    def __init__(self, graph: Graph, *, by_ranks: bool = False) -> None:
-        members = self.members = graph.members
-        self._graph = graph
-        self.first = np.flatnonzero(starts_run(members.collective))
-        self.count = np.diff(self.first, append=len(members))
-        self.kind, self.size = members.kind[self.first], self.largest(members.size)
-        self.root = self.largest(np.where(members.is_root, np.arange(len(members)), NONE))
-        self._team = self._teams() if by_ranks else self.count
-        self.group_class, self._examples = group_ids(self.kind, self._team, self.size)
-        self.classes = len(self._examples)
-
-    def largest(self, by_member: Array) -> Array:
-        return np.maximum.reduceat(by_member, self.first) if len(self.first) else by_member
-
-    def time(self, machine: Machine) -> Array:
-        """By class."""
-        rows, fabric = self._examples, Fabric(machine, self._graph.ranks)
-        if fabric.is_flat:
-            return collective_time(machine, self.kind[rows], self.count[rows], self.size[rows])
-        time = np.zeros(len(rows))
-        pattern, first = group_ids(self.kind[rows], self._team[rows])
-        for number, one in enumerate(rows[first]):
-            posts = self.members.post[self.first[one] :][: self.count[one]]
-            ranks = np.roll(self._graph.op_rank[posts], -max(self.root[one] - self.first[one], 0))
-            sizes = self.size[rows[pattern == number]]
-            time[pattern == number] = fabric.collective_time(
-                CollectiveKind(self.kind[one]), ranks, sizes
-            )
-        return time
-
-    def messages(self, machine: Machine, chosen: Array) -> int:
-        """How many messages the chosen collectives send."""
-        calls = np.bincount(self.group_class[chosen], minlength=self.classes)
-        return sum(
-            int(count) * message_count(machine, self.kind[one], self.count[one], self.size[one])
-            for one, count in zip(self._examples[calls > 0], calls[calls > 0], strict=True)
-        )
-
-    def _teams(self) -> Array:
-        """Equal for collectives with the same ranks in the same order, and the same root."""
-        members = self.members
-        if not len(members):
-            return self.count
-        position = np.arange(len(members)) - self.first[members.collective]
-        by_rank, by_position = np.random.default_rng(0).integers(
-            2**63, size=(2, len(self._graph.threads) + 1)
-        )
-        rank = self._graph.op_rank[members.post]
-        digest = np.add.reduceat(
-            by_rank[rank] * by_position[position % len(by_position)], self.first
-        )
-        return group_ids(self.count, digest, np.maximum(self.root - self.first, 0))[0]
-
-    def awaited(self) -> Array:
-        """Whom each member must wait for, by the meaning of the call."""
-        members = self.members
-        rooted = (self.root != NONE)[members.collective]
-        awaits = np.full(len(members), EVERYONE, np.uint8)
-        awaits[rooted & np.isin(members.kind, FROM_ROOT)] = ROOT
-        awaits[(awaits == ROOT) & members.is_root] = NOBODY
-        awaits[rooted & np.isin(members.kind, TO_ROOT) & ~members.is_root] = NOBODY
-        awaits[members.kind == CollectiveKind.SCAN] = LOWER_RANKS
-        awaits[(members.done == NONE) | (self.count == 1)[members.collective]] = NOBODY
-        return awaits
+    holds_sender: Array  # It only sends, and yet waits for its receivers.
+    driver: Array  # The call in which its non-blocking collective moves on, or else its post.
+    driven: Array  # It waits for the drivers of those that it awaits, not just for their posts.
+    # Further calls that members waited for, in pairs.
+    holder: Array
+    held: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +41,7 @@ class MatchedCollectives:
     groups: CollectiveGroups
     awaits: Array
     transfer: Column = 0.0
-    # A further member that the recording shows each to have waited for, or NONE.
-    held_by: Array | None = None
+    seen: CollectiveWaits | None = None
 
 
 def anchor_collectives(
@@ -103,35 +49,136 @@ def anchor_collectives(
 ) -> MatchedCollectives:
     """Measure the collectives, and raise `ready` to when each member had what it awaited."""
     groups = CollectiveGroups(graph, by_ranks=not Fabric(machine, graph.ranks).is_flat)
-    members, number = graph.members, graph.members.collective
-    entered, left = graph.ops.start[members.post], lookup(graph.ops.end, members.done, np.inf)
-    last_entry = _last_awaited_entry(groups, entered)
-    # A member that left before its partners came, as with empty blocks, did not need them.
-    awaits = np.where(left < last_entry, NOBODY, groups.awaited())
-    model = groups.time(machine)[groups.group_class][number]
-    begin = np.where(awaits == NOBODY, entered, last_entry)
-    held_by = _latecomer_that_held(graph, entered, left, begin + model)
-    begin = np.where(held_by != NONE, entered[held_by], begin)
-    waits = (awaits != NOBODY) | (held_by != NONE)
-    transfer = np.clip(left - begin, 0, model) * waits
+    members, start = graph.members, graph.ops.start
+    seen = _Entries(graph, groups, machine)
+    awaits = np.where(_waits_as_meant(seen, judge), groups.awaited(), NOBODY)
+    holds_sender = _waits_for_receivers(seen, judge)
+    waits_for = np.where(holds_sender, groups.awaited_by_senders(), awaits)
+    driver = _driving_calls(seen)
+    driven = _waits_for_drivers(seen, waits_for, driver, judge)
+
+    begin = groups.latest(waits_for, seen.entered)
+    begin = np.where(driven, groups.latest(waits_for, start[driver]), begin)
+    # Large data moves only once its receiver has come.
+    begin = np.maximum(begin, np.where(seen.is_large | (waits_for == NOBODY), seen.entered, NEVER))
+    holder, held = _senders_to(seen, (awaits == NOBODY) & (groups.awaited() == EVERYONE))
+    raise_to(begin, held, start[holder])
+    latecomer = _latecomer_that_held(seen, driver, begin + seen.model)
+    late = np.flatnonzero(latecomer != NONE)
+    holder, held = np.append(holder, latecomer[late]), np.append(held, late)
+    begin[late] = start[latecomer[late]]
+    waits = waits_for != NOBODY
+    waits[held] = True
+    transfer = np.clip(seen.left - begin, 0, seen.model) * waits
     raise_to(ready, np.where(waits, members.done, NONE), begin + transfer)
-    return MatchedCollectives(groups, awaits, transfer, held_by)
+    found = CollectiveWaits(holds_sender, driver, driven, holder, held)
+    return MatchedCollectives(groups, awaits, transfer, found)
 
 
-def _last_awaited_entry(groups: CollectiveGroups, entered: Array) -> Array:
-    """By the meaning of the call."""
-    number = groups.members.collective
-    lower_ranks = np.maximum.accumulate(number + 1j * entered).imag  # By collective, then by time.
-    choices = entered, groups.largest(entered)[number], entered[groups.root[number]], lower_ranks
-    return np.asarray(np.choose(groups.awaited(), choices))
+class _Entries:
+    """By member: its timestamps, and what the source machine says that it should take."""
+
+    def __init__(self, graph: Graph, groups: CollectiveGroups, machine: Machine) -> None:
+        ops, members = graph.ops, graph.members
+        self.graph, self.groups, self.members = graph, groups, members
+        self.entered, self.left = ops.start[members.post], lookup(ops.end, members.done, np.inf)
+        self.awaited = lookup(ops.start, members.done, np.inf)
+        self.model = groups.member_time(machine)[groups.member_class]
+        self.is_large = groups.is_large(machine)
+        self.site, self.rank = ops.site[members.post], graph.op_rank[members.post]
+        self.octave = np.frexp(members.size)[1]
+
+    def shows(self, time: Array, earliest: Array) -> Array:
+        """Whether a call that needs nothing after `earliest` would clearly end before `time`."""
+        return np.asarray(time > np.maximum(self.awaited, earliest) + 2 * self.model + _CLEARLY_NS)
 
 
-def _latecomer_that_held(graph: Graph, entered: Array, left: Array, modelled_end: Array) -> Array:
-    """A call that outlasted the model until a further member entered was waiting for that one."""
-    members, number = graph.members, graph.members.collective
-    keyed = number + 1j * entered
+def _waits_as_meant(seen: _Entries, judge: Judge) -> Array:
+    """A member that left before its partners came, as with empty blocks, did not need them."""
+    graph, meant = seen.graph, seen.groups.awaited()
+    last_entry = seen.groups.latest(meant, seen.entered)
+    stayed = seen.left >= last_entry
+    may_not = lookup(sites_that(Trait.MAY_NOT_WAIT, graph.sites), seen.site, False)
+    if not (may_not := may_not & (meant != NOBODY)).any():
+        return np.asarray(stayed)
+    witness = may_not & (seen.shows(last_entry, seen.entered) | ~stayed)
+    own, is_known = vote(witness, stayed, seen.site, seen.rank)
+    at_site, any_known = vote(witness, stayed, seen.site)
+    likely = np.where(is_known, own, at_site | ~any_known) | ~may_not | witness
+    is_open = may_not & ~is_known & ~at_site
+    return np.asarray(stayed & judge.decide(Doubt.COLLECTIVES, likely & stayed, is_open & stayed))
+
+
+def _waits_for_receivers(seen: _Entries, judge: Judge) -> Array:
+    """The senders of a rooted collective wait for their receivers, if the data is large."""
+    members, receivers = seen.members, seen.groups.awaited_by_senders()
+    last_entry = seen.groups.latest(receivers, seen.entered)
+    sends, stayed = np.isin(members.kind, ROOTED) & (receivers != NOBODY), seen.left >= last_entry
+    witness = sends & seen.shows(last_entry, seen.entered)
+    waits, is_known = vote(witness, stayed, members.kind, seen.octave, members.post == members.done)
+    likely = np.where(is_known, waits, seen.is_large) & sends & stayed
+    is_open = ~is_known & (members.size > _SURELY_EAGER) & (members.size < _SURELY_LARGE)
+    # In a tree, a sender needs only some of the others, and not always the root.
+    is_open |= likely & (seen.groups.count > 2)[members.collective] & ~witness
+    return judge.decide(Doubt.COLLECTIVES, likely, is_open & sends & stayed)
+
+
+def _driving_calls(seen: _Entries) -> Array:
+    """Without a progress thread, a non-blocking collective rests until a call waits or polls."""
+    ops, members = seen.graph.ops, seen.members
+    driver = members.post.copy()
+    rows = np.flatnonzero((members.post != members.done) & (members.done != NONE))
+    if len(rows):
+        post, done = members.post[rows], members.done[rows]
+        last_entry = seen.groups.largest(seen.entered)[members.collective[rows]]
+        calls = ProgressCalls(seen.graph, waiting=True)
+        call = calls.first_after(post, np.maximum(last_entry, ops.end[post]))
+        call = np.where((call == NONE) | (ops.start[call] > ops.start[done]), done, call)
+        is_poked = (call != done) & (ops.visits[call] > 1)  # All through that burst.
+        driver[rows] = np.where(is_poked, post, call)
+    return driver
+
+
+def _waits_for_drivers(seen: _Entries, awaits: Array, driver: Array, judge: Judge) -> Array:
+    groups, members, time = seen.groups, seen.members, seen.graph.ops.start[driver]
+    could = (awaits != NOBODY) & groups.largest(driver != members.post)[members.collective]
+    if not could.any():
+        return np.asarray(could)
+    could &= seen.left >= groups.latest(awaits, time)
+    last_driver = groups.latest(awaits, time, of_others=True)
+    witness = (awaits != NOBODY) & seen.shows(last_driver, groups.latest(awaits, seen.entered))
+    own, is_known = vote(witness, could, seen.site, seen.rank, seen.octave)
+    at_site, any_known = vote(witness, could, seen.site, seen.octave)
+    # A rendezvous needs both sides, and each later round of an algorithm needs its sender.
+    count = groups.count[members.collective]
+    by_size = (seen.is_large & (awaits == EVERYONE)) | (count > 2)
+    likely = np.where(is_known, own, np.where(any_known, at_site, by_size))
+    is_open = ~is_known & ~(at_site & seen.is_large & (awaits == EVERYONE))
+    return judge.decide(Doubt.COLLECTIVES, likely & could, is_open & could)
+
+
+def _senders_to(seen: _Entries, chosen: Array) -> tuple[Array, Array]:
+    """A member that does not wait for everyone still needs those whose blocks it gets."""
+    graph, members = seen.graph, seen.members
+    sizes = graph.member_sizes.take(graph.member_sizes.dest != ANY)
+    place = members.collective.astype(np.int64) * graph.ranks + seen.rank
+    wanted = members.collective[sizes.member].astype(np.int64) * graph.ranks + sizes.dest
+    order = np.argsort(place if len(sizes) else place[:0])
+    receiver = order[np.searchsorted(place[order], wanted).clip(max=len(order) - 1)]
+    needed = chosen[receiver] & (place[receiver] == wanted)
+    needed &= seen.entered[sizes.member] <= seen.left[receiver]
+    return members.post[sizes.member[needed]], receiver[needed]
+
+
+def _latecomer_that_held(seen: _Entries, driver: Array, modelled_end: Array) -> Array:
+    """A call that outlasted the model until a further member made one was waiting for that."""
+    ops, members = seen.graph.ops, seen.members
+    later = (members.post != members.done) & (members.done != NONE)
+    call = np.concatenate([members.post, driver[later], members.done[later]])
+    number = np.concatenate([members.collective, *[members.collective[later]] * 2])
+    keyed = number + 1j * ops.start[call]
     by_entry = np.argsort(keyed, kind="stable")
-    until = np.minimum(left, entered.max(initial=0))  # A complex infinity would not sort.
-    latest = by_entry[np.searchsorted(keyed[by_entry], number + 1j * until, side="right") - 1]
-    explained = np.maximum(modelled_end, graph.ops.start[members.done]) + NOTICEABLE_NS
-    return np.where((entered[latest] > explained) & (members.done != NONE), latest, NONE)
+    until = members.collective + 1j * np.minimum(seen.left, -NEVER)
+    latest = call[by_entry[np.searchsorted(keyed[by_entry], until, side="right") - 1]]
+    explained = np.maximum(modelled_end, seen.awaited) + NOTICEABLE_NS
+    return np.where(ops.start[latest] > explained, latest, NONE)

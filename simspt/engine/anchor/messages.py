@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simspt.engine.anchor.progress import ProgressCalls
 from simspt.engine.anchor.readings import Judge
 from simspt.graph.graph import Graph
-from simspt.graph.tables import OpKind, Receives, SendMode, Sends
+from simspt.graph.tables import Receives, SendMode, Sends
 from simspt.kernels.queues import serve_in_turn
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine, MessageCosts
@@ -120,7 +121,7 @@ class _Evidence:
 
     def __init__(self, graph: Graph, machine: Machine, messages: MatchedMessages) -> None:
         sends, receives = self.sends, self.receives = messages.sends, messages.receives
-        self.start, self.end, self.calls = graph.ops.start, graph.ops.end, _ProgressCalls(graph)
+        self.start, self.end, self.calls = graph.ops.start, graph.ops.end, ProgressCalls(graph)
         self.sent, self.left = self.start[sends.post], lookup(self.end, sends.done, np.inf)
         self.received = lookup(self.end, receives.done, np.inf)
         fabric, source = Fabric(machine, graph.ranks), graph.op_rank[sends.post]
@@ -202,27 +203,6 @@ def raise_to(ready: Array, op: Array, time: Array) -> None:
 
 def _between(explained: Array, entered: Array, ended: Array) -> Array:
     return np.asarray((explained + NOTICEABLE_NS < entered) & (entered <= ended))
-
-
-class _ProgressCalls:
-    def __init__(self, graph: Graph) -> None:
-        ops = self.ops = graph.ops
-        self._calls = np.flatnonzero(ops.kind == OpKind.MPI)
-        # Complex numbers sort by their real part first, here by thread and then by time.
-        self._ends = ops.thread[self._calls] + 1j * ops.end[self._calls]
-
-    def first_after(self, beside: Array, time: Array) -> Array:
-        """The first MPI call that ends after `time` on the thread of each operation, or NONE."""
-        thread = self.ops.thread[beside]
-        place = np.searchsorted(self._ends, thread + 1j * time, side="right")
-        call = np.append(self._calls, NONE)[place]
-        return np.where(self.ops.thread[call] == thread, call, NONE)
-
-    def last_end_before(self, op: Array) -> Array:
-        """When the MPI call before each operation ended, on its thread."""
-        call = np.append(self._calls, NONE)[np.searchsorted(self._calls, op) - 1]
-        same_thread = (call != NONE) & (self.ops.thread[call] == self.ops.thread[op])
-        return np.where(same_thread, self.ops.end[call], -np.inf)
 
 
 def measure_legs(

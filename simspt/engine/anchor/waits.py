@@ -92,7 +92,7 @@ def _runs_out(loops: _PollingLoops) -> Array:
 
 
 def _work_outside(loops: _PollingLoops) -> tuple[Array, Array]:
-    """Whether the loops' main function goes on just after them, and whether it ever runs outside."""
+    """Whether the loops' main function goes on just after them, and whether it runs outside."""
     graph, places = loops.graph, len(loops.site)
     samples, within, after = graph.samples, *np.full((2, len(graph.ops) + 1), NONE)
     if not len(samples):
@@ -196,7 +196,7 @@ def _without_unmodelled_time(graph: Graph, judge: Judge) -> Graph:
     if graph.ranks == 1 or not alone.any():
         return graph
     time = np.bincount(ops.thread[alone], (ops.end - ops.start)[alone])
-    is_open = _is_notable(graph, time).any()
+    is_open = np.array(_is_notable(graph, time).any())
     if not judge.decide(Doubt.UNMODELLED, np.array(False), is_open):
         return graph
     # Their ends stay, as do the calls that also await a known partner.

@@ -145,9 +145,7 @@ class _Kind:
         variety *= variety > 2 * error
         is_open = not self.runs_in_order and abs(self.variety[0] - 0.5) < 2 * error
         take_turns = judge.decide(Doubt.TURNS, np.array(variety >= 0.5), np.array(is_open))
-        if (
-            take_turns
-        ):  # A burst with no sample is then like one of the others, not like their mean.
+        if take_turns:  # A burst with no sample is like one of the others, not like their mean.
             unsampled = np.setdiff1d(np.arange(len(self.ops)), self.sampled, assume_unique=True)
             drawn = np.random.default_rng(0).choice(self.sampled, len(unsampled))
             lender[unsampled] = self.ops[drawn]
@@ -243,9 +241,7 @@ def _odds(kind: _Kind, label: Array, order: Array, counts: Array, length: Array 
         weight = kind.worth * length[kind.sampled]
         total = np.cumsum(np.bincount(label[kind.sampled], weight)[order])
         octaves = np.abs(total[:-1] / worth[0] - (total[-1] - total[:-1]) / worth[1])
-        odds += np.minimum(8 * octaves, _FOR_UNLIKE_LENGTHS) * np.minimum(
-            fewer / _ENOUGH_SAMPLES, 1
-        )
+        odds += (8 * octaves).clip(max=_FOR_UNLIKE_LENGTHS) * (fewer / _ENOUGH_SAMPLES).clip(max=1)
     return np.asarray(odds)
 
 

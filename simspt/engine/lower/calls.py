@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from simspt.engine.anchor.collectives import NOBODY, MatchedCollectives
+from simspt.engine.anchor.collectives import MatchedCollectives
+from simspt.engine.anchor.groups import NOBODY
 from simspt.engine.anchor.messages import MatchedMessages
 from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.engine.lower.links import MpiLayout

@@ -4,17 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.engine.anchor.collectives import (
-    EVERYONE,
-    LOWER_RANKS,
-    NOBODY,
-    ROOT,
-    CollectiveGroups,
-    MatchedCollectives,
-)
+from simspt.engine.anchor.collectives import MatchedCollectives
+from simspt.engine.anchor.groups import EVERYONE, LOWER_RANKS, NOBODY, ROOT, CollectiveGroups
 from simspt.engine.anchor.messages import Legs
 from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.engine.lower.links import MpiLayout, rows_of
+from simspt.graph.calls import ROOTED
 from simspt.graph.graph import Graph
 from simspt.graph.tables import CollectiveKind
 from simspt.machine.collectives import ALGORITHMS
@@ -27,27 +22,49 @@ _MOST_UNASKED_MESSAGES = 2_000_000
 
 def lay_collectives(layout: MpiLayout, collectives: MatchedCollectives) -> None:
     builder, groups, members = layout.builder, collectives.groups, layout.graph.members
-    machine, number = layout.machine, members.collective
-    entry = layout.work[members.post]
     as_messages = _needing_messages(layout, groups)
     _lay_as_messages(layout, groups, as_messages)
 
-    awaits = np.where(as_messages[number], NOBODY, collectives.awaits)
-    held = np.zeros(len(members), bool)
-    if collectives.held_by is not None and not machine.is_ideal:
-        held = (collectives.held_by != NONE) & ~as_messages[number]
-    rows = np.flatnonzero((awaits != NOBODY) | held)
-    cost_class = builder.cost_classes(groups.classes, retimed(layout.measured_on, groups.time))
+    joins, is_large = ~as_messages[members.collective], groups.is_large(layout.machine)
+    holds_sender = _holds_sender(layout, collectives, is_large)
+    awaits = np.where(holds_sender, groups.awaited_by_senders(), collectives.awaits) * joins
+    # The ideal network moves data by itself.
+    seen = None if layout.machine.is_ideal else collectives.seen
+    waits = awaits != NOBODY
+    if seen:
+        waits[seen.held] = joins[seen.held]
+    rows, member_class = np.flatnonzero(waits), groups.member_class
+    classes = groups.classes * (1 + bool(groups.is_light.any()))
+    cost_class = builder.cost_classes(classes, retimed(layout.measured_on, groups.member_time))
     transfer = np.full(len(members), NONE, np.int32)
     transfer[rows] = builder.tasks(
-        len(rows),
-        rows_of(collectives.transfer, rows),
-        cost_class + groups.group_class[number[rows]],
+        len(rows), rows_of(collectives.transfer, rows), cost_class + member_class[rows]
     )
     builder.after_end(transfer[rows], layout.call[members.done[rows]])
-    if collectives.held_by is not None:
-        builder.after_end(entry[collectives.held_by[held]], transfer[held])
+    entry = layout.work[members.post]
+    _lay_joins(builder, groups, awaits, entry, transfer)
+    needs_itself = waits & (awaits != EVERYONE) & (is_large | (awaits == NOBODY))
+    builder.after_end(entry[needs_itself], transfer[needs_itself])
+    if seen:
+        builder.after_end(layout.work[seen.holder], transfer[seen.held])
+    if seen and seen.driven.any():
+        _lay_joins(builder, groups, awaits * seen.driven, layout.work[seen.driver], transfer)
 
+
+def _holds_sender(layout: MpiLayout, collectives: MatchedCollectives, is_large: Array) -> Array:
+    """What the recording shows holds, unless the eager limit has moved across the size."""
+    is_rooted = np.isin(layout.graph.members.kind, ROOTED)
+    if not collectives.seen or layout.machine.is_ideal:
+        return np.asarray(is_rooted & is_large & (not layout.machine.is_ideal))
+    was_large = collectives.groups.is_large(layout.source)
+    return np.where(is_large == was_large, collectives.seen.holds_sender, is_rooted & is_large)
+
+
+def _lay_joins(
+    builder: DagBuilder, groups: CollectiveGroups, awaits: Array, entry: Array, transfer: Array
+) -> None:
+    """Each member's transfer waits for the `entry` of those that it `awaits`."""
+    members, number = groups.members, groups.members.collective
     join = builder.tasks(len(groups.first))[number]
     builder.after_end(entry, join)
     builder.after_end(join[awaits == EVERYONE], transfer[awaits == EVERYONE])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.engine.anchor.collectives import CollectiveGroups
+from simspt.engine.anchor.groups import CollectiveGroups
 from simspt.engine.anchor.messages import matched_messages, needs_receiver
 from simspt.engine.lower.builder import CostModel, DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.collectives import lay_steps

@@ -9,11 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.engine.anchor.collectives import (
-    CollectiveGroups,
-    MatchedCollectives,
-    anchor_collectives,
-)
+from simspt.engine.anchor.collectives import MatchedCollectives, anchor_collectives
+from simspt.engine.anchor.groups import CollectiveGroups
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
 from simspt.engine.anchor.readings import Judge
 from simspt.engine.anchor.threads import anchor_threads

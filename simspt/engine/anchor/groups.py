@@ -1,0 +1,152 @@
+"""What the collectives of a graph mean: whom each member needs, and what its data should take."""
+
+import numpy as np
+
+from simspt.graph.calls import FROM_ROOT, TO_ROOT
+from simspt.graph.graph import Graph
+from simspt.graph.tables import ANY, CollectiveKind
+from simspt.machine.fabric import Fabric, collective_time, message_count
+from simspt.machine.machine import Machine
+from simspt.support.arrays import NONE, Array, group_ids, lookup, starts_run
+
+# Whom a member waits for.
+NOBODY, EVERYONE, ROOT, LOWER_RANKS = range(4)
+NEVER = -1e300  # Before any time. A complex infinity would not sort.
+
+_BLOCKWISE = (CollectiveKind.GATHER, CollectiveKind.SCATTER)
+_NEXT_TO_NOTHING = 1 / 16
+
+
+class CollectiveGroups:
+    """The collectives of a graph, and their classes of equal kind, rank count and size.
+
+    Where it matters which ranks take part, `by_ranks` tells those apart too.
+    """
+
+    def __init__(self, graph: Graph, *, by_ranks: bool = False) -> None:
+        members = self.members = graph.members
+        self._graph = graph
+        self.first = np.flatnonzero(starts_run(members.collective))
+        self.count = np.diff(self.first, append=len(members))
+        self.kind = members.kind[self.first]
+        self.root = self.largest(np.where(members.is_root, np.arange(len(members)), NONE))
+        self.size, self._mean_size, self.is_light = self._blocks()
+        self._team = self._teams() if by_ranks else self.count
+        self.group_class, self._examples = group_ids(
+            self.kind, self._team, self.size, self._mean_size
+        )
+        self.classes = len(self._examples)
+
+    def largest(self, by_member: Array) -> Array:
+        return np.maximum.reduceat(by_member, self.first) if len(self.first) else by_member
+
+    def _blocks(self) -> tuple[Array, Array, Array]:
+        """The even blocks that load the busiest member, and all together, as the real ones do.
+
+        Also by member: whether it moves next to nothing beside the busiest.
+        """
+        members, sizes, number = self.members, self._graph.member_sizes, self.members.collective
+        others = np.maximum(self.count - 1, 1)[number]
+        sent = sizes.size * np.where(sizes.dest == ANY, 1, 1 / others[sizes.member])
+        block = np.maximum(members.size, np.bincount(sizes.member, sent, len(members)))
+        block = np.where(members.kind == CollectiveKind.ALLTOALL, block, members.size)
+        is_leaf = np.isin(members.kind, _BLOCKWISE) & (lookup(members.size, self.root)[number] > 0)
+        block = np.where(is_leaf & ~members.is_root, block / others, block)
+        busiest = np.ceil(self.largest(block)).astype(np.int64)
+        mean = np.ceil(np.bincount(number, members.size) / self.count).astype(np.int64)
+        mean = np.where(self.kind == CollectiveKind.ALLTOALL, mean, busiest)
+        varies = np.isin(members.kind, (*_BLOCKWISE, CollectiveKind.ALLTOALL))
+        alone = np.where(is_leaf, members.size, block)
+        return busiest, mean, varies & (alone < _NEXT_TO_NOTHING * busiest[number])
+
+    @property
+    def member_class(self) -> Array:
+        """Rows of `member_time`."""
+        return np.asarray(self.group_class[self.members.collective] + self.classes * self.is_light)
+
+    def member_time(self, machine: Machine) -> Array:
+        """By class, and then by class again for its light members."""
+        light = [self._time(machine, 0 * self.size)] if self.is_light.any() else []
+        return np.concatenate([self.time(machine), *light])
+
+    def time(self, machine: Machine) -> Array:
+        """By class."""
+        return self._time(machine, self._mean_size if machine.links == "shared" else self.size)
+
+    def _time(self, machine: Machine, size: Array) -> Array:
+        rows, fabric = self._examples, Fabric(machine, self._graph.ranks)
+        if fabric.is_flat:
+            return collective_time(machine, self.kind[rows], self.count[rows], size[rows])
+        time = np.zeros(len(rows))
+        pattern, first = group_ids(self.kind[rows], self._team[rows])
+        for number, one in enumerate(rows[first]):
+            posts = self.members.post[self.first[one] :][: self.count[one]]
+            ranks = np.roll(self._graph.op_rank[posts], -max(self.root[one] - self.first[one], 0))
+            sizes = size[rows[pattern == number]]
+            time[pattern == number] = fabric.collective_time(
+                CollectiveKind(self.kind[one]), ranks, sizes
+            )
+        return time
+
+    def messages(self, machine: Machine, chosen: Array) -> int:
+        """How many messages the chosen collectives send."""
+        calls = np.bincount(self.group_class[chosen], minlength=self.classes)
+        return sum(
+            int(count) * message_count(machine, self.kind[one], self.count[one], self.size[one])
+            for one, count in zip(self._examples[calls > 0], calls[calls > 0], strict=True)
+        )
+
+    def _teams(self) -> Array:
+        """Equal for collectives with the same ranks in the same order, and the same root."""
+        members = self.members
+        if not len(members):
+            return self.count
+        position = np.arange(len(members)) - self.first[members.collective]
+        by_rank, by_position = np.random.default_rng(0).integers(
+            2**63, size=(2, len(self._graph.threads) + 1)
+        )
+        rank = self._graph.op_rank[members.post]
+        digest = np.add.reduceat(
+            by_rank[rank] * by_position[position % len(by_position)], self.first
+        )
+        return group_ids(self.count, digest, np.maximum(self.root - self.first, 0))[0]
+
+    def awaited(self) -> Array:
+        """Whom each member must wait for, by the meaning of the call."""
+        members = self.members
+        rooted = (self.root != NONE)[members.collective]
+        awaits = np.full(len(members), EVERYONE, np.uint8)
+        awaits[rooted & np.isin(members.kind, FROM_ROOT)] = ROOT
+        awaits[(awaits == ROOT) & members.is_root] = NOBODY
+        awaits[rooted & np.isin(members.kind, TO_ROOT) & ~members.is_root] = NOBODY
+        awaits[members.kind == CollectiveKind.SCAN] = LOWER_RANKS
+        awaits[(members.done == NONE) | (self.count == 1)[members.collective]] = NOBODY
+        return awaits
+
+    def awaited_by_senders(self) -> Array:
+        """Whom a member that only sends waits for if its data needs a receiver. Else NOBODY."""
+        members = self.members
+        sends = (self.awaited() == NOBODY) & (members.done != NONE)
+        sends &= (self.count > 1)[members.collective]
+        return np.where(sends, np.where(members.is_root, EVERYONE, ROOT), NOBODY).astype(np.uint8)
+
+    def is_large(self, machine: Machine) -> Array:
+        """By member: whether its messages are above the eager limit."""
+        members, rank = self.members, self._graph.op_rank[self.members.post]
+        root = self.root[members.collective]
+        last = (self.first + self.count - 1)[members.collective]
+        partner = np.where(members.is_root | (root == NONE), last, root)
+        limit = Fabric(machine, self._graph.ranks).eager_limit(rank, rank[partner])
+        return np.asarray(members.size > limit)
+
+    def latest(self, awaits: Array, time: Array, *, of_others: bool = False) -> Array:
+        """By member: the latest `time` among those that it `awaits`."""
+        number = self.members.collective
+        everyone = self.largest(time)[number]
+        lower = np.maximum.accumulate(number + 1j * time).imag  # By collective, then by time.
+        if of_others:
+            second = self.largest(np.where(time == everyone, NEVER, time))[number]
+            everyone = np.where(time == everyone, second, everyone)
+            lower = np.where(starts_run(number), NEVER, np.roll(lower, 1))
+        choices = np.full(len(time), NEVER), everyone, time[self.root[number]], lower
+        return np.asarray(np.choose(awaits, choices))
