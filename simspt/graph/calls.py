@@ -17,6 +17,10 @@ class Trait(Flag):
     TAKES_FIRST = auto()  # Of several requests, it completes whichever is done first.
     MAY_NOT_WAIT = auto()  # A collective whose kind and size do not say whom each member needs.
     USES_STORAGE = auto()  # Whatever of its time is not waiting belongs to the file system.
+    FETCHES = auto()  # An accumulate that brings data back.
+    LOCKS_WINDOW = auto()  # It asks one target for its lock.
+    FLUSHES = auto()  # It returns once one-sided calls have taken effect at their targets.
+    COMPLETES_LOCALLY = auto()  # It returns once their buffers can be used again.
 
 
 # By a pattern for the call's name. Fortran's names come in either case, and with an underscore.
@@ -27,6 +31,10 @@ _CALLS = {
     "mpi_(?!i?barrier)(.*[vw]|i?reduce_scatter|.*(comm|cart|graph)_.*)": Trait.MAY_NOT_WAIT,
     "mpi_file_.*": Trait.USES_STORAGE | Trait.MAY_NOT_WAIT,
     "mpi_win_.*": Trait.MAY_NOT_WAIT,
+    "mpi_(r?get_accumulate|fetch_and_op|compare_and_swap)": Trait.FETCHES,
+    "mpi_win_lock": Trait.LOCKS_WINDOW,
+    "mpi_win_(flush|unlock)(_all)?": Trait.FLUSHES,
+    "mpi_(win_flush_local(_all)?|win_complete|(wait|test)(all|any|some)?)": Trait.COMPLETES_LOCALLY,
     "pthread_cond_(timed|clock)?wait|futex_.*": Trait.RETRIES,
     "sem_trywait|pthread_(mutex|rwlock|spin)_try.*|omp_test_.*": Trait.RETRIES,
 }

@@ -75,6 +75,11 @@ class Fabric:
         local = self.is_local(source, dest)
         return np.where(local, self.inner.eager_limit, self.machine.eager_limit)
 
+    def one_sided(self, source: Array, dest: Array, way: str) -> Array:
+        """Whether the machine states that one-sided calls between these ranks go that way."""
+        inside, between = (each.one_sided == way for each in (self.inner, self.machine))
+        return np.where(self.is_local(source, dest), inside, between)
+
     def costs(self, source: Array, dest: Array, size: Array) -> MessageCosts:
         topology, local = self.machine.topology, self.is_local(source, dest)
         outer = message_costs(self.machine, size)

@@ -22,6 +22,7 @@ from simspt.machine.parameters import (
     TIMES,
     Aspect,
     Links,
+    OneSided,
     check_parameter,
     fields_of,
     parameter_named,
@@ -72,6 +73,7 @@ class Machine:
     cpu_ns_per_byte: float = 0.0  # LogGOPS's O, which no other model has.
     eager_limit: float = DEFAULT_EAGER_LIMIT
     links: Links = "duplex"
+    one_sided: OneSided | None = None  # Whether a put or get needs an MPI call of its target.
     chosen_algorithms: tuple[tuple[CollectiveKind, str], ...] = ()
 
     nodes: int | None = None

@@ -26,6 +26,7 @@ from simspt.support.errors import InputError, suggestion
 from simspt.support.masking import masked_line
 
 Links = Literal["duplex", "shared", "unlimited"]
+OneSided = Literal["direct", "by-target"]
 PLACEMENTS = ("block", "round-robin")
 _MOST_NODES = 2**30
 _MOST_SIDES = 30
@@ -246,6 +247,7 @@ _NODE_SPEEDS = Form(_node_speed, lambda pairs: {f"{n[0]}-{n[-1]}": speed for n, 
 _TRANSFERS = _by_site(partial(values.time, parse=values.transfer_time), 0.0, values.time_text)
 _PLACEMENT = Form(_placement, _sure_placement)
 _RATIO = Form(_oversubscription)
+_ONE_SIDED = _choice(get_args(OneSided))
 _KIND = _choice(get_args(Kind))
 
 # In the order in which files are written.
@@ -270,6 +272,7 @@ PARAMETERS = (
     Parameter("gap", Aspect.NETWORK, "gap_ns", _TIME),
     Parameter("eager_limit", Aspect.NETWORK, "eager_limit", _SIZE, states="eager_limit"),
     Parameter("links", Aspect.NETWORK, "links", _choice(get_args(Links))),
+    Parameter("one_sided", Aspect.NETWORK, "one_sided", _ONE_SIDED, inherited=True),
     Parameter("pieces", Aspect.NETWORK, "pieces", _PIECES, states="bandwidth"),
     Parameter("node", Aspect.LAYOUT, "node", Form(None, lambda node: node and _node_table(node))),
     _in_topology("topology", "kind", _KIND._replace(write=lambda _: None)),

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from simspt.engine.anchor.transfers import SMALL_BYTES, Transfers, size_classes
-from simspt.graph.calls import SYMMETRIC
+from simspt.graph.calls import SYMMETRIC, Trait, sites_that
 from simspt.graph.graph import Graph
-from simspt.graph.tables import OpKind
+from simspt.graph.tables import CollectiveKind, OpKind
 from simspt.machine.fabric import collective_time
 from simspt.machine.fit import fit_network, with_overheads
 from simspt.machine.machine import Machine, message_costs
 from simspt.machine.values import Piece
-from simspt.support.arrays import NONE, Array, starts_run
+from simspt.support.arrays import NONE, Array, lookup, starts_run
 from simspt.support.errors import Caveat, Topic
 from simspt.support.units import format_rate, format_size, format_time
 
@@ -75,6 +75,9 @@ def _collective_steps(graph: Graph) -> tuple[Array, Array]:
     if not len(members):
         return np.zeros(0), np.zeros(0)
     blocking = (members.post == members.done) & (ops.kind[members.post] == OpKind.MPI)
+    # Those that also work on a file or a window, or make a communicator, are no measure of it.
+    does_more = lookup(sites_that(Trait.MAY_NOT_WAIT, graph.sites), ops.site[members.post], False)
+    blocking &= ~(does_more & (members.kind == CollectiveKind.BARRIER))
     first = np.flatnonzero(starts_run(members.collective))
     entered = np.maximum.reduceat(ops.start[members.post], first)
     time = np.maximum.reduceat(ops.end[members.done], first) - entered - graph.notes.probe_ns

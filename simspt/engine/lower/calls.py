@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from simspt.engine.anchor.accesses import RemoteAccesses
 from simspt.engine.anchor.collectives import NOBODY, MatchedCollectives
 from simspt.engine.anchor.messages import MatchedMessages
 from simspt.engine.lower.builder import DagBuilder, retimed
@@ -24,6 +25,7 @@ def call_classes(
     fabrics: tuple[Fabric, Fabric],
     messages: MatchedMessages,
     collectives: MatchedCollectives,
+    accesses: RemoteAccesses,
 ) -> Array:
     """By operation. `fabrics` are the source's and the target's."""
     ops, measured_on = graph.ops, fabrics[0].machine if graph.timed else None
@@ -36,8 +38,9 @@ def call_classes(
         cost_class[ops.end == ops.start] = FREE
     else:
         cost_class[:] = FREE
-    _class_messages(builder, graph, fabrics, messages, cost_class)
     _class_collectives(builder, graph, measured_on, collectives, cost_class)
+    _class_messages(builder, graph, fabrics, messages, accesses, cost_class)
+    cost_class[graph.uses_storage] = FIXED
     return cost_class
 
 
@@ -102,10 +105,18 @@ def _class_messages(
     graph: Graph,
     fabrics: Sequence[Fabric],
     messages: MatchedMessages,
+    accesses: RemoteAccesses,
     cost_class: Array,
 ) -> None:
+    """One-sided calls pay their overheads on the way, so their own times only ever shrink."""
     sends, receives = messages.sends, messages.receives
-    roles = (sends.post, receives.done, sends.done, receives.post, receives.probe)
+    roles = [sends.post, receives.done, sends.done, receives.post, receives.probe]
+    if len(accesses.post):
+        nobody = np.full(len(accesses.post), NONE)
+        more = nobody, nobody, accesses.done, accesses.exposed, accesses.post
+        roles = [np.append(*pair) for pair in zip(roles, more, strict=True)]
+        one_sided = Sends(accesses.post, accesses.done, accesses.target, accesses.size)
+        sends = Sends.concatenate([sends, one_sided])
     handled = [_Handled(graph, fabrics, sends, op) for op in roles]
     posted, taken, *_ = handled
     largest = np.full(len(graph.ops) + 1, NONE)

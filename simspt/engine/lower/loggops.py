@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simspt.engine.anchor.accesses import remote_accesses
 from simspt.engine.anchor.collectives import CollectiveGroups
-from simspt.engine.anchor.messages import matched_messages, needs_receiver
+from simspt.engine.anchor.messages import matched_messages, needs_receiver, raise_to
+from simspt.engine.lower.accesses import lay_accesses
 from simspt.engine.lower.builder import CostModel, DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.collectives import lay_steps
 from simspt.engine.lower.links import MpiLayout
@@ -121,7 +123,8 @@ class TraceLoggopsLowering:
         self._graph = graph
 
     def shape(self, variant: Variant) -> Hashable:
-        return variant.machine.eager_limit, variant.machine.chosen_algorithms
+        machine = variant.machine
+        return machine.eager_limit, machine.chosen_algorithms, machine.one_sided
 
     def lower(self, variant: Variant) -> LoweredRun:
         graph, ops = self._graph, self._graph.ops
@@ -172,29 +175,31 @@ class TraceLoggopsLowering:
         builder.after_end(work[barriers.post], join)
         builder.after_end(join, lookup(call, barriers.done))
         machine = variant.machine
-        lay_threads(
-            MpiLayout(
-                graph=graph,
-                source=machine,
-                machine=machine,
-                free_order=variant.free_order,
-                builder=builder,
-                work=work,
-                call=call,
-                links=None,
-            )
+        layout = MpiLayout(
+            graph=graph,
+            source=machine,
+            machine=machine,
+            free_order=variant.free_order,
+            builder=builder,
+            work=work,
+            call=call,
+            links=None,
         )
-
+        lay_threads(layout)
+        lay_accesses(layout, remote_accesses(graph, machine), None)
         return builder.lowered(work=work, entry=work, call=call)
 
     def _kept_times(self) -> Column:
-        """Calls that the model cannot describe keep their recorded time."""
+        """Calls that the model cannot describe keep their recorded time, and so does storage."""
         graph, ops = self._graph, self._graph.ops
         if not graph.timed:
             return 0.0
         kept = np.append(ops.kind == OpKind.UNMODELLED, False)
         kept[graph.receives.done[graph.receives.send == NONE]] = True
-        return np.asarray((ops.end - ops.start) * kept[:-1])
+        members, began = graph.members, ops.start.copy()
+        met = CollectiveGroups(graph).largest(ops.start[members.post])[members.collective]
+        raise_to(began, np.where(met <= ops.end[members.done], members.done, NONE), met)
+        return np.where(kept[:-1], ops.end - ops.start, (ops.end - began) * graph.uses_storage)
 
 
 def _pinned(

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from simspt.engine.anchor.accesses import anchor_accesses, anchor_storage, remote_accesses
 from simspt.engine.anchor.collectives import (
     CollectiveGroups,
     MatchedCollectives,
@@ -17,6 +18,7 @@ from simspt.engine.anchor.collectives import (
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
 from simspt.engine.anchor.readings import Judge
 from simspt.engine.anchor.threads import anchor_threads
+from simspt.engine.lower.accesses import lay_accesses, lay_storage
 from simspt.engine.lower.builder import DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.calls import call_classes, lay_posting
 from simspt.engine.lower.collectives import lay_collectives
@@ -37,12 +39,14 @@ class MpiLowering:
     def __init__(self, graph: Graph, source: Machine, judge: Judge) -> None:
         self._graph, self._source = graph, source
         self._own: Column = 0.0
-        self._waking = None
+        self._waking = self._io = None
         if graph.timed:
             ready = graph.ops.start.copy()
             self._waking = anchor_threads(graph, ready)
             self._messages = anchor_messages(graph, source, ready, judge)
             self._collectives = anchor_collectives(graph, source, ready, judge)
+            self._accesses = anchor_accesses(graph, source, ready, judge)
+            self._io = anchor_storage(graph, ready, judge)
             self._own = np.maximum(graph.ops.end - ready - graph.notes.probe_ns, 0)
             span = graph.ops.end.max() - graph.work_start.min()
             queues = self._messages.queueing > _NOTABLE_QUEUEING * span * graph.ranks
@@ -50,6 +54,7 @@ class MpiLowering:
         else:
             groups, queues = CollectiveGroups(graph), True
             self._messages = matched_messages(graph, source)
+            self._accesses = remote_accesses(graph, source)
             self._collectives = MatchedCollectives(groups, groups.awaited())
         self._kept_network = None if queues else without_processors(source)
 
@@ -59,8 +64,8 @@ class MpiLowering:
             return None
         if machine.topology.kind != "switch":  # The sizes of flows depend on all of it.
             return without_processors(machine)
-        eager_limits = machine.eager_limit, (machine.node or machine).eager_limit
-        return machine.structure, machine.chosen_algorithms, eager_limits, machine.is_ideal
+        protocols = [(each.eager_limit, each.one_sided) for each in (machine, machine.node) if each]
+        return machine.structure, machine.chosen_algorithms, tuple(protocols), machine.is_ideal
 
     def lower(self, variant: Variant) -> LoweredRun:
         graph, builder = self._graph, DagBuilder(self._graph.ranks)
@@ -69,7 +74,9 @@ class MpiLowering:
         collectives = self._collectives
         if not all(fabric.is_flat for fabric in fabrics):
             collectives = replace(collectives, groups=CollectiveGroups(graph, by_ranks=True))
-        cost_class = call_classes(builder, graph, fabrics, self._messages, collectives)
+        cost_class = call_classes(
+            builder, graph, fabrics, self._messages, collectives, self._accesses
+        )
         work = builder.tasks(len(graph.ops), graph.ops.work)
         call = builder.tasks(len(graph.ops), self._own, cost_class)
         builder.after_end(work, call)
@@ -90,6 +97,9 @@ class MpiLowering:
         lay_posting(layout, self._messages)
         lay_collectives(layout, collectives)
         lay_messages(layout, self._messages)
+        lay_accesses(layout, self._accesses, layout.measured_on)
+        if self._io:
+            lay_storage(layout, self._io)
         if links:
             links.finish()
         return builder.lowered(work=work, entry=work, call=call)

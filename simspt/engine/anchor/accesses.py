@@ -1,0 +1,265 @@
+"""What one-sided calls and non-blocking I/O waited for, and what their transfers took."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.engine.anchor.messages import NOTICEABLE_NS, Legs, measure_legs, raise_to
+from simspt.engine.anchor.readings import Doubt, Judge
+from simspt.graph.calls import Trait, sites_that
+from simspt.graph.graph import Graph
+from simspt.graph.tables import Accesses, AccessKind, OpKind
+from simspt.machine.fabric import Fabric
+from simspt.machine.machine import Machine
+from simspt.support.arrays import NONE, Array, Column, group_ids, heaviest, lookup
+
+_FEWEST_WITNESSES = 3
+# Of the calls that could show it, the shares that outlasted their target's computation.
+_BY_CHANCE, _AS_A_RULE = 0.5, 0.8
+_COMPLETING_IO_NS = 50_000.0  # A wait may take this long although its I/O is over.
+_SLOWEST_STORAGE_NS_PER_BYTE = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class RemoteAccesses:
+    """Each moves its data one way, and an empty message the other: a request, or else a reply."""
+
+    post: Array
+    done: Array  # The origin's call that waits for it, or NONE.
+    exposed: Array  # The target's call that waits for it, such as a fence, or NONE.
+    origin: Array
+    target: Array
+    size: Array
+    fetches: Array  # The data comes from the target.
+    handle: Array
+    by_target: Array  # As recorded, it needed an MPI call of its target.
+    served_in: Array  # That call, or NONE.
+    legs: Legs = field(default_factory=Legs)
+    crossing: Column = 0.0  # The legs with their queueing.
+    landing: Column = 0.0
+    empty_message: Column = 0.0
+
+    @property
+    def data_ends(self) -> tuple[Array, Array]:
+        """The rank that the data leaves, and the one that it reaches."""
+        ends = self.origin, self.target
+        return np.where(self.fetches, *ends[::-1]), np.where(self.fetches, *ends)
+
+    def leaves_in(self, by_target: Array) -> Array:
+        """Without help from the hardware, nothing moves before the call that completes it."""
+        return np.where(by_target & (self.done != NONE), self.done, self.post)
+
+
+class BackgroundIo(NamedTuple):
+    """Reads and writes that go on from the entry into `post`, and that `done` waits for."""
+
+    post: Array
+    done: Array
+    time: Array
+
+
+class ServingCalls:
+    """The calls in which each rank can serve others: those of the thread that makes the most."""
+
+    def __init__(self, graph: Graph) -> None:
+        ops = self._ops = graph.ops
+        serves = np.append(np.isin(ops.kind, (OpKind.MPI, OpKind.UNMODELLED)), False)
+        tables = graph.sends, graph.receives, graph.accesses
+        for table in tables:  # A call that only posts something returns without looking.
+            serves[table.post] = False
+        for table in tables:
+            serves[table.done] = True
+        calls = np.flatnonzero(serves[:-1])
+        busiest = heaviest(graph.op_rank[calls], ops.thread[calls], np.ones(len(calls)))
+        self.calls = calls[np.isin(ops.thread[calls], busiest)]
+        self.rank = graph.op_rank[self.calls]
+
+    def first_after(self, rank: Array, time: Array) -> Array:
+        """Each rank's first call that ends after `time`, or NONE."""
+        place = np.searchsorted(self.rank + 1j * self._ops.end[self.calls], rank + 1j * time)
+        is_its = np.append(self.rank, NONE)[place] == rank
+        return np.where(is_its, np.append(self.calls, NONE)[place], NONE)
+
+    def served(self, rank: Array, arrival: Array) -> Array:
+        """When each rank is next inside MPI."""
+        entry = lookup(self._ops.start, self.first_after(rank, arrival), -np.inf)
+        return np.asarray(np.maximum(arrival, entry))
+
+
+def remote_accesses(graph: Graph, machine: Machine) -> RemoteAccesses:
+    """By the meaning of the calls. A lock, and a flush of what has left, move no data."""
+    rows = graph.accesses.take(graph.accesses.target != NONE)
+    if len(rows):
+        rows = Accesses.concatenate([rows, _locks(graph, rows), _later_flushes(graph, rows)])
+    rows = rows.take(rows.target != graph.op_rank[rows.post])
+    origin, fabric = graph.op_rank[rows.post], Fabric(machine, graph.ranks)
+    fetches = (rows.kind == AccessKind.GET) | _calls_that(Trait.FETCHES, graph, rows.post)
+    is_buffered = _calls_that(Trait.COMPLETES_LOCALLY, graph, rows.done) & ~fetches
+    is_buffered &= rows.size <= fabric.eager_limit(origin, rows.target)
+    return RemoteAccesses(
+        post=rows.post,
+        done=np.where(is_buffered, NONE, rows.done),
+        exposed=_ends_of_exposure(graph, rows),
+        origin=origin,
+        target=rows.target,
+        size=rows.size,
+        fetches=fetches,
+        handle=rows.handle,
+        by_target=fabric.one_sided(origin, rows.target, "by-target") & ~is_buffered,
+        served_in=np.full(len(rows), NONE),
+    )
+
+
+def _calls_that(trait: Trait, graph: Graph, op: Array) -> Array:
+    return lookup(sites_that(trait, graph.sites), lookup(graph.ops.site, op), False)
+
+
+def _next_on_thread(graph: Graph, candidates: Array, op: Array) -> Array:
+    """For each operation, the place of the next among the sorted `candidates`, or NONE."""
+    place, thread = np.searchsorted(candidates, op, side="right"), graph.ops.thread
+    return np.where(np.append(thread[candidates], NONE)[place] == thread[op], place, NONE)
+
+
+def _locks(graph: Graph, rows: Accesses) -> Accesses:
+    """A lock asks the target of the access that follows it."""
+    locks = np.flatnonzero(_calls_that(Trait.LOCKS_WINDOW, graph, np.arange(len(graph.ops))))
+    locks, rows = np.setdiff1d(locks, rows.post), rows.take(np.argsort(rows.post, kind="stable"))
+    following = _next_on_thread(graph, rows.post, locks)
+    locks, rows = locks[following != NONE], rows.take(following[following != NONE])
+    return Accesses(locks, locks, np.array(AccessKind.GET), 0 * locks, rows.target, rows.handle)
+
+
+def _later_flushes(graph: Graph, rows: Accesses) -> Accesses:
+    """A put that is complete only at its origin is confirmed in the next flush or unlock."""
+    flushes = np.flatnonzero(_calls_that(Trait.FLUSHES, graph, np.arange(len(graph.ops))))
+    is_local = _calls_that(Trait.COMPLETES_LOCALLY, graph, rows.done)
+    rows = rows.take(is_local & (rows.kind != AccessKind.GET))
+    flush = lookup(flushes, _next_on_thread(graph, flushes, rows.done))
+    _, first = group_ids(flush, rows.target)
+    first = first[flush[first] != NONE]
+    flush, rows = flush[first], rows.take(first)
+    return Accesses(flush, flush, np.array(AccessKind.PUT), 0 * flush, rows.target, rows.handle)
+
+
+def _ends_of_exposure(graph: Graph, rows: Accesses) -> Array:
+    """The target's call that meets `done`: its fence, or the wait for this MPI_Win_complete."""
+    if not len(rows):
+        return rows.done
+    members, receives = graph.members, graph.receives.take(graph.receives.send != NONE)
+    meeting = np.full(len(graph.ops) + 1, NONE)  # A collective, or else the sending operation.
+    senders = graph.sends.post[receives.send]
+    meeting[senders] = len(members) + senders
+    meeting[members.post] = members.collective
+    number = np.concatenate([members.collective, len(members) + senders])
+    post = np.concatenate([members.post, receives.post])
+    pair, first = group_ids(
+        np.append(number, meeting[rows.done]), np.append(graph.op_rank[post], rows.target)
+    )
+    found = first[pair[len(number) :]]
+    return lookup(
+        np.append(members.done, receives.done), np.where(found < len(number), found, NONE)
+    )
+
+
+def anchor_accesses(graph: Graph, machine: Machine, ready: Array, judge: Judge) -> RemoteAccesses:
+    """Measure the one-sided transfers, and raise `ready` to when each call had what it awaited."""
+    rows = remote_accesses(graph, machine)
+    if not len(rows.post):
+        return rows
+    ops, fabric, serving = graph.ops, Fabric(machine, graph.ranks), ServingCalls(graph)
+    costs = fabric.costs(*rows.data_ends, rows.size)
+    empty = fabric.costs(rows.origin, rows.target, 0 * rows.size).one_way
+    ends = [lookup(ops.end, op, np.inf) - graph.notes.probe_ns for op in (rows.done, rows.exposed)]
+    by_target = _needed_target(graph, rows, serving, costs.one_way + empty, judge)
+    begin = ops.start[rows.leaves_in(by_target)]
+    deadline = np.maximum(np.minimum(*ends), begin)
+
+    def served(arrival: Array) -> Array:
+        time = np.where(by_target, serving.served(rows.target, arrival), arrival)
+        return np.asarray(np.minimum(time, deadline))
+
+    request = np.minimum(empty, (deadline - begin) / 2)
+    sets_out = np.where(rows.fetches, served(begin + request), begin)
+    latest = np.where(rows.fetches, deadline, deadline - request * (rows.exposed == NONE))
+    legs, crossed = measure_legs(costs, fabric.end_links(*rows.data_ends), sets_out, latest)
+    landing = np.clip(latest - crossed, 0, costs.latency + costs.receive)
+    arrival = np.where(rows.fetches, begin + request, crossed + landing)
+    landed = np.where(rows.fetches, crossed + landing, served(arrival))
+    reply = np.clip(deadline - landed, 0, empty) * (~rows.fetches & (rows.exposed == NONE))
+    raise_to(ready, rows.done, landed + reply)
+    raise_to(ready, rows.exposed, landed)
+    return replace(
+        rows,
+        by_target=by_target,
+        served_in=serving.first_after(rows.target, arrival),
+        legs=legs,
+        crossing=crossed - sets_out,
+        landing=landing,
+        empty_message=np.where(rows.fetches, request, reply),
+    )
+
+
+def _needed_target(
+    graph: Graph, rows: RemoteAccesses, serving: ServingCalls, round_trip: Array, judge: Judge
+) -> Array:
+    """Calls that found their target computing vote: did they last until it entered MPI?
+
+    The narrowest group that has enough witnesses decides, as one window may differ from the next.
+    """
+    ops, passive = graph.ops, (rows.done != NONE) & (rows.exposed == NONE)
+    entered, left = ops.start[rows.done], ops.end[rows.done]
+    served = serving.served(rows.target, entered + np.minimum(round_trip, left - entered) / 2)
+    waited = left >= served
+    witness = passive & (served > entered + 2 * round_trip + NOTICEABLE_NS)
+    names = np.unique([(site.call or "").lower() for site in graph.sites], return_inverse=True)[1]
+    call, kind = lookup(names, ops.site[rows.done]), rows.fetches
+    likely, is_open = rows.by_target, passive
+    for keys in ((0 * call,), (call, kind), (call, kind, rows.handle, rows.origin, rows.target)):
+        group, _ = group_ids(*keys)
+        votes, ayes = (np.bincount(group, w)[group] for w in (witness, witness & waited))
+        enough = votes >= _FEWEST_WITNESSES
+        decides = enough | (is_open & (votes > 0))
+        is_split = (ayes > _BY_CHANCE * votes) & (ayes < _AS_A_RULE * votes)
+        likely = np.where(decides, ayes > _BY_CHANCE * votes, likely)
+        is_open = np.where(enough, is_split, is_open)
+    possible = passive & waited
+    needed = judge.decide(Doubt.ONE_SIDED, likely & possible, is_open & possible)
+    # A fence waits for its target anyway, so only its length shows whether the data moved in it.
+    moved_late = (rows.done != NONE) & rows.by_target & (left - entered > round_trip / 2)
+    return np.where(passive, needed, moved_late)
+
+
+def anchor_storage(graph: Graph, ready: Array, judge: Judge) -> BackgroundIo:
+    """Find the reads and writes that ran beside computation, and raise `ready` to their ends."""
+    ops, rows = graph.ops, graph.accesses
+    rows = rows.take((rows.target == NONE) & (rows.done != NONE) & (rows.done != rows.post))
+    posted, awaited = ops.start[rows.post], ops.start[rows.done]
+    gap, wait = awaited - posted, np.maximum(ops.end[rows.done] - graph.notes.probe_ns - awaited, 0)
+    # A wait that something else ended, such as a message, hides the I/O as a quick one does.
+    blocked = ops.end[rows.done] - ready[rows.done] > _COMPLETING_IO_NS + gap / 20
+    group, _ = group_ids(rows.handle, rows.kind, rows.size)
+    votes = np.bincount(group, blocked)[group]
+    # I/O in the background ends a steady time after its post, and other I/O after its wait begins.
+    in_wait, since_post = (_scatter(group, time, blocked) for time in (wait, gap + wait))
+    settled = (votes >= 2 * _FEWEST_WITNESSES) & (
+        np.minimum(in_wait, since_post) < np.maximum(in_wait, since_post) / 2
+    )
+    beside = np.where(settled, since_post < in_wait, votes > 0)
+    beside = judge.decide(Doubt.STORAGE, beside, ~settled)
+    longest = _COMPLETING_IO_NS + rows.size * _SLOWEST_STORAGE_NS_PER_BYTE
+    typical = np.where(votes > 0, _median(group, gap + wait, blocked), longest)
+    time = np.where(blocked, gap + wait, np.minimum(typical, gap))
+    raise_to(ready, rows.done[beside], (posted + time)[beside])
+    return BackgroundIo(rows.post[beside], rows.done[beside], time[beside])
+
+
+def _median(group: Array, value: Array, counts: Array) -> Array:
+    """For each row, over the rows of its group that count; arbitrary where none does."""
+    order, size = np.lexsort((value, ~counts, group)), np.bincount(group)
+    middle = np.cumsum(size) - size + np.bincount(group[counts], minlength=len(size)) // 2
+    return np.asarray(value[order[middle]][group])
+
+
+def _scatter(group: Array, value: Array, counts: Array) -> Array:
+    return _median(group, np.abs(value - _median(group, value, counts)), counts)
