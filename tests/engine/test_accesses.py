@@ -46,6 +46,10 @@ class Script:
         return graph if timed else replace(graph, ops=untimed)
 
 
+def other_readings(replay):
+    return list(replay.other_readings([replay.resolve(Scenario(set={"cpu_speed": 2}))]))
+
+
 def run_time(replay, **what_if):
     return replay.run_times([replay.resolve(Scenario(**what_if))])[0] / 1e3
 
@@ -120,7 +124,7 @@ def test_the_call_that_serves_an_access_changes_with_the_what_if(engine):
     assert run_time(replay) == pytest.approx(20_001 + 50_000)
     # The origin now catches every call of its target, and not every second one.
     assert run_time(replay, set={"node_speed.0": 2}) == pytest.approx(10_001 + 25_000)
-    assert not list(replay.other_readings([]))
+    assert not other_readings(replay)
 
 
 def test_a_recorded_order_keeps_the_serving_calls():
@@ -140,7 +144,7 @@ def test_the_machine_says_whether_the_target_has_to_help():
 
 def test_a_target_that_never_computed_leaves_it_open():
     replay = replay_of(transfers(AccessKind.GET, "Get", "Win_flush", takes=12).graph(), FAST)
-    assert [doubt for doubt, _ in replay.other_readings([])] == [Doubt.ONE_SIDED]
+    assert [doubt for doubt, _ in other_readings(replay)] == [Doubt.ONE_SIDED]
 
 
 @pytest.mark.parametrize("options", [{"source_machine": FAST}, {"loggops": "L=0,o=0,g=0,G=0"}])
@@ -167,11 +171,11 @@ def test_a_write_runs_beside_computation_or_inside_its_wait_as_the_waits_show():
     for beside, expected in ((True, 20_000), (False, 25_000)):
         replay = writes(beside, steps=10)
         assert run_time(replay, set={"cpu_speed": 2}) == pytest.approx(expected)
-        assert not list(replay.other_readings([]))
+        assert not other_readings(replay)
 
 
 def test_one_write_cannot_show_where_it_ran():
     replay = writes(beside=True, steps=1)
-    ((doubt, other),) = replay.other_readings([])
+    ((doubt, other),) = other_readings(replay)
     times = [run_time(each, set={"cpu_speed": 2}) for each in (replay, other)]
     assert (doubt, times) == (Doubt.STORAGE, pytest.approx([2000, 1600]))
