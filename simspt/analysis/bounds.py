@@ -16,21 +16,22 @@ from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 from simspt.support.arrays import Array
 from simspt.support.errors import DeadlockError
+from simspt.support.units import NS_PER_S
+from simspt.views.bounds import are_wide
 
-Measure = Callable[[Replay, Sequence[Change]], Array]  # A time for each change.
+Measure = Callable[[Replay, Sequence[Change]], Array]  # A baseline, and times to set against it.
 # For each effect, a row: the furthest that a doubt moves it down (0 or less), and up.
 Deviations = dict[Doubt, Array]
 
 ROUNDING = 1e-9  # Of the baseline. An effect below this is none.
-_NEGLIGIBLE = 1e-3  # Of the baseline. A doubt that moves no effect further is not named.
 
 
 def deviations(
     replay: Replay, changes: Sequence[Change], likely: Array, measure: Measure = Replay.run_times
 ) -> Deviations:
-    """In one recording, for the effects of `changes[1:]` against `changes[0]`.
+    """In one recording, for each time that `measure` gives, less the first.
 
-    `likely` is what `measure` gives for `replay` itself. If it holds a NaN, it is measured again.
+    `likely` is what it gives for `replay` itself. With a NaN, that is measured if it is needed.
     """
     found: Deviations = {}
     for doubt, reading in replay.other_readings(changes):
@@ -69,6 +70,10 @@ class Bounds:
         by_doubt = {doubt: mean(each.get(doubt, none) for each in recordings) for doubt in doubts}
         return cls(baseline, likely, by_doubt)
 
+    def take(self, rows: Sequence[int]) -> "Bounds":
+        by_doubt = {doubt: moved[rows] for doubt, moved in self.by_doubt.items()}
+        return Bounds(self.baseline, self.likely[rows], by_doubt)
+
     @property
     def reach(self) -> Array:
         """For each effect, how far its bounds lie below it (0 or less) and above it.
@@ -84,14 +89,20 @@ class Bounds:
         up = np.minimum(up, np.where(never_harms, 0, np.inf) - likely)
         return np.column_stack([down.clip(max=0), up.clip(min=0)])
 
+    def around(self, times_s: Array | float) -> Array:
+        """The low and the high bound of each figure that its effect adds to, in seconds."""
+        return np.asarray(np.reshape(times_s, (-1, 1)) + self.reach / NS_PER_S)
+
+    def run_times(self, likely_s: Array | float) -> list[list[float]]:
+        return list(self.around(likely_s).clip(min=0).tolist())
+
     @property
-    def effects(self) -> Array:
-        """For each effect, its low and its high bound."""
-        return np.asarray(self.likely[:, None] + self.reach)
+    def gains(self) -> Array:
+        return 0.0 - self.around(self.likely / NS_PER_S)[:, ::-1]
 
     @property
     def causes(self) -> list[str]:
         """What the recording does not show, where that matters. The widest comes first."""
         widths = {doubt: np.ptp(d, axis=1).max(initial=0) for doubt, d in self.by_doubt.items()}
-        notable = [doubt for doubt in widths if widths[doubt] > _NEGLIGIBLE * self.baseline]
+        notable = [doubt for doubt in widths if are_wide((0, widths[doubt]), self.baseline)]
         return [doubt.value for doubt in sorted(notable, key=lambda doubt: -widths[doubt])]

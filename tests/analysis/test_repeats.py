@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import simspt
-from simspt.analysis.sweep.journal import read_journal
+from simspt.analysis.sweep.journal import LIKELY, read_journal
 from simspt.engine.replay import Replay
 from simspt.graph.recording import Notes
 from tests.engine.programs import replay_of
@@ -276,7 +276,7 @@ def test_a_sweep_resumes_without_mixing_points(run, begun_with_all, tmp_path, mo
     monkeypatch.setattr(Replay, "parts", interrupted)
     with pytest.raises(KeyboardInterrupt):
         simspt.sweep(run if begun_with_all else run.recordings[0], **study)
-    assert len(read_journal(f"{table}.journal")[1]) == 2
+    assert len(read_journal(f"{table}.journal")[1][LIKELY]) == 2
     monkeypatch.setattr(Replay, "parts", counted)
     simspt.sweep(run, **study)
     assert list(pd.read_csv(table).predicted_s / MS) == pytest.approx([14, 13, 12, 11, 10, 9])

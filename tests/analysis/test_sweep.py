@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import simspt
-from simspt.analysis.sweep.journal import Journal, read_journal
+from simspt.analysis.sweep.journal import LIKELY, Journal, read_journal
 from simspt.engine.replay import Replay
 from simspt.engine.run.cluster import Cluster
 
@@ -97,7 +97,8 @@ def test_an_interrupted_study_keeps_its_rows_and_resumes(ping, tmp_path, monkeyp
 
 
 def test_a_version_1_journal_opens():
-    assert read_journal(FIXTURES / "sweep-v1.journal") == ("5eed", {0: 2001100.0, 1: 2002100.0})
+    done = {LIKELY: {0: 2001100.0, 1: 2002100.0}}
+    assert read_journal(FIXTURES / "sweep-v1.journal") == ("5eed", done)
 
 
 @pytest.fixture

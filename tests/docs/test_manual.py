@@ -124,7 +124,9 @@ def test_the_manual_names_every_option_and_no_others():
     text = "".join(page.read_text() for page in MANUAL)
     defaults = {"--sampling", "--prescreen", "--output"}  # Shown as --no-... and as -o.
     assert real - defaults <= set(re.findall(r"--[a-z-]+", text))
-    of_slurm = "--array --cpus-per-task --dependency --exclusive --export --ntasks --task-prolog --wait"
+    of_slurm = (
+        "--array --cpus-per-task --dependency --exclusive --export --ntasks --task-prolog --wait"
+    )
     assert set(re.findall(r"`(--[a-z-]+)", text)) <= real | set(of_slurm.split())
 
 

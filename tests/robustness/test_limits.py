@@ -9,7 +9,7 @@ import pytest
 
 from simspt import Machine
 from simspt.analysis.screen.factors import parse_treatment
-from simspt.analysis.sweep.journal import read_journal
+from simspt.analysis.sweep.journal import LIKELY, read_journal
 from simspt.engine.cost.noise import read_detours
 from simspt.lab.calibrate.benchmark_tables import read_benchmarks
 from simspt.lab.report import read_checks
@@ -150,4 +150,4 @@ def test_a_whole_last_line_of_a_journal_counts_and_a_cut_one_does_not(tmp_path):
     part = json.dumps({"points": [3], "run_time_ns": [25.0]})
     for text, done in ((part, {3: 25.0}), (part[:-4], {})):
         (tmp_path / "journal").write_text(JOURNAL + text)
-        assert read_journal(tmp_path / "journal") == ("5eed", done)
+        assert read_journal(tmp_path / "journal") == ("5eed", {LIKELY: done} if done else {})

@@ -14,8 +14,9 @@ from simspt.analysis.pooling import by_falling, mean
 from simspt.analysis.results import Result
 from simspt.analysis.screen.experiment import Experiment, parse_response
 from simspt.analysis.screen.factors import Factor, Treatment, choose_factors, parse_treatment
-from simspt.analysis.screen.measurement import Measurement
+from simspt.analysis.screen.measurement import Measurement, Prescreen
 from simspt.analysis.screen.plan import PlanStep, conclusion, make_plan, verify_command
+from simspt.analysis.screen.readings import GainBounds
 from simspt.analysis.stability import any_order_warnings
 from simspt.engine.scenario import Scenario
 from simspt.formats import Run
@@ -41,6 +42,7 @@ class Screening(Result):
     recordings: int
     aliasing_s: float | None
     factors: pd.DataFrame
+    bounds_from: list[str]
     interactions: pd.DataFrame
     dropped: pd.DataFrame
     prescreening: str | None
@@ -92,9 +94,10 @@ def screen_ensemble(
     experiment = Experiment(ensemble, parse_response(ensemble.bursts, response))
     sift = prescreen and not experiment.response.synchronisations
     measured = Measurement(experiment, factors, treatment, sift=sift)
-    table = _factor_table(measured)
     contenders = _contenders(measured)
     interactions, steps = measured.interactions(), make_plan(measured, contenders)
+    bounds = GainBounds(measured, [step.speedups for step in steps])
+    table, sifted = _factor_table(measured, bounds), measured.prescreen.sparing(bounds.may_matter)
     interval = None
     if len(ensemble) > 1:
         interval = tuple(mean_interval(experiment.run_times / NS_PER_S).clip(min=0).tolist())
@@ -114,12 +117,13 @@ def screen_ensemble(
         recordings=len(ensemble),
         aliasing_s=measured.aliasing / NS_PER_S if measured.aliasing > 0 else None,
         factors=table,
+        bounds_from=bounds.causes,
         interactions=interactions,
-        dropped=_dropped_table(measured),
-        prescreening=measured.prescreen.note,
+        dropped=_dropped_table(sifted),
+        prescreening=sifted.note,
         synchronisations=synchronisations,
         idle_effects=idle_effects,
-        plan=_plan_table(steps),
+        plan=_plan_table(steps, bounds),
         verify_command=verify_command(ensemble.typical, path, steps) if can_verify else None,
         conclusion=conclusion(experiment, table[table.id.isin(contender_ids)], steps),
         _contenders=contender_ids,
@@ -139,13 +143,15 @@ def _contenders(measured: Measurement) -> list[Factor]:
     return [f for f in factors if not (f.target and is_wrapper[f.target.site])] or factors
 
 
-def _factor_table(measured: Measurement) -> pd.DataFrame:
+def _factor_table(measured: Measurement, bounds: GainBounds) -> pd.DataFrame:
     """By falling gain, with intervals if there are several recordings."""
     factors, recordings = list(measured.effects), measured.experiment.work
     computation = mean(each.work.sum() + each.delay.sum() for each in recordings)
     rows = [(measured.effects[f][0], *measured.gains[f][:2]) for f in factors]
     figures = np.array(rows, float).reshape(len(factors), len(_FIGURES)) / NS_PER_S
     times = np.array([factor.time for factor in factors], float)
+    all_sites, unknown = measured.experiment.ensemble.typical.graph.sites, [np.nan, np.nan]
+    sites = [all_sites[factor.target.site] if factor.target else None for factor in factors]
     table = pd.DataFrame(
         {
             "id": [factor.id for factor in factors],
@@ -155,13 +161,21 @@ def _factor_table(measured: Measurement) -> pd.DataFrame:
             "time_share": times / (computation or np.nan),
             **{f"{figure}_s": figures[:, i] for i, figure in enumerate(_FIGURES)},
             "ceiling_speedup": [measured.gains[factor].ceiling_speedup for factor in factors],
+            "gain_bounds_s": [bounds.gain.get(factor, unknown) for factor in factors],
+            "ceiling_bounds_s": [bounds.ceiling.get(factor, unknown) for factor in factors],
+            "module": [site and site.module for site in sites],
+            "file": [site and site.file for site in sites],
+            "line": pd.array([site and site.line for site in sites], "Int64"),
         }
     )
     if len(recordings) > 1:
         intervals = _intervals(measured)
         for i, figure in enumerate(_FIGURES):
             table[f"{figure}_interval_s"] = intervals[:, i].tolist()
-    return by_falling(table, "gain_s", "ceiling_s", "effect_s", "time_s")
+    table["most"] = [high for _, high in table["ceiling_bounds_s"]]
+    return by_falling(table, "gain_s", "ceiling_s", "most", "effect_s", "time_s").drop(
+        columns="most"
+    )
 
 
 def _intervals(measured: Measurement) -> Array:
@@ -175,23 +189,22 @@ def _intervals(measured: Measurement) -> Array:
     return intervals
 
 
-def _dropped_table(measured: Measurement) -> pd.DataFrame:
-    sifted = measured.prescreen
+def _dropped_table(sifted: Prescreen) -> pd.DataFrame:
     dropped = [(factor, "slack", 0.0) for factor in sifted.off_path]
     dropped += [(factor, "tiny", bound) for factor, bound in sifted.tiny.items()]
     rows = [(f.id, f.name, f.time / NS_PER_S, why, bound / NS_PER_S) for f, why, bound in dropped]
     return pd.DataFrame(rows, columns=["id", "name", "time_s", "reason", "bound_s"])
 
 
-def _plan_table(steps: Sequence[PlanStep]) -> pd.DataFrame:
+def _plan_table(steps: Sequence[PlanStep], bounds: GainBounds) -> pd.DataFrame:
     """A row for each factor of each step."""
     rows = [
-        (number, f.id, f.subject, step.speedups[f], step.gain / NS_PER_S, step.takes_over)
-        for number, step in enumerate(steps, start=1)
+        (number, f.id, f.subject, step.speedups[f], step.gain / NS_PER_S, step.takes_over, limits)
+        for number, (step, limits) in enumerate(zip(steps, bounds.steps, strict=True), start=1)
         for f in step.factors
     ]
     columns = ["step", "id", "name", "speedup", "cumulative_gain_s", "takes_over"]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=[*columns, "cumulative_gain_bounds_s"])
 
 
 def idle_tables(measured: Measurement) -> tuple[pd.DataFrame, pd.DataFrame]:

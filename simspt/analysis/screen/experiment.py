@@ -8,13 +8,14 @@ from operator import or_
 
 import numpy as np
 
+from simspt.analysis.bounds import Bounds, deviations
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.pooling import mean
 from simspt.analysis.screen.factors import Factor, Treatment, within
 from simspt.analysis.sites import ChangedWork
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.replay import Replay
-from simspt.engine.run import Outputs
+from simspt.engine.run import Outputs, Responses
 from simspt.engine.scenario import Change, Target, select
 from simspt.graph.graph import Graph
 from simspt.graph.tables import RunKind
@@ -45,9 +46,8 @@ class Response:
     def is_run_time(self) -> bool:
         return self.rank is None and self.idle_at is None
 
-    def measure(self, ensemble: Ensemble, replay: Replay, changes: Sequence[Change]) -> Array:
+    def measure(self, replay: Replay, responses: Callable[..., Responses]) -> Array:
         """By change: the response itself, and then the idle time at each synchronisation."""
-        responses = partial(ensemble.responses, replay, changes)
         if self.rank is not None:
             return responses(Outputs(ranks=True)).rank_finish[:, [self.rank]]
         if self.idle_at is not None:
@@ -136,6 +136,30 @@ class Experiment:
         known = np.array([self._known[key] for key in keys])
         return self.tidy(known.reshape(len(keys), len(self.ensemble)).T)
 
+    def bounds(
+        self, trials: Sequence[Speedups], figures: Callable[[Array], Array] = np.asarray
+    ) -> Bounds:
+        """Of the gains of `trials`, or of the `figures` made from them, taken as effects.
+
+        A trial that has not been replayed must be one that is known to gain nothing.
+        """
+        nothing = np.zeros(len(self.ensemble))
+        known = [self._known.get(frozenset(trial.items()), nothing) for trial in trials]
+        likely = [*map(figures, self.tidy(np.reshape(known, (len(trials), len(nothing))).T))]
+
+        def measure(reading: Replay, changes: Sequence[Change]) -> Array:
+            times = self.response.measure(reading, partial(reading.responses, changes))[:, 0]
+            return np.asarray(times[0] - np.append(0, figures(times[0] - times[1:])))
+
+        found = []
+        with progress.stage("Trying other readings"):
+            for (replay, what_if), start, gains in zip(
+                self.ensemble, self._baselines[:, 0], likely, strict=True
+            ):
+                changes = _changes(replay, what_if, map(_speeding, [{}, *trials]))
+                found.append(deviations(replay, changes, start - np.append(0, gains), measure))
+        return Bounds.of(self.baseline, -self.tidy(mean(likely)), found)
+
     def tidy(self, differences: Array) -> Array:
         """`differences`, with those that are only rounding set to zero."""
         return np.where(np.abs(differences) <= self.rounding, 0.0, differences)
@@ -151,13 +175,18 @@ class Experiment:
         return np.concatenate(parts, axis=1)
 
     def _responses(self, replay: Replay, what_if: Change, trials: Sequence[Trial]) -> Array:
-        changes = []
-        for change, settings in trials:
-            machine = what_if.machine
-            for factor in sorted(settings, key=_turn):
-                machine = settings[factor](machine or replay.source)
-            changes.append(replace(what_if + change, machine=machine))
-        return self.response.measure(self.ensemble, replay, changes)
+        changes = _changes(replay, what_if, trials)
+        return self.response.measure(replay, partial(self.ensemble.responses, replay, changes))
+
+
+def _changes(replay: Replay, what_if: Change, trials: Iterable[Trial]) -> list[Change]:
+    changes = []
+    for change, settings in trials:
+        machine = what_if.machine
+        for factor in sorted(settings, key=_turn):
+            machine = settings[factor](machine or replay.source)
+        changes.append(replace(what_if + change, machine=machine))
+    return changes
 
 
 def _speeding(speedups: Speedups) -> Trial:

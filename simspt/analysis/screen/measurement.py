@@ -1,7 +1,7 @@
 """The screening of a run: which factors can matter, their effects and gains, and their pairs."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,11 @@ class Prescreen:
     kept: list[Factor]
     off_path: list[Factor] = field(default_factory=list)  # Effect, gain and ceiling are zero.
     tiny: dict[Factor, float] = field(default_factory=dict)  # With a bound on all three.
+    in_doubt: list[Factor] = field(default_factory=list)  # Off the path in the likely reading only.
+
+    def sparing(self, may_matter: Callable[[Factor], bool]) -> "Prescreen":
+        off_path = [factor for factor in self.off_path if not may_matter(factor)]
+        return replace(self, off_path=off_path, in_doubt=[*filter(may_matter, self.off_path)])
 
     @property
     def note(self) -> str | None:
@@ -48,7 +53,7 @@ class Prescreen:
         if not (dropped := sum(reasons.values())):
             return None
         why = " and ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
-        total = counted(dropped + len(self.kept), "site")
+        total = counted(dropped + len(self.kept) + len(self.in_doubt), "site")
         return f"Pre-screening dropped {dropped:,} of {total}: {why}."
 
 

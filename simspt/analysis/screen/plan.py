@@ -15,6 +15,7 @@ from simspt.engine.replay import Replay
 from simspt.support.arrays import Array
 from simspt.support.text import listed, percent, shorten
 from simspt.support.units import NS_PER_S, format_seconds, format_time
+from simspt.views.bounds import are_wide, span
 
 _MOST_STEPS = 4
 _CANDIDATES_IF_CHEAP, _CANDIDATES_OTHERWISE = 32, 8
@@ -149,21 +150,32 @@ def conclusion(experiment: Experiment, contenders: pd.DataFrame, steps: Sequence
             f"Work on {names} together, as they mask each other: "
             f"{PROBE:.0%} off their time saves {saving(together)}."
         )
-    if not (contenders.ceiling_s > 0).any():
+    contenders = contenders.assign(most_s=[high for _, high in contenders.ceiling_bounds_s])
+    if not (contenders.most_s > 0).any():
         return (
             f"No speedup of one factor alone cuts the {experiment.response.name}. {_LOOK_FURTHER}"
         )
     best = contenders.iloc[0] if contenders.gain_s.max() > 0 else _largest(contenders, "ceiling_s")
-    ceiling = best.ceiling_s * NS_PER_S
-    if contenders.ceiling_s.max() * NS_PER_S < _WORTHWHILE * experiment.baseline:
+    worthwhile_s = _WORTHWHILE * experiment.baseline / NS_PER_S
+    if contenders.ceiling_s.max() < worthwhile_s:
+        hope = _largest(contenders, "most_s")
+        if hope.most_s >= worthwhile_s:
+            return (
+                f"Probably no factor matters much alone, but a speedup of {_subject(hope)} may "
+                f"save up to {saving(hope.most_s * NS_PER_S)}. Try it in a real run."
+            )
+        best = best if best.ceiling_s else hope
         return (
             f"No factor matters much alone. The best is {_subject(best)}, which can save at most "
-            f"{saving(ceiling)}. {_LOOK_FURTHER}"
+            f"{saving(best.most_s * NS_PER_S)}. {_LOOK_FURTHER}"
         )
+    gain, most = saving(best.gain_s * NS_PER_S), best.most_s * NS_PER_S
+    if are_wide(best.gain_bounds_s, experiment.baseline / NS_PER_S):
+        gain += f", within bounds of {span(best.gain_bounds_s)}"
     return (
         f"{_misleading_profile(contenders, best)}Work on {_subject(best)}: {PROBE:.0%} off its "
-        f"time saves {saving(best.gain_s * NS_PER_S)}, and no speedup of it saves more than "
-        f"{format_time(ceiling)} ({percent(ceiling, experiment.baseline)})."
+        f"time saves {gain}, and no speedup of it saves more than "
+        f"{format_time(most)} ({percent(most, experiment.baseline)})."
     )
 
 
@@ -171,9 +183,9 @@ def _misleading_profile(contenders: pd.DataFrame, best: pd.Series) -> str:
     if not (contenders.time_s > best.time_s).any():
         return ""
     largest = _largest(contenders, "time_s")
-    if largest.gain_s > best.gain_s / 2:
+    if largest.gain_bounds_s[1] > best.gain_s / 2:
         return ""
-    saving = f"at most {format_seconds(largest.ceiling_s)}" if largest.ceiling_s else "nothing"
+    saving = f"at most {format_seconds(largest.most_s)}" if largest.most_s else "nothing"
     return f"The most time goes to {_subject(largest)}, but speeding that up saves {saving}. "
 
 

@@ -4,12 +4,13 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import compress, product, repeat, starmap, zip_longest
+from itertools import compress, count, product, repeat, starmap, zip_longest
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
+from simspt.analysis.bounds import Bounds, Deviations, deviations
 from simspt.analysis.ensemble import WHAT_IF, Ensemble, Options, split_options
 from simspt.analysis.pooling import mean
 from simspt.analysis.results import Result
@@ -36,6 +37,7 @@ _WHERE_TO_RUN = ("jobs", "scheduler", "engine")
 class Sweep(Result):
     baseline_s: float
     points: pd.DataFrame  # `values` maps each varied name to seconds, bytes, a share or a word.
+    bounds_from: list[str]
     source_machine: str
     method: str
     _axes: Sequence[Axis] = field(repr=False)
@@ -43,7 +45,8 @@ class Sweep(Result):
     @property
     def table(self) -> pd.DataFrame:
         """A row for each point, and a column for each thing varied."""
-        return _tidy(self._axes, self.points["predicted_s"].to_numpy())
+        low, high = np.array(self.points["bounds_s"].tolist()).T
+        return _tidy(self._axes, self.points["predicted_s"].to_numpy(), low, high)
 
 
 @guarding_inputs()
@@ -88,17 +91,26 @@ def _sweep(
             _drop_partial_journal(csv, graph, axes, what_if, words)
         journal = Journal(csv, "+".join(studies))
     try:
-        times = _study(ensemble, grids, axes, journal)
+        times, by_recording = _study(ensemble, grids, axes, journal)
     except DeadlockError:
         if journal:
             journal.discard()
         raise
+    found = [*map(_deviations, count(), ensemble.replays, grids, by_recording, repeat(journal))]
+    bounds, predicted_s = Bounds.of(times[-1], times[:-1] - times[-1], found), times[:-1] / NS_PER_S
     names = [axis.name for axis in axes]
     values = [dict(zip(names, point, strict=True)) for point in product(*(a.values for a in axes))]
     unstable = any_order_warnings(ensemble, [grid[-2] for grid in grids])
     result = Sweep(
         baseline_s=float(times[-1] / NS_PER_S),
-        points=pd.DataFrame({"values": values, "predicted_s": times[:-1] / NS_PER_S}),
+        points=pd.DataFrame(
+            {
+                "values": values,
+                "predicted_s": predicted_s,
+                "bounds_s": bounds.run_times(predicted_s),
+            }
+        ),
+        bounds_from=bounds.causes,
         source_machine=ensemble.typical.describe_source(),
         method=ensemble.method,
         _axes=axes,
@@ -148,14 +160,14 @@ def _drop_partial_journal(
 
 def _study(
     ensemble: Ensemble, grids: list[list[Change]], axes: Sequence[Axis], journal: Journal | None
-) -> Array:
-    """Mean run times. A point is done, and goes into the journal, once all recordings have it."""
-    times = np.full(len(grids[0]), np.nan)
+) -> tuple[Array, Array]:
+    """Mean run times, and each recording's own, which the journal does not keep.
+
+    A point is done, and goes into the journal, once all recordings have it.
+    """
+    times = journal.times(len(grids[0])) if journal else np.full(len(grids[0]), np.nan)
     if journal and journal.done:
-        if max(journal.done) >= len(times):
-            raise InputError(f"{journal.path} is damaged. Delete it to start again.")
-        times[list(journal.done)] = list(journal.done.values())
-        announce(f"Resuming: {len(journal.done):,} of {len(times) - 1:,} points are done.")
+        announce(f"Resuming: {journal.done:,} of {len(times) - 1:,} points are done.")
     left = np.flatnonzero(np.isnan(times))
     by_recording = np.full((len(grids), len(times)), np.nan)
 
@@ -174,11 +186,37 @@ def _study(
             if journal:
                 journal.add(rows, times[rows])
                 if journal.table_is_due():
-                    write_csv(_tidy(axes, times[:-1] / NS_PER_S).dropna(), journal.table)
+                    table = _tidy(axes, times[:-1] / NS_PER_S)
+                    write_csv(table.dropna(subset="predicted_s"), journal.table)
             advance(len(rows))
-    return times
+    return times, by_recording if len(grids) > 1 else times[None]
 
 
-def _tidy(axes: Sequence[Axis], predicted_s: Array) -> pd.DataFrame:
+def _deviations(
+    recording: int, replay: Replay, grid: list[Change], likely: Array, journal: Journal | None
+) -> Deviations:
+    """Each other reading is the whole study again, so it goes into the journal too."""
+    passes = count(1)
+
+    def measure(reading: Replay, changes: Sequence[Change]) -> Array:
+        name = f"{recording}/{0 if reading is replay else next(passes)}"
+        times = journal.times(len(changes), name) if journal else np.full(len(changes), np.nan)
+        left = np.flatnonzero(np.isnan(times))
+        with stage("Trying another reading", len(left)) as advance:
+            for rows, responses in reading.parts(changes, left):
+                times[rows] = responses.run_time
+                if journal:
+                    journal.add(rows, times[rows], name)
+                advance(len(rows))
+        return times
+
+    return deviations(replay, [grid[-1], *grid[:-1]], np.roll(likely, 1), measure)
+
+
+def _tidy(
+    axes: Sequence[Axis], predicted_s: Array, low: Array | None = None, high: Array | None = None
+) -> pd.DataFrame:
     grid = pd.MultiIndex.from_product([a.values for a in axes], names=[a.column for a in axes])
-    return grid.to_frame(index=False).assign(predicted_s=predicted_s)
+    return grid.to_frame(index=False).assign(
+        predicted_s=predicted_s, low_bound_s=low, high_bound_s=high
+    )

@@ -2,8 +2,8 @@
 
 import json
 import time
-from dataclasses import dataclass, fields
-from itertools import chain
+from collections import defaultdict
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +20,7 @@ from simspt.support.journal import JournalFormat
 
 _IMPLIED = ("nominal", "cpu_ns_per_byte")  # By the rest of a study, so they identify nothing.
 _SECONDS_BETWEEN_TABLES = 2.0
+LIKELY = ""  # The name of the likely reading.
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,18 @@ class _FinishedPoints:
             raise ValueError("Each point has one run time.")
 
 
+@dataclass(frozen=True)
+class _SweepEntry(_FinishedPoints):
+    # By a name for each other reading. They stand apart, so that no release mistakes them.
+    readings: dict[str, _FinishedPoints] = field(default_factory=dict)
+
+
 _FORMAT = JournalFormat(
     command="sweep",
     name="simspt sweep journal",
     version=1,
     header=_SweepHeader,
-    entry=_FinishedPoints,
+    entry=_SweepEntry,
     bad_header="no sweep journal, or a damaged one. Delete it to start again.",
     bad_entry="damaged. Delete the line, and its points are done again.",
     most_bytes=2**27,
@@ -67,11 +74,13 @@ def _in_words(value: object) -> object:
     return sorted(value) if isinstance(value, frozenset) else str(value)
 
 
-def read_journal(path: PathLike) -> tuple[str, dict[int, float]]:
-    """The study's fingerprint, and the run time of each finished point."""
-    content = _FORMAT.read(Path(path))
-    parts = (zip(part.points, part.run_time_ns, strict=True) for part in content.entries.values())
-    return content.header.study, dict(chain.from_iterable(parts))
+def read_journal(path: PathLike) -> tuple[str, dict[str, dict[int, float]]]:
+    """The study's fingerprint, and by reading the run time of each finished point."""
+    content, done = _FORMAT.read(Path(path)), defaultdict[str, dict[int, float]](dict)
+    for entry in content.entries.values():
+        for reading, part in {**entry.readings, LIKELY: entry}.items():
+            done[reading].update(zip(part.points, part.run_time_ns, strict=True))
+    return content.header.study, done
 
 
 class Journal:
@@ -79,24 +88,41 @@ class Journal:
         self.table, self.path = table, Path(f"{table}.journal")
         self._table_written = -np.inf
         self._study, self._begun = study, False
-        self.done: dict[int, float] = {}
+        self._done: dict[str, dict[int, float]] = {}
         # It is blank if a sweep was killed between making it and writing its header.
         is_blank = self.path.is_file() and not self.path.stat().st_size
         if self.path.exists() and not is_blank:
-            found, self.done = read_journal(self.path)
+            found, self._done = read_journal(self.path)
             if found != study and self.done:
                 raise InputError(
                     f"{self.path} holds an unfinished sweep with another run or other options. "
                     "Repeat that command to finish it, delete the journal, or name another file."
                 )
 
-    def add(self, points: Array, run_times: Array) -> None:
+    @property
+    def done(self) -> int:
+        return len(self._done.get(LIKELY, ()))
+
+    def times(self, points: int, reading: str = LIKELY) -> Array:
+        """NaN for the points that are still to do."""
+        times, done = np.full(points, np.nan), self._done.get(reading, {})
+        if max(done, default=0) >= points:
+            raise InputError(f"{self.path} is damaged. Delete it to start again.")
+        times[list(done)] = list(done.values())
+        return times
+
+    def add(self, points: Array, run_times: Array, reading: str = LIKELY) -> None:
+        entry = _SweepEntry(points.tolist(), run_times.tolist())
+        if reading != LIKELY:
+            if self.path.stat().st_size > _FORMAT.most_bytes // 2:  # It must stay fit to read.
+                return
+            entry = _SweepEntry([], [], {reading: _FinishedPoints(entry.points, entry.run_time_ns)})
         with _FORMAT.writing(self.path) as writer:
             if not self._begun:
                 header = _FORMAT.first_line(_SweepHeader(self._study))
                 writer.begin(_FORMAT.read(self.path).whole_lines if self.done else header)
                 self._begun = True
-            writer.append(_FinishedPoints(points.tolist(), run_times.tolist()))
+            writer.append(entry)
 
     def table_is_due(self) -> bool:
         """The table is written whole, so that it is never seen cut short, and so not too often."""

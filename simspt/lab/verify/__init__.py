@@ -45,6 +45,7 @@ class Verification(Result):
 
     runs: int
     rows: pd.DataFrame
+    bounds_from: list[str]
     baseline_s: float  # As replayed.
     measured_baseline_s: float
     design: str
@@ -187,6 +188,7 @@ def _result(log: ExperimentLog, plan: ExperimentPlan) -> Verification:
     return Verification(
         runs=len(times),
         rows=_rows(log, plan),
+        bounds_from=plan.bounds_from,
         baseline_s=plan.treatments[0].predicted_s,
         measured_baseline_s=baseline_s,
         design=plan.design,
@@ -217,6 +219,7 @@ def _rows(log: ExperimentLog, plan: ExperimentPlan) -> pd.DataFrame:
             "interval_s": [conclusion.estimate.low, conclusion.estimate.high],
             "verdict": conclusion.verdict,
             "rounds": conclusion.rounds,
+            "bounds_s": list(question.bounds_s or [question.predicted_effect_s] * 2),
         }
         for question, conclusion in zip(plan.questions, conclusions, strict=True)
     )

@@ -46,6 +46,7 @@ class Question:
     signs: list[int]
     predicted_effect_s: float
     analytic_effect_s: float | None = None
+    bounds_s: tuple[float, float] | None = None  # Of the effect, if the recording leaves any doubt.
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class ExperimentPlan:
     warnings: list[str]
     recordings: int = 1  # Whose mean the predictions are.
     job: JobPosition | None = None  # Among several of the command.
+    bounds_from: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         known = range(len(self.treatments))
@@ -187,7 +189,7 @@ def _is_settled_after(
 def _look(question: Question, table: Array, risk: float) -> Conclusion:
     estimate = verdicts.estimate(table, np.array(question.signs), risk)
     baseline = float(np.median(table[:, 0])) if len(table) else 0.0
-    verdict = verdicts.judge(question.predicted_effect_s, estimate, baseline)
+    verdict = verdicts.judge(question.predicted_effect_s, estimate, baseline, question.bounds_s)
     return Conclusion(estimate, verdict, len(table))
 
 

@@ -6,13 +6,14 @@ A prediction is the mean over all the recordings of the run.
 import math
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
 
 import msgspec
 import numpy as np
 
+from simspt.analysis.bounds import Bounds, deviations
 from simspt.analysis.designs import contrasts, resolution_four
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.explain.delay_spread import analytic_effect
@@ -149,7 +150,8 @@ def make_plan(
             f"--max-runs {max_runs} is less than one round of this experiment, which is {width} "
             f"runs. An interval needs {2 * width} or more."
         )
-    predicted = _run_times(ensemble, changes) / NS_PER_S
+    by_recording = [replay.run_times(changes) for replay in ensemble.replays]
+    predicted = mean(by_recording) / NS_PER_S
     labels = [", ".join(names[row]) or "baseline" for row in layout.applied]
     subject, treatments = injection.describe(
         ensemble.bursts, changes, labels, predicted.tolist(), window
@@ -157,12 +159,18 @@ def make_plan(
     everything = reduce(add, layout.factors.values())
     unstable = any_order_warnings(ensemble, [everything] * len(ensemble))
     analytic = mean(_analytic_effects(replay, changes) for replay in ensemble.replays)
+    questions = _questions(layout, predicted, analytic)
+    bounds = _bounds(ensemble, changes, by_recording, questions)
+    limits = bounds.around(np.array([question.predicted_effect_s for question in questions]))
     return ExperimentPlan(
         command=list(command),
         subject=subject,
         design=layout.design,
         treatments=treatments,
-        questions=_questions(layout, predicted, analytic),
+        questions=[
+            replace(question, bounds_s=(low, high) if low < high else None)
+            for question, (low, high) in zip(questions, limits.tolist(), strict=True)
+        ],
         max_runs=max_runs or max(DEFAULT_RUNS, DEFAULT_ROUNDS * width),
         stops_early=stops_early,
         seed=secrets.randbelow(10**9) if seed is None else seed,
@@ -170,7 +178,25 @@ def make_plan(
         warnings=list(dict.fromkeys([*ensemble.warnings, *unstable])),
         recordings=len(ensemble),
         job=_job_of(ensemble.replays[0].graph),
+        bounds_from=bounds.causes,
     )
+
+
+def _bounds(
+    ensemble: Ensemble, changes: Sequence[Change], times: list[Array], questions: list[Question]
+) -> Bounds:
+    """`times` are each recording's run times under `changes`."""
+
+    def answers(by_treatment: Array) -> Array:
+        effects = [contrasts(np.c_[q.signs], by_treatment[q.treatments])[0] for q in questions]
+        return np.asarray(by_treatment[0] + np.append(0, effects))
+
+    found = [
+        deviations(replay, changes, answers(own), lambda r, each: answers(r.run_times(each)))
+        for replay, own in zip(ensemble.replays, times, strict=True)
+    ]
+    likely = answers(mean(times))
+    return Bounds.of(likely[0], likely[1:] - likely[0], found)
 
 
 def _job_of(graph: Graph) -> JobPosition | None:

@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 from simspt.analysis.designs import contrasts
 from simspt.support.arrays import Array
 
-Verdict = Literal["confirmed", "refuted", "inconclusive"]
+Verdict = Literal["confirmed", "within bounds", "refuted", "inconclusive"]
 
 TOLERANCE = 0.15  # Of the predicted effect.
 HARMLESS = 0.02  # Of the run time.
@@ -72,13 +72,24 @@ def _blocked(times: Array, signs: Array) -> tuple[float, float, int]:
     return effect, 2 * math.sqrt(variance / times.size), freedom
 
 
-def judge(predicted: float, measured: Estimate, run_time: float) -> Verdict:
-    """Whether the interval lies inside a band that bears the prediction out, or outside all."""
-    bands = [(predicted - TOLERANCE * abs(predicted), predicted + TOLERANCE * abs(predicted))]
-    if abs(predicted) < HARMLESS * run_time:
-        bands.append((-HARMLESS * run_time, HARMLESS * run_time))
-    if any(low <= measured.low and measured.high <= high for low, high in bands):
+def judge(
+    predicted: float, measured: Estimate, run_time: float, bounds: tuple[float, float] | None = None
+) -> Verdict:
+    """Whether the interval lies inside a band that bears the prediction out, or outside all.
+
+    What misses the prediction refutes nothing if another reading of the recording allows it.
+    """
+    likely = _against(predicted, predicted, measured, run_time)
+    if likely != "refuted" or bounds is None:
+        return likely
+    allowed = _against(*bounds, measured, run_time)
+    return "within bounds" if allowed == "confirmed" else allowed
+
+
+def _against(least: float, most: float, measured: Estimate, run_time: float) -> Verdict:
+    low, high = least - TOLERANCE * abs(least), most + TOLERANCE * abs(most)
+    if least < HARMLESS * run_time and most > -HARMLESS * run_time:
+        low, high = min(low, -HARMLESS * run_time), max(high, HARMLESS * run_time)
+    if low <= measured.low and measured.high <= high:
         return "confirmed"
-    if all(measured.high < low or high < measured.low for low, high in bands):
-        return "refuted"
-    return "inconclusive"
+    return "refuted" if measured.high < low or high < measured.low else "inconclusive"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from simspt.support.text import counted, percent
 from simspt.support.units import format_rate, format_seconds, format_size
+from simspt.views.bounds import not_shown, span
 from simspt.views.text import facts, say, say_command, table, time_cell
 from simspt.views.text.screen import show_screening
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _VERDICTS = {
     "confirmed": "the real effect is within 15% of the prediction, or both are under 2% of the run",
+    "within bounds": "the real effect fits another reading of the recording than the likely one",
     "refuted": "the real effect is not the predicted one; do not rely on the replay there",
     "inconclusive": "noise hides the answer; try a larger change or more --max-runs",
 }
@@ -48,17 +50,22 @@ def _verdicts(result: Verification) -> None:
         "Change": rows.what,
         "Analytic": rows.analytic_effect_s.map(time_cell),
         "Simulated": rows.predicted_effect_s.map(time_cell),
+        "Bounds": rows.bounds_s.map(span),
         "Real (95%)": map(_with_margin, rows.measured_effect_s, rows.interval_s),
         "Verdict": rows.verdict,
     }
     if rows.analytic_effect_s.isna().all():
         del columns["Analytic"]
+    if not result.bounds_from:
+        del columns["Bounds"]
     table(list(columns), zip(*columns.values(), strict=True), f"<{'>' * (len(columns) - 2)}<")
     say()
     say(
         f"These are effects on a run time of {time_cell(result.measured_baseline_s)}, from "
         f"{counted(result.runs, 'real run')} ({result.design})."
     )
+    if result.bounds_from:
+        say(f"The recording {not_shown(result.bounds_from)}, so the predictions have bounds.")
     for verdict, meaning in _VERDICTS.items():
         if (result.rows.verdict == verdict).any():
             say(f"{verdict.capitalize()}: {meaning}.")
@@ -71,7 +78,9 @@ def _with_margin(effect: float, interval: list[float]) -> str:
 
 def verification_table(result: Verification) -> pd.DataFrame:
     low, high = zip(*result.rows.interval_s, strict=True)
-    return result.rows.drop(columns="interval_s").assign(low_s=low, high_s=high)
+    least, most = zip(*result.rows.bounds_s, strict=True)
+    rows = result.rows.drop(columns=["interval_s", "bounds_s"])
+    return rows.assign(low_s=low, high_s=high, low_bound_s=least, high_bound_s=most)
 
 
 def show_calibration(result: Calibration) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import product
 from typing import TYPE_CHECKING
 
 from simspt.support.text import counted, percent, signed_percent
 from simspt.support.units import format_seconds
+from simspt.views.bounds import are_wide, not_shown, span
 from simspt.views.text import say, say_rest, table
 
 if TYPE_CHECKING:
@@ -30,11 +32,14 @@ def show_prediction(prediction: Prediction) -> None:
     if not prediction.has_what_if:
         say("No what-if was given. Try --speedup, --delay, --set or --machine.")
     elif abs(effect) <= 1e-9 * baseline:
-        say("The what-if leaves the run time as it is.")
+        say(f"The what-if {_hedge(prediction.bounds_s, baseline)}leaves the run time as it is.")
     else:
         verb = "adds" if effect > 0 else "saves"
         amount = f"{format_seconds(abs(effect))}, {percent(abs(effect), baseline)} of the run"
         say(f"The what-if {verb} {amount}.")
+    if prediction.bounds_from:
+        causes, bounds = not_shown(prediction.bounds_from), span(prediction.bounds_s, 4)
+        say(f"The recording {causes}, so the run may take from {bounds}.")
     if prediction.interval_s:
         low, high = (format_seconds(limit, 4) for limit in prediction.interval_s)
         causes = " and the ".join(prediction.interval_from)
@@ -42,6 +47,11 @@ def show_prediction(prediction: Prediction) -> None:
     if prediction.distribution:
         _distribution(prediction)
     _method(prediction)
+
+
+def _hedge(bounds_s: Sequence[float], baseline_s: float) -> str:
+    """What goes before a claim that nothing changes, unless both bounds agree."""
+    return "probably " * (bounds_s[1] - bounds_s[0] > 1e-9 * baseline_s)
 
 
 def _distribution(prediction: Prediction) -> None:
@@ -79,19 +89,26 @@ def prediction_table(prediction: Prediction) -> pd.DataFrame:
         "baseline_s": prediction.baseline_rank_finish_s,
         "predicted_s": prediction.rank_finish_s,
     }
-    return pd.DataFrame(times).rename_axis("rank").reset_index()
+    low, high = prediction.bounds_s  # Of the whole run, so the same in each row.
+    ranks = pd.DataFrame(times).assign(run_low_bound_s=low, run_high_bound_s=high)
+    return ranks.rename_axis("rank").reset_index()
 
 
 def show_sweep(result: Sweep) -> None:
     axes, times, baseline = result._axes, result.points["predicted_s"], result.baseline_s
     labels = list(product(*(axis.labels for axis in axes)))
     last, shown = len(labels) - 1, min(len(labels), _MOST_POINTS)
-    rows = [
-        (*labels[at], format_seconds(times[at], 4), signed_percent(times[at] - baseline, baseline))
-        for at in (round(index * last / max(shown - 1, 1)) for index in range(shown))
-    ]
+    bounds, heads = result.points["bounds_s"], ["run time", "change"]
+    heads += ["bounds"] * bool(result.bounds_from)
+
+    def figures(at: int) -> list[str]:
+        cells = [format_seconds(times[at], 4), signed_percent(times[at] - baseline, baseline)]
+        return [*cells, span(bounds[at], 4) * are_wide(bounds[at], baseline)][: len(heads)]
+
+    picked = (round(index * last / max(shown - 1, 1)) for index in range(shown))
+    rows = [(*labels[at], *figures(at)) for at in picked]
     sides = "".join(">" if axis.quantity else "<" for axis in axes)
-    table((*(axis.name for axis in axes), "run time", "change"), rows, f"{sides}>>")
+    table((*(axis.name for axis in axes), *heads), rows, sides + ">" * len(heads))
     if shown < len(labels):
         say(f"({shown} of {len(labels):,} points; --csv and --json give them all.)", "dim")
 
@@ -102,9 +119,13 @@ def show_sweep(result: Sweep) -> None:
     say()
     against = f"The baseline takes {format_seconds(baseline, 4)}."
     if times.max() - times.min() <= 1e-9 * baseline:
-        say(f"What was varied makes no difference to the run time. {against}")
+        lows, highs = zip(*bounds, strict=True)
+        hedge = _hedge((min(lows), max(highs)), baseline)
+        say(f"What was varied {hedge}makes no difference to the run time. {against}")
     else:
         say(f"The run takes from {point(times.argmin())} to {point(times.argmax())}. {against}")
+    if result.bounds_from:
+        say(f"The recording {not_shown(result.bounds_from)}, so some points have bounds.")
     _method(result)
 
 
