@@ -90,14 +90,20 @@ class Bounds:
         return np.column_stack([down.clip(max=0), up.clip(min=0)])
 
     def around(self, times_s: Array | float) -> Array:
-        """The low and the high bound of each figure that its effect adds to, in seconds."""
+        """For each effect, the low and the high bound of a figure that moves with it."""
         return np.asarray(np.reshape(times_s, (-1, 1)) + self.reach / NS_PER_S)
 
     def run_times(self, likely_s: Array | float) -> list[list[float]]:
         return list(self.around(likely_s).clip(min=0).tolist())
 
+    def run_time(self, likely_s: float) -> tuple[float, float]:
+        """Where there is only one effect."""
+        ((low, high),) = self.run_times(likely_s)
+        return low, high
+
     @property
     def gains(self) -> Array:
+        """The least and the most that each saves, in seconds."""
         return 0.0 - self.around(self.likely / NS_PER_S)[:, ::-1]
 
     @property

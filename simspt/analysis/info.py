@@ -19,7 +19,7 @@ from simspt.analysis.results import Result
 from simspt.formats import Run, load
 from simspt.graph.graph import Graph
 from simspt.graph.tables import CollectiveKind, OpKind
-from simspt.support.arrays import lookup
+from simspt.support.arrays import NONE, lookup
 from simspt.support.units import NS_PER_S
 
 
@@ -32,6 +32,10 @@ class Summary(Result):
     operations: float
     messages: float
     bytes: float
+    one_sided_transfers: float
+    one_sided_bytes: float
+    file_transfers: float
+    file_bytes: float
     collectives: float
     locks: float
     sites: int
@@ -71,11 +75,16 @@ def _counts(graph: Graph) -> dict[str, int]:
     members = graph.members
     startup = np.isin(graph.ops.kind[members.post], (OpKind.INIT, OpKind.FINALIZE))
     between_ranks = ~startup & (members.kind != CollectiveKind.THREAD_BARRIER)
+    sizes, of_file = graph.accesses.size, graph.accesses.target == NONE
     return {
         "threads": len(graph.threads),
         "operations": len(graph.ops),
         "messages": len(graph.sends),
         "bytes": int(graph.sends.size.sum()),
+        "one_sided_transfers": len(sizes[~of_file]),
+        "one_sided_bytes": int(sizes[~of_file].sum()),
+        "file_transfers": len(sizes[of_file]),
+        "file_bytes": int(sizes[of_file].sum()),
         "collectives": len(np.unique(members.collective[between_ranks])),
         "locks": len(np.unique(graph.holds.lock)),
         "samples": int(graph.samples.count.sum()),

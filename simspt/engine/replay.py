@@ -144,7 +144,7 @@ class Replay:
             for reading in self.bursts.other_readings:
                 bursts = cache(partial(self.bursts.read_as, reading))
                 yield reading.doubt, replace(self, _bursts=bursts, _cluster=None)
-        for reading in self._judge.others if any(changes) else ():
+        for reading in self._judge.others:
             graph = with_waits_as_waits(self._recorded, judge := Judge(reading))
             yield (
                 reading.doubt,
@@ -165,6 +165,11 @@ class Replay:
     @property
     def bursts(self) -> Bursts:
         return self._bursts()
+
+    @property
+    def sampled_sites(self) -> Array:
+        """With those whose samples this reading takes for waiting."""
+        return np.unique(self._recorded.samples.site)
 
     @property
     def source(self) -> Machine:

@@ -8,8 +8,9 @@ These are the rules. tests/explain/naive.py restates them slowly, under the same
 - Direct cost: a wait is shared among the slots in proportion to their excess. Where there is none,
   the waiter's own call bears it.
 - Indirect cost: what falls to the latecomer's waiting is passed on to the causes of that.
-- The kind of loss: excess in a call is communication or synchronisation, and excess waiting is of
-  the kinds that it was itself. Excess work is imbalance, or serial if the waiter had no such work.
+- The kind of loss: excess in a call is communication, synchronisation or storage, and excess
+  waiting is of the kinds that it was itself. Excess work is imbalance, or serial if the waiter had
+  no such work.
 
 Blocks only make the sums fast, and change no answer.
 """
@@ -68,9 +69,10 @@ class Loss(IntEnum):
     INSUFFICIENT_PARALLELISM = 1
     SYNCHRONISATION = 2
     COMMUNICATION = 3
+    STORAGE = 4
 
 
-_IMBALANCE, _SERIAL, _SYNCHRONISATION, _ = map(int, Loss)
+_IMBALANCE, _SERIAL, _SYNCHRONISATION, *_ = map(int, Loss)
 _LOSSES, _LOCK, _START = len(Loss), int(Pattern.LOCK), int(Pattern.START)
 DIRECT, INDIRECT = range(2)
 

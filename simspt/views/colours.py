@@ -8,4 +8,5 @@ CATEGORY_COLOURS = {
     "synchronisation": "#aa4499",
     "communication": "#5fbfa9",
     "contention": "#555555",
+    "storage": "#99773d",
 }

@@ -21,6 +21,7 @@ from simspt.support.files import PathLike
 from simspt.support.outputs import Output, check_output, writing
 from simspt.support.text import printable, shorten
 from simspt.support.units import format_seconds, format_size
+from simspt.views.bounds import span
 from simspt.views.colours import CATEGORY_COLOURS
 
 Drawing = Callable[[Any, Axes], None]
@@ -87,8 +88,11 @@ def _sweep(result: Any, axes: Axes) -> None:
     """A line along the longest numeric axis for each setting of the others; many make a map."""
     along = max(result._axes, key=lambda axis: (axis.quantity is not None, len(axis.settings)))
     others = [axis for axis in result._axes if axis is not along]
-    times = result.points["predicted_s"].to_numpy().reshape([len(a.settings) for a in result._axes])
-    lines = np.moveaxis(times, result._axes.index(along), -1).reshape(-1, len(along.settings))
+    times = np.column_stack([result.points["predicted_s"], result.points["bounds_s"].tolist()])
+    times = times.T.reshape(3, *(len(axis.settings) for axis in result._axes))
+    times = np.moveaxis(times, 1 + result._axes.index(along), -1)
+    lines, lows, highs = times.reshape(3, -1, len(along.settings))
+    bounds = np.stack([lows, highs], axis=-1) if result.bounds_from else ()
     names = [", ".join(labels) for labels in product(*(axis.labels for axis in others))]
     varied = ", ".join(_name(axis.name) for axis in others)
     if len(lines) > _MOST_LINES:
@@ -96,20 +100,22 @@ def _sweep(result: Any, axes: Axes) -> None:
         axes.set(xlabel=_name(along.name), ylabel=varied)
         return
     if along.quantity is None:
-        _bars(axes, along.labels, dict(zip(names, lines, strict=True)), "Run time")
+        _bars(axes, along.labels, dict(zip(names, lines, strict=True)), "Run time", bounds)
         axes.axvline(result.baseline_s, color=_GREY, linestyle=":", label="baseline")
     else:
-        _sweep_lines(axes, lines, along, names)
+        _sweep_lines(axes, lines, bounds, along, names)
         axes.axhline(result.baseline_s, color=_GREY, linestyle=":", label="baseline")
     axes.legend(title=varied or None, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _sweep_lines(axes: Axes, lines: Any, along: Any, names: Sequence[str]) -> None:
+def _sweep_lines(axes: Axes, lines: Any, bounds: Any, along: Any, names: Sequence[str]) -> None:
     quantity, order = along.quantity, np.argsort(along.values)
     assert quantity is not None
     x = np.array(along.values)[order]
     for name, line in zip(names, lines, strict=True):
         axes.plot(x, line[order], marker="." if len(x) <= 60 else None, label=_name(name))
+    for drawn, band in zip(axes.lines, bounds, strict=False):
+        axes.fill_between(x, *band[order].T, color=drawn.get_color(), alpha=0.15, linewidth=0)
     is_evenly_spaced = np.allclose(np.diff(x), np.ptp(x) / max(len(x) - 1, 1), 1e-6, 0)
     if x[0] > 0 and x[-1] >= 20 * x[0] and not is_evenly_spaced:
         axes.set_xscale("log")
@@ -186,6 +192,8 @@ def _verification(result: Any, axes: Axes) -> None:
     axes.hlines(y, low, high)
     axes.plot(rows["measured_effect_s"].astype(float), y, "o", label="real (95%)")
     axes.plot(rows["predicted_effect_s"], y, "x", markersize=9, label="predicted")
+    if result.bounds_from:
+        _whiskers(axes, y + 0.15, rows["bounds_s"].tolist(), "bounds")
     axes.axvline(0, color=_GREY, linewidth=0.8)
     labels = [f"{_name(row.what)}\n{row.verdict}" for row in rows.itertuples()]
     axes.set_yticks(y, labels, parse_math=False)
@@ -198,7 +206,10 @@ def _verification(result: Any, axes: Axes) -> None:
 def _screening(result: Any, axes: Axes) -> None:
     top = result.factors.head(_MOST_BARS)
     gains = {"10% off it saves": top["gain_s"], "at most": top["ceiling_s"]}
-    _bars(axes, top["name"], gains, f"Saving in {result.response}")
+    bounds = [top["gain_bounds_s"].tolist(), top["ceiling_bounds_s"].tolist()]
+    _bars(
+        axes, top["name"], gains, f"Saving in {result.response}", bounds * bool(result.bounds_from)
+    )
     axes.legend(frameon=False)
 
 
@@ -221,6 +232,9 @@ def _prediction(result: Any, axes: Axes) -> None:
     edges = np.arange(len(result.rank_finish_s) + 1) - 0.5
     axes.stairs(result.baseline_rank_finish_s, edges, fill=True, color="#d5dbe1", label="baseline")
     axes.stairs(result.rank_finish_s, edges, baseline=None, linewidth=2, label="predicted")
+    if result.bounds_from:
+        label = f"run's bounds:\n{span(result.bounds_s)}"
+        axes.axhspan(*result.bounds_s, alpha=0.15, linewidth=0, label=label)
     _by_rank(axes, "Finish")
 
 
@@ -242,11 +256,20 @@ def _by_rank(axes: Axes, title: str) -> None:
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _bars(axes: Axes, names: Iterable[str], series: dict[str, Any], title: str) -> None:
+def _whiskers(axes: Axes, y: Any, bounds: Any, label: str) -> None:
+    axes.hlines(y, *np.reshape(bounds, (-1, 2)).T, color="black", linewidth=1, label=label)
+
+
+def _bars(
+    axes: Axes, names: Iterable[str], series: dict[str, Any], title: str, bounds: Any = ()
+) -> None:
+    """`bounds` has a low and a high one for each bar of each series, or is empty."""
     labels, thickness = list(map(_name, names)), 0.8 / max(len(series), 1)
     y = np.arange(len(labels))
     for place, (name, values) in enumerate(series.items()):
         axes.barh(y - 0.4 + (place + 0.5) * thickness, values, thickness, label=_name(name))
+    for place, limits in enumerate(bounds):
+        _whiskers(axes, y - 0.4 + (place + 0.5) * thickness, limits, "" if place else "bounds")
     axes.set_yticks(y, labels, parse_math=False)
     axes.invert_yaxis()
     axes.grid(False, axis="y")

@@ -4,20 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Unpack
 
+import numpy as np
 import pandas as pd
 
+from simspt.analysis.bounds import Bounds, deviations
 from simspt.analysis.ensemble import Ensemble, Options, analysed
 from simspt.analysis.explain.critical_path import CriticalPath, sensitivities
 from simspt.analysis.explain.delay_spread import DelaySpread, follow_delay, mean_spread
+from simspt.analysis.explain.doubts import of_what_if, sites_in_doubt
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.explain.findings import findings, time_in_calls
 from simspt.analysis.explain.lost_cycles import (
     CATEGORIES,
     efficiencies,
-    ideal_network_time,
     lost_cycles,
     mean_efficiencies,
     mean_regions,
+    on_ideal_network,
 )
 from simspt.analysis.explain.network_tolerance import network_tolerance
 from simspt.analysis.explain.phases import (
@@ -49,7 +52,10 @@ class Explanation(Result):
 
     baseline_s: float  # With the what-if, except for its delays.
     predicted_s: float  # With all of it. This is the run that the tables describe.
+    bounds_s: tuple[float, float]
     ideal_network_s: float
+    ideal_network_bounds_s: tuple[float, float]
+    bounds_from: list[str]
     processors: float  # Has a fraction only where recordings differ in their threads.
     findings: pd.DataFrame
     efficiency: dict[str, float]
@@ -74,15 +80,21 @@ class Explanation(Result):
 class _Explained:
     """What one recording adds to an explanation. Only its steps are left to `run` afterwards."""
 
-    def __init__(self, run: Execution) -> None:
+    def __init__(self, run: Execution, *, is_pooled: bool) -> None:
         # The questions go from those that need the most memory to those that need the least.
         with progress.stage("Explaining", 5) as advance:
-            self.ideal_time = ideal_network_time(run)
+            networks = [run.change, on_ideal_network(run)]
+            self.ideal_time = float(run.replay.run_times(networks[1:])[0])
+            self.ideal_doubts = deviations(
+                run.replay, networks, np.array([np.nan, self.ideal_time])
+            )
             advance(1)
             self.delay = follow_delay(run) if run.change.delays else None
+            self.unchanged_time, self.what_if_doubts = of_what_if(run, is_pooled=is_pooled)
+            self.in_doubt = sites_in_doubt(run, path := CriticalPath(run))
             run.keep_only_timeline()
             advance(1)
-            self.sensitivity, path = sensitivities(run), CriticalPath(run)
+            self.sensitivity = sensitivities(run)
             run.keep_only_steps()
             advance(1)
             waits = Waits(run)
@@ -140,9 +152,9 @@ def explain_executions(
     """The mean of one execution for each recording. The list is emptied, to free memory."""
     typical, source = executions[0], executions[0].replay.describe_source()
     parts: list[_Explained] = []
-    by_iteration = []
+    by_iteration, is_pooled = [], len(executions) > 1
     while executions:
-        parts.append(part := _Explained(execution := executions.pop(0)))
+        parts.append(part := _Explained(execution := executions.pop(0), is_pooled=is_pooled))
         if iterations is not None and are_alike(part.period, parts[0].period):
             by_iteration.append(iteration_table(execution, part.period, iterations))
 
@@ -158,10 +170,17 @@ def explain_executions(
     delay = mean_spread([part.delay for part in parts if part.delay]) if parts[0].delay else None
     delayed = [part.delay.simulated_s if part.delay else 0.0 for part in parts]
     same_processors = len({part.processors for part in parts}) == 1
+    before = mean(part.unchanged_time for part in parts)
+    what_if = Bounds.of(before, np.array([run_time - before]), [p.what_if_doubts for p in parts])
+    ideal = Bounds.of(run_time, np.array([ideal_time - run_time]), [p.ideal_doubts for p in parts])
+    ideal_s = mean(part.ideal_time / NS_PER_S for part in parts)
     return Explanation(
         baseline_s=mean(time - added for time, added in zip(run_times, delayed, strict=True)),
         predicted_s=mean(run_times),
-        ideal_network_s=mean(part.ideal_time / NS_PER_S for part in parts),
+        bounds_s=what_if.run_time(mean(run_times)),
+        ideal_network_s=ideal_s,
+        ideal_network_bounds_s=ideal.run_time(ideal_s),
+        bounds_from=list(dict.fromkeys([*what_if.causes, *ideal.causes])),
         processors=typical.processors if same_processors else sum(lost.values()) / mean(run_times),
         findings=findings(
             typical,
@@ -169,8 +188,8 @@ def explain_executions(
             sensitivity=sensitivity,
             path=path,
             lost=lost,
-            ideal_time=ideal_time,
-            run_time=run_time,
+            ideal=ideal,
+            in_doubt={site: why for part in parts[::-1] for site, why in part.in_doubt.items()},
             in_calls=mean(part.in_calls for part in parts),
         ),
         efficiency=mean_efficiencies([part.efficiency for part in parts], run_times),

@@ -49,6 +49,8 @@ class CriticalPath:
     def by_site(self) -> pd.DataFrame:
         """`time_s` adds up to the run time. `imbalance_s` is computation beyond the mean's."""
         run, ledger, steps = self._run, self._run.ledger, self._run.steps
+        stores = run.graph.uses_storage[self.op] & ~self.is_work
+        storage = ledger.charge_calls(self.op, self.length * stores)
         work = ledger.charge_work(self.op, self.length * self.is_work)
         calls = ledger.charge_calls(self.op, self.length * ~self.is_work)
         mean = ledger.charge_work(steps.op, steps.called - steps.begin) / run.processors
@@ -58,8 +60,9 @@ class CriticalPath:
             site,
             time_s=(work + calls)[site] / NS_PER_S,
             computation_s=work[site] / NS_PER_S,
-            communication_s=calls[site] / NS_PER_S,
+            communication_s=(calls - storage)[site] / NS_PER_S,
             imbalance_s=np.maximum(work - mean, 0)[site] / NS_PER_S,
+            storage_s=storage[site] / NS_PER_S,
         )
 
     def by_rank(self) -> Array:

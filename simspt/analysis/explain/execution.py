@@ -44,6 +44,13 @@ class Execution:
         return float(self.steps.end[-1])
 
     @property
+    def stores(self) -> Array:
+        """By step: whether the time in its call belongs to the file system."""
+        return np.asarray(
+            lookup(self.graph.uses_storage, self.steps.op, False) & ~self.steps.is_idle
+        )
+
+    @property
     def slack(self) -> Array:
         """By operation, without the dust that rounding leaves on a critical path."""
         slack = _bare(self.timeline).slack

@@ -1,24 +1,26 @@
 """The diagnosis in sentences, the costliest first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from simspt.analysis.bounds import Bounds
 from simspt.analysis.explain.execution import Execution
-from simspt.graph.tables import OpKind, RunKind
+from simspt.graph.tables import AccessKind, OpKind, RunKind
 from simspt.kernels.excess import Pattern, Steps
 from simspt.machine.fabric import collective_time
 from simspt.machine.machine import message_costs
-from simspt.support.arrays import Array, lookup
+from simspt.support.arrays import NONE, Array, lookup
 from simspt.support.text import counted, percent, shorten
-from simspt.support.units import NS_PER_S, format_seconds
+from simspt.support.units import NS_PER_S, format_rate, format_seconds, format_size
+from simspt.views.bounds import not_shown
 
 _WORTH_SAYING = 0.01  # Of processor time.
 _MOST_FINDINGS = 5
-_IN_CALLS = ("communication", "synchronisation")
+_IN_CALLS = ("communication", "synchronisation", "storage")
 _ONE_RANK, _ONE_SITE, _NOTABLE_CHAIN = 0.6, 0.2, 0.1  # Shares of some waiting.
 _ALONE = 0.95  # Of a site's cost, on one rank.
 _SUSPICIOUS = 10  # Times the machine's own figures.
@@ -41,16 +43,19 @@ def findings(
     sensitivity: pd.DataFrame,
     path: pd.DataFrame,
     lost: dict[str, float],
-    ideal_time: float,
-    run_time: float,
+    ideal: Bounds,
+    in_doubt: Mapping[str, list[str]],
     in_calls: Array,
 ) -> pd.DataFrame:
-    """The figures may be means over several recordings. `run` is then the typical one."""
-    total = sum(lost.values())
-    found = list(_overheads(run, in_calls, lost, ideal_time, run_time))
+    """The figures may be means over several recordings. `run` is then the typical one.
+
+    `ideal` holds the effect of a free network, and `in_doubt` is as `sites_in_doubt` gives it.
+    """
+    total, run_time = sum(lost.values()), ideal.baseline
+    found = list(_overheads(run, in_calls, lost, ideal))
     # Tasks that depend on none wait only for a worker, and not for each other.
     if run.graph.kind is not RunKind.TASKS or len(run.graph.edges):
-        found[:0] = _lateness(run, root_causes, sensitivity, total, run_time / NS_PER_S)
+        found[:0] = _lateness(run, root_causes, sensitivity, in_doubt, total, run_time / NS_PER_S)
     if not run.graph.ordered and not len(run.graph.sends) and len(path):
         found.insert(0, _dependencies(run, path, lost, run_time / NS_PER_S))
     found += _scattered_waiting(run, root_causes, total)
@@ -61,14 +66,20 @@ def findings(
 
 
 def time_in_calls(run: Execution) -> Array:
-    """By site, without waiting: a row for communication and one for synchronisation."""
-    steps = run.steps
-    in_call, kinds = steps.end - steps.ready, (~steps.synchronises, steps.synchronises)
+    """By site, without waiting: a row each for communication, synchronisation and storage."""
+    steps, stores = run.steps, run.stores
+    in_call = steps.end - steps.ready
+    kinds = ~steps.synchronises & ~stores, steps.synchronises, stores
     return np.stack([run.ledger.charge_calls(steps.op[calls], in_call[calls]) for calls in kinds])
 
 
 def _lateness(
-    run: Execution, causes: pd.DataFrame, sensitivity: pd.DataFrame, total: float, run_time: float
+    run: Execution,
+    causes: pd.DataFrame,
+    sensitivity: pd.DataFrame,
+    in_doubt: Mapping[str, list[str]],
+    total: float,
+    run_time: float,
 ) -> Iterator[Diagnosis]:
     sites = causes.groupby(["id", "activity"], dropna=False, sort=False)["cost_s"].transform("sum")
     worst = causes.assign(site_cost_s=sites).drop_duplicates(["id", "activity"])
@@ -83,7 +94,8 @@ def _lateness(
             text += f", {cause.indirect_s / cause.cost_s:.0%} of it down chains of waits"
         text += "."
         if cause.activity == "computation" and isinstance(cause.id, str):
-            text += _on_the_path(run_time, sensitivity[sensitivity["id"] == cause.id].iloc[0])
+            site = sensitivity[sensitivity["id"] == cause.id].iloc[0]
+            text += _on_the_path(run_time, site, in_doubt.get(cause.id))
         yield Diagnosis("waiting", cause.id, cause.name, cause.rank, cost, text)
 
 
@@ -129,7 +141,12 @@ def _waits_for_a_lock(steps: Steps) -> bool:
     return bool(((steps.pattern == Pattern.LOCK) & (steps.ready > steps.called)).any())
 
 
-def _on_the_path(run_time: float, site: "pd.Series[Any]") -> str:
+def _on_the_path(run_time: float, site: "pd.Series[Any]", doubts: list[str] | None) -> str:
+    if doubts and not site["least_s"]:
+        causes = not_shown(doubts)
+        return f" Speeding it up alone probably saves no run time, but the recording {causes}."
+    if doubts is not None and not site["least_s"]:
+        return " Speeding it up alone saves hardly any run time."
     if not site["most_s"]:
         return " It is off the critical path, so speeding it up saves no run time."
     if site["least_s"] < site["most_s"] / 2:
@@ -153,21 +170,51 @@ def _dependencies(
 
 
 def _overheads(
-    run: Execution, in_calls: Array, lost: dict[str, float], ideal_time: float, run_time: float
+    run: Execution, in_calls: Array, lost: dict[str, float], ideal: Bounds
 ) -> Iterator[Diagnosis]:
     total = sum(lost.values())
-    saving = f" A free network would save {percent(run_time - ideal_time, run_time)}."
     for kind, by_site in zip(_IN_CALLS, in_calls / NS_PER_S, strict=True):
         site = run.ledger.table(by_site.argmax(keepdims=True)).iloc[0]
+        subject = "File I/O" if kind == "storage" else f"{kind.capitalize()} itself"
         text = (
-            f"{kind.capitalize()} itself, without waiting, takes {percent(by_site.sum(), total)} "
+            f"{subject}, without waiting, takes {percent(by_site.sum(), total)} "
             f"of processor time, the most in {_short(site['name'])}."
         )
         if kind == "communication":
             if lost["contention"] > _WORTH_SAYING * total:
                 text += f" Of that, {percent(lost['contention'], by_site.sum())} is contention."
-            text += saving + _doubt(run)
+            text += _free_network(ideal) + _doubt(run)
+        if kind == "storage" and by_site.any():
+            text += _file_traffic(run, int(by_site.argmax()))
         yield Diagnosis(kind, site["id"], site["name"], None, float(by_site.sum()), text)
+
+
+def _free_network(ideal: Bounds) -> str:
+    text = f" A free network would save {percent(-ideal.likely[0], ideal.baseline)}"
+    if not ideal.causes:
+        return f"{text}."
+    least, most = (percent(gain * NS_PER_S, ideal.baseline) for gain in ideal.gains[0])
+    return f"{text}, within bounds of {least} to {most}."
+
+
+def _file_traffic(run: Execution, site: int) -> str:
+    """What the transfers that begin or end at `site` move, and how fast a rank moves it."""
+    accesses, steps = run.graph.accesses, run.steps
+    files = accesses.take((accesses.target == NONE) & (accesses.size > 0))
+    ends = run.ledger.site_of_call(files.post), run.ledger.site_of_call(files.done)
+    files = files.take((ends[0] == site) | ((ends[1] == site) & (files.done != NONE)))
+    if not len(files):
+        return ""
+    moved = [
+        f"{verb} {format_size(size)}"
+        for verb, kind in (("writes", AccessKind.WRITE), ("reads", AccessKind.READ))
+        if (size := int(files.size[files.kind == kind].sum()))
+    ]
+    calls = np.isin(steps.op, np.append(files.post, files.done)) & run.stores
+    seconds = (steps.end - steps.ready)[calls].sum() / NS_PER_S
+    whose = " a rank" * (run.graph.ranks > 1)
+    rate = f", at {format_rate(files.size.sum() / seconds)}{whose}" if seconds else ""
+    return f" There the run {' and '.join(moved)} in {counted(len(files), 'transfer')}{rate}."
 
 
 def _doubt(run: Execution) -> str:
@@ -175,11 +222,13 @@ def _doubt(run: Execution) -> str:
     graph, members, steps = run.graph, run.graph.members, run.steps
     if not graph.timed or run.machine.is_ideal:
         return ""
-    sizes, count = np.unique(graph.sends.size, return_counts=True)
+    one_sided = graph.accesses.size[graph.accesses.target != NONE]
+    sizes, count = np.unique(np.append(graph.sends.size, one_sided), return_counts=True)
     ranks = np.bincount(members.collective)[members.collective]
     modelled = 2 * message_costs(run.machine, sizes).one_way @ count
     modelled += collective_time(run.machine, members.kind, ranks, members.size).sum()
-    spent = (steps.end - steps.ready)[lookup(graph.ops.kind == OpKind.MPI, steps.op, False)].sum()
+    communicates = lookup(graph.ops.kind == OpKind.MPI, steps.op, False) & ~run.stores
+    spent = (steps.end - steps.ready)[communicates].sum()
     if not modelled or spent - steps.queued_time.sum() < _SUSPICIOUS * modelled:
         return ""
     return (

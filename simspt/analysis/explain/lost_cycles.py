@@ -1,4 +1,4 @@
-"""All processor time, split into computation and five overheads; and the POP efficiencies."""
+"""All processor time, split into computation and six overheads; and the POP efficiencies."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,13 +9,22 @@ import pandas as pd
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.explain.waiting import Waits
 from simspt.analysis.pooling import mean, mean_table
+from simspt.engine.scenario import Change
 from simspt.graph.tables import OpKind
 from simspt.kernels.excess import Loss, Pattern
 from simspt.machine.machine import network_of, resolve_machine
 from simspt.support.arrays import NONE, Array, lookup
 from simspt.support.units import NS_PER_S
 
-CATEGORIES = ("computation", *(loss.name.lower() for loss in Loss), "contention")
+CATEGORIES = (
+    "computation",
+    "load_imbalance",
+    "insufficient_parallelism",
+    "synchronisation",
+    "communication",
+    "contention",
+    "storage",
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,9 @@ def _parts(run: Execution, waits: Waits) -> Iterator[tuple[str, Array | slice, A
     paused = _paused(run)
     yield "contention", paused, in_call[paused]
     yield "synchronisation", steps.synchronises, in_call[steps.synchronises]
-    in_call[paused | steps.synchronises] = 0
+    stores = run.stores
+    yield "storage", stores, in_call[stores]
+    in_call[paused | steps.synchronises | stores] = 0
     yield "communication", slice(None), in_call
 
 
@@ -99,11 +110,11 @@ def _paths(tree: pd.DataFrame) -> list[tuple[str, ...]]:
     return paths[1:]
 
 
-def ideal_network_time(run: Execution) -> float:
-    """The run time with the same processors, and with every message free."""
+def on_ideal_network(run: Execution) -> Change:
+    """The what-if with the same processors, and with every message free."""
     ideal = vars(network_of(resolve_machine("ideal")))
     machine = run.machine.changed(**ideal, name="ideal", node=None, chosen_algorithms=())
-    return float(run.replay.run_times([replace(run.change, machine=machine)])[0])
+    return replace(run.change, machine=machine)
 
 
 def efficiencies(run: Execution, ideal_time: float) -> dict[str, float]:
@@ -111,11 +122,14 @@ def efficiencies(run: Execution, ideal_time: float) -> dict[str, float]:
 
     A late start and a tracer's pauses are not useful, yet they are no dependency either. As in
     POP's published figures, they count against transfer and not against serialisation.
+    So does storage.
     """
     steps = run.steps
     useful = np.bincount(steps.lane, steps.called - steps.begin)
     held = _paused(run) | (steps.pattern == Pattern.START)
     busy = useful + np.bincount(steps.lane[held], (steps.end - steps.called)[held], len(useful))
+    stores = run.stores
+    busy += np.bincount(steps.lane[stores], (steps.end - steps.ready)[stores], len(useful))
     communication = _ratio(useful.max(), run.run_time)
     # A replay on the ideal network can find a worse order; the order at hand is still possible.
     serialisation = _ratio(busy.max(), min(ideal_time, run.run_time))

@@ -137,6 +137,9 @@ def _threads(graph: Graph, timeline: Timeline) -> tuple[Busy, Idle, Queueing]:
     meeting[blocking.done] = blocking.collective
     synchronises = np.isin(ops.kind, _BETWEEN_THREADS)
     synchronises[blocking.done[np.isin(blocking.kind, BARRIERS)]] = True
+    # A fence or a collective file call is a barrier too, but it may move data.
+    moving = graph.accesses.done[graph.accesses.size > 0]
+    synchronises[moving[moving != NONE]] = synchronises[graph.uses_storage] = False
     # Once the partner has entered its call, the rest is transfer and no longer waiting.
     ready = lookup(called, timeline.cause, 0.0)
     busy = Busy(

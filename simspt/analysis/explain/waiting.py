@@ -52,6 +52,7 @@ class Waits:
 
     def __init__(self, run: Execution) -> None:
         self._steps = steps = run.steps
+        self._stores = run.stores
         waited = steps.ready > steps.called
         self.step = _in_causal_order(steps, np.flatnonzero(waited).astype(np.int32))
         self.time = steps.ready[self.step] - steps.called[self.step]
@@ -69,8 +70,8 @@ class Waits:
         """For each wait, the share of it that is each kind of Loss."""
         steps, profiles = self._steps, self._profiles
         loss_of_call = np.full(profiles.slots, Loss.COMMUNICATION, np.uint8)
-        call_rows = profiles.bounds[profiles.kind[steps.synchronises] + 1] - 1
-        loss_of_call[profiles.slot[call_rows]] = Loss.SYNCHRONISATION
+        for loss, calls in (Loss.SYNCHRONISATION, steps.synchronises), (Loss.STORAGE, self._stores):
+            loss_of_call[profiles.slot[profiles.bounds[profiles.kind[calls] + 1] - 1]] = loss
         losses = np.zeros((len(self.step) + 1, len(Loss)))
         excess.classify(
             steps, profiles, self._states, self._blank(), self._blank(), loss_of_call, losses

@@ -90,7 +90,6 @@ def _predict(ensemble: Ensemble, hook: Hook | None) -> Prediction:
 
         distribution = distribution_of(noisy)
     bounds = Bounds.of(baseline, np.array([predicted - baseline]), readings)
-    ((low, high),) = bounds.run_times(predicted / NS_PER_S)
     is_unchanged = all(abs(r.predicted - r.baseline) <= ROUNDING * r.baseline for r in replayed)
     if has_change and not hook and is_unchanged and not bounds.reach.any():
         reasons = _why_no_effect(*max(ensemble, key=lambda each: _time_at_stake(*each)))
@@ -111,7 +110,7 @@ def _predict(ensemble: Ensemble, hook: Hook | None) -> Prediction:
         baseline_s=float(baseline / NS_PER_S),
         predicted_s=float(predicted / NS_PER_S),
         effect_s=float((predicted - baseline) / NS_PER_S),
-        bounds_s=(low, high),
+        bounds_s=bounds.run_time(predicted / NS_PER_S),
         bounds_from=bounds.causes,
         rank_finish_s=(after / NS_PER_S).tolist(),
         baseline_rank_finish_s=(before / NS_PER_S).tolist(),

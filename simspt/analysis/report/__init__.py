@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from simspt.analysis.bounds import Bounds, deviations
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.explain import explain_executions
 from simspt.analysis.explain.execution import Execution
@@ -56,6 +57,11 @@ class Slider:
         return self.base / cost if self.factor.id == "bandwidth" else self.base * cost
 
 
+class ReplayedPoint(NamedTuple):
+    time_s: float
+    bounds_s: list[float]
+
+
 class Sliders:
     """Each is replayed alone at many costs, and all on a coarse grid for their interactions."""
 
@@ -67,11 +73,14 @@ class Sliders:
         alone = [[(s.factor, cost)] for s in (*sites, *network) for cost in s.alone]
         corners = product(*([(s.factor, cost) for cost in s.together] for s in self.joined))
         trials = [{f: 1 - cost for f, cost in point if cost != 1} for point in (*alone, *corners)]
-        times = iter(((experiment.baseline - experiment.gains(trials)) / NS_PER_S).tolist())
+        seconds = (experiment.baseline - experiment.gains(trials)) / NS_PER_S
+        bounds = experiment.bounds(trials)
+        self.bounds_from = bounds.causes
+        times = map(ReplayedPoint, seconds.tolist(), bounds.run_times(seconds))
         self.start_s = experiment.baseline / NS_PER_S  # With every slider at rest.
         # Run time at each of `alone`, for every leader; then at each combination of `together`.
         self.curves = [(s, [next(times) for _ in s.alone]) for s in (*sites, *network)]
-        self.grid: list[float] = list(times)  # The last slider runs fastest.
+        self.grid = list(times)  # The last slider runs fastest.
 
 
 class Study:
@@ -92,7 +101,7 @@ class Study:
         self.synchronisations = _against_synchronisations(ensemble, self.leaders)
         self.sliders = Sliders(ensemble, self.leaders)
         known = ensemble.warnings
-        self.machines = _on_other_machines(ensemble)
+        self.machines, self._machine_doubts = _on_other_machines(ensemble)
         self.machine_warnings = [caveat for caveat in ensemble.warnings if caveat not in known]
         self.method = ensemble.method
 
@@ -118,6 +127,12 @@ class Study:
     def findings(self) -> list[str]:
         advice = [self.screening.conclusion] if self.screening else []
         return [*advice, *self.explanation.findings["text"]]
+
+    @property
+    def bounds_from(self) -> list[str]:
+        screened = self.screening.bounds_from if self.screening else []
+        others = *self.explanation.bounds_from, *self.sliders.bounds_from, *self._machine_doubts
+        return list(dict.fromkeys([*screened, *others]))
 
     @property
     def is_task_graph(self) -> bool:
@@ -160,7 +175,7 @@ def _leaders(ensemble: Ensemble, screening: Screening) -> list[Factor]:
     """The plan's first steps, the site that a profiler would name, and then the best gains."""
     factors = screening.factors[screening.factors["time_s"] > 0]
     contenders = factors[factors["id"].isin(screening._contenders)]
-    first = contenders[contenders["ceiling_s"] > 0]["id"][:1]
+    first = contenders[contenders["ceiling_bounds_s"].str[1] > 0]["id"][:1]
     largest = contenders.nlargest(1, "time_s")["id"]
     planned = screening.plan["id"]
     ids = list(dict.fromkeys([*first, *planned[:2], *largest, *planned, *contenders["id"]]))
@@ -227,17 +242,24 @@ def _against_synchronisations(ensemble: Ensemble, leaders: Sequence[Factor]) -> 
     return longest.join(by_wait, on="id") if len(longest) else None
 
 
-def _on_other_machines(ensemble: Ensemble) -> pd.DataFrame | None:
-    """The presets with `predicted_s`, fastest first. Each has the what-if's changes to the code."""
+def _on_other_machines(ensemble: Ensemble) -> tuple[pd.DataFrame | None, list[str]]:
+    """The presets with the what-if's code, fastest first; and the causes of their `bounds_s`."""
     if not any(_uses_network(replay.graph) for replay in ensemble.replays):
-        return None
+        return None, []
     table = machines().machines
     if len(ensemble.typical.graph.ops) > _LARGE_RUN:
         table = table[table["name"].isin(_FOR_A_LARGE_RUN)]
     with progress.stage("Trying other machines"):
-        presets = [Scenario(machine=name) for name in table["name"]]
-        times = ensemble.on_machines([presets] * len(ensemble))
-    return table.assign(predicted_s=times / NS_PER_S).sort_values("predicted_s", kind="stable")
+        by_recording, found = [], []
+        for replay, what_if in ensemble:
+            presets = (replay.resolve(Scenario(machine=name)) for name in table["name"])
+            changes = [what_if, *(what_if + preset for preset in presets)]
+            by_recording.append(ensemble.responses(replay, changes).run_time)
+            found.append(deviations(replay, changes, by_recording[-1]))
+    times = mean(by_recording)
+    bounds, seconds = Bounds.of(times[0], times[1:] - times[0], found), times[1:] / NS_PER_S
+    table = table.assign(predicted_s=seconds, bounds_s=bounds.run_times(seconds))
+    return table.sort_values("predicted_s", kind="stable"), bounds.causes
 
 
 def _uses_network(graph: Graph) -> bool:
@@ -245,4 +267,4 @@ def _uses_network(graph: Graph) -> bool:
     between_ranks = (members.kind != CollectiveKind.THREAD_BARRIER) & (
         graph.ops.kind[members.post] == OpKind.MPI
     )
-    return bool(len(graph.sends) or between_ranks.any())
+    return bool(len(graph.sends) or (graph.ranks > 1 and between_ranks.any()))

@@ -34,9 +34,12 @@ _MOST_GUESSED = 0.05  # The share of a prediction that may come from regimes wit
 _CHANGE_HANDICAP = 3  # On the error of a way that needs a change of regime.
 # Ever coarser ways to add up the categories of lost cycles before fitting them.
 _GROUPINGS: tuple[Callable[[str], str], ...] = (
-    lambda name: {"computation": name, "communication": "network", "contention": "network"}.get(
-        name, "idle"
-    ),
+    lambda name: {
+        "computation": name,
+        "storage": name,
+        "communication": "network",
+        "contention": "network",
+    }.get(name, "idle"),
     lambda name: name if name == "computation" else "overhead",
     lambda name: "run time",
 )

@@ -121,7 +121,7 @@ class Runs:
                 path = _path(run)
                 if not instead:
                     self.placed[graph.ranks] = graph, run.machine
-                    self._computes.update(path.index[path.computation_s > path.communication_s])
+                    self._computes.update(path.index[2 * path.computation_s > path.time_s])
                 sites.append(path.time_s.to_dict())
                 parts.append(_lost_a_processor(run))
                 processors.append(run.processors / graph.ranks)
@@ -132,7 +132,7 @@ class Runs:
         if max(processors) > 1.5 * min(processors):
             said.append("The runs differ in threads for each rank, which the formulas leave out.")
         timed = any(graph.timed for graph in self._graphs) or bool(self._options.noise)
-        tables = pd.DataFrame(parts), pd.DataFrame(sites).fillna(0)
+        tables = pd.DataFrame(parts).fillna(0), pd.DataFrame(sites).fillna(0)
         latency = pd.concat(tables, axis=1).sub(pd.DataFrame(without_latency), fill_value=0)
         return Series(self.points, *tables, said, timed, latency.fillna(0))
 
@@ -221,7 +221,10 @@ def _path(run: Execution) -> pd.DataFrame:
 
 
 def _lost_a_processor(run: Execution) -> dict[str, float]:
-    return {name: time / run.processors for name, time in lost_cycles(run).total.items()}
+    lost = lost_cycles(run).total
+    if not run.graph.uses_storage.any():
+        del lost["storage"]
+    return {name: time / run.processors for name, time in lost.items()}
 
 
 def _prompt(machine: Machine) -> Machine:

@@ -38,8 +38,8 @@ class Response:
 
     name: str  # As it reads in a sentence.
     rank: int | None = None
-    # By recording: true for the operations whose waiting is added up.
-    idle_at: Mapping[Graph, Array] | None = None
+    # True for the operations of a recording whose waiting is added up.
+    idle_at: Callable[[Bursts], Array] | None = None
     synchronisations: tuple[int, ...] = ()  # Sites whose idle time is measured beside run time.
 
     @property
@@ -51,7 +51,7 @@ class Response:
         if self.rank is not None:
             return responses(Outputs(ranks=True)).rank_finish[:, [self.rank]]
         if self.idle_at is not None:
-            groups = np.where(self.idle_at[replay.graph], 0, NONE)
+            groups = np.where(self.idle_at(replay.bursts), 0, NONE)
             return responses(Outputs(True, groups)).waiting[:, :1]
         if not self.synchronisations:
             return responses().run_time[:, None]
@@ -218,7 +218,7 @@ def parse_response(recordings: Sequence[Bursts], text: str) -> Response:
             sites = np.unique(np.concatenate([g.ops.site[_can_wait(g)] for g in graphs]))
             return Response("run time", synchronisations=tuple(sites[sites != NONE].tolist()))
         case "idle", "":
-            return Response("idle time", idle_at={g: np.ones(len(g.ops), bool) for g in graphs})
+            return Response("idle time", idle_at=lambda each: np.ones(len(each.graph.ops), bool))
         case "idle", pattern:
             return Response(f"idle time at {pattern}", idle_at=_waiting_at(recordings, pattern))
         case "rank", number if number.isdecimal():
@@ -244,13 +244,13 @@ def _can_wait(graph: Graph) -> Array:
     return can_wait
 
 
-def _waiting_at(recordings: Sequence[Bursts], pattern: str) -> dict[Graph, Array]:
+def _waiting_at(recordings: Sequence[Bursts], pattern: str) -> Callable[[Bursts], Array]:
     targets = select(recordings[0].graph, pattern)
-    chosen = {
-        bursts.graph: reduce(or_, (_calls_of(bursts, target) for target in targets))
-        for bursts in recordings
-    }
-    if not any((calls & _can_wait(graph)).any() for graph, calls in chosen.items()):
+
+    def chosen(bursts: Bursts) -> Array:
+        return reduce(or_, (_calls_of(bursts, target) for target in targets))
+
+    if not any((chosen(bursts) & _can_wait(bursts.graph)).any() for bursts in recordings):
         raise InputError(
             f"Nothing can wait at {pattern}. Name a call or lock that --response all lists."
         )

@@ -103,7 +103,12 @@ def choose_factors(
     targets = [t for text in named if text not in settings for t in _named(bursts, text, by)]
     if not targets and (by or not settings):
         kind = by or _default(recordings, treatment)
-        targets = [Target(site) for site in _sites_of(recordings, kind)]
+        sites = _sites_of(recordings, kind)
+        if kind == "function":  # One that runs only between polls may gain in another reading.
+            sites = sorted(
+                {*sites, *(s for r in ensemble.replays for s in r.sampled_sites.tolist())}
+            )
+        targets = [Target(site) for site in sites]
     work = [ChangedWork(replay, change) for replay, change in ensemble]
     factors = [_site_factor(work, target) for target in targets]
     if treatment.delay and any(factor.kind == "function" for factor in factors):

@@ -22,13 +22,14 @@ from simspt.engine.scenario import Scenario
 from simspt.machine.machine import Machine
 from simspt.support import text, units
 from simspt.views.advice import advised
+from simspt.views.bounds import are_wide, not_shown, span
 from simspt.views.colours import CATEGORY_COLOURS, LEADER_COLOURS
 from simspt.views.report.trust import Checks, trust
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from simspt.analysis.report import Slider, Sliders, Study
+    from simspt.analysis.report import ReplayedPoint, Slider, Sliders, Study
     from simspt.analysis.report.pictures import RankGrid
 
 Chart = dict[str, Any]  # What charts.js draws. Its times are in nanoseconds.
@@ -93,9 +94,12 @@ def _environment() -> jinja2.Environment:
         "counted": text.counted,
         "short": text.shorten,
         "advised": advised,
+        "span": span,
+        "not_shown": not_shown,
         "breakable": _breakable,
         "width": lambda part, whole: f"{100 * min(max(part / whole, 0), 1) if whole else 0:.2f}%",
     }
+    environment.tests["wide"] = are_wide
     return environment
 
 
@@ -151,7 +155,9 @@ def _ranking(study: Study) -> list[dict[str, Any]]:
     if study.screening is None:
         return []
     factors, leaders = study.screening.factors, [factor.id for factor in study.leaders]
-    shown = factors[(factors.index < _MOST_SITES) | factors["id"].isin(leaders)]
+    most = factors["gain_bounds_s"].str[1].astype(float)
+    may_lead = factors.index.isin(most[most > 0].nlargest(_MOST_SITES).index)
+    shown = factors[(factors.index < _MOST_SITES) | may_lead | factors["id"].isin(leaders)]
     return list(shown.to_dict("records"))
 
 
@@ -170,13 +176,20 @@ def _sliders(sliders: Sliders) -> dict[str, Any]:
             "labels": [_label(slider, cost) for cost in slider.stops],
             "options": [_option(slider, cost) for cost in slider.stops],
             "alone": slider.alone,
-            "times": times,
+            "times": [_figures(point, sliders.start_s) for point in times],
             "together": slider.together,
         }
         for slider, times in sliders.curves
         if slider in sliders.joined
     ]
-    return {"start": sliders.start_s, "axes": axes, "grid": sliders.grid}
+    grid = [_figures(point, sliders.start_s) for point in sliders.grid]
+    doubts = not_shown(sliders.bounds_from) if sliders.bounds_from else None
+    return {"start": sliders.start_s, "axes": axes, "grid": grid, "doubts": doubts}
+
+
+def _figures(point: ReplayedPoint, baseline_s: float) -> list[float]:
+    """Its time, and its bounds if they are worth showing."""
+    return [point.time_s, *point.bounds_s * are_wide(point.bounds_s, baseline_s)]
 
 
 def _label(slider: Slider, cost: float) -> str:
@@ -211,7 +224,7 @@ def _charts(study: Study, colours: dict[str, str]) -> dict[str, Chart]:
     return charts
 
 
-def _network(slider: Slider, times: list[float]) -> Chart:
+def _network(slider: Slider, times: list[ReplayedPoint]) -> Chart:
     decades = [cost for cost in slider.alone if math.log10(cost).is_integer()]
     return {
         "kind": "network",
@@ -222,12 +235,13 @@ def _network(slider: Slider, times: list[float]) -> Chart:
     }
 
 
-def _curve(slider: Slider, x: Sequence[float], times: list[float], colour: str) -> Chart:
+def _curve(slider: Slider, x: Sequence[float], times: list[ReplayedPoint], colour: str) -> Chart:
     return {
         "name": text.printable(text.shorten(slider.factor.name, _NAME_WIDTH)),
         "colour": colour,
         "x": x,
-        "times": [seconds * units.NS_PER_S for seconds in times],
+        "times": [point.time_s * units.NS_PER_S for point in times],
+        "bounds": [[bound * units.NS_PER_S for bound in point.bounds_s] for point in times],
         "labels": [_label(slider, cost) for cost in slider.alone],
     }
 

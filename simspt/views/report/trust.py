@@ -10,11 +10,12 @@ from simspt.support.errors import Caveat, Topic
 from simspt.support.text import counted, listed, percent
 from simspt.support.units import format_seconds, format_time
 from simspt.views.advice import advised
+from simspt.views.bounds import not_shown
 
 if TYPE_CHECKING:
     from simspt.analysis.report import Study
 
-VERDICTS = ("confirmed", "refuted", "inconclusive")
+VERDICTS = ("confirmed", "within bounds", "refuted", "inconclusive")
 _CLOSE = 0.02  # Of the run time.
 
 
@@ -49,6 +50,7 @@ def trust(study: Study, checks: Checks | None) -> list[Assessment]:
         _real_runs(study, checks),
         _replay(study),
         _order(study),
+        *_readings(study),
         *_coverage(study),
         *_machine(study),
         *(Assessment("Caveat", False, caveat) for caveat in caveats),
@@ -100,6 +102,12 @@ def _order(study: Study) -> Assessment:
         "Timing could decide some matches or lock grants, but none changed when it was perturbed."
     )
     return Assessment("Stability", True, text)
+
+
+def _readings(study: Study) -> Iterator[Assessment]:
+    if causes := study.bounds_from:
+        text = f"The recording {not_shown(causes)}. Figures that this moves come with bounds."
+        yield Assessment("Bounds", False, text)
 
 
 def _is_about_order(warning: str) -> bool:

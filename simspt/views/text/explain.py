@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from simspt.support.text import counted, percent
 from simspt.support.units import format_rate, format_seconds
+from simspt.views.bounds import are_wide, not_shown, span
 from simspt.views.text import say, say_rest, table, time_cell
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _IN_BRIEF = 3
 _ITERATION_COLUMNS = 6
 _UNEVEN = 0.05
-_SHORT_HEADS = ("Compute", "Imbal.", "Serial", "Sync.", "Comm.", "Cont.")
+_SHORT_HEADS = ("Compute", "Imbal.", "Serial", "Sync.", "Comm.", "Cont.", "I/O")
 
 Column = tuple[str, str, Callable[[Any], object]]  # Its heading, its side and its cell.
 
@@ -31,6 +32,7 @@ def show_explanation(result: Explanation, sections: Sequence[str], top: int) -> 
     run_time, ideal = format_seconds(result.predicted_s), format_seconds(result.ideal_network_s)
     free = f", and would be {ideal} with a free network" if ideal != run_time else ""
     say(f"Run time is {run_time} on {counted(round(result.processors), 'processor')}{free}.")
+    _bounds(result)
     if result._recordings > 1:
         say(f"Figures are means over {result._recordings} recordings.", "dim")
     for name in chosen or ["diagnosis"]:
@@ -39,6 +41,16 @@ def show_explanation(result: Explanation, sections: Sequence[str], top: int) -> 
     if not chosen:
         say()
         say("More: --path, --waits, --cycles, --network, --phases, --iterations SITE.", "dim")
+
+
+def _bounds(result: Explanation) -> None:
+    cases = {"the what-if": result.bounds_s, "a free network": result.ideal_network_bounds_s}
+    wide = [
+        f"{span(b)} with {case}" for case, b in cases.items() if are_wide(b, result.predicted_s)
+    ]
+    if wide and result.bounds_from:
+        causes = not_shown(result.bounds_from)
+        say(f"The recording {causes}, so the run may take from {', and from '.join(wide)}.")
 
 
 def explanation_table(result: Explanation, sections: Sequence[str]) -> pd.DataFrame:
@@ -91,7 +103,7 @@ def _path(result: Explanation, top: int) -> None:
         _name("Critical path"),
         _share("Of run", "time_s", result.predicted_s),
         _time("Computing", "computation_s"),
-        _time("In call", "communication_s"),
+        ("In call", ">", lambda row: time_cell(row.communication_s + row.storage_s)),
         _time("Imbalance", "imbalance_s"),
     )
     ranks = result.ranks.nlargest(_IN_BRIEF, "critical_path_s").query("critical_path_s > 0")
@@ -150,12 +162,17 @@ def _waits(result: Explanation, top: int) -> None:
 
 
 def _cycles(result: Explanation, top: int) -> None:
-    fields = [f"{name}_s" for name in result.lost_cycles_s]
+    heads = {
+        f"{name}_s": head for name, head in zip(result.lost_cycles_s, _SHORT_HEADS, strict=True)
+    }
+    if not result.lost_cycles_s["storage"]:
+        del heads["storage_s"]
+    fields = list(heads)
 
     def split(frame: pd.DataFrame, first: Column) -> None:
         frame = frame.assign(total_s=frame[fields].sum(axis=1))
         shares = frame.assign(**{field: frame[field] / frame["total_s"] for field in fields})
-        columns = (_share(head, field, 1) for head, field in zip(_SHORT_HEADS, fields, strict=True))
+        columns = (_share(head, field, 1) for field, head in heads.items())
         _print(shares, top, first, _time("Time", "total_s"), *columns)
 
     _efficiency(result)
@@ -225,7 +242,7 @@ def _iterations(result: Explanation, top: int) -> None:
     shown = grid.loc[sorted(mean.nlargest(top or len(mean)).index)]
     say(f"Mean {'computation' if field == 'time_s' else 'time in the call'} by iteration:")
     table(
-        ["Rank", *(f"{span[0]}-{span[-1]}" if len(span) > 1 else f"{span[0]}" for span in spans)],
+        ["Rank", *(f"{part[0]}-{part[-1]}" if len(part) > 1 else f"{part[0]}" for part in spans)],
         [[rank, *(format_seconds(row[s].mean()) for s in spans)] for rank, row in shown.iterrows()],
         ">" * (len(spans) + 1),
     )
@@ -237,7 +254,7 @@ def _iterations(result: Explanation, top: int) -> None:
             f"Rank {mean.idxmax()} is the slowest, with {format_seconds(mean.max())} against "
             f"{format_seconds(others)} on a typical other rank."
         )
-    early, late = (grid[span].median(axis=1).mean() for span in (spans[0], spans[-1]))
+    early, late = (grid[part].median(axis=1).mean() for part in (spans[0], spans[-1]))
     if abs(late - early) > _UNEVEN * early:
         say(f"It drifts from {format_seconds(early)} to {format_seconds(late)} over the run.")
 

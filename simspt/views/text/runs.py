@@ -70,6 +70,11 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
         ("Operations", f"{summary.operations:,} at {counted(summary.sites, 'site')}"),
         ("Messages", f"{summary.messages:,} ({format_size(summary.bytes)})"),
     ]
+    transfers = {
+        "One-sided": (summary.one_sided_transfers, summary.one_sided_bytes),
+        "File I/O": (summary.file_transfers, summary.file_bytes),
+    }
+    rows += [(label, f"{n:,} ({format_size(size)})") for label, (n, size) in transfers.items() if n]
     counts = {
         "Collectives": summary.collectives,
         "Locks": summary.locks,

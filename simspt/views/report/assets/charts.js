@@ -25,7 +25,7 @@ function showCharts(charts) {
 const CHART_KINDS = {
   speedups(element, { curves }) {
     const x = numberAxis("Share of the site's time removed", -3, 103, { suffix: "%" });
-    const y = timeAxis("Run time", ...widened(extent(curves.flatMap((curve) => curve.times)), 0.06));
+    const y = timeAxis("Run time", ...widened(extent(curves.flatMap((curve) => curve.bounds.flat())), 0.06));
     drawCurves(new Plot(element, x, y), curves);
   },
 
@@ -34,7 +34,7 @@ const CHART_KINDS = {
     const needed = LETTER_WIDTH * ticks.map(([, label]) => label).join("").length;
     const spaced = (length) => ticks.filter((_, at) => length > 1.1 * needed || at % 2 === 1);
     const x = { title, low: low / 1.5, high: high * 1.5, log: true, ticks: spaced };
-    const plot = new Plot(element, x, timeAxis("Run time", 0, 1.06 * extent(curve.times)[1] || 1));
+    const plot = new Plot(element, x, timeAxis("Run time", 0, 1.06 * extent(curve.bounds.flat())[1] || 1));
     plot.line("present", plot.x(present), plot.top, plot.x(present), plot.bottom);
     drawCurves(plot, [curve]);
   },
@@ -120,7 +120,9 @@ class Plot {
 
 /** The first curve lies on top. */
 function drawCurves(plot, curves) {
-  const dots = [...curves].reverse().flatMap(({ name, colour, x, times, labels }) => {
+  const dots = [...curves].reverse().flatMap(({ name, colour, x, times, bounds, labels }) => {
+    const edge = (side) => x.map((value, at) => [plot.x(value), plot.y(bounds[at][side])]);
+    plot.add("polygon", { points: [...edge(0), ...edge(1).reverse()].join(" "), fill: colour });
     const points = x.map((value, at) => [plot.x(value), plot.y(times[at])]);
     plot.add("polyline", { points: points.join(" "), stroke: colour });
     return points.map(([cx, cy], at) => {

@@ -9,7 +9,11 @@ function neighbours(rising, value) {
 }
 
 class Surface {
-  constructor({ start, axes, grid }) {
+  /** `figure` picks a point's likely time (0), or its low or high bound if it has any. */
+  constructor({ start, axes: given, grid: corners }, figure = 0) {
+    const picked = (points) => points.map((figures) => figures[figure] ?? figures[0]);
+    const axes = given.map((axis) => ({ ...axis, times: picked(axis.times) }));
+    const grid = picked(corners);
     Object.assign(this, { start, axes });
     const extend = (points, axis) => points.flatMap((p) => axis.together.map((cost) => [...p, cost]));
     this.corners = axes.reduce(extend, [[]]).map((point, index) => ({ point, time: grid[index] }));
@@ -78,10 +82,15 @@ function showAnswer({ time, bounds }, start) {
   byId("bounds").textContent = bounds ? describeBounds(bounds) : "This very point was replayed.";
 }
 
+function describeReadings([time, low, high], doubts) {
+  const [from, to] = [Math.min(low, time), Math.max(high, time)].map((s) => formatTime(s * 1e9));
+  return doubts && from !== to ? `The recording ${doubts}, so the run may take from ${from} to ${to}.` : "";
+}
+
 function showSliders(data) {
   const inputs = [...document.querySelectorAll("#sliders input")];
   if (!inputs.length) return;
-  const surface = new Surface(data);
+  const surfaces = [0, 1, 2].map((figure) => new Surface(data, figure));
   const chosen = (list) => inputs.map((input, each) => data.axes[each][list][input.value]);
 
   function update() {
@@ -90,7 +99,9 @@ function showSliders(data) {
       inputs[each].previousElementSibling.textContent = label;
       inputs[each].setAttribute("aria-valuetext", label);
     });
-    showAnswer(surface.at(point), data.start);
+    const answers = surfaces.map((surface) => surface.at(point));
+    showAnswer(answers[0], data.start);
+    byId("readings").textContent = describeReadings(answers.map(({ time }) => time), data.doubts);
     const options = chosen("options").filter((_, each) => point[each] !== 1);
     byId("command").textContent = [data.command, ...options].join(" ");
   }
