@@ -15,7 +15,7 @@ from importlib import import_module
 from pathlib import Path
 
 from validation.common import pages
-from validation.common.study import ROOT, MissingError, Record, Setup, summaries
+from validation.common.study import ROOT, MissingError, Record, Setup, seed_list, summaries
 
 
 def main() -> int:
@@ -26,18 +26,28 @@ def main() -> int:
     how("--full", action="store_true", help="every peer, schedule and round; takes hours")
     how("--program", action="append", help="the effects of this program only; writes nothing")
     how("--redraw", action="store_true", help="measure nothing; write the recorded figures again")
+    parser.add_argument("--seeds", type=seed_list, help="other generated cases, such as 1-40,57")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps generated cases for reuse")
     arguments = parser.parse_args()
     if not arguments.study:
         print(parser.format_usage())
-        print(*(f"{name:12}{summary}" for name, summary in studies.items()), sep="\n")
+        print(*(f"{name:14}{summary}" for name, summary in studies.items()), sep="\n")
         return 0
     if arguments.program and arguments.study != "effects":
         parser.error("only the study `effects` takes --program")
+    if (arguments.seeds or arguments.keep) and arguments.study != "generated":
+        parser.error("only the study `generated` takes --seeds and --keep")
     if arguments.redraw:
         pages.publish(arguments.study)
         return 0
     prepare_process()
-    setup = Setup(quick=arguments.quick, full=arguments.full, programs=arguments.program or ())
+    setup = Setup(
+        quick=arguments.quick,
+        full=arguments.full,
+        programs=arguments.program or (),
+        seeds=arguments.seeds or (),
+        keep=arguments.keep and arguments.keep.absolute(),
+    )
     try:
         return 0 if conduct(arguments.study, setup) else 1
     except MissingError as error:

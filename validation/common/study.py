@@ -38,6 +38,8 @@ class Setup:
     quick: bool = False  # Tiny inputs, to see that everything runs.
     full: bool = False  # Every case and every round, however long it takes.
     programs: Sequence[str] = ()
+    seeds: Sequence[int] = ()
+    keep: Path | None = None  # A folder for generated cases, which a later run uses again.
     missing: set[str] = field(default_factory=set)
 
     def budget_s(self, usual: float) -> float:
@@ -97,6 +99,14 @@ def summaries() -> dict[str, str]:
         for path in sorted(STUDIES.glob("*/__init__.py"))
         if path.parent.name != "common"
     }
+
+
+def seed_list(text: str) -> list[int]:
+    """As in 1-40,57."""
+    spans = [[int(end) for end in span.split("-", 1)] for span in text.split(",")]
+    if any(ends[0] > ends[-1] for ends in spans):
+        raise ValueError(text)
+    return list(dict.fromkeys(seed for ends in spans for seed in range(ends[0], ends[-1] + 1)))
 
 
 def public_traces() -> Path:
