@@ -80,7 +80,8 @@ def conduct(name: str, setup: Setup) -> bool:
             print("But the predictions are too far out even for a quick run.")
         return is_plausible
     if not setup.missing and not setup.programs:
-        Record.of_today(f"{name}{' --full' * setup.full}", figures).save(name)
+        seeds = f" --seeds {seed_text(setup.seeds)}" if setup.seeds else ""
+        Record.of_today(f"{name}{' --full' * setup.full}{seeds}", figures).save(name)
         pages.publish(name)
     return all(row.met for row in rows)
 

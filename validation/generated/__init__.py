@@ -1,23 +1,51 @@
 """Predicted against real gains in MPI programs that a seeded generator writes."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from validation.common.study import Figures, Row, Setup, progress
-from validation.generated.programs import MPIS, Case, generate
+from validation.generated.programs import FUNCTIONS, MPIS, Burst, Case, generate
 from validation.generated.trials import LARGE, OF_GAIN, OF_RUN, Outcome, tried
 
 PAGE = "accuracy.md"
 SEEDS = range(1001, 1201)
-QUICK_SEEDS = (1, 2, 3)
+# The options of each quick case. In all of them, each rank waits for the other in every step.
+_QUICK = (
+    ("openmpi", "probing", "exchange", "Probe-Mprobe"),
+    ("mpich", "polling", "exchange", "filler"),
+    ("openmpi", "started", "persistent", "Allreduce"),
+    ("mpich", "one-sided", "fence"),
+    ("openmpi", "flag", "exchange"),
+    ("mpich", "collective", "Alltoall", "two-groups"),
+)
 
 
 def measure(setup: Setup) -> Figures:
     setup.need(*(f"{tool}.{mpi}" for mpi in MPIS for tool in ("mpicc", "mpirun")))
-    seeds = setup.seeds or (QUICK_SEEDS if setup.quick else SEEDS)
-    return figures_of(map(generate, seeds), setup.keep or Path.cwd())
+    if setup.quick and not setup.seeds:
+        cases = (_lopsided(*options) for options in _QUICK)
+    else:
+        cases = (generate(seed) for seed in setup.seeds or SEEDS)
+    return figures_of(cases, setup.keep or Path.cwd())
+
+
+def _lopsided(mpi: str, *options: str) -> Case:
+    """The first program with these options, where one rank has nearly all the work.
+
+    Most of the run is then saved, but none of it if the other rank's wait is taken for work.
+    """
+    case = next(
+        case
+        for case in map(generate, count())
+        if case.mpi == mpi and set(options) <= set(case.parts[0].choices.values())
+    )
+    burst = Burst("by-rank", FUNCTIONS[:3], us=8000, ratio=0.05, side=0, period=2)
+    part = replace(case.parts[0], bursts=dict.fromkeys(case.parts[0].bursts, burst), size=64)
+    return replace(case, parts=(part,), function=FUNCTIONS[0], speedup=0.8, run_us=200_000)
 
 
 def figures_of(cases: Iterable[Case], folder: Path, record_again: bool = False) -> Figures:
@@ -32,12 +60,21 @@ def outcomes(figures: Figures) -> list[Outcome]:
     return [Outcome(**case) for case in figures["cases"]]
 
 
+def is_plausible(figures: Figures) -> bool:
+    """Each gain is a share of its own run, which a busy host stretches as much as the gain."""
+    return all(
+        not each.failure
+        and abs(each.predicted_ms / each.recorded_ms - each.real_ms / each.run_ms) < 0.5
+        for each in outcomes(figures)
+    )
+
+
 def rows(figures: Figures) -> list[Row]:
     every = outcomes(figures)
 
-    def at_least(figure: str, count: int, percent: int) -> Row:
-        measured = f"{count / len(every):.1%} ({count} of {len(every)})"
-        return Row(figure, measured, f"{percent}%", 100 * count >= percent * len(every))
+    def at_least(figure: str, hits: int, percent: int) -> Row:
+        measured = f"{hits / len(every):.1%} ({hits} of {len(every)})"
+        return Row(figure, measured, f"{percent}%", 100 * hits >= percent * len(every))
 
     allowance = f"{OF_GAIN:.0%} of the real gain or {OF_RUN:.0%} of run time"
     width = float(np.median([each.width for each in every]))

@@ -126,7 +126,7 @@ def _real(case: Case, command: list[str]) -> dict[str, float]:
 
 def _predicted(case: Case) -> dict[str, float]:
     answer = simspt.predict("run.sspt", speedup={case.function: f"{case.speedup:.0%}"})
-    low, high = getattr(answer, "bounds_s", (answer.predicted_s,) * 2)
+    low, high = answer.bounds_s
     return _rounded(
         recorded_ms=1e3 * answer.baseline_s,
         predicted_ms=1e3 * (answer.baseline_s - answer.predicted_s),
