@@ -15,7 +15,15 @@ from importlib import import_module
 from pathlib import Path
 
 from validation.common import pages
-from validation.common.study import ROOT, MissingError, Record, Setup, seed_list, summaries
+from validation.common.study import (
+    ROOT,
+    MissingError,
+    Record,
+    Setup,
+    seed_list,
+    seed_text,
+    summaries,
+)
 
 
 def main() -> int:

@@ -109,6 +109,11 @@ def seed_list(text: str) -> list[int]:
     return list(dict.fromkeys(seed for ends in spans for seed in range(ends[0], ends[-1] + 1)))
 
 
+def seed_text(seeds: Sequence[int]) -> str:
+    is_span = list(seeds) == list(range(seeds[0], seeds[-1] + 1))
+    return f"{seeds[0]}-{seeds[-1]}" if is_span else ",".join(map(str, seeds))
+
+
 def public_traces() -> Path:
     folder = ROOT.parent / "shared" / "data" / "traces"
     if not folder.is_dir():
