@@ -185,7 +185,9 @@ def _splits(kind: _Kind) -> Iterator[tuple[float, Array]]:
     turn = position_in_group(thread)
     length = np.log2(np.maximum(ops.work[here], 1))
     yield _ordered_split(kind, (length * _LENGTHS_AN_OCTAVE).astype(int), length)
-    yield _ordered_split(kind, turn * _PHASES // np.bincount(thread)[thread])
+    phase = turn * _PHASES // np.bincount(thread)[thread]
+    yield _ordered_split(kind, phase)
+    yield _free_split(kind, thread * _PHASES + phase)
     yield _free_split(kind, thread, length)
     yield _free_split(kind, group_ids(ops.site[here - 1])[0], length)
     for period in (each for each in _PERIODS if 3 * each <= turn.max() + 1):
