@@ -1,0 +1,155 @@
+"""Waits that the meaning of a call does not give away. Each gain is worked out by hand."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import simspt
+from simspt import GraphBuilder, Machine
+from simspt.graph.tables import MemberSizes, OpKind
+from tests.engine.timed import Recording
+
+STEPS = 10
+FAST = Machine(latency="100ns", bandwidth="1000GB/s", eager_limit="4KiB")
+
+
+def saved_us(recording, **speedup):
+    """For each step: the gain, and its bounds."""
+    result = simspt.predict(recording.graph(), speedup=speedup, source_machine=FAST)
+    times = np.array([result.predicted_s, *result.bounds_s[::-1]])
+    return pytest.approx(tuple((result.baseline_s - times) * 1e6 / STEPS), abs=25)
+
+
+def polling(inside, after, sender=lambda step: 4000):
+    """Rank 1 polls for a message that takes rank 0 a while, and computes in turns of 20 us."""
+    run = Recording()
+    for step in range(STEPS):
+        send = run.call(0, "Send", produce=sender(step))
+        post = run.call(1, "Irecv")
+        run.call(1, "Test")
+        turns = sender(step) // 20
+        run.call(1, "Test", visits=turns - 1, **{inside: 20 * (turns - 1)})
+        done = run.call(1, "Test", **{inside: 20})
+        run.add("sends", post=send, done=send, dest=1, size=8)
+        run.add("receives", post=post, done=done, source=0)
+        run.barrier({}, after(20 * turns))
+    return run
+
+
+def test_work_that_only_fills_the_time_until_a_message_comes_is_waiting():
+    run = polling("filler", lambda _: {"consume": 1000})
+    assert saved_us(run, produce="75%") == (3000, 3000, 3000)
+    assert saved_us(run, filler="75%") == (0, 0, 0)
+    assert saved_us(run, produce="-50%") == (-2000, -2000, -2000)
+
+
+def test_work_that_goes_on_after_the_message_has_to_be_done_anyway():
+    run = polling("chunk", lambda so_far: {"chunk": 6000 - so_far})
+    assert saved_us(run, produce="75%") == (0, 0, 3000)
+    assert saved_us(run, chunk="25%") == (1500, 500, 1500)
+    assert saved_us(run, chunk="75%") == (2000, 1500, 2000)
+
+
+@pytest.mark.parametrize(("rest", "gain"), [(lambda t: 6000 - t, 0), (lambda _: 2000, 1500)])
+def test_loops_of_unlike_length_show_whether_the_amount_of_work_is_fixed(rest, gain):
+    run = polling("chunk", lambda so_far: {"chunk": rest(so_far)}, lambda s: 2000 + 2000 * (s % 2))
+    assert saved_us(run, produce="50%") == (gain, 0, 1500)
+
+
+def test_polls_that_go_on_without_success_hold_up_no_work():
+    run = Recording()
+    for _ in range(STEPS):
+        send, post = run.call(0, "Send", produce=2000), run.call(1, "Irecv")
+        run.call(1, "Test", chunk=500)
+        run.call(1, "Test", visits=2, chunk=1000)
+        done = run.call(1, "Test", chunk=600)
+        run.call(1, "Test", visits=7, chunk=3900)
+        run.call(1, "Wait")
+        run.add("sends", post=send, done=send, dest=1, size=8)
+        run.add("receives", post=post, done=done, source=0)
+        run.barrier()
+    assert saved_us(run, chunk="50%") == (3000, 3000, 3000)
+    assert saved_us(run, produce="50%") == (0, 0, 0)
+
+
+def overlapped(size, progresses):
+    """Both ranks start an allreduce and compute. The fast one goes on for 2 ms after it."""
+    run = Recording()
+    for _ in range(STEPS):
+        posts = [run.call(rank, "Iallreduce") for rank in range(2)]
+        slow = run.call(1, "Wait", slow=4000)
+        fast = run.call(0, "Wait", until=0 if progresses else run.now[1], fast=1000)
+        run.collective("ALLREDUCE", size, posts, [fast, slow])
+        run.barrier({"tail": 2000}, {})
+    return run
+
+
+def test_a_non_blocking_collective_waits_for_its_partners_later_call():
+    assert saved_us(overlapped(1 << 20, False), slow="50%") == (2000, 2000, 2000)
+    assert saved_us(overlapped(1 << 20, False), slow="90%") == (3000, 3000, 3000)
+
+
+def test_it_does_not_where_the_library_makes_progress():
+    assert saved_us(overlapped(1 << 20, True), slow="50%") == (1000, 1000, 1000)
+
+
+@pytest.mark.parametrize(("kind", "root"), [("BCAST", 0), ("SCATTER", 0), ("REDUCE", 1)])
+@pytest.mark.parametrize(
+    ("size", "gains"),
+    [(8, (3000, 3000, 3000)), (8192, (1000, 1000, 3000)), (1 << 18, (1000, 1000, 1000))],
+)
+def test_a_late_sender_would_wait_for_its_receiver_if_its_data_is_large(kind, root, size, gains):
+    run = Recording()
+    for _ in range(STEPS):
+        sender = run.call(0, kind.title(), prepare=4000)
+        receiver = run.call(1, kind.title(), until=run.now[0], other=3000)
+        run.collective(kind, size, [sender, receiver], root=root)
+        run.barrier({"finish": 3000}, {})
+    assert saved_us(run, prepare="75%") == gains
+
+
+def test_without_timestamps_the_eager_limit_decides_whether_a_root_waits():
+    builder = GraphBuilder(2)
+    builder.compute(1, "10ms")
+    builder.collective("bcast", size="8KiB")
+    for limit, finish in (("4KiB", 0.01), ("8KiB", 0)):
+        result = simspt.predict(builder.build(), source_machine=FAST, set={"eager_limit": limit})
+        assert result.rank_finish_s[0] == pytest.approx(finish, abs=1e-5)
+
+
+def test_a_call_that_is_not_modelled_may_have_been_waiting():
+    run = Recording()
+    for _ in range(STEPS):
+        run.call(1, "Comm_accept", kind=OpKind.UNMODELLED, slow=4000)
+        run.call(0, "Comm_connect", run.now[1], kind=OpKind.UNMODELLED, fast=1000)
+    assert saved_us(run, slow="50%") == (0, 0, 2000)
+
+
+MIB = 1 << 20
+
+
+@pytest.mark.parametrize(
+    ("kind", "blocks", "mebibytes"),
+    [
+        ("gather", [(1, 0)], 1),
+        ("scatter", [(0, 1)], 1),
+        ("alltoall", [(1, 0)], 1),
+        ("alltoall", [(1, dest) for dest in (0, *range(2, 8))], 7),
+        ("alltoall", [(source, 0) for source in range(1, 8)], 7),
+    ],
+)
+def test_varying_counts_cost_what_the_busiest_rank_moves(kind, blocks, mebibytes):
+    builder = GraphBuilder(8)
+    builder.collective(kind)
+    graph, (source, dest) = builder.build(), np.array(blocks).T
+    sent, received = (np.bincount(end, minlength=8) * MIB for end in (source, dest))
+    size = received // 7
+    if kind != "alltoall":
+        size = np.maximum(sent, received) // [7, *[1] * 7]
+    members = replace(graph.members, size=size)
+    graph = replace(graph, members=members, member_sizes=MemberSizes(source, dest, MIB))
+    result = simspt.predict(graph, source_machine=Machine(latency="1us", bandwidth="100MB/s"))
+    assert result.predicted_s == pytest.approx(mebibytes * MIB / 100e6, rel=0.01)
+    if kind == "scatter":
+        assert max(result.rank_finish_s[2:]) < 1e-4
