@@ -46,7 +46,8 @@ def test_points_apply_on_top_of_the_what_if_and_of_each_machine(ping):
     slow = simspt.Machine(name="slow", latency="1ms", bandwidth="unlimited")
     vary = {"latency": "x1..x3:2", "machine": ["ideal", slow], "work": "1ms"}
     table = simspt.sweep(ping, vary=vary, speedup={"work": "50%"}).table
-    assert list(table.columns) == ["latency_factor", "machine", "work_s", "predicted_s"]
+    varied = ["latency_factor", "machine", "work_s"]
+    assert list(table.columns) == [*varied, "predicted_s", "low_bound_s", "high_bound_s"]
     assert list(table.predicted_s) == pytest.approx([2e-3, 3e-3, 2e-3, 5e-3])
 
 
@@ -85,7 +86,7 @@ def test_an_interrupted_study_keeps_its_rows_and_resumes(ping, tmp_path, monkeyp
     monkeypatch.setattr(Replay, "parts", interrupted)
     with pytest.raises(KeyboardInterrupt):
         simspt.sweep(ping, vary=vary, csv=table, jobs=2)
-    pd.testing.assert_frame_equal(pd.read_csv(table), whole[:2])
+    pd.testing.assert_frame_equal(pd.read_csv(table).dropna(axis=1), whole.iloc[:2, :2])
     with Path(f"{table}.journal").open("a") as journal:
         journal.write('{"points": [7], "run_ti')
     with pytest.raises(simspt.SimsptError, match="unfinished sweep with another run or other"):

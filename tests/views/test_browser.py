@@ -6,6 +6,7 @@ import pytest
 
 import simspt
 from simspt.analysis.report import pictures
+from tests.analysis.polling import polling
 
 MELT = "/usr/share/lammps/examples/melt/in.melt"
 MARKUP = "</script><b>x"
@@ -183,3 +184,11 @@ def test_an_aggregated_timeline_can_be_explored(show, browser, two_sides, monkey
     assert show(two_sides(), **FREE).aggregated
     browser.drag(CANVAS, 0.2, 0.6)
     assert tip_at(browser, 0.5, 0.6) == "rank 1\na cell of 4 ms\ncomputation: 75%\nwaiting: 25%"
+
+
+def test_a_slider_gives_its_bounds_where_the_recording_leaves_doubt(show, browser):
+    show(polling(100, 80), **FREE)
+    browser.slide(sliders(browser)[0], 10)
+    assert text(browser, "#readings") == ""
+    browser.slide(sliders(browser)[0], 50)
+    assert text(browser, "#readings").endswith("so the run may take from 60 ms to 90 ms.")

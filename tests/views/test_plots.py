@@ -49,7 +49,8 @@ def test_a_verification_shows_rows_that_have_no_runs_yet(tmp_path):
         columns=["what", "predicted_effect_s", "measured_effect_s", "interval_s", "verdict"],
     )
     rest = ("runs", "baseline_s", "measured_baseline_s", "design", "max_runs", "expected_s", "seed")
-    result = Verification(rows=rows, measurements=rows, notes=[], **dict.fromkeys(rest, 0))
+    rows, known = rows.assign(bounds_s=[[2, 3], [1, 1]]), {"notes": [], "bounds_from": ["why"]}
+    result = Verification(rows=rows, measurements=rows, **known, **dict.fromkeys(rest, 0))
     lines = points(result.plot(tmp_path / "verify.png"))
     assert (lines["predicted"], lines["real (95%)"][0]) == ([[2, 0], [1, 1]], [2.1, 0])
 

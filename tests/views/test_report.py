@@ -85,7 +85,7 @@ def test_the_network_s_figures_are_those_of_predict(page):
     report = page(run, speedup={"stencil": "50%"})
     slowest = simspt.predict(run, speedup={"stencil": "50%"}, set={"latency": "x1000"})
     latency = report.data["sliders"]["axes"][-2]
-    assert (latency["alone"][-1], latency["times"][-1]) == pytest.approx(
+    assert (latency["alone"][-1], latency["times"][-1][0]) == pytest.approx(
         (1000, slowest.predicted_s)
     )
     other = simspt.predict(run, speedup={"stencil": "50%"}, machine="ethernet-1g").predicted_s

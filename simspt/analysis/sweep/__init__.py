@@ -96,7 +96,7 @@ def _sweep(
         if journal:
             journal.discard()
         raise
-    found = [*map(_deviations, count(), ensemble.replays, grids, by_recording, repeat(journal))]
+    found = [*map(partial(_deviations, ensemble, journal), count(), grids, by_recording)]
     bounds, predicted_s = Bounds.of(times[-1], times[:-1] - times[-1], found), times[:-1] / NS_PER_S
     names = [axis.name for axis in axes]
     values = [dict(zip(names, point, strict=True)) for point in product(*(a.values for a in axes))]
@@ -193,10 +193,10 @@ def _study(
 
 
 def _deviations(
-    recording: int, replay: Replay, grid: list[Change], likely: Array, journal: Journal | None
+    ensemble: Ensemble, journal: Journal | None, recording: int, grid: list[Change], likely: Array
 ) -> Deviations:
     """Each other reading is the whole study again, so it goes into the journal too."""
-    passes = count(1)
+    replay, passes = ensemble.replays[recording], count(1)
 
     def measure(reading: Replay, changes: Sequence[Change]) -> Array:
         name = f"{recording}/{0 if reading is replay else next(passes)}"
@@ -204,6 +204,7 @@ def _deviations(
         left = np.flatnonzero(np.isnan(times))
         with stage("Trying another reading", len(left)) as advance:
             for rows, responses in reading.parts(changes, left):
+                ensemble.note(replay, methods=responses.methods)
                 times[rows] = responses.run_time
                 if journal:
                     journal.add(rows, times[rows], name)
