@@ -44,6 +44,21 @@ def test_work_that_only_fills_the_time_until_a_message_comes_is_waiting():
     assert saved_us(run, produce="-50%") == (-2000, -2000, -2000)
 
 
+@pytest.mark.parametrize("any_source", [False, True])
+def test_a_quicker_turn_notices_the_message_sooner(any_source):
+    run = Recording()
+    for _ in range(STEPS):
+        send, post = run.call(0, "Send", produce=4200), run.call(1, "Irecv")
+        run.call(1, "Test")
+        run.call(1, "Test", visits=4, filler=4000)
+        done = run.call(1, "Test", filler=1000)
+        run.add("sends", post=send, done=send, dest=1, size=8)
+        run.add("receives", post=post, done=done, source=0, any_source=any_source)
+        run.barrier()
+    assert saved_us(run, filler="90%") == (720, 720, 720)
+    assert saved_us(run, produce="50%") == (2100, 2100, 2100)
+
+
 def test_work_that_goes_on_after_the_message_has_to_be_done_anyway():
     run = polling("chunk", lambda so_far: {"chunk": 6000 - so_far})
     assert saved_us(run, produce="75%") == (0, 0, 3000)

@@ -4,16 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from simspt.engine.anchor.messages import NOTICEABLE_NS
 from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
-from simspt.graph.tables import OpKind
+from simspt.graph.tables import EdgeKind, Edges, OpKind
 from simspt.support.arrays import NONE, Array, group_ids, lookup, ranges, starts_run
 
 _NO_COMMUNICATION = (OpKind.COMPUTE, OpKind.ENTER, OpKind.LOCAL, OpKind.PAUSE)
 _NOTABLE = 0.005  # Of the busiest thread's time. Less is not worth another replay.
 _GOES_ON = 0.05  # Of a loop's samples: so many after its end show that its work was not over.
 _RAN_OUT = 0.25  # Of a loop's mean turn: a last turn so short had no work left.
+_LONGEST_LAG = 2  # Turns. One poll takes a message in, and with some libraries the next reports it.
 
 
 def with_waits_as_waits(graph: Graph, judge: Judge) -> Graph:
@@ -139,20 +141,64 @@ def _varies_alone(loops: _PollingLoops) -> Array:
 
 
 def _as_waits(graph: Graph, loops: _PollingLoops, waits: Array) -> Graph:
-    """The call that succeeds begins with the loop's first poll, and the work between is gone."""
+    """The first poll waits. Of the work, only what kept the loop from noticing success is left."""
     if not waits.any():
         return graph
-    ops, inner, loop = graph.ops, loops.inner[waits[loops.loop]], loops.loop[waits[loops.loop]]
+    ops, receives, samples = graph.ops, graph.receives, graph.samples
+    cause = _last_causes(graph)[loops.last]
+    caused, succeeded = lookup(ops.start, cause, -np.inf), ops.start[loops.last]
+    lag = np.minimum(succeeded - caused, _LONGEST_LAG * loops.work / loops.turns)
+    lag = np.where((lag > NOTICEABLE_NS) & (cause != NONE), np.minimum(lag, loops.work), 0)
+    began = ops.start[loops.first] - loops.merged
+    resumed = np.where(lag > 0, succeeded - lag, began)
+
+    inner, loop = loops.inner[waits[loops.loop]], loops.loop[waits[loops.loop]]
     first, last = loops.first[waits], loops.last[waits]
     work, start, end, visits = (each.copy() for each in (ops.work, ops.start, ops.end, ops.visits))
-    began = ops.start[loops.first] - loops.merged
     work[inner], work[first] = 0, work[first] - loops.merged[waits]
-    start[inner] = end[inner] = began[loop]
-    start[first] = end[first] = began[waits]
+    start[inner] = end[inner] = resumed[loop]
+    start[first], end[first] = began[waits], resumed[waits]
+    start[last], end[last] = np.where(lag > 0, succeeded, began)[waits], ops.end[last]
     visits[inner] = visits[first] = 0
-    end[last], visits[last] = ops.end[last], loops.turns[waits] + 1
-    ops = replace(ops, work=work, start=start, end=end, visits=visits)
-    return replace(graph, ops=ops, samples=graph.samples.take(~np.isin(graph.samples.op, inner)))
+    work[last], visits[last] = lag[waits], loops.turns[waits] + 1
+
+    waiter, heir = np.full(len(ops) + 1, NONE), np.arange(len(ops))
+    waiter[last] = np.where(lag[waits] > 0, first, NONE)
+    heir[inner] = loops.last[loop]
+    noticing = np.where(receives.probe == NONE, receives.done, receives.probe)
+    probe = np.where(waiter[noticing] != NONE, waiter[noticing], receives.probe)
+    woken = waits & (lag > 0) & ~np.isin(loops.last, noticing)
+    wakes = Edges(cause[woken], loops.first[woken], np.array(EdgeKind.WAKES))
+    place = np.where(np.isin(samples.op, inner), np.nan, samples.place)
+    return replace(
+        graph,
+        ops=replace(ops, work=work, start=start, end=end, visits=visits),
+        receives=replace(receives, probe=probe),
+        edges=Edges.concatenate([graph.edges, wakes]),
+        samples=replace(samples, op=heir[samples.op], place=place),
+    )
+
+
+def _last_causes(graph: Graph) -> Array:
+    """By operation: the latest call of a partner that it may have needed, or NONE."""
+    ops, members = graph.ops, graph.members
+    receives = graph.receives.take(graph.receives.send != NONE)
+    sends = graph.sends.take(receives.send)
+    by_entry = np.lexsort((ops.start[members.post], members.collective))
+    last_post = members.post[by_entry[np.cumsum(np.bincount(members.collective)) - 1]]
+    pairs = (
+        (receives.done, sends.post),
+        (receives.probe, sends.post),
+        (sends.done, receives.post),
+        (sends.done, receives.done),
+        (members.done, last_post[members.collective]),
+    )
+    op, call = map(np.concatenate, zip(*pairs, strict=True))
+    counts = (op != NONE) & (call != NONE) & (ops.start[call] <= ops.end[op])
+    rising = np.flatnonzero(counts)[np.argsort(ops.start[call[counts]], kind="stable")]
+    cause = np.full(len(ops), NONE)
+    cause[op[rising]] = call[rising]
+    return cause
 
 
 def _completed_later(loops: _PollingLoops, works: Array, goes_on: Array) -> Graph:
