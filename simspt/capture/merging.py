@@ -13,10 +13,11 @@ from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import add_traffic
 from simspt.capture.naming import Namer
 from simspt.capture.records import Process, read_provenance
+from simspt.capture.spins import add_spins
 from simspt.capture.threads import add_threading
 from simspt.capture.threads.events import tidy
 from simspt.capture.trace import Trace, fold_polls, is_timed, read_trace
-from simspt.graph.draft import Draft, any_in, noting, renumber, without_collectives
+from simspt.graph.draft import Draft, any_in, noting, renumber, wake_edges, without_collectives
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind, Ops, Samples, Threads
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
@@ -118,7 +119,9 @@ def _disturbance(trace: Trace) -> list[str]:
 
 def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Array]:
     """The graph, and the operations that completed a collective with members missing."""
-    processes, calls, namer = trace.processes, trace.calls, Namer(trace.processes, draft.sites)
+    namer = Namer(trace.processes, draft.sites)
+    trace, spins = add_spins(trace, namer)
+    processes, calls = trace.processes, trace.calls
     hosts = np.unique([process.host for process in processes], return_inverse=True)[1]
     threads = Threads(trace.thread_rank, hosts[trace.thread_rank])
     site, called = np.full(len(calls.kind), NONE), calls.caller != 0
@@ -136,7 +139,7 @@ def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Array]:
     )
     unmodelled, stranded = add_traffic(trace, threads, ops, draft)
     calls.kind[unmodelled] = OpKind.UNMODELLED
-    draft.add(_samples(trace, namer))
+    draft.add(_samples(trace, namer), wake_edges(ops, [spins]))
     about_run = len(draft.warnings)
     ops, left_alone = add_threading(trace, namer, replace(ops, kind=calls.kind), draft)
     draft.warnings[about_run:about_run] = namer.warnings()  # Known only once all sites are named.
@@ -159,7 +162,7 @@ def _samples(trace: Trace, namer: Namer) -> Samples:
     group, first = group_ids(site, op)
     total = np.bincount(group, weight)
     count = np.diff((np.cumsum(total) + period // 2) // period, prepend=0)
-    untaken = np.bincount(group, np.where(is_timed(trace.samples), 0, weight // period - 1))
+    untaken = np.bincount(group, ~is_timed(trace.samples) * np.maximum(weight // period - 1, 0))
     at = np.bincount(group, weight * trace.sample_at) / np.maximum(total, 1)
     samples = Samples(
         op=op[first],

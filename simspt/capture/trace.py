@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -22,14 +21,11 @@ from simspt.graph.tables import OpKind
 from simspt.support.arrays import Array, starts_run
 from simspt.support.errors import InputError
 
-# A spin has fewer interruptions than this for each poll.
-_RARELY = 0.1
+# Interruptions of a spin look like work, and take less than this share of it.
+_INTERRUPTED = 0.1
 # A loop only dozes if it sleeps this often, and for this share of its time.
 _FEWEST_NAPS = 2
 _MOSTLY = 0.8
-# A sample that came this many times later than most did so because its thread was not running.
-_OVERDUE = 3
-_LONGEST_INTERRUPT_NS = 50_000
 
 
 @dataclass
@@ -41,7 +37,7 @@ class Calls:
     name: Array  # An index into Trace.names.
     outcome: Array  # An OpFlag.
     caller: Array  # An address in the process.
-    object: Array  # A lock or the like. In a failed poll, the bursts that were merged into it.
+    object: Array  # A lock or the like.
     visits: Array
     work: Array
     start: Array
@@ -119,6 +115,9 @@ def read_trace(processes: Sequence[Process]) -> Trace:
         for index, thread in enumerate(threads)
     ]
     columns = zip(*(vars(part).values() for part in calls), strict=True)
+    sample_at = np.concatenate([thread.sample_at() for thread in threads])
+    for thread in threads:
+        thread.samples["time"] += shifts[thread.rank] - origin
     first_op = np.cumsum([0, *(len(thread.ops) for thread in threads)])
     trace = Trace(
         processes=processes,
@@ -129,7 +128,7 @@ def read_trace(processes: Sequence[Process]) -> Trace:
         detail_op=np.concatenate([t.detail_op + first_op[i] for i, t in enumerate(threads)]),
         samples=np.concatenate([thread.samples for thread in threads]),
         sample_op=np.concatenate([t.sample_op + first_op[i] for i, t in enumerate(threads)]),
-        sample_at=np.concatenate([thread.sample_at() for thread in threads]),
+        sample_at=sample_at,
         sampling_ns=float(sum(thread.sample_cost.sum() for thread in threads)),
     )
     return trace.without(trace.calls.kind == OpKind.PAUSE)  # The probe's flushes and set-up.
@@ -159,13 +158,9 @@ class _ThreadFile:
         sample_op = np.searchsorted(ops["end"], samples["time"])
         return cls(rank, began, ops, records[is_detail], op[is_detail], samples, sample_op)
 
-    @cached_property
+    @property
     def sample_cost(self) -> Array:
-        """Most of it is the interrupt, from when the timer was due until the handler began."""
-        late = self.samples["late"]
-        prompt = late[(late > 0) & (late < _LONGEST_INTERRUPT_NS)]
-        usual = np.median(prompt) if len(prompt) else 0
-        return np.asarray(np.where(late > _OVERDUE * usual, usual, late) + self.samples["handling"])
+        return np.asarray(self.samples["late"] + self.samples["handling"])
 
     def sample_at(self) -> Array:
         samples, op = self.samples, self.sample_op
@@ -181,8 +176,8 @@ class _ThreadFile:
             name[number] = names.setdefault(text, len(names))
         outcome = (ops["flags"] >> OP_FLAG_SHIFT).astype(np.uint8)
         gap = ops["start"] - np.append(self.began, ops["end"][:-1])
-        bursts = 1 + np.where(ops["count"] > 1, ops["object"], 0) * (ops["kind"] == OpKind.MPI)
-        work = (ops["cpu_work"] if process.cpu_bursts else gap) - bursts * process.cost_between_ns
+        work = (ops["cpu_work"] if process.cpu_bursts else gap) - process.cost_between_ns
+        work = np.where(outcome == OpFlag.POLL_FAILED, ops["cpu_work"], work)
         work = work - np.bincount(self.sample_op, self.sample_cost, len(ops))
         return Calls(
             thread=np.full(len(ops), index, np.int32),
@@ -219,18 +214,32 @@ def _loops(trace: Trace) -> tuple[Array, Array]:
 def _fold_spins(trace: Trace) -> Trace:
     calls, (first, ending) = trace.calls, _loops(trace)
     failed = calls.outcome == OpFlag.POLL_FAILED
-    spun = calls.outcome[ending] == OpFlag.ENDS_SPIN
-    folded = failed & spun
+    only_waits = _only_waits(trace, first, ending)
+    spun = only_waits | (calls.outcome[ending] == OpFlag.ENDS_SPIN)
+    folded, began = failed & spun, calls.start[first]
     length = np.where(folded, calls.end - calls.start, 0)
-    before = np.cumsum(length) - length
-    calls.start -= np.where(spun, before - before[first], 0)
+    calls.start -= np.where(spun, _earlier_in_run(length, first), 0)
+    calls.start[only_waits] = began[only_waits]
     calls.end[folded] = calls.start[folded]
 
-    only_waits = folded & (calls.object <= _RARELY * calls.visits)
-    absorbed = only_waits & (calls.caller == calls.caller[ending])
+    inside = only_waits & (np.arange(len(first)) != first)
+    calls.work[inside] = 0
+    absorbed = failed & only_waits & (calls.caller == calls.caller[ending])
     np.add.at(calls.visits, ending[absorbed], calls.visits[absorbed])
-    calls.visits[only_waits] = 1  # How often they ran depends on the wait, not on the program.
-    return trace.without(absorbed)
+    # How often they ran depends on the wait, not on the program.
+    calls.visits[failed & only_waits] = 1
+    return trace.with_samples(~inside[trace.sample_op]).without(absorbed)
+
+
+def _only_waits(trace: Trace, first: Array, ending: Array) -> Array:
+    """By operation, whether its loop did nothing between its polls until one succeeded."""
+    calls, inside = trace.calls, np.arange(len(first)) != first
+    work = np.bincount(ending, calls.work * inside, len(ending))
+    is_sampled = np.bincount(ending[trace.sample_op], inside[trace.sample_op], len(ending)) > 0
+    computes = is_sampled & (work > trace.processes[0].sample_period_ns)
+    computes |= work > _INTERRUPTED * (calls.end - calls.start[first])
+    succeeds = np.isin(calls.outcome, (OpFlag.POLL_SUCCEEDED, OpFlag.ENDS_SPIN))
+    return np.asarray((succeeds & inside & ~computes)[ending])
 
 
 def _fold_naps(trace: Trace) -> Trace:

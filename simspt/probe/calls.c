@@ -1,11 +1,20 @@
 /* Entering and leaving a wrapped call. Everything here is on the hot path. */
 #include "probe.h"
 
+#include <string.h>
+
 enum {
-    SPIN_GAP_NS = 1000, /* With less than this between polls, the thread only waits. */
-    SURELY_SPINNING = 16,
+    /* With less than this between polls, the thread only waits. Locks are retried with back-off. */
+    POLL_GAP_NS = 250,
+    RETRY_GAP_NS = 1000,
+    NEXT_SPIN_NS = 5000, /* So much work between polls of memory means that a spin was over. */
     INTERRUPT_NS = 50000,
+    LONG_SPIN = 1000,
 };
+
+/* The probe's own: between two calls by the wall clock and by that of bursts, and in all for a
+ * merged poll. */
+static struct { uint64_t gap, between, poll; } cost;
 
 static uint16_t calls_named;
 static bool measured;
@@ -16,6 +25,7 @@ static void name_call(struct call *call)
 {
     uint16_t id = __atomic_add_fetch(&calls_named, 1, __ATOMIC_RELAXED);
     simspt_self.setting_up = true;
+    call->watches_memory = !strcmp(call->name, "MPI_Win_sync") || !strcmp(call->name, "sched_yield");
     simspt_log("call\t%d\t%s", id, call->name);
     __atomic_store_n(&call->id, id, __ATOMIC_RELEASE);
 }
@@ -37,6 +47,7 @@ void simspt_discount_setup(struct visit *visit)
 {
     visit->start = note_pause(visit->start, visit->cpu_work);
     visit->cpu_work = 0;
+    simspt_self.burst_start = visit->start;
     simspt_self.setting_up = false;
 }
 
@@ -57,16 +68,34 @@ bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_addre
     return true;
 }
 
-/* Whether the time since the last failed poll was spent on nothing but polling again. */
-static bool was_spinning(const struct thread *self, uint64_t gap)
+static uint64_t less(uint64_t time, uint64_t part) { return time > part ? time - part : 0; }
+
+static uint64_t least_of(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+/* Whether the thread was only kept from its spin. Had it run, a long gap would hold a sample. */
+static bool was_interrupted(const struct thread *self, uint64_t gap)
 {
-    if (!self->poll_sites) return false;
-    if (gap < SPIN_GAP_NS) return true;
-    return self->spins >= SURELY_SPINNING && (gap < INTERRUPT_NS || simspt_was_preempted());
+    if (self->spins < SURELY_SPINNING || self->last_sample != self->burst_start) return false;
+    if (gap > INTERRUPT_NS) return simspt_was_preempted();
+    return self->spins >= LONG_SPIN && !self->polling->watches_memory;
+}
+
+/* 0 if the time since a failed poll was spent on nothing but polling again. */
+static uint64_t work_before_poll(struct thread *self, const struct visit *visit)
+{
+    uint64_t gap = less(visit->start, self->burst_start + self->idle + cost.gap);
+    if (self->polling && gap < (visit->call->kind == OP_SYNC ? RETRY_GAP_NS : POLL_GAP_NS)) return 0;
+    if (self->polling && was_interrupted(self, gap)) {
+        self->lost += gap;
+        self->spins = SURELY_SPINNING; /* A second gap so soon is work. */
+        return 0;
+    }
+    return simspt_cpu_clock ? less(visit->cpu_work, self->idle + cost.between) : gap;
 }
 
 /* Add a failed poll to the earlier one from its site. The later records of the run move along,
- * so that the run still fills the time from its beginning until now. */
+ * so that the run still fills the time from its beginning until now. The work and the probe's own
+ * cost go before the call. */
 static bool merge_poll(struct thread *self, const struct record *poll)
 {
     int site = 0;
@@ -74,29 +103,44 @@ static bool merge_poll(struct thread *self, const struct record *poll)
     if (site == self->poll_sites || self->polls[site]->flags != poll->flags) return false;
     struct record *merged = self->polls[site];
     if (merged->count == INT32_MAX) return false;
-    uint64_t gap = poll->op.start - self->burst_start, elapsed = poll->op.end - self->burst_start;
-    bool spinning = was_spinning(self, gap);
-    self->spins = spinning ? self->spins + 1 : 0;
+    uint64_t elapsed = poll->op.end - self->burst_start;
     for (int later = self->poll_sites - 1; later > site; later--) {
         self->polls[later]->op.end += elapsed;
         self->polls[later]->op.start += elapsed;
     }
     merged->op.end += elapsed;
+    uint64_t start = merged->op.start + poll->op.cpu_work + self->lost;
+    start += self->poll_cost ? self->poll_cost : cost.poll;
+    merged->op.start = start < merged->op.end ? start : merged->op.end;
+    merged->op.cpu_work += poll->op.cpu_work;
     merged->count++;
-    if (!spinning) {
-        merged->op.start += gap;
-        merged->op.cpu_work += poll->op.cpu_work;
-        merged->op.object++; /* The bursts that were added to its work. */
-    }
     return true;
 }
 
-static void note_failed_poll(struct thread *self, const struct record *poll)
+/* Its `cpu_work` is its work by either clock. The first of a run is merged with no other, as the
+ * work before a loop is not that between its polls. */
+static void note_failed_poll(struct thread *self, const struct visit *visit, struct record *poll)
 {
-    if (merge_poll(self, poll)) return;
+    uint64_t work = poll->op.cpu_work = work_before_poll(self, visit);
+    bool is_first = !self->polling || (visit->call->watches_memory && work > NEXT_SPIN_NS);
+    self->spins = work ? 0 : self->spins + 1;
+    self->spun += self->spins >= SURELY_SPINNING;
+    self->polling = visit->call;
+    if (!is_first && merge_poll(self, poll)) return;
     struct record *stored = simspt_note(poll);
-    if (self->poll_sites == POLL_SITES) self->poll_sites = 0;
-    if (stored) self->polls[self->poll_sites++] = stored;
+    if (is_first || self->poll_sites == POLL_SITES) self->poll_sites = 0;
+    if (stored && !is_first) self->polls[self->poll_sites++] = stored;
+}
+
+/* Empty calls miss the gate and the adapter. The share of a spin's samples that falls in the probe
+ * does not, and takes over as they add up. */
+void simspt_count_spin_sample(uint64_t in_probe_ns)
+{
+    enum { WORTH_OF_EMPTY_CALLS = 20000 };
+    static THREAD_LOCAL uint64_t total;
+    total += in_probe_ns;
+    uint64_t mean = (total + WORTH_OF_EMPTY_CALLS * cost.poll) / (simspt_self.spun + WORTH_OF_EMPTY_CALLS);
+    simspt_self.poll_cost = mean < cost.poll ? cost.poll : least_of(mean, 2 * cost.poll);
 }
 
 static uint64_t flush_as_pause(uint64_t start)
@@ -113,7 +157,7 @@ void simspt_leave(const struct visit *visit, uint64_t object)
     if (!__atomic_load_n(&measured, __ATOMIC_RELAXED)) simspt_measure_own_cost();
     if (visit->call->kind == OP_INIT) simspt_scan_modules(); /* MPI has loaded its plugins. */
     enum op_flag outcome = self->outcome;
-    if (outcome == OP_POLL_SUCCEEDED && was_spinning(self, visit->start - self->burst_start))
+    if (outcome == OP_POLL_SUCCEEDED && self->polling && !work_before_poll(self, visit))
         outcome = OP_ENDS_SPIN;
     uint64_t end = simspt_now();
     struct record op = {
@@ -121,44 +165,64 @@ void simspt_leave(const struct visit *visit, uint64_t object)
         .op = {visit->caller, visit->start, end, visit->cpu_work, object},
     };
     if (outcome == OP_POLL_FAILED) {
-        note_failed_poll(self, &op);
+        note_failed_poll(self, visit, &op);
     } else {
         simspt_note(&op);
         self->poll_sites = 0;
         self->spins = 0;
+        self->polling = NULL;
     }
+    self->idle = self->lost = 0;
     if (simspt_buffer_is_filling()) end = flush_as_pause(end);
     self->burst_start = self->last_sample = end;
     self->cpu_burst_start = cpu_now();
     self->depth = 0;
 }
 
+enum { EMPTY_CALLS = 32 };
+
+/* Returns the mean time that one took in all. */
+static uint64_t make_empty_calls(struct buffer *scratch, enum op_flag outcome)
+{
+    static struct call nothing = {.name = "", .kind = OP_LOCAL, .id = 1};
+    struct visit visit;
+    uint64_t began = 0;
+    scratch->total = 0;
+    for (int i = 0; i <= EMPTY_CALLS; i++) {
+        if (!simspt_enter(&visit, &nothing, 0)) continue;
+        simspt_self.outcome = outcome;
+        simspt_leave(&visit, 0);
+        if (!i) began = simspt_self.burst_start;
+    }
+    return (simspt_self.burst_start - began) / EMPTY_CALLS;
+}
+
 /* Time empty calls into a scratch buffer: what they show is the probe's own cost, inside a
  * call's two timestamps and between calls. The quickest round met the least noise. */
 void simspt_measure_own_cost(void)
 {
-    enum { ROUNDS = 8, CALLS = 32 };
+    enum { ROUNDS = 8 };
     static struct buffer scratch;
-    static struct call nothing = {.name = "", .kind = OP_LOCAL, .id = 1};
     if (__atomic_exchange_n(&measured, true, __ATOMIC_RELAXED) || !simspt_self.buffer) return;
     simspt_stop_sampling();
     struct thread saved = simspt_self;
-    uint64_t inside = UINT64_MAX, between = UINT64_MAX;
+    uint64_t inside = UINT64_MAX, gap = UINT64_MAX, cpu_gap = UINT64_MAX, poll = UINT64_MAX;
     simspt_self = (struct thread){.begun = true, .buffer = &scratch, .last_sample = simspt_now()};
     for (int round = 0; round < ROUNDS; round++) {
-        struct visit visit;
-        scratch.total = 0;
-        for (int i = 0; i <= CALLS; i++)
-            if (simspt_enter(&visit, &nothing, 0)) simspt_leave(&visit, 0);
-        uint64_t in_calls = 0, in_gaps = 0;
-        for (const struct record *op = scratch.records + 1; op <= scratch.records + CALLS; op++) {
-            in_calls += op->op.end - op->op.start;
-            in_gaps += simspt_cpu_clock ? op->op.cpu_work : op->op.start - op[-1].op.end;
+        poll = least_of(poll, make_empty_calls(&scratch, OP_POLL_FAILED));
+        uint64_t whole = make_empty_calls(&scratch, OP_PLAIN), in_calls = 0, on_cpu = 0;
+        for (int i = 1; i <= EMPTY_CALLS; i++) {
+            in_calls += scratch.records[i].op.end - scratch.records[i].op.start;
+            on_cpu += scratch.records[i].op.cpu_work;
         }
-        if (in_calls < inside) inside = in_calls;
-        if (in_gaps < between) between = in_gaps;
+        inside = least_of(inside, in_calls / EMPTY_CALLS);
+        gap = least_of(gap, whole - in_calls / EMPTY_CALLS);
+        cpu_gap = least_of(cpu_gap, on_cpu / EMPTY_CALLS);
     }
+    cost.gap = gap;
+    cost.between = simspt_cpu_clock ? cpu_gap : gap;
+    cost.poll = poll;
     simspt_self = saved;
     simspt_start_sampling();
-    simspt_log("cost\t%d\t%d", (int)(inside / CALLS), (int)(between / CALLS));
+    simspt_log("cost\t%d\t%d", (int)inside, (int)cost.between);
 }

@@ -23,7 +23,7 @@ static struct module {
     enum module_role role;
     unsigned last_scan; /* That found it loaded. */
     uintptr_t era;      /* Already shifted. */
-    bool is_part, retired;
+    bool is_part, retired, is_probe;
 } modules[MAX_MODULES];
 static int module_count;
 static unsigned scans;
@@ -166,6 +166,8 @@ static void add_module(const struct dl_phdr_info *info)
         return;
     }
     found.role = simspt_is_own(found.start) ? MODULE_RUNTIME : role_by_name(info->dlpi_name);
+    const char *file = basename(info->dlpi_name);
+    found.is_probe = !strcmp(file, "libsimspt.so") || !strncmp(file, "adapter-", 8);
     if (!append_module(found) || !simspt_is_tracing()) return;
     const char *name = *info->dlpi_name ? info->dlpi_name : simspt_program_path();
     simspt_log("module\t%zx\t%zx\t%zx\t%s\t%s", found.start + era, found.end + era,
@@ -219,6 +221,19 @@ static int add_part(struct dl_phdr_info *info, size_t size, void *part)
     (void)info, (void)size;
     append_module(*(struct module *)part);
     return 1;
+}
+
+/* The core, or an adapter. */
+bool simspt_is_probe(uintptr_t address)
+{
+    const struct module *module = module_at(address);
+    return module && module->is_probe;
+}
+
+bool simspt_is_clock(uintptr_t address)
+{
+    const struct module *module = module_at(address);
+    return module && module->start == getauxval(AT_SYSINFO_EHDR);
 }
 
 /* For an MPI under any name, and for the functions of another tool that call it. */

@@ -29,6 +29,7 @@ struct call {
     const char *name;
     enum op_kind kind;
     uint16_t id; /* Given on first use. */
+    bool watches_memory; /* A loop of these polls has no success to end it. */
 };
 
 /* One call in progress. */
@@ -38,7 +39,7 @@ struct visit {
     uint64_t start, cpu_work;
 };
 
-enum { POLL_SITES = 8 };
+enum { POLL_SITES = 8, SURELY_SPINNING = 16 };
 
 struct thread {
     /* Above 0 inside a wrapped call, where nothing is recorded or sampled. A runtime's own
@@ -55,6 +56,11 @@ struct thread {
     int poll_sites;
     bool setting_up;     /* The probe did slow work that it does once, such as naming a call. */
     unsigned spins;      /* Failed polls in a row with no work between them. */
+    const struct call *polling; /* The last call, if it was a poll that failed. */
+    uint64_t idle;       /* Since the last call: time between calls that was not work. */
+    uint64_t lost;       /* Likewise: the cost of samples that were not recorded. */
+    uint64_t spun;       /* Polls that were made in spins, ever. */
+    uint64_t poll_cost;  /* The probe's own for each, by the samples of those spins. */
 };
 
 extern EXPORT __thread struct thread simspt_self __attribute__((tls_model("initial-exec")));
@@ -130,6 +136,7 @@ void simspt_leave(const struct visit *visit, uint64_t object);
 void simspt_discount_setup(struct visit *visit); /* The call begins now, and not at enter. */
 bool simspt_has_recorded(void);
 void simspt_measure_own_cost(void);
+void simspt_count_spin_sample(uint64_t in_probe_ns); /* Safe in a signal handler. */
 
 /* modules.c */
 enum module_role {
@@ -150,6 +157,8 @@ bool simspt_has_other_openmp(void);
 bool simspt_is_own(uintptr_t address);
 enum module_role simspt_role_of(uintptr_t address); /* Safe in a signal handler. */
 uintptr_t simspt_as_recorded(uintptr_t address);    /* Likewise. */
+bool simspt_is_probe(uintptr_t address);            /* Likewise. */
+bool simspt_is_clock(uintptr_t address);            /* Likewise. */
 void *simspt_find_next(const char *symbol);         /* The definition that the probe hides. */
 
 /* callers.c */
@@ -171,8 +180,8 @@ extern uint64_t simspt_long_gap;      /* So long without a sample, a thread was 
 enum { SAMPLE_SIGNAL = SIGURG }; /* Ignored by default, so one that outlives an exec is harmless. */
 bool simspt_take_signal(void (*on_sample)(const siginfo_t *, void *context));
 
-/* threads.c */
-void simspt_look_for_spin(const void *signal_context); /* Safe in a signal handler. */
+/* spins.c. Safe in a signal handler. Returns whether it wants another look at once. */
+bool simspt_look_for_spin(const void *signal_context, bool can_look_again);
 
 /* A library that is built together with the core may define these, to act on a run. They are
  * called whether or not anything is recorded; the last one from a signal handler. */

@@ -21,13 +21,15 @@
 
 #include "python.h"
 
-enum { JUST_POLLED_NS = 100000, NOTABLE_SLEEP_NS = 20000000 };
-
 enum {
     SAMPLES_AT_EACH_RATE = 3000,
     MOST_PERIODS = 5,     /* The longest period, in shortest ones. */
     LEAST_GAP_NS = 40000, /* The timer repeats its last gap while the thread is in the kernel. */
     LONG_GAP_PERIODS = 8,
+    SECOND_LOOK_NS = 20000,
+    LONGEST_INTERRUPT_NS = 50000,
+    JUST_POLLED_NS = 3000,
+    NOTABLE_SLEEP_NS = 20000000,
 };
 
 uint64_t simspt_sample_period, simspt_long_gap;
@@ -40,6 +42,8 @@ static __thread struct sampler {
     uint64_t period; /* That which the coming sample stands for. */
     uint64_t rest;   /* What will be left of that period. */
     uint64_t due;    /* When it comes, if the thread keeps running. */
+    uint64_t late;   /* How long the last interrupt took to reach the handler. */
+    bool looks_again; /* The coming sample is an extra one, and stands for no time. */
 } sampler __attribute__((tls_model("initial-exec")));
 
 static uintptr_t program_counter(const ucontext_t *context)
@@ -102,52 +106,87 @@ static uintptr_t charged_address(uintptr_t address)
 /* A CPU-time timer fires on the kernel's tick, however short a period it was given. */
 static uint64_t sample_weight(const siginfo_t *info)
 {
+    if (sampler.looks_again) return 0;
     return sampler.period * (sampler.source == CPU_TIMER ? 1 + (uint64_t)info->si_overrun : 1);
 }
 
 /* A library that acts on samples, as the injector of delays does, gets them evenly. */
+static bool is_steered(void) { return sampler.source == TASK_CLOCK && !simspt_on_sample; }
+
+static void fire_after(uint64_t gap)
+{
+    sampler.due = simspt_now() + gap;
+    ioctl(sampler.handle, PERF_EVENT_IOC_PERIOD, &gap);
+}
+
 static void draw_next_sample(void)
 {
-    if (sampler.source != TASK_CLOCK || simspt_on_sample) return;
+    if (!is_steered()) return;
+    if (sampler.looks_again) sampler.rest -= sampler.rest > SECOND_LOOK_NS ? SECOND_LOOK_NS : 0;
+    sampler.looks_again = false;
     uint64_t periods = 1 + sampler.fired++ / SAMPLES_AT_EACH_RATE;
     sampler.period = simspt_sample_period * (periods < MOST_PERIODS ? periods : MOST_PERIODS);
     sampler.random = sampler.random * 6364136223846793005 + 1442695040888963407;
     uint64_t gap = sampler.rest + (sampler.random >> 32) % sampler.period;
     if (gap < LEAST_GAP_NS) gap = LEAST_GAP_NS;
     sampler.rest = sampler.rest + sampler.period > gap ? sampler.rest + sampler.period - gap : 0;
-    sampler.due = simspt_now() + gap;
-    ioctl(sampler.handle, PERF_EVENT_IOC_PERIOD, &gap);
+    fire_after(gap);
 }
 
-static void take_sample(const siginfo_t *info, void *context)
+/* Most of a sample's cost. One that is far later than that came to a thread which had not run. */
+static uint64_t interrupt_time(uint64_t now)
 {
-    struct thread *self = &simspt_self;
-    uint64_t now = simspt_now(), late = sampler.due && now > sampler.due ? now - sampler.due : 0;
-    struct record *sample = NULL;
-    if (!self->spins || now - self->burst_start > JUST_POLLED_NS) {
-        simspt_account_for_gap(now);
-        simspt_look_for_spin(context);
-        uintptr_t address = charged_address(program_counter(context));
-        sample = note_sample(SAMPLE_PLAIN, address, now, sample_weight(info));
+    if (sampler.due && now - sampler.due < LONGEST_INTERRUPT_NS) sampler.late = now - sampler.due;
+    return sampler.late;
+}
+
+/* Whether the timer struck in a poll of a spin, or between two. */
+static bool is_in_spin(const struct thread *self, uint64_t struck)
+{
+    uint64_t margin = is_steered() ? JUST_POLLED_NS : LONGEST_INTERRUPT_NS;
+    return self->spins >= SURELY_SPINNING && struck < self->burst_start + self->idle + margin;
+}
+
+static void take_sample(const siginfo_t *info, void *context, uint64_t now, uint64_t late)
+{
+    simspt_account_for_gap(now);
+    bool looks_again = !simspt_on_sample && simspt_look_for_spin(context, is_steered());
+    uintptr_t address = charged_address(program_counter(context));
+    struct record *sample = note_sample(SAMPLE_PLAIN, address, now, sample_weight(info));
+    if (looks_again) {
+        sampler.looks_again = true;
+        fire_after(SECOND_LOOK_NS);
+    } else {
+        draw_next_sample();
     }
-    draw_next_sample();
-    self->last_sample = simspt_now();
+    simspt_self.last_sample = simspt_now();
     if (!sample) return;
     sample->sample.late = late;
-    sample->sample.handling = self->last_sample - now;
+    sample->sample.handling = simspt_self.last_sample - now;
 }
 
 static void on_signal(const siginfo_t *info, void *context)
 {
+    struct thread *self = &simspt_self;
     if (sampler.source == NO_TIMER) return;
     int saved_errno = errno;
-    if (simspt_self.depth) {
-        draw_next_sample();
-    } else {
-        simspt_self.depth = 1;
-        take_sample(info, context);
-        simspt_self.depth = 0;
+    bool in_call = self->depth++;
+    uint64_t now = simspt_now(), late = interrupt_time(now);
+    bool in_spin = is_in_spin(self, now - late);
+    if (in_spin) {
+        uintptr_t address = program_counter(context);
+        bool in_probe = simspt_is_probe(address) || simspt_is_clock(address);
+        simspt_count_spin_sample(in_probe ? sample_weight(info) : 0);
     }
+    if (in_call || in_spin) {
+        draw_next_sample();
+        uint64_t cost = late + simspt_now() - now;
+        self->lost += cost;
+        if (!in_call) self->idle += cost;
+    } else {
+        take_sample(info, context, now, late);
+    }
+    self->depth--;
     errno = saved_errno;
 }
 

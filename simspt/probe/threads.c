@@ -3,9 +3,7 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
-#include <ucontext.h>
 
 THREAD_LOCAL uintptr_t simspt_body, simspt_stack_base;
 
@@ -136,51 +134,6 @@ EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
     }
     return error;
 }
-
-/* A wait that the program writes itself shows only by how it spins. */
-EXPORT int sched_yield(void)
-{
-    enum { MANY = 1000 };
-    static __typeof__(sched_yield) *next;
-    static THREAD_LOCAL int yields;
-    if (!next) next = simspt_find_next("sched_yield");
-    if (!simspt_self.depth && simspt_self.begun && simspt_is_threaded() && yields < MANY
-        && simspt_role_of_caller(RETURN_ADDRESS) == MODULE_PROGRAM && ++yields == MANY)
-        simspt_log("yields");
-    return next();
-}
-
-#if defined __x86_64__
-static bool follows_pause(uintptr_t address)
-{
-    const uint8_t *code = (const uint8_t *)address;
-    return address % 4096 >= 2 && code[-2] == 0xf3 && code[-1] == 0x90;
-}
-
-/* Real work changes some counter or pointer from one sample to the next. */
-static bool stands_still(const greg_t *registers)
-{
-    static THREAD_LOCAL uint64_t before;
-    uint64_t digest = 0, last = before;
-    for (int i = REG_R8; i <= REG_RSP; i++)
-        digest = digest * 0x100000001b3 ^ (uint64_t)registers[i];
-    before = digest;
-    return digest == last;
-}
-
-void simspt_look_for_spin(const void *context)
-{
-    const greg_t *registers = ((const ucontext_t *)context)->uc_mcontext.gregs;
-    uintptr_t address = (uintptr_t)registers[REG_RIP];
-    bool is_still = stands_still(registers), pauses = follows_pause(address);
-    if (!simspt_is_threaded() || !(is_still || pauses)) return;
-    enum module_role role = simspt_role_of(address);
-    if (role == MODULE_PROGRAM || (role == MODULE_RUNTIME && pauses))
-        simspt_detail(RECORD_SPIN, 0, simspt_as_recorded(address), 0, 0);
-}
-#else
-void simspt_look_for_spin(const void *context) { (void)context; }
-#endif
 
 static void on_fork_in_child(void) { threaded = false; }
 

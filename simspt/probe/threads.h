@@ -36,8 +36,10 @@ enum thread_record {
     RECORD_OPEN,      /* kind: which sort of region; then the key that its fork posted */
     RECORD_CLOSE,
     RECORD_RESUME,    /* The operation goes on with a call that a task interrupted. */
-    RECORD_SPIN,      /* A sample found a spin loop. */
+    RECORD_SPIN,      /* kind: what a sample found at the address */
 };
+
+enum sighting_kind { SEEN_IN_THREAD, SEEN_STILL, SEEN_MOVING };
 
 enum region_sort { REGION_MARKED, REGION_PARALLEL, REGION_TASK };
 

@@ -8,7 +8,7 @@ import numpy as np
 from simspt.capture.elf import dynamic_names, imports
 from simspt.capture.naming import Namer
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
-from simspt.capture.threads.events import Act, Detail, RegionSort, ThreadEvents
+from simspt.capture.threads.events import Act, Detail, RegionSort, Sighting, ThreadEvents
 from simspt.graph.tables import Edges, Holds, OpKind
 from simspt.support.arrays import Array, starts_run
 from simspt.support.text import counted, listed
@@ -69,8 +69,9 @@ def _dealt_work(events: ThreadEvents) -> Iterator[str]:
 
 def _own_waits(events: ThreadEvents, namer: Namer) -> Iterator[str]:
     spins, effect = events.details(Detail.SPIN), "counts as computation, and passes on no delay."
-    if len(spins.op) > max(_NOTABLE_SPINNING * len(events.trace.samples), 2):
-        site = np.bincount(namer.functions(spins.rank, spins.key)).argmax()
+    seen = spins.kind == Sighting.IN_THREAD
+    if seen.sum() > max(_NOTABLE_SPINNING * len(events.trace.samples), 2):
+        site = np.bincount(namer.functions(spins.rank[seen], spins.key[seen])).argmax()
         yield f"Threads spin in {namer.sites.freeze()[site].name}. Such a wait {effect}"
     elif events.logged("yields"):
         yield f"Threads spin on sched_yield. Such a wait {effect}"

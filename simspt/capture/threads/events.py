@@ -47,6 +47,14 @@ class Detail(IntEnum):
     SPIN = 40
 
 
+class Sighting(IntEnum):
+    """What a sample found, in a search for spins."""
+
+    IN_THREAD = 0  # A sign of one, in a process with several threads.
+    STILL = 1
+    MOVING = 2
+
+
 class RegionSort(IntEnum):
     MARKED = 0
     PARALLEL = 1

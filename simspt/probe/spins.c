@@ -1,0 +1,185 @@
+/* Finding the waits that a program writes itself, as loops that watch a word of memory.
+ *
+ * Real work changes some register or variable from one moment to the next. A thread that is twice
+ * found in the same state can get no further until another one writes. capture/spins.py weighs the
+ * sightings. */
+#include "threads.h"
+
+#include <ucontext.h>
+
+static bool has_other_ranks(void) { return simspt_world_size > 1 && !simspt_is_threaded(); }
+
+static int yield(void)
+{
+    static int (*next)(void);
+    if (!next) next = simspt_find_next("sched_yield");
+    return next();
+}
+
+static void count_yield(uintptr_t caller)
+{
+    enum { MANY = 1000 };
+    static THREAD_LOCAL int yields;
+    if (simspt_is_threaded() && yields < MANY && simspt_role_of_caller(caller) == MODULE_PROGRAM
+        && ++yields == MANY)
+        simspt_log("yields");
+}
+
+/* Between failed polls, a yield is part of the wait and not work. */
+static int yield_between_polls(void)
+{
+    simspt_self.depth = 1;
+    uint64_t start = simspt_now();
+    int result = yield();
+    simspt_self.idle += simspt_now() - start;
+    simspt_self.depth = 0;
+    return result;
+}
+
+/* One that comes with nothing changed since the last is itself a failed poll. */
+static int watch_yield(uintptr_t caller, bool is_still)
+{
+    static struct call call = {.name = "sched_yield", .kind = OP_SYNC};
+    struct thread *self = &simspt_self;
+    struct visit visit;
+    if (self->depth || !self->begun) return yield();
+    count_yield(caller);
+    if (self->polling && self->polling != &call) return yield_between_polls();
+    if (!is_still || !has_other_ranks() || simspt_role_of_caller(caller) != MODULE_PROGRAM
+        || !simspt_enter(&visit, &call, caller))
+        return yield();
+    int result = yield();
+    self->outcome = OP_POLL_FAILED;
+    simspt_leave(&visit, 0);
+    return result;
+}
+
+#if defined __x86_64__
+enum {
+    PAGE = 4096,
+    RED_ZONE = 128,     /* Below the stack pointer, where a leaf keeps its variables. */
+    NEAR_BYTES = 512,   /* So much of the stack is compared, at each end of the frame. */
+    LOOP_BYTES = 64,
+    MOST_LOOKS = 3,     /* After one sample. */
+    ENOUGH_VISITS = 16, /* To an address beside a known spin. */
+};
+
+extern void *__libc_stack_end;
+
+__attribute__((no_sanitize("address")))
+static uint64_t digest_of(uint64_t digest, uintptr_t from, uintptr_t to)
+{
+    for (const uint64_t *word = (const uint64_t *)from; (uintptr_t)word < to; word++)
+        digest = (digest ^ *word) * 0x9e3779b97f4a7c15, digest ^= digest >> 32;
+    return digest;
+}
+
+/* Only the main thread's stack has known bounds. */
+static uint64_t with_stack(uint64_t digest, uintptr_t low, uintptr_t frame)
+{
+    uintptr_t top = (uintptr_t)__libc_stack_end;
+    if (low > top || top - low > 64 << 20) return digest;
+    digest = digest_of(digest, low & ~7ul, top - low > NEAR_BYTES ? low + NEAR_BYTES : top);
+    bool is_frame = low + NEAR_BYTES < frame && frame < top && frame % 8 == 0;
+    return is_frame ? digest_of(digest, frame - NEAR_BYTES, frame) : digest;
+}
+
+/* It has no arguments. These are what its caller left in the registers, as after reading a clock. */
+EXPORT int watched_yield(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f,
+                         double x, double y) __asm__("sched_yield");
+int watched_yield(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f,
+                  double x, double y)
+{
+    static THREAD_LOCAL uint64_t before;
+    struct { uint64_t words[6]; double reals[2]; } left = {{a, b, c, d, e, f}, {x, y}};
+    uint64_t digest = digest_of(RETURN_ADDRESS, (uintptr_t)&left, (uintptr_t)(&left + 1));
+    digest = with_stack(digest, (uintptr_t)__builtin_frame_address(0) + 2 * sizeof(void *), 0);
+    bool is_still = digest == before;
+    before = digest;
+    int result = watch_yield(RETURN_ADDRESS, is_still);
+    /* What the probe itself left there would never be the same twice. */
+    __asm__ volatile("xor %%edi, %%edi; xor %%esi, %%esi; xor %%edx, %%edx; xor %%ecx, %%ecx;"
+                     "xor %%r8d, %%r8d; xor %%r9d, %%r9d; pxor %%xmm0, %%xmm0; pxor %%xmm1, %%xmm1"
+                     ::: "rdi", "rsi", "rdx", "rcx", "r8", "r9", "xmm0", "xmm1", "cc", "memory");
+    return result;
+}
+
+static THREAD_LOCAL struct sighting {
+    uintptr_t address; /* 0 outside the program's own code. */
+    uint64_t state, burst;
+    int looks; /* How many more may follow at once. */
+} last;
+
+static uintptr_t known_spin;
+
+static uint64_t state_of(const mcontext_t *machine)
+{
+    const greg_t *registers = machine->gregs;
+    uint64_t digest = digest_of(0, (uintptr_t)&registers[REG_R8], (uintptr_t)&registers[REG_RIP]);
+    const struct _libc_fpstate *reals = machine->fpregs;
+    if (reals) digest = digest_of(digest, (uintptr_t)reals->_st, (uintptr_t)(reals->_xmm + 16));
+    return with_stack(digest, (uintptr_t)registers[REG_RSP] - RED_ZONE, (uintptr_t)registers[REG_RBP]);
+}
+
+static bool follows_pause(uintptr_t address)
+{
+    const uint8_t *code = (const uint8_t *)address;
+    return address % PAGE >= 2 && code[-2] == 0xf3 && code[-1] == 0x90;
+}
+
+static void report(enum sighting_kind kind, uintptr_t address)
+{
+    simspt_detail(RECORD_SPIN, kind, simspt_as_recorded(address), 0, 0);
+}
+
+/* Spins are hot, and most addresses are not. */
+static bool deserves_look(uintptr_t address)
+{
+    static uint32_t visits[1 << 14];
+    uint32_t count = ++visits[address * 0x9e3779b97f4a7c15 >> 50];
+    bool is_beside_spin = address - known_spin + LOOP_BYTES < 2 * LOOP_BYTES;
+    return (is_beside_spin && count <= ENOUGH_VISITS) || (count > 1 && !(count & (count - 1)));
+}
+
+/* Returns whether that settles what the thread was doing at the last sighting. */
+static bool compare_with_last(uintptr_t address, uint64_t state)
+{
+    if (state == last.state) {
+        report(SEEN_STILL, known_spin = last.address);
+        if (address != last.address) report(SEEN_STILL, address);
+    } else if (address == last.address || simspt_is_clock(address)) {
+        report(SEEN_MOVING, last.address);
+    } else {
+        return address - last.address + LOOP_BYTES >= 2 * LOOP_BYTES;
+    }
+    return true;
+}
+
+bool simspt_look_for_spin(const void *context, bool can_look_again)
+{
+    const mcontext_t *machine = &((const ucontext_t *)context)->uc_mcontext;
+    uintptr_t address = (uintptr_t)machine->gregs[REG_RIP];
+    enum module_role role = simspt_role_of(address);
+    struct sighting now = {
+        role == MODULE_PROGRAM ? address : 0, state_of(machine), simspt_self.burst_start, 0,
+    };
+    if (simspt_is_threaded()) {
+        bool pauses = (role == MODULE_PROGRAM || role == MODULE_RUNTIME) && follows_pause(address);
+        if (pauses || (now.address && now.state == last.state)) report(SEEN_IN_THREAD, address);
+    } else if (has_other_ranks()) {
+        bool follows = last.address && last.burst == now.burst && (last.looks || !can_look_again);
+        bool is_settled = follows && compare_with_last(address, now.state);
+        if (now.address && can_look_again && !is_settled)
+            now.looks = follows ? last.looks - 1 : deserves_look(address) * MOST_LOOKS;
+    }
+    last = now;
+    return now.looks;
+}
+#else
+EXPORT int sched_yield(void) { return watch_yield(RETURN_ADDRESS, false); }
+
+bool simspt_look_for_spin(const void *context, bool can_look_again)
+{
+    return (void)context, (void)can_look_again, false;
+}
+#endif
