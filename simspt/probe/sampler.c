@@ -43,6 +43,7 @@ static __thread struct sampler {
     uint64_t rest;   /* What will be left of that period. */
     uint64_t due;    /* When it comes, if the thread keeps running. */
     uint64_t late;   /* How long the last interrupt took to reach the handler. */
+    uint64_t setting; /* How long it last took to set the timer. */
     bool looks_again; /* The coming sample is an extra one, and stands for no time. */
 } sampler __attribute__((tls_model("initial-exec")));
 
@@ -113,10 +114,15 @@ static uint64_t sample_weight(const siginfo_t *info)
 /* A library that acts on samples, as the injector of delays does, gets them evenly. */
 static bool is_steered(void) { return sampler.source == TASK_CLOCK && !simspt_on_sample; }
 
+/* The timer runs during the call that sets it, and that is not the program's time. */
 static void fire_after(uint64_t gap)
 {
-    sampler.due = simspt_now() + gap;
+    uint64_t now = simspt_now();
+    gap += sampler.setting;
+    sampler.due = now + gap;
     ioctl(sampler.handle, PERF_EVENT_IOC_PERIOD, &gap);
+    uint64_t took = simspt_now() - now;
+    if (took < SECOND_LOOK_NS) sampler.setting = took;
 }
 
 static void draw_next_sample(void)
