@@ -69,7 +69,12 @@ class _LikeBursts:
     """They mostly do the same work before their first spin, and the same after their last."""
 
     def __init__(self, trace: Trace, ops: Array, rows: Array, loops: Array) -> None:
-        self.ops, self.work, self.loops, self.spinning = ops, trace.calls.work[ops], loops, loops != 0
+        self.ops, self.work, self.loops, self.spinning = (
+            ops,
+            trace.calls.work[ops],
+            loops,
+            loops != 0,
+        )
         self.burst = np.searchsorted(ops, trace.sample_op[rows])
         self.at = np.clip(trace.sample_at[rows], 0, self.work[self.burst])
         self.left = self.work[self.burst] - self.at

@@ -83,10 +83,16 @@ def _wakers(trace: Trace, namer: Namer, waits: _Waits) -> tuple[Array, Array]:
     function = namer.functions(trace.op_rank[trace.sample_op], trace.samples["address"])
     changes = np.flatnonzero((np.diff(function) != 0) & (np.diff(trace.sample_op) == 0))
     changer, bounds = calls.thread[trace.sample_op[changes]], offsets(calls.thread, threads)
-    waker, end, best = np.full(len(waits.end), NONE), waits.end.copy(), np.full(len(waits.end), np.inf)
+    waker, end, best = (
+        np.full(len(waits.end), NONE),
+        waits.end.copy(),
+        np.full(len(waits.end), np.inf),
+    )
     for thread in np.unique(calls.thread).tolist():
         ops, own = slice(bounds[thread], bounds[thread + 1]), changes[changer == thread]
-        is_alive = (clock.began[ops][0] <= waits.earliest_end) & (waits.latest_end <= calls.end[ops][-1])
+        is_alive = (clock.began[ops][0] <= waits.earliest_end) & (
+            waits.latest_end <= calls.end[ops][-1]
+        )
         rows = np.flatnonzero(_may_wake(trace, thread, waits.thread) & is_alive)
         some, spans = _Waits(*(each[rows] for each in waits)), (calls.start[ops], calls.end[ops])
         moment, has_sign = _moments(some, spans, (clock.until[own], clock.since[own + 1]))

@@ -44,7 +44,8 @@ static int watch_yield(uintptr_t caller, bool is_still)
     struct visit visit;
     if (self->depth || !self->begun) return yield();
     count_yield(caller);
-    if (self->polling && self->polling != &call) return yield_between_polls();
+    bool repeats = is_still && self->idle; /* No poll came between it and the last yield. */
+    if (self->polling && self->polling != &call && !repeats) return yield_between_polls();
     if (!is_still || !has_other_ranks() || simspt_role_of_caller(caller) != MODULE_PROGRAM
         || !simspt_enter(&visit, &call, caller))
         return yield();
