@@ -6,17 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.engine.anchor.messages import NOTICEABLE_NS, Legs, measure_legs, raise_to
+from simspt.engine.anchor.progress import ProgressCalls, vote
 from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
-from simspt.graph.tables import Accesses, AccessKind, OpKind
+from simspt.graph.tables import Accesses, AccessKind
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.support.arrays import NONE, Array, Column, group_ids, heaviest, lookup
 
-_FEWEST_WITNESSES = 3
-# Of the calls that could show it, the shares that outlasted their target's computation.
-_BY_CHANCE, _AS_A_RULE = 0.5, 0.8
+_FEWEST_WAITS = 6  # For a scatter that means something.
 _COMPLETING_IO_NS = 50_000.0  # A wait may take this long although its I/O is over.
 _SLOWEST_STORAGE_NS_PER_BYTE = 10.0
 
@@ -64,13 +63,7 @@ class ServingCalls:
 
     def __init__(self, graph: Graph) -> None:
         ops = self._ops = graph.ops
-        serves = np.append(np.isin(ops.kind, (OpKind.MPI, OpKind.UNMODELLED)), False)
-        tables = graph.sends, graph.receives, graph.accesses
-        for table in tables:  # A call that only posts something returns without looking.
-            serves[table.post] = False
-        for table in tables:
-            serves[table.done] = True
-        calls = np.flatnonzero(serves[:-1])
+        calls = ProgressCalls(graph, waiting=True).calls
         busiest = heaviest(graph.op_rank[calls], ops.thread[calls], np.ones(len(calls)))
         self.calls = calls[np.isin(ops.thread[calls], busiest)]
         self.rank = graph.op_rank[self.calls]
@@ -205,7 +198,7 @@ def _needed_target(
 ) -> Array:
     """Calls that found their target computing vote: did they last until it entered MPI?
 
-    The narrowest group that has enough witnesses decides, as one window may differ from the next.
+    The narrowest group with enough witnesses decides, as one window may differ from the next.
     """
     ops, passive = graph.ops, (rows.done != NONE) & (rows.exposed == NONE)
     entered, left = ops.start[rows.done], ops.end[rows.done]
@@ -216,13 +209,8 @@ def _needed_target(
     call, kind = lookup(names, ops.site[rows.done]), rows.fetches
     likely, is_open = rows.by_target, passive
     for keys in ((0 * call,), (call, kind), (call, kind, rows.handle, rows.origin, rows.target)):
-        group, _ = group_ids(*keys)
-        votes, ayes = (np.bincount(group, w)[group] for w in (witness, witness & waited))
-        enough = votes >= _FEWEST_WITNESSES
-        decides = enough | (is_open & (votes > 0))
-        is_split = (ayes > _BY_CHANCE * votes) & (ayes < _AS_A_RULE * votes)
-        likely = np.where(decides, ayes > _BY_CHANCE * votes, likely)
-        is_open = np.where(enough, is_split, is_open)
+        says, is_known = vote(witness, waited, *keys)
+        likely, is_open = np.where(is_known, says, likely), is_open & ~is_known
     possible = passive & waited
     needed = judge.decide(Doubt.ONE_SIDED, likely & possible, is_open & possible)
     # A fence waits for its target anyway, so only its length shows whether the data moved in it.
@@ -242,7 +230,7 @@ def anchor_storage(graph: Graph, ready: Array, judge: Judge) -> BackgroundIo:
     votes = np.bincount(group, blocked)[group]
     # I/O in the background ends a steady time after its post, and other I/O after its wait begins.
     in_wait, since_post = (_scatter(group, time, blocked) for time in (wait, gap + wait))
-    settled = (votes >= 2 * _FEWEST_WITNESSES) & (
+    settled = (votes >= _FEWEST_WAITS) & (
         np.minimum(in_wait, since_post) < np.maximum(in_wait, since_post) / 2
     )
     beside = np.where(settled, since_post < in_wait, votes > 0)
