@@ -10,10 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from simspt.engine.anchor.accesses import anchor_accesses, anchor_storage, remote_accesses
-from simspt.engine.anchor.collectives import (
-    MatchedCollectives,
-    anchor_collectives,
-)
+from simspt.engine.anchor.collectives import MatchedCollectives, anchor_collectives
 from simspt.engine.anchor.groups import CollectiveGroups
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
 from simspt.engine.anchor.readings import Judge
