@@ -231,10 +231,12 @@ def _member_sizes(history: History, comms: Communicators, described: Array) -> M
 def _with_files_met_early(graph: Graph) -> Graph:
     """A library may do all of a split or non-blocking collective on a file in its first call.
 
-    No rank then leaves that call before the last has entered it.
+    That shows in a rank that stays in this call until the last has entered it.
     """
-    members, accesses = graph.members, graph.accesses
+    members, accesses, ops = graph.members, graph.accesses, graph.ops
+    last = last_entries(members, ops)
     on_file = np.isin(members.post, accesses.post[accesses.target == NONE])
-    left_early = graph.ops.end[members.post] < last_entries(members, graph.ops)
-    done = np.where(on_file & ~any_in(members.collective, left_early), members.post, members.done)
+    stayed = on_file & (ops.end[members.post] >= last)
+    stayed &= any_in(members.collective, stayed & (ops.start[members.post] < last))
+    done = np.where(stayed, members.post, members.done)
     return replace(graph, members=replace(members, done=done))

@@ -111,8 +111,10 @@ def _paired(history: History, requests: Array, endings: Array) -> Array:
     oldest_first = _in_order(spell, opens)
     variable, _ = group_ids(spell, history.records["count"][rows])
     ending = _in_order(variable, opens)
-    alone = np.bincount(variable, opens) == np.bincount(variable, ~opens)
-    ending[~alone[variable] | (ending < np.arange(len(rows)))] = NONE
+    uses = np.argsort(variable, kind="stable")
+    overwritten = ~starts_run(variable[uses]) & ~starts_run(opens[uses])
+    is_scratch = np.bincount(variable[uses], overwritten) > 0
+    ending[is_scratch[variable] | (ending < np.arange(len(rows)))] = NONE
     rest = np.setdiff1d(np.flatnonzero(ending == NONE), ending)
     ending[rest] = lookup(rest, _in_order(spell[rest], opens[rest]))
     is_early = (ending != NONE) & (ending < np.arange(len(rows)))

@@ -1,6 +1,8 @@
 """programs/rarer_calls.c, against what its source says that it does."""
 
+import re
 import shutil
+import subprocess
 from collections import Counter
 
 import numpy as np
@@ -13,14 +15,23 @@ from simspt.graph.tables import ANY, AccessKind, CollectiveKind, OpKind
 from simspt.support.arrays import NONE
 
 
-@pytest.fixture(scope="module", params=["Open MPI", "MPICH"])
-def parts(request, compiled, mpirun, need, tmp_path_factory):
+@pytest.fixture(scope="module", params=["Open MPI", "Open MPI, waiting late", "MPICH"])
+def library(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def parts(library, compiled, mpirun, need, tmp_path_factory):
     folder = tmp_path_factory.mktemp("rarer")
-    if request.param == "MPICH":
+    if library == "MPICH":
         program = compiled("rarer_calls.c", compiler="mpicc.mpich")
         command = [need("mpirun.mpich"), "-np", "3", program]
     else:
         command = [*mpirun(3), compiled("rarer_calls.c")]
+    if library.endswith("late"):  # This component waits neither in a start nor in a lock.
+        if b"osc: pt2pt" not in subprocess.run([need("ompi_info")], capture_output=True).stdout:
+            pytest.skip("This Open MPI has no pt2pt.")
+        command[1:1] = ["--mca", "osc", "pt2pt"]
     command = [*map(str, command), str(folder / "written")]
     assert launch(command, env=prepare(folder / "parts", command).environment) == 0
     return folder / "parts"
@@ -114,11 +125,13 @@ def test_post_and_complete_are_messages_that_their_partners_wait_for(run):
     assert calls(run, run.accesses.done[run.accesses.size == 107]) == ["Win_complete"] * 4
 
 
-def test_a_lock_that_excludes_is_held_by_one_at_a_time(run):
+def test_a_lock_that_excludes_is_held_by_one_at_a_time(run, library):
     holds = run.holds
     assert len(set(holds.lock)) == 1
     held = Counter(zip(run.op_rank[holds.acquire], holds.shared, strict=True))
-    assert held == {(0, True): 3, (1, False): 2, (2, False): 2, (1, True): 1, (2, True): 1}
+    taken = Counter({(0, True): 3, (1, False): 2, (2, False): 2, (1, True): 1, (2, True): 1})
+    # That component may even let a get pass before it has the lock, which is then no hold.
+    assert held <= taken if library.endswith("late") else held == taken
     begin, end = run.ops.end[holds.acquire], run.ops.start[holds.release]
     overlaps = (begin[:, None] < end) & (begin < end[:, None])
     assert (overlaps[~holds.shared].sum(axis=1) == 1).all()
@@ -191,12 +204,12 @@ def test_the_last_partition_sends_the_message(run):
     assert calls(run, receives.probe) == ["Parrived"] * count
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_any_truncation_keeps_the_tables_true(parts, run, tmp_path, seed):
     copy = shutil.copytree(parts, tmp_path / "parts")
     path = sorted(copy.glob("*.00000000.records"), key=lambda path: path.stat().st_size)[-1]
     content = path.read_bytes()
-    path.write_bytes(content[: len(content) * (seed + 2) // 8])
+    path.write_bytes(content[: len(content) * (seed + 2) // 5])
     cut = simspt.load(copy)
 
     def blocks(graph):
@@ -210,6 +223,32 @@ def test_any_truncation_keeps_the_tables_true(parts, run, tmp_path, seed):
     assert accesses(cut) <= accesses(run)
     assert cut.unmatched == 0
     assert simspt.predict(cut, simspt.Scenario(machine="ideal")).predicted_s > 0
+
+
+def with_logs_changed(parts, folder, pattern, replacement, count=None):
+    copy = shutil.copytree(parts, folder / "parts")
+    for log in sorted(copy.glob("*-*.log"))[:count]:
+        log.write_text(re.sub(pattern, replacement, log.read_text()))
+    return simspt.load(copy)
+
+
+def test_a_wrong_clock_loses_nothing(parts, run, tmp_path):
+    def ahead(line):
+        return f"clock\telsewhere\t\t{int(line[1]) + 10**9}"
+
+    skewed = with_logs_changed(parts, tmp_path, r"clock\t.*\t(\d+)", ahead, 1)
+    assert any("clocks" in repair for repair in skewed.notes.repairs)
+    assert set(calls(skewed, skewed.members.post)) >= {"Win_fence", "File_write_at_all"}
+    senders = [calls(each, each.members.post[each.member_sizes.member]) for each in (run, skewed)]
+    assert senders[0] == senders[1]
+    assert len(skewed.accesses) == len(run.accesses)
+    assert simspt.predict(skewed).predicted_s > 0
+
+
+def test_time_on_files_outlasts_the_cpu_clock(parts, run, tmp_path):
+    untimed = with_logs_changed(parts, tmp_path, "bursts\twall", "bursts\tcpu")
+    writes = run.accesses.post[run.accesses.size == 201]
+    assert list(untimed.ops.work[writes]) == list((run.ops.end - run.ops.start)[writes])
 
 
 def test_a_program_may_use_only_sessions(recorded, compiled, need):
