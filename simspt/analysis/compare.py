@@ -29,7 +29,7 @@ from simspt.support.errors import Caveat, InputError, Topic
 from simspt.support.text import listed, percent, shorten
 from simspt.support.units import NS_PER_S, format_seconds
 
-_PARTS = ("computation_s", "waiting_s", "communication_s")
+_PARTS = ("computation_s", "waiting_s", "communication_s", "storage_s")
 _NOTABLE = 0.01  # Of the longer run.
 _LEAST_IN_COMMON = 0.5
 _NAME_WIDTH = 48
@@ -55,10 +55,12 @@ class _RecordingSummary:
         self.processors, self.run_time = run.processors, run.run_time
         self.period, self.phases = find_period(run), find_phases(run)
         self.visits = np.append(run.bursts.site_visits, 0)
+        in_call, stores = steps.end - steps.ready, run.stores
         parts = [
             ledger.charge_work(steps.op, steps.called - steps.begin),
             ledger.charge_calls(steps.op, steps.ready - steps.called),
-            ledger.charge_calls(steps.op, steps.end - steps.ready),
+            ledger.charge_calls(steps.op, in_call * ~stores),
+            ledger.charge_calls(steps.op, in_call * stores),
         ]
         self.times = np.stack(parts) / (run.processors * NS_PER_S)
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from simspt.engine.timeline import Timeline
 
 
-_TABLES = ("operations", "messages", "collectives", "sites")
+_TABLES = ("operations", "messages", "collectives", "transfers", "sites")
 # Any of these asks for a replay. The other options only say how one is made.
 _PREDICTING = ("delay", "speedup", "set", "machine", "source_machine", "loggops", "noise")
 _PARTS_OF_A_BURST = 1_000_000  # The samples of a changed burst, whose counts are whole numbers.

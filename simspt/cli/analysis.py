@@ -268,7 +268,9 @@ def convert(
     table: Annotated[
         str | None,
         Option(
-            "--table", metavar="NAME", help="operations (default), messages, collectives or sites."
+            "--table",
+            metavar="NAME",
+            help="operations (default), messages, collectives, transfers or sites.",
         ),
     ] = None,
     window: Annotated[

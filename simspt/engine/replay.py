@@ -6,12 +6,11 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
-from operator import methodcaller
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
-from simspt.engine.anchor.readings import Doubt, Judge
+from simspt.engine.anchor.readings import Doubt, Judge, Reading
 from simspt.engine.anchor.waits import with_waits_as_waits
 from simspt.engine.caveats import has_races, run_caveats, target_caveats
 from simspt.engine.cost.bursts import Bursts
@@ -88,6 +87,7 @@ class Replay:
     _cluster: Cluster | None
     _recorded: Graph  # Before any of its work was found to be waiting.
     _judge: Judge
+    _reading: Reading | None = None  # None for the likely one.
     _dags: _Latest[tuple[Callable[[], LoweredRun], TapeCache]] = field(default_factory=_Latest)
 
     @classmethod
@@ -140,17 +140,19 @@ class Replay:
         sites = {t.site for change in changes for t, _ in change.speedups}
         machines = (self.source, *(change.machine for change in changes if change.machine))
         by_machine = any(machine.site_speeds for machine in machines)
-        if by_machine or any(self.graph.sites[site].kind == "function" for site in sites):
-            for reading in self.bursts.other_readings:
-                bursts = cache(partial(self.bursts.read_as, reading))
-                yield reading.doubt, replace(self, _bursts=bursts, _cluster=None)
-        for reading in self._judge.others:
-            graph = with_waits_as_waits(self._recorded, judge := Judge(reading))
-            baseline = choose_baseline(graph, self.source, self.options.loggops, judge)
-            other = replace(self, graph=graph, baseline=baseline, _cluster=None, _dags=_Latest())
-            if reading.doubt is Doubt.POLLS:
-                other = replace(other, _bursts=cache(partial(Bursts, graph)))
-            yield reading.doubt, other
+        is_sampled = by_machine or any(self.graph.sites[site].kind == "function" for site in sites)
+        for reading in (*(self.bursts.other_readings if is_sampled else ()), *self._judge.others):
+            yield reading.doubt, self._read_as(reading)
+
+    def _read_as(self, reading: Reading) -> Replay:
+        other = replace(self, _reading=reading)
+        if reading in self.bursts.other_readings:
+            return replace(other, _bursts=cache(partial(self.bursts.read_as, reading)))
+        graph = with_waits_as_waits(self._recorded, judge := Judge(reading))
+        baseline = choose_baseline(graph, self.source, self.options.loggops, judge)
+        if reading.doubt is Doubt.POLLS:
+            other = replace(other, _bursts=cache(partial(Bursts, graph)))
+        return replace(other, graph=graph, baseline=baseline, _dags=_Latest())
 
     # What results say about the replay
 
@@ -233,7 +235,8 @@ class Replay:
         batch_of = self._batches(changes)
         rows = rows[np.argsort(batch_of[rows], kind="stable")]  # So that it is lowered least often.
         if self._cluster:
-            yield from self._cluster.parts(methodcaller("evaluator", changes, outputs), rows)
+            study = partial(_on_a_worker, self._reading, self.options.order, changes, outputs)
+            yield from self._cluster.parts(study, rows)
             return
         evaluate, size = self._evaluator(changes, outputs, batch_of), self.options.threads
         while len(rows):
@@ -369,6 +372,13 @@ class Replay:
                 totals = [total + array for total, array in zip(totals, arrays, strict=True)]
                 advance(1)
         return [total / len(numbers) for total in totals]
+
+
+def _on_a_worker(
+    reading: Reading | None, order: str, changes: Sequence[Change], outputs: Outputs, likely: Replay
+) -> Callable[[Array], Responses]:
+    replay = likely._read_as(reading) if reading else likely
+    return replace(replay, options=replace(replay.options, order=order)).evaluator(changes, outputs)
 
 
 def _in_order(parts: Sequence[tuple[Array, Responses]]) -> Responses:

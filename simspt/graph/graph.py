@@ -11,7 +11,7 @@ import numpy as np
 
 from simspt.graph.recording import RecordedRun
 from simspt.graph.sites import Site
-from simspt.graph.tables import CollectiveKind, EdgeKind, OpKind
+from simspt.graph.tables import AccessKind, CollectiveKind, EdgeKind, OpKind
 from simspt.support.arrays import NONE, Array, lookup, offsets
 from simspt.support.errors import InputError, suggestion
 from simspt.support.files import PathLike
@@ -49,7 +49,7 @@ class Graph(RecordedRun):
                 writer.end_recording(kind=run.kind, sites=run.sites, notes=run.notes)
 
     def to_pandas(self, table: str = "operations") -> pd.DataFrame:
-        """A copy of `operations`, `messages`, `collectives` or `sites`.
+        """A copy of `operations`, `messages`, `collectives`, `transfers` or `sites`.
 
         Times are seconds from the run's beginning, and -1 marks a missing reference.
         """
@@ -136,6 +136,20 @@ def _messages(graph: Graph) -> dict[str, Any]:
     }
 
 
+def _transfers(graph: Graph) -> dict[str, Any]:
+    accesses = graph.accesses
+    return {
+        "kind": _words(accesses.kind, AccessKind),
+        "rank": graph.op_rank[accesses.post],
+        "target": accesses.target,
+        "bytes": accesses.size,
+        "op": accesses.post,
+        "done_op": accesses.done,
+        "sent_s": _seconds(graph, graph.ops.start[accesses.post]),
+        "done_s": _seconds(graph, lookup(graph.ops.end, accesses.done, np.nan)),
+    }
+
+
 def _collectives(graph: Graph) -> dict[str, Any]:
     members = graph.members
     return {
@@ -150,7 +164,12 @@ def _collectives(graph: Graph) -> dict[str, Any]:
     }
 
 
-_FRAMES = {"operations": _operations, "messages": _messages, "collectives": _collectives}
+_FRAMES = {
+    "operations": _operations,
+    "messages": _messages,
+    "collectives": _collectives,
+    "transfers": _transfers,
+}
 
 
 def _seconds(graph: Graph, times: Array) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from simspt.support.units import format_seconds
 
-_NEGLIGIBLE = 1e-3  # Of the baseline.
+_NEGLIGIBLE = 0.005  # Of the baseline.
 
 
 def are_wide(bounds: Sequence[float], baseline: float) -> bool:

@@ -136,7 +136,7 @@ def test_screen_keeps_a_factor_that_gains_only_in_another_reading(capfd):
     assert list(result.dropped.name) == ["aside"]
     assert result.prescreening.startswith("Pre-screening dropped 1 of 4")
     assert "within bounds of 0 to 10 ms" in result.conclusion
-    assert result.plan.cumulative_gain_bounds_s[0] == ms(0, 99)
+    assert result.plan.cumulative_gain_bounds_s[0] == ms(0, 100)
     assert list(screening_table(result).ceiling_high_bound_s[:3]) == ms(100, 10, 20)
     show_screening(result)
     assert POLLS[0] in capfd.readouterr().out

@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +13,7 @@ import simspt
 from simspt.analysis.sweep.journal import LIKELY, Journal, read_journal
 from simspt.engine.replay import Replay
 from simspt.engine.run.cluster import Cluster
+from tests.analysis.polling import polling
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -165,6 +167,9 @@ def test_a_cluster_gives_the_local_table_even_if_a_worker_dies(cluster, tmp_path
     noisy = {"vary": {"latency": "1us,1ms"}, "noise": f"os:file={trace}", "samples": 3, "seed": 5}
     remote = simspt.sweep(run, scheduler=address, **noisy).table
     assert remote.equals(simspt.sweep(run, **noisy).table)
+
+    in_doubt = partial(simspt.sweep, polling(100, 80), vary={"produce": "0%..100%:5"})
+    assert in_doubt(scheduler=address).table.equals(in_doubt().table)
 
     add = Journal.add
 

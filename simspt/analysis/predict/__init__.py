@@ -205,6 +205,8 @@ def _speedup_reason(replay: Replay, timeline: Timeline, target: Target, share: f
     ops = ops[(graph.ops.work[ops] > 0) & np.isin(ranks, target.ranks or ranks)]
     if not share:
         return f"the speedup of {name} is 0%"
+    if not replay.bursts.site_time[target.site] and target.site in replay.sampled_sites:
+        return f"{name} runs only while its thread waits"
     if not len(ops):
         return f"{name} has no computation in the window, and a speedup shortens only computation"
     if slack := _least_slack(timeline, ops):

@@ -126,7 +126,26 @@ class _ProgramLowering:
         kept = graph.ops.kind != OpKind.MPI
         kept[graph.edges.target[graph.edges.kind == EdgeKind.WAKES]] = False
         kept[graph.members.post] = kept[graph.holds.acquire] = False
-        return np.where(kept, graph.ops.end - graph.ops.start, 0)
+        time = np.where(kept, graph.ops.end - graph.ops.start, 0)
+        return time + self._transfer_time()
+
+    def _transfer_time(self) -> Array:
+        """That of file and one-sided calls, less their waiting for others."""
+        graph, members, accesses = self.graph, self.graph.members, self.graph.accesses
+        moves = graph.uses_storage
+        moves[accesses.post] = moves[accesses.done[accesses.done != NONE]] = True
+        moves[graph.receives.done[graph.receives.done != NONE]] = False
+        moves &= graph.ops.kind == OpKind.MPI
+        if moves.any():
+            self.warnings.append(
+                "GOAL has no one-sided or file calls. They became calcs of their recorded length, "
+                "which no other network changes."
+            )
+        all_in = np.zeros(int(members.collective.max(initial=-1)) + 1)
+        np.maximum.at(all_in, members.collective, graph.ops.start[members.post])
+        since, awaited = graph.ops.start.copy(), members.take(members.done != NONE)
+        np.maximum.at(since, awaited.done, all_in[awaited.collective])
+        return np.where(moves, graph.ops.end - since, 0).clip(min=0)
 
     def _link_threads(self) -> None:
         graph, edges = self.graph, self.graph.edges
@@ -141,7 +160,10 @@ class _ProgramLowering:
             order = np.lexsort((holds.acquire, graph.ops.end[holds.acquire], holds.lock))
             release, acquire = holds.release[order][:-1], holds.acquire[order][1:]
             follows = ~starts_run(holds.lock[order])[1:]
-            follows &= graph.op_rank[release] == graph.op_rank[acquire]
+            is_local = graph.op_rank[release] == graph.op_rank[acquire]
+            if (follows & ~is_local).any():
+                self.warnings.append("GOAL has no locks. Those between ranks were left out.")
+            follows &= is_local
             self._link(release[follows], self._end(acquire[follows]))
 
     def _post(self, statements: Statements, done: Array) -> None:

@@ -148,12 +148,13 @@ def _source(row: Any) -> str:
 
 
 def show_comparison(result: Comparison, top: int) -> None:
-    fields = ["time_s", "computation_s", "waiting_s", "communication_s"]
+    fields = ["time_s", "computation_s", "waiting_s", "in_calls_s"]
+    runs = result.runs.assign(in_calls_s=result.runs.communication_s + result.runs.storage_s)
     table(
         ["", "Run", "Ranks", "Time", "Computing", "Waiting", "In calls"],
         [
             (number + 1, run["name"], f"{run['ranks']:,}", *map(format_seconds, run[fields]))
-            for number, run in result.runs.iterrows()
+            for number, run in runs.iterrows()
         ],
         "><>>>>>",
     )
@@ -187,6 +188,7 @@ def _signed(seconds: float) -> str:
 def comparison_table(result: Comparison) -> pd.DataFrame:
     """A row for each site and run, as a spreadsheet's cell holds no list."""
     lists = ["run", "ids", "visits", "time_s", "computation_s", "waiting_s", "communication_s"]
+    lists.append("storage_s")
     rows = result.sites.assign(run=[result.runs["name"].tolist()] * len(result.sites))
     rows = rows[["name", "kind", *lists]].explode(lists).infer_objects()
     return rows.rename(columns={"ids": "id"})
