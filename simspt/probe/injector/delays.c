@@ -118,7 +118,7 @@ void simspt_on_return(const struct call *call, uintptr_t caller)
 {
     (void)caller;
     if (call->kind == OP_INIT) load(); /* A library's constructor may start MPI before ours runs. */
-    if (call->kind == OP_INIT && injection.mpi_window) open_mpi_window();
+    if (call->kind == OP_INIT && injection.mpi_window && !injector_in_window) open_mpi_window();
     if (call->kind == OP_FINALIZE && injection.mpi_window) injector_report();
     if (injector_in_window && !ledger.working_since) start_work();
 }
