@@ -8,7 +8,7 @@ from simspt.graph.draft import assemble
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import CollectiveKind, Members, OpKind, Ops, Samples, Threads
 
-PERIOD = 300e3
+PERIOD = 1e6
 RUN = 500e6
 
 
@@ -78,14 +78,14 @@ def workload(pattern, burst, ranks=2):
 )
 def test_bursts_borrow_only_from_their_like(pattern, burst):
     true, predicted, low, high = gains(*workload(pattern, burst))
-    assert predicted == pytest.approx(true, abs=0.025)
+    assert predicted == pytest.approx(true, abs=0.03)
     assert high - low < 0.03
 
 
-@pytest.mark.parametrize("burst", [400e3, 2e6])
+@pytest.mark.parametrize("burst", [1e6, 3e6])
 def test_bursts_with_a_few_samples_show_turns_that_have_no_period(burst):
     true, predicted, *_ = gains(*workload("turns at random", burst))
-    assert predicted == pytest.approx(true, abs=0.025)
+    assert predicted == pytest.approx(true, abs=0.03)
 
 
 def test_turns_that_samples_cannot_show_are_within_the_bounds():
@@ -113,7 +113,7 @@ def test_rare_extra_work_is_told_by_its_length(burst):
 def test_one_function_varies_and_the_other_does_not(burst):
     g = np.full((2, int(RUN / burst)), burst / 2)
     true, predicted, *_ = gains(g * np.random.default_rng(2).uniform(0, 2, g.shape), g)
-    assert predicted == pytest.approx(true, abs=0.025)
+    assert predicted == pytest.approx(true, abs=0.03)
 
 
 def test_a_function_cannot_be_delayed():

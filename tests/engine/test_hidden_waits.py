@@ -133,6 +133,31 @@ def test_without_timestamps_the_eager_limit_decides_whether_a_root_waits():
         assert result.rank_finish_s[0] == pytest.approx(finish, abs=1e-5)
 
 
+def test_a_sender_that_runs_ahead_waits_for_the_call_that_frees_its_buffers():
+    """Every fourth send blocks until the receiver, which takes 1 ms each, has caught up."""
+    run = Recording()
+    for step in range(4 * STEPS):
+        send = run.call(0, "Send", (step % 4 == 3) * (run.now[1] - 1), produce=10)
+        receive = run.call(1, "Recv", consume=1000)
+        run.add("sends", post=send, done=send, dest=1, size=8)
+        run.add("receives", post=receive, done=receive, source=0)
+    run.barrier({"finish": 50_000}, {})
+    assert saved_us(run, consume="50%") == (1950, 1950, 1950)
+
+
+@pytest.mark.parametrize(("blocks", "gain"), [(True, 1000), (False, 2000)])
+def test_sends_that_came_early_show_whether_late_ones_would_need_their_receiver(blocks, gain):
+    run = Recording()
+    for _ in range(STEPS):
+        for work, tail in (({"early": 1000}, 100), ({"late": 4000}, 3000)):
+            send = run.call(0, "Send", (run.now[1] + 3000) * blocks, **work)
+            receive = run.call(1, "Recv", run.now[0], other=3000)
+            run.add("sends", post=send, done=send, dest=1, size=1000)
+            run.add("receives", post=receive, done=receive, source=0)
+            run.barrier({"tail": tail}, {})
+    assert saved_us(run, late="50%") == (gain, gain, gain)
+
+
 def test_a_call_that_is_not_modelled_may_have_been_waiting():
     run = Recording()
     for _ in range(STEPS):

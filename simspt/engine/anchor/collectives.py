@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simspt.engine.anchor.groups import EVERYONE, NEVER, NOBODY, CollectiveGroups
-from simspt.engine.anchor.messages import NOTICEABLE_NS, raise_to
+from simspt.engine.anchor.messages import CLEARLY_NS, NOTICEABLE_NS, SURELY_EAGER, raise_to
 from simspt.engine.anchor.progress import ProgressCalls, vote
 from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.graph.calls import ROOTED, Trait, sites_that
@@ -19,9 +19,8 @@ from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.support.arrays import NONE, Array, Column, lookup
 
-# Between these sizes, whether a sender needs its receiver depends on the library's algorithm.
-_SURELY_EAGER, _SURELY_LARGE = 256, 64 * 1024
-_CLEARLY_NS = 5 * NOTICEABLE_NS
+# Below this size, whether a sender needs its receiver depends on the library's algorithm.
+_SURELY_LARGE = 64 * 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +89,7 @@ class _Entries:
 
     def shows(self, time: Array, earliest: Array) -> Array:
         """Whether a call that needs nothing after `earliest` would clearly end before `time`."""
-        return np.asarray(time > np.maximum(self.awaited, earliest) + 2 * self.model + _CLEARLY_NS)
+        return np.asarray(time > np.maximum(self.awaited, earliest) + 2 * self.model + CLEARLY_NS)
 
 
 def _waits_as_meant(seen: _Entries, judge: Judge) -> Array:
@@ -117,7 +116,7 @@ def _waits_for_receivers(seen: _Entries, judge: Judge) -> Array:
     witness = sends & seen.shows(last_entry, seen.entered)
     waits, is_known = vote(witness, stayed, members.kind, seen.octave, members.post == members.done)
     likely = np.where(is_known, waits, seen.is_large) & sends & stayed
-    is_open = ~is_known & (members.size > _SURELY_EAGER) & (members.size < _SURELY_LARGE)
+    is_open = ~is_known & (members.size > SURELY_EAGER) & (members.size < _SURELY_LARGE)
     # In a tree, a sender needs only some of the others, and not always the root.
     is_open |= likely & (seen.groups.count > 2)[members.collective] & ~witness
     return judge.decide(Doubt.COLLECTIVES, likely, is_open & sends & stayed)

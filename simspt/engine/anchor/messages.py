@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.engine.anchor.progress import ProgressCalls
-from simspt.engine.anchor.readings import Judge
+from simspt.engine.anchor.progress import ProgressCalls, vote
+from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.graph.graph import Graph
 from simspt.graph.tables import Receives, SendMode, Sends
 from simspt.kernels.queues import serve_in_turn
@@ -16,6 +16,9 @@ from simspt.support.arrays import NONE, Array, Column, lookup
 
 # A call must outlast the model by this much before another rank is blamed for it.
 NOTICEABLE_NS = 2_000.0
+CLEARLY_NS = 10_000.0  # And by this much before it may speak for other calls.
+SURELY_EAGER = 256  # No library makes a send of so few bytes wait while it has buffers.
+_OPEN_MPI_FRAGMENT = 4096
 _FEWEST_WITNESSES = 8
 
 
@@ -92,6 +95,8 @@ def anchor_messages(graph: Graph, machine: Machine, ready: Array, judge: Judge) 
     receiver_call = np.where(late & (receives.done != NONE), receives.done, receiver_call)
     sender_call = _call_that_pushed(seen, begin, explained)
     draining_call = _call_that_drained(seen, explained)
+    always = _call_always_needed(graph, seen, judge)
+    draining_call = np.where(draining_call == NONE, always, draining_call)
 
     begin = np.maximum(seen.begin(receiver_call), lookup(start, sender_call, -np.inf))
     costs, sent = seen.costs, seen.sent
@@ -188,13 +193,42 @@ def _call_that_pushed(seen: _Evidence, begin: Array, explained: Array) -> Array:
 def _call_that_drained(seen: _Evidence, explained: Array) -> Array:
     """An eager send that blocked until a call of its receiver had filled the buffers."""
     unblocked = lookup(explained, seen.sends.done, np.inf) + seen.transfer
+    # Buffers may be freed in batches, many calls after the one that noticed the message.
+    latest = seen.calls.last_entered(seen.receives.post, seen.left)
+    latest = np.where(seen.left < seen.end[latest] + CLEARLY_NS, latest, NONE)
     draining = np.full(len(seen.sent), NONE)
-    for call in (seen.receives.done, seen.noticed):
+    for call in (seen.receives.done, seen.noticed, latest):
         drains = (
             ~seen.rendezvous & (call != NONE) & _between(unblocked, seen.start[call], seen.left)
         )
         draining[drains] = call[drains]
     return draining
+
+
+def _call_always_needed(graph: Graph, seen: _Evidence, judge: Judge) -> Array:
+    """Some libraries end an eager send only in a call of its receiver, whether it came late or not.
+
+    Open MPI's shared memory does so for all but the smallest.
+    """
+    sends = seen.sends
+    may = ~seen.rendezvous & (sends.size > SURELY_EAGER) & (sends.done != NONE)
+    may &= (sends.mode == SendMode.STANDARD) & (graph.op_rank[sends.post] != sends.dest)
+    if not may.any():
+        return np.full(len(may), NONE)
+    call = ProgressCalls(graph, waiting=True).first_after(seen.receives.post, seen.sent)
+    may &= call != NONE
+    stayed, awaited = seen.left >= seen.start[call], seen.start[sends.done]
+    # A call that also receives, or that is part of a collective, stays for that.
+    is_alone = ~np.isin(sends.done, np.append(seen.receives.done, graph.members.done))
+    witness = may & (is_alone | ~stayed) & (seen.start[call] > awaited + CLEARLY_NS)
+    octave = np.frexp(sends.size - 1)[1]
+    needs, is_known = vote(witness, stayed, octave, seen.costs.latency)
+    node = graph.threads.node[graph.ops.thread]
+    is_open_mpi = "Open MPI" in str(graph.notes.provenance.get("mpi"))
+    is_usual = is_open_mpi & (node[sends.post] == node[call])
+    is_usual &= (sends.size <= _OPEN_MPI_FRAGMENT) & (seen.costs.latency < CLEARLY_NS / 2)
+    likely = np.where(is_known, needs, is_usual) & may & stayed
+    return np.where(judge.decide(Doubt.PROGRESS, likely, likely & ~is_known), call, NONE)
 
 
 def raise_to(ready: Array, op: Array, time: Array) -> None:

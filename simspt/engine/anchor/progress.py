@@ -31,6 +31,13 @@ class ProgressCalls:
         call = np.append(self.calls, NONE)[place]
         return np.where(self.ops.thread[call] == thread, call, NONE)
 
+    def last_entered(self, beside: Array, time: Array) -> Array:
+        """The last call that is entered by `time` on the thread of each operation, or NONE."""
+        thread, starts = self.ops.thread[beside], self._ends.real + 1j * self.ops.start[self.calls]
+        place = np.searchsorted(starts, thread + 1j * np.nan_to_num(time), side="right")
+        call = np.append(self.calls, NONE)[place - 1]
+        return np.where(self.ops.thread[call] == thread, call, NONE)
+
     def last_end_before(self, op: Array) -> Array:
         """When the call before each operation ended, on its thread."""
         call = np.append(self.calls, NONE)[np.searchsorted(self.calls, op) - 1]

@@ -27,6 +27,8 @@ _FOR_UNLIKE_LENGTHS = 5.0  # At most. Bursts of unlike length seldom run the sam
 _ENOUGH_SAMPLES = 32  # For each part of a split that rests on length alone.
 # Where functions run one after another, a count is only off by the samples at the boundaries.
 _VARIANCE_A_BOUNDARY = 0.35
+_SPARSE = 1.3  # Samples in a row. With more, their mean place says too little of each.
+_SAMPLES_A_PART = 3
 
 
 class Shares(NamedTuple):
@@ -50,6 +52,7 @@ def fold(graph: Graph, ending_site: Array, judge: Judge) -> Profiles:
     bounds, rows_of_op = offsets(profile, families), offsets(samples.op, len(ops))
     _, distinct = group_ids(profile[samples.op], samples.site)
     is_mixed = np.bincount(profile[samples.op[distinct]], minlength=families) > 1
+    weight = samples.count.astype(float)
     lender, precision = np.arange(len(ops)), [np.full(families, np.inf)]
     for family in np.flatnonzero(is_mixed).tolist():
         whole = _Kind(graph, samples, rows_of_op, members[bounds[family] : bounds[family + 1]])
@@ -58,12 +61,13 @@ def fold(graph: Graph, ending_site: Array, judge: Judge) -> Profiles:
             number = families + np.zeros(len(kind.ops), int)
             number[own] += 1 + kind.patterns(own)
             profile[kind.ops], count = number, int(number.max()) + 1 - families
-            precision.append(np.full(count, kind.worth.sum()))
+            weight[kind.rows], worth = kind.weights()
+            precision.append(np.full(count, worth))
             families += count
     owner = profile[samples.op]
     entry, first = group_ids(owner, samples.site)
-    total = np.bincount(owner, samples.count, families)
-    share = np.bincount(entry, samples.count) / total[owner[first]]
+    total = np.bincount(owner, weight, families)
+    share = np.bincount(entry, weight) / total[owner[first]]
     return Profiles(
         np.where(total[profile[lender]] > 0, profile[lender], NONE),
         Shares(owner[first], samples.site[first], share),
@@ -78,7 +82,8 @@ class _Kind:
         self.graph, self.ops, self._all = graph, ops, (samples, rows_of_op)
         rows = rows_of_op[ops + 1] - rows_of_op[ops]
         self.sampled = np.flatnonzero(rows)
-        self._rows = samples.take(ranges(rows_of_op[ops], rows))
+        self.rows = ranges(rows_of_op[ops], rows)
+        self._rows = samples.take(self.rows)
         self._burst = np.repeat(np.arange(len(self.sampled)), rows[self.sampled])
         site, _ = group_ids(self._rows.site)
         by_count = np.argsort(np.argsort(-np.bincount(site, self._rows.count), kind="stable"))
@@ -133,8 +138,28 @@ class _Kind:
         """By sampled burst: how many independent samples of its kind it is worth."""
         if not self.mixture:
             return self.taken
-        variety, _ = self.variety
+        variety, error = self.variety
+        variety *= variety > error
         return np.asarray(1 / (variety + (1 - variety) * self.noise))
+
+    def weights(self) -> tuple[Array, float]:
+        """What each row of samples counts for, and how many independent samples all are worth.
+
+        Chance puts more samples into one part of the bursts than into another. Where the place
+        tells the function, that error goes once each part counts as much as it is long.
+        """
+        count, place = self._rows.count, self._rows.place
+        is_sparse = self._rows.independent.mean() < _SPARSE and not np.isnan(place).any()
+        if not (self.mixture and is_sparse and self.runs_in_order):
+            return count, float(self.worth.sum())
+        order = np.argsort(place)
+        part = np.empty(len(order), int)
+        part[order] = np.arange(len(order)) // _SAMPLES_A_PART
+        cuts = np.arange(_SAMPLES_A_PART, len(order), _SAMPLES_A_PART)
+        length = np.diff((place[order[cuts - 1]] + place[order[cuts]]) / 2, prepend=0, append=1)
+        weight = count * (length / np.bincount(part, count))[part] * count.sum()
+        changes = np.count_nonzero(np.diff(self._function[order]))
+        return weight, float(self.worth.sum() * max(self.mixture * len(order) / max(changes, 1), 1))
 
     def borrowing(self, judge: Judge) -> tuple[Array, Array]:
         """The places of the bursts that keep their own samples, and each burst's lender."""
@@ -142,8 +167,8 @@ class _Kind:
         if not self.mixture or len(self.ops) < 2:
             return self.sampled[:0], lender
         variety, error = self.variety
-        variety *= variety > 2 * error
-        is_open = not self.runs_in_order and abs(self.variety[0] - 0.5) < 2 * error
+        variety *= variety > 3 * error
+        is_open = not self.runs_in_order and abs(self.variety[0] - 0.5) < 3 * error
         take_turns = judge.decide(Doubt.TURNS, np.array(variety >= 0.5), np.array(is_open))
         if take_turns:  # A burst with no sample is like one of the others, not like their mean.
             unsampled = np.setdiff1d(np.arange(len(self.ops)), self.sampled, assume_unique=True)
