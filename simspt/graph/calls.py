@@ -22,6 +22,7 @@ class Trait(Flag):
     LOCKS_WINDOW = auto()  # It asks one target for its lock.
     FLUSHES = auto()  # It returns once one-sided calls have taken effect at their targets.
     COMPLETES_LOCALLY = auto()  # It returns once their buffers can be used again.
+    FLUSHES_LOCALLY = auto()  # Likewise, for all that came before it.
 
 
 # By a pattern for the call's name. Fortran's names come in either case, and with an underscore.
@@ -35,7 +36,8 @@ _CALLS = {
     "mpi_(r?get_accumulate|fetch_and_op|compare_and_swap)": Trait.FETCHES,
     "mpi_win_lock": Trait.LOCKS_WINDOW,
     "mpi_win_(flush|unlock)(_all)?": Trait.FLUSHES,
-    "mpi_(win_flush_local(_all)?|win_complete|(wait|test)(all|any|some)?)": Trait.COMPLETES_LOCALLY,
+    "mpi_win_flush_local(_all)?": Trait.COMPLETES_LOCALLY | Trait.FLUSHES_LOCALLY,
+    "mpi_(win_complete|(wait|test)(all|any|some)?)": Trait.COMPLETES_LOCALLY,
     "pthread_cond_(timed|clock)?wait|futex_.*": Trait.RETRIES,
     "sem_trywait|pthread_(mutex|rwlock|spin)_try.*|omp_test_.*": Trait.RETRIES,
 }

@@ -21,6 +21,11 @@ class CollectiveStep:
     inward: bool = False  # The partners send instead.
     shares: Callable[[Array], Array] | None = None  # By rank, where they differ.
 
+    @property
+    def is_exchange(self) -> bool:
+        """Whether its ranks both send and receive."""
+        return int(self.partner(np.array(self.ranks[:1]), np.zeros(1, int))[0]) in self.ranks
+
     def pairs(self, turns: Array) -> tuple[Array, Array]:
         """The sources and destinations of the messages in these repeats."""
         rank = np.tile(np.arange(self.ranks.start, self.ranks.stop, self.ranks.step), len(turns))

@@ -69,6 +69,10 @@ class Fabric:
     def gap(self, source: Array, dest: Array) -> Array:
         return np.where(self.is_local(source, dest), self.inner.gap_ns, self.machine.gap_ns)
 
+    def connection(self, source: Array, dest: Array) -> Array:
+        inside, between = self.inner.connection_ns, self.machine.connection_ns
+        return np.where(self.is_local(source, dest), inside, between)
+
     def eager_limit(self, source: Array, dest: Array) -> Array | float:
         if self.is_flat or self.inner.eager_limit == self.machine.eager_limit:
             return self.machine.eager_limit
@@ -299,7 +303,8 @@ def _repeat_time(step: CollectiveStep, network: Machine, size: Array, crowding: 
     costs = message_costs(network, np.ceil(size * step.share))
     spacing = np.maximum(costs.send if step.inward else costs.receive, network.gap_ns)
     queueing = np.maximum((crowding - 1) * costs.wire, (step.fan - 1) * spacing)
-    return np.asarray(costs.one_way + queueing)
+    processor = (costs.send + costs.receive + 2 * costs.copying) * step.is_exchange
+    return np.asarray(np.maximum(costs.one_way + queueing, processor))
 
 
 def _on_one_link(machine: Machine, step: CollectiveStep) -> int:

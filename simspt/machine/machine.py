@@ -70,6 +70,10 @@ class Machine:
     send_overhead_ns: float = 0.0
     receive_overhead_ns: float = 0.0
     gap_ns: float = 0.0
+    # Further processor time in the sender's call, and again in the receiver's, while data moves.
+    copy_startup_ns: float = 0.0
+    copy_ns_per_byte: float = 0.0
+    connection_ns: float = 0.0  # Until a rank that has not yet sent anything accepts a message.
     cpu_ns_per_byte: float = 0.0  # LogGOPS's O, which no other model has.
     eager_limit: float = DEFAULT_EAGER_LIMIT
     links: Links = "duplex"
@@ -142,10 +146,15 @@ class Machine:
         return *seating, self.nics, topology, self.links, (self.node or self).links
 
     @property
+    def copies(self) -> bool:
+        own = self.copy_startup_ns or self.copy_ns_per_byte
+        return bool(own or (self.node and self.node.copies))
+
+    @property
     def is_ideal(self) -> bool:
         """Whether messages cost nothing at all."""
         by_size = any(piece.startup_ns or piece.ns_per_byte for piece in self.pieces)
-        delays = any(_times_of(self)) or self.topology.hop_latency_ns
+        delays = any(_times_of(self)) or self.topology.hop_latency_ns or self.copy_ns_per_byte
         return not (delays or by_size) and (self.node is None or self.node.is_ideal)
 
 
@@ -156,6 +165,7 @@ class MessageCosts(NamedTuple):
     latency: Array
     wire: Array  # The only part during which a link is busy.
     receive: Array
+    copying: Array  # At each end. It goes on beside the others, and so is no part of the sum.
 
     @property
     def one_way(self) -> Array:
@@ -174,6 +184,7 @@ def message_costs(machine: Machine, size: Array) -> MessageCosts:
         latency=machine.latency_ns + startup[piece] - busy,
         wire=size * ns_per_byte[piece] + busy,
         receive=np.full(np.shape(size), machine.receive_overhead_ns),
+        copying=machine.copy_startup_ns + size * machine.copy_ns_per_byte,
     )
 
 

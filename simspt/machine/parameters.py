@@ -144,6 +144,7 @@ def _is_one_rate(pieces: tuple[Piece, ...]) -> bool:
 def _node_table(node: Any) -> dict[str, Any]:
     """Zeros are spelled out, as a node takes what it omits from the network around it."""
     zeros = {row.name: values.time_text(0) for row in _NETWORK if row.form is _TIME}
+    zeros["copy_bandwidth"] = "unlimited"
     stated = parameters_of(node, (row for row in _NETWORK if row.name != "bandwidth"))
     return {**zeros, **stated, "pieces": list(map(values.piece_table, node.pieces))}
 
@@ -238,6 +239,10 @@ _MASKED = Form(lambda current, value: masked_line(_text(current, value)))
 _KERNEL = Form(_cpu_kernel, lambda pair: pair[0] and values.time_text(*pair))
 _LATENCY = Form(_latency, lambda pair: values.time_text(*pair))
 _BANDWIDTH = Form(values.bandwidth, lambda p: _is_one_rate(p) and values.bandwidth_text(p[0]))
+_COPY_RATE = Form(
+    lambda ns, value: values.bandwidth((Piece(ns_per_byte=ns),), value)[0].ns_per_byte,
+    lambda ns: ns and values.bandwidth_text(Piece(ns_per_byte=ns)),
+)
 _PIECES = Form(
     lambda _, rows: values.piece_list(rows),
     lambda pieces: not _is_one_rate(pieces) and list(map(values.piece_table, pieces)),
@@ -270,6 +275,9 @@ PARAMETERS = (
     Parameter("send_overhead", Aspect.NETWORK, "send_overhead_ns", _TIME),
     Parameter("receive_overhead", Aspect.NETWORK, "receive_overhead_ns", _TIME),
     Parameter("gap", Aspect.NETWORK, "gap_ns", _TIME),
+    Parameter("copy_startup", Aspect.NETWORK, "copy_startup_ns", _TIME),
+    Parameter("copy_bandwidth", Aspect.NETWORK, "copy_ns_per_byte", _COPY_RATE),
+    Parameter("connection", Aspect.NETWORK, "connection_ns", _TIME),
     Parameter("eager_limit", Aspect.NETWORK, "eager_limit", _SIZE, states="eager_limit"),
     Parameter("links", Aspect.NETWORK, "links", _choice(get_args(Links))),
     Parameter("one_sided", Aspect.NETWORK, "one_sided", _ONE_SIDED, inherited=True),

@@ -17,6 +17,7 @@ LARGE = 0.05  # Of run time. The relative error of a smaller effect is mostly no
 
 _MPIRUN = ["mpirun", "-np", "2", "--oversubscribe", "--bind-to", "core", "--mca", "pml", "ob1"]
 _TCP = [*_MPIRUN, "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"]
+_TCP += ["--mca", "osc", "pt2pt"]  # Or else windows would still be shared memory.
 _THROTTLE = (
     "ip link set lo up mtu 9000"
     ' && tc qdisc add dev lo root tbf rate 1gbit burst 16k latency 200ms && exec "$@"'

@@ -84,10 +84,10 @@ def remote_accesses(graph: Graph, machine: Machine) -> RemoteAccesses:
     """By the meaning of the calls. A lock, and a flush of what has left, move no data."""
     rows = graph.accesses.take(graph.accesses.target != NONE)
     if len(rows):
-        rows = Accesses.concatenate([rows, _locks(graph, rows), _later_flushes(graph, rows)])
+        rows = Accesses.concatenate([_in_two_stages(graph, rows), _locks(graph, rows)])
     rows = rows.take(rows.target != graph.op_rank[rows.post])
     origin, fabric = graph.op_rank[rows.post], Fabric(machine, graph.ranks)
-    fetches = (rows.kind == AccessKind.GET) | _calls_that(Trait.FETCHES, graph, rows.post)
+    fetches = _fetches(graph, rows)
     is_buffered = _calls_that(Trait.COMPLETES_LOCALLY, graph, rows.done) & ~fetches
     is_buffered &= rows.size <= fabric.eager_limit(origin, rows.target)
     return RemoteAccesses(
@@ -123,16 +123,29 @@ def _locks(graph: Graph, rows: Accesses) -> Accesses:
     return Accesses(locks, locks, np.array(AccessKind.GET), 0 * locks, rows.target, rows.handle)
 
 
-def _later_flushes(graph: Graph, rows: Accesses) -> Accesses:
-    """A put that is complete only at its origin is confirmed in the next flush or unlock."""
-    flushes = np.flatnonzero(_calls_that(Trait.FLUSHES, graph, np.arange(len(graph.ops))))
-    is_local = _calls_that(Trait.COMPLETES_LOCALLY, graph, rows.done)
-    rows = rows.take(is_local & (rows.kind != AccessKind.GET))
-    flush = lookup(flushes, _next_on_thread(graph, flushes, rows.done))
-    _, first = group_ids(flush, rows.target)
-    first = first[flush[first] != NONE]
-    flush, rows = flush[first], rows.take(first)
-    return Accesses(flush, flush, np.array(AccessKind.PUT), 0 * flush, rows.target, rows.handle)
+def _in_two_stages(graph: Graph, rows: Accesses) -> Accesses:
+    """A put may first be completed at its origin. An empty one then stands for the later flush."""
+    ops = np.arange(len(graph.ops))
+    local, flushes = (
+        np.flatnonzero(_calls_that(trait, graph, ops))
+        for trait in (Trait.FLUSHES_LOCALLY, Trait.FLUSHES)
+    )
+    is_flushed = _calls_that(Trait.FLUSHES, graph, rows.done)
+    early = lookup(local, _next_on_thread(graph, local, rows.post))
+    is_put = ~_fetches(graph, rows)
+    is_early = is_put & is_flushed & (early != NONE) & (early < rows.done)
+    flush = np.where(
+        is_flushed, rows.done, lookup(flushes, _next_on_thread(graph, flushes, rows.done))
+    )
+    is_request = is_put & _calls_that(Trait.COMPLETES_LOCALLY, graph, rows.done)
+    later = np.flatnonzero((is_early | is_request) & (flush != NONE))
+    later = later[group_ids(flush[later], rows.target[later])[1]]
+    empty = replace(rows.take(later), post=flush[later], done=flush[later], size=np.array(0))
+    return Accesses.concatenate([replace(rows, done=np.where(is_early, early, rows.done)), empty])
+
+
+def _fetches(graph: Graph, rows: Accesses) -> Array:
+    return np.asarray((rows.kind == AccessKind.GET) | _calls_that(Trait.FETCHES, graph, rows.post))
 
 
 def _ends_of_exposure(graph: Graph, rows: Accesses) -> Array:

@@ -71,17 +71,17 @@ def retimed(
     """Timestamp transformation: a measured time changes by as much as `model` does from `source`.
 
     What the model misses shrinks with it, but never grows. With no `source`, nothing was measured.
-    `shrinks_with` gives, a row each, other times over which the model's miss is spread.
+    The cost never falls as the model rises. With `shrinks_with`, the miss follows that other time
+    instead, and this holds only for times that were no shorter than the model's.
     """
     if source is None:
         return lambda target: (0.0, model(target))
     before = model(source)
-    parts_before = np.atleast_2d(shrinks_with(source) if shrinks_with else before)
-    whole = parts_before.sum(axis=0)
+    whole = shrinks_with(source) if shrinks_with else before
 
     def cost_model(target: Machine) -> tuple[Array, Array]:
         after = model(target)
-        kept = np.minimum(shrinks_with(target) if shrinks_with else after, parts_before).sum(axis=0)
+        kept = shrinks_with(target) if shrinks_with else after
         scale = np.full(len(before), 0.0 if target.is_ideal and not source.is_ideal else 1.0)
         np.divide(kept, whole, out=scale, where=kept < whole)
         return scale, after - before * scale

@@ -1,6 +1,8 @@
 """The cost of a call's own time: what is left of it once all waiting is taken out."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,16 +10,35 @@ from simspt.engine.anchor.accesses import RemoteAccesses
 from simspt.engine.anchor.collectives import MatchedCollectives
 from simspt.engine.anchor.groups import NOBODY
 from simspt.engine.anchor.messages import MatchedMessages
-from simspt.engine.lower.builder import DagBuilder, retimed
-from simspt.engine.lower.links import MpiLayout
+from simspt.engine.lower.builder import DagBuilder, TimeModel, retimed
+from simspt.engine.lower.links import MpiLayout, rows_of
 from simspt.graph.graph import Graph
 from simspt.graph.tables import CollectiveKind, OpKind, Sends
 from simspt.kernels.dag import FIXED, FREE
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine, MessageCosts
-from simspt.support.arrays import NONE, Array, group_ids, lookup
+from simspt.support.arrays import NONE, Array, Column, group_ids, lookup
 
 _NOT_MPI = (OpKind.COMPUTE, OpKind.ENTER, OpKind.SYNC, OpKind.BEGIN, OpKind.PAUSE)
+
+
+class _Calls(NamedTuple):
+    """Some calls, and by their `group` what the machine says of them."""
+
+    ops: Array
+    group: Array
+    overhead: TimeModel
+    transfer: TimeModel  # Time beyond the overhead is taken to be the doing of this.
+
+    def cost_classes(self, builder: DagBuilder, source: Machine | None, own: Column) -> Array:
+        """A call that took less than its overhead follows that alone.
+
+        If its shortfall followed the transfer, a slower transfer would make it quicker.
+        """
+        expected = self.overhead(source or Machine())
+        short = builder.cost_classes(len(expected), retimed(source, self.overhead))
+        long = builder.cost_classes(len(expected), retimed(source, self.overhead, self.transfer))
+        return np.asarray(np.where(own < expected[self.group], short, long) + self.group)
 
 
 def call_classes(
@@ -27,6 +48,7 @@ def call_classes(
     messages: MatchedMessages,
     collectives: MatchedCollectives,
     accesses: RemoteAccesses,
+    own: Column,
 ) -> Array:
     """By operation. `fabrics` are the source's and the target's."""
     ops, measured_on = graph.ops, fabrics[0].machine if graph.timed else None
@@ -39,28 +61,36 @@ def call_classes(
         cost_class[ops.end == ops.start] = FREE
     else:
         cost_class[:] = FREE
-    _class_collectives(builder, graph, measured_on, collectives, cost_class)
-    _class_messages(builder, graph, fabrics, messages, accesses, cost_class)
+    for calls in _collectives(graph, collectives), _messages(graph, fabrics, messages, accesses):
+        cost_class[calls.ops] = calls.cost_classes(builder, measured_on, rows_of(own, calls.ops))
     cost_class[graph.uses_storage] = FIXED
     return cost_class
 
 
-def lay_posting(layout: MpiLayout, messages: MatchedMessages) -> None:
-    """A call that both sends and receives pays for its sends while it waits."""
-    graph, builder = layout.graph, layout.builder
+def lay_processor_time(layout: MpiLayout, messages: MatchedMessages) -> None:
+    """What a call does while it waits: it copies, and if it also receives, it posts its sends."""
+    graph, builder, sends = layout.graph, layout.builder, messages.sends
     if layout.links is None:
         return
     sending, receiving = _counts(graph, messages)
-    both = np.flatnonzero((sending > 0) & (receiving > 0))
-    posted = _Handled(graph, layout.fabrics, messages.sends, messages.sends.post)
-    call_class, first = group_ids(*(key[both] for key in posted.counts()))
-    overheads = posted.total(both[first])
-    cost_class = builder.cost_classes(
-        len(first), retimed(layout.measured_on, lambda m: overheads(m).send)
-    )
-    tasks = builder.tasks(len(both), 0.0, cost_class + call_class)
-    builder.after_end(layout.work[both], tasks)
-    builder.after_end(tasks, layout.call[both])
+    leaves_in = np.where(messages.rendezvous & (sends.done != NONE), sends.done, sends.post)
+    roles = [sends.post, *([leaves_in, messages.receives.done] if layout.machine.copies else [])]
+    posted, *copied = (_Handled(graph, layout.fabrics, sends, op) for op in roles)
+    both = (sending > 0) & (receiving > 0)
+    keys = [*posted.counts(), *(key for role in copied for key in (*role.counts(), role.sizes()))]
+    calls = np.flatnonzero(np.any([both, *(next(role.counts()) > 0 for role in copied)], axis=0))
+    call_class, first = group_ids(both[calls], *(key[calls] for key in keys))
+    examples = calls[first]
+    overheads = posted.total(examples, attrgetter("send"))
+    copying = [role.total(examples, attrgetter("copying")) for role in copied]
+
+    def model(machine: Machine) -> Array:
+        return np.asarray(both[examples] * overheads(machine) + sum(c(machine) for c in copying))
+
+    cost_class = builder.cost_classes(len(first), retimed(layout.measured_on, model))
+    tasks = builder.tasks(len(calls), 0.0, cost_class + call_class)
+    builder.after_end(layout.work[calls], tasks)
+    builder.after_end(tasks, layout.call[calls])
 
 
 def _counts(graph: Graph, messages: MatchedMessages) -> tuple[Array, Array]:
@@ -83,32 +113,40 @@ class _Handled:
         for local in (fabric.is_local(*ends) for fabric in self._fabrics if not fabric.is_flat):
             yield np.bincount(self._op[local] + 1, minlength=len(graph.ops) + 1)[1:]
 
-    def total(self, ops: Array, add: np.ufunc = np.add) -> Callable[[Machine], MessageCosts]:
-        """The costs of the messages of each of `ops`, added up."""
+    def sizes(self) -> Array:
+        """By operation, the bytes of them all."""
+        return np.bincount(self._op + 1, self._sends.size, len(self._graph.ops) + 1)[1:]
+
+    def total(self, ops: Array, part: Callable[[MessageCosts], Array]) -> TimeModel:
+        """A part of the costs of the messages of each of `ops`, added up."""
+        return self._reduced(ops, part, np.add)
+
+    def longest(self, ops: Array) -> TimeModel:
+        return self._reduced(ops, attrgetter("one_way"), np.maximum)
+
+    def _reduced(
+        self, ops: Array, part: Callable[[MessageCosts], Array], add: np.ufunc
+    ) -> TimeModel:
         place = np.full(len(self._graph.ops) + 1, NONE, np.int32)
         place[ops] = np.arange(len(ops))
         rows = np.flatnonzero(place[self._op] != NONE)
         place, sends, ranks = place[self._op[rows]], self._sends.take(rows), self._graph.ranks
         source = self._graph.op_rank[sends.post]
 
-        def model(machine: Machine) -> MessageCosts:
-            total = np.zeros((4, len(ops)))
-            costs = Fabric(machine, ranks).costs(source, sends.dest, sends.size)
-            for part, cost in zip(total, costs, strict=True):
-                add.at(part, place, cost)
-            return MessageCosts(*total)
+        def model(machine: Machine) -> Array:
+            total = np.zeros(len(ops))
+            add.at(total, place, part(Fabric(machine, ranks).costs(source, sends.dest, sends.size)))
+            return total
 
         return model
 
 
-def _class_messages(
-    builder: DagBuilder,
+def _messages(
     graph: Graph,
     fabrics: Sequence[Fabric],
     messages: MatchedMessages,
     accesses: RemoteAccesses,
-    cost_class: Array,
-) -> None:
+) -> _Calls:
     """One-sided calls pay their overheads on the way, so their own times only ever shrink."""
     sends, receives = messages.sends, messages.receives
     roles = [sends.post, receives.done, sends.done, receives.post, receives.probe]
@@ -128,37 +166,28 @@ def _class_messages(
     keys = (key[moving] for role in told_apart for key in role.counts())
     call_class, first = group_ids(largest[moving], *keys)
     examples = moving[first]
-    only_sends = _counts(graph, messages)[1][examples] == 0  # See lay_posting.
-    sending, receiving = posted.total(examples), taken.total(examples)
-    longest = [role.total(examples, np.maximum) for role in handled]
-    cost_model = retimed(
-        fabrics[0].machine if graph.timed else None,
-        lambda machine: only_sends * sending(machine).send + receiving(machine).receive,
-        shrinks_with=lambda machine: np.max([model(machine) for model in longest], axis=0),
+    only_sends = _counts(graph, messages)[1][examples] == 0  # See lay_processor_time.
+    sending = posted.total(examples, attrgetter("send"))
+    receiving = taken.total(examples, attrgetter("receive"))
+    longest = [role.longest(examples) for role in handled]
+    return _Calls(
+        moving,
+        call_class,
+        lambda machine: only_sends * sending(machine) + receiving(machine),
+        lambda machine: np.max([model(machine) for model in longest], axis=0),
     )
-    cost_class[moving] = builder.cost_classes(len(first), cost_model) + call_class
 
 
-def _class_collectives(
-    builder: DagBuilder,
-    graph: Graph,
-    measured_on: Machine | None,
-    collectives: MatchedCollectives,
-    cost_class: Array,
-) -> None:
+def _collectives(graph: Graph, collectives: MatchedCollectives) -> _Calls:
     """A member that waits pays through its transfer; one that does not still sends."""
     groups, members = collectives.groups, graph.members
     moving = (members.kind != CollectiveKind.THREAD_BARRIER) & (members.post == members.done)
     moving &= (groups.count > 1)[members.collective] & (graph.ops.kind[members.post] == OpKind.MPI)
     only_sends = np.repeat([0.0, 1.0], groups.classes)
-    cost_model = retimed(
-        measured_on,
+    group = groups.group_class[members.collective] + groups.classes * (collectives.awaits == NOBODY)
+    return _Calls(
+        members.done[moving],
+        group[moving],
         lambda machine: only_sends * machine.send_overhead_ns,
-        shrinks_with=lambda machine: np.tile(groups.time(machine), 2),
-    )
-    call_class = groups.group_class[members.collective] + groups.classes * (
-        collectives.awaits == NOBODY
-    )
-    cost_class[members.done[moving]] = (
-        builder.cost_classes(2 * groups.classes, cost_model) + call_class[moving]
+        lambda machine: np.tile(groups.time(machine), 2),
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simspt.engine.anchor.messages import Legs
+from simspt.engine.anchor.transfers import first_contacts
 from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.graph.graph import Graph
 from simspt.kernels.dag import Flows
@@ -27,10 +28,17 @@ class MessageClasses:
     def costs(self, machine: Machine) -> MessageCosts:
         return Fabric(machine, self._ranks).costs(*self._ends, self._size)
 
-    def idle(self, machine: Machine) -> Array:
-        """How long the gap keeps a link unused after the message."""
-        gap = Fabric(machine, self._ranks).gap(*self._ends)
-        return np.asarray(np.maximum(gap - self.costs(machine).wire, 0))
+    def legs(self, machine: Machine, measured_on: Machine | None) -> MessageCosts:
+        """Divided as they were measured, since a start-up counts as wire only on a shared link."""
+        return self.costs(_linked_like(machine, measured_on) if measured_on else machine)
+
+    def gap(self, machine: Machine) -> Array:
+        return Fabric(machine, self._ranks).gap(*self._ends)
+
+
+def _linked_like(machine: Machine, other: Machine) -> Machine:
+    node = (machine.node or machine).changed(links=(other.node or other).links)
+    return machine.changed(links=other.links, node=node)
 
 
 @dataclass(frozen=True)
@@ -60,18 +68,25 @@ class Links:
         builder, count = self._builder, len(size)
         classes = MessageClasses(self.fabrics, source, dest, size)
 
-        def busy(machine: Machine) -> tuple[Column, Column]:
-            scale, offset = crossing(machine)
-            idle = classes.idle(machine) - (classes.idle(measured_on) if measured_on else 0)
-            return scale, offset + np.maximum(idle, 0)
+        def wire(machine: Machine) -> Array:
+            return classes.costs(machine).wire
 
-        crossing = retimed(measured_on, lambda machine: classes.costs(machine).wire)
+        def wire_or_gap(machine: Machine) -> Array:
+            return np.asarray(np.maximum(wire(machine), classes.gap(machine) - paid))
+
+        # The recorded times already hold the source's gaps.
+        paid = np.maximum(classes.gap(measured_on) - wire(measured_on), 0) if measured_on else 0
+        crossing = retimed(measured_on, lambda machine: classes.legs(machine, measured_on).wire)
         sending = retimed(measured_on, lambda machine: classes.costs(machine).send)
         head = builder.tasks(
             count, legs.head, builder.cost_classes(classes.count, sending) + classes.of_message
         )
-        cost_class = builder.cost_classes(classes.count, crossing, second=busy) + classes.of_message
-        out, into = builder.tasks(count, legs.out, cost_class), np.full(count, NONE, np.int32)
+        going, coming = (
+            builder.cost_classes(classes.count, crossing, second=retimed(measured_on, busy))
+            + classes.of_message
+            for busy in (wire_or_gap, wire)
+        )
+        out, into = builder.tasks(count, legs.out, going), np.full(count, NONE, np.int32)
         builder.after_end(head, out)
         if self.target.machine.is_ideal:
             return Route(head, out, into, classes)
@@ -84,8 +99,8 @@ class Links:
             leaves_by[flows] = comes_by[flows] = NONE
         leaves, comes = leaves_by != NONE, comes_by != NONE
         builder.use(out[leaves], second=self._first_link + leaves_by[leaves])
-        into[comes] = builder.tasks(int(comes.sum()), rows_of(legs.into, comes), cost_class[comes])
-        builder.use(into[comes], first=self._first_link + comes_by[comes])
+        into[comes] = builder.tasks(int(comes.sum()), rows_of(legs.into, comes), coming[comes])
+        builder.use(into[comes], second=self._first_link + comes_by[comes])
         builder.after_start(out, into)
         return Route(head, out, into, classes)
 
@@ -108,7 +123,7 @@ class Links:
         """Tasks that end a latency after the chosen messages have crossed."""
 
         def model(machine: Machine) -> Array:
-            costs = route.classes.costs(machine)
+            costs = route.classes.legs(machine, measured_on)
             return np.asarray(costs.latency + receiving * costs.receive)
 
         builder, of_message = self._builder, route.classes.of_message[rows]
@@ -143,3 +158,24 @@ class MpiLayout:
     @property
     def fabrics(self) -> tuple[Fabric, ...]:
         return self.links.fabrics if self.links else (Fabric(self.source, self.graph.ranks),)
+
+
+def lay_connections(layout: MpiLayout) -> None:
+    """Whatever the source's connections took is already in the calls' own times."""
+    graph, builder, source = layout.graph, layout.builder, layout.measured_on
+    sent, received = first_contacts(graph)
+
+    def connection(machine: Machine) -> Array:
+        return Fabric(machine, graph.ranks).connection(graph.op_rank[sent], graph.op_rank[received])
+
+    start, end = graph.ops.start, graph.ops.end
+    took = end[received] - np.maximum(start[sent], start[received])
+    paid = np.maximum(connection(source), took) if source else 0.0
+    first = builder.cost_classes(len(sent), lambda m: (0.0, np.maximum(connection(m) - paid, 0)))
+    tasks = builder.tasks(len(sent), 0.0, first + np.arange(len(sent)))
+    # A wildcard may take another's message in the replay, so it counts from its own entry.
+    may_change = np.isin(
+        graph.op_rank[received], graph.op_rank[graph.receives.post[graph.receives.any_source]]
+    )
+    builder.after_end(layout.work[np.where(may_change, received, sent)], tasks)
+    builder.after_end(tasks, layout.call[received])

@@ -17,9 +17,9 @@ from simspt.engine.anchor.readings import Judge
 from simspt.engine.anchor.threads import anchor_threads
 from simspt.engine.lower.accesses import lay_accesses, lay_storage
 from simspt.engine.lower.builder import DagBuilder, LoweredRun, Variant
-from simspt.engine.lower.calls import call_classes, lay_posting
+from simspt.engine.lower.calls import call_classes, lay_processor_time
 from simspt.engine.lower.collectives import lay_collectives
-from simspt.engine.lower.links import Links, MpiLayout
+from simspt.engine.lower.links import Links, MpiLayout, lay_connections
 from simspt.engine.lower.messages import lay_messages
 from simspt.engine.lower.threads import lay_threads
 from simspt.graph.graph import Graph
@@ -61,8 +61,16 @@ class MpiLowering:
             return None
         if machine.topology.kind != "switch":  # The sizes of flows depend on all of it.
             return without_processors(machine)
-        protocols = [(each.eager_limit, each.one_sided) for each in (machine, machine.node) if each]
-        return machine.structure, machine.chosen_algorithms, tuple(protocols), machine.is_ideal
+        protocols = [
+            (each.eager_limit, each.one_sided) for each in (machine, machine.node or machine)
+        ]
+        return (
+            machine.structure,
+            machine.chosen_algorithms,
+            *protocols,
+            machine.copies,
+            machine.is_ideal,
+        )
 
     def lower(self, variant: Variant) -> LoweredRun:
         graph, builder = self._graph, DagBuilder(self._graph.ranks)
@@ -72,7 +80,7 @@ class MpiLowering:
         if not all(fabric.is_flat for fabric in fabrics):
             collectives = replace(collectives, groups=CollectiveGroups(graph, by_ranks=True))
         cost_class = call_classes(
-            builder, graph, fabrics, self._messages, collectives, self._accesses
+            builder, graph, fabrics, self._messages, collectives, self._accesses, self._own
         )
         work = builder.tasks(len(graph.ops), graph.ops.work)
         call = builder.tasks(len(graph.ops), self._own, cost_class)
@@ -91,12 +99,13 @@ class MpiLowering:
             links=links,
         )
         lay_threads(layout, self._waking)
-        lay_posting(layout, self._messages)
+        lay_processor_time(layout, self._messages)
         lay_collectives(layout, collectives)
         lay_messages(layout, self._messages)
         lay_accesses(layout, self._accesses, layout.measured_on)
         if self._io:
             lay_storage(layout, self._io)
         if links:
+            lay_connections(layout)
             links.finish()
         return builder.lowered(work=work, entry=work, call=call)

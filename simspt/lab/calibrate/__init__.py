@@ -38,6 +38,10 @@ class Calibration(Result):
     send_overhead_s: float
     receive_overhead_s: float
     gap_s: float
+    copy_startup_s: float
+    copy_bandwidth_bytes_per_s: float | None
+    connection_s: float
+    one_sided: str | None
     eager_limit_bytes: float | None
     links: str
     two_way_slowdown: float | None
@@ -109,7 +113,7 @@ def _collective_table(machine: Machine, run: BenchmarkRun) -> pd.DataFrame:
 
 
 def _result(machine: Machine, run: BenchmarkRun, output: PathLike | None) -> Calibration:
-    measured = run.between_ranks
+    measured, copying = run.between_ranks, machine.copy_ns_per_byte
     size, time = measured.curve()
     model = message_costs(machine, size).one_way
     error = float(np.median(np.abs(model / time - 1)))
@@ -121,6 +125,10 @@ def _result(machine: Machine, run: BenchmarkRun, output: PathLike | None) -> Cal
         send_overhead_s=machine.send_overhead_ns / NS_PER_S,
         receive_overhead_s=machine.receive_overhead_ns / NS_PER_S,
         gap_s=machine.gap_ns / NS_PER_S,
+        copy_startup_s=machine.copy_startup_ns / NS_PER_S,
+        copy_bandwidth_bytes_per_s=NS_PER_S / copying if copying else None,
+        connection_s=machine.connection_ns / NS_PER_S,
+        one_sided=machine.one_sided,
         eager_limit_bytes=measured.eager_limit,
         links=machine.links,
         two_way_slowdown=measured.two_way_slowdown(),

@@ -9,6 +9,7 @@
 #include <time.h>
 
 enum { ROUNDS = 5, FEWEST = 3, ENOUGH = 15, MOST = 1000, BURST = 32, LARGEST = 4 << 20 };
+enum { COPIED = 32 << 10 }; /* Enough to show the time of copying. */
 enum { MORE, LAST, PROBED }; /* Tags. The leader's LAST ends a series of repetitions. */
 static const double SERIES_NS = 2e6, PATIENCE_NS = 2e7, SLOW_NS = 4e6;
 
@@ -80,7 +81,7 @@ static double send_overhead(int bytes, int *tag) {
 static double receive_overhead(int bytes, int *tag) {
     if (!leads) return one_way(bytes, tag);
     MPI_Send(incoming, bytes, MPI_BYTE, peer, *tag, pair);
-    double start, arrived = now() + 3 * round_trip_ns;
+    double start, arrived = now() + 3 * round_trip_ns + 25.0 * bytes;
     while ((start = now()) < arrived) continue;
     receive(bytes, tag);
     return now() - start;
@@ -159,13 +160,15 @@ static double measure_size(const char *scope, int bytes) {
 
 static void measure_pair(const char *scope) {
     series(one_way, 0); /* Connects the two. */
-    int limit = eager_limit(), largest = LARGEST;
+    int limit = eager_limit(), largest = LARGEST, copied = limit < COPIED ? limit : COPIED;
     report(scope, "eager-limit", 0, limit);
     for (int round = 0; round < ROUNDS; round++) {
         round_trip_ns = 2 * measure_size(scope, 0);
         double clock_ns = series(clock_only, 0);
         report(scope, "send-overhead", 8, series(send_overhead, 8) - clock_ns);
         report(scope, "receive-overhead", 8, series(receive_overhead, 8) - clock_ns);
+        report(scope, "send-overhead", copied, series(send_overhead, copied) - clock_ns);
+        report(scope, "receive-overhead", copied, series(receive_overhead, copied) - clock_ns);
         report(scope, "gap", 8, series(gap, 8));
         for (int bytes = 8; bytes <= largest; bytes *= 2)
             if (measure_size(scope, bytes) > SLOW_NS && !round && bytes >= 1 << 19) largest = bytes;
@@ -174,6 +177,42 @@ static void measure_pair(const char *scope) {
             measure_size(scope, limit + 1);
         }
     }
+}
+
+/* The leader gets from a peer that stays out of MPI, and reports what share of that absence it
+ * had to wait. Some libraries have no windows on some networks. */
+static void measure_one_sided(const char *scope) {
+    char *mine;
+    MPI_Win window;
+    MPI_Comm_set_errhandler(pair, MPI_ERRORS_RETURN);
+    int made = MPI_Win_allocate(8, 1, MPI_INFO_NULL, pair, &mine, &window) == MPI_SUCCESS;
+    MPI_Allreduce(MPI_IN_PLACE, &made, 1, MPI_INT, MPI_MIN, pair);
+    if (!made) return;
+    double absence = SLOW_NS + 20 * round_trip_ns;
+    MPI_Win_lock_all(0, window);
+    for (int round = 0; round < ROUNDS; round++) {
+        MPI_Barrier(pair);
+        double start = now();
+        while (now() - start < (leads ? absence / 4 : absence)) continue;
+        if (leads) MPI_Get(incoming, 8, MPI_BYTE, peer, 0, 8, MPI_BYTE, window);
+        if (leads) MPI_Win_flush(peer, window);
+        report(scope, "one-sided", 8, (now() - start) / absence);
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+}
+
+/* The run's first message, to a rank that has looked once already. Either rank may have left
+ * MPI_Init early, so the shorter wait counts. */
+static double first_contact(int rank, int last) {
+    double start = now() + 1e6, wait = 0;
+    while (rank == 0 && now() < start) continue;
+    if (rank == 0) MPI_Send(&wait, 1, MPI_DOUBLE, last, 0, MPI_COMM_WORLD);
+    if (rank == 0 || rank == last)
+        MPI_Recv(&wait, 1, MPI_DOUBLE, last - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    double own = now() - start;
+    if (rank == last) MPI_Send(&own, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD);
+    return own < wait ? own : wait;
 }
 
 /* Ranks with nothing to do sleep, so as not to take a core from those that measure. */
@@ -189,6 +228,7 @@ static void measure_with(int other, const char *scope, int rank) {
     if (pair != MPI_COMM_NULL) {
         peer = leads;
         measure_pair(scope);
+        measure_one_sided(scope);
         MPI_Comm_free(&pair);
     }
     wait_for_all();
@@ -267,6 +307,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     leads = rank == 0;
+    if (ranks > 1) report("run", "first-contact", 0, first_contact(rank, ranks - 1));
     outgoing = calloc(2, LARGEST);
     if (!outgoing) MPI_Abort(MPI_COMM_WORLD, 1);
     incoming = outgoing + LARGEST;

@@ -30,6 +30,7 @@ _PROCESSOR = re.compile(r"simspt-processor (.*?)\s*: (.*)")
 _MOST_SIZES = 200
 _DISTURBED = 10  # Times the quickest repeat.
 _BANDWIDTH_BOUND = 64 * 1024
+_PROCESSOR_BOUND = 1.15  # Times one way, for an exchange.
 
 BySize = defaultdict[int, list[float]]
 
@@ -40,8 +41,10 @@ class Measurements:
 
     one_way: BySize = field(default_factory=lambda: defaultdict(list))
     two_way: BySize = field(default_factory=lambda: defaultdict(list))
-    send_overhead: list[float] = field(default_factory=list)
-    receive_overhead: list[float] = field(default_factory=list)
+    send_overhead: BySize = field(default_factory=lambda: defaultdict(list))
+    receive_overhead: BySize = field(default_factory=lambda: defaultdict(list))
+    one_sided: list[float] = field(default_factory=list)  # See measure_one_sided.
+    first_contact: float = 0.0
     gap: list[float] = field(default_factory=list)
     eager_limit: float | None = None
     source: str = ""
@@ -69,13 +72,38 @@ class Measurements:
         # The fit tries every pair of sizes as a piece's ends.
         rows = np.unique(np.linspace(0, len(size) - 1, _MOST_SIZES).round().astype(int))
         machine = fit_network(size[rows], time[rows], noise=self.noise()[rows])
-        overheads = _typical(self.send_overhead), _typical(self.receive_overhead)
+        overheads = self._overheads(min(self.send_overhead, default=0))
         links = "shared" if (self.two_way_slowdown() or 1.0) > 1.5 else "duplex"
         machine = with_overheads(machine, *overheads, most=0.9)
         machine = machine.changed(gap_ns=_undisturbed(self.gap), links=links)
+        connection = self.first_contact - machine.empty_message_ns
+        machine = self._with_copying(machine).changed(connection_ns=max(connection, 0.0))
+        if self.one_sided:
+            machine = machine.changed(
+                one_sided="by-target" if _typical(self.one_sided) > 0.75 else "direct"
+            )
         if self.eager_limit is not None:
             machine = machine.changed(eager_limit=self.eager_limit, unstated=frozenset())
         return machine
+
+    def _overheads(self, size: int) -> tuple[float, float]:
+        send, receive = (
+            times.get(size, ()) for times in (self.send_overhead, self.receive_overhead)
+        )
+        return _undisturbed(send), _undisturbed(receive)
+
+    def _with_copying(self, machine: Machine) -> Machine:
+        """A large exchange that is no slower than one way was not held up by the processors."""
+        if len(self.send_overhead) < 2 or (self.two_way_slowdown() or 1.0) < _PROCESSOR_BOUND:
+            return machine
+        small, large, largest = min(self.send_overhead), max(self.send_overhead), max(self.two_way)
+        little, much = (sum(self._overheads(size)) / 2 for size in (small, large))
+        most_per_byte = _undisturbed(self.two_way[largest]) / largest / 2
+        overhead = (machine.send_overhead_ns + machine.receive_overhead_ns) / 2
+        return machine.changed(
+            copy_startup_ns=max(little - overhead, 0.0),
+            copy_ns_per_byte=float(np.clip((much - little) / (large - small), 0, most_per_byte)),
+        )
 
 
 @dataclass(frozen=True)
@@ -137,6 +165,7 @@ def parse_benchmark(output: str, launcher: str) -> BenchmarkRun:
             _enter(pairs[scope], name, int(size), float(value))
     _check(facts, launcher)
     between = pairs.pop("network", None) or pairs.pop("node")
+    between.first_contact = _typical(facts["first-contact"])
     between.source = f"simspt calibrate under {launcher}, on {date.today()}"
     return BenchmarkRun(
         ranks=int(facts["ranks"][0]),
@@ -154,6 +183,8 @@ def _enter(pair: Measurements, name: str, size: int, value: float) -> None:
         pair.eager_limit = value if value < _LARGEST_SIZE else math.inf
     elif name in ("one-way", "two-way"):
         (pair.one_way if name == "one-way" else pair.two_way)[size].append(max(value, 1.0))
+    elif name.endswith("overhead"):
+        getattr(pair, name.replace("-", "_"))[size].append(value)
     else:
         getattr(pair, name.replace("-", "_")).append(value)
 

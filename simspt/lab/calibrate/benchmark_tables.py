@@ -158,8 +158,8 @@ def _enter(table: _BenchmarkTable, found: Measurements) -> None:
         for _, count, single, train, _, _, send, receive in small:
             if count >= 2 and all(abs(us) < 1e12 for us in (train, send, receive)):
                 found.gap.append((train - single) / (count - 1) * _NS_PER_US)
-                found.send_overhead.append(send * _NS_PER_US)
-                found.receive_overhead.append(receive * _NS_PER_US)
+                found.send_overhead[0].append(send * _NS_PER_US)
+                found.receive_overhead[0].append(receive * _NS_PER_US)
 
 
 def _check_sizes(names: str, found: Measurements) -> None:

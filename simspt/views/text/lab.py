@@ -104,6 +104,13 @@ def _parameters(result: Calibration) -> list[tuple[str, str]]:
         rows.append(("Overheads", f"{send} to send and {receive} to receive, of the latency"))
     if result.gap_s:
         rows.append(("Gap", format_seconds(result.gap_s)))
+    if rate := result.copy_bandwidth_bytes_per_s:
+        startup = format_seconds(result.copy_startup_s)
+        rows.append(("Copying", f"{startup} and {format_rate(rate)}, at each end"))
+    if result.connection_s:
+        rows.append(("Connection", format_seconds(result.connection_s)))
+    if result.one_sided:
+        rows.append(("One-sided calls", result.one_sided))
     if result.eager_limit_bytes is not None:
         rows.append(("Eager limit", format_size(result.eager_limit_bytes)))
     if slowdown := result.two_way_slowdown:
