@@ -3,15 +3,17 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import simspt
-from simspt.analysis.sweep.journal import Journal, read_journal
+from simspt.analysis.sweep.journal import LIKELY, Journal, read_journal
 from simspt.engine.replay import Replay
 from simspt.engine.run.cluster import Cluster
+from tests.analysis.polling import polling
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -46,7 +48,8 @@ def test_points_apply_on_top_of_the_what_if_and_of_each_machine(ping):
     slow = simspt.Machine(name="slow", latency="1ms", bandwidth="unlimited")
     vary = {"latency": "x1..x3:2", "machine": ["ideal", slow], "work": "1ms"}
     table = simspt.sweep(ping, vary=vary, speedup={"work": "50%"}).table
-    assert list(table.columns) == ["latency_factor", "machine", "work_s", "predicted_s"]
+    varied = ["latency_factor", "machine", "work_s"]
+    assert list(table.columns) == [*varied, "predicted_s", "low_bound_s", "high_bound_s"]
     assert list(table.predicted_s) == pytest.approx([2e-3, 3e-3, 2e-3, 5e-3])
 
 
@@ -85,7 +88,7 @@ def test_an_interrupted_study_keeps_its_rows_and_resumes(ping, tmp_path, monkeyp
     monkeypatch.setattr(Replay, "parts", interrupted)
     with pytest.raises(KeyboardInterrupt):
         simspt.sweep(ping, vary=vary, csv=table, jobs=2)
-    pd.testing.assert_frame_equal(pd.read_csv(table), whole[:2])
+    pd.testing.assert_frame_equal(pd.read_csv(table).dropna(axis=1), whole.iloc[:2, :2])
     with Path(f"{table}.journal").open("a") as journal:
         journal.write('{"points": [7], "run_ti')
     with pytest.raises(simspt.SimsptError, match="unfinished sweep with another run or other"):
@@ -97,7 +100,8 @@ def test_an_interrupted_study_keeps_its_rows_and_resumes(ping, tmp_path, monkeyp
 
 
 def test_a_version_1_journal_opens():
-    assert read_journal(FIXTURES / "sweep-v1.journal") == ("5eed", {0: 2001100.0, 1: 2002100.0})
+    done = {LIKELY: {0: 2001100.0, 1: 2002100.0}}
+    assert read_journal(FIXTURES / "sweep-v1.journal") == ("5eed", done)
 
 
 @pytest.fixture
@@ -163,6 +167,9 @@ def test_a_cluster_gives_the_local_table_even_if_a_worker_dies(cluster, tmp_path
     noisy = {"vary": {"latency": "1us,1ms"}, "noise": f"os:file={trace}", "samples": 3, "seed": 5}
     remote = simspt.sweep(run, scheduler=address, **noisy).table
     assert remote.equals(simspt.sweep(run, **noisy).table)
+
+    in_doubt = partial(simspt.sweep, polling(100, 80), vary={"produce": "0%..100%:5"})
+    assert in_doubt(scheduler=address).table.equals(in_doubt().table)
 
     add = Journal.add
 

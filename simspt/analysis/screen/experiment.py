@@ -8,13 +8,14 @@ from operator import or_
 
 import numpy as np
 
+from simspt.analysis.bounds import Bounds, deviations
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.pooling import mean
 from simspt.analysis.screen.factors import Factor, Treatment, within
 from simspt.analysis.sites import ChangedWork
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.replay import Replay
-from simspt.engine.run import Outputs
+from simspt.engine.run import Outputs, Responses
 from simspt.engine.scenario import Change, Target, select
 from simspt.graph.graph import Graph
 from simspt.graph.tables import RunKind
@@ -37,21 +38,20 @@ class Response:
 
     name: str  # As it reads in a sentence.
     rank: int | None = None
-    # By recording: true for the operations whose waiting is added up.
-    idle_at: Mapping[Graph, Array] | None = None
+    # True for the operations of a recording whose waiting is added up.
+    idle_at: Callable[[Bursts], Array] | None = None
     synchronisations: tuple[int, ...] = ()  # Sites whose idle time is measured beside run time.
 
     @property
     def is_run_time(self) -> bool:
         return self.rank is None and self.idle_at is None
 
-    def measure(self, ensemble: Ensemble, replay: Replay, changes: Sequence[Change]) -> Array:
+    def measure(self, replay: Replay, responses: Callable[..., Responses]) -> Array:
         """By change: the response itself, and then the idle time at each synchronisation."""
-        responses = partial(ensemble.responses, replay, changes)
         if self.rank is not None:
             return responses(Outputs(ranks=True)).rank_finish[:, [self.rank]]
         if self.idle_at is not None:
-            groups = np.where(self.idle_at[replay.graph], 0, NONE)
+            groups = np.where(self.idle_at(replay.bursts), 0, NONE)
             return responses(Outputs(True, groups)).waiting[:, :1]
         if not self.synchronisations:
             return responses().run_time[:, None]
@@ -136,6 +136,30 @@ class Experiment:
         known = np.array([self._known[key] for key in keys])
         return self.tidy(known.reshape(len(keys), len(self.ensemble)).T)
 
+    def bounds(
+        self, trials: Sequence[Speedups], figures: Callable[[Array], Array] = np.asarray
+    ) -> Bounds:
+        """Of the gains of `trials`, or of the `figures` made from them, taken as effects.
+
+        A trial that has not been replayed must be one that is known to gain nothing.
+        """
+        nothing = np.zeros(len(self.ensemble))
+        known = [self._known.get(frozenset(trial.items()), nothing) for trial in trials]
+        likely = [*map(figures, self.tidy(np.reshape(known, (len(trials), len(nothing))).T))]
+
+        def measure(reading: Replay, changes: Sequence[Change]) -> Array:
+            times = self.response.measure(reading, partial(reading.responses, changes))[:, 0]
+            return np.asarray(times[0] - np.append(0, figures(times[0] - times[1:])))
+
+        found = []
+        with progress.stage("Trying other readings"):
+            for (replay, what_if), start, gains in zip(
+                self.ensemble, self._baselines[:, 0], likely, strict=True
+            ):
+                changes = _changes(replay, what_if, map(_speeding, [{}, *trials]))
+                found.append(deviations(replay, changes, start - np.append(0, gains), measure))
+        return Bounds.of(self.baseline, -self.tidy(mean(likely)), found)
+
     def tidy(self, differences: Array) -> Array:
         """`differences`, with those that are only rounding set to zero."""
         return np.where(np.abs(differences) <= self.rounding, 0.0, differences)
@@ -151,13 +175,18 @@ class Experiment:
         return np.concatenate(parts, axis=1)
 
     def _responses(self, replay: Replay, what_if: Change, trials: Sequence[Trial]) -> Array:
-        changes = []
-        for change, settings in trials:
-            machine = what_if.machine
-            for factor in sorted(settings, key=_turn):
-                machine = settings[factor](machine or replay.source)
-            changes.append(replace(what_if + change, machine=machine))
-        return self.response.measure(self.ensemble, replay, changes)
+        changes = _changes(replay, what_if, trials)
+        return self.response.measure(replay, partial(self.ensemble.responses, replay, changes))
+
+
+def _changes(replay: Replay, what_if: Change, trials: Iterable[Trial]) -> list[Change]:
+    changes = []
+    for change, settings in trials:
+        machine = what_if.machine
+        for factor in sorted(settings, key=_turn):
+            machine = settings[factor](machine or replay.source)
+        changes.append(replace(what_if + change, machine=machine))
+    return changes
 
 
 def _speeding(speedups: Speedups) -> Trial:
@@ -189,7 +218,7 @@ def parse_response(recordings: Sequence[Bursts], text: str) -> Response:
             sites = np.unique(np.concatenate([g.ops.site[_can_wait(g)] for g in graphs]))
             return Response("run time", synchronisations=tuple(sites[sites != NONE].tolist()))
         case "idle", "":
-            return Response("idle time", idle_at={g: np.ones(len(g.ops), bool) for g in graphs})
+            return Response("idle time", idle_at=lambda each: np.ones(len(each.graph.ops), bool))
         case "idle", pattern:
             return Response(f"idle time at {pattern}", idle_at=_waiting_at(recordings, pattern))
         case "rank", number if number.isdecimal():
@@ -215,13 +244,13 @@ def _can_wait(graph: Graph) -> Array:
     return can_wait
 
 
-def _waiting_at(recordings: Sequence[Bursts], pattern: str) -> dict[Graph, Array]:
+def _waiting_at(recordings: Sequence[Bursts], pattern: str) -> Callable[[Bursts], Array]:
     targets = select(recordings[0].graph, pattern)
-    chosen = {
-        bursts.graph: reduce(or_, (_calls_of(bursts, target) for target in targets))
-        for bursts in recordings
-    }
-    if not any((calls & _can_wait(graph)).any() for graph, calls in chosen.items()):
+
+    def chosen(bursts: Bursts) -> Array:
+        return reduce(or_, (_calls_of(bursts, target) for target in targets))
+
+    if not any((chosen(bursts) & _can_wait(bursts.graph)).any() for bursts in recordings):
         raise InputError(
             f"Nothing can wait at {pattern}. Name a call or lock that --response all lists."
         )
