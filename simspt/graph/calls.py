@@ -21,6 +21,7 @@ class Trait(Flag):
     FETCHES = auto()  # An accumulate that brings data back.
     LOCKS_WINDOW = auto()  # It asks one target for its lock.
     FLUSHES = auto()  # It returns once one-sided calls have taken effect at their targets.
+    ASKS_EVERY_TARGET = auto()
     COMPLETES_LOCALLY = auto()  # It returns once their buffers can be used again.
     FLUSHES_LOCALLY = auto()  # Likewise, for all that came before it.
 
@@ -36,6 +37,7 @@ _CALLS = {
     "mpi_(r?get_accumulate|fetch_and_op|compare_and_swap)": Trait.FETCHES,
     "mpi_win_lock": Trait.LOCKS_WINDOW,
     "mpi_win_(flush|unlock)(_all)?": Trait.FLUSHES,
+    "mpi_win_(flush|unlock)_all": Trait.ASKS_EVERY_TARGET,
     "mpi_win_flush_local(_all)?": Trait.COMPLETES_LOCALLY | Trait.FLUSHES_LOCALLY,
     "mpi_(win_complete|(wait|test)(all|any|some)?)": Trait.COMPLETES_LOCALLY,
     "pthread_cond_(timed|clock)?wait|futex_.*": Trait.RETRIES,

@@ -9,6 +9,7 @@ import numpy as np
 from simspt.graph.tables import CollectiveKind
 from simspt.machine.collectives import ALGORITHMS, SWITCH_BYTES, CollectiveStep
 from simspt.machine.machine import Machine, MessageCosts, message_costs
+from simspt.machine.parameters import ONE_SIDED
 from simspt.machine.placement import hinges_on_heading
 from simspt.machine.topology import Crossings
 from simspt.support.arrays import NONE, Array, group_ids, offsets, position_in_group
@@ -79,9 +80,12 @@ class Fabric:
         local = self.is_local(source, dest)
         return np.where(local, self.inner.eager_limit, self.machine.eager_limit)
 
-    def one_sided(self, source: Array, dest: Array, way: str) -> Array:
-        """Whether the machine states that one-sided calls between these ranks go that way."""
-        inside, between = (each.one_sided == way for each in (self.inner, self.machine))
+    def one_sided(self, source: Array, dest: Array) -> Array:
+        """The place in ONE_SIDED of the way that such calls go between these ranks, or NONE."""
+        inside, between = (
+            ONE_SIDED.index(each.one_sided) if each.one_sided else NONE
+            for each in (self.inner, self.machine)
+        )
         return np.where(self.is_local(source, dest), inside, between)
 
     def costs(self, source: Array, dest: Array, size: Array) -> MessageCosts:

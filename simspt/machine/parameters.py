@@ -26,7 +26,8 @@ from simspt.support.errors import InputError, suggestion
 from simspt.support.masking import masked_line
 
 Links = Literal["duplex", "shared", "unlimited"]
-OneSided = Literal["direct", "by-target"]
+OneSided = Literal["direct", "by-target", "every-flush"]  # Each asks more of the target.
+ONE_SIDED = get_args(OneSided)
 PLACEMENTS = ("block", "round-robin")
 _MOST_NODES = 2**30
 _MOST_SIDES = 30
@@ -252,7 +253,6 @@ _NODE_SPEEDS = Form(_node_speed, lambda pairs: {f"{n[0]}-{n[-1]}": speed for n, 
 _TRANSFERS = _by_site(partial(values.time, parse=values.transfer_time), 0.0, values.time_text)
 _PLACEMENT = Form(_placement, _sure_placement)
 _RATIO = Form(_oversubscription)
-_ONE_SIDED = _choice(get_args(OneSided))
 _KIND = _choice(get_args(Kind))
 
 # In the order in which files are written.
@@ -280,7 +280,7 @@ PARAMETERS = (
     Parameter("connection", Aspect.NETWORK, "connection_ns", _TIME),
     Parameter("eager_limit", Aspect.NETWORK, "eager_limit", _SIZE, states="eager_limit"),
     Parameter("links", Aspect.NETWORK, "links", _choice(get_args(Links))),
-    Parameter("one_sided", Aspect.NETWORK, "one_sided", _ONE_SIDED, inherited=True),
+    Parameter("one_sided", Aspect.NETWORK, "one_sided", _choice(ONE_SIDED), inherited=True),
     Parameter("pieces", Aspect.NETWORK, "pieces", _PIECES, states="bandwidth"),
     Parameter("node", Aspect.LAYOUT, "node", Form(None, lambda node: node and _node_table(node))),
     _in_topology("topology", "kind", _KIND._replace(write=lambda _: None)),

@@ -1,53 +1,22 @@
 """What one-sided calls and non-blocking I/O waited for, and what their transfers took."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from simspt.engine.anchor.messages import NOTICEABLE_NS, Legs, measure_legs, raise_to
+from simspt.engine.anchor.messages import NOTICEABLE_NS, measure_legs, raise_to
+from simspt.engine.anchor.one_sided import RemoteAccesses, remote_accesses
 from simspt.engine.anchor.progress import ProgressCalls, vote
 from simspt.engine.anchor.readings import Doubt, Judge
-from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
-from simspt.graph.tables import Accesses, AccessKind
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
-from simspt.support.arrays import NONE, Array, Column, group_ids, heaviest, lookup
+from simspt.support.arrays import NONE, Array, group_ids, heaviest, lookup
 
 _FEWEST_WAITS = 6  # For a scatter that means something.
 _COMPLETING_IO_NS = 50_000.0  # A wait may take this long although its I/O is over.
 _SLOWEST_STORAGE_NS_PER_BYTE = 10.0
-
-
-@dataclass(frozen=True, eq=False)
-class RemoteAccesses:
-    """Each moves its data one way, and an empty message the other: a request, or else a reply."""
-
-    post: Array
-    done: Array  # The origin's call that waits for it, or NONE.
-    exposed: Array  # The target's call that waits for it, such as a fence, or NONE.
-    origin: Array
-    target: Array
-    size: Array
-    fetches: Array  # The data comes from the target.
-    handle: Array
-    by_target: Array  # As recorded, it needed an MPI call of its target.
-    served_in: Array  # That call, or NONE.
-    legs: Legs = field(default_factory=Legs)
-    crossing: Column = 0.0  # The legs with their queueing.
-    landing: Column = 0.0
-    empty_message: Column = 0.0
-
-    @property
-    def data_ends(self) -> tuple[Array, Array]:
-        """The rank that the data leaves, and the one that it reaches."""
-        ends = self.origin, self.target
-        return np.where(self.fetches, *ends[::-1]), np.where(self.fetches, *ends)
-
-    def leaves_in(self, by_target: Array) -> Array:
-        """Without help from the hardware, nothing moves before the call that completes it."""
-        return np.where(by_target & (self.done != NONE), self.done, self.post)
 
 
 class BackgroundIo(NamedTuple):
@@ -80,106 +49,19 @@ class ServingCalls:
         return np.asarray(np.maximum(arrival, entry))
 
 
-def remote_accesses(graph: Graph, machine: Machine) -> RemoteAccesses:
-    """By the meaning of the calls. A lock, and a flush of what has left, move no data."""
-    rows = graph.accesses.take(graph.accesses.target != NONE)
-    if len(rows):
-        rows = Accesses.concatenate([_in_two_stages(graph, rows), _locks(graph, rows)])
-    rows = rows.take(rows.target != graph.op_rank[rows.post])
-    origin, fabric = graph.op_rank[rows.post], Fabric(machine, graph.ranks)
-    fetches = _fetches(graph, rows)
-    is_buffered = _calls_that(Trait.COMPLETES_LOCALLY, graph, rows.done) & ~fetches
-    is_buffered &= rows.size <= fabric.eager_limit(origin, rows.target)
-    return RemoteAccesses(
-        post=rows.post,
-        done=np.where(is_buffered, NONE, rows.done),
-        exposed=_ends_of_exposure(graph, rows),
-        origin=origin,
-        target=rows.target,
-        size=rows.size,
-        fetches=fetches,
-        handle=rows.handle,
-        by_target=fabric.one_sided(origin, rows.target, "by-target") & ~is_buffered,
-        served_in=np.full(len(rows), NONE),
-    )
-
-
-def _calls_that(trait: Trait, graph: Graph, op: Array) -> Array:
-    return lookup(sites_that(trait, graph.sites), lookup(graph.ops.site, op), False)
-
-
-def _next_on_thread(graph: Graph, candidates: Array, op: Array) -> Array:
-    """For each operation, the place of the next among the sorted `candidates`, or NONE."""
-    place, thread = np.searchsorted(candidates, op, side="right"), graph.ops.thread
-    return np.where(np.append(thread[candidates], NONE)[place] == thread[op], place, NONE)
-
-
-def _locks(graph: Graph, rows: Accesses) -> Accesses:
-    """A lock asks the target of the access that follows it."""
-    locks = np.flatnonzero(_calls_that(Trait.LOCKS_WINDOW, graph, np.arange(len(graph.ops))))
-    locks, rows = np.setdiff1d(locks, rows.post), rows.take(np.argsort(rows.post, kind="stable"))
-    following = _next_on_thread(graph, rows.post, locks)
-    locks, rows = locks[following != NONE], rows.take(following[following != NONE])
-    return Accesses(locks, locks, np.array(AccessKind.GET), 0 * locks, rows.target, rows.handle)
-
-
-def _in_two_stages(graph: Graph, rows: Accesses) -> Accesses:
-    """A put may first be completed at its origin. An empty one then stands for the later flush."""
-    ops = np.arange(len(graph.ops))
-    local, flushes = (
-        np.flatnonzero(_calls_that(trait, graph, ops))
-        for trait in (Trait.FLUSHES_LOCALLY, Trait.FLUSHES)
-    )
-    is_flushed = _calls_that(Trait.FLUSHES, graph, rows.done)
-    early = lookup(local, _next_on_thread(graph, local, rows.post))
-    is_put = ~_fetches(graph, rows)
-    is_early = is_put & is_flushed & (early != NONE) & (early < rows.done)
-    flush = np.where(
-        is_flushed, rows.done, lookup(flushes, _next_on_thread(graph, flushes, rows.done))
-    )
-    is_request = is_put & _calls_that(Trait.COMPLETES_LOCALLY, graph, rows.done)
-    later = np.flatnonzero((is_early | is_request) & (flush != NONE))
-    later = later[group_ids(flush[later], rows.target[later])[1]]
-    empty = replace(rows.take(later), post=flush[later], done=flush[later], size=np.array(0))
-    return Accesses.concatenate([replace(rows, done=np.where(is_early, early, rows.done)), empty])
-
-
-def _fetches(graph: Graph, rows: Accesses) -> Array:
-    return np.asarray((rows.kind == AccessKind.GET) | _calls_that(Trait.FETCHES, graph, rows.post))
-
-
-def _ends_of_exposure(graph: Graph, rows: Accesses) -> Array:
-    """The target's call that meets `done`: its fence, or the wait for this MPI_Win_complete."""
-    if not len(rows):
-        return rows.done
-    members, receives = graph.members, graph.receives.take(graph.receives.send != NONE)
-    meeting = np.full(len(graph.ops) + 1, NONE)  # A collective, or else the sending operation.
-    senders = graph.sends.post[receives.send]
-    meeting[senders] = len(members) + senders
-    meeting[members.post] = members.collective
-    number = np.concatenate([members.collective, len(members) + senders])
-    post = np.concatenate([members.post, receives.post])
-    pair, first = group_ids(
-        np.append(number, meeting[rows.done]), np.append(graph.op_rank[post], rows.target)
-    )
-    found = first[pair[len(number) :]]
-    return lookup(
-        np.append(members.done, receives.done), np.where(found < len(number), found, NONE)
-    )
-
-
 def anchor_accesses(graph: Graph, machine: Machine, ready: Array, judge: Judge) -> RemoteAccesses:
     """Measure the one-sided transfers, and raise `ready` to when each call had what it awaited."""
     rows = remote_accesses(graph, machine)
-    if not len(rows.post):
+    if not len(rows):
         return rows
     ops, fabric, serving = graph.ops, Fabric(machine, graph.ranks), ServingCalls(graph)
     costs = fabric.costs(*rows.data_ends, rows.size)
     empty = fabric.costs(rows.origin, rows.target, 0 * rows.size).one_way
     ends = [lookup(ops.end, op, np.inf) - graph.notes.probe_ns for op in (rows.done, rows.exposed)]
     by_target = _needed_target(graph, rows, serving, costs.one_way + empty, judge)
-    begin = ops.start[rows.leaves_in(by_target)]
-    deadline = np.maximum(np.minimum(*ends), begin)
+    rows = replace(rows, by_target=by_target)
+    begin = ops.start[rows.leaves_in]
+    deadline = np.where(rows.is_idle & ~by_target, begin, np.maximum(np.minimum(*ends), begin))
 
     def served(arrival: Array) -> Array:
         time = np.where(by_target, serving.served(rows.target, arrival), arrival)
@@ -197,9 +79,8 @@ def anchor_accesses(graph: Graph, machine: Machine, ready: Array, judge: Judge) 
     raise_to(ready, rows.exposed, landed)
     return replace(
         rows,
-        by_target=by_target,
         served_in=serving.first_after(rows.target, arrival),
-        legs=legs,
+        **legs._asdict(),
         crossing=crossed - sets_out,
         landing=landing,
         empty_message=np.where(rows.fetches, request, reply),
@@ -217,17 +98,22 @@ def _needed_target(
     entered, left = ops.start[rows.done], ops.end[rows.done]
     served = serving.served(rows.target, entered + np.minimum(round_trip, left - entered) / 2)
     waited = left >= served
-    witness = passive & (served > entered + 2 * round_trip + NOTICEABLE_NS)
+    witness = passive & ~rows.is_idle & (served > entered + 2 * round_trip + NOTICEABLE_NS)
     names = np.unique([(site.call or "").lower() for site in graph.sites], return_inverse=True)[1]
     call, kind = lookup(names, ops.site[rows.done]), rows.fetches
     likely, is_open = rows.by_target, passive
     for keys in ((0 * call,), (call, kind), (call, kind, rows.handle, rows.origin, rows.target)):
         says, is_known = vote(witness, waited, *keys)
         likely, is_open = np.where(is_known, says, likely), is_open & ~is_known
-    possible = passive & waited
+    possible = passive & waited & ~rows.is_idle
     needed = judge.decide(Doubt.ONE_SIDED, likely & possible, is_open & possible)
+    # A flush with nothing to complete returns at once, unless the library asks all the same.
+    lasted = left - entered > np.maximum(round_trip, NOTICEABLE_NS) / 2
+    group, _ = group_ids(call, rows.is_idle)
+    asks = (2 * np.bincount(group, lasted) > np.bincount(group))[group]
+    needed = needed | (rows.is_idle & asks & lasted & waited)
     # A fence waits for its target anyway, so only its length shows whether the data moved in it.
-    moved_late = (rows.done != NONE) & rows.by_target & (left - entered > round_trip / 2)
+    moved_late = rows.by_target & lasted
     return np.where(passive, needed, moved_late)
 
 

@@ -15,7 +15,8 @@ class ProgressCalls:
         ops = self.ops = graph.ops
         counts = ops.kind == OpKind.MPI
         if waiting:
-            waits = np.append(lookup(sites_that(Trait.POLLS, graph.sites), ops.site, False), False)
+            looks = sites_that(Trait.POLLS, graph.sites) | sites_that(Trait.FLUSHES, graph.sites)
+            waits = np.append(lookup(looks, ops.site, False), False)
             for table in (graph.sends, graph.receives, graph.members, graph.accesses):
                 waits[table.done] = True
             waits[graph.receives.probe] = True

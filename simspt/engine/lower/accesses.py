@@ -1,8 +1,12 @@
 """One-sided transfers, the target's calls that serve them, and I/O beside computation."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from simspt.engine.anchor.accesses import BackgroundIo, RemoteAccesses, ServingCalls
+from simspt.engine.anchor.accesses import BackgroundIo, ServingCalls
+from simspt.engine.anchor.messages import Legs
+from simspt.engine.anchor.one_sided import RemoteAccesses
 from simspt.engine.lower.builder import retimed
 from simspt.engine.lower.links import MessageClasses, MpiLayout
 from simspt.kernels.dag import FIXED, Locks
@@ -19,9 +23,14 @@ def lay_storage(layout: MpiLayout, io: BackgroundIo) -> None:
 
 def lay_accesses(layout: MpiLayout, rows: RemoteAccesses, measured_on: Machine | None) -> None:
     """A get is a request and then the data. A put is the data, and then a reply if need be."""
-    if not len(rows.post):
+    needs_target = _needing_target(layout, rows)
+    served_in = np.where(rows.by_target, rows.served_in, NONE)
+    rows = replace(rows, by_target=needs_target, served_in=served_in).take(
+        needs_target | ~rows.is_idle
+    )
+    if not len(rows):
         return
-    builder, fetches, by_target = layout.builder, rows.fetches, _needing_target(layout, rows)
+    builder, fetches, by_target = layout.builder, rows.fetches, rows.by_target
     classes = MessageClasses(layout.fabrics, *rows.data_ends, rows.size)
     empty = MessageClasses(layout.fabrics, rows.origin, rows.target, 0 * rows.size)
 
@@ -31,16 +40,17 @@ def lay_accesses(layout: MpiLayout, rows: RemoteAccesses, measured_on: Machine |
         return builder.tasks(len(fetches), weight, first + messages.of_message)
 
     if layout.links:
-        route = layout.links.lay(measured_on, *rows.data_ends, rows.size, rows.legs)
+        legs = Legs(rows.head, rows.out, rows.into)
+        route = layout.links.lay(measured_on, *rows.data_ends, rows.size, legs)
         head = route.head
         data = layout.links.follow(measured_on, route, slice(None), rows.landing, receiving=True)
     else:
         head = data = lay(classes, rows.crossing + rows.landing)
     word = lay(empty, rows.empty_message)
-    builder.after_end(layout.work[rows.leaves_in(by_target)], np.where(fetches, word, head))
+    builder.after_end(layout.work[rows.leaves_in], np.where(fetches, word, head))
     at_target = np.where(fetches, word, data)
     if by_target.any():
-        at_target[by_target] = _lay_serving(layout, rows, by_target, at_target[by_target], empty)
+        at_target[by_target] = _lay_serving(layout, rows.take(by_target), at_target[by_target])
     builder.after_end(at_target, np.where(fetches, head, word))
     landed = np.where(fetches, data, at_target)
     replies = ~fetches & (rows.exposed == NONE)
@@ -52,45 +62,44 @@ def _needing_target(layout: MpiLayout, rows: RemoteAccesses) -> Array:
     """As recorded, unless the machine says otherwise than the one recorded on."""
     if layout.machine.is_ideal and layout.links:
         return np.zeros(len(rows.post), bool)
-    source, target = (Fabric(each, layout.graph.ranks) for each in (layout.source, layout.machine))
-    always, never = (
-        target.one_sided(rows.origin, rows.target, way)
-        & ~source.one_sided(rows.origin, rows.target, way)
-        for way in ("by-target", "direct")
+    (had_to, had_not_to), (has_to, has_not_to) = (
+        rows.stated_by(Fabric(each, layout.graph.ranks)) for each in (layout.source, layout.machine)
     )
-    return np.asarray((rows.by_target | (always & (rows.done != NONE))) & ~never)
+    return np.asarray((rows.by_target | (has_to & ~had_to)) & ~(has_not_to & ~had_not_to))
 
 
-def _lay_serving(
-    layout: MpiLayout, rows: RemoteAccesses, chosen: Array, arrival: Array, empty: MessageClasses
-) -> Array:
+def _lay_serving(layout: MpiLayout, rows: RemoteAccesses, arrival: Array) -> Array:
     """Tasks that end once the target is inside MPI, after each arrival.
 
-    Which call that is depends on the timing. So a rank holds a lock whenever it is outside MPI,
-    and each access takes that lock for as long as the target needs to answer it.
+    Which call that is depends on the timing. So a rank's processor is a lock, which the rank holds
+    while it is outside MPI. Each access takes that of its origin, and then that of its target.
     """
-    builder, graph, target = layout.builder, layout.graph, rows.target[chosen]
-    serving, served = ServingCalls(graph), builder.tasks(len(target))
+    builder, graph = layout.builder, layout.graph
+    serving, served = ServingCalls(graph), builder.tasks(len(rows))
     builder.after_end(arrival, served)
     if graph.timed and not layout.free_order:
-        asked = graph.ops.start[rows.done[chosen]]
-        recorded = np.where(rows.by_target[chosen], rows.served_in[chosen], NONE)
-        call = np.where(recorded != NONE, recorded, serving.first_after(target, asked))
+        next_call = serving.first_after(rows.target, graph.ops.start[rows.done])
+        call = np.where(rows.served_in != NONE, rows.served_in, next_call)
         builder.after_end(lookup(layout.work, call), served)
         return served
 
-    def answering(machine: Machine) -> Array:
-        costs = empty.costs(machine)
-        return np.asarray(costs.receive + costs.send)
+    classes = MessageClasses(layout.fabrics, rows.origin, rows.target, rows.size)
 
-    first = builder.cost_classes(empty.count, retimed(layout.measured_on, answering))
-    busy = builder.tasks(len(target), 0.0, first + empty.of_message[chosen])
-    answered = builder.tasks(len(target))
-    builder.after_end(served, busy)
-    builder.after_end(busy, answered)
+    def handling(machine: Machine) -> Array:
+        """At each end, of the data and of the empty message."""
+        costs = classes.costs(machine)
+        return np.asarray(costs.receive + costs.send + costs.copying + machine.copy_startup_ns)
 
-    is_target = np.isin(serving.rank, target)
-    calls, rank = serving.calls[is_target], serving.rank[is_target]
+    cost_class = builder.cost_classes(classes.count, retimed(layout.measured_on, handling))
+    asked = builder.tasks(len(rows))
+    builder.after_end(layout.work[rows.done], asked)
+    begins = np.append(asked, served)
+    busy = builder.tasks(len(begins), 0.0, cost_class + np.tile(classes.of_message, 2))
+    ends = builder.tasks(len(begins))
+    builder.after_end(begins, busy)
+    builder.after_end(busy, ends)
+
+    calls, rank = serving.calls, serving.rank
     opens = starts_run(rank)
     openings = np.flatnonzero(graph.opens_thread)
     resumes = np.where(opens, openings[graph.ops.thread[calls]], np.roll(calls, 1) + 1)
@@ -98,7 +107,7 @@ def _lay_serving(
     builder.after_end(np.where(opens, NONE, layout.call[resumes - 1]), leaves)
     builder.after_end(leaves, layout.work[resumes])
     builder.after_end(layout.work[calls], enters)
-    lock = np.concatenate([rank, target])
+    lock = np.concatenate([rank, rows.origin, rows.target])
     locks = Locks(lock, np.ones(len(lock)), np.ones(graph.ranks))
-    builder.add_locks(np.append(leaves, served), np.append(enters, answered), locks)
+    builder.add_locks(np.append(leaves, begins), np.append(enters, ends), locks)
     return served

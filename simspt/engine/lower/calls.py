@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.engine.anchor.accesses import RemoteAccesses
 from simspt.engine.anchor.collectives import MatchedCollectives
 from simspt.engine.anchor.groups import NOBODY
 from simspt.engine.anchor.messages import MatchedMessages
+from simspt.engine.anchor.one_sided import RemoteAccesses
 from simspt.engine.lower.builder import DagBuilder, TimeModel, retimed
 from simspt.engine.lower.links import MpiLayout, rows_of
+from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import CollectiveKind, OpKind, Sends
 from simspt.kernels.dag import FIXED, FREE
@@ -61,7 +62,11 @@ def call_classes(
         cost_class[ops.end == ops.start] = FREE
     else:
         cost_class[:] = FREE
-    for calls in _collectives(graph, collectives), _messages(graph, fabrics, messages, accesses):
+    for calls in (
+        _flushes(graph),
+        _collectives(graph, collectives),
+        _messages(graph, fabrics, messages, accesses),
+    ):
         cost_class[calls.ops] = calls.cost_classes(builder, measured_on, rows_of(own, calls.ops))
     cost_class[graph.uses_storage] = FIXED
     return cost_class
@@ -176,6 +181,13 @@ def _messages(
         lambda machine: only_sends * sending(machine) + receiving(machine),
         lambda machine: np.max([model(machine) for model in longest], axis=0),
     )
+
+
+def _flushes(graph: Graph) -> _Calls:
+    """Even with nothing to complete, they look at the network."""
+    flush = sites_that(Trait.FLUSHES, graph.sites) | sites_that(Trait.FLUSHES_LOCALLY, graph.sites)
+    ops = np.flatnonzero(lookup(flush, graph.ops.site, False))
+    return _Calls(ops, 0 * ops, lambda _: np.zeros(1), lambda m: np.array([m.empty_message_ns]))
 
 
 def _collectives(graph: Graph, collectives: MatchedCollectives) -> _Calls:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.engine.anchor.accesses import remote_accesses
 from simspt.engine.anchor.groups import CollectiveGroups
 from simspt.engine.anchor.messages import matched_messages, needs_receiver, raise_to
+from simspt.engine.anchor.one_sided import remote_accesses
 from simspt.engine.lower.accesses import lay_accesses
 from simspt.engine.lower.builder import CostModel, DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.collectives import lay_steps

@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.engine.anchor.accesses import anchor_accesses, anchor_storage, remote_accesses
+from simspt.engine.anchor.accesses import anchor_accesses, anchor_storage
 from simspt.engine.anchor.collectives import MatchedCollectives, anchor_collectives
 from simspt.engine.anchor.groups import CollectiveGroups
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
+from simspt.engine.anchor.one_sided import remote_accesses
 from simspt.engine.anchor.readings import Judge
 from simspt.engine.anchor.threads import anchor_threads
 from simspt.engine.lower.accesses import lay_accesses, lay_storage

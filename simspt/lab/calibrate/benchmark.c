@@ -179,8 +179,8 @@ static void measure_pair(const char *scope) {
     }
 }
 
-/* The leader gets from a peer that stays out of MPI, and reports what share of that absence it
- * had to wait. Some libraries have no windows on some networks. */
+/* The leader flushes a get, or nothing, while its peer stays out of MPI. It reports at what share
+ * of that absence it was done. Some libraries have no windows on some networks. */
 static void measure_one_sided(const char *scope) {
     char *mine;
     MPI_Win window;
@@ -190,13 +190,14 @@ static void measure_one_sided(const char *scope) {
     if (!made) return;
     double absence = SLOW_NS + 20 * round_trip_ns;
     MPI_Win_lock_all(0, window);
-    for (int round = 0; round < ROUNDS; round++) {
+    for (int round = 0; round < 2 * ROUNDS; round++) {
+        int bytes = round % 2 ? 0 : 8;
         MPI_Barrier(pair);
         double start = now();
         while (now() - start < (leads ? absence / 4 : absence)) continue;
-        if (leads) MPI_Get(incoming, 8, MPI_BYTE, peer, 0, 8, MPI_BYTE, window);
+        if (leads && bytes) MPI_Get(incoming, 8, MPI_BYTE, peer, 0, 8, MPI_BYTE, window);
         if (leads) MPI_Win_flush(peer, window);
-        report(scope, "one-sided", 8, (now() - start) / absence);
+        report(scope, "one-sided", bytes, (now() - start) / absence);
     }
     MPI_Win_unlock_all(window);
     MPI_Win_free(&window);

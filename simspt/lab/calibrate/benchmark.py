@@ -17,6 +17,7 @@ from simspt.capture.launching import launch
 from simspt.graph.tables import CollectiveKind
 from simspt.machine.fit import fit_network, with_overheads
 from simspt.machine.machine import Machine
+from simspt.machine.parameters import ONE_SIDED
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError, ProgramError, SimsptError
 from simspt.support.masking import masked
@@ -43,7 +44,7 @@ class Measurements:
     two_way: BySize = field(default_factory=lambda: defaultdict(list))
     send_overhead: BySize = field(default_factory=lambda: defaultdict(list))
     receive_overhead: BySize = field(default_factory=lambda: defaultdict(list))
-    one_sided: list[float] = field(default_factory=list)  # See measure_one_sided.
+    one_sided: BySize = field(default_factory=lambda: defaultdict(list))  # See measure_one_sided.
     first_contact: float = 0.0
     gap: list[float] = field(default_factory=list)
     eager_limit: float | None = None
@@ -79,9 +80,9 @@ class Measurements:
         connection = self.first_contact - machine.empty_message_ns
         machine = self._with_copying(machine).changed(connection_ns=max(connection, 0.0))
         if self.one_sided:
-            machine = machine.changed(
-                one_sided="by-target" if _typical(self.one_sided) > 0.75 else "direct"
-            )
+            # A rank that lost its core seems to have waited, so the quickest round counts.
+            waits = [min(shares) > 0.75 for shares in self.one_sided.values()]
+            machine = machine.changed(one_sided=ONE_SIDED[sum(waits)])
         if self.eager_limit is not None:
             machine = machine.changed(eager_limit=self.eager_limit, unstated=frozenset())
         return machine
@@ -183,10 +184,10 @@ def _enter(pair: Measurements, name: str, size: int, value: float) -> None:
         pair.eager_limit = value if value < _LARGEST_SIZE else math.inf
     elif name in ("one-way", "two-way"):
         (pair.one_way if name == "one-way" else pair.two_way)[size].append(max(value, 1.0))
-    elif name.endswith("overhead"):
+    elif name != "gap":
         getattr(pair, name.replace("-", "_"))[size].append(value)
     else:
-        getattr(pair, name.replace("-", "_")).append(value)
+        pair.gap.append(value)
 
 
 def _check(facts: dict[str, list[float]], launcher: str) -> None:
