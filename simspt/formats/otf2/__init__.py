@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from simspt.formats.otf2.accesses import find_accesses
 from simspt.formats.otf2.archive import Archive, GarbledError, read_archive
 from simspt.formats.otf2.calls import Otf2Calls, find_calls
 from simspt.formats.otf2.collectives import find_collectives
@@ -53,7 +54,13 @@ def _graph(archive: Archive, draft: Draft) -> Graph:
     _warn_of_blind_spots(archive, draft)
     draft.ignored["cancelled requests"] = int(requests.cancelled.sum())
     collectives, partial = find_collectives(calls)
-    posted = (sends, receives, collectives, find_barriers(calls, teams))
+    posted = (
+        sends,
+        receives,
+        collectives,
+        find_barriers(calls, teams),
+        *find_accesses(calls, draft),
+    )
     edges, holds = find_wakeups(calls, teams), find_holds(calls, draft)
     draft.add(calls.contexts, *posted, edges, holds)
 

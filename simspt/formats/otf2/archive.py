@@ -1,7 +1,7 @@
 """An archive's records as columns, and errors that say which file or record is at fault."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -209,8 +209,12 @@ def _count_ignored(archive: Archive, blocks: list[_Block], names: list[str], dra
     for block in blocks:
         if block.location >= len(definitions.threads):
             draft.ignored[f"{definitions.locations[block.location].kind} events"] += len(block.kind)
-    for number, count in enumerate(np.bincount(archive.kind).tolist()):
-        if count and number >= len(KIND):  # Spelled as otf2-print spells them.
+    count_as_ignored(archive.kind[archive.kind >= len(KIND)], draft, names)
+
+
+def count_as_ignored(kinds: Array, draft: Draft, names: Sequence[str] = tuple(KIND)) -> None:
+    for number, count in enumerate(np.bincount(kinds).tolist()):
+        if count:  # Spelled as otf2-print spells them.
             draft.ignored[re.sub(r"(?<=.)(?=[A-Z])", "_", names[number]).upper()] = count
 
 

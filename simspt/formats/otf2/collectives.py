@@ -37,8 +37,7 @@ def find_collectives(calls: Otf2Calls) -> tuple[Members, Array]:
     wanted = (_KINDS[found.fields[_OPERATION]] != NONE) & ~startup
     found, post = found.take(wanted), post[wanted]
     kind, own = _KINDS[found.fields[_OPERATION]], calls.rank[found.event]
-    inside, ranks, is_root = _places(calls, found)
-    refuse((inside == NONE) & (ranks > 0), found.event, "its rank is not in its communicator")
+    inside, ranks, is_root = _places(calls, found.event, found.fields[_COMM], found.fields[_ROOT])
     comm, _ = group_ids(found.fields[_COMM], np.where(ranks == 1, own, NONE))
     definitions = calls.archive.definitions
     members = Members(
@@ -55,6 +54,16 @@ def find_collectives(calls: Otf2Calls) -> tuple[Members, Array]:
     return _with_root_sizes(whole), members.done[partial]
 
 
+def barriers_on(
+    calls: Otf2Calls, event: Array, comm: Array, handle: Array, post: Array, done: Array
+) -> Members:
+    """The whole barriers that records make on some `handle` that belongs to their communicator."""
+    inside, ranks, _ = _places(calls, event, comm, np.zeros_like(comm))
+    channel, _ = group_ids(comm, handle, np.where(ranks == 1, calls.rank[event], NONE))
+    number = number_collectives(calls.archive.definitions.threads, calls.ops, post, channel, inside)
+    return whole_collectives(Members(number, np.array(Kind.BARRIER), post, done), inside, ranks)[0]
+
+
 def _completed(calls: Otf2Calls) -> tuple[Selection, Array]:
     """The records that end collectives, and the call that began each."""
     found = calls.archive.select("MpiCollectiveEnd", "NonBlockingCollectiveComplete")
@@ -68,16 +77,17 @@ def _completed(calls: Otf2Calls) -> tuple[Selection, Array]:
     return found.take(order), calls.op[began[order]]
 
 
-def _places(calls: Otf2Calls, found: Selection) -> tuple[Array, Array, Array]:
+def _places(calls: Otf2Calls, event: Array, comm: Array, root: Array) -> tuple[Array, Array, Array]:
     """Each caller's place in its communicator, its size (0 for two groups), and who is root."""
-    inside, ranks = np.zeros((2, len(found)), np.int64)
-    is_root = np.zeros(len(found), bool)
-    for communicator, rows in by_communicator(calls, found.event, found.fields[_COMM]):
-        own = calls.rank[found.event[rows]]
+    inside, ranks = np.zeros((2, len(event)), np.int64)
+    is_root = np.zeros(len(event), bool)
+    for communicator, rows in by_communicator(calls, event, comm):
+        own = calls.rank[event[rows]]
         if communicator.remote is None:
             inside[rows] = find(communicator.members, own) if len(communicator.members) else 0
             ranks[rows] = max(len(communicator.members), 1)
-            is_root[rows] = communicator.world_rank(found.fields[_ROOT, rows], own) == own
+            is_root[rows] = communicator.world_rank(root[rows], own) == own
+    refuse((inside == NONE) & (ranks > 0), event, "its rank is not in its communicator")
     return inside, ranks, is_root
 
 

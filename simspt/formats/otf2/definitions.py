@@ -82,6 +82,11 @@ class Definitions:
         known = (hosts != UNDEFINED) & (not self.from_eztrace)
         self.threads = Threads(np.array(ranks), np.where(known, node, NONE))
         self.communicators = _communicators(raw, ranks[-1])
+        # The communicator of each of MPI's windows and files.
+        self.windows, self.files = (
+            {ref: comm for ref, *_, comm in raw[name] if comm in self.communicators}
+            for name in ("RmaWin", "IoHandle")
+        )
         if not raw["ClockProperties"] or not raw["ClockProperties"][-1][0]:
             raise LibraryError("It defines no clock")
         self.ticks_per_second: int = raw["ClockProperties"][-1][0]

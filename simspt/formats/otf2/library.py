@@ -37,6 +37,8 @@ _DEFINITIONS: dict[str, tuple[Any, ...]] = {
     "Group": (_REF, _REF, c_uint8, c_uint8, c_uint32, c_uint32, POINTER(c_uint64)),
     "Comm": (_REF, _REF, _REF),
     "InterComm": (_REF, _REF, _REF, _REF),
+    "RmaWin": (_REF, _REF, _REF),
+    "IoHandle": (_REF, _REF, _REF, c_uint8, c_uint32, _REF),
 }
 
 UNDEFINED = 2**32 - 1
@@ -68,6 +70,16 @@ LAYOUTS = {
     "MpiCollectiveEnd": (8, 32, 32, 64, 64),  # operation, communicator, root, sent, received
     "NonBlockingCollectiveRequest": (64,),
     "NonBlockingCollectiveComplete": (8, 32, 32, 64, 64, 64),
+    "RmaPut": (32, 32, 64, 64),  # window, target, bytes, key
+    "RmaGet": (32, 32, 64, 64),
+    "RmaAtomic": (32, 32, 8, 64, 64, 64),  # window, target, type, sent, received, key
+    "RmaOpCompleteBlocking": (32, 64),  # window, key
+    "RmaOpCompleteNonBlocking": (32, 64),
+    "RmaCollectiveEnd": (8, 32, 32),  # operation, level, window
+    "IoCreateHandle": (32,),  # file
+    "IoDestroyHandle": (32,),
+    "IoOperationBegin": (32, 8, 32, 64, 64),  # file, mode, flags, bytes, key
+    "IoOperationComplete": (32, 64, 64),  # file, bytes, key
     "CommCreate": (),
     "CommDestroy": (),
     "ThreadFork": (),
