@@ -20,20 +20,20 @@ class ProgressCalls:
                 waits[table.done] = True
             waits[graph.receives.probe] = True
             counts &= waits[:-1]
-        self._calls = np.flatnonzero(counts)
+        self.calls = np.flatnonzero(counts)
         # Complex numbers sort by their real part first, here by thread and then by time.
-        self._ends = ops.thread[self._calls] + 1j * ops.end[self._calls]
+        self._ends = ops.thread[self.calls] + 1j * ops.end[self.calls]
 
     def first_after(self, beside: Array, time: Array) -> Array:
         """The first call that ends after `time` on the thread of each operation, or NONE."""
         thread = self.ops.thread[beside]
         place = np.searchsorted(self._ends, thread + 1j * time, side="right")
-        call = np.append(self._calls, NONE)[place]
+        call = np.append(self.calls, NONE)[place]
         return np.where(self.ops.thread[call] == thread, call, NONE)
 
     def last_end_before(self, op: Array) -> Array:
         """When the call before each operation ended, on its thread."""
-        call = np.append(self._calls, NONE)[np.searchsorted(self._calls, op) - 1]
+        call = np.append(self.calls, NONE)[np.searchsorted(self.calls, op) - 1]
         same_thread = (call != NONE) & (self.ops.thread[call] == self.ops.thread[op])
         return np.where(same_thread, self.ops.end[call], -np.inf)
 
