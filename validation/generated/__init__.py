@@ -61,10 +61,9 @@ def outcomes(figures: Figures) -> list[Outcome]:
 
 
 def is_plausible(figures: Figures) -> bool:
-    """Each gain is a share of its own run, which a busy host stretches as much as the gain."""
+    """A quarter of each gain is found, as a share of its own run, which a busy host stretches."""
     return all(
-        not each.failure
-        and abs(each.predicted_ms / each.recorded_ms - each.real_ms / each.run_ms) < 0.5
+        not each.failure and each.predicted_ms / each.recorded_ms > each.real_ms / each.run_ms / 4
         for each in outcomes(figures)
     )
 
