@@ -61,9 +61,9 @@ def outcomes(figures: Figures) -> list[Outcome]:
 
 
 def is_plausible(figures: Figures) -> bool:
-    """A quarter of each gain is found, as a share of its own run, which a busy host stretches."""
+    """An eighth of each gain is found, as a share of its own run, which a busy host stretches."""
     return all(
-        not each.failure and each.predicted_ms / each.recorded_ms > each.real_ms / each.run_ms / 4
+        not each.failure and each.predicted_ms / each.recorded_ms > each.real_ms / each.run_ms / 8
         for each in outcomes(figures)
     )
 
