@@ -21,9 +21,10 @@ from simspt.support.units import format_time
 
 
 def has_races(graph: Graph) -> bool:
-    """Whether a replay can give a wildcard or a lock another partner than the recorded one."""
-    receives = graph.receives
-    return bool((receives.any_source & (receives.send != NONE)).any() or len(graph.holds))
+    """Whether a wildcard, a lock or a one-sided call can get another partner than as recorded."""
+    receives, one_sided = graph.receives, (graph.accesses.target != NONE).any()
+    wild = (receives.any_source & (receives.send != NONE)).any()
+    return bool(wild or one_sided or len(graph.holds))
 
 
 def run_caveats(graph: Graph, options: ReplayOptions, sampler: Sampler | None) -> Iterator[Caveat]:

@@ -145,6 +145,11 @@ class Machine:
         seating = self.nodes, self.ranks_per_node, self.placement, self.recorded_placement
         return *seating, self.nics, topology, self.links, (self.node or self).links
 
+    def has_more_links_than(self, other: Machine) -> bool:
+        order = ("shared", "duplex", "unlimited").index
+        pairs = (self, other), (self.node or self, other.node or other)
+        return self.nics > other.nics or any(order(a.links) > order(b.links) for a, b in pairs)
+
     @property
     def copies(self) -> bool:
         own = self.copy_startup_ns or self.copy_ns_per_byte

@@ -32,6 +32,7 @@ PROGRAMS = {
     "transpose": "steps=350 bytes=131072 rows=300 columns=400 logging=100",
     "pipeline": "steps=450 bytes=200000 produce=500 consume=600",
     "wavefront": "steps=600 bytes=2048 sweep=40 source=100",
+    "lookup": "steps=700 bytes=32768 digest=400",
     "jacobi": "steps=700 width=4096 height=32",
 }
 # How the source network is known, and the guess that nothing changes.

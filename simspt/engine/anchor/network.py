@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from simspt.engine.anchor.accesses import ServingCalls
+from simspt.engine.anchor.connections import FirstContacts, first_contacts
 from simspt.engine.anchor.transfers import SMALL_BYTES, Transfers, size_classes
 from simspt.graph.calls import SYMMETRIC, Trait, sites_that
 from simspt.graph.graph import Graph
@@ -18,6 +20,7 @@ from simspt.support.units import format_rate, format_size, format_time
 
 _NOMINAL_LATENCY_NS = 1000.0
 _NOMINAL_NS_PER_BYTE = 0.1
+_LEAST_CONNECTION_NS = 1e6
 _ENOUGH = 5  # Samples for a median that one interruption cannot move.
 _ALONE = 1.25  # A message had its link to itself if the link carried at most this multiple of it.
 
@@ -26,6 +29,19 @@ def estimate_machine(graph: Graph) -> Machine:
     """A model of uncontended one-way times; its `notes` say what the run did not show."""
     if not graph.timed:
         return _nominal("The run has no timestamps").changed(name="nominal", unstated=frozenset())
+    machine, contacts = _from_transfers(graph), first_contacts(graph)
+    # Hardly any first message is this slow by chance, or by its size.
+    took = contacts.took(graph)
+    slow = took[took > _LEAST_CONNECTION_NS + 4 * _longest_message(graph, machine, contacts)]
+    return machine.changed(connection_ns=float(np.median(slow))) if len(slow) else machine
+
+
+def _longest_message(graph: Graph, machine: Machine, contacts: FirstContacts) -> float:
+    sizes = [rows.size[np.isin(rows.post, contacts.sent)] for rows in (graph.sends, graph.members)]
+    return float(message_costs(machine, np.concatenate(sizes)).one_way.max(initial=0))
+
+
+def _from_transfers(graph: Graph) -> Machine:
     transfers = Transfers(graph)
     everything = np.ones(len(transfers.size), bool)
     node = recorded_nodes(graph)
@@ -61,7 +77,7 @@ def _network(transfers: Transfers, chosen: Array, link: Array) -> Machine:
     shared = _looks_shared(size, time, own_links, all_links)
     size, time = _typical_times(size, time, all_links if shared else own_links)
     if chosen.all():
-        size, time = _with_collectives(transfers.graph, size, time)
+        size, time = _with_stand_ins(transfers.graph, size, time)
     machine = _through(size, time) if len(size) else _unwatched(transfers, chosen)
     machine = machine.changed(links="shared" if shared else "duplex")
     # Half stays latency, so that multiplying it means something.
@@ -94,9 +110,24 @@ def _collective_steps(graph: Graph) -> tuple[Array, Array]:
     return moved[usable] / steps[usable], time[usable] / steps[usable]
 
 
-def _with_collectives(graph: Graph, size: Array, time: Array) -> tuple[Array, Array]:
-    """Collectives stand in for messages of far smaller or larger sizes than the run sent."""
-    step_size, step_time = _collective_steps(graph)
+def _access_steps(graph: Graph) -> tuple[Array, Array]:
+    """The size and one-way time of each one-sided transfer that was awaited at once, and alone."""
+    ops, rows = graph.ops, graph.accesses
+    alone = np.bincount(rows.done + 1)[rows.done + 1] == 1
+    remote = (rows.target != NONE) & (rows.target != graph.op_rank[rows.post])
+    rows = rows.take(alone & remote & (rows.done == rows.post + 1))
+    if not len(rows):
+        return np.zeros(0), np.zeros(0)
+    began, ended = ops.start[rows.post], ops.end[rows.done] - 2 * graph.notes.probe_ns
+    served = ServingCalls(graph).served(rows.target, began)
+    time = ended - np.where(served < ended, served, began)
+    usable = ops.work[rows.done] < time / 2
+    return rows.size[usable], np.where(rows.size > SMALL_BYTES, time, time / 2)[usable]
+
+
+def _with_stand_ins(graph: Graph, size: Array, time: Array) -> tuple[Array, Array]:
+    """Collectives and one-sided calls stand in for messages of sizes far from those sent."""
+    step_size, step_time = map(np.append, _collective_steps(graph), _access_steps(graph))
     new = np.ones(len(step_size), bool)
     if len(size):
         new = (step_size <= SMALL_BYTES) & (size[0] > 4 * SMALL_BYTES)

@@ -28,9 +28,7 @@ class RemoteAccesses(Table):
     size: Array = column(np.int64)
     handle: Array = column(np.int32)
     fetches: Array = column(np.bool_)  # The data comes from the target.
-    is_idle: Array = column(
-        np.bool_
-    )  # A flush with nothing to complete. Only `by_target` is it sent.
+    is_idle: Array = column(np.bool_)  # A flush of nothing, which is sent only if `by_target`.
     by_target: Array = column(np.bool_, False)  # It needs an MPI call of its target.
     # As measured: that call, the legs of the data without and with queueing, and the other times.
     served_in: Array = column(np.int32, NONE)
@@ -53,7 +51,7 @@ class RemoteAccesses(Table):
         return np.where(self.by_target, self.done, self.post)
 
     def stated_by(self, fabric: Fabric) -> tuple[Array, Array]:
-        """Whether the machine says that each needs its target, and whether it says that it does not."""
+        """Whether the machine says that each needs its target, and whether it denies that."""
         way = fabric.one_sided(self.origin, self.target)
         needs = way >= np.where(self.is_idle, *map(ONE_SIDED.index, ("every-flush", "by-target")))
         return needs & (self.done != NONE), ~needs & (way != NONE)

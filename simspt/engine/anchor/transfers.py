@@ -4,9 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.graph.calls import FROM_ROOT
 from simspt.graph.graph import Graph
-from simspt.graph.tables import OpKind, SendMode
+from simspt.graph.tables import SendMode
 from simspt.machine.machine import DEFAULT_EAGER_LIMIT
 from simspt.support.arrays import NONE, Array, lookup
 
@@ -166,37 +165,6 @@ class Transfers:
         graph = self.graph
         done = np.concatenate([graph.sends.done, graph.receives.done, graph.members.done])
         return np.bincount(done[done != NONE], minlength=len(graph.ops))
-
-
-def first_contacts(graph: Graph) -> tuple[Array, Array]:
-    """The sending and the receiving call, for each rank that receives before it sends anything.
-
-    Such a rank is not yet listening. One that opens a connection itself is answered at once.
-    """
-    sends, members, rank = graph.sends, graph.members, graph.op_rank
-    receives = graph.receives.take((graph.receives.send != NONE) & (graph.receives.done != NONE))
-    root = np.full(len(members), NONE)
-    root[members.collective[members.is_root]] = members.post[members.is_root]
-    root = root[members.collective]
-    listens = np.isin(members.kind, FROM_ROOT) & ~members.is_root & (members.done != NONE)
-    listens &= root != NONE
-    talks = ~listens & (graph.ops.kind[members.post] == OpKind.MPI)
-    sent = np.concatenate([sends.post[receives.send], root[listens]])
-    received = np.concatenate([receives.done, members.done[listens]])
-    remote = rank[sent] != rank[received]
-    sent, received = sent[remote], received[remote]
-    first_send, first_receipt = np.full((2, graph.ranks), len(graph.ops))
-    for first, op in (
-        (first_send, sends.post),
-        (first_send, members.post[talks]),
-        (first_receipt, received),
-    ):
-        np.minimum.at(first, rank[op], op)
-    # In a window of a longer run, the ranks have met before.
-    begins = not graph.timed or (graph.ops.kind == OpKind.INIT).any()
-    chosen = ((first_receipt < first_send) & begins)[rank[received]]
-    chosen &= received == first_receipt[rank[received]]
-    return sent[chosen], received[chosen]
 
 
 def _usual_eager_limit(graph: Graph) -> float:

@@ -79,7 +79,8 @@ def lay_processor_time(layout: MpiLayout, messages: MatchedMessages) -> None:
         return
     sending, receiving = _counts(graph, messages)
     leaves_in = np.where(messages.rendezvous & (sends.done != NONE), sends.done, sends.post)
-    roles = [sends.post, *([leaves_in, messages.receives.done] if layout.machine.copies else [])]
+    copies = layout.machine.copies or layout.source.copies
+    roles = [sends.post, *([leaves_in, messages.receives.done] if copies else [])]
     posted, *copied = (_Handled(graph, layout.fabrics, sends, op) for op in roles)
     both = (sending > 0) & (receiving > 0)
     keys = [*posted.counts(), *(key for role in copied for key in (*role.counts(), role.sizes()))]

@@ -22,8 +22,9 @@ _MOST_UNASKED_MESSAGES = 2_000_000
 
 def lay_collectives(layout: MpiLayout, collectives: MatchedCollectives) -> None:
     builder, groups, members = layout.builder, collectives.groups, layout.graph.members
-    as_messages = _needing_messages(layout, groups)
-    _lay_as_messages(layout, groups, as_messages)
+    as_messages, may_meet = _needing_messages(layout, groups)
+    # Those that may meet keep their closed form too, or sharing a link could make them quicker.
+    _lay_as_messages(layout, groups, as_messages | may_meet)
 
     joins, is_large = ~as_messages[members.collective], groups.is_large(layout.machine)
     holds_sender = _holds_sender(layout, collectives, is_large)
@@ -76,11 +77,12 @@ def _lay_joins(
     builder.after_end(prefix, np.where(awaits[scans] == LOWER_RANKS, transfer[scans], NONE))
 
 
-def _needing_messages(layout: MpiLayout, groups: CollectiveGroups) -> Array:
+def _needing_messages(layout: MpiLayout, groups: CollectiveGroups) -> tuple[Array, Array]:
     """Those with a newly named algorithm, and those that may meet each other on shared links."""
     machine, recorded = layout.machine, layout.measured_on
+    nothing = np.zeros(len(groups.kind), bool)
     if layout.links is None or machine.is_ideal:
-        return np.zeros(len(groups.kind), bool)
+        return nothing, nothing
     named = set(machine.chosen_algorithms) - set(recorded.chosen_algorithms if recorded else ())
     chosen = np.isin(groups.kind, [kind for kind, _ in named])
     check_message_count(groups.messages(machine, chosen))
@@ -88,8 +90,8 @@ def _needing_messages(layout: MpiLayout, groups: CollectiveGroups) -> Array:
     if shares_links and not (recorded and recorded.structure == machine.structure):
         side_by_side = (groups.count < layout.graph.ranks) & np.isin(groups.kind, list(ALGORITHMS))
         if groups.messages(machine, side_by_side) <= _MOST_UNASKED_MESSAGES:
-            chosen |= side_by_side
-    return chosen
+            return chosen, side_by_side
+    return chosen, nothing
 
 
 class Exchange(NamedTuple):

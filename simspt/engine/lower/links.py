@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from simspt.engine.anchor.connections import FirstContacts
 from simspt.engine.anchor.messages import Legs
-from simspt.engine.anchor.transfers import first_contacts
 from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.graph.graph import Graph
 from simspt.kernels.dag import Flows
@@ -150,6 +151,7 @@ class MpiLayout:
     work: Array
     call: Array
     links: Links | None  # None: the network is the recorded one, and transfers keep their times.
+    keeps_queueing: bool = False  # Whether the recorded network would be laid without links.
 
     @property
     def measured_on(self) -> Machine | None:
@@ -160,22 +162,17 @@ class MpiLayout:
         return self.links.fabrics if self.links else (Fabric(self.source, self.graph.ranks),)
 
 
-def lay_connections(layout: MpiLayout) -> None:
-    """Whatever the source's connections took is already in the calls' own times."""
-    graph, builder, source = layout.graph, layout.builder, layout.measured_on
-    sent, received = first_contacts(graph)
-
-    def connection(machine: Machine) -> Array:
-        return Fabric(machine, graph.ranks).connection(graph.op_rank[sent], graph.op_rank[received])
-
-    start, end = graph.ops.start, graph.ops.end
-    took = end[received] - np.maximum(start[sent], start[received])
-    paid = np.maximum(connection(source), took) if source else 0.0
-    first = builder.cost_classes(len(sent), lambda m: (0.0, np.maximum(connection(m) - paid, 0)))
-    tasks = builder.tasks(len(sent), 0.0, first + np.arange(len(sent)))
+def lay_connections(layout: MpiLayout, contacts: FirstContacts) -> None:
+    graph, builder, (sent, received, time, holds_sender) = layout.graph, layout.builder, contacts
+    cost_model = retimed(layout.measured_on, partial(contacts.connection, graph))
+    first = builder.cost_classes(len(sent), cost_model)
+    tasks = builder.tasks(len(sent), time, first + np.arange(len(sent)))
     # A wildcard may take another's message in the replay, so it counts from its own entry.
-    may_change = np.isin(
-        graph.op_rank[received], graph.op_rank[graph.receives.post[graph.receives.any_source]]
-    )
-    builder.after_end(layout.work[np.where(may_change, received, sent)], tasks)
-    builder.after_end(tasks, layout.call[received])
+    wild = graph.op_rank[graph.receives.post[graph.receives.any_source]]
+    alone = np.isin(graph.op_rank[received], wild) & layout.free_order
+    builder.after_end(layout.work[sent], tasks)
+    builder.after_end(tasks, np.where(holds_sender, layout.call[sent], NONE))
+    builder.after_end(tasks[~alone], layout.call[received[~alone]])
+    own = builder.tasks(int(alone.sum()), rows_of(time, alone), first + np.flatnonzero(alone))
+    builder.after_end(layout.work[received[alone]], own)
+    builder.after_end(own, layout.call[received[alone]])

@@ -6,7 +6,7 @@ import numpy as np
 
 from simspt.engine.anchor.messages import MatchedMessages, eager_limits, needs_receiver
 from simspt.engine.lower.builder import DagBuilder, retimed
-from simspt.engine.lower.links import MessageClasses, MpiLayout, rows_of
+from simspt.engine.lower.links import MessageClasses, MpiLayout, Route, rows_of
 from simspt.graph.tables import Receives, Sends
 from simspt.kernels.dag import FIXED, MatchSide, Role
 from simspt.machine.machine import Machine
@@ -69,7 +69,33 @@ def _lay_transfers(
     source = layout.graph.op_rank[sends.post]
     route = links.lay(measured_on, source, sends.dest, sends.size, messages.legs)
     arrival = links.follow(measured_on, route, slice(None), messages.to_receiver)
-    return route.head, arrival, links.follow(measured_on, route, rendezvous, messages.to_sender)
+    release = links.follow(measured_on, route, rendezvous, messages.to_sender)
+    if layout.keeps_queueing and not layout.machine.has_more_links_than(layout.source):
+        queued = _lay_recorded_queueing(layout, messages, route)
+        builder.after_end(queued, arrival)
+        builder.after_end(queued[rendezvous], release)
+    return route.head, arrival, release
+
+
+def _lay_recorded_queueing(layout: MpiLayout, messages: MatchedMessages, route: Route) -> Array:
+    """Without links, a message keeps its recorded queueing. So it must on any slower network.
+
+    Returns, by message, a task that lasts as it does with that queueing, or NONE.
+    """
+    builder, classes, source, legs = layout.builder, route.classes, layout.source, messages.legs
+    before = classes.legs(source, source)
+
+    def cost_model(machine: Machine) -> tuple[Array, Array]:
+        after = classes.legs(machine, source)
+        no_faster = (after.send >= before.send) & (after.wire >= before.wire)
+        return 1.0 * no_faster, (after.send + after.wire - before.send - before.wire) * no_faster
+
+    rows = np.flatnonzero(messages.crossing - legs.head - np.maximum(legs.out, legs.into) > 1e-3)
+    cost_class = builder.cost_classes(classes.count, cost_model) + classes.of_message[rows]
+    tasks = np.full(len(route.head), NONE, np.int32)
+    tasks[rows] = builder.tasks(len(rows), rows_of(messages.crossing, rows), cost_class)
+    builder.after_start(route.head, tasks)
+    return tasks
 
 
 def _lay_probes(layout: MpiLayout, messages: MatchedMessages, probed: Array) -> None:

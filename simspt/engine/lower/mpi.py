@@ -11,6 +11,7 @@ import numpy as np
 
 from simspt.engine.anchor.accesses import anchor_accesses, anchor_storage
 from simspt.engine.anchor.collectives import MatchedCollectives, anchor_collectives
+from simspt.engine.anchor.connections import anchor_connections, first_contacts
 from simspt.engine.anchor.groups import CollectiveGroups
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
 from simspt.engine.anchor.one_sided import remote_accesses
@@ -44,6 +45,7 @@ class MpiLowering:
             self._messages = anchor_messages(graph, source, ready, judge)
             self._collectives = anchor_collectives(graph, source, ready, judge)
             self._accesses = anchor_accesses(graph, source, ready, judge)
+            self._contacts = anchor_connections(graph, source, ready)
             self._io = anchor_storage(graph, ready, judge)
             self._own = np.maximum(graph.ops.end - ready - graph.notes.probe_ns, 0)
             span = graph.ops.end.max() - graph.work_start.min()
@@ -52,7 +54,7 @@ class MpiLowering:
         else:
             groups, queues = CollectiveGroups(graph), True
             self._messages = matched_messages(graph, source)
-            self._accesses = remote_accesses(graph, source)
+            self._accesses, self._contacts = remote_accesses(graph, source), first_contacts(graph)
             self._collectives = MatchedCollectives(groups, groups.awaited())
         self._kept_network = None if queues else without_processors(source)
 
@@ -98,15 +100,16 @@ class MpiLowering:
             work=work,
             call=call,
             links=links,
+            keeps_queueing=self._kept_network is not None,
         )
         lay_threads(layout, self._waking)
         lay_processor_time(layout, self._messages)
         lay_collectives(layout, collectives)
         lay_messages(layout, self._messages)
         lay_accesses(layout, self._accesses, layout.measured_on)
+        lay_connections(layout, self._contacts)
         if self._io:
             lay_storage(layout, self._io)
         if links:
-            lay_connections(layout)
             links.finish()
         return builder.lowered(work=work, entry=work, call=call)

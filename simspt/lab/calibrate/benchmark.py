@@ -31,7 +31,7 @@ _PROCESSOR = re.compile(r"simspt-processor (.*?)\s*: (.*)")
 _MOST_SIZES = 200
 _DISTURBED = 10  # Times the quickest repeat.
 _BANDWIDTH_BOUND = 64 * 1024
-_PROCESSOR_BOUND = 1.15  # Times one way, for an exchange.
+_PROCESSOR_BOUND, _CROWDED = 1.15, 1.5  # Times one way, for an exchange.
 
 BySize = defaultdict[int, list[float]]
 
@@ -74,11 +74,12 @@ class Measurements:
         rows = np.unique(np.linspace(0, len(size) - 1, _MOST_SIZES).round().astype(int))
         machine = fit_network(size[rows], time[rows], noise=self.noise()[rows])
         overheads = self._overheads(min(self.send_overhead, default=0))
-        links = "shared" if (self.two_way_slowdown() or 1.0) > 1.5 else "duplex"
-        machine = with_overheads(machine, *overheads, most=0.9)
-        machine = machine.changed(gap_ns=_undisturbed(self.gap), links=links)
-        connection = self.first_contact - machine.empty_message_ns
-        machine = self._with_copying(machine).changed(connection_ns=max(connection, 0.0))
+        machine = self._with_copying(with_overheads(machine, *overheads, most=0.9))
+        machine = machine.changed(
+            gap_ns=_undisturbed(self.gap),
+            links="shared" if self._shares_link(machine) else "duplex",
+            connection_ns=max(self.first_contact - machine.empty_message_ns, 0.0),
+        )
         if self.one_sided:
             # A rank that lost its core seems to have waited, so the quickest round counts.
             waits = [min(shares) > 0.75 for shares in self.one_sided.values()]
@@ -86,6 +87,13 @@ class Measurements:
         if self.eager_limit is not None:
             machine = machine.changed(eager_limit=self.eager_limit, unstated=frozenset())
         return machine
+
+    def _shares_link(self, machine: Machine) -> bool:
+        """Whether an exchange takes far longer than one way, and than its copying explains."""
+        if (self.two_way_slowdown() or 1.0) <= _CROWDED:
+            return False
+        size = max(self.two_way)
+        return _undisturbed(self.two_way[size]) > _CROWDED * 2 * size * machine.copy_ns_per_byte
 
     def _overheads(self, size: int) -> tuple[float, float]:
         send, receive = (
