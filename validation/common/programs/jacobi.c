@@ -1,5 +1,6 @@
 /* Real, memory-bound arithmetic: Jacobi's method on strips of a grid that outgrows the cache.
  * `relax` and `measure` give the share of its rows that each of those pieces covers.
+ * With `steady=US`, plain work of that length stands in for both.
  */
 #include "study_mpi.h"
 
@@ -44,11 +45,12 @@ int main(int argc, char **argv) {
     start(&argc, &argv);
     int up = (rank + ranks - 1) % ranks, down = (rank + 1) % ranks;
     int relaxed = height * option("relax", 1), measured = height * option("measure", 1);
+    double steady = option("steady", 0);
     for (int step = option("steps", 30); step > 0; step--) {
         shift(old + width, up, old + (long)(height + 1) * width, down);
         shift(old + (long)height * width, down, old, up);
-        relax(old, new, relaxed);
-        change = measure(old, new, measured);
+        if (steady) work("relax", steady);
+        else relax(old, new, relaxed), change = measure(old, new, measured);
         converge(&change);
         double *swapped = old;
         old = new, new = swapped;

@@ -17,9 +17,9 @@ PIECE void contribute(int at, int owner, MPI_Win table) {
 
 int main(int argc, char **argv) {
     start(&argc, &argv);
-    int steps = option("steps", 100), bytes = option("bytes", 16384) / 8, owner = (rank + 1) % ranks;
+    int steps = option("steps", 100), bytes = option("bytes", 16384), owner = (rank + 1) % ranks;
     double mean = option("digest", 500);
-    char *block = buffer(bytes *= 8), *mine;
+    char *block = buffer(bytes), *mine;
     MPI_Win table;
     MPI_Win_allocate(bytes + 8, 1, MPI_INFO_NULL, WORLD, &mine, &table);
     memset(mine, 0, bytes + 8);
