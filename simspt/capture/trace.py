@@ -247,13 +247,13 @@ def _fold_naps(trace: Trace) -> Trace:
     naps = _naps(trace, ending)
     loop = ending[trace.sample_op[naps]]
     asleep = np.bincount(loop, trace.samples["weight"][naps], len(ending))
-    work = np.bincount(ending, calls.work, len(ending))
+    work = np.maximum(np.bincount(ending, calls.work, len(ending)) - asleep, 0)
     dozes = asleep > 0
-    calls.start[dozes] = (calls.start[first] - calls.work[first] + work - asleep)[dozes]
+    calls.start[dozes] = (calls.start[first] - calls.work[first] + work)[dozes]
     calls.visits[dozes] = np.bincount(ending, calls.visits, len(ending))[dozes]
     calls.outcome[dozes] = OpFlag.PLAIN
     absorbed = dozes[ending] & ~dozes
-    calls.work[absorbed], calls.work[dozes] = 0, np.maximum(work - asleep, 0)[dozes]
+    calls.work[absorbed], calls.work[dozes] = 0, work[dozes]
     trace.sample_at[dozes[ending[trace.sample_op]]] = np.nan
     return trace.with_samples(np.delete(np.arange(len(trace.samples)), naps)).without(absorbed)
 
