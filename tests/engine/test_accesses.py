@@ -92,6 +92,36 @@ def test_a_small_put_is_complete_at_its_origin_at_once_and_confirmed_in_the_next
     assert run_time(replay_of(script.graph(), FAST), machine=SLOW) == pytest.approx(100 + 40 + 20)
 
 
+def test_small_puts_travel_together():
+    script = Script()
+    puts = [script.call(0, "Put", 0, 0) for _ in range(100)]
+    flush = script.call(0, "Win_flush", 0, 3)
+    for put in puts:
+        script.access(AccessKind.PUT, put, flush, 10, target=1)
+    script.meet("Barrier", (3, 0), 4)
+    spaced = SLOW.changed(gap_ns=5000.0)
+    assert run_time(replay_of(script.graph(), FAST), machine=spaced) == pytest.approx(10 + 40 + 20)
+
+
+def idle_flushes(each):
+    script = Script()
+    put, first = script.call(0, "Put", 0, 0), script.call(0, "Win_flush_all", 0, max(each, 2))
+    script.access(AccessKind.PUT, put, first, 0, target=1)
+    for turn in range(1, 11):
+        script.call(0, "Win_flush_all", 100 * turn, 100 * turn + each)
+    script.meet("Barrier", (1100, 0), 1100 + max(each / 2, 1))
+    return script.graph()
+
+
+def test_a_flush_of_nothing_is_a_round_trip_only_where_the_library_asks_anyway():
+    asks, needs = (SLOW.changed(one_sided=way) for way in ("every-flush", "by-target"))
+    free, asked = replay_of(idle_flushes(0), FAST), replay_of(idle_flushes(40), asks)
+    assert run_time(free, machine=needs) == pytest.approx(1098 + 40 + 20)
+    assert run_time(free, machine=asks) == pytest.approx(1098 + 11 * 40 + 20)
+    assert run_time(asked) == pytest.approx(1120)
+    assert run_time(asked, machine=FAST) == pytest.approx(1100 - 11 * 40 + 2 + 1)
+
+
 def test_a_fence_waits_for_what_comes_in():
     script = Script()
     put = script.call(0, "Put", 100, 100)

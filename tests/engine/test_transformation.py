@@ -37,3 +37,63 @@ def test_a_receive_that_outlasts_the_senders_next_call_does_not_wait_for_it():
         receives=Receives(second, second, 0),
     )
     assert simspt.predict(graph, source_machine=FAST).baseline_s == pytest.approx(80e-6)
+
+
+def predicted_us(builder, **settings):
+    machine = Machine(latency="10us", bandwidth="1GB/s", **settings)
+    return simspt.predict(builder.build(), machine=machine).predicted_s * 1e6
+
+
+def test_copying_adds_nothing_to_one_way_but_holds_up_an_exchange():
+    copying = {"copy_startup": "5us", "copy_bandwidth": "2GB/s"}
+    one_way, exchange, alltoall = (simspt.GraphBuilder(2) for _ in range(3))
+    one_way.send(0, 1, 20_000)
+    one_way.recv(1, 0)
+    for rank in range(2):
+        sent = exchange.isend(rank, 1 - rank, 20_000)
+        exchange.compute(rank, "100us")
+        exchange.wait(rank, sent, exchange.irecv(rank, 1 - rank))
+    alltoall.collective("alltoall", size=20_000)
+    assert predicted_us(one_way, **copying) == pytest.approx(30)
+    assert predicted_us(exchange, **copying) == pytest.approx(15 + 100 + 15)
+    assert predicted_us(alltoall, copy_bandwidth="500MB/s") == pytest.approx(2 * 40)
+
+
+@pytest.mark.parametrize(
+    ("opening", "expected"), [("send", 1010), ("bcast", 1010), ("barrier", 30)]
+)
+def test_a_rank_that_listens_first_waits_once_for_its_connection(opening, expected):
+    builder = simspt.GraphBuilder(2)
+    if opening == "send":
+        builder.send(0, 1)
+        builder.recv(1, 0)
+    else:
+        builder.collective(opening)
+    builder.send(1, 0)
+    builder.recv(0, 1)
+    if opening == "barrier":
+        builder.collective(opening)
+    assert predicted_us(builder, connection="1ms") == pytest.approx(expected)
+
+
+def test_a_recorded_connection_goes_on_a_machine_that_needs_none():
+    start, end = np.array([0, 0, 0, 0.0]), np.array([0, 9e6, 0, 9e6 + 1e3])
+    kind, send, receive = np.tile([OpKind.INIT, OpKind.MPI], 2), np.array([1]), np.array([3])
+    graph = assemble(
+        Threads(np.arange(2)),
+        Ops(np.array([0, 0, 1, 1]), kind, start=start, end=end),
+        sites=(),
+        sends=Sends(send, send, 1, 0),
+        receives=Receives(receive, receive, 0),
+    )
+    slow_start = FAST.changed(connection_ns=9e6)
+    result = simspt.predict(graph, machine=FAST, source_machine=slow_start)
+    assert (result.baseline_s, result.predicted_s) == pytest.approx((9.001e-3, 1e-6), abs=2e-6)
+
+
+def test_a_large_broadcast_still_waits_for_its_root():
+    builder = simspt.GraphBuilder(2)
+    builder.compute(0, "1ms")
+    builder.collective("bcast", size=100_000)
+    builder.compute(1, "1ms")
+    assert predicted_us(builder) == pytest.approx(1000 + 110 + 1000)

@@ -153,7 +153,7 @@ def rows(figures: Figures) -> list[Row]:
     noisiest = max(cases, key=lambda case: case["scatter"])
     return [
         at_most(
-            f"Median error on the effect, in the {figures['large_effects']} cases above 5% of run time",
+            f"Median error on the {figures['large_effects']} effects above 5% of run time",
             effect["calibrated"]["median"],
             0.05,
         ),

@@ -54,11 +54,12 @@ def lay_collectives(layout: MpiLayout, collectives: MatchedCollectives) -> None:
 
 def _holds_sender(layout: MpiLayout, collectives: MatchedCollectives, is_large: Array) -> Array:
     """What the recording shows holds, unless the eager limit has moved across the size."""
-    is_rooted = np.isin(layout.graph.members.kind, ROOTED)
+    sends = np.isin(layout.graph.members.kind, ROOTED)
+    sends &= collectives.groups.awaited_by_senders() != NOBODY
     if not collectives.seen or layout.machine.is_ideal:
-        return np.asarray(is_rooted & is_large & (not layout.machine.is_ideal))
+        return np.asarray(sends & is_large & (not layout.machine.is_ideal))
     was_large = collectives.groups.is_large(layout.source)
-    return np.where(is_large == was_large, collectives.seen.holds_sender, is_rooted & is_large)
+    return np.where(is_large == was_large, collectives.seen.holds_sender, sends & is_large)
 
 
 def _lay_joins(
