@@ -14,6 +14,8 @@ from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.support.arrays import NONE, Array, group_ids, heaviest, lookup
 
+_MOST_ROUNDS = 4
+_CLEARLY_NS = 10 * NOTICEABLE_NS
 _FEWEST_WAITS = 6  # For a scatter that means something.
 _COMPLETING_IO_NS = 50_000.0  # A wait may take this long although its I/O is over.
 _SLOWEST_STORAGE_NS_PER_BYTE = 10.0
@@ -60,8 +62,9 @@ def anchor_accesses(graph: Graph, machine: Machine, ready: Array, judge: Judge) 
     ends = [lookup(ops.end, op, np.inf) - graph.notes.probe_ns for op in (rows.done, rows.exposed)]
     by_target = _needed_target(graph, rows, serving, costs.one_way + empty, judge)
     rows = replace(rows, by_target=by_target)
-    begin = ops.start[rows.leaves_in]
-    deadline = np.where(rows.is_idle & ~by_target, begin, np.maximum(np.minimum(*ends), begin))
+    was_sent = by_target | ~rows.is_idle  # The others take the model's times.
+    deadline = np.maximum(np.where(was_sent, np.minimum(*ends), np.inf), ops.start[rows.leaves_in])
+    begin, rounds, pause = _earlier_rounds(graph, rows, serving, costs.one_way + empty, deadline)
 
     def served(arrival: Array) -> Array:
         time = np.where(by_target, serving.served(rows.target, arrival), arrival)
@@ -75,7 +78,7 @@ def anchor_accesses(graph: Graph, machine: Machine, ready: Array, judge: Judge) 
     arrival = np.where(rows.fetches, begin + request, crossed + landing)
     landed = np.where(rows.fetches, crossed + landing, served(arrival))
     reply = np.clip(deadline - landed, 0, empty) * (~rows.fetches & (rows.exposed == NONE))
-    raise_to(ready, rows.done, landed + reply)
+    raise_to(ready, np.where(was_sent, rows.done, NONE), landed + reply)
     raise_to(ready, rows.exposed, landed)
     return replace(
         rows,
@@ -83,8 +86,30 @@ def anchor_accesses(graph: Graph, machine: Machine, ready: Array, judge: Judge) 
         **legs._asdict(),
         crossing=crossed - sets_out,
         landing=landing,
+        rounds=rounds,
+        pause=pause,
         empty_message=np.where(rows.fetches, request, reply),
     )
+
+
+def _earlier_rounds(
+    graph: Graph, rows: RemoteAccesses, serving: ServingCalls, round_trip: Array, deadline: Array
+) -> tuple[Array, Array, Array]:
+    """A protocol of several steps gets only one of them done in a brief call of its target.
+
+    Returns when the last step began, how many came before, and the time from a step to the next.
+    """
+    begin, rounds = graph.ops.start[rows.leaves_in], np.zeros(len(rows), np.int32)
+    served = serving.served(rows.target, begin)
+    rest = lookup(graph.ops.end, serving.first_after(rows.target, begin), 0.0) - served
+    pause = 2 * np.maximum(rest, 0) + NOTICEABLE_NS
+    goes_on = rows.by_target & (rows.exposed == NONE)
+    for _ in range(_MOST_ROUNDS):
+        again = serving.served(rows.target, served + pause)
+        goes_on &= (again > served + pause + 2 * round_trip + _CLEARLY_NS) & (again <= deadline)
+        begin, served = np.where(goes_on, served + pause, begin), again
+        rounds += goes_on
+    return begin, rounds, pause
 
 
 def _needed_target(
@@ -132,10 +157,13 @@ def anchor_storage(graph: Graph, ready: Array, judge: Judge) -> BackgroundIo:
     settled = (votes >= _FEWEST_WAITS) & (
         np.minimum(in_wait, since_post) < np.maximum(in_wait, since_post) / 2
     )
-    beside = np.where(settled, since_post < in_wait, votes > 0)
-    beside = judge.decide(Doubt.STORAGE, beside, ~settled)
+    # A quick wait shows only that its I/O was over. It was like the rest, if most of those blocked.
+    is_usual = 2 * votes > np.bincount(group)[group]
+    shows = blocked | is_usual
+    likely = shows & (~settled | (since_post < in_wait))
+    beside = judge.decide(Doubt.STORAGE, likely, ~(settled & shows))
     longest = _COMPLETING_IO_NS + rows.size * _SLOWEST_STORAGE_NS_PER_BYTE
-    typical = np.where(votes > 0, _median(group, gap + wait, blocked), longest)
+    typical = np.where(is_usual, _median(group, gap + wait, blocked), longest)
     time = np.where(blocked, gap + wait, np.minimum(typical, gap))
     raise_to(ready, rows.done[beside], (posted + time)[beside])
     return BackgroundIo(rows.post[beside], rows.done[beside], time[beside])

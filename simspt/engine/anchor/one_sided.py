@@ -38,6 +38,8 @@ class RemoteAccesses(Table):
     crossing: Array = column(np.float64, 0.0)
     landing: Array = column(np.float64, 0.0)
     empty_message: Array = column(np.float64, 0.0)
+    rounds: Array = column(np.int32, 0)  # Earlier calls of the target that it needed too,
+    pause: Array = column(np.float64, 0.0)  # and how long after each it asked again.
 
     @property
     def data_ends(self) -> tuple[Array, Array]:

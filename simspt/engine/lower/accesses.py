@@ -1,6 +1,7 @@
 """One-sided transfers, the target's calls that serve them, and I/O beside computation."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from simspt.engine.anchor.messages import Legs
 from simspt.engine.anchor.one_sided import RemoteAccesses
 from simspt.engine.lower.builder import retimed
 from simspt.engine.lower.links import MessageClasses, MpiLayout
-from simspt.kernels.dag import FIXED, Locks
+from simspt.kernels.dag import FIXED, FREE, Locks
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.support.arrays import NONE, Array, Column, lookup, starts_run
@@ -47,10 +48,13 @@ def lay_accesses(layout: MpiLayout, rows: RemoteAccesses, measured_on: Machine |
     else:
         head = data = lay(classes, rows.crossing + rows.landing)
     word = lay(empty, rows.empty_message)
-    builder.after_end(layout.work[rows.leaves_in], np.where(fetches, word, head))
-    at_target = np.where(fetches, word, data)
+    leaves, at_target = layout.work[rows.leaves_in], np.where(fetches, word, data)
     if by_target.any():
-        at_target[by_target] = _lay_serving(layout, rows.take(by_target), at_target[by_target])
+        serve = _serve_as_recorded if layout.graph.timed and not layout.free_order else _serve_anew
+        leaves[by_target], at_target[by_target] = serve(
+            layout, rows.take(by_target), at_target[by_target]
+        )
+    builder.after_end(leaves, np.where(fetches, word, head))
     builder.after_end(at_target, np.where(fetches, head, word))
     landed = np.where(fetches, data, at_target)
     replies = ~fetches & (rows.exposed == NONE)
@@ -68,46 +72,62 @@ def _needing_target(layout: MpiLayout, rows: RemoteAccesses) -> Array:
     return np.asarray((rows.by_target | (has_to & ~had_to)) & ~(has_not_to & ~had_not_to))
 
 
-def _lay_serving(layout: MpiLayout, rows: RemoteAccesses, arrival: Array) -> Array:
-    """Tasks that end once the target is inside MPI, after each arrival.
+def _serve_as_recorded(
+    layout: MpiLayout, rows: RemoteAccesses, arrival: Array
+) -> tuple[Array, Array]:
+    """The tasks after which each access sets out, and those after which its target has it."""
+    graph, served = layout.graph, layout.builder.tasks(len(rows))
+    next_call = ServingCalls(graph).first_after(rows.target, graph.ops.start[rows.done])
+    call = np.where(rows.served_in != NONE, rows.served_in, next_call)
+    layout.builder.after_end(arrival, served)
+    layout.builder.after_end(lookup(layout.work, call), served)
+    return layout.work[rows.done], served
 
-    Which call that is depends on the timing. So a rank's processor is a lock, which the rank holds
-    while it is outside MPI. Each access takes that of its origin, and then that of its target.
+
+def _serve_anew(layout: MpiLayout, rows: RemoteAccesses, arrival: Array) -> tuple[Array, Array]:
+    """Likewise, in whichever call the target makes next.
+
+    A rank's processor is a lock, which the rank holds while it is outside MPI. Each access takes
+    that of its origin, and that of its target.
     """
-    builder, graph = layout.builder, layout.graph
-    serving, served = ServingCalls(graph), builder.tasks(len(rows))
-    builder.after_end(arrival, served)
-    if graph.timed and not layout.free_order:
-        next_call = serving.first_after(rows.target, graph.ops.start[rows.done])
-        call = np.where(rows.served_in != NONE, rows.served_in, next_call)
-        builder.after_end(lookup(layout.work, call), served)
-        return served
+    builder = layout.builder
+    holds = [_time_outside_mpi(layout)]
 
-    classes = MessageClasses(layout.fabrics, rows.origin, rows.target, rows.size)
+    def hold(rank: Array, after: Array, cost_class: Column = FREE) -> Array:
+        takes, busy, frees = (builder.tasks(len(rank), 0.0, c) for c in (FREE, cost_class, FREE))
+        for source, target in pairwise((after, takes, busy, frees)):
+            builder.after_end(source, target)
+        holds.append((rank, takes, frees))
+        return takes
 
     def handling(machine: Machine) -> Array:
         """At each end, of the data and of the empty message."""
         costs = classes.costs(machine)
         return np.asarray(costs.receive + costs.send + costs.copying + machine.copy_startup_ns)
 
-    cost_class = builder.cost_classes(classes.count, retimed(layout.measured_on, handling))
-    asked = builder.tasks(len(rows))
-    builder.after_end(layout.work[rows.done], asked)
-    begins = np.append(asked, served)
-    busy = builder.tasks(len(begins), 0.0, cost_class + np.tile(classes.of_message, 2))
-    ends = builder.tasks(len(begins))
-    builder.after_end(begins, busy)
-    builder.after_end(busy, ends)
+    classes = MessageClasses(layout.fabrics, rows.origin, rows.target, rows.size)
+    first = builder.cost_classes(classes.count, retimed(layout.measured_on, handling))
+    leaves = layout.work[rows.done]
+    hold(rows.origin, leaves.copy(), first + classes.of_message)
+    for number in range(rows.rounds.max()):
+        more = rows.rounds > number
+        answered = hold(rows.target[more], leaves[more])
+        leaves[more] = builder.tasks(len(answered), rows.pause[more], FIXED)
+        builder.after_end(answered, leaves[more])
+    served = hold(rows.target, arrival, first + classes.of_message)
+    rank, takes, frees = map(np.concatenate, zip(*holds, strict=True))
+    builder.add_locks(takes, frees, Locks(rank, np.ones(len(rank)), np.ones(layout.graph.ranks)))
+    return leaves, served
 
-    calls, rank = serving.calls, serving.rank
-    opens = starts_run(rank)
+
+def _time_outside_mpi(layout: MpiLayout) -> tuple[Array, Array, Array]:
+    """For each serving call: its rank, and tasks at the end of the one before and at its entry."""
+    builder, graph, serving = layout.builder, layout.graph, ServingCalls(layout.graph)
+    calls, opens = serving.calls, starts_run(serving.rank)
     openings = np.flatnonzero(graph.opens_thread)
     resumes = np.where(opens, openings[graph.ops.thread[calls]], np.roll(calls, 1) + 1)
     leaves, enters = builder.tasks(len(calls)), builder.tasks(len(calls))
     builder.after_end(np.where(opens, NONE, layout.call[resumes - 1]), leaves)
     builder.after_end(leaves, layout.work[resumes])
     builder.after_end(layout.work[calls], enters)
-    lock = np.concatenate([rank, rows.origin, rows.target])
-    locks = Locks(lock, np.ones(len(lock)), np.ones(graph.ranks))
-    builder.add_locks(np.append(leaves, begins), np.append(enters, ends), locks)
-    return served
+    return serving.rank, leaves, enters
