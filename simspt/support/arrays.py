@@ -105,6 +105,13 @@ def heaviest(group: Array, label: Array, weight: Array) -> Array:
     return np.asarray(label[first[order][starts_run(group[first[order]])]])
 
 
+def median_by(group: Array, value: Array, counts: Array) -> Array:
+    """For each row, the median of the rows of its group that count. Arbitrary where none does."""
+    order, size = np.lexsort((value, ~counts, group)), np.bincount(group)
+    middle = np.cumsum(size) - size + np.bincount(group[counts], minlength=len(size)) // 2
+    return np.asarray(value[order[middle[group]]])
+
+
 def pack_lanes(
     group: Array, start: Array, end: Array, *, follows: Array | None = None, lowest: bool = False
 ) -> Array:

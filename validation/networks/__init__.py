@@ -60,7 +60,8 @@ def measure(setup: Setup) -> Figures:
         for network, launcher in NETWORKS.items():
             calibrations[network].append(simspt.calibrate(launcher))
         for (program, network), command in commands.items():
-            if not number or (program, network) != ("NWChem", "TCP"):  # That one is long.
+            # NWChem times itself too coarsely for its short run to be a target.
+            if (program, network) != ("NWChem", "TCP"):
                 recordings[program, network].append(_recording(command))
             times[program, network].append(_elapsed(program, command))
     machines = {

@@ -12,7 +12,7 @@ from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.graph.graph import Graph
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
-from simspt.support.arrays import NONE, Array, group_ids, heaviest, lookup
+from simspt.support.arrays import NONE, Array, group_ids, heaviest, lookup, median_by
 
 _MOST_ROUNDS = 4
 _CLEARLY_NS = 10 * NOTICEABLE_NS
@@ -163,18 +163,11 @@ def anchor_storage(graph: Graph, ready: Array, judge: Judge) -> BackgroundIo:
     likely = shows & (~settled | (since_post < in_wait))
     beside = judge.decide(Doubt.STORAGE, likely, ~(settled & shows))
     longest = _COMPLETING_IO_NS + rows.size * _SLOWEST_STORAGE_NS_PER_BYTE
-    typical = np.where(is_usual, _median(group, gap + wait, blocked), longest)
+    typical = np.where(is_usual, median_by(group, gap + wait, blocked), longest)
     time = np.where(blocked, gap + wait, np.minimum(typical, gap))
     raise_to(ready, rows.done[beside], (posted + time)[beside])
     return BackgroundIo(rows.post[beside], rows.done[beside], time[beside])
 
 
-def _median(group: Array, value: Array, counts: Array) -> Array:
-    """For each row, over the rows of its group that count; arbitrary where none does."""
-    order, size = np.lexsort((value, ~counts, group)), np.bincount(group)
-    middle = np.cumsum(size) - size + np.bincount(group[counts], minlength=len(size)) // 2
-    return np.asarray(value[order[middle]][group])
-
-
 def _scatter(group: Array, value: Array, counts: Array) -> Array:
-    return _median(group, np.abs(value - _median(group, value, counts)), counts)
+    return median_by(group, np.abs(value - median_by(group, value, counts)), counts)

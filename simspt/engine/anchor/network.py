@@ -119,9 +119,12 @@ def _access_steps(graph: Graph) -> tuple[Array, Array]:
     if not len(rows):
         return np.zeros(0), np.zeros(0)
     began, ended = ops.start[rows.post], ops.end[rows.done] - 2 * graph.notes.probe_ns
-    served = ServingCalls(graph).served(rows.target, began)
+    serving = ServingCalls(graph)
+    served = serving.served(rows.target, began)
     time = ended - np.where(served < ended, served, began)
-    usable = ops.work[rows.done] < time / 2
+    # A target that left MPI meanwhile may have been needed again.
+    left = lookup(ops.end, serving.first_after(rows.target, began), np.inf)
+    usable = (ops.work[rows.done] < time / 2) & (left > ended - time / 2)
     return rows.size[usable], np.where(rows.size > SMALL_BYTES, time, time / 2)[usable]
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simspt.engine.anchor.interrupts import Interrupts
 from simspt.engine.anchor.messages import MatchedMessages, eager_limits, needs_receiver
 from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.engine.lower.links import MessageClasses, MpiLayout, Route, rows_of
@@ -49,6 +50,23 @@ def lay_messages(layout: MpiLayout, messages: MatchedMessages) -> None:
 
     if len(rows := np.flatnonzero(rematched)):
         _lay_rematching(layout, messages, rows, rendezvous[rows], first[rows], arrival[rows])
+
+
+def lay_interrupts(layout: MpiLayout, messages: MatchedMessages, found: Interrupts) -> None:
+    """They shrink with the time that their messages take to leave."""
+    builder, sends = layout.builder, messages.sends.take(found.message)
+    classes = MessageClasses(
+        layout.fabrics, layout.graph.op_rank[sends.post], sends.dest, sends.size
+    )
+    cost_model = retimed(
+        layout.measured_on,
+        lambda _: np.zeros(classes.count),
+        shrinks_with=lambda machine: classes.legs(machine, layout.source).wire,
+    )
+    first = builder.cost_classes(classes.count, cost_model)
+    tasks = builder.tasks(len(found.op), found.time, first + classes.of_message)
+    builder.after_end(layout.call[found.op - 1], tasks)
+    builder.after_end(tasks, layout.work[found.op])
 
 
 def _lay_transfers(

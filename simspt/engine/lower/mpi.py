@@ -13,6 +13,7 @@ from simspt.engine.anchor.accesses import anchor_accesses, anchor_storage
 from simspt.engine.anchor.collectives import MatchedCollectives, anchor_collectives
 from simspt.engine.anchor.connections import anchor_connections, first_contacts
 from simspt.engine.anchor.groups import CollectiveGroups
+from simspt.engine.anchor.interrupts import Interrupts, find_interrupts
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
 from simspt.engine.anchor.one_sided import remote_accesses
 from simspt.engine.anchor.readings import Judge
@@ -22,7 +23,7 @@ from simspt.engine.lower.builder import DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.calls import call_classes, lay_processor_time
 from simspt.engine.lower.collectives import lay_collectives
 from simspt.engine.lower.links import Links, MpiLayout, lay_connections
-from simspt.engine.lower.messages import lay_messages
+from simspt.engine.lower.messages import lay_interrupts, lay_messages
 from simspt.engine.lower.threads import lay_threads
 from simspt.graph.graph import Graph
 from simspt.machine.fabric import Fabric
@@ -39,6 +40,7 @@ class MpiLowering:
         self._graph, self._source = graph, source
         self._own: Column = 0.0
         self._waking = self._io = None
+        self._interrupts = Interrupts()
         if graph.timed:
             ready = graph.ops.start.copy()
             self._waking = anchor_threads(graph, ready)
@@ -46,6 +48,7 @@ class MpiLowering:
             self._collectives = anchor_collectives(graph, source, ready, judge)
             self._accesses = anchor_accesses(graph, source, ready, judge)
             self._contacts = anchor_connections(graph, source, ready)
+            self._interrupts = find_interrupts(graph, source, self._messages)
             self._io = anchor_storage(graph, ready, judge)
             self._own = np.maximum(graph.ops.end - ready - graph.notes.probe_ns, 0)
             span = graph.ops.end.max() - graph.work_start.min()
@@ -85,7 +88,10 @@ class MpiLowering:
         cost_class = call_classes(
             builder, graph, fabrics, self._messages, collectives, self._accesses, self._own
         )
-        work = builder.tasks(len(graph.ops), graph.ops.work)
+        interrupts, computing = self._interrupts, graph.ops.work
+        if len(interrupts.op):
+            computing = computing - np.bincount(interrupts.op, interrupts.time, len(computing))
+        work = builder.tasks(len(graph.ops), computing)
         call = builder.tasks(len(graph.ops), self._own, cost_class)
         builder.after_end(work, call)
         follows = ~graph.opens_thread
@@ -107,6 +113,7 @@ class MpiLowering:
         lay_collectives(layout, collectives)
         lay_messages(layout, self._messages)
         lay_accesses(layout, self._accesses, layout.measured_on)
+        lay_interrupts(layout, self._messages, interrupts)
         lay_connections(layout, self._contacts)
         if self._io:
             lay_storage(layout, self._io)

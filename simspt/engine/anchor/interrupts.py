@@ -1,0 +1,50 @@
+"""The time that a slow network takes from computation, as the kernel feeds it packet by packet."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.engine.anchor.messages import MatchedMessages
+from simspt.graph.graph import Graph
+from simspt.machine.fabric import Fabric
+from simspt.machine.machine import Machine
+from simspt.support.arrays import NONE, Array, group_ids, lookup, median_by
+
+_SLOW_NS_PER_BYTE = 2.0  # On a faster link, the send itself hands over nearly all packets.
+_LEAST_NS = 20_000.0
+_FEWEST_BURSTS = 8
+
+
+class Interrupts(NamedTuple):
+    op: Array = np.zeros(0, np.int32)
+    time: Array = np.zeros(0)  # Part of its work.
+    message: Array = np.zeros(0, np.int32)  # The one that was leaving.
+
+
+def find_interrupts(graph: Graph, machine: Machine, messages: MatchedMessages) -> Interrupts:
+    """Bursts that are longer than their like while a message of their thread is still leaving."""
+    ops, sends = graph.ops, messages.sends
+    wire = (
+        Fabric(machine, graph.ranks).costs(graph.op_rank[sends.post], sends.dest, sends.size).wire
+    )
+    slow = np.flatnonzero(wire > np.maximum(_SLOW_NS_PER_BYTE * sends.size, _LEAST_NS))
+    if not len(slow):
+        return Interrupts()
+    received = lookup(ops.end, messages.receives.done, np.inf)
+    gone = np.minimum(received, ops.start[sends.post] + 2 * messages.crossing)
+    slow = slow[np.argsort(sends.post[slow], kind="stable")]
+    op = np.flatnonzero((ops.work > _LEAST_NS) & ~graph.opens_thread)
+    message = lookup(slow, np.searchsorted(sends.post[slow], op) - 1)
+    is_own = (message != NONE) & (ops.thread[sends.post[message]] == ops.thread[op])
+    work = ops.work[op]
+    overlap = np.clip(gone[message] - graph.work_start[op], 0, work) * is_own
+    group, _ = group_ids(ops.thread[op], ops.site[op], ops.context[op])
+    busy, quiet = overlap > _LEAST_NS, overlap == 0
+    usual = median_by(group, work, quiet)
+    longer = median_by(group, work, busy) - usual
+    fewest = np.minimum(np.bincount(group, busy), np.bincount(group, quiet))[group]
+    # More than that is other work, which happens to follow the sends.
+    is_plausible = longer < median_by(group, overlap, busy) / 3
+    is_clear = longer > 2 * median_by(group, np.abs(work - usual), quiet)
+    found = busy & (fewest >= _FEWEST_BURSTS) & is_plausible & is_clear
+    return Interrupts(op[found], np.minimum(longer, overlap)[found], message[found])
