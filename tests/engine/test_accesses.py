@@ -157,6 +157,20 @@ def test_the_call_that_serves_an_access_changes_with_the_what_if(engine):
     assert not other_readings(replay)
 
 
+@pytest.mark.parametrize("polls_needed", [1, 2])
+def test_merged_polls_serve_accesses_one_step_at_a_time(polls_needed):
+    script, now = Script(), 0
+    for _ in range(10):
+        get = script.call(0, "Get", now + 100, now + 100)
+        flush = script.call(0, "Win_flush", now + 100, now := now + 1000 * polls_needed)
+        script.access(AccessKind.GET, get, flush, 8, target=1)
+    script.call(0, "Iprobe", now + 50_000, now + 50_000)
+    script.rows["ops"][script.call(1, "Iprobe", 30_000, 30_000)]["visits"] = 30
+    replay = replay_of(script.graph(), FAST)
+    assert run_time(replay) == pytest.approx(now + 50_000)
+    assert run_time(replay, set={"node_speed.1": 2}) == pytest.approx(now / 2 + 50_000, abs=20)
+
+
 def test_a_recorded_order_keeps_the_serving_calls():
     replay = replay_of(gets_from_a_busy_rank(waits=True), FAST, order="recorded")
     assert run_time(replay, set={"node_speed.0": 2}) == pytest.approx(20_001 + 25_000)
@@ -202,6 +216,15 @@ def test_a_write_runs_beside_computation_or_inside_its_wait_as_the_waits_show():
         replay = writes(beside, steps=10)
         assert run_time(replay, set={"cpu_speed": 2}) == pytest.approx(expected)
         assert not other_readings(replay)
+
+
+def test_a_slow_first_write_does_not_speak_for_the_quick_ones():
+    script, now = Script(), 0
+    for wait in (1500, *[2] * 9):
+        post = script.call(0, "File_iwrite", now, now)
+        done = script.call(0, "Wait", now + 1000, now := now + 1000 + wait)
+        script.access(AccessKind.WRITE, post, done, 10**6)
+    assert run_time(replay_of(script.graph(), FAST), set={"cpu_speed": 2}) == 2500 + 9 * 502
 
 
 def test_one_write_cannot_show_where_it_ran():

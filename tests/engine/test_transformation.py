@@ -97,3 +97,27 @@ def test_a_large_broadcast_still_waits_for_its_root():
     builder.collective("bcast", size=100_000)
     builder.compute(1, "1ms")
     assert predicted_us(builder) == pytest.approx(1000 + 110 + 1000)
+
+
+@pytest.mark.parametrize(("longer", "on_a_fast_link"), [(100, 1000), (600, 1300)])
+def test_packets_that_interrupted_computation_go_with_the_slow_link(longer, on_a_fast_link):
+    """Every second burst of 1,000 us follows a send. No interrupts would take 600 us of it."""
+    slow = Machine(latency="1us", bandwidth="50MB/s")
+    entry = np.cumsum(np.tile([1000e3, 1000e3 + longer * 1e3], 20))
+    arrival, posts, takes = entry[::2] + 1001e3, np.arange(1, 41, 2), np.arange(41, 61)
+    start = np.concatenate([[0], entry, [0], arrival[:-1]])
+    graph = assemble(
+        Threads(np.arange(2)),
+        Ops(
+            np.repeat([0, 1], [41, 20]),
+            np.array(OpKind.MPI),
+            start=start,
+            end=np.concatenate([[0], entry, arrival]),
+        ),
+        sites=(),
+        sends=Sends(posts, posts, 1, 50_000),
+        receives=Receives(takes, takes, 0),
+    )
+    result = simspt.predict(graph, set={"bandwidth": "x1e6"}, source_machine=slow)
+    assert result.baseline_s == pytest.approx(graph.span_ns / 1e9)
+    assert result.predicted_s == pytest.approx(40 * on_a_fast_link * 1e-6, rel=1e-3)

@@ -113,6 +113,22 @@ def test_a_cluster_gets_both_networks_its_links_and_its_algorithms(monkeypatch):
     assert work_factor(duplex, shared) == 1
 
 
+@pytest.mark.parametrize(
+    ("get", "nothing", "way"), [(0.3, 0.3, "direct"), (1, 0.3, "by-target"), (1, 1, "every-flush")]
+)
+def test_copying_a_connection_and_the_way_of_one_sided_calls_are_found(get, nothing, way):
+    lines = [f"one-sided 8 {get}", f"one-sided 0 {nothing}", "receive-overhead 8 100"]
+    lines += [f"{call}-overhead 4008 2100" for call in ("send", "receive")]
+    text = "".join(f"simspt-benchmark network {line}\n" for line in lines)
+    text += "simspt-benchmark run first-contact 0 1005000\n"
+    busy, offloaded = (
+        parse_benchmark(text + cluster_output(slowdown, 1), "srun").machine()
+        for slowdown in (1.4, 1)
+    )
+    assert (busy.one_sided, busy.connection_ns) == (way, pytest.approx(1e6))
+    assert (busy.copy_ns_per_byte, offloaded.copy_ns_per_byte) == (pytest.approx(0.5), 0)
+
+
 def test_a_real_calibration_finds_the_eager_limit_that_was_set(need, tmp_path):
     options = "--oversubscribe --mca pml ob1 --mca btl self,vader --mca btl_vader_eager_limit 8192"
     launcher = [need("mpirun.openmpi"), "-np", "2", *options.split()]
@@ -120,6 +136,7 @@ def test_a_real_calibration_finds_the_eager_limit_that_was_set(need, tmp_path):
     machine = simspt.Machine.load(tmp_path / "here.toml")
     assert 8192 - 128 <= machine.eager_limit <= 8192  # Less the header.
     assert machine.processor
+    assert machine.one_sided == "direct"
     assert set(result.collectives.collective) >= {"barrier", "allreduce", "alltoall"}
 
 
