@@ -92,6 +92,18 @@ def test_a_small_put_is_complete_at_its_origin_at_once_and_confirmed_in_the_next
     assert run_time(replay_of(script.graph(), FAST), machine=SLOW) == pytest.approx(100 + 40 + 20)
 
 
+@pytest.mark.parametrize("order", ["free", "recorded"])
+def test_ranks_that_wait_for_each_other_in_local_flushes_serve_each_other(order):
+    script = Script()
+    for rank in range(2):
+        put = script.call(rank, "Put", 0, 0)
+        script.call(rank, "Win_flush_local", 0, 102)
+        flush = script.call(rank, "Win_flush", 200, 202)
+        script.access(AccessKind.PUT, put, flush, 100_000, target=1 - rank)
+    replay = replay_of(script.graph(), FAST, order=order)
+    assert run_time(replay, machine=SOFTWARE) == pytest.approx(202)
+
+
 def test_small_puts_travel_together():
     script = Script()
     puts = [script.call(0, "Put", 0, 0) for _ in range(100)]

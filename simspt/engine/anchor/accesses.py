@@ -12,7 +12,7 @@ from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.graph.graph import Graph
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
-from simspt.support.arrays import NONE, Array, group_ids, heaviest, lookup, median_by
+from simspt.support.arrays import NONE, Array, group_ids, lookup, median_by
 
 _MOST_ROUNDS = 4
 _CLEARLY_NS = 10 * NOTICEABLE_NS
@@ -30,13 +30,13 @@ class BackgroundIo(NamedTuple):
 
 
 class ServingCalls:
-    """The calls in which each rank can serve others: those of the thread that makes the most."""
+    """The calls in which a rank can serve others. One with several threads in MPI always can."""
 
     def __init__(self, graph: Graph) -> None:
         ops = self._ops = graph.ops
         calls = ProgressCalls(graph, waiting=True).calls
-        busiest = heaviest(graph.op_rank[calls], ops.thread[calls], np.ones(len(calls)))
-        self.calls = calls[np.isin(ops.thread[calls], busiest)]
+        threads = np.bincount(graph.threads.rank[np.unique(ops.thread[calls])], None, graph.ranks)
+        self.calls = calls[threads[graph.op_rank[calls]] == 1]
         self.rank = graph.op_rank[self.calls]
 
     def first_after(self, rank: Array, time: Array) -> Array:

@@ -63,4 +63,5 @@ def _poll_ends(graph: Graph, split: Array, count: Array, last: Array, pieces: Ar
     )
     known = np.concatenate([time[inside], began[split], ops.end[split]])
     _, first = group_ids(place)
-    return np.interp(pieces + np.repeat(split, count[split]), place[first], known[first])
+    wanted = pieces + np.repeat(split, count[split])
+    return np.asarray(np.interp(wanted, place[first], known[first]))

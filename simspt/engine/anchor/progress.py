@@ -7,6 +7,8 @@ from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
 from simspt.support.arrays import NONE, Array, group_ids, lookup
 
+_LOOKING = (Trait.POLLS, Trait.FLUSHES, Trait.FLUSHES_LOCALLY, Trait.LOCKS_WINDOW)
+
 
 class ProgressCalls:
     """With `waiting`, only those that wait or poll: a call that just posts moves nothing else."""
@@ -15,11 +17,11 @@ class ProgressCalls:
         ops = self.ops = graph.ops
         counts = ops.kind == OpKind.MPI
         if waiting:
-            looks = sites_that(Trait.POLLS, graph.sites) | sites_that(Trait.FLUSHES, graph.sites)
+            looks = np.any([sites_that(trait, graph.sites) for trait in _LOOKING], axis=0)
             waits = np.append(lookup(looks, ops.site, False), False)
             for table in (graph.sends, graph.receives, graph.members, graph.accesses):
                 waits[table.done] = True
-            waits[graph.receives.probe] = True
+            waits[graph.receives.probe] = waits[graph.holds.acquire] = True
             counts &= waits[:-1]
         self.calls = np.flatnonzero(counts)
         # Complex numbers sort by their real part first, here by thread and then by time.

@@ -23,7 +23,7 @@ from simspt.support.arrays import NONE, Array, Column, group_ids, lookup
 _NOT_MPI = (OpKind.COMPUTE, OpKind.ENTER, OpKind.SYNC, OpKind.BEGIN, OpKind.PAUSE)
 
 
-class _Calls(NamedTuple):
+class _CallGroups(NamedTuple):
     """Some calls, and by their `group` what the machine says of them."""
 
     ops: Array
@@ -152,7 +152,7 @@ def _messages(
     fabrics: Sequence[Fabric],
     messages: MatchedMessages,
     accesses: RemoteAccesses,
-) -> _Calls:
+) -> _CallGroups:
     """One-sided calls pay their overheads on the way, so their own times only ever shrink."""
     sends, receives = messages.sends, messages.receives
     roles = [sends.post, receives.done, sends.done, receives.post, receives.probe]
@@ -176,7 +176,7 @@ def _messages(
     sending = posted.total(examples, attrgetter("send"))
     receiving = taken.total(examples, attrgetter("receive"))
     longest = [role.longest(examples) for role in handled]
-    return _Calls(
+    return _CallGroups(
         moving,
         call_class,
         lambda machine: only_sends * sending(machine) + receiving(machine),
@@ -184,21 +184,23 @@ def _messages(
     )
 
 
-def _flushes(graph: Graph) -> _Calls:
+def _flushes(graph: Graph) -> _CallGroups:
     """Even with nothing to complete, they look at the network."""
     flush = sites_that(Trait.FLUSHES, graph.sites) | sites_that(Trait.FLUSHES_LOCALLY, graph.sites)
     ops = np.flatnonzero(lookup(flush, graph.ops.site, False))
-    return _Calls(ops, 0 * ops, lambda _: np.zeros(1), lambda m: np.array([m.empty_message_ns]))
+    return _CallGroups(
+        ops, 0 * ops, lambda _: np.zeros(1), lambda m: np.array([m.empty_message_ns])
+    )
 
 
-def _collectives(graph: Graph, collectives: MatchedCollectives) -> _Calls:
+def _collectives(graph: Graph, collectives: MatchedCollectives) -> _CallGroups:
     """A member that waits pays through its transfer; one that does not still sends."""
     groups, members = collectives.groups, graph.members
     moving = (members.kind != CollectiveKind.THREAD_BARRIER) & (members.post == members.done)
     moving &= (groups.count > 1)[members.collective] & (graph.ops.kind[members.post] == OpKind.MPI)
     only_sends = np.repeat([0.0, 1.0], groups.classes)
     group = groups.group_class[members.collective] + groups.classes * (collectives.awaits == NOBODY)
-    return _Calls(
+    return _CallGroups(
         members.done[moving],
         group[moving],
         lambda machine: only_sends * machine.send_overhead_ns,
