@@ -184,12 +184,14 @@ def message_costs(machine: Machine, size: Array) -> MessageCosts:
     piece = np.searchsorted(first_size, size, side="right") - 1
     # On a shared medium, the handshake and copying behind `startup` keep others off it too.
     busy = startup[piece] * (machine.links == "shared")
+    # Where processors move the data, each end also does half of that handshake.
+    handshake = startup[piece] / 2 * bool(machine.copy_ns_per_byte)
     return MessageCosts(
         send=np.full(np.shape(size), machine.send_overhead_ns),
         latency=machine.latency_ns + startup[piece] - busy,
         wire=size * ns_per_byte[piece] + busy,
         receive=np.full(np.shape(size), machine.receive_overhead_ns),
-        copying=machine.copy_startup_ns + size * machine.copy_ns_per_byte,
+        copying=machine.copy_startup_ns + size * machine.copy_ns_per_byte + handshake,
     )
 
 
