@@ -1,4 +1,7 @@
-"""A machine that is no better in any parameter is never predicted faster in a fixed order."""
+"""A machine that is no better in any parameter is never predicted faster in a fixed order.
+
+Messages still take turns at a link as they come, so another seed can meet a lucky change of turns.
+"""
 
 from dataclasses import replace
 

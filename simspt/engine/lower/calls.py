@@ -10,6 +10,7 @@ from simspt.engine.anchor.collectives import MatchedCollectives
 from simspt.engine.anchor.groups import NOBODY
 from simspt.engine.anchor.messages import MatchedMessages
 from simspt.engine.anchor.one_sided import RemoteAccesses
+from simspt.engine.anchor.processor import copied_in
 from simspt.engine.lower.builder import DagBuilder, TimeModel, retimed
 from simspt.engine.lower.links import MpiLayout, rows_of
 from simspt.graph.calls import Trait, sites_that
@@ -72,15 +73,14 @@ def call_classes(
     return cost_class
 
 
-def lay_processor_time(layout: MpiLayout, messages: MatchedMessages) -> None:
+def lay_processor_time(layout: MpiLayout, messages: MatchedMessages, measured: Column) -> None:
     """What a call does while it waits: it copies, and if it also receives, it posts its sends."""
     graph, builder, sends = layout.graph, layout.builder, messages.sends
-    if layout.links is None:
+    if layout.links is None and not layout.source.copies:
         return
     sending, receiving = _counts(graph, messages)
-    leaves_in = np.where(messages.rendezvous & (sends.done != NONE), sends.done, sends.post)
     copies = layout.machine.copies or layout.source.copies
-    roles = [sends.post, *([leaves_in, messages.receives.done] if copies else [])]
+    roles = [sends.post, *([copied_in(messages), messages.receives.done] if copies else [])]
     posted, *copied = (_Handled(graph, layout.fabrics, sends, op) for op in roles)
     both = (sending > 0) & (receiving > 0)
     keys = [*posted.counts(), *(key for role in copied for key in (*role.counts(), role.sizes()))]
@@ -94,7 +94,7 @@ def lay_processor_time(layout: MpiLayout, messages: MatchedMessages) -> None:
         return np.asarray(both[examples] * overheads(machine) + sum(c(machine) for c in copying))
 
     cost_class = builder.cost_classes(len(first), retimed(layout.measured_on, model))
-    tasks = builder.tasks(len(calls), 0.0, cost_class + call_class)
+    tasks = builder.tasks(len(calls), rows_of(measured, calls), cost_class + call_class)
     builder.after_end(layout.work[calls], tasks)
     builder.after_end(tasks, layout.call[calls])
 

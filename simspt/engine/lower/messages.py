@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.engine.anchor.interrupts import Interrupts
 from simspt.engine.anchor.messages import MatchedMessages, eager_limits, needs_receiver
+from simspt.engine.anchor.processor import Interrupts
 from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.engine.lower.links import MessageClasses, MpiLayout, Route, rows_of
 from simspt.graph.tables import Receives, Sends

@@ -13,9 +13,9 @@ from simspt.engine.anchor.accesses import anchor_accesses, anchor_storage
 from simspt.engine.anchor.collectives import MatchedCollectives, anchor_collectives
 from simspt.engine.anchor.connections import anchor_connections, first_contacts
 from simspt.engine.anchor.groups import CollectiveGroups
-from simspt.engine.anchor.interrupts import Interrupts, find_interrupts
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
 from simspt.engine.anchor.one_sided import remote_accesses
+from simspt.engine.anchor.processor import Interrupts, anchor_processor_time, find_interrupts
 from simspt.engine.anchor.readings import Judge
 from simspt.engine.anchor.threads import anchor_threads
 from simspt.engine.lower.accesses import lay_accesses, lay_storage
@@ -39,6 +39,7 @@ class MpiLowering:
     def __init__(self, graph: Graph, source: Machine, judge: Judge) -> None:
         self._graph, self._source = graph, source
         self._own: Column = 0.0
+        self._busy: Column = 0.0
         self._waking = self._io = None
         self._interrupts = Interrupts()
         if graph.timed:
@@ -50,6 +51,7 @@ class MpiLowering:
             self._contacts = anchor_connections(graph, source, ready)
             self._interrupts = find_interrupts(graph, source, self._messages)
             self._io = anchor_storage(graph, ready, judge)
+            self._busy = anchor_processor_time(graph, source, self._messages, ready)
             self._own = np.maximum(graph.ops.end - ready - graph.notes.probe_ns, 0)
             span = graph.ops.end.max() - graph.work_start.min()
             queues = self._messages.queueing > _NOTABLE_QUEUEING * span * graph.ranks
@@ -109,7 +111,7 @@ class MpiLowering:
             keeps_queueing=self._kept_network is not None,
         )
         lay_threads(layout, self._waking)
-        lay_processor_time(layout, self._messages)
+        lay_processor_time(layout, self._messages, self._busy)
         lay_collectives(layout, collectives)
         lay_messages(layout, self._messages)
         lay_accesses(layout, self._accesses, layout.measured_on)

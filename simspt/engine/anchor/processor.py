@@ -1,4 +1,4 @@
-"""The time that a slow network takes from computation, as the kernel feeds it packet by packet."""
+"""What messages take from processors: copying in calls, and interrupts during computation."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from simspt.engine.anchor.messages import MatchedMessages
 from simspt.graph.graph import Graph
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
-from simspt.support.arrays import NONE, Array, group_ids, lookup, median_by
+from simspt.support.arrays import NONE, Array, Column, group_ids, lookup, median_by
 
 _SLOW_NS_PER_BYTE = 2.0  # On a faster link, the send itself hands over nearly all packets.
 _LEAST_NS = 20_000.0
@@ -19,6 +19,32 @@ class Interrupts(NamedTuple):
     op: Array = np.zeros(0, np.int32)
     time: Array = np.zeros(0)  # Part of its work.
     message: Array = np.zeros(0, np.int32)  # The one that was leaving.
+
+
+def anchor_processor_time(
+    graph: Graph, machine: Machine, messages: MatchedMessages, ready: Array
+) -> Column:
+    """By operation, how long its call copied and posted while it waited. Raises `ready`."""
+    if not machine.copies:
+        return 0.0
+    ops, sends, taken = graph.ops, messages.sends, messages.receives.done
+    costs = Fabric(machine, graph.ranks).costs(graph.op_rank[sends.post], sends.dest, sends.size)
+
+    def total(op: Array, cost: Array) -> Array:
+        return np.bincount(op + 1, cost, len(ops) + 1)[1:]
+
+    posting, receiving = total(sends.post, costs.send), total(taken, costs.receive)
+    copying = total(copied_in(messages), costs.copying) + total(taken, costs.copying)
+    overheads = np.where(receiving > 0, receiving, posting) + graph.notes.probe_ns
+    time = np.clip(ops.end - ops.start - overheads, 0, copying + posting * (receiving > 0))
+    np.maximum(ready, ops.start + time, out=ready)
+    return np.asarray(time)
+
+
+def copied_in(messages: MatchedMessages) -> Array:
+    """The sender's call that copies each message."""
+    sends = messages.sends
+    return np.where(messages.rendezvous & (sends.done != NONE), sends.done, sends.post)
 
 
 def find_interrupts(graph: Graph, machine: Machine, messages: MatchedMessages) -> Interrupts:
