@@ -55,7 +55,7 @@ def _in_one_order(reading: Replay, changes: Sequence[Change], measure: Measure) 
 
 
 @dataclass(frozen=True, eq=False)
-class Bounds:
+class EffectBounds:
     """Of some effects on one baseline, in nanoseconds. A gain is a negative effect."""
 
     baseline: float
@@ -63,16 +63,16 @@ class Bounds:
     by_doubt: Deviations
 
     @classmethod
-    def of(cls, baseline: float, likely: Array, recordings: Sequence[Deviations]) -> "Bounds":
+    def of(cls, baseline: float, likely: Array, recordings: Sequence[Deviations]) -> "EffectBounds":
         """All are means over the recordings. A doubt that one of them lacks moves nothing there."""
         none = np.zeros((len(likely), 2))
         doubts = [doubt for doubt in Doubt if any(doubt in each for each in recordings)]
         by_doubt = {doubt: mean(each.get(doubt, none) for each in recordings) for doubt in doubts}
         return cls(baseline, likely, by_doubt)
 
-    def take(self, rows: Sequence[int]) -> "Bounds":
+    def take(self, rows: Sequence[int]) -> "EffectBounds":
         by_doubt = {doubt: moved[rows] for doubt, moved in self.by_doubt.items()}
-        return Bounds(self.baseline, self.likely[rows], by_doubt)
+        return EffectBounds(self.baseline, self.likely[rows], by_doubt)
 
     @property
     def reach(self) -> Array:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import simspt
-from simspt.analysis.bounds import Bounds, deviations
+from simspt.analysis.bounds import EffectBounds, deviations
 from simspt.engine.anchor.readings import Doubt
 from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
@@ -72,7 +72,7 @@ def test_noise_and_hooks_meet_each_reading():
 
 def bounds_of(likely, *moves):
     by_doubt = {doubt: np.array([move], float) for doubt, move in zip(Doubt, moves, strict=False)}
-    return (likely + Bounds.of(100, np.array([likely], float), [by_doubt]).reach[0]).tolist()
+    return (likely + EffectBounds.of(100, np.array([likely], float), [by_doubt]).reach[0]).tolist()
 
 
 def test_doubts_add_up_but_not_to_a_sign_that_no_reading_shows():

@@ -7,7 +7,7 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.bounds import Bounds, deviations
+from simspt.analysis.bounds import EffectBounds, deviations
 from simspt.analysis.ensemble import Ensemble, Options, analysed
 from simspt.analysis.explain.critical_path import CriticalPath, sensitivities
 from simspt.analysis.explain.delay_spread import DelaySpread, follow_delay, mean_spread
@@ -171,8 +171,12 @@ def explain_executions(
     delayed = [part.delay.simulated_s if part.delay else 0.0 for part in parts]
     same_processors = len({part.processors for part in parts}) == 1
     before = mean(part.unchanged_time for part in parts)
-    what_if = Bounds.of(before, np.array([run_time - before]), [p.what_if_doubts for p in parts])
-    ideal = Bounds.of(run_time, np.array([ideal_time - run_time]), [p.ideal_doubts for p in parts])
+    what_if = EffectBounds.of(
+        before, np.array([run_time - before]), [p.what_if_doubts for p in parts]
+    )
+    ideal = EffectBounds.of(
+        run_time, np.array([ideal_time - run_time]), [p.ideal_doubts for p in parts]
+    )
     ideal_s = mean(part.ideal_time / NS_PER_S for part in parts)
     return Explanation(
         baseline_s=mean(time - added for time, added in zip(run_times, delayed, strict=True)),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simspt.analysis.bounds import Bounds, Deviations, deviations
+from simspt.analysis.bounds import Deviations, EffectBounds, deviations
 from simspt.analysis.explain.critical_path import CriticalPath
 from simspt.analysis.explain.execution import Execution
 from simspt.engine.scenario import Change, Target
@@ -30,6 +30,6 @@ def sites_in_doubt(run: Execution, path: CriticalPath) -> dict[str, list[str]]:
         return {}
     changes = [run.change, *(run.change + Change(((Target(site), 1.0),)) for site in sites)]
     found = deviations(run.replay, changes, np.full(len(changes), timeline.run_time))
-    bounds = Bounds.of(timeline.run_time, np.zeros(len(sites)), [found])
+    bounds = EffectBounds.of(timeline.run_time, np.zeros(len(sites)), [found])
     gaining = np.flatnonzero(bounds.gains[:, 1] > 0).tolist()
     return {run.graph.sites[sites[row]].id: bounds.take([row]).causes for row in gaining}

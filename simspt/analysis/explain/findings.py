@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.bounds import Bounds
+from simspt.analysis.bounds import EffectBounds
 from simspt.analysis.explain.execution import Execution
 from simspt.graph.tables import AccessKind, OpKind, RunKind
 from simspt.kernels.excess import Pattern, Steps
@@ -43,7 +43,7 @@ def findings(
     sensitivity: pd.DataFrame,
     path: pd.DataFrame,
     lost: dict[str, float],
-    ideal: Bounds,
+    ideal: EffectBounds,
     in_doubt: Mapping[str, list[str]],
     in_calls: Array,
 ) -> pd.DataFrame:
@@ -170,7 +170,7 @@ def _dependencies(
 
 
 def _overheads(
-    run: Execution, in_calls: Array, lost: dict[str, float], ideal: Bounds
+    run: Execution, in_calls: Array, lost: dict[str, float], ideal: EffectBounds
 ) -> Iterator[Diagnosis]:
     total = sum(lost.values())
     for kind, by_site in zip(_IN_CALLS, in_calls / NS_PER_S, strict=True):
@@ -189,7 +189,7 @@ def _overheads(
         yield Diagnosis(kind, site["id"], site["name"], None, float(by_site.sum()), text)
 
 
-def _free_network(ideal: Bounds) -> str:
+def _free_network(ideal: EffectBounds) -> str:
     text = f" A free network would save {percent(-ideal.likely[0], ideal.baseline)}"
     if not ideal.causes:
         return f"{text}."

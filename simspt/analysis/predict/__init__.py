@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 
-from simspt.analysis.bounds import ROUNDING, Bounds, Deviations, deviations
+from simspt.analysis.bounds import ROUNDING, Deviations, EffectBounds, deviations
 from simspt.analysis.ensemble import Ensemble, Options, analysed
 from simspt.analysis.pooling import mean
 from simspt.analysis.results import Result
@@ -89,7 +89,7 @@ def _predict(ensemble: Ensemble, hook: Hook | None) -> Prediction:
         from simspt.analysis.predict.noise import distribution_of
 
         distribution = distribution_of(noisy)
-    bounds = Bounds.of(baseline, np.array([predicted - baseline]), readings)
+    bounds = EffectBounds.of(baseline, np.array([predicted - baseline]), readings)
     is_unchanged = all(abs(r.predicted - r.baseline) <= ROUNDING * r.baseline for r in replayed)
     if has_change and not hook and is_unchanged and not bounds.reach.any():
         reasons = _why_no_effect(*max(ensemble, key=lambda each: _time_at_stake(*each)))

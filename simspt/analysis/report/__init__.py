@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from simspt.analysis.bounds import Bounds, deviations
+from simspt.analysis.bounds import EffectBounds, deviations
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.explain import explain_executions
 from simspt.analysis.explain.execution import Execution
@@ -257,7 +257,7 @@ def _on_other_machines(ensemble: Ensemble) -> tuple[pd.DataFrame | None, list[st
             by_recording.append(ensemble.responses(replay, changes).run_time)
             found.append(deviations(replay, changes, by_recording[-1]))
     times = mean(by_recording)
-    bounds, seconds = Bounds.of(times[0], times[1:] - times[0], found), times[1:] / NS_PER_S
+    bounds, seconds = EffectBounds.of(times[0], times[1:] - times[0], found), times[1:] / NS_PER_S
     table = table.assign(predicted_s=seconds, bounds_s=bounds.run_times(seconds))
     return table.sort_values("predicted_s", kind="stable"), bounds.causes
 

@@ -8,7 +8,7 @@ from operator import or_
 
 import numpy as np
 
-from simspt.analysis.bounds import Bounds, deviations
+from simspt.analysis.bounds import EffectBounds, deviations
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.pooling import mean
 from simspt.analysis.screen.factors import Factor, Treatment, within
@@ -138,7 +138,7 @@ class Experiment:
 
     def bounds(
         self, trials: Sequence[Speedups], figures: Callable[[Array], Array] = np.asarray
-    ) -> Bounds:
+    ) -> EffectBounds:
         """Of the gains of `trials`, or of the `figures` made from them, taken as effects.
 
         A trial that has not been replayed must be one that is known to gain nothing.
@@ -158,7 +158,7 @@ class Experiment:
             ):
                 changes = _changes(replay, what_if, map(_speeding, [{}, *trials]))
                 found.append(deviations(replay, changes, start - np.append(0, gains), measure))
-        return Bounds.of(self.baseline, -self.tidy(mean(likely)), found)
+        return EffectBounds.of(self.baseline, -self.tidy(mean(likely)), found)
 
     def tidy(self, differences: Array) -> Array:
         """`differences`, with those that are only rounding set to zero."""

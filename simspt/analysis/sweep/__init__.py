@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.bounds import Bounds, Deviations, deviations
+from simspt.analysis.bounds import Deviations, EffectBounds, deviations
 from simspt.analysis.ensemble import WHAT_IF, Ensemble, Options, split_options
 from simspt.analysis.pooling import mean
 from simspt.analysis.results import Result
@@ -97,7 +97,10 @@ def _sweep(
             journal.discard()
         raise
     found = [*map(partial(_deviations, ensemble, journal), count(), grids, by_recording)]
-    bounds, predicted_s = Bounds.of(times[-1], times[:-1] - times[-1], found), times[:-1] / NS_PER_S
+    bounds, predicted_s = (
+        EffectBounds.of(times[-1], times[:-1] - times[-1], found),
+        times[:-1] / NS_PER_S,
+    )
     names = [axis.name for axis in axes]
     values = [dict(zip(names, point, strict=True)) for point in product(*(a.values for a in axes))]
     unstable = any_order_warnings(ensemble, [grid[-2] for grid in grids])

@@ -13,7 +13,7 @@ from operator import add
 import msgspec
 import numpy as np
 
-from simspt.analysis.bounds import Bounds, deviations
+from simspt.analysis.bounds import EffectBounds, deviations
 from simspt.analysis.designs import contrasts, resolution_four
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.explain.delay_spread import analytic_effect
@@ -184,7 +184,7 @@ def make_plan(
 
 def _bounds(
     ensemble: Ensemble, changes: Sequence[Change], times: list[Array], questions: list[Question]
-) -> Bounds:
+) -> EffectBounds:
     """`times` are each recording's run times under `changes`."""
 
     def answers(by_treatment: Array) -> Array:
@@ -196,7 +196,7 @@ def _bounds(
         for replay, own in zip(ensemble.replays, times, strict=True)
     ]
     likely = answers(mean(times))
-    return Bounds.of(likely[0], likely[1:] - likely[0], found)
+    return EffectBounds.of(likely[0], likely[1:] - likely[0], found)
 
 
 def _job_of(graph: Graph) -> JobPosition | None:
