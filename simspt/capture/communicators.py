@@ -30,7 +30,7 @@ class History:
         self._type = self.records["type"].copy()
 
     def rows(self, *types: RecordType, flag: Flag | None = None) -> Array:
-        found = np.flatnonzero(np.isin(self._type, types))
+        found = np.flatnonzero(np.logical_or.reduce([self._type == int(each) for each in types]))
         return found if flag is None else found[has(self.records[found], flag)]
 
     def latest(self, among: Array, keys: Array, asking: Array, asked: Array) -> Array:

@@ -99,8 +99,9 @@ def _partitions(history: History, posts: Postings) -> tuple[Array, Array]:
     rows, handle = history.rows(RecordType.PARTITION), history.records["request"]
     starts = history.rows(RecordType.START)
     start = history.latest(starts, handle[starts], rows, handle[rows])
-    own = np.isin(start, posts.posted)
-    return np.searchsorted(posts.posted, start[own]), history.op[rows[own]]
+    place = np.searchsorted(posts.posted, start)
+    own = (start != NONE) & (np.append(posts.posted, NONE)[place] == start)
+    return place[own], history.op[rows[own]]
 
 
 def _with_partitions(
