@@ -9,6 +9,7 @@ import numpy as np
 from simspt.graph.tables import CollectiveKind
 from simspt.machine.collectives import ALGORITHMS, SWITCH_BYTES, CollectiveStep
 from simspt.machine.machine import Machine, MessageCosts, message_costs
+from simspt.machine.parameters import ONE_SIDED
 from simspt.machine.placement import hinges_on_heading
 from simspt.machine.topology import Crossings
 from simspt.support.arrays import NONE, Array, group_ids, offsets, position_in_group
@@ -69,15 +70,22 @@ class Fabric:
     def gap(self, source: Array, dest: Array) -> Array:
         return np.where(self.is_local(source, dest), self.inner.gap_ns, self.machine.gap_ns)
 
+    def connection(self, source: Array, dest: Array) -> Array:
+        inside, between = self.inner.connection_ns, self.machine.connection_ns
+        return np.where(self.is_local(source, dest), inside, between)
+
     def eager_limit(self, source: Array, dest: Array) -> Array | float:
         if self.is_flat or self.inner.eager_limit == self.machine.eager_limit:
             return self.machine.eager_limit
         local = self.is_local(source, dest)
         return np.where(local, self.inner.eager_limit, self.machine.eager_limit)
 
-    def one_sided(self, source: Array, dest: Array, way: str) -> Array:
-        """Whether the machine states that one-sided calls between these ranks go that way."""
-        inside, between = (each.one_sided == way for each in (self.inner, self.machine))
+    def one_sided(self, source: Array, dest: Array) -> Array:
+        """The place in ONE_SIDED of the way that such calls go between these ranks, or NONE."""
+        inside, between = (
+            ONE_SIDED.index(each.one_sided) if each.one_sided else NONE
+            for each in (self.inner, self.machine)
+        )
         return np.where(self.is_local(source, dest), inside, between)
 
     def costs(self, source: Array, dest: Array, size: Array) -> MessageCosts:
@@ -299,7 +307,8 @@ def _repeat_time(step: CollectiveStep, network: Machine, size: Array, crowding: 
     costs = message_costs(network, np.ceil(size * step.share))
     spacing = np.maximum(costs.send if step.inward else costs.receive, network.gap_ns)
     queueing = np.maximum((crowding - 1) * costs.wire, (step.fan - 1) * spacing)
-    return np.asarray(costs.one_way + queueing)
+    processor = (costs.send + costs.receive + 2 * costs.copying) * step.is_exchange
+    return np.asarray(np.maximum(costs.one_way + queueing, processor))
 
 
 def _on_one_link(machine: Machine, step: CollectiveStep) -> int:
