@@ -9,6 +9,7 @@ enum {
     RETRY_GAP_NS = 1000,
     NEXT_SPIN_NS = 5000, /* So much work between polls of memory means that a spin was over. */
     INTERRUPT_NS = 50000,
+    SHORT_SPIN = 16, /* In polls. A loop may well test this many requests between its chunks. */
     LONG_SPIN = 1000,
 };
 
@@ -25,8 +26,9 @@ static void name_call(struct call *call)
 {
     uint16_t id = __atomic_add_fetch(&calls_named, 1, __ATOMIC_RELAXED);
     simspt_self.setting_up = true;
-    call->watches_memory = !strcmp(call->name, "MPI_Win_sync") || !strcmp(call->name, "sched_yield");
-    simspt_log("call\t%d\t%s", id, call->name);
+    const char *name = call->name;
+    call->watches_memory = !strcmp(name, "MPI_Win_sync") || !strcmp(name, "sched_yield");
+    simspt_log("call\t%d\t%s", id, name);
     __atomic_store_n(&call->id, id, __ATOMIC_RELEASE);
 }
 
@@ -72,10 +74,16 @@ static uint64_t less(uint64_t time, uint64_t part) { return time > part ? time -
 
 static uint64_t least_of(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
+bool simspt_is_spinning(void)
+{
+    const struct thread *self = &simspt_self;
+    return self->polling && self->spins >= (self->polling->watches_memory ? SHORT_SPIN : LONG_SPIN);
+}
+
 /* Whether the thread was only kept from its spin. Had it run, a long gap would hold a sample. */
 static bool was_interrupted(const struct thread *self, uint64_t gap)
 {
-    if (self->spins < SURELY_SPINNING || self->last_sample != self->burst_start) return false;
+    if (self->spins < SHORT_SPIN || self->last_sample != self->burst_start) return false;
     if (gap > INTERRUPT_NS) return simspt_was_preempted();
     return self->spins >= LONG_SPIN && !self->polling->watches_memory;
 }
@@ -83,14 +91,26 @@ static bool was_interrupted(const struct thread *self, uint64_t gap)
 /* 0 if the time since a failed poll was spent on nothing but polling again. */
 static uint64_t work_before_poll(struct thread *self, const struct visit *visit)
 {
-    uint64_t gap = less(visit->start, self->burst_start + self->idle + cost.gap);
-    if (self->polling && gap < (visit->call->kind == OP_SYNC ? RETRY_GAP_NS : POLL_GAP_NS)) return 0;
+    uint64_t idle = self->yielded + (self->lost_at < visit->start ? self->lost : 0);
+    uint64_t gap = less(visit->start, self->burst_start + idle + cost.gap);
+    uint64_t least = visit->call->kind == OP_SYNC ? RETRY_GAP_NS : POLL_GAP_NS;
+    if (self->polling && gap < least) return 0;
     if (self->polling && was_interrupted(self, gap)) {
         self->lost += gap;
-        self->spins = SURELY_SPINNING; /* A second gap so soon is work. */
+        self->spins = SHORT_SPIN; /* A second gap so soon is work. */
         return 0;
     }
-    return simspt_cpu_clock ? less(visit->cpu_work, self->idle + cost.between) : gap;
+    return simspt_cpu_clock ? less(visit->cpu_work, idle + cost.between) : gap;
+}
+
+/* The probe's part of one turn. Empty calls miss the gate and the adapter, so the share of samples
+ * that fell in the probe takes over as they add up. */
+static uint64_t cost_in_spin(const struct thread *self, uint64_t turn)
+{
+    enum { WORTH_OF_EMPTY_CALLS = 8, MOST_EMPTY_CALLS = 4 };
+    uint64_t sum = self->in_probe * turn + WORTH_OF_EMPTY_CALLS * cost.poll;
+    uint64_t weight = self->spin_samples + WORTH_OF_EMPTY_CALLS;
+    return least_of((sum + weight / 2) / weight, MOST_EMPTY_CALLS * cost.poll);
 }
 
 /* Add a failed poll to the earlier one from its site. The later records of the run move along,
@@ -109,10 +129,11 @@ static bool merge_poll(struct thread *self, const struct record *poll)
         self->polls[later]->op.start += elapsed;
     }
     merged->op.end += elapsed;
-    uint64_t start = merged->op.start + poll->op.cpu_work + self->lost;
-    start += self->poll_cost ? self->poll_cost : cost.poll;
+    uint64_t lost = self->lost_at <= poll->op.end ? self->lost : 0, work = poll->op.cpu_work;
+    uint64_t own = work ? cost.poll : cost_in_spin(self, less(elapsed, lost + self->yielded));
+    uint64_t start = merged->op.start + work + lost + own;
     merged->op.start = start < merged->op.end ? start : merged->op.end;
-    merged->op.cpu_work += poll->op.cpu_work;
+    merged->op.cpu_work += work;
     merged->count++;
     return true;
 }
@@ -124,23 +145,11 @@ static void note_failed_poll(struct thread *self, const struct visit *visit, str
     uint64_t work = poll->op.cpu_work = work_before_poll(self, visit);
     bool is_first = !self->polling || (visit->call->watches_memory && work > NEXT_SPIN_NS);
     self->spins = work ? 0 : self->spins + 1;
-    self->spun += self->spins >= SURELY_SPINNING;
     self->polling = visit->call;
     if (!is_first && merge_poll(self, poll)) return;
     struct record *stored = simspt_note(poll);
     if (is_first || self->poll_sites == POLL_SITES) self->poll_sites = 0;
     if (stored && !is_first) self->polls[self->poll_sites++] = stored;
-}
-
-/* Empty calls miss the gate and the adapter. The share of a spin's samples that falls in the probe
- * does not, and takes over as they add up. */
-void simspt_count_spin_sample(uint64_t in_probe_ns)
-{
-    enum { WORTH_OF_EMPTY_CALLS = 20000 };
-    static THREAD_LOCAL uint64_t total;
-    total += in_probe_ns;
-    uint64_t mean = (total + WORTH_OF_EMPTY_CALLS * cost.poll) / (simspt_self.spun + WORTH_OF_EMPTY_CALLS);
-    simspt_self.poll_cost = mean < cost.poll ? cost.poll : least_of(mean, 2 * cost.poll);
 }
 
 static uint64_t flush_as_pause(uint64_t start)
@@ -172,7 +181,8 @@ void simspt_leave(const struct visit *visit, uint64_t object)
         self->spins = 0;
         self->polling = NULL;
     }
-    self->idle = self->lost = 0;
+    if (self->lost_at <= end) self->lost = 0;
+    self->yielded = 0;
     if (simspt_buffer_is_filling()) end = flush_as_pause(end);
     self->burst_start = self->last_sample = end;
     self->cpu_burst_start = cpu_now();

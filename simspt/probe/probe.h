@@ -39,7 +39,7 @@ struct visit {
     uint64_t start, cpu_work;
 };
 
-enum { POLL_SITES = 8, SURELY_SPINNING = 16 };
+enum { POLL_SITES = 8 };
 
 struct thread {
     /* Above 0 inside a wrapped call, where nothing is recorded or sampled. A runtime's own
@@ -57,10 +57,9 @@ struct thread {
     bool setting_up;     /* The probe did slow work that it does once, such as naming a call. */
     unsigned spins;      /* Failed polls in a row with no work between them. */
     const struct call *polling; /* The last call, if it was a poll that failed. */
-    uint64_t idle;       /* Since the last call: time between calls that was not work. */
-    uint64_t lost;       /* Likewise: the cost of samples that were not recorded. */
-    uint64_t spun;       /* Polls that were made in spins, ever. */
-    uint64_t poll_cost;  /* The probe's own for each, by the samples of those spins. */
+    uint64_t yielded;    /* The time in sched_yield since then. */
+    uint64_t lost, lost_at; /* What unrecorded samples cost, and the last one's time. */
+    unsigned spin_samples, in_probe; /* Of its latest spins, and those of them in the probe. */
 };
 
 extern EXPORT __thread struct thread simspt_self __attribute__((tls_model("initial-exec")));
@@ -136,7 +135,7 @@ void simspt_leave(const struct visit *visit, uint64_t object);
 void simspt_discount_setup(struct visit *visit); /* The call begins now, and not at enter. */
 bool simspt_has_recorded(void);
 void simspt_measure_own_cost(void);
-void simspt_count_spin_sample(uint64_t in_probe_ns); /* Safe in a signal handler. */
+bool simspt_is_spinning(void); /* On polls, and beyond doubt. */
 
 /* modules.c */
 enum module_role {

@@ -12,7 +12,7 @@ enum op_kind {
 
 enum op_flag { OP_PLAIN, OP_POLL_FAILED, OP_POLL_SUCCEEDED, OP_ENDS_SPIN };
 
-enum sample_kind { SAMPLE_PLAIN, SAMPLE_SLEEP };
+enum sample_kind { SAMPLE_PLAIN, SAMPLE_SLEEP, SAMPLE_IN_CLOCK };
 
 /* Details come before the operation that they belong to, so a record of type OP commits them. */
 enum record_type {

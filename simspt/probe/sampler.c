@@ -5,7 +5,7 @@
  * code alone, or else a CPU-time timer, which is coarser.
  *
  * The task clock fires at a random moment of each period, so that it cannot keep step with a loop.
- * Periods grow as a thread's samples add up, so that short runs have enough and long ones pay little. */
+ * Periods grow as a thread's samples add up, so short runs have enough and long ones pay little. */
 #include "probe.h"
 
 #include <errno.h>
@@ -150,15 +150,23 @@ static uint64_t interrupt_time(uint64_t now)
 static bool is_in_spin(const struct thread *self, uint64_t struck)
 {
     uint64_t margin = is_steered() ? JUST_POLLED_NS : LONGEST_INTERRUPT_NS;
-    return self->spins >= SURELY_SPINNING && struck < self->burst_start + self->idle + margin;
+    return simspt_is_spinning() && struck < self->burst_start + self->yielded + margin;
+}
+
+static void count_spin_sample(struct thread *self, uintptr_t address)
+{
+    enum { REMEMBERED = 512 };
+    self->in_probe += simspt_is_probe(address) || simspt_is_clock(address);
+    if (++self->spin_samples == REMEMBERED) self->spin_samples /= 2, self->in_probe /= 2;
 }
 
 static void take_sample(const siginfo_t *info, void *context, uint64_t now, uint64_t late)
 {
     simspt_account_for_gap(now);
     bool looks_again = !simspt_on_sample && simspt_look_for_spin(context, is_steered());
-    uintptr_t address = charged_address(program_counter(context));
-    struct record *sample = note_sample(SAMPLE_PLAIN, address, now, sample_weight(info));
+    uintptr_t address = program_counter(context);
+    enum sample_kind kind = simspt_is_clock(address) ? SAMPLE_IN_CLOCK : SAMPLE_PLAIN;
+    struct record *sample = note_sample(kind, charged_address(address), now, sample_weight(info));
     if (looks_again) {
         sampler.looks_again = true;
         fire_after(SECOND_LOOK_NS);
@@ -179,16 +187,11 @@ static void on_signal(const siginfo_t *info, void *context)
     bool in_call = self->depth++;
     uint64_t now = simspt_now(), late = interrupt_time(now);
     bool in_spin = is_in_spin(self, now - late);
-    if (in_spin) {
-        uintptr_t address = program_counter(context);
-        bool in_probe = simspt_is_probe(address) || simspt_is_clock(address);
-        simspt_count_spin_sample(in_probe ? sample_weight(info) : 0);
-    }
+    if (in_spin) count_spin_sample(self, program_counter(context));
     if (in_call || in_spin) {
         draw_next_sample();
-        uint64_t cost = late + simspt_now() - now;
-        self->lost += cost;
-        if (!in_call) self->idle += cost;
+        self->lost += late + simspt_now() - now;
+        self->lost_at = now;
     } else {
         take_sample(info, context, now, late);
     }
@@ -269,7 +272,8 @@ void simspt_start_sampling(void)
     if (!simspt_sample_period || !simspt_take_signal(on_signal)) return;
     pid_t thread = (pid_t)syscall(SYS_gettid);
     look_at_usage();
-    simspt_long_gap = LONG_GAP_PERIODS * simspt_sample_period * (simspt_on_sample ? 1 : MOST_PERIODS);
+    uint64_t longest = simspt_sample_period * (simspt_on_sample ? 1 : MOST_PERIODS);
+    simspt_long_gap = LONG_GAP_PERIODS * longest;
     sampler.period = simspt_sample_period;
     sampler.random = simspt_now() ^ (uint64_t)thread << 32;
     if (!getenv("SIMSPT_NO_PERF") && start_task_clock(thread)) sampler.source = TASK_CLOCK;

@@ -31,7 +31,7 @@ static int yield_between_polls(void)
     simspt_self.depth = 1;
     uint64_t start = simspt_now();
     int result = yield();
-    simspt_self.idle += simspt_now() - start;
+    simspt_self.yielded += simspt_now() - start;
     simspt_self.depth = 0;
     return result;
 }
@@ -44,7 +44,7 @@ static int watch_yield(uintptr_t caller, bool is_still)
     struct visit visit;
     if (self->depth || !self->begun) return yield();
     count_yield(caller);
-    bool repeats = is_still && self->idle; /* No poll came between it and the last yield. */
+    bool repeats = is_still && self->yielded; /* No poll came between it and the last yield. */
     if (self->polling && self->polling != &call && !repeats) return yield_between_polls();
     if (!is_still || !has_other_ranks() || simspt_role_of_caller(caller) != MODULE_PROGRAM
         || !simspt_enter(&visit, &call, caller))
@@ -61,6 +61,8 @@ enum {
     RED_ZONE = 128,     /* Below the stack pointer, where a leaf keeps its variables. */
     NEAR_BYTES = 512,   /* So much of the stack is compared, at each end of the frame. */
     LOOP_BYTES = 64,
+    VICINITY_BYTES = 256,
+    LEAST_SHARE = 12,   /* One in so many of the samples in its vicinity. */
     MOST_LOOKS = 3,     /* After one sample. */
     ENOUGH_VISITS = 16, /* To an address beside a known spin. */
 };
@@ -85,7 +87,7 @@ static uint64_t with_stack(uint64_t digest, uintptr_t low, uintptr_t frame)
     return is_frame ? digest_of(digest, frame - NEAR_BYTES, frame) : digest;
 }
 
-/* It has no arguments. These are what its caller left in the registers, as after reading a clock. */
+/* It has no arguments. These are what its caller left in registers, such as a clock's time. */
 EXPORT int watched_yield(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f,
                          double x, double y) __asm__("sched_yield");
 int watched_yield(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f,
@@ -119,7 +121,8 @@ static uint64_t state_of(const mcontext_t *machine)
     uint64_t digest = digest_of(0, (uintptr_t)&registers[REG_R8], (uintptr_t)&registers[REG_RIP]);
     const struct _libc_fpstate *reals = machine->fpregs;
     if (reals) digest = digest_of(digest, (uintptr_t)reals->_st, (uintptr_t)(reals->_xmm + 16));
-    return with_stack(digest, (uintptr_t)registers[REG_RSP] - RED_ZONE, (uintptr_t)registers[REG_RBP]);
+    uintptr_t low = (uintptr_t)registers[REG_RSP] - RED_ZONE;
+    return with_stack(digest, low, (uintptr_t)registers[REG_RBP]);
 }
 
 static bool follows_pause(uintptr_t address)
@@ -128,18 +131,25 @@ static bool follows_pause(uintptr_t address)
     return address % PAGE >= 2 && code[-2] == 0xf3 && code[-1] == 0x90;
 }
 
+static bool is_near(uintptr_t a, uintptr_t b) { return a - b + LOOP_BYTES < 2 * LOOP_BYTES; }
+
 static void report(enum sighting_kind kind, uintptr_t address)
 {
     simspt_detail(RECORD_SPIN, kind, simspt_as_recorded(address), 0, 0);
 }
 
-/* Spins are hot, and most addresses are not. */
-static bool deserves_look(uintptr_t address)
+static uint32_t count_visit(uintptr_t place)
 {
     static uint32_t visits[1 << 14];
-    uint32_t count = ++visits[address * 0x9e3779b97f4a7c15 >> 50];
-    bool is_beside_spin = address - known_spin + LOOP_BYTES < 2 * LOOP_BYTES;
-    return (is_beside_spin && count <= ENOUGH_VISITS) || (count > 1 && !(count & (count - 1)));
+    return ++visits[place * 0x9e3779b97f4a7c15 >> 50];
+}
+
+/* A spin has few instructions, so each is sampled more often than most around it. */
+static bool deserves_look(uintptr_t address)
+{
+    uint32_t count = count_visit(address), around = count_visit(~(address / VICINITY_BYTES));
+    if (is_near(address, known_spin) && count <= ENOUGH_VISITS) return true;
+    return count > 1 && !(count & (count - 1)) && count >= around / LEAST_SHARE;
 }
 
 /* Returns whether that settles what the thread was doing at the last sighting. */
@@ -151,7 +161,7 @@ static bool compare_with_last(uintptr_t address, uint64_t state)
     } else if (address == last.address || simspt_is_clock(address)) {
         report(SEEN_MOVING, last.address);
     } else {
-        return address - last.address + LOOP_BYTES >= 2 * LOOP_BYTES;
+        return !is_near(address, last.address);
     }
     return true;
 }

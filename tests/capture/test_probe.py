@@ -32,6 +32,16 @@ def test_samples_find_functions_and_interrupt_no_sleep(habit, env):
     assert time["[system calls and I/O]"] >= 99
 
 
+def test_samples_keep_their_places_and_count_once(recorded, compiled, mpirun):
+    run = recorded(*mpirun(1), compiled("spins.c", "-O2"), "bare", "middle", 10000, 3000, 1)
+    names = np.array([site.name for site in run.sites])[run.samples.site]
+    produce, tidy = (run.samples.take(names == name) for name in ("produce", "tidy"))
+    assert np.median(produce.count) == 1  # A burst is far shorter than the period.
+    assert 2.5 < produce.count.sum() / tidy.count.sum() < 7
+    assert np.median(produce.place) == pytest.approx(0.4, abs=0.15)
+    assert np.median(tidy.place) == pytest.approx(0.9, abs=0.15)
+
+
 def test_a_recording_on_a_busy_core_is_warned_of(recorded, compiled, need):
     pinned = [need("taskset"), "-c", str(min(os.sched_getaffinity(0)))]
     rivals = [subprocess.Popen([*pinned, "sh", "-c", "while :; do :; done"]) for _ in range(3)]

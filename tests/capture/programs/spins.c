@@ -1,6 +1,6 @@
 /* Ranks that wait for each other on shared memory, and loops that only look like that.
  *
- * spins HOW SHAPE STEPS TURNS SCALE. `produce` takes SCALE times its usual turns. Prints its time. */
+ * spins HOW SHAPE STEPS TURNS SCALE. `produce` takes SCALE times its usual turns. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <mpi.h>
@@ -102,7 +102,9 @@ int main(int count, char **words)
     MPI_Init(&count, &words);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     const char *style = words[1], *shape = words[2];
-    how = IS(style, "pause") ? PAUSING : IS(style, "yield") ? YIELDING : IS(style, "sync") ? SYNCING : BARE;
+    if (IS(style, "pause")) how = PAUSING;
+    if (IS(style, "yield")) how = YIELDING;
+    if (IS(style, "sync")) how = SYNCING;
     int steps = atoi(words[3]);
     turns = atol(words[4]);
     long long_work = (long)(4 * turns * atof(words[5]));

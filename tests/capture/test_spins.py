@@ -1,0 +1,99 @@
+"""Spins on shared memory are waits, and loops that only look like them are not."""
+
+import platform
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import simspt
+from simspt.capture.records import SAMPLE
+from simspt.capture.sightings import find_spins
+from simspt.capture.trace import Calls, Trace
+from simspt.graph.tables import EdgeKind, OpKind
+
+PERIOD = 300_000
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="It reads x86 registers.")
+
+
+def sampled_steps(before, spin, after):
+    """One thread's bursts, and by sample whether it fell in the spin of its burst."""
+    work, rng = before + spin + after, np.random.default_rng(1)
+    end, periods = np.cumsum(work), int(work.sum() // PERIOD)
+    time = (np.arange(periods) + rng.random(periods)) * PERIOD
+    op = np.searchsorted(end, time)
+    at, samples = time - (end - work)[op], np.zeros(periods, SAMPLE)
+    samples["weight"] = PERIOD
+    ones = np.ones(len(work), int)
+    calls = Calls(*[ones] * 7, work=work, start=end, end=end)
+    processes = [SimpleNamespace(sample_period_ns=PERIOD)]
+    trace = Trace(processes, ones[:2], [], calls, op[:0], op[:0], samples, op, at, 0)
+    return trace, ((at > before) & (at < before + spin[op])).astype(int)
+
+
+@pytest.mark.parametrize("step", [40_000, 400_000, 4_000_000])
+def test_spins_are_timed_whether_or_not_a_sample_fell_in_them(step):
+    spin = np.random.default_rng(0).uniform(0.3, 0.7, 400_000_000 // step) * step
+    spins = find_spins(*sampled_steps(0.2 * step, spin, 0.3 * step))
+    assert spins.op.tolist() == list(range(len(spin)))
+    assert spins.begin == pytest.approx(0.2 * step, abs=0.02 * step)
+    end = (spins.earliest_end + spins.latest_end) / 2
+    assert end == pytest.approx(0.2 * step + spin, abs=0.02 * step)
+
+
+def test_a_rare_spin_is_not_lent_to_other_bursts():
+    spin = np.zeros(5000)
+    spin[7] = 5e6
+    after = np.random.default_rng(0).uniform(20_000, 200_000, len(spin))
+    assert find_spins(*sampled_steps(30_000, spin, after)).op.tolist() == [7]
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("how", "shape", "level", "env"),
+    [
+        ("bare", "inlined", "-O2", {}),
+        ("pause", "middle", "-O0", {}),
+        ("bare", "middle", "-O2", {"SIMSPT_NO_PERF": "1"}),
+        ("yield", "middle", "-O2", {}),
+        ("sync", "middle", "-O2", {}),
+    ],
+)
+def test_a_spin_waits_for_the_other_rank(recorded, compiled, mpirun, how, shape, level, env):
+    turns = 1_500_000 if level == "-O0" else 4_000_000
+    run = recorded(*mpirun(2), compiled("spins.c", level), how, shape, 6, turns, 1, env=env)
+    ops, edges = run.ops, run.edges
+    assert {run.sites[site].call for site in ops.site[edges.target]} == {"spin"}
+    assert (edges.kind == EdgeKind.WAKES).all() and (ops.kind[edges.target] == OpKind.SYNC).all()
+    assert (run.op_rank[edges.source] == 0).all() and (run.op_rank[edges.target] == 1).all()
+    assert (ops.start[edges.source] <= ops.end[edges.target]).all()
+    # The producer's speed reaches the rank that spins, whose work is then all that is left.
+    free = simspt.Scenario(speedup={"produce": "100%", "tidy": "100%"})
+    waited = (ops.end - ops.start)[edges.target].sum() / 1e9
+    assert simspt.predict(run, free).predicted_s < simspt.predict(run).baseline_s - waited / 100
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_loops_that_count_or_read_a_clock_are_work(recorded, compiled, mpirun, level):
+    run = recorded(*mpirun(2), compiled("spins.c", level), "bare", "alike", 1, 1, 1)
+    assert not len(run.edges)
+    assert not any(site.call == "spin" for site in run.sites)
+
+
+@pytest.mark.parametrize(("turns", "chunks", "polls"), [(500, 100_000, 1), (5000, 10_000, 26)])
+def test_short_chunks_between_polls_stay_work(recorded, compiled, mpirun, turns, chunks, polls):
+    run = recorded(*mpirun(2), compiled("chunks.c", "-O2"), 50_000, turns, chunks, polls)
+    loop = run.ops.visits > 1
+    is_chunk = np.array([site.name == "chunk" for site in run.sites])[run.samples.site]
+    # Each turn is a multiplication and an addition that needs it, and no processor is faster.
+    least_ns = turns * chunks * 0.4
+    assert run.ops.work[loop].sum() > least_ns
+    sampled = run.samples.count[is_chunk & loop[run.samples.op]].sum()
+    assert sampled * run.notes.sample_period_ns > least_ns
+
+
+def test_the_probes_cost_comes_out_of_merged_polls(recorded, compiled, mpirun):
+    run = recorded(*mpirun(2), compiled("chunks.c", "-O2"), 500_000, 0, 0, 1)
+    ops, loop = run.ops, run.ops.visits > 1
+    taken_out = (ops.start - run.work_start - ops.work)[loop].sum()
+    assert taken_out > ops.visits[loop].sum() * run.notes.probe_ns
