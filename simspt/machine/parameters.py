@@ -26,7 +26,8 @@ from simspt.support.errors import InputError, suggestion
 from simspt.support.masking import masked_line
 
 Links = Literal["duplex", "shared", "unlimited"]
-OneSided = Literal["direct", "by-target"]
+OneSided = Literal["direct", "by-target", "every-flush"]  # Each asks more of the target.
+ONE_SIDED = get_args(OneSided)
 PLACEMENTS = ("block", "round-robin")
 _MOST_NODES = 2**30
 _MOST_SIDES = 30
@@ -144,6 +145,7 @@ def _is_one_rate(pieces: tuple[Piece, ...]) -> bool:
 def _node_table(node: Any) -> dict[str, Any]:
     """Zeros are spelled out, as a node takes what it omits from the network around it."""
     zeros = {row.name: values.time_text(0) for row in _NETWORK if row.form is _TIME}
+    zeros["copy_bandwidth"] = "unlimited"
     stated = parameters_of(node, (row for row in _NETWORK if row.name != "bandwidth"))
     return {**zeros, **stated, "pieces": list(map(values.piece_table, node.pieces))}
 
@@ -238,6 +240,10 @@ _MASKED = Form(lambda current, value: masked_line(_text(current, value)))
 _KERNEL = Form(_cpu_kernel, lambda pair: pair[0] and values.time_text(*pair))
 _LATENCY = Form(_latency, lambda pair: values.time_text(*pair))
 _BANDWIDTH = Form(values.bandwidth, lambda p: _is_one_rate(p) and values.bandwidth_text(p[0]))
+_COPY_RATE = Form(
+    lambda ns, value: values.bandwidth((Piece(ns_per_byte=ns),), value)[0].ns_per_byte,
+    lambda ns: ns and values.bandwidth_text(Piece(ns_per_byte=ns)),
+)
 _PIECES = Form(
     lambda _, rows: values.piece_list(rows),
     lambda pieces: not _is_one_rate(pieces) and list(map(values.piece_table, pieces)),
@@ -247,7 +253,6 @@ _NODE_SPEEDS = Form(_node_speed, lambda pairs: {f"{n[0]}-{n[-1]}": speed for n, 
 _TRANSFERS = _by_site(partial(values.time, parse=values.transfer_time), 0.0, values.time_text)
 _PLACEMENT = Form(_placement, _sure_placement)
 _RATIO = Form(_oversubscription)
-_ONE_SIDED = _choice(get_args(OneSided))
 _KIND = _choice(get_args(Kind))
 
 # In the order in which files are written.
@@ -270,9 +275,12 @@ PARAMETERS = (
     Parameter("send_overhead", Aspect.NETWORK, "send_overhead_ns", _TIME),
     Parameter("receive_overhead", Aspect.NETWORK, "receive_overhead_ns", _TIME),
     Parameter("gap", Aspect.NETWORK, "gap_ns", _TIME),
+    Parameter("copy_startup", Aspect.NETWORK, "copy_startup_ns", _TIME),
+    Parameter("copy_bandwidth", Aspect.NETWORK, "copy_ns_per_byte", _COPY_RATE),
+    Parameter("connection", Aspect.NETWORK, "connection_ns", _TIME),
     Parameter("eager_limit", Aspect.NETWORK, "eager_limit", _SIZE, states="eager_limit"),
     Parameter("links", Aspect.NETWORK, "links", _choice(get_args(Links))),
-    Parameter("one_sided", Aspect.NETWORK, "one_sided", _ONE_SIDED, inherited=True),
+    Parameter("one_sided", Aspect.NETWORK, "one_sided", _choice(ONE_SIDED), inherited=True),
     Parameter("pieces", Aspect.NETWORK, "pieces", _PIECES, states="bandwidth"),
     Parameter("node", Aspect.LAYOUT, "node", Form(None, lambda node: node and _node_table(node))),
     _in_topology("topology", "kind", _KIND._replace(write=lambda _: None)),

@@ -15,25 +15,33 @@ class ProgressCalls:
         ops = self.ops = graph.ops
         counts = ops.kind == OpKind.MPI
         if waiting:
-            waits = np.append(lookup(sites_that(Trait.POLLS, graph.sites), ops.site, False), False)
+            looks = sites_that(Trait.POLLS, graph.sites) | sites_that(Trait.FLUSHES, graph.sites)
+            waits = np.append(lookup(looks, ops.site, False), False)
             for table in (graph.sends, graph.receives, graph.members, graph.accesses):
                 waits[table.done] = True
             waits[graph.receives.probe] = True
             counts &= waits[:-1]
-        self._calls = np.flatnonzero(counts)
+        self.calls = np.flatnonzero(counts)
         # Complex numbers sort by their real part first, here by thread and then by time.
-        self._ends = ops.thread[self._calls] + 1j * ops.end[self._calls]
+        self._ends = ops.thread[self.calls] + 1j * ops.end[self.calls]
 
     def first_after(self, beside: Array, time: Array) -> Array:
         """The first call that ends after `time` on the thread of each operation, or NONE."""
         thread = self.ops.thread[beside]
         place = np.searchsorted(self._ends, thread + 1j * time, side="right")
-        call = np.append(self._calls, NONE)[place]
+        call = np.append(self.calls, NONE)[place]
+        return np.where(self.ops.thread[call] == thread, call, NONE)
+
+    def last_entered(self, beside: Array, time: Array) -> Array:
+        """The last call that is entered by `time` on the thread of each operation, or NONE."""
+        thread, starts = self.ops.thread[beside], self._ends.real + 1j * self.ops.start[self.calls]
+        place = np.searchsorted(starts, thread + 1j * np.nan_to_num(time), side="right")
+        call = np.append(self.calls, NONE)[place - 1]
         return np.where(self.ops.thread[call] == thread, call, NONE)
 
     def last_end_before(self, op: Array) -> Array:
         """When the call before each operation ended, on its thread."""
-        call = np.append(self._calls, NONE)[np.searchsorted(self._calls, op) - 1]
+        call = np.append(self.calls, NONE)[np.searchsorted(self.calls, op) - 1]
         same_thread = (call != NONE) & (self.ops.thread[call] == self.ops.thread[op])
         return np.where(same_thread, self.ops.end[call], -np.inf)
 
