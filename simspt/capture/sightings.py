@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.capture.records import SAMPLE_IN_CLOCK
 from simspt.capture.threads.events import Detail, Sighting, ThreadEvents
 from simspt.capture.trace import Trace, is_timed
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, starts_run
@@ -12,8 +11,6 @@ from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, start
 _LOOP_BYTES = 64
 _FEWEST_SIGHTINGS = 2
 _STILL_FOR_EACH_MOVE = 3
-_LONGEST_MIX = 4  # In samples.
-_RARELY = 0.03
 _LONGEST_GAP = 2  # In periods: a thread that runs for longer is sampled.
 _ERRORS = 3
 # Bursts with no sample in a spin get one if this share of the samples at its place would agree.
@@ -48,21 +45,7 @@ def spin_loops(trace: Trace) -> Array:
                 inside = (address >= loop[0]) & (address <= loop[-1])
                 inside &= ~np.isin(address, np.setdiff1d(moving, loop))  # Work between two loops.
                 loops[rows[inside]] = loop[0]
-    loops[is_timed(trace.samples) | np.isnan(trace.sample_at)] = 0
-    return np.where(np.isin(loops, _clock_loops(trace, loops)), 0, loops)
-
-
-def _clock_loops(trace: Trace, loops: Array) -> Array:
-    """A loop that reads a coarse clock stands still too, but its samples mix with the clock's."""
-    in_clock, op = trace.samples["kind"] == SAMPLE_IN_CLOCK, trace.sample_op
-    rows = np.flatnonzero(loops)
-    if not len(rows):
-        return rows
-    reads = np.diff(np.cumsum(in_clock)[rows]) + in_clock[rows[:-1]]
-    mixes = (np.diff(op[rows]) == 0) & (reads > 0) & (np.diff(rows) <= _LONGEST_MIX)
-    distinct, loop = np.unique(loops[rows], return_inverse=True)
-    mixed = np.append(mixes, False) | np.append(False, mixes) | in_clock[rows]
-    return np.asarray(distinct[np.bincount(loop, mixed) > _RARELY * np.bincount(loop)])
+    return np.where(is_timed(trace.samples) | np.isnan(trace.sample_at), 0, loops)
 
 
 def find_spins(trace: Trace, loops: Array) -> Spins:

@@ -20,14 +20,14 @@ from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
 
 _POLLS_OF_MEMORY = ("MPI_Win_sync", "sched_yield")
 _FEWEST_POLLS = 16
-_MOST_WORK = 0.25  # Between those polls, as a share of the loop's time.
+_MOST_WORK_NS = 100  # Between two of them, on average.
 _AT_ONCE_NS = 3000  # A call that comes this soon after a store is as good as the store.
 # In the choice of a waker, a call or a change of function outweighs this share of idle time.
 _WORTH_OF_A_SIGN = 0.25
 _LOOK_BACK = 4  # In lengths of the stretch in which the spin may have ended.
 
 
-class _Waits(NamedTuple):
+class _Endings(NamedTuple):
     thread: Array
     start: Array
     earliest_end: Array
@@ -58,7 +58,7 @@ def add_spins(trace: Trace, namer: Namer) -> tuple[Trace, Pairs]:
     guess, ops = with_spins((low + high) // 2)
     times = guess.calls.thread[ops], guess.calls.start[ops]
     low, high = np.append(low, calls.end[polled]), np.append(high, calls.end[polled])
-    waker, end = _wakers(guess, namer, _Waits(*times, low, guess.calls.end[ops], high))
+    waker, end = _wakers(guess, namer, _Endings(*times, low, guess.calls.end[ops], high))
     trace, ops = with_spins(end[: len(start)])
     return _with_stores(trace, ops[waker != NONE], waker[waker != NONE], store)
 
@@ -68,7 +68,7 @@ def _polled_spins(trace: Trace) -> Array:
     calls = trace.calls
     ops = np.flatnonzero((calls.visits >= _FEWEST_POLLS) & (calls.outcome == OpFlag.POLL_FAILED))
     ops = ops[np.isin(trace.names, _POLLS_OF_MEMORY)[calls.name[ops]]]
-    return ops[calls.work[ops] < _MOST_WORK * (calls.end[ops] - calls.end[ops - 1])]
+    return ops[calls.work[ops] < _MOST_WORK_NS * calls.visits[ops]]
 
 
 def _may_wake(trace: Trace, waker: int, threads: Array) -> Array:
@@ -77,7 +77,7 @@ def _may_wake(trace: Trace, waker: int, threads: Array) -> Array:
     return np.asarray(np.array([place == places[own] for place in places])[rank] & (rank != own))
 
 
-def _wakers(trace: Trace, namer: Namer, waits: _Waits) -> tuple[Array, Array]:
+def _wakers(trace: Trace, namer: Namer, waits: _Endings) -> tuple[Array, Array]:
     """The thread that most plausibly ended each spin, or NONE, and the moment at which it did."""
     calls, clock, threads = trace.calls, BurstClock(trace), len(trace.thread_rank)
     function = namer.functions(trace.op_rank[trace.sample_op], trace.samples["address"])
@@ -94,7 +94,7 @@ def _wakers(trace: Trace, namer: Namer, waits: _Waits) -> tuple[Array, Array]:
             waits.latest_end <= calls.end[ops][-1]
         )
         rows = np.flatnonzero(_may_wake(trace, thread, waits.thread) & is_alive)
-        some, spans = _Waits(*(each[rows] for each in waits)), (calls.start[ops], calls.end[ops])
+        some, spans = _Endings(*(each[rows] for each in waits)), (calls.start[ops], calls.end[ops])
         moment, has_sign = _moments(some, spans, (clock.until[own], clock.since[own + 1]))
         doubt = _idle_share(some, spans) - _WORTH_OF_A_SIGN * has_sign
         is_better = doubt < best[rows]
@@ -103,7 +103,7 @@ def _wakers(trace: Trace, namer: Namer, waits: _Waits) -> tuple[Array, Array]:
     return waker, end
 
 
-def _idle_share(waits: _Waits, calls: Pairs) -> Array:
+def _idle_share(waits: _Endings, calls: Pairs) -> Array:
     """How much of the time before each spin ended a thread spent in its `calls`."""
     stretch = _LOOK_BACK * (waits.latest_end - waits.earliest_end + _AT_ONCE_NS)
     since, total = np.maximum(waits.end - stretch, waits.start), np.cumsum(calls[1] - calls[0])
@@ -112,7 +112,7 @@ def _idle_share(waits: _Waits, calls: Pairs) -> Array:
     return np.asarray((after - before) / np.maximum(waits.end - since, 1))
 
 
-def _moments(waits: _Waits, calls: Pairs, changes: Pairs) -> tuple[Array, Array]:
+def _moments(waits: _Endings, calls: Pairs, changes: Pairs) -> tuple[Array, Array]:
     """When a thread would have ended each spin, and whether anything marks that moment.
 
     A store mostly comes just before a call, just after one, or between two functions.

@@ -93,8 +93,8 @@ static uint64_t work_before_poll(struct thread *self, const struct visit *visit)
 {
     uint64_t idle = self->yielded + (self->lost_at < visit->start ? self->lost : 0);
     uint64_t gap = less(visit->start, self->burst_start + idle + cost.gap);
-    uint64_t least = visit->call->kind == OP_SYNC ? RETRY_GAP_NS : POLL_GAP_NS;
-    if (self->polling && gap < least) return 0;
+    bool is_retry = visit->call->kind == OP_SYNC && !visit->call->watches_memory;
+    if (self->polling && gap < (is_retry ? RETRY_GAP_NS : POLL_GAP_NS)) return 0;
     if (self->polling && was_interrupted(self, gap)) {
         self->lost += gap;
         self->spins = SHORT_SPIN; /* A second gap so soon is work. */
@@ -182,7 +182,7 @@ void simspt_leave(const struct visit *visit, uint64_t object)
         self->polling = NULL;
     }
     if (self->lost_at <= end) self->lost = 0;
-    self->yielded = 0;
+    self->yielded = self->clock_reads = 0;
     if (simspt_buffer_is_filling()) end = flush_as_pause(end);
     self->burst_start = self->last_sample = end;
     self->cpu_burst_start = cpu_now();

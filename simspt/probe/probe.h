@@ -57,7 +57,8 @@ struct thread {
     bool setting_up;     /* The probe did slow work that it does once, such as naming a call. */
     unsigned spins;      /* Failed polls in a row with no work between them. */
     const struct call *polling; /* The last call, if it was a poll that failed. */
-    uint64_t yielded;    /* The time in sched_yield since then. */
+    uint64_t clock_reads; /* By the program, since the last call. */
+    uint64_t yielded;    /* Likewise, its time in sched_yield after a failed poll. */
     uint64_t lost, lost_at; /* What unrecorded samples cost, and the last one's time. */
     unsigned spin_samples, in_probe; /* Of its latest spins, and those of them in the probe. */
 };

@@ -12,7 +12,7 @@ enum op_kind {
 
 enum op_flag { OP_PLAIN, OP_POLL_FAILED, OP_POLL_SUCCEEDED, OP_ENDS_SPIN };
 
-enum sample_kind { SAMPLE_PLAIN, SAMPLE_SLEEP, SAMPLE_IN_CLOCK };
+enum sample_kind { SAMPLE_PLAIN, SAMPLE_SLEEP };
 
 /* Details come before the operation that they belong to, so a record of type OP commits them. */
 enum record_type {
@@ -59,7 +59,7 @@ struct record {
     uint32_t count; /* Visits of an operation, or where the program keeps a request. */
     union {
         struct { uint64_t caller, start, end, cpu_work, object; } op;
-        /* Its handler began `late` after the timer was due, and took `handling`. */
+        /* What it added to its burst: `late` before its handler began, and `handling` in it. */
         struct { uint64_t address, time, weight, late, handling; } sample;
         struct { uint64_t request, comm; int64_t peer, tag, size; } message;
         uint64_t word[5];

@@ -160,13 +160,24 @@ static void count_spin_sample(struct thread *self, uintptr_t address)
     if (++self->spin_samples == REMEMBERED) self->spin_samples /= 2, self->in_probe /= 2;
 }
 
+/* Work that keeps reading a clock is taken to last a set time, which a sample does not change. */
+static bool runs_until_deadline(void)
+{
+    enum { MANY_READS = 6 };
+    static THREAD_LOCAL uint64_t before;
+    uint64_t reads = simspt_self.clock_reads;
+    bool keeps_reading = reads >= MANY_READS && (reads != before || sampler.looks_again);
+    before = reads;
+    return keeps_reading;
+}
+
 static void take_sample(const siginfo_t *info, void *context, uint64_t now, uint64_t late)
 {
     simspt_account_for_gap(now);
     bool looks_again = !simspt_on_sample && simspt_look_for_spin(context, is_steered());
-    uintptr_t address = program_counter(context);
-    enum sample_kind kind = simspt_is_clock(address) ? SAMPLE_IN_CLOCK : SAMPLE_PLAIN;
-    struct record *sample = note_sample(kind, charged_address(address), now, sample_weight(info));
+    uintptr_t address = charged_address(program_counter(context));
+    struct record *sample = note_sample(SAMPLE_PLAIN, address, now, sample_weight(info));
+    bool is_absorbed = runs_until_deadline();
     if (looks_again) {
         sampler.looks_again = true;
         fire_after(SECOND_LOOK_NS);
@@ -174,7 +185,7 @@ static void take_sample(const siginfo_t *info, void *context, uint64_t now, uint
         draw_next_sample();
     }
     simspt_self.last_sample = simspt_now();
-    if (!sample) return;
+    if (!sample || is_absorbed) return;
     sample->sample.late = late;
     sample->sample.handling = simspt_self.last_sample - now;
 }

@@ -1,8 +1,8 @@
 /* Finding the waits that a program writes itself, as loops that watch a word of memory.
  *
- * Real work changes some register or variable from one moment to the next. A thread that is twice
- * found in the same state can get no further until another one writes. capture/spins.py weighs the
- * sightings. */
+ * Real work changes some register or variable from one moment to the next, or reads a clock. A
+ * thread that is twice found in the same state can get no further until another one writes.
+ * capture/sightings.py weighs the sightings. */
 #include "threads.h"
 
 #include <ucontext.h>
@@ -36,22 +36,27 @@ static int yield_between_polls(void)
     return result;
 }
 
-/* One that comes with nothing changed since the last is itself a failed poll. */
-static int watch_yield(uintptr_t caller, bool is_still)
+/* Yields in a row from one place are failed polls, unless the loop reads a clock. */
+EXPORT int sched_yield(void)
 {
     static struct call call = {.name = "sched_yield", .kind = OP_SYNC};
     struct thread *self = &simspt_self;
+    static THREAD_LOCAL struct { uintptr_t caller; uint64_t burst, clock_reads; } before;
+    uintptr_t caller = RETURN_ADDRESS;
     struct visit visit;
     if (self->depth || !self->begun) return yield();
     count_yield(caller);
-    bool repeats = is_still && self->yielded; /* No poll came between it and the last yield. */
+    bool repeats = caller == before.caller && self->burst_start == before.burst
+        && self->clock_reads == before.clock_reads;
+    before = (__typeof__(before)){caller, self->burst_start, self->clock_reads};
     if (self->polling && self->polling != &call && !repeats) return yield_between_polls();
-    if (!is_still || !has_other_ranks() || simspt_role_of_caller(caller) != MODULE_PROGRAM
+    if (!repeats || !has_other_ranks() || simspt_role_of_caller(caller) != MODULE_PROGRAM
         || !simspt_enter(&visit, &call, caller))
         return yield();
     int result = yield();
     self->outcome = OP_POLL_FAILED;
     simspt_leave(&visit, 0);
+    before = (__typeof__(before)){caller, self->burst_start, 0};
     return result;
 }
 
@@ -87,26 +92,6 @@ static uint64_t with_stack(uint64_t digest, uintptr_t low, uintptr_t frame)
     return is_frame ? digest_of(digest, frame - NEAR_BYTES, frame) : digest;
 }
 
-/* It has no arguments. These are what its caller left in registers, such as a clock's time. */
-EXPORT int watched_yield(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f,
-                         double x, double y) __asm__("sched_yield");
-int watched_yield(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f,
-                  double x, double y)
-{
-    static THREAD_LOCAL uint64_t before;
-    struct { uint64_t words[6]; double reals[2]; } left = {{a, b, c, d, e, f}, {x, y}};
-    uint64_t digest = digest_of(RETURN_ADDRESS, (uintptr_t)&left, (uintptr_t)(&left + 1));
-    digest = with_stack(digest, (uintptr_t)__builtin_frame_address(0) + 2 * sizeof(void *), 0);
-    bool is_still = digest == before;
-    before = digest;
-    int result = watch_yield(RETURN_ADDRESS, is_still);
-    /* What the probe itself left there would never be the same twice. */
-    __asm__ volatile("xor %%edi, %%edi; xor %%esi, %%esi; xor %%edx, %%edx; xor %%ecx, %%ecx;"
-                     "xor %%r8d, %%r8d; xor %%r9d, %%r9d; pxor %%xmm0, %%xmm0; pxor %%xmm1, %%xmm1"
-                     ::: "rdi", "rsi", "rdx", "rcx", "r8", "r9", "xmm0", "xmm1", "cc", "memory");
-    return result;
-}
-
 static THREAD_LOCAL struct sighting {
     uintptr_t address; /* 0 outside the program's own code. */
     uint64_t state, burst;
@@ -118,7 +103,8 @@ static uintptr_t known_spin;
 static uint64_t state_of(const mcontext_t *machine)
 {
     const greg_t *registers = machine->gregs;
-    uint64_t digest = digest_of(0, (uintptr_t)&registers[REG_R8], (uintptr_t)&registers[REG_RIP]);
+    uint64_t digest = simspt_self.clock_reads;
+    digest = digest_of(digest, (uintptr_t)&registers[REG_R8], (uintptr_t)&registers[REG_RIP]);
     const struct _libc_fpstate *reals = machine->fpregs;
     if (reals) digest = digest_of(digest, (uintptr_t)reals->_st, (uintptr_t)(reals->_xmm + 16));
     uintptr_t low = (uintptr_t)registers[REG_RSP] - RED_ZONE;
@@ -158,7 +144,7 @@ static bool compare_with_last(uintptr_t address, uint64_t state)
     if (state == last.state) {
         report(SEEN_STILL, known_spin = last.address);
         if (address != last.address) report(SEEN_STILL, address);
-    } else if (address == last.address || simspt_is_clock(address)) {
+    } else if (address == last.address) {
         report(SEEN_MOVING, last.address);
     } else {
         return !is_near(address, last.address);
@@ -187,8 +173,6 @@ bool simspt_look_for_spin(const void *context, bool can_look_again)
     return now.looks;
 }
 #else
-EXPORT int sched_yield(void) { return watch_yield(RETURN_ADDRESS, false); }
-
 bool simspt_look_for_spin(const void *context, bool can_look_again)
 {
     return (void)context, (void)can_look_again, false;

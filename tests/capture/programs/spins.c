@@ -71,6 +71,7 @@ APART void look_alike(void)
     for (double x = 0; x < 2e7; x += 1 + never) {}
     for (int i = 0; i < 20000000; i++) {}
     for (int i = 0; i < 500000; i++) PAUSE();
+    for (int i = 0; i < 200; i++) tidy(1000), sched_yield();
 }
 
 static volatile int *posix_flags(void)
