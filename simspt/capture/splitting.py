@@ -46,7 +46,8 @@ class BurstClock:
 
     def time(self, op: Array, work: Array) -> Array:
         since = np.interp(self._works[op] + work, *self._knots[::-1]) - self._gaps[op]
-        return np.clip(np.rint(self.began[op] + since), self.began[op], self.trace.calls.start[op])
+        time = np.rint(self.began[op] + since)
+        return np.asarray(np.clip(time, self.began[op], self.trace.calls.start[op]))
 
     def work(self, op: Array, time: Array) -> Array:
         done = np.interp(self._laid(op, time), *self._knots) - self._works[op]

@@ -111,7 +111,7 @@ static uint64_t sample_weight(const siginfo_t *info)
     return sampler.period * (sampler.source == CPU_TIMER ? 1 + (uint64_t)info->si_overrun : 1);
 }
 
-/* A library that acts on samples, as the injector of delays does, gets them evenly. */
+/* A library that acts on samples gets them evenly. */
 static bool is_steered(void) { return sampler.source == TASK_CLOCK && !simspt_on_sample; }
 
 /* The timer runs during the call that sets it, and that is not the program's time. */

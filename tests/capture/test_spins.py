@@ -64,8 +64,10 @@ def test_a_spin_waits_for_the_other_rank(recorded, compiled, mpirun, how, shape,
     run = recorded(*mpirun(2), compiled("spins.c", level), how, shape, 6, turns, 1, env=env)
     ops, edges = run.ops, run.edges
     assert {run.sites[site].call for site in ops.site[edges.target]} == {"spin"}
-    assert (edges.kind == EdgeKind.WAKES).all() and (ops.kind[edges.target] == OpKind.SYNC).all()
-    assert (run.op_rank[edges.source] == 0).all() and (run.op_rank[edges.target] == 1).all()
+    assert (edges.kind == EdgeKind.WAKES).all()
+    assert (ops.kind[edges.target] == OpKind.SYNC).all()
+    assert (run.op_rank[edges.source] == 0).all()
+    assert (run.op_rank[edges.target] == 1).all()
     assert (ops.start[edges.source] <= ops.end[edges.target]).all()
     # The producer's speed reaches the rank that spins, whose work is then all that is left.
     free = simspt.Scenario(speedup={"produce": "100%", "tidy": "100%"})
