@@ -36,9 +36,11 @@ def delays_paid(graph, site, **options):
 
 
 def replays_its_span(graph):
-    return simspt.predict(graph, order="recorded").predicted_s == pytest.approx(
-        graph.span_ns / 1e9, rel=0.02, abs=1e-3
-    )
+    """Less, at most, what the probe cost."""
+    span, probe = graph.span_ns / 1e9, graph.notes.provenance["probe_s"]
+    margin = max(0.02 * span, 1e-3)
+    predicted = simspt.predict(graph, order="recorded").predicted_s
+    return span - probe - margin <= predicted <= span + margin
 
 
 def test_locks_barriers_and_joins(recorded, threaded):
