@@ -5,7 +5,7 @@
  * code alone, or else a CPU-time timer, which is coarser.
  *
  * The task clock fires at a random moment of each period, so that it cannot keep step with a loop.
- * Periods grow as a thread's samples add up, so that short runs have enough and long ones pay little. */
+ * Periods grow as a thread's samples add up, so short runs have enough and long ones pay little. */
 #include "probe.h"
 
 #include <errno.h>
@@ -111,7 +111,7 @@ static uint64_t sample_weight(const siginfo_t *info)
     return sampler.period * (sampler.source == CPU_TIMER ? 1 + (uint64_t)info->si_overrun : 1);
 }
 
-/* A library that acts on samples, as the injector of delays does, gets them evenly. */
+/* A library that acts on samples gets them evenly. */
 static bool is_steered(void) { return sampler.source == TASK_CLOCK && !simspt_on_sample; }
 
 /* The timer runs during the call that sets it, and that is not the program's time. */
@@ -150,7 +150,25 @@ static uint64_t interrupt_time(uint64_t now)
 static bool is_in_spin(const struct thread *self, uint64_t struck)
 {
     uint64_t margin = is_steered() ? JUST_POLLED_NS : LONGEST_INTERRUPT_NS;
-    return self->spins >= SURELY_SPINNING && struck < self->burst_start + self->idle + margin;
+    return simspt_is_spinning() && struck < self->burst_start + self->yielded + margin;
+}
+
+static void count_spin_sample(struct thread *self, uintptr_t address)
+{
+    enum { REMEMBERED = 512 };
+    self->in_probe += simspt_is_probe(address) || simspt_is_clock(address);
+    if (++self->spin_samples == REMEMBERED) self->spin_samples /= 2, self->in_probe /= 2;
+}
+
+/* Work that keeps reading a clock is taken to last a set time, which a sample does not change. */
+static bool runs_until_deadline(void)
+{
+    enum { MANY_READS = 6 };
+    static THREAD_LOCAL uint64_t before;
+    uint64_t reads = simspt_self.clock_reads;
+    bool keeps_reading = reads >= MANY_READS && (reads != before || sampler.looks_again);
+    before = reads;
+    return keeps_reading;
 }
 
 static void take_sample(const siginfo_t *info, void *context, uint64_t now, uint64_t late)
@@ -159,6 +177,7 @@ static void take_sample(const siginfo_t *info, void *context, uint64_t now, uint
     bool looks_again = !simspt_on_sample && simspt_look_for_spin(context, is_steered());
     uintptr_t address = charged_address(program_counter(context));
     struct record *sample = note_sample(SAMPLE_PLAIN, address, now, sample_weight(info));
+    bool is_absorbed = runs_until_deadline();
     if (looks_again) {
         sampler.looks_again = true;
         fire_after(SECOND_LOOK_NS);
@@ -166,7 +185,7 @@ static void take_sample(const siginfo_t *info, void *context, uint64_t now, uint
         draw_next_sample();
     }
     simspt_self.last_sample = simspt_now();
-    if (!sample) return;
+    if (!sample || is_absorbed) return;
     sample->sample.late = late;
     sample->sample.handling = simspt_self.last_sample - now;
 }
@@ -179,16 +198,11 @@ static void on_signal(const siginfo_t *info, void *context)
     bool in_call = self->depth++;
     uint64_t now = simspt_now(), late = interrupt_time(now);
     bool in_spin = is_in_spin(self, now - late);
-    if (in_spin) {
-        uintptr_t address = program_counter(context);
-        bool in_probe = simspt_is_probe(address) || simspt_is_clock(address);
-        simspt_count_spin_sample(in_probe ? sample_weight(info) : 0);
-    }
+    if (in_spin) count_spin_sample(self, program_counter(context));
     if (in_call || in_spin) {
         draw_next_sample();
-        uint64_t cost = late + simspt_now() - now;
-        self->lost += cost;
-        if (!in_call) self->idle += cost;
+        self->lost += late + simspt_now() - now;
+        self->lost_at = now;
     } else {
         take_sample(info, context, now, late);
     }
@@ -269,7 +283,8 @@ void simspt_start_sampling(void)
     if (!simspt_sample_period || !simspt_take_signal(on_signal)) return;
     pid_t thread = (pid_t)syscall(SYS_gettid);
     look_at_usage();
-    simspt_long_gap = LONG_GAP_PERIODS * simspt_sample_period * (simspt_on_sample ? 1 : MOST_PERIODS);
+    uint64_t longest = simspt_sample_period * (simspt_on_sample ? 1 : MOST_PERIODS);
+    simspt_long_gap = LONG_GAP_PERIODS * longest;
     sampler.period = simspt_sample_period;
     sampler.random = simspt_now() ^ (uint64_t)thread << 32;
     if (!getenv("SIMSPT_NO_PERF") && start_task_clock(thread)) sampler.source = TASK_CLOCK;
