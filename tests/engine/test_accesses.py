@@ -92,6 +92,48 @@ def test_a_small_put_is_complete_at_its_origin_at_once_and_confirmed_in_the_next
     assert run_time(replay_of(script.graph(), FAST), machine=SLOW) == pytest.approx(100 + 40 + 20)
 
 
+@pytest.mark.parametrize("order", ["free", "recorded"])
+def test_ranks_that_wait_for_each_other_in_local_flushes_serve_each_other(order):
+    script = Script()
+    for rank in range(2):
+        put = script.call(rank, "Put", 0, 0)
+        script.call(rank, "Win_flush_local", 0, 102)
+        flush = script.call(rank, "Win_flush", 200, 202)
+        script.access(AccessKind.PUT, put, flush, 100_000, target=1 - rank)
+    replay = replay_of(script.graph(), FAST, order=order)
+    assert run_time(replay, machine=SOFTWARE) == pytest.approx(202)
+
+
+def test_small_puts_travel_together():
+    script = Script()
+    puts = [script.call(0, "Put", 0, 0) for _ in range(100)]
+    flush = script.call(0, "Win_flush", 0, 3)
+    for put in puts:
+        script.access(AccessKind.PUT, put, flush, 10, target=1)
+    script.meet("Barrier", (3, 0), 4)
+    spaced = SLOW.changed(gap_ns=5000.0)
+    assert run_time(replay_of(script.graph(), FAST), machine=spaced) == pytest.approx(10 + 40 + 20)
+
+
+def idle_flushes(each):
+    script = Script()
+    put, first = script.call(0, "Put", 0, 0), script.call(0, "Win_flush_all", 0, max(each, 2))
+    script.access(AccessKind.PUT, put, first, 0, target=1)
+    for turn in range(1, 11):
+        script.call(0, "Win_flush_all", 100 * turn, 100 * turn + each)
+    script.meet("Barrier", (1100, 0), 1100 + max(each / 2, 1))
+    return script.graph()
+
+
+def test_a_flush_of_nothing_is_a_round_trip_only_where_the_library_asks_anyway():
+    asks, needs = (SLOW.changed(one_sided=way) for way in ("every-flush", "by-target"))
+    free, asked = replay_of(idle_flushes(0), FAST), replay_of(idle_flushes(40), asks)
+    assert run_time(free, machine=needs) == pytest.approx(1098 + 40 + 20)
+    assert run_time(free, machine=asks) == pytest.approx(1098 + 11 * 40 + 20)
+    assert run_time(asked) == pytest.approx(1120)
+    assert run_time(asked, machine=FAST) == pytest.approx(1100 - 11 * 40 + 2 + 1)
+
+
 def test_a_fence_waits_for_what_comes_in():
     script = Script()
     put = script.call(0, "Put", 100, 100)
@@ -125,6 +167,20 @@ def test_the_call_that_serves_an_access_changes_with_the_what_if(engine):
     # The origin now catches every call of its target, and not every second one.
     assert run_time(replay, set={"node_speed.0": 2}) == pytest.approx(10_001 + 25_000)
     assert not other_readings(replay)
+
+
+@pytest.mark.parametrize("polls_needed", [1, 2])
+def test_merged_polls_serve_accesses_one_step_at_a_time(polls_needed):
+    script, now = Script(), 0
+    for _ in range(10):
+        get = script.call(0, "Get", now + 100, now + 100)
+        flush = script.call(0, "Win_flush", now + 100, now := now + 1000 * polls_needed)
+        script.access(AccessKind.GET, get, flush, 8, target=1)
+    script.call(0, "Iprobe", now + 50_000, now + 50_000)
+    script.rows["ops"][script.call(1, "Iprobe", 30_000, 30_000)]["visits"] = 30
+    replay = replay_of(script.graph(), FAST)
+    assert run_time(replay) == pytest.approx(now + 50_000)
+    assert run_time(replay, set={"node_speed.1": 2}) == pytest.approx(now / 2 + 50_000, abs=20)
 
 
 def test_a_recorded_order_keeps_the_serving_calls():
@@ -172,6 +228,15 @@ def test_a_write_runs_beside_computation_or_inside_its_wait_as_the_waits_show():
         replay = writes(beside, steps=10)
         assert run_time(replay, set={"cpu_speed": 2}) == pytest.approx(expected)
         assert not other_readings(replay)
+
+
+def test_a_slow_first_write_does_not_speak_for_the_quick_ones():
+    script, now = Script(), 0
+    for wait in (1500, *[2] * 9):
+        post = script.call(0, "File_iwrite", now, now)
+        done = script.call(0, "Wait", now + 1000, now := now + 1000 + wait)
+        script.access(AccessKind.WRITE, post, done, 10**6)
+    assert run_time(replay_of(script.graph(), FAST), set={"cpu_speed": 2}) == 2500 + 9 * 502
 
 
 def test_one_write_cannot_show_where_it_ran():
