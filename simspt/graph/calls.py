@@ -18,6 +18,7 @@ class Trait(Flag):
     MAY_NOT_WAIT = auto()  # A collective whose kind and size do not say whom each member needs.
     WAITS_IN_PART = auto()  # A barrier in which some members may wait though others do not.
     USES_STORAGE = auto()  # Whatever of its time is not waiting belongs to the file system.
+    SPINS = auto()  # No call, but a loop that watched memory.
     FETCHES = auto()  # An accumulate that brings data back.
     LOCKS_WINDOW = auto()  # It asks one target for its lock.
     FLUSHES = auto()  # It returns once one-sided calls have taken effect at their targets.
@@ -40,6 +41,7 @@ _CALLS = {
     "mpi_win_(flush|unlock)_all": Trait.ASKS_EVERY_TARGET,
     "mpi_win_flush_local(_all)?": Trait.COMPLETES_LOCALLY | Trait.FLUSHES_LOCALLY,
     "mpi_(win_complete|(wait|test)(all|any|some)?)": Trait.COMPLETES_LOCALLY,
+    "spin": Trait.SPINS,
     "pthread_cond_(timed|clock)?wait|futex_.*": Trait.RETRIES,
     "sem_trywait|pthread_(mutex|rwlock|spin)_try.*|omp_test_.*": Trait.RETRIES,
 }

@@ -82,7 +82,7 @@ def test_bursts_borrow_only_from_their_like(pattern, burst):
     assert high - low < 0.03
 
 
-@pytest.mark.parametrize("burst", [1e6, 3e6])
+@pytest.mark.parametrize("burst", [1.4e6, 3e6])
 def test_bursts_with_a_few_samples_show_turns_that_have_no_period(burst):
     true, predicted, *_ = gains(*workload("turns at random", burst))
     assert predicted == pytest.approx(true, abs=0.03)

@@ -7,7 +7,7 @@ import pytest
 
 import simspt
 from simspt import GraphBuilder, Machine
-from simspt.graph.tables import MemberSizes, OpKind
+from simspt.graph.tables import EdgeKind, MemberSizes, OpKind
 from tests.engine.timed import Recording
 
 STEPS = 10
@@ -164,6 +164,17 @@ def test_a_call_that_is_not_modelled_may_have_been_waiting():
         run.call(1, "Comm_accept", kind=OpKind.UNMODELLED, slow=4000)
         run.call(0, "Comm_connect", run.now[1], kind=OpKind.UNMODELLED, fast=1000)
     assert saved_us(run, slow="50%") == (0, 0, 2000)
+
+
+@pytest.mark.parametrize(("ranks", "gains"), [(2, (2000, 2000, 2000)), (3, (2000, 0, 2000))])
+def test_the_rank_that_ended_a_spin_is_certain_only_among_two(ranks, gains):
+    run = Recording(ranks)
+    for _ in range(STEPS):
+        store = run.call(0, "store", kind=OpKind.SYNC, produce=4000)
+        spin = run.call(1, "spin", run.now[0], kind=OpKind.SYNC)
+        run.add("edges", source=store, target=spin, kind=EdgeKind.WAKES)
+        run.barrier()
+    assert saved_us(run, produce="50%") == gains
 
 
 MIB = 1 << 20

@@ -21,7 +21,7 @@ class Recording:
         """Run each function for its time, and then make a call that lasts `until` then."""
         op, start = len(self.rows["ops"]), self.now[rank] + sum(work.values())
         self.now[rank] = max(start, until) + 1
-        site = self.sites.call(f"MPI_{name}")
+        site = self.sites.call(name if kind is OpKind.SYNC else f"MPI_{name}")
         times = {"start": start * US, "end": self.now[rank] * US}
         self.add("ops", thread=rank, kind=kind, site=site, visits=visits, **times)
         for function, time in work.items():

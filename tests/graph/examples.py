@@ -66,7 +66,7 @@ def every_column():
             stretch=np.select([op == 1, op == 7], [0, 1], -1),
         ),
         members=replace(graph.members, comm=3),
-        samples=replace(graph.samples, path=2, in_system=True),
+        samples=replace(graph.samples, path=2, in_system=True, place=0.25, taken=2),
         cpu_times=tables.CpuTimes(
             op=[1, 2],
             in_call=[False, True],

@@ -20,7 +20,9 @@ _LONGEST_LAG = 2  # Turns. One poll takes a message in, and with some libraries 
 
 def with_waits_as_waits(graph: Graph, judge: Judge) -> Graph:
     """`graph` with the same operations, where all that is waiting lies inside some call."""
-    return _without_unmodelled_time(_with_settled_polls(graph, judge), judge)
+    for rule in (_with_settled_polls, _with_settled_spins, _without_unmodelled_time):
+        graph = rule(graph, judge)
+    return graph
 
 
 class _PollingLoops:
@@ -229,6 +231,25 @@ def _completed_later(loops: _PollingLoops, works: Array, goes_on: Array) -> Grap
         receives=replace(receives, done=done, probe=probe),
         members=replace(graph.members, done=later(graph.members.done)),
     )
+
+
+def _with_settled_spins(graph: Graph, judge: Judge) -> Graph:
+    """Among several ranks, a spin's waker is a guess. It may wait for nothing, or keep its time."""
+    ops, edges = graph.ops, graph.edges
+    spins = lookup(sites_that(Trait.SPINS, graph.sites), ops.site, False)
+    if not graph.timed or not spins.any():
+        return graph
+    node, _ = group_ids(graph.threads.node)
+    is_guessed = (np.bincount(node) > 2)[node[ops.thread]] | ~_is_any_of(graph, edges.target)
+    doubtful = spins & is_guessed
+    time = np.bincount(ops.thread[doubtful], (ops.end - ops.start)[doubtful])
+    # One reading takes the edges away, and the other the time as well.
+    is_open = np.full(2, _is_notable(graph, time).any())
+    is_tied, is_free = judge.decide(Doubt.SPINS, np.array([True, False]), is_open)
+    if is_tied and not is_free:
+        return graph
+    ops = replace(ops, start=np.where(doubtful & is_free, ops.end, ops.start))
+    return replace(graph, ops=ops, edges=edges.take(~doubtful[edges.target]))
 
 
 def _without_unmodelled_time(graph: Graph, judge: Judge) -> Graph:
