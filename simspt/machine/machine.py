@@ -73,6 +73,7 @@ class Machine:
     # Further processor time in the sender's call, and again in the receiver's, while data moves.
     copy_startup_ns: float = 0.0
     copy_ns_per_byte: float = 0.0
+    flush_overhead_ns: float = 0.0  # A flush of a window looks at the network, even for nothing.
     connection_ns: float = 0.0  # Until a rank that has not yet sent anything accepts a message.
     cpu_ns_per_byte: float = 0.0  # LogGOPS's O, which no other model has.
     eager_limit: float = DEFAULT_EAGER_LIMIT

@@ -277,6 +277,7 @@ PARAMETERS = (
     Parameter("gap", Aspect.NETWORK, "gap_ns", _TIME),
     Parameter("copy_startup", Aspect.NETWORK, "copy_startup_ns", _TIME),
     Parameter("copy_bandwidth", Aspect.NETWORK, "copy_ns_per_byte", _COPY_RATE),
+    Parameter("flush_overhead", Aspect.NETWORK, "flush_overhead_ns", _TIME),
     Parameter("connection", Aspect.NETWORK, "connection_ns", _TIME),
     Parameter("eager_limit", Aspect.NETWORK, "eager_limit", _SIZE, states="eager_limit"),
     Parameter("links", Aspect.NETWORK, "links", _choice(get_args(Links))),

@@ -130,6 +130,8 @@ def test_a_flush_of_nothing_is_a_round_trip_only_where_the_library_asks_anyway()
     free, asked = replay_of(idle_flushes(0), FAST), replay_of(idle_flushes(40), asks)
     assert run_time(free, machine=needs) == pytest.approx(1098 + 40 + 20)
     assert run_time(free, machine=asks) == pytest.approx(1098 + 11 * 40 + 20)
+    looks = needs.changed(flush_overhead_ns=3000.0)
+    assert run_time(free, machine=looks) == pytest.approx(1098 + 40 + 20 + 11 * 3)
     assert run_time(asked) == pytest.approx(1120)
     assert run_time(asked, machine=FAST) == pytest.approx(1100 - 11 * 40 + 2 + 1)
 

@@ -10,6 +10,7 @@ import pytest
 
 from simspt import Machine, Scenario
 from simspt.machine.machine import with_settings
+from simspt.machine.parameters import TIMES
 from tests.engine.programs import random_program, replay_of, with_timestamps
 from tests.engine.test_accesses import FAST, gets_from_a_busy_rank
 
@@ -26,7 +27,6 @@ SOURCE = Machine(
         {"from": "2KiB", "startup": "9us", "bandwidth": "2GB/s"},
     ],
 )
-TIMES = ("latency", "send_overhead", "receive_overhead", "gap", "copy_startup", "connection")
 RATES = ("bandwidth", "copy_bandwidth", "eager_limit")
 LINKS = ("unlimited", "duplex", "shared")
 
@@ -43,8 +43,8 @@ def noisy(graph, rng, probe_ns=40.0):
 
 def worse_than(machine, rng):
     """In one parameter at a time, so that no other's cost hides a fall."""
-    factors = 1 + 10 ** rng.uniform(-3, 1, len(TIMES + RATES))
-    for name, factor in zip(TIMES + RATES, factors, strict=True):
+    factors = 1 + 10 ** rng.uniform(-3, 1, len(TIMES) + len(RATES))
+    for name, factor in zip((*TIMES, *RATES), factors, strict=True):
         yield {name: f"x{factor if name in TIMES else 1 / factor:.6f}"}
     yield from ({"links": links} for links in LINKS[LINKS.index(machine.links) + 1 :])
     yield {"one_sided": "every-flush"}

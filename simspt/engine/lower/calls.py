@@ -153,7 +153,7 @@ def _messages(
     messages: MatchedMessages,
     accesses: RemoteAccesses,
 ) -> _CallGroups:
-    """One-sided calls pay their overheads on the way, so their own times only ever shrink."""
+    """A put or get pays its overheads on the way, and not in its own call."""
     sends, receives = messages.sends, messages.receives
     roles = [sends.post, receives.done, sends.done, receives.post, receives.probe]
     if len(accesses.post):
@@ -170,7 +170,9 @@ def _messages(
     moving = np.flatnonzero(largest[:-1] != NONE)
     told_apart = handled[:2] if all(fabric.is_flat for fabric in fabrics) else handled
     keys = (key[moving] for role in told_apart for key in role.counts())
-    call_class, first = group_ids(largest[moving], *keys)
+    is_flush = _is_flush(graph)[moving]
+    call_class, first = group_ids(largest[moving], is_flush, *keys)
+    flushes = is_flush[first]
     examples = moving[first]
     only_sends = _counts(graph, messages)[1][examples] == 0  # See lay_processor_time.
     sending = posted.total(examples, attrgetter("send"))
@@ -179,17 +181,24 @@ def _messages(
     return _CallGroups(
         moving,
         call_class,
-        lambda machine: only_sends * sending(machine) + receiving(machine),
+        lambda m: only_sends * sending(m) + receiving(m) + flushes * m.flush_overhead_ns,
         lambda machine: np.max([model(machine) for model in longest], axis=0),
     )
 
 
+def _is_flush(graph: Graph) -> Array:
+    flush = sites_that(Trait.FLUSHES, graph.sites) | sites_that(Trait.FLUSHES_LOCALLY, graph.sites)
+    return lookup(flush, graph.ops.site, False)
+
+
 def _flushes(graph: Graph) -> _CallGroups:
     """Even with nothing to complete, they look at the network."""
-    flush = sites_that(Trait.FLUSHES, graph.sites) | sites_that(Trait.FLUSHES_LOCALLY, graph.sites)
-    ops = np.flatnonzero(lookup(flush, graph.ops.site, False))
+    ops = np.flatnonzero(_is_flush(graph))
     return _CallGroups(
-        ops, 0 * ops, lambda _: np.zeros(1), lambda m: np.array([m.empty_message_ns])
+        ops,
+        0 * ops,
+        lambda machine: np.array([machine.flush_overhead_ns]),
+        lambda machine: np.array([machine.empty_message_ns]),
     )
 
 

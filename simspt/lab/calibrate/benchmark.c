@@ -199,6 +199,11 @@ static void measure_one_sided(const char *scope) {
         if (leads) MPI_Win_flush(peer, window);
         report(scope, "one-sided", bytes, (now() - start) / absence);
     }
+    for (int round = 0; round < ROUNDS; round++) {
+        double start = now();
+        for (int turn = 0; turn < BURST; turn++) MPI_Win_flush_local(peer, window);
+        report(scope, "flush-overhead", 0, (now() - start) / BURST);
+    }
     MPI_Win_unlock_all(window);
     MPI_Win_free(&window);
 }

@@ -45,6 +45,7 @@ class Measurements:
     send_overhead: BySize = field(default_factory=lambda: defaultdict(list))
     receive_overhead: BySize = field(default_factory=lambda: defaultdict(list))
     one_sided: BySize = field(default_factory=lambda: defaultdict(list))  # See measure_one_sided.
+    flush_overhead: BySize = field(default_factory=lambda: defaultdict(list))
     first_contact: float = 0.0
     gap: list[float] = field(default_factory=list)
     eager_limit: float | None = None
@@ -77,6 +78,7 @@ class Measurements:
         machine = self._with_copying(with_overheads(machine, *overheads, most=0.9))
         machine = machine.changed(
             gap_ns=_undisturbed(self.gap),
+            flush_overhead_ns=_undisturbed(self.flush_overhead.get(0, ())),
             links="shared" if self._shares_link(machine) else "duplex",
             connection_ns=max(self.first_contact - machine.empty_message_ns, 0.0),
         )
