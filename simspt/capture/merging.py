@@ -34,7 +34,7 @@ from simspt.support.text import counted, legible
 from simspt.support.units import format_time
 
 # A run is disturbed if it is long enough to tell, and samples cover less than this share of it.
-_FEWEST_PERIODS = 1000
+_FEWEST_PERIODS = 400
 _LEAST_SAMPLED = 0.6
 
 

@@ -26,7 +26,7 @@ from simspt.support.progress import if_interrupted, stage
 CLOCKS = ("wall", "cpu")
 
 # The shortest period, at which a thread begins. A sample costs about 20 us in a virtual machine.
-_SAMPLE_PERIOD_NS = 307_000
+_SAMPLE_PERIOD_NS = 769_000
 _PATIENCE_S = 3.0
 _LONGEST_ARGUMENT = 120_000  # Open MPI joins all arguments into one, and Linux takes 128 KiB.
 _PYTHON = re.compile(r"python[\d.]*")

@@ -23,7 +23,7 @@
 
 enum {
     SAMPLES_AT_EACH_RATE = 3000,
-    MOST_PERIODS = 5,     /* The longest period, in shortest ones. */
+    MOST_PERIODS = 2,     /* The longest period, in shortest ones. */
     LEAST_GAP_NS = 40000, /* The timer repeats its last gap while the thread is in the kernel. */
     LONG_GAP_PERIODS = 8,
     SECOND_LOOK_NS = 20000,
