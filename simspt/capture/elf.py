@@ -72,6 +72,20 @@ def interpreter(path: Path | str) -> bytes:
         return b"".join(part.data() for part in (elf.iter_segments("PT_INTERP") if elf else ()))
 
 
+def code_around(
+    path: str, recorded_id: str, addresses: Array, reach: int
+) -> Iterator[tuple[int, bytes]]:
+    """Each address in x86-64 code, with `reach` bytes on either side, if the file is unchanged."""
+    with _opened(path) as elf:
+        if not elf or elf["e_machine"] != "EM_X86_64" or build_id(path) != recorded_id:
+            return
+        for part in elf.iter_segments("PT_LOAD"):
+            inside = addresses - part["p_vaddr"]
+            for at in inside[(inside >= reach) & (inside < part["p_filesz"])].tolist():
+                elf.stream.seek(part["p_offset"] + at - reach)
+                yield part["p_vaddr"] + at, elf.stream.read(2 * reach)
+
+
 def exports(path: Path | str, names: Iterable[str]) -> bool:
     """Whether the file defines any of `names` for others."""
     return bool((_dynamic_symbols(path, names)["in"] != _UNDEFINED).any())

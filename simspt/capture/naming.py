@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from simspt.capture.disassembly import idle_loops
 from simspt.capture.elf import Symbols
 from simspt.capture.records import ADDRESS_SYSTEM, PYTHON_ADDRESS, Process
 from simspt.graph.sites import SiteKind, SiteTable
@@ -16,6 +17,7 @@ from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
 SYSTEM = "[system calls and I/O]"
 UNKNOWN = "[unknown code]"
 
+_MOST_DISASSEMBLED = 200  # Addresses in one file.
 _ARGUMENTS = re.compile(r"(?<!operator)\((?:[^()]|\([^()]*\))*\)(?: const)?$")
 
 
@@ -54,6 +56,21 @@ class Namer:
         group, first = group_ids(rank, address)
         codes, which = self._resolve(rank[first], address[first], self._function_codes)
         return np.asarray(self._add("function", codes)[which][group])
+
+    def idle_loops(self, rank: Array, address: Array) -> Array:
+        """For each sample, the first address of the loop around it if that does no work, or 0."""
+        group, first = group_ids(rank, address)
+        file, offset = self._locate(rank[first], address[first])
+        count, head = np.bincount(group), np.zeros(len(first), np.int64)
+        for (path, build_id), number in self._files.items():
+            rows = np.flatnonzero(file == number)
+            distinct, index = np.unique(offset[rows], return_inverse=True)
+            samples = np.bincount(index, count[rows])
+            hottest = np.argsort(-samples)[: min(_MOST_DISASSEMBLED, np.count_nonzero(samples > 1))]
+            for loop in idle_loops(path, build_id, distinct[hottest]) if len(hottest) else ():
+                inside = rows[(offset[rows] >= loop.start) & (offset[rows] < loop.stop)]
+                head[inside] = address[first[inside]] - offset[inside] + loop.start
+        return np.asarray(head[group])
 
     def modules(self) -> dict[str, dict[str, str]]:
         """The files that sites lie in."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simspt.capture.naming import Namer
 from simspt.capture.threads.events import Detail, Sighting, ThreadEvents
 from simspt.capture.trace import Trace, is_timed
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, starts_run
@@ -28,16 +29,19 @@ class Spins(NamedTuple):
     latest_end: Array
 
 
-def spin_loops(trace: Trace) -> Array:
+def spin_loops(trace: Trace, namer: Namer) -> Array:
     """By sample, the first address of the spin loop that it fell in, or else 0."""
     seen = ThreadEvents(trace).details(Detail.SPIN)
-    loops = np.zeros(len(trace.samples), np.int64)
+    loops, rank_of = np.zeros(len(trace.samples), np.int64), trace.op_rank[trace.sample_op]
+    if len(trace.processes) > 1:  # The code shows spins that are too short for a second look.
+        alone = np.bincount(trace.thread_rank)[rank_of] == 1
+        loops[alone] = namer.idle_loops(rank_of[alone], trace.samples["address"][alone])
     for rank in np.unique(seen.rank[seen.kind == Sighting.STILL]):
         still, moving = (
             np.sort(seen.key[(seen.rank == rank) & (seen.kind == kind)])
             for kind in (Sighting.STILL, Sighting.MOVING)
         )
-        rows = np.flatnonzero(trace.thread_rank[trace.calls.thread[trace.sample_op]] == rank)
+        rows = np.flatnonzero((rank_of == rank) & (loops == 0))
         address = trace.samples["address"][rows]
         for loop in np.split(still, np.flatnonzero(np.diff(still) > _LOOP_BYTES) + 1):
             moves = np.isin(moving, loop).sum()

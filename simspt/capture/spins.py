@@ -37,7 +37,7 @@ class _Endings(NamedTuple):
 
 def add_spins(trace: Trace, namer: Namer) -> tuple[Trace, Pairs]:
     """The trace with its spins as calls, and the operations that wake and are woken."""
-    loops, polled = spin_loops(trace), _polled_spins(trace)
+    loops, polled = spin_loops(trace, namer), _polled_spins(trace)
     if trace.processes[0].cpu_bursts or not (loops.any() or len(polled)):
         return trace, (polled[:0], polled[:0])
     found, spin, store = find_spins(trace, loops), len(trace.names), len(trace.names) + 1

@@ -5,8 +5,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from elftools.elf.elffile import ELFFile
 
 import simspt
+from simspt.capture.disassembly import idle_loops
+from simspt.capture.elf import build_id
 from simspt.capture.records import SAMPLE
 from simspt.capture.sightings import find_spins
 from simspt.capture.trace import Calls, Trace
@@ -99,3 +102,18 @@ def test_the_probes_cost_comes_out_of_merged_polls(recorded, compiled, mpirun):
     ops, loop = run.ops, run.ops.visits > 1
     taken_out = (ops.start - run.work_start - ops.work)[loop].sum()
     assert taken_out > ops.visits[loop].sum() * run.notes.probe_ns
+
+
+@on_x86
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("level", ["-O1", "-O2", "-Os"])
+def test_only_a_loop_that_changes_nothing_is_idle_by_its_code(compiled, compiler, level):
+    path = compiled("loops.c", level, compiler=compiler)
+    with path.open("rb") as file:
+        symbols = list(ELFFile(file).get_section_by_name(".symtab").iter_symbols())
+    idle = set()
+    for symbol in (each for each in symbols if each["st_info"]["type"] == "STT_FUNC"):
+        code = range(symbol["st_value"], symbol["st_value"] + symbol["st_size"])
+        loops = idle_loops(str(path), build_id(path), np.array(code, int))
+        idle |= {symbol.name for loop in loops if loop.start in code}
+    assert idle == {each.name for each in symbols if each.name.startswith("waits")}

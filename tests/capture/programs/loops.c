@@ -1,0 +1,18 @@
+/* Loops that only wait, and loops that look like them. Never run: only their code is read. */
+#include <stdatomic.h>
+struct node { struct node *next; };
+struct team { atomic_long *flags; long round; };
+int neighbour;
+
+void waits_for_flag(volatile int *flag, int step) { while (*flag < step) {} }
+void waits_and_pauses(atomic_int *flag) { while (!*flag) __builtin_ia32_pause(); }
+void waits_for_neighbour(struct team *t) { while (t->flags[16 * neighbour] < t->round) {} }
+void waits_for_either(volatile char *a, volatile char *b) { while (!*a && !*b) {} }
+
+struct node *follows_list(struct node *at) { while (at->next) at = at->next; return at; }
+int *searches(int *at, int value) { while (*at != value) at++; return at; }
+long counts_turns(volatile int *flag) { long turns = 0; while (!*flag) turns++; return turns; }
+void counts_in_memory(void) { for (volatile int i = 0; i < 1000; i++) {} }
+int finds_root(const int *parent, int at) { while (parent[at] != at) at = parent[at]; return at; }
+double converges(volatile double *x, double y) { while (y < *x) y = y * 1.5; return y; }
+int main(void) {}
