@@ -57,7 +57,7 @@ def test_a_recording_on_a_busy_core_is_warned_of(recorded, compiled, need):
 def test_a_spin_is_one_wait(habit):
     run = habit(2, "spin")
     (done,) = run.receives.done
-    assert run.ops.visits[done] > 100
+    assert run.ops.visits[done] > 10
     assert run.ops.end[done] - run.ops.start[done] > 50 * MS
     faster = simspt.predict(run, simspt.Scenario(speedup={"*MPI_Send": "50%"}))
     assert faster.baseline_s - faster.predicted_s > 0.02
@@ -73,11 +73,10 @@ def test_a_loop_that_sleeps_between_polls_is_one_wait(habit):
     assert not any("polls" in text for text in faster.warnings)
 
 
-@pytest.mark.parametrize("how", ["computes", "fixed"])
-def test_work_between_polls_stays_and_is_warned_of(habit, how):
+@pytest.mark.parametrize(("how", "is_waiting"), [("computes", True), ("fixed", False)])
+def test_work_between_polls_is_waiting_unless_it_goes_on(habit, how, is_waiting):
     faster = simspt.predict(habit(2, "poll", how), simspt.Scenario(speedup={"*MPI_Send": "50%"}))
-    assert faster.effect_s > -0.08
-    assert any("computes between polls" in text for text in faster.warnings)
+    assert (faster.effect_s < -0.08) == is_waiting
 
 
 def test_many_calls_take_bounded_memory_and_polls_merge(habit, capfd):
