@@ -151,6 +151,7 @@ def rows(figures: Figures) -> list[Row]:
 
     time, effect, cases = figures["run_time"], figures["effect"], figures["cases"]
     steady = [case for case in cases if case["program"] not in APART]
+    jacobi = [case["calibrated"] for case in apart("jacobi")]
     noisiest = max(cases, key=lambda case: case["scatter"])
     return [
         at_most(
@@ -166,10 +167,7 @@ def rows(figures: Figures) -> list[Row]:
         at_most("Worst error on run time", time["calibrated"]["worst"], 0.12),
         Row("Run time, with the source network estimated", both(time["estimated"])),
         Row("Run time, guessing that nothing changes", both(time["unchanged"])),
-        Row(
-            "Run time of the memory-bound jacobi",
-            both(_summary([case["calibrated"] for case in apart("jacobi")])),
-        ),
+        *([Row("Run time of the memory-bound jacobi", both(_summary(jacobi)))] if jacobi else []),
         *(
             at_most(
                 f"Run time of NWChem on {case['target']}, from {case['source']}",
