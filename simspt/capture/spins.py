@@ -16,11 +16,10 @@ from simspt.capture.splitting import BurstClock, UnseenCalls
 from simspt.capture.trace import Trace
 from simspt.graph.draft import Pairs
 from simspt.graph.tables import OpKind
-from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
+from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, starts_run
 
-_POLLS_OF_MEMORY = ("MPI_Win_sync", "sched_yield")
 _FEWEST_POLLS = 16
-_MOST_WORK_NS = 100  # Between two of them, on average.
+_MOST_WORK_NS = 100  # Between two yields, on average.
 _AT_ONCE_NS = 3000  # A call that comes this soon after a store is as good as the store.
 # In the choice of a waker, a call or a change of function outweighs this share of idle time.
 _WORTH_OF_A_SIGN = 0.25
@@ -37,14 +36,14 @@ class _Endings(NamedTuple):
 
 def add_spins(trace: Trace, namer: Namer) -> tuple[Trace, Pairs]:
     """The trace with its spins as calls, and the operations that wake and are woken."""
-    loops, polled = spin_loops(trace, namer), _polled_spins(trace)
+    trace, polled = _polled_spins(trace)
+    loops = spin_loops(trace, namer)
     if trace.processes[0].cpu_bursts or not (loops.any() or len(polled)):
         return trace, (polled[:0], polled[:0])
     found, spin, store = find_spins(trace, loops), len(trace.names), len(trace.names) + 1
     trace = replace(trace, names=[*trace.names, "spin", "store"])
     calls, clock = trace.calls, BurstClock(trace)
     start, low, high = (clock.time(found.op, work) for work in found[2:])
-    calls.start[polled] = np.minimum(clock.began + calls.work, calls.start)[polled]
     calls.kind[polled], calls.name[polled] = OpKind.SYNC, spin
     calls.outcome[polled], calls.visits[polled] = OpFlag.PLAIN, 1
     clock = BurstClock(trace)
@@ -63,12 +62,29 @@ def add_spins(trace: Trace, namer: Namer) -> tuple[Trace, Pairs]:
     return _with_stores(trace, ops[waker != NONE], waker[waker != NONE], store)
 
 
-def _polled_spins(trace: Trace) -> Array:
-    """The merged polls of loops that call something while they watch memory."""
+def _polled_spins(trace: Trace) -> tuple[Trace, Array]:
+    """Loops that call something while they watch memory, each as its last failed poll.
+
+    Work between yields is work, but nothing calls MPI_Win_sync so often unless it waits.
+    """
     calls = trace.calls
-    ops = np.flatnonzero((calls.visits >= _FEWEST_POLLS) & (calls.outcome == OpFlag.POLL_FAILED))
-    ops = ops[np.isin(trace.names, _POLLS_OF_MEMORY)[calls.name[ops]]]
-    return ops[calls.work[ops] < _MOST_WORK_NS * calls.visits[ops]]
+    failed = calls.outcome == OpFlag.POLL_FAILED
+    ops = np.flatnonzero(failed & (calls.visits >= _FEWEST_POLLS))
+    name = np.array(trace.names)[calls.name[ops]]
+    only_yields = (name == "sched_yield") & (calls.work[ops] < _MOST_WORK_NS * calls.visits[ops])
+    ops = ops[only_yields | (name == "MPI_Win_sync")]
+    if not len(ops) or trace.processes[0].cpu_bursts:
+        return trace, ops[:0]
+    # Other polls of the same loop were merged too, and lie beside it.
+    merged = failed & (calls.visits > 1)
+    run = np.cumsum(starts_run(merged) | starts_run(calls.thread))
+    inside = np.isin(run, run[ops])
+    first, last = (np.searchsorted(run, np.unique(run[ops]), side) for side in ("left", "right"))
+    began = BurstClock(trace).began[first]
+    calls.work[inside] = 0
+    calls.start[inside] = np.repeat(began, last - first)
+    calls.end[np.setdiff1d(np.flatnonzero(inside), last - 1)] = np.repeat(began, last - first - 1)
+    return trace.with_samples(~inside[trace.sample_op]), last - 1
 
 
 def _may_wake(trace: Trace, waker: int, threads: Array) -> Array:

@@ -98,6 +98,14 @@ def lookup(values: Array, index: Array, missing: Any = NONE) -> Array:
     )
 
 
+def among(count: int, *rows: Array) -> Array:
+    """A mask of that many rows, true for those given. NONE may be among them."""
+    found = np.zeros(count + 1, bool)
+    for some in rows:
+        found[some] = True
+    return found[:-1]
+
+
 def heaviest(group: Array, label: Array, weight: Array) -> Array:
     """For each group in sorted order, the label whose rows weigh the most; the lowest if tied."""
     pair, first = group_ids(group, label)

@@ -7,7 +7,7 @@ import pytest
 
 import simspt
 from simspt import GraphBuilder, Machine
-from simspt.graph.tables import EdgeKind, MemberSizes, OpKind
+from simspt.graph.tables import AccessKind, EdgeKind, MemberSizes, OpKind
 from tests.engine.timed import Recording
 
 STEPS = 10
@@ -88,6 +88,56 @@ def test_polls_that_go_on_without_success_hold_up_no_work():
     assert saved_us(run, produce="50%") == (0, 0, 0)
 
 
+def test_a_loop_may_poll_for_two_things_and_send_as_it_waits():
+    run = Recording()
+    for _ in range(STEPS):
+        send = run.call(0, "Send", produce=4000)
+        run.call(1, "Testany")
+        for _ in range(2):
+            run.call(1, "Iprobe", visits=100)
+            run.call(1, "Testany", visits=100, filler=2000)
+            beat = run.call(1, "Bsend")
+            run.add("sends", post=beat, done=beat, dest=0, size=8, tag=1)
+        found, receive = run.call(1, "Iprobe"), run.call(1, "Recv")
+        run.add("sends", post=send, done=send, dest=1, size=8)
+        run.add("receives", post=receive, done=receive, probe=found, source=0)
+        for taken in [run.call(0, "Recv", run.now[1]) for _ in range(2)]:
+            run.add("receives", post=taken, done=taken, source=1, tag=1)
+        run.barrier()
+    assert saved_us(run, produce="50%") == (2000, 0, 2000)
+
+
+@pytest.mark.parametrize(("late", "gains"), [(1, (2200, 200, 2200)), (STEPS, (2000, 2000, 4000))])
+def test_a_loop_that_times_out_may_still_be_waiting(late, gains):
+    """It polls for at most 6 ms and then blocks. A late message takes 8 ms, and the others 4."""
+    run = Recording()
+    for step in range(STEPS):
+        send, post = (
+            run.call(0, "Send", produce=8000 if step < late else 4000),
+            run.call(1, "Irecv"),
+        )
+        run.call(1, "Test")
+        run.call(1, "Test", visits=200, filler=6000 if step < late else 3990)
+        done = run.call(1, "Wait" if step < late else "Test", run.now[0], filler=20)
+        run.add("sends", post=send, done=send, dest=1, size=8)
+        run.add("receives", post=post, done=done, source=0)
+        run.barrier()
+    assert saved_us(run, produce="50%") == gains
+
+
+@pytest.mark.parametrize(("written_at", "gain"), [(4000, 2000), (2000, 0)])
+def test_a_loop_of_gets_that_ends_just_after_a_put_waited_for_it(written_at, gain):
+    run = Recording()
+    for _ in range(STEPS):
+        for rank, kind, work in [(0, "PUT", {"produce": written_at})] + 200 * [
+            (1, "GET", {"filler": 18})
+        ]:
+            post, done = run.call(rank, kind.title(), **work), run.call(rank, "Win_flush")
+            run.add("accesses", post=post, done=done, kind=AccessKind[kind], size=8, target=1)
+        run.barrier()
+    assert saved_us(run, produce="50%") == (gain, gain, gain)
+
+
 def overlapped(size, progresses):
     """Both ranks start an allreduce and compute. The fast one goes on for 2 ms after it."""
     run = Recording()
@@ -122,6 +172,17 @@ def test_a_late_sender_would_wait_for_its_receiver_if_its_data_is_large(kind, ro
         run.collective(kind, size, [sender, receiver], root=root)
         run.barrier({"finish": 3000}, {})
     assert saved_us(run, prepare="75%") == gains
+
+
+def test_a_large_reduction_may_pass_through_any_member():
+    run = Recording(4)
+    for _ in range(STEPS):
+        work = [{"other": 3000}] * 3 + [{"early": 1000}]
+        last = max(run.now) + 3000
+        calls = [run.call(rank, "Reduce", last, **each) for rank, each in enumerate(work)]
+        run.collective("REDUCE", 1 << 18, calls, root=0)
+        run.barrier({}, {}, {"finish": 5000}, {})
+    assert saved_us(run, early="-400%") == (-2000, -2000, 0)
 
 
 def test_without_timestamps_the_eager_limit_decides_whether_a_root_waits():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simspt.engine.anchor.groups import EVERYONE, NEVER, NOBODY, CollectiveGroups
+from simspt.engine.anchor.groups import EVERYONE, NEVER, NOBODY, ROOT, CollectiveGroups
 from simspt.engine.anchor.messages import CLEARLY_NS, NOTICEABLE_NS, SURELY_EAGER, raise_to
 from simspt.engine.anchor.progress import ProgressCalls, vote
 from simspt.engine.anchor.readings import Doubt, Judge
@@ -28,6 +28,7 @@ class CollectiveWaits:
     """By member, what the recording adds to the meaning of its call."""
 
     holds_sender: Array  # It only sends, and yet waits for its receivers.
+    holds_branch: Array  # As part of a tree or a queue, it waits for everyone.
     driver: Array  # The call in which its non-blocking collective moves on, or else its post.
     driven: Array  # It waits for the drivers of those that it awaits, not just for their posts.
     # Further calls that members waited for, in pairs.
@@ -53,6 +54,8 @@ def anchor_collectives(
     awaits = np.where(_waits_as_meant(seen, judge), groups.awaited(), NOBODY)
     holds_sender = _waits_for_receivers(seen, judge)
     waits_for = np.where(holds_sender, groups.awaited_by_senders(), awaits)
+    holds_branch = _waits_in_tree(seen, waits_for, judge)
+    waits_for = np.where(holds_branch, EVERYONE, waits_for)
     driver = _driving_calls(seen)
     driven = _waits_for_drivers(seen, waits_for, driver, judge)
 
@@ -70,7 +73,7 @@ def anchor_collectives(
     waits[held] = True
     transfer = np.clip(seen.left - begin, 0, seen.model) * waits
     raise_to(ready, np.where(waits, members.done, NONE), begin + transfer)
-    found = CollectiveWaits(holds_sender, driver, driven, holder, held)
+    found = CollectiveWaits(holds_sender, holds_branch, driver, driven, holder, held)
     return MatchedCollectives(groups, awaits, transfer, found)
 
 
@@ -120,6 +123,32 @@ def _waits_for_receivers(seen: _Entries, judge: Judge) -> Array:
     # In a tree, a sender needs only some of the others, and not always the root.
     is_open |= likely & (seen.groups.count > 2)[members.collective] & ~witness
     return judge.decide(Doubt.COLLECTIVES, likely, is_open & sends & stayed)
+
+
+def _waits_in_tree(seen: _Entries, awaits: Array, judge: Judge) -> Array:
+    """Large data passes through other members, or queues behind theirs at the root."""
+    everyone = seen.groups.largest(seen.entered)[seen.members.collective]
+    may, stayed = _may_wait_in_tree(seen.groups, awaits, seen.is_large), seen.left >= everyone
+    witness = may & seen.shows(everyone, seen.groups.latest(awaits, seen.entered))
+    waits, is_known = vote(witness, stayed, seen.site, seen.rank)
+    # Those that were seen waited for one member, and need not wait for all.
+    return judge.decide(
+        Doubt.COLLECTIVES, may & stayed & (waits | ~is_known), may & stayed & ~witness
+    )
+
+
+def _may_wait_in_tree(groups: CollectiveGroups, awaits: Array, is_large: Array) -> Array:
+    return np.asarray((awaits == ROOT) & is_large & (groups.count > 2)[groups.members.collective])
+
+
+def untimed_collectives(graph: Graph, machine: Machine, judge: Judge) -> MatchedCollectives:
+    """By the meaning of the calls. In another reading, large data makes all wait for all."""
+    groups = CollectiveGroups(graph)
+    awaits = groups.awaited()
+    is_large = groups.is_large(machine) & np.isin(graph.members.kind, ROOTED)
+    may = _may_wait_in_tree(groups, np.maximum(awaits, groups.awaited_by_senders()), is_large)
+    holds_branch = judge.decide(Doubt.COLLECTIVES, np.zeros_like(may), may)
+    return MatchedCollectives(groups, np.where(holds_branch, EVERYONE, awaits))
 
 
 def _driving_calls(seen: _Entries) -> Array:

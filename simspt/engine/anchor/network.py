@@ -125,6 +125,7 @@ def _access_steps(graph: Graph) -> tuple[Array, Array]:
     # A target that left MPI meanwhile may have been needed again.
     left = lookup(ops.end, serving.first_after(rows.target, began), np.inf)
     usable = (ops.work[rows.done] < time / 2) & (left > ended - time / 2)
+    usable &= usable.sum() >= _ENOUGH  # A few may be just those that something held up.
     return rows.size[usable], np.where(rows.size > SMALL_BYTES, time, time / 2)[usable]
 
 

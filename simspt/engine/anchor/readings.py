@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simspt.graph.graph import Graph
 from simspt.support.arrays import Array
+
+_NOTABLE = 0.005  # Of the busiest thread's computation.
 
 
 class Doubt(Enum):
@@ -44,3 +47,8 @@ class Judge:
         if self._reading and self._reading.doubt is doubt:
             return np.where(is_open, self._reading.verdict, likely)
         return likely
+
+
+def is_notable(graph: Graph, time: Array) -> Array:
+    """Whether a doubt about so much time is worth another replay."""
+    return np.asarray(time > _NOTABLE * np.bincount(graph.ops.thread, graph.ops.work).max())

@@ -27,10 +27,12 @@ def lay_collectives(layout: MpiLayout, collectives: MatchedCollectives) -> None:
     _lay_as_messages(layout, groups, as_messages | may_meet)
 
     joins, is_large = ~as_messages[members.collective], groups.is_large(layout.machine)
-    holds_sender = _holds_sender(layout, collectives, is_large)
-    awaits = np.where(holds_sender, groups.awaited_by_senders(), collectives.awaits) * joins
+    holds_sender = _holds_sender(layout, collectives, is_large) & (collectives.awaits == NOBODY)
+    awaits = np.where(holds_sender, groups.awaited_by_senders(), collectives.awaits)
     # The ideal network moves data by itself.
     seen = None if layout.machine.is_ideal else collectives.seen
+    awaits = np.where(seen.holds_branch & is_large, EVERYONE, awaits) if seen else awaits
+    awaits = awaits * joins
     waits = awaits != NOBODY
     if seen:
         waits[seen.held] = joins[seen.held]

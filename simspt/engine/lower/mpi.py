@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from simspt.engine.anchor.accesses import anchor_accesses, anchor_storage
-from simspt.engine.anchor.collectives import MatchedCollectives, anchor_collectives
+from simspt.engine.anchor.collectives import anchor_collectives, untimed_collectives
 from simspt.engine.anchor.connections import anchor_connections, first_contacts
 from simspt.engine.anchor.groups import CollectiveGroups
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
@@ -57,10 +57,10 @@ class MpiLowering:
             queues = self._messages.queueing > _NOTABLE_QUEUEING * span * graph.ranks
             queues &= source.topology.kind == "switch"
         else:
-            groups, queues = CollectiveGroups(graph), True
+            queues = True
             self._messages = matched_messages(graph, source)
             self._accesses, self._contacts = remote_accesses(graph, source), first_contacts(graph)
-            self._collectives = MatchedCollectives(groups, groups.awaited())
+            self._collectives = untimed_collectives(graph, source, judge)
         self._kept_network = None if queues else without_processors(source)
 
     def shape(self, variant: Variant) -> Hashable:
