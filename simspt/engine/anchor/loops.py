@@ -18,6 +18,7 @@ from simspt.support.arrays import (
 
 _LOCAL = (OpKind.COMPUTE, OpKind.ENTER, OpKind.LOCAL, OpKind.PAUSE)
 _FEWEST_TRIES = 3  # Fewer that do not succeed only let the library make progress.
+_NO_WORK = 0.05  # Of a loop's.
 _LARGEST_FLAG = 64  # Bytes.
 
 
@@ -87,7 +88,9 @@ class PollingLoops:
         self.merged = np.minimum(later, ops.work[self.first])
         at_site = ops.site[self.inner] == site[opens][self.loop]
         self.work = total(ops.work[self.inner] * (at_site | self.passes[self.inner])) + self.merged
-        self.work_at_site = total(ops.work[self.inner] * at_site) + self.merged
+        is_merged = self.failed[self.inner] & (ops.visits[self.inner] > 1)
+        is_bare = ops.work[self.inner] < _NO_WORK * self.work[self.loop]
+        self.polls_twice = total(is_merged & is_bare) > 0  # In each turn, with no work between.
         tables = graph.sends, graph.receives, graph.members, graph.accesses
         posts = among(len(ops), *(table.post for table in tables)) & self.passes
         self.sends = total(posts[self.inner])

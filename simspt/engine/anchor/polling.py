@@ -56,8 +56,8 @@ def _stops_at_success(loops: PollingLoops) -> Array:
 def _runs_out(loops: PollingLoops) -> Array:
     """Work that fills a wait is always there. Other work runs out, and the loop then spins."""
     ops, succeeds = loops.graph.ops, ~loops.timed_out
-    is_idle = ops.work[loops.last] < _RAN_OUT * loops.work_at_site / loops.turns
-    is_idle &= loops.work_at_site > _RAN_OUT * loops.work  # Else another poll follows the work.
+    is_idle = ops.work[loops.last] < _RAN_OUT * loops.work / loops.turns
+    is_idle &= ~loops.polls_twice
     ends_idle = loops.by_place(is_idle & succeeds) > loops.by_place(~is_idle & succeeds)
     spins = np.flatnonzero(loops.polls & ~loops.failed & (ops.visits >= _SPIN_POLLS))
     time = np.nan_to_num(ops.end - ops.start)[spins]
