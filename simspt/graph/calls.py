@@ -19,6 +19,7 @@ class Trait(Flag):
     WAITS_IN_PART = auto()  # A barrier in which some members may wait though others do not.
     USES_STORAGE = auto()  # Whatever of its time is not waiting belongs to the file system.
     SPINS = auto()  # No call, but a loop that watched memory.
+    LOOKS_AT_MEMORY = auto()  # A poll whose success only the program sees.
     FETCHES = auto()  # An accumulate that brings data back.
     LOCKS_WINDOW = auto()  # It asks one target for its lock.
     FLUSHES = auto()  # It returns once one-sided calls have taken effect at their targets.
@@ -41,6 +42,7 @@ _CALLS = {
     "mpi_win_(flush|unlock)_all": Trait.ASKS_EVERY_TARGET,
     "mpi_win_flush_local(_all)?": Trait.COMPLETES_LOCALLY | Trait.FLUSHES_LOCALLY,
     "mpi_(win_complete|(wait|test)(all|any|some)?)": Trait.COMPLETES_LOCALLY,
+    "mpi_win_sync": Trait.LOOKS_AT_MEMORY,
     "spin": Trait.SPINS,
     "pthread_cond_(timed|clock)?wait|futex_.*": Trait.RETRIES,
     "sem_trywait|pthread_(mutex|rwlock|spin)_try.*|omp_test_.*": Trait.RETRIES,

@@ -138,6 +138,15 @@ def test_a_loop_of_gets_that_ends_just_after_a_put_waited_for_it(written_at, gai
     assert saved_us(run, produce="50%") == (gain, gain, gain)
 
 
+def test_work_between_looks_at_shared_memory_may_be_waiting():
+    run = Recording()
+    for _ in range(STEPS):
+        for _ in range(20):
+            run.call(1, "Win_sync", filler=199)
+        run.barrier({"produce": 4000}, {})
+    assert saved_us(run, produce="50%") == (0, 0, 2000)
+
+
 def overlapped(size, progresses):
     """Both ranks start an allreduce and compute. The fast one goes on for 2 ms after it."""
     run = Recording()

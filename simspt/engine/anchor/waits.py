@@ -15,8 +15,13 @@ from simspt.support.arrays import NONE, Array, among, group_ids, lookup, ranges
 
 def with_waits_as_waits(graph: Graph, judge: Judge) -> Graph:
     """`graph` with the same operations, where all that is waiting lies inside some call."""
-    rules = with_settled_polls, _with_settled_fetches, _with_settled_spins, _without_unmodelled_time
-    for rule in rules:
+    for rule in (
+        with_settled_polls,
+        _with_settled_fetches,
+        _with_settled_syncs,
+        _with_settled_spins,
+        _without_unmodelled_time,
+    ):
         graph = rule(graph, judge)
     return graph
 
@@ -77,6 +82,19 @@ def _last_writes(graph: Graph, loops: FetchingLoops) -> Array:
     fits &= (ops.start[reads.post[loops.first]] < keyed[row].imag) & (keyed[row].imag <= asked.imag)
     fits &= lookup(ops.end, done[row], np.inf) >= ops.start[reads.post[loops.last - 2]]
     return np.where(fits, post[row], NONE)
+
+
+def _with_settled_syncs(graph: Graph, judge: Judge) -> Graph:
+    """Work between two looks at shared memory may fill a wait, or follow a flag that was set."""
+    ops = graph.ops
+    looks = lookup(sites_that(Trait.LOOKS_AT_MEMORY, graph.sites), ops.site, False)
+    if not looks.any():
+        return graph
+    between = looks & (ops.site == np.roll(ops.site, 1)) & ~graph.opens_thread
+    is_open = is_notable(graph, np.array(ops.work[between].sum()))
+    if not judge.decide(Doubt.POLLS, np.array(False), is_open):
+        return graph
+    return replace(graph, ops=replace(ops, work=np.where(between, 0, ops.work)))
 
 
 def _with_settled_spins(graph: Graph, judge: Judge) -> Graph:
