@@ -88,7 +88,7 @@ def test_random_schedules_are_read_and_written_without_loss(tmp_path, monkeypatc
         PING.encode("utf-16"),
         PING.replace("\n", "\r"),
         PING.replace("\n", " // why\n"),
-        gzip.compress(PING.encode()),
+        gzip.compress(PING.encode(), mtime=0),
     ],
 )
 def test_saved_forms_are_equal(tmp_path, content):

@@ -17,7 +17,7 @@ PARAVER = b"#Paraver (01/01/2020 at 10:00):100_ns:1(1):1:1(1:1)\n"
     [
         (b"\x03BOTF2\0\x03", "OTF2"),
         (PARAVER, "Paraver"),
-        (gzip.compress(PARAVER), "Paraver"),
+        (gzip.compress(PARAVER, mtime=0), "Paraver"),
         (b"\xef\xbb\xbf// made by hand\r\n/* time */ num_ranks 2\r\n", "GOAL"),
         (b'{"workflow": {"specification": {"tasks": [', "WfFormat"),
         (b'/* time */ strict DiGraph "a, b" // name\n{', "DOT"),
