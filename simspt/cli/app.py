@@ -31,6 +31,15 @@ _FIRST = (
 )
 
 
+def _run(arguments: list[str] | None) -> int:
+    return build_app()(arguments, prog_name="simspt", standalone_mode=False) or 0
+
+
+# CPython keeps frames in blocks of 16 KiB, and maps and unmaps one at each call across the end of a
+# block. Amid numba's imports that can cost 0.2 s. A frame of just over 256 KiB gets twice as much.
+_run.__code__ = _run.__code__.replace(co_stacksize=33_000)
+
+
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # The process is ours.
         heed_signals()
@@ -39,7 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the locale.
     token = progress.listener.set(ProgressBar())
     try:
-        sys.exit(build_app()(arguments, prog_name="simspt", standalone_mode=False) or 0)
+        sys.exit(_run(arguments))
     except typer.TyperException as error:
         tell(f"error: {_describe_usage(error)}")
         sys.exit(InputError.exit_status)
