@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from simspt.engine.anchor.loops import PollingLoops
-from simspt.engine.anchor.messages import NOTICEABLE_NS
 from simspt.engine.anchor.readings import Doubt, Judge, is_notable
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
@@ -15,6 +14,7 @@ from simspt.support.arrays import NONE, Array, among, group_ids, lookup, median_
 _GOES_ON = 0.05  # Of a loop's samples: so many after its end show that its work was not over.
 _RAN_OUT = 0.25  # Of a loop's mean turn: a last turn so short had no work left.
 _SPIN_POLLS = 16
+_NO_TIME_NS = 2_000.0  # A turn or a lag this short is only the polling itself.
 _LONGEST_LAG = 2  # Turns. One poll takes a message in, and with some libraries the next reports it.
 
 
@@ -65,7 +65,7 @@ def _runs_out(loops: PollingLoops) -> Array:
     turn = loops.by_place(loops.work) / loops.by_place(loops.turns)
     is_spin = time < _RAN_OUT * ops.visits[spins] * lookup(turn, place, 0.0)
     spinning = np.bincount(place[is_spin], time[is_spin], len(turn))
-    computes = turn > 2 * NOTICEABLE_NS
+    computes = turn > 2 * _NO_TIME_NS
     return np.asarray(ends_idle | (computes & (spinning > _GOES_ON * loops.by_place(loops.work))))
 
 
@@ -146,7 +146,7 @@ def _as_waits(graph: Graph, loops: PollingLoops, waits: Array) -> Graph:
     cause = _last_causes(graph)[loops.last]
     caused, succeeded = lookup(ops.start, cause, -np.inf), ops.start[loops.last]
     lag = np.minimum(succeeded - caused, _LONGEST_LAG * loops.work / loops.turns)
-    lag = np.where((lag > NOTICEABLE_NS) & (cause != NONE), np.minimum(lag, loops.work), 0)
+    lag = np.where((lag > _NO_TIME_NS) & (cause != NONE), np.minimum(lag, loops.work), 0)
     began = ops.start[loops.first] - loops.merged
     resumed = np.where(lag > 0, succeeded - lag, began)
 
