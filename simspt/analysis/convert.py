@@ -135,13 +135,13 @@ def _predicted(ensemble: Ensemble, as_run: bool) -> _Content:
     for replay, change in list(ensemble)[: None if as_run else 1]:
         ensemble.note(replay := replay.typical(change))
         timeline = replay.timeline(change)
-        times = Times(*(getattr(timeline, spec.name) for spec in fields(Times)))
+        times = Times(*(getattr(timeline, spec.name)[timeline.sequence] for spec in fields(Times)))
         graph = _as_predicted(replay.graph, timeline)
         if as_run and len(graph.samples):
             graph = _resampled(graph, replay, change)
         if as_run and change.delays:
             ensemble.warn(replay, [_DELAYS_ARE_WORK])
-        executions.append(TimedGraph(graph, times))
+        executions.append(TimedGraph(timeline.stamped(graph), times))
         run_times.append(timeline.run_time)
     first, *others = executions
     if others:
@@ -150,12 +150,9 @@ def _predicted(ensemble: Ensemble, as_run: bool) -> _Content:
 
 
 def _as_predicted(graph: Graph, timeline: Timeline) -> Graph:
-    """The graph that a recording of the predicted run would give. Delays become computation."""
+    """The work and the messages of the predicted run. Delays become computation."""
     work = timeline.call_start - timeline.work_start
-    if graph.ordered:
-        ops = replace(graph.ops, work=work, start=timeline.call_start, end=timeline.call_end)
-    else:
-        ops = replace(graph.ops, work=np.where(graph.is_call, 0, work))
+    ops = replace(graph.ops, work=work if graph.ordered else np.where(graph.is_call, 0, work))
     receives, sends, send = graph.receives, graph.sends, timeline.matches
     sender = lookup(graph.op_rank[sends.post], send)
     receives = replace(

@@ -8,8 +8,9 @@ import numpy as np
 
 from simspt.engine.timeline import Timeline
 from simspt.graph.calls import Trait, sites_that
+from simspt.graph.draft import any_in
 from simspt.graph.graph import Graph
-from simspt.support.arrays import NONE, Array, group_ids, lookup, starts_run
+from simspt.support.arrays import NONE, Array, among, group_ids, lookup, starts_run
 
 _RIVALS = 26  # How many later receives may overtake one: all the neighbours of a cube.
 
@@ -20,9 +21,11 @@ class Races:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         receives, ops = graph.receives, graph.ops
+        self.is_dealt = _decided_by_pools(graph)
         takes_first = sites_that(Trait.TAKES_FIRST, graph.sites)
         done_at = lookup(ops.site, receives.done)
-        self._picked = _in_order(np.flatnonzero(lookup(takes_first, done_at, False)), receives.done)
+        is_picked = lookup(takes_first, done_at, False) & ~self.is_dealt[: len(receives)]
+        self._picked = _in_order(np.flatnonzero(is_picked), receives.done)
         self._steers = _steers_a_send(graph, self._picked)
         chosen_at = ops.site[receives.post]
         chosen_at[self._picked] = done_at[self._picked]
@@ -97,6 +100,17 @@ def previous_holder(graph: Graph, time: Array) -> Array:
     same_lock = lookup(holds.lock, before) == holds.lock[order]
     holder[order] = np.where(same_lock, lookup(graph.ops.thread[holds.acquire], before), NONE)
     return holder
+
+
+def _decided_by_pools(graph: Graph) -> Array:
+    """The races for jobs. Replay follows what their outcome changes, which is who does the work."""
+    job, receives, holds = graph.ops.job, graph.receives, graph.holds
+    from_a_job = lookup(job[graph.sends.post], receives.send) != NONE
+    place, _ = group_ids(graph.op_rank[receives.post], receives.comm)
+    is_request = any_in(place, from_a_job & receives.any_source) & receives.any_source
+    takes = among(len(job), graph.job_ops[0])
+    is_take = lookup(takes, receives.done, False)
+    return np.append(is_request | is_take, any_in(holds.lock, takes[holds.acquire]))
 
 
 def _in_order(rows: Array, time: Array, group: Array | None = None) -> Array:

@@ -179,7 +179,7 @@ def _perturb(replay: Replay, change: Change, spread: float, samples: int, seed: 
         for jitter in _jitters(graph, spread, samples, seed):
             extra = work * jitter + lead + width * (jitter + spread)
             outcomes = races.outcomes(timeline.with_extra_work(extra))
-            tally.add(graph.sites, races.site, (outcomes != plain).any(axis=1))
+            tally.add(graph.sites, races.site, (outcomes != plain).any(axis=1) & ~races.is_dealt)
             advance(1)
     return tally
 

@@ -21,10 +21,10 @@ from simspt.support.units import format_time
 
 
 def has_races(graph: Graph) -> bool:
-    """Whether a wildcard, a lock or a one-sided call can get another partner than as recorded."""
+    """Whether a wildcard, a lock, a job or a one-sided call can get another partner."""
     receives, one_sided = graph.receives, (graph.accesses.target != NONE).any()
     wild = (receives.any_source & (receives.send != NONE)).any()
-    return bool(wild or one_sided or len(graph.holds))
+    return bool(wild or one_sided or len(graph.holds) or len(graph.jobs))
 
 
 def run_caveats(graph: Graph, options: ReplayOptions, sampler: Sampler | None) -> Iterator[Caveat]:

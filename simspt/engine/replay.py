@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import numpy as np
 
 from simspt.engine.anchor.polls import with_single_polls
+from simspt.engine.anchor.pools import with_inferred_pools
 from simspt.engine.anchor.readings import Doubt, Judge, Reading
 from simspt.engine.anchor.waits import with_waits_as_waits
 from simspt.engine.caveats import has_races, run_caveats, target_caveats
@@ -94,7 +95,7 @@ class Replay:
     @classmethod
     def of(cls, graph: Graph, options: ReplayOptions) -> Replay:
         with about_option("window"):
-            recorded = with_single_polls(trim(graph, options.window))
+            recorded = with_single_polls(trim(with_inferred_pools(graph), options.window))
         _reserve_memory(recorded, lowered=graph.ordered)
         graph = with_waits_as_waits(recorded, judge := Judge())
         with about_option("noise"):

@@ -8,8 +8,11 @@ import numpy as np
 from simspt.engine.cost.dag import CostedDag
 from simspt.engine.cost.noise import BusyTimes
 from simspt.engine.lower.builder import LoweredRun
+from simspt.engine.lower.pools import leaves_thread
 from simspt.engine.run import run_loop
 from simspt.graph.graph import Graph
+from simspt.graph.pools import rearranged
+from simspt.graph.tables import Threads, Workers
 from simspt.kernels.dag import Role, TaskDag
 from simspt.kernels.passes import TaskTimes, accumulate, freeze, hear_all, inherit
 from simspt.support.arrays import NONE, Array, lookup
@@ -24,6 +27,7 @@ class Timeline:
     schedule: TaskTimes  # By task, with the replayed order frozen into `dag`.
     delay: Array  # By cost class.
     partner: Array
+    worker: Array  # By job.
 
     @classmethod
     def of(cls, costed: CostedDag, engine: str) -> "Timeline":
@@ -32,13 +36,29 @@ class Timeline:
         outcome = run_loop(costed, costs, engine)
         dag, order = freeze(costed.dag, costs, outcome)
         times = TaskTimes.of(dag, order, outcome.cost(dag, costs))
-        return cls(costed.graph, costed.lowered, times, costs.offset, outcome.partner)
+        return cls(
+            costed.graph, costed.lowered, times, costs.offset, outcome.partner, outcome.worker
+        )
 
     def with_extra_work(self, extra: Array) -> "Timeline":
         """The same order of events, with more (or less) work in each operation."""
         cost, works = self.schedule.cost.copy(), self.work_task != NONE
         cost[self.work_task[works]] = np.maximum(cost[self.work_task[works]] + extra[works], 0)
         return replace(self, schedule=TaskTimes.of(self.dag, self.schedule.order, cost))
+
+    def stamped(self, graph: Graph) -> Graph:
+        """`graph`, which has this one's operations, with their times and on their threads."""
+        if not graph.ordered:
+            return graph
+        ops = replace(graph.ops, thread=self.thread, start=self.call_start, end=self.call_end)
+        if not len(self.worker):
+            return replace(graph, ops=ops)
+        thread = np.argsort(self._threads)
+        crew, recorded = self.lowered.crew, graph.workers
+        is_own = crew.thread < len(graph.threads)
+        resumes = np.where(is_own, recorded.resumes[crew.like], NONE)
+        workers = Workers(recorded.pool[crew.like], thread[crew.thread], resumes)
+        return rearranged(graph, self.threads, ops, self.sequence, workers)
 
     @property
     def dag(self) -> TaskDag:
@@ -56,6 +76,41 @@ class Timeline:
     @property
     def run_time(self) -> float:
         return float(self.rank_finish.max())
+
+    @cached_property
+    def thread(self) -> Array:
+        """A job runs on its worker's. They count `threads`, as a what-if may add some."""
+        ops = self.graph.ops
+        if not len(self.worker):
+            return ops.thread
+        crew, renumbered = self.lowered.crew, np.argsort(self._threads).astype(np.int32)
+        dealt = np.where(ops.job == NONE, ops.thread, crew.thread[self.worker][ops.job])
+        return np.asarray(renumbered[dealt])
+
+    @property
+    def threads(self) -> Threads:
+        return self.graph.threads.take(self._like[self._threads])
+
+    @cached_property
+    def _like(self) -> Array:
+        """For the recorded threads and then the added ones, a recorded thread of the same rank."""
+        crew, ranks = self.lowered.crew, self.graph.threads.rank
+        like = np.arange(max(len(ranks), crew.thread.max(initial=0) + 1))
+        is_added = crew.thread >= len(ranks)
+        like[crew.thread[is_added]] = np.searchsorted(ranks, crew.rank[is_added], "right") - 1
+        return like
+
+    @property
+    def _threads(self) -> Array:
+        return np.argsort(self._like, kind="stable")
+
+    @cached_property
+    def sequence(self) -> Array:
+        """The operations by thread, and in the order in which each thread ran them."""
+        if not len(self.worker):
+            return np.arange(len(self.graph.ops), dtype=np.int32)
+        turn = np.argsort(self.schedule.order)
+        return np.lexsort((turn[self.work_task], self.thread)).astype(np.int32)
 
     @cached_property
     def work_start(self) -> Array:
@@ -107,6 +162,11 @@ class Timeline:
         cause = lookup(self.task_op, self.schedule.bound_by[awaiting])
         return np.where(self.ready > self.call_start, cause, NONE) if self.graph.ordered else cause
 
+    @property
+    def starter(self) -> Array:
+        """The operation that the work had to wait for last, or NONE."""
+        return lookup(self.task_op, self.schedule.bound_by[self.work_task])
+
     @cached_property
     def task_ready(self) -> Array:
         """By task: when it could have started but for a resource, a lock or a match."""
@@ -140,6 +200,8 @@ class Timeline:
         start = self.work_start
         if self.graph.ordered:
             start = np.where(self.graph.opens_thread, start, np.roll(self.ready, 1))
+            if len(self.worker):
+                start = np.where(leaves_thread(self.graph), self.work_start, start)
         return BusyTimes(start, self.call_start)
 
     @property

@@ -20,6 +20,8 @@ class Trait(Flag):
     USES_STORAGE = auto()  # Whatever of its time is not waiting belongs to the file system.
     SPINS = auto()  # No call, but a loop that watched memory.
     LOOKS_AT_MEMORY = auto()  # A poll whose success only the program sees.
+    DRAWS = auto()  # It waits for one unit of a semaphore.
+    ENDS_PHASE = auto()  # It starts or joins threads, so no pool of the caller's goes on past it.
     FETCHES = auto()  # An accumulate that brings data back.
     LOCKS_WINDOW = auto()  # It asks one target for its lock.
     FLUSHES = auto()  # It returns once one-sided calls have taken effect at their targets.
@@ -43,6 +45,8 @@ _CALLS = {
     "mpi_win_flush_local(_all)?": Trait.COMPLETES_LOCALLY | Trait.FLUSHES_LOCALLY,
     "mpi_(win_complete|(wait|test)(all|any|some)?)": Trait.COMPLETES_LOCALLY,
     "mpi_win_sync": Trait.LOOKS_AT_MEMORY,
+    "sem_(timed|clock)?wait": Trait.DRAWS,
+    "gomp_parallel.*|pthread_(create|.*join.*)|fork|join": Trait.ENDS_PHASE,
     "spin": Trait.SPINS,
     "pthread_cond_(timed|clock)?wait|futex_.*": Trait.RETRIES,
     "sem_trywait|pthread_(mutex|rwlock|spin)_try.*|omp_test_.*": Trait.RETRIES,

@@ -113,6 +113,15 @@ class RecordedRun:
         """True for the first operation of each thread."""
         return starts_run(self.ops.thread)
 
+    @cached_property
+    def job_ops(self) -> tuple[Array, Array]:
+        """By job, its first operation and its last."""
+        job, found = self.ops.job, np.full((2, len(self.jobs)), NONE)
+        for row, side in zip(found, (starts_run(job), np.roll(starts_run(job), -1)), strict=True):
+            op = np.flatnonzero(side & (job != NONE))
+            row[job[op]] = op
+        return found[0], found[1]
+
     @property
     def is_call(self) -> Array:
         """True for the operations that end a burst of computation."""
@@ -289,6 +298,13 @@ def _check_jobs(run: RecordedRun) -> None:
     )
     outsider = first[pair[len(workers) :]] >= len(workers)
     _refuse_ops(run, outsider, ops, "is in a job, but its thread is no worker of that pool")
+    first, last = run.job_ops
+    is_split = np.bincount(run.ops.job[ops], minlength=len(first)) != last - first + 1
+    is_split |= run.ops.thread[first] != run.ops.thread[last]
+    refuse_rows(is_split, "jobs", "is not one run of a thread's operations")
+    refuse_rows(
+        np.bincount(pair[: len(workers)])[pair[: len(workers)]] > 1, "workers", "is there twice"
+    )
 
 
 def _check_communicators(run: RecordedRun) -> None:

@@ -79,6 +79,14 @@ class AccessKind(IntEnum):
     WRITE = 4
 
 
+class PoolKind(IntEnum):
+    QUEUE = (
+        0  # Its jobs start in the order of their rows. A worker may wait inside one for its input.
+    )
+    TASKS = 1  # A job is available once the edges and messages of its first operation allow.
+    EVENTS = 2  # Likewise, but one thread serves them all, however many there are.
+
+
 class Tier(Enum):
     """What a table or column means to code that does not know it."""
 
@@ -384,8 +392,10 @@ class Pools(Table):
     """Workers that take the next job whenever they are free."""
 
     tier = Tier.ESSENTIAL
+    kind: Array = column(PoolKind)
     site: Array = column(np.int32, NONE, "sites")
     in_doubt: Array = column(np.bool_, False)  # The jobs may have been dealt out beforehand.
+    is_likely: Array = column(np.bool_, True)  # Otherwise only the bounds read it as a pool.
 
 
 @dataclass(frozen=True, eq=False)
@@ -395,15 +405,15 @@ class Workers(Table):
     tier = Tier.ESSENTIAL
     pool: Array = column(np.int32, refers_to="pools")
     thread: Array = column(np.int32, refers_to="threads")
+    resumes: Array = column(np.int32, NONE, "ops")  # Its first operation after the pool.
 
 
 @dataclass(frozen=True, eq=False)
 class Jobs(Table):
-    """In the order in which they were handed out. A job is the operations that name it."""
+    """In the order in which they were handed out. A job is a run of operations that name it."""
 
     tier = Tier.ESSENTIAL
     pool: Array = column(np.int32, refers_to="pools")
-    submit: Array = column(np.int32, NONE, "ops")  # The call that made it available.
 
 
 @dataclass(frozen=True, eq=False)

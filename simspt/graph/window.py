@@ -151,13 +151,14 @@ def _apply(graph: Graph, cut: _Cut, window: str) -> Graph:
         "samples": _samples(graph, ops, new_index),
         "cpu_times": _usage(graph.cpu_times, graph.ops, ops, new_index),
         "counters": _usage(graph.counters, graph.ops, ops, new_index),
-        "jobs": jobs,
+        "workers": graph.workers,
     }
     return replace(
         graph,
         ops=ops,
         origins=graph.origins.take(kept) if len(graph.origins) else graph.origins,
         member_sizes=member_sizes,
+        jobs=jobs,
         stretches=stretches,
         notes=replace(graph.notes, span_ns=None),
         repeats=tuple(trim(repeat, window) for repeat in graph.repeats),

@@ -29,6 +29,9 @@ class Role(IntEnum):
     ACQUIRE = 4  # Starts once its lock has room and no earlier request is waiting.
     RELEASE = 5
     FLOW = 6  # Lasts longer than its cost while other flows crowd its route.
+    ENLIST = 7  # Brings a worker to its pool.
+    JOB = 8  # Starts once it has a worker, and no earlier job is waiting for one.
+    DONE = 9  # Frees that worker.
 
 
 def _none(*shape: int, dtype: type = np.int32) -> Array:
@@ -62,6 +65,23 @@ class Flows(NamedTuple):
     capacity: Array = _none(dtype=np.float64)  # By link, in bytes a nanosecond.
 
 
+class WorkerPools(NamedTuple):
+    """A free worker is dismissed once all the jobs of its pool have started."""
+
+    worker_pool: Array = _none()
+    dismissal: Array = _none()  # By worker: a task that waits for that.
+    job_pool: Array = _none()
+    start: Array = _none()  # By job: its JOB task.
+    # Where workers differ, each adds its `shift` to the cost classes of its jobs' `work`.
+    shift: Array = _none()
+    work_start: Array = _none(1, dtype=np.int64)
+    work: Array = _none()
+
+    @property
+    def pools(self) -> int:
+        return int(self.worker_pool.max(initial=NONE)) + 1
+
+
 class TaskDag(NamedTuple):
     weight: Array
     cost_class: Array
@@ -80,6 +100,7 @@ class TaskDag(NamedTuple):
     offers: MatchSide = MatchSide()
     takes: MatchSide = MatchSide()
     flows: Flows = Flows()
+    pools: WorkerPools = WorkerPools()
 
     @property
     def tasks(self) -> int:
@@ -91,9 +112,18 @@ class TaskDag(NamedTuple):
         return not self.role.any()
 
     def relays(self) -> list[int]:
-        """The tasks that wait for a match."""
-        relays = np.append(self.offers.relay, self.takes.relay)
+        """The tasks that wait for a match or a dismissal."""
+        relays = np.concatenate([self.offers.relay, self.takes.relay, self.pools.dismissal])
         return list(relays[relays != NONE].tolist())
+
+    def as_dealt(self, worker: Array) -> "TaskDag":
+        """With the cost classes that each job has on its `worker`."""
+        pools = self.pools
+        if not len(pools.shift):
+            return self
+        cost_class = self.cost_class.copy()
+        cost_class[pools.work] += np.repeat(pools.shift[worker], np.diff(pools.work_start))
+        return self._replace(cost_class=cost_class, pools=pools._replace(shift=_none()))
 
     def edges(self) -> tuple[Array, Array, Array]:
         """Each edge's source and target, and whether it hangs on the source's start."""
@@ -119,11 +149,12 @@ class Outcome(NamedTuple):
     start: Array
     order: Array  # The tasks as they started. Shorter than the DAG after a stall.
     partner: Array  # For each take, the row of its offer or NONE.
+    worker: Array  # For each job, or NONE.
     rank_finish: Array
     stretched: Array  # The tasks that lasted longer than their cost, and how long.
     duration: Array
 
     def cost(self, dag: TaskDag, costs: Costs) -> Array:
-        cost = costs.cost(dag.weight, dag.cost_class)
+        cost = costs.cost(dag.weight, dag.as_dealt(self.worker).cost_class)
         cost[self.stretched] = self.duration
         return cost

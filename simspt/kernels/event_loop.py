@@ -13,6 +13,7 @@ from simspt.kernels import mailboxes, sharing
 from simspt.kernels.dag import FIRST, ROW, SECOND, Costs, Outcome, Role, TaskDag
 from simspt.kernels.jit import hot_kernel, step, unchecked
 from simspt.kernels.mailboxes import Mailboxes
+from simspt.kernels.pools import Dealer, can_deal, next_task
 from simspt.kernels.queues import (
     LEFT,
     RIGHT,
@@ -53,12 +54,15 @@ class _LoopState(NamedTuple):
     lock_lines: Lines
     lock_task: Array
     boxes: Mailboxes
+    dealer: Dealer
     traffic: ActiveFlows
     flow_end: Array
     rank_finish: Array
 
 
 def run_event_loop(dag: TaskDag, costs: Costs) -> Outcome:
+    if len(dag.pools.shift):  # The loop changes these as it deals.
+        dag = dag._replace(cost_class=dag.cost_class.copy())
     state = _initial_state(dag)
     while _run(dag, costs, state, state.counts[_STARTED] + _TASKS_A_CALL):
         pass
@@ -70,6 +74,7 @@ def run_event_loop(dag: TaskDag, costs: Costs) -> Outcome:
         start=state.time,
         order=order,
         partner=state.boxes.partner,
+        worker=state.dealer.worker,
         rank_finish=state.rank_finish,
         stretched=flowed,
         duration=end - state.time[flowed],
@@ -95,6 +100,7 @@ def _initial_state(dag: TaskDag) -> _LoopState:
         lock_lines=Lines.empty(len(dag.locks.capacity), holds),
         lock_task=np.empty(holds, np.int32),
         boxes=Mailboxes.empty(dag.queues, dag.offers.queues, dag.takes.queues),
+        dealer=Dealer.of(dag.pools),
         traffic=ActiveFlows.empty(dag.flows),
         flow_end=np.zeros(len(dag.flows.size)),
         rank_finish=np.zeros(dag.ranks),
@@ -107,7 +113,7 @@ def _initial_state(dag: TaskDag) -> _LoopState:
 def _release_roots(dag: TaskDag, state: _LoopState) -> None:
     for entry in dag.successors:
         state.pending[entry >> 1] += 1
-    for relays in (dag.offers.relay, dag.takes.relay):
+    for relays in (dag.offers.relay, dag.takes.relay, dag.pools.dismissal):
         for relay in relays:
             if relay != NONE:
                 state.pending[relay] += 1
@@ -275,7 +281,9 @@ def _take_turn(dag: TaskDag, costs: Costs, state: _LoopState, key: int) -> None:
     if key >> 32 == _NO_TICKET:
         _give_ticket(state, task)
     role, row = dag.role[task], dag.needs[task, ROW]
-    if role == Role.ACQUIRE:
+    if role >= Role.ENLIST:
+        _deal(dag, state, task)
+    elif role == Role.ACQUIRE:
         state.lock_task[row] = task
         join(state.lock_lines, dag.locks.lock[row], row)
     elif role > Role.OFFER or _seize(dag, costs, state, task):
@@ -333,6 +341,30 @@ def _match(dag: TaskDag, costs: Costs, state: _LoopState, role: int, row: int) -
     for relay, time in ((offers.relay[offer], now), (takes.relay[take], max(now, end))):
         if relay != NONE:
             _hear(dag, state, relay, time)
+
+
+@step
+def _deal(dag: TaskDag, state: _LoopState, task: int) -> None:
+    """`task` brings a job or a worker to a pool."""
+    pools, dealer, now = dag.pools, state.dealer, state.now[0]
+    role, row = dag.role[task], dag.needs[task, ROW]
+    if role == Role.JOB:
+        pool = pools.job_pool[row]
+        join(dealer.waiting, pool, row)
+    else:
+        worker = row if role == Role.ENLIST else dealer.worker[row]
+        pool = pools.worker_pool[worker]
+        join(dealer.free, pool, worker)
+    while can_deal(dealer, pool):
+        chosen = next_task(dealer, pools, dag.cost_class, pool)
+        if dag.role[chosen] == Role.JOB:
+            state.time[chosen] = now
+            _start(state, chosen)
+        else:
+            _hear(dag, state, chosen, now)
+    if role != Role.JOB:  # Started last, it is passed on before the job that it lets start.
+        state.time[task] = now
+        _start(state, task)
 
 
 @step

@@ -164,6 +164,7 @@ def freeze(dag: TaskDag, costs: Costs, outcome: Outcome) -> tuple[TaskDag, Array
     """
     if dag.is_plain:
         return dag, outcome.order
+    dag = dag.as_dealt(outcome.worker)
     order, role = outcome.order, dag.role[outcome.order]
     users = order[(role >= Role.USE) & (role <= Role.TAKE)]
     holders = users[(dag.role[users] != Role.TAKE) & (dag.needs[users, SECOND] != NONE)]
@@ -178,6 +179,7 @@ def freeze(dag: TaskDag, costs: Costs, outcome: Outcome) -> tuple[TaskDag, Array
         (behind[FIRST], users, 0),
         (behind[SECOND], users, 0),
         *_match_edges(dag, outcome.partner),
+        *_pool_edges(dag, order[role >= Role.ENLIST], outcome.worker),
     ]
     if len(dag.locks.lock):
         lockers = order[(role == Role.ACQUIRE) | (role == Role.RELEASE)]
@@ -206,6 +208,20 @@ def _match_edges(dag: TaskDag, partner: Array) -> list[EdgeBlock]:
         (offer, sender, 1),
         (takes.task, sender, 1),
     ]
+
+
+def _pool_edges(dag: TaskDag, steps: Array, worker_of_job: Array) -> list[EdgeBlock]:
+    """Each worker's `steps` follow each other, and its dismissal also the last job's start."""
+    pools, role, row = dag.pools, dag.role[steps], dag.needs[steps, ROW]
+    worker, of_job = row.copy(), role != Role.ENLIST
+    worker[of_job] = worker_of_job[row[of_job]]
+    last_start = np.full(pools.pools, NONE)
+    last_start[pools.job_pool[row[role == Role.JOB]]] = steps[role == Role.JOB]
+    by_worker = np.argsort(worker, kind="stable")
+    steps, worker = steps[by_worker], worker[by_worker]
+    is_last = np.diff(worker, append=NONE) != 0
+    following = np.where(is_last, pools.dismissal[worker], np.roll(steps, -1))
+    return [(steps, following, 1), (last_start[pools.worker_pool], pools.dismissal, 1)]
 
 
 @kernel

@@ -63,6 +63,7 @@ class Machine:
     kernel_ns: float | None = None  # What the calibration's CPU kernel took.
     kernel_error_ns: float = 0.0
     workers: int | None = None
+    threads: int | None = None  # In each pool or OpenMP team.
 
     latency_ns: float = 0.0
     latency_error_ns: float = 0.0

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from simspt.engine.lower.builder import DagBuilder
+from simspt.engine.lower.builder import DagBuilder, PoolLayout
 from simspt.engine.run.simpy_model import SimpyModel
 from simspt.kernels.dag import FIXED, FREE, Costs, Flows, Locks, MatchSide, Role
 from simspt.kernels.event_loop import run_event_loop
@@ -52,7 +52,19 @@ def random_dag(rng, *, competing=True, early=False):
     lock = rng.integers(0, 2, 15)
     amount = np.where(lock == 0, rng.choice([1, 99], 15), 1)
     builder.add_locks(holders, releases, Locks(lock, amount, np.array([99, 2])))
-    return builder.build()
+    if early:
+        return builder.build()
+    enlist, dismissal, start, done = (builder.tasks(n) for n in (5, 5, 12, 12))
+    work = builder.tasks(12, rng.integers(0, 4, 12), FIXED)
+    for before, after in ((rng.choice(tasks, 5), enlist), (rng.choice(tasks, 12), start)):
+        builder.after_end(before, after)
+    builder.after_end(np.append(start, work), np.append(work, done))
+    builder.finishing(dismissal, rng.integers(0, 3, 5))
+    pools = np.array([0, 0, 0, 1, 1]), rng.integers(0, 2, 12)
+    builder.add_pools(PoolLayout(pools[0], enlist, dismissal, pools[1], start, done))
+    dag = builder.build()
+    shift = rng.integers(0, 3, 5, np.int32)
+    return dag._replace(pools=dag.pools._replace(shift=shift, work_start=np.arange(13), work=work))
 
 
 @pytest.mark.parametrize("early", [False, True])
@@ -65,6 +77,7 @@ def test_event_loop_and_frozen_order_agree_with_simpy(early):
         assert set(fast.order) == set(reference.order), seed
         assert (fast.start[fast.order] == reference.start[fast.order]).all(), seed
         assert (fast.partner == reference.partner).all(), seed
+        assert (fast.worker == reference.worker).all(), seed
         if len(fast.order) < dag.tasks:
             continue
         completed += 1

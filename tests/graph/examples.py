@@ -90,9 +90,9 @@ def every_column():
             address=[-1, 16, 2**40],
             is_loop=[False, True, False],
         ),
-        pools=tables.Pools(site=[1], in_doubt=True),
-        workers=tables.Workers(pool=0, thread=[0, 2]),
-        jobs=tables.Jobs(pool=0, submit=[0, 4]),
+        pools=tables.Pools(kind=tables.PoolKind.TASKS, site=[1], in_doubt=True, is_likely=False),
+        workers=tables.Workers(pool=0, thread=[0, 2], resumes=[2, -1]),
+        jobs=tables.Jobs(pool=[0, 0]),
         communicators=tables.CommunicatorRanks(
             comm=[3, 3, 4, 4], rank=[1, 0, 0, 1], second_group=[False, False, False, True]
         ),

@@ -143,8 +143,8 @@ def _threads(graph: Graph, timeline: Timeline) -> tuple[Busy, Idle, Queueing]:
     # Once the partner has entered its call, the rest is transfer and no longer waiting.
     ready = lookup(called, timeline.cause, 0.0)
     busy = Busy(
-        rank=graph.threads.rank,
-        lane=ops.thread,
+        rank=timeline.threads.rank,
+        lane=timeline.thread,
         op=np.arange(len(ops), dtype=np.int32),
         begin=begin,
         called=called,
@@ -158,13 +158,24 @@ def _threads(graph: Graph, timeline: Timeline) -> tuple[Busy, Idle, Queueing]:
     row = np.flatnonzero(timeline.queued)
     arrived = timeline.ready[row] if len(row) else np.zeros(0)
     queueing = Queueing(row, arrived - timeline.queued[row], arrived)
-    starter, resumes = _starters(graph, busy), np.zeros(0, np.int32)
+    starter = _starters(graph, busy)
+    if len(timeline.worker):
+        starter = np.where(starter == NONE, timeline.starter, starter)
+        busy, row_of_op = _reordered(busy, timeline.sequence)
+        starter, row = lookup(row_of_op, starter[busy.op]), row_of_op[row]
+    joins = np.zeros(0, np.int32)
     if seating := _seat_threads(busy):
-        busy, row_of_op, resumes = seating
-        starter[resumes] = timeline.cause[resumes - 1]
-        starter = lookup(row_of_op, starter[busy.op])
-        queueing = queueing._replace(row=row_of_op[row])
-    return busy, _late_starts(busy, starter, resumes - 1), queueing
+        seated, new_row, resumes = seating
+        starter[resumes], joins = busy.cause[resumes - 1], busy.op[resumes - 1]
+        busy, starter, row = seated, lookup(new_row, starter[np.argsort(new_row)]), new_row[row]
+    return busy, _late_starts(busy, starter, joins), queueing._replace(row=row)
+
+
+def _reordered(busy: Busy, order: Array) -> tuple[Busy, Array]:
+    """Also returns the new place of each row."""
+    row = np.argsort(order).astype(np.int32)
+    rank, *by_row = busy._replace(cause=lookup(row, busy.cause))
+    return Busy(rank, *(column[order] for column in by_row)), row
 
 
 def _patterns(graph: Graph, timeline: Timeline) -> Array:
@@ -237,11 +248,9 @@ def _seat_threads(busy: Busy) -> tuple[Busy, Array, Array] | None:
     vacated[in_turn[:-1]] = np.where(np.diff(lane[in_turn]) == 0, start[in_turn[1:]], np.inf)
     end = np.minimum(end, vacated[spell])
     order = np.argsort(np.argsort(in_turn)[spell], kind="stable")
-    row = np.argsort(order).astype(np.int32)
     times = {name: np.minimum(getattr(busy, name), end) for name in ("begin", "called", "ready")}
-    lane, cause = lane[spell].astype(np.int32), lookup(row, busy.cause)
-    _, *by_row = busy._replace(lane=lane, end=end, cause=cause, **times)
-    return Busy(rank[example], *(column[order] for column in by_row)), row, resumes
+    seated = busy._replace(rank=rank[example], lane=lane[spell].astype(np.int32), end=end, **times)
+    return *_reordered(seated, order), resumes
 
 
 def _dependencies(

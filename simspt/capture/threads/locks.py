@@ -226,7 +226,7 @@ def _counted(
     used = 0
     for hold, needed in zip(passes, _needs(condition, passes, supplies), strict=True):
         fresh = supplies[max(min(used, needed - 1), 0) : needed]
-        yield from ((op, hold.acquire) for op in {s.thread: s.op for s in fresh}.values())
+        yield from ((op, hold.acquire) for _, op, *_ in fresh)  # Any may come last, once jobs move.
         used = needed
 
 

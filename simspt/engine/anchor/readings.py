@@ -15,6 +15,7 @@ class Doubt(Enum):
     """The values complete the sentence "The recording does not show ..."."""
 
     POLLS = "whether the work between polls has to be done anyway"
+    POOLS = "whether work goes to whichever worker is free"
     SPINS = "which rank ended a spin on shared memory"
     PROGRESS = "whether a message needs its partner's next MPI call"
     COLLECTIVES = "whom each member of a collective has to wait for"

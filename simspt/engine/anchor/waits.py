@@ -6,6 +6,7 @@ import numpy as np
 
 from simspt.engine.anchor.loops import FetchingLoops
 from simspt.engine.anchor.polling import with_settled_polls
+from simspt.engine.anchor.pools import with_settled_pools
 from simspt.engine.anchor.readings import Doubt, Judge, is_notable
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
@@ -21,6 +22,7 @@ def with_waits_as_waits(graph: Graph, judge: Judge) -> Graph:
         _with_settled_syncs,
         _with_settled_spins,
         _without_unmodelled_time,
+        with_settled_pools,
     ):
         graph = rule(graph, judge)
     return graph

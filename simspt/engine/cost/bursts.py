@@ -14,7 +14,7 @@ from simspt.engine.anchor.readings import Doubt, Judge, Reading
 from simspt.engine.cost.profiles import Shares, fold
 from simspt.graph.graph import Graph
 from simspt.graph.sites import SITE_KINDS, SiteKind
-from simspt.graph.tables import Holds, RunKind
+from simspt.graph.tables import Holds, OpKind, RunKind
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, ranges, starts_run
 
 
@@ -123,7 +123,9 @@ class Bursts:
     def unlocks(self) -> Holds:
         """A critical section is one visit, however often it waits on a condition: its last hold."""
         holds = self.graph.holds
-        return holds.take(~np.isin(holds.release, holds.acquire))
+        # A wait that takes a job begins an operation after the one that gives up the mutex.
+        waits = holds.release + (self.graph.ops.kind[holds.release] == OpKind.COMPUTE)
+        return holds.take(~np.isin(waits, holds.acquire))
 
     @cached_property
     def _by_site(self) -> tuple[Shares, Array]:

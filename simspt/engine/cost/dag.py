@@ -16,7 +16,7 @@ from simspt.engine.scenario import Change
 from simspt.kernels.dag import FREE, Costs, TaskDag
 from simspt.kernels.passes import hand_down
 from simspt.machine.machine import Machine
-from simspt.support.arrays import NONE, Array, group_ids
+from simspt.support.arrays import NONE, Array, group_ids, ranges
 
 _NOISE_LEVELS = 32  # Steps between the least and the greatest factor on a transfer.
 
@@ -49,7 +49,20 @@ class CostedDag:
         cost_class = dag.cost_class.copy()
         cost_class[self.lowered.work[works]] = len(dag.second_class) + self.work.of_op[works]
         second_class = np.pad(dag.second_class, (0, self.work.classes))
-        return dag._replace(cost_class=cost_class, second_class=second_class)
+        dag = dag._replace(cost_class=cost_class, second_class=second_class)
+        return self._by_worker(dag) if self.work.is_dealt and len(dag.pools.start) else dag
+
+    def _by_worker(self, dag: TaskDag) -> TaskDag:
+        """A change to one rank holds for the jobs that it gets, and not for those that it had."""
+        first, last = self.graph.job_ops
+        op = ranges(first, last + 1 - first)
+        dag.cost_class[self.lowered.work[op]] -= self.graph.op_rank[op]
+        pools = dag.pools._replace(
+            shift=self.lowered.crew.rank.astype(np.int32),
+            work_start=np.append(0, np.cumsum(last + 1 - first)),
+            work=self.lowered.work[op],
+        )
+        return dag._replace(pools=pools)
 
     def costs(self, change: Change) -> Costs:
         return Costs(*(column.ravel() for column in self.cost_table([change])))

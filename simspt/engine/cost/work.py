@@ -15,7 +15,16 @@ from simspt.kernels.dag import Costs
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine, resolve_machine, with_settings
 from simspt.machine.targets import completed, work_factor
-from simspt.support.arrays import Array, flat, group_ids, offsets, position_in_group, ranges
+from simspt.support.arrays import (
+    NONE,
+    Array,
+    among,
+    flat,
+    group_ids,
+    offsets,
+    position_in_group,
+    ranges,
+)
 from simspt.support.errors import InputError, Topic
 from simspt.support.text import counted
 from simspt.support.units import parse_share, parse_time
@@ -134,18 +143,29 @@ class WorkCosts:
         by_rank = any((change.machine or source).node_speeds for change in (*changes, Change()))
         limited = {target for target in targets if target.ranks or target.visit is not None}
         self.of_op, self._example = bursts.group, bursts.example
+        self.rank, self.is_dealt = bursts.graph.op_rank[self._example], False
         if limited or by_rank:
             alone = np.full(len(self.of_op), -1, np.int32)
             for target in limited:
                 if target.visit is not None:
                     ops = np.union1d(delayed_ops(bursts, target), hastened_ops(bursts, target))
                     alone[ops] = ops
-            self.of_op, self._example = group_ids(self.of_op, bursts.graph.op_rank, alone)
+            self._split_by_rank(alone)
         self.of_op, self.classes = flat(self.of_op, np.int32), len(self._example)
-        self.rank = bursts.graph.op_rank[self._example]
         self._bounds = offsets(bursts.group[self._example], len(bursts.example))
         self._reaches: dict[_Sites, _Reach] = {}
         self._visits: dict[Target, _Part] = {}
+
+    def _split_by_rank(self, alone: Array) -> None:
+        """A job may move to any rank, so its work has a class for each, in the order of ranks."""
+        graph, group = self._bursts.graph, self._bursts.group
+        in_job = np.flatnonzero(graph.ops.job != NONE)
+        moving = in_job[group_ids(group[in_job], alone[in_job])[1]]
+        op = np.append(np.arange(len(group)), np.repeat(moving, graph.ranks))
+        rank = np.append(graph.op_rank, np.tile(np.arange(graph.ranks), len(moving)))
+        cost_class, first = group_ids(group[op], alone[op], rank)
+        self.of_op, self._example, self.rank = cost_class[: len(group)], op[first], rank[first]
+        self.is_dealt = bool(len(moving)) and graph.ranks > 1
 
     def costs(self, changes: Sequence[Change]) -> Costs:
         """A column for each change."""
@@ -242,14 +262,19 @@ class WorkCosts:
         cost_class, share = ranges(self._bounds[groups], many), np.repeat(share, many)
         chosen = np.isin(self.rank[cost_class], target.ranks) if target.ranks else slice(None)
         if target.visit is not None:
-            chosen = np.isin(cost_class, self.of_op[hastened_ops(self._bursts, target)])
+            chosen = np.isin(self._example[cost_class], hastened_ops(self._bursts, target))
         return _Part(cost_class[chosen], share[chosen])
 
     def _visits_to(self, target: Target) -> _Part:
         if target not in self._visits:
             bursts = self._bursts
-            cost_class = np.unique(self.of_op[delayed_ops(bursts, target)])
-            once = target.visit is not None
+            if once := target.visit is not None:
+                chosen = np.isin(self._example, delayed_ops(bursts, target))
+            else:
+                groups = bursts.group[bursts.visits_to(target.site)]
+                chosen = among(len(bursts.example), groups)[bursts.group[self._example]]
+                chosen &= np.isin(self.rank, target.ranks) if target.ranks is not None else True
+            cost_class = np.flatnonzero(chosen)
             visits = (
                 np.ones(len(cost_class)) if once else bursts.delay_count[self._example[cost_class]]
             )

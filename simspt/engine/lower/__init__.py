@@ -21,7 +21,8 @@ from simspt.support.arrays import NONE
 from simspt.support.errors import InputError
 from simspt.support.text import listed
 
-_MODELLED = ("accesses", "member_sizes")  # Of the graph's optional tables.
+# Of the graph's optional tables and columns.
+_MODELLED = ("accesses", "member_sizes", "pools", "workers", "jobs", "ops.job")
 
 
 class TaskLowering:

@@ -6,7 +6,18 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from simspt.kernels.dag import FIRST, FREE, ROW, SECOND, Flows, Locks, MatchSide, Role, TaskDag
+from simspt.kernels.dag import (
+    FIRST,
+    FREE,
+    ROW,
+    SECOND,
+    Flows,
+    Locks,
+    MatchSide,
+    Role,
+    TaskDag,
+    WorkerPools,
+)
 from simspt.kernels.passes import EdgeBlock, link_edges
 from simspt.machine.machine import Machine
 from simspt.support.arrays import NONE, Array, Column, flat
@@ -22,6 +33,25 @@ _MOST_TASKS = 2**30 - 1
 _BYTES_A_TASK = 60  # Of one more form of a DAG, such as a timeline or a tape.
 
 
+class PoolLayout(NamedTuple):
+    """By worker and then by job: its pool, and its two tasks."""
+
+    worker_pool: Array
+    enlist: Array
+    dismissal: Array
+    job_pool: Array
+    start: Array
+    done: Array
+
+
+class Crew(NamedTuple):
+    """The workers of a replay's pools. A thread beyond the graph's is one that a what-if added."""
+
+    like: Array = np.zeros(0, np.int32)  # The recorded worker that it is, or comes with.
+    thread: Array = np.zeros(0, np.int32)
+    rank: Array = np.zeros(0, np.int32)
+
+
 @dataclass(frozen=True, eq=False)
 class LoweredRun:
     dag: TaskDag
@@ -32,6 +62,7 @@ class LoweredRun:
     call: Array  # The task that starts when the waiting is over.
     offered: Array  # By offer: its send, or NONE.
     taking: Array  # By take: its receive, or NONE.
+    crew: Crew
 
     def machine_costs(self, machine: Machine) -> tuple[Array, Array]:
         """The scale and offset of every cost class but those of work."""
@@ -105,7 +136,7 @@ class DagBuilder:
         self._edges: list[EdgeBlock] = []
         self._claims: list[tuple[Array, Role, Column, Column, Column]] = []
         self._finishes: list[tuple[Array, Column]] = []
-        self._locks, self._flows = Locks(), Flows()
+        self._locks, self._flows, self._pools = Locks(), Flows(), WorkerPools()
         self._sides = {role: MatchSide() for role in (Role.OFFER, Role.TAKE)}
         self._messages = {role: np.zeros(0, np.int32) for role in self._sides}
 
@@ -166,6 +197,20 @@ class DagBuilder:
             capacity=_appended(known.capacity, flows.capacity),
         )
 
+    def add_pools(self, pools: PoolLayout) -> None:
+        known = self._pools
+        workers = _rows(len(known.dismissal), len(pools.dismissal))
+        jobs = _rows(len(known.start), len(pools.start))
+        self._claims.append((pools.enlist, Role.ENLIST, NONE, NONE, workers))
+        self._claims.append((pools.start, Role.JOB, NONE, NONE, jobs))
+        self._claims.append((pools.done, Role.DONE, NONE, NONE, jobs))
+        self._pools = WorkerPools(
+            worker_pool=_appended(known.worker_pool, pools.worker_pool + known.pools),
+            dismissal=_appended(known.dismissal, pools.dismissal),
+            job_pool=_appended(known.job_pool, pools.job_pool + known.pools),
+            start=_appended(known.start, pools.start),
+        )
+
     def queues(self, count: int) -> int:
         """The first of `count` new mailbox queues."""
         self._queues += count
@@ -185,7 +230,9 @@ class DagBuilder:
         )
         self._messages[role] = _appended(self._messages[role], message)
 
-    def lowered(self, *, work: Array, entry: Array, call: Array) -> LoweredRun:
+    def lowered(
+        self, *, work: Array, entry: Array, call: Array, crew: Crew | None = None
+    ) -> LoweredRun:
         offered, taking = self._messages[Role.OFFER], self._messages[Role.TAKE]
         return LoweredRun(
             dag=self.build(),
@@ -195,6 +242,7 @@ class DagBuilder:
             call=call,
             offered=offered,
             taking=taking,
+            crew=crew or Crew(),
         )
 
     def build(self) -> TaskDag:
@@ -236,6 +284,7 @@ class DagBuilder:
             offers=self._sides[Role.OFFER],
             takes=self._sides[Role.TAKE],
             flows=self._flows,
+            pools=self._pools,
         )
 
     def _add_edges(self, source: Array, target: Array, on_start: int) -> None:

@@ -148,9 +148,10 @@ def _lay_rematching(
     offers, takes = builder.tasks(count), builder.tasks(count)
     builder.after_end(np.where(rendezvous, layout.work[sends.post], arrival), offers)
     source = graph.op_rank[sends.post]
-    channel, _ = group_ids(source, sends.dest, sends.comm)
+    sender = graph.ops.thread[sends.post], graph.ops.job[sends.post]
+    channel, _ = group_ids(*sender, sends.dest, sends.comm)
     in_turn = np.lexsort((sends.post, channel))
-    follows = np.diff(channel[in_turn]) == 0  # Messages between two ranks never overtake.
+    follows = np.diff(channel[in_turn]) == 0  # One sender's messages never overtake.
     builder.after_end(offers[in_turn[:-1]][follows], offers[in_turn[1:]][follows])
 
     probed = receives.probe != NONE

@@ -24,6 +24,7 @@ from simspt.engine.lower.calls import call_classes, lay_processor_time
 from simspt.engine.lower.collectives import lay_collectives
 from simspt.engine.lower.links import Links, MpiLayout, lay_connections
 from simspt.engine.lower.messages import lay_interrupts, lay_messages
+from simspt.engine.lower.pools import lay_pools, leaves_thread, within_jobs
 from simspt.engine.lower.threads import lay_threads
 from simspt.graph.graph import Graph
 from simspt.machine.fabric import Fabric
@@ -64,7 +65,9 @@ class MpiLowering:
         self._kept_network = None if queues else without_processors(source)
 
     def shape(self, variant: Variant) -> Hashable:
-        machine = variant.machine
+        return self._network_shape(variant.machine), variant.machine.threads
+
+    def _network_shape(self, machine: Machine) -> Hashable:
         if without_processors(machine) == self._kept_network:
             return None
         if machine.topology.kind != "switch":  # The sizes of flows depend on all of it.
@@ -96,9 +99,10 @@ class MpiLowering:
         work = builder.tasks(len(graph.ops), computing)
         call = builder.tasks(len(graph.ops), self._own, cost_class)
         builder.after_end(work, call)
-        follows = ~graph.opens_thread
+        deals = free_order and len(graph.jobs)
+        follows = ~(leaves_thread(graph) if deals else graph.opens_thread)
         builder.after_end(call[follows] - 1, work[follows])
-        links = None if self.shape(variant) is None else Links(builder, *fabrics)
+        links = None if self._network_shape(machine) is None else Links(builder, *fabrics)
         layout = MpiLayout(
             graph=graph,
             source=self._source,
@@ -113,7 +117,7 @@ class MpiLowering:
         lay_threads(layout, self._waking)
         lay_processor_time(layout, self._messages, self._busy)
         lay_collectives(layout, collectives)
-        lay_messages(layout, self._messages)
+        lay_messages(layout, within_jobs(graph, self._messages) if deals else self._messages)
         lay_accesses(layout, self._accesses, layout.measured_on)
         lay_interrupts(layout, self._messages, interrupts)
         lay_connections(layout, self._contacts)
@@ -121,4 +125,5 @@ class MpiLowering:
             lay_storage(layout, self._io)
         if links:
             links.finish()
-        return builder.lowered(work=work, entry=work, call=call)
+        crew = lay_pools(layout) if deals else None
+        return builder.lowered(work=work, entry=work, call=call, crew=crew)

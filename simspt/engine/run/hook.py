@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import simpy
@@ -13,6 +14,7 @@ from simspt.engine.run.simpy_model import SimpyModel
 from simspt.engine.run.simpy_resources import Process
 from simspt.engine.scenario import select
 from simspt.kernels.dag import Outcome
+from simspt.support.arrays import NONE
 from simspt.support.errors import DeadlockError, InputError
 from simspt.support.units import parse_time
 
@@ -24,7 +26,10 @@ class _HookedModel(SimpyModel):
         super().__init__(costed.dag, costed.costs(costed.changes[0]))
         self.graph = costed.graph
         self.op_of_work = {task: op for op, task in enumerate(costed.lowered.work.tolist())}
-        self.cpus = [simpy.PreemptiveResource(self.env) for _ in range(len(self.graph.threads))]
+        self.crew = costed.lowered.crew
+        self.cpus: dict[int, simpy.PreemptiveResource] = defaultdict(
+            partial(simpy.PreemptiveResource, self.env)
+        )
         self.required: dict[int, list[simpy.Resource]] = defaultdict(list)
         self.has_begun = False
 
@@ -34,9 +39,7 @@ class _HookedModel(SimpyModel):
             yield from super().work(task, role)
             return
         # The tasks of a schedule run side by side, on CPUs or workers that the DAG deals out.
-        cpu = (
-            self.cpus[self.graph.ops.thread[op]] if self.graph.ordered else simpy.Resource(self.env)
-        )
+        cpu = self.cpus[self._thread(op)] if self.graph.ordered else simpy.Resource(self.env)
         with ExitStack() as held:
             for resource in self.required[op]:
                 yield held.enter_context(resource.request())
@@ -50,6 +53,11 @@ class _HookedModel(SimpyModel):
                         return
                     except simpy.Interrupt:
                         left -= 0 if began is None else self.env.now - began
+
+    def _thread(self, op: int) -> int:
+        job = self.graph.ops.job[op]
+        is_dealt = job != NONE and len(self.worker)
+        return int(self.crew.thread[self.worker[job]] if is_dealt else self.graph.ops.thread[op])
 
 
 class Simulation:

@@ -1,7 +1,8 @@
 """The rules of replay, as a SimPy model. The compiled evaluators must give the same answers.
 
 Each task is a process. It waits for its predecessors, gets what its role needs, and takes its time.
-A CPU or a link is a `Resource`, a lock is a `Container`, and a mailbox is a `FilterStore`.
+A CPU or a link is a `Resource`, a lock is a `Container`, a mailbox is a `FilterStore`, and a pool
+is a `Store` of free workers.
 
 To add a primitive, give it a `Role` and a method in `SimpyModel.admission`. To change how tasks
 spend their time, override `work`, as the model behind users' hooks does.
@@ -22,7 +23,7 @@ from simspt.support.arrays import NONE
 
 class SimpyModel:
     def __init__(self, dag: TaskDag, costs: Costs) -> None:
-        self.dag, self.env = dag, simpy.Environment(0.0)
+        self.dag, self.costs, self.env = dag, costs, simpy.Environment(0.0)
         self.cost = costs.cost(dag.weight, dag.cost_class)
         self.second_cost = costs.cost(dag.weight, dag.second_class[dag.cost_class])
 
@@ -30,6 +31,7 @@ class SimpyModel:
         self.resources = [simpy.Resource(self.env) for _ in range(dag.resources)]
         self.locks = [simpy.Container(self.env, n, init=n) for n in dag.locks.capacity.tolist()]
         self.mailboxes = _mailboxes(self.env, dag)
+        self.pools = [simpy.Store(self.env) for _ in range(dag.pools.pools)]
         self.links = FairLinks(self.env, dag.flows)
         self.admission: dict[int, Callable[[int], Process]] = {
             Role.USE: self.use,
@@ -38,6 +40,9 @@ class SimpyModel:
             Role.ACQUIRE: self.acquire,
             Role.RELEASE: self.release,
             Role.FLOW: self.wait_turn,
+            Role.ENLIST: self.enlist,
+            Role.JOB: self.start_job,
+            Role.DONE: self.end_job,
         }
 
         self.started = [self.env.event() for _ in range(dag.tasks)]
@@ -45,6 +50,7 @@ class SimpyModel:
         self.matched = {relay: self.env.event() for relay in dag.relays()}
         self.order: list[int] = []
         self.partner = np.full(len(dag.takes.task), NONE, np.int32)
+        self.worker = np.full(len(dag.pools.start), NONE, np.int32)
 
     def run(self) -> Outcome:
         """Simulate until every task has ended, or until nothing more can happen."""
@@ -53,6 +59,8 @@ class SimpyModel:
             awaited[target].append((self.started if on_start else self.ended)[source])
         for task, role in enumerate(self.dag.role.tolist()):
             self.env.process(self.task(task, role, awaited[task]))
+        for pool in range(len(self.pools)):
+            self.env.process(self._dismiss(pool))
         everything = self.env.all_of(self.ended)
         # `env.run(everything)` would call a stall a fault, and say nothing of where it is.
         while not everything.triggered and self.env.peek() < simpy.core.Infinity:
@@ -109,6 +117,32 @@ class SimpyModel:
         yield self.dispatcher.turn(task)
         self.env.process(self._receive(self.dag.needs[task, ROW]))
 
+    def enlist(self, task: int) -> Process:
+        worker = self.dag.needs[task, ROW]
+        yield self.dispatcher.turn(task)
+        self.pools[self.dag.pools.worker_pool[worker]].put(worker)
+
+    def start_job(self, task: int) -> Process:
+        job, pools = self.dag.needs[task, ROW], self.dag.pools
+        yield self.dispatcher.turn(task)
+        self.worker[job] = worker = yield self.pools[pools.job_pool[job]].get()
+        if len(pools.shift):
+            work = pools.work[pools.work_start[job] : pools.work_start[job + 1]]
+            cost_class = self.dag.cost_class[work] + pools.shift[worker]
+            self.cost[work] = self.costs.cost(self.dag.weight[work], cost_class)
+
+    def end_job(self, task: int) -> Process:
+        job = self.dag.needs[task, ROW]
+        yield self.dispatcher.turn(task)
+        self.pools[self.dag.pools.job_pool[job]].put(self.worker[job])
+
+    def _dismiss(self, pool: int) -> Process:
+        pools = self.dag.pools
+        yield self.env.all_of(self.started[task] for task in pools.start[pools.job_pool == pool])
+        while True:
+            worker = yield self.pools[pool].get()
+            self.matched[pools.dismissal.item(worker)].succeed()
+
     def _hold(self, resource: int, time: float) -> Process:
         with self.resources[resource].request() as request:
             yield request
@@ -139,6 +173,7 @@ class SimpyModel:
             start=start,
             order=np.array(self.order, np.int32),
             partner=self.partner,
+            worker=self.worker,
             rank_finish=rank_finish[:-1],
             stretched=stretched,
             duration=(end - start)[stretched],

@@ -1,0 +1,121 @@
+"""Calls that may have asked for a job. engine/anchor/pools.py judges whether they did."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.graph.calls import Trait, sites_that
+from simspt.graph.graph import Graph
+from simspt.graph.tables import CollectiveKind, OpKind, Receives
+from simspt.support.arrays import NONE, Array, among, group_ids, lookup, starts_run
+
+
+class Asks(NamedTuple):
+    """Sorted by `op`. Those with one `queue` may have drawn on the same supply of jobs."""
+
+    op: Array
+    queue: Array
+    turn: Array  # Orders the answers of one queue.
+    phase: Array  # By operation. No pool of these goes on from one phase to the next.
+
+    @classmethod
+    def of(cls, op: Array, keys: tuple[Array, ...], turn: Array, phase: Array) -> "Asks":
+        order = np.argsort(op, kind="stable")
+        order = order[starts_run(op[order])]
+        return cls(op[order], group_ids(*keys)[0][order], turn[order].astype(float), phase)
+
+
+def _phases(graph: Graph, ending: Array) -> Array:
+    return np.cumsum(graph.opens_thread | np.roll(ending, 1), dtype=np.int32) - 1
+
+
+def _thread_phases(graph: Graph) -> Array:
+    forks = lookup(sites_that(Trait.ENDS_PHASE, graph.sites), graph.ops.site, False)
+    return _phases(graph, forks | among(len(graph.ops), graph.members.done))
+
+
+def at_semaphores(graph: Graph) -> Asks | None:
+    if len(graph.threads) == graph.ranks or not graph.timed:
+        return None
+    ops = graph.ops
+    op = np.flatnonzero(lookup(sites_that(Trait.DRAWS, graph.sites), ops.site, False))
+    return Asks.of(op, (graph.op_rank[op], ops.site[op]), ops.end[op], _thread_phases(graph))
+
+
+def at_mutexes(graph: Graph) -> Asks | None:
+    """A critical section that waits on a condition gets its job in its last hold."""
+    if len(graph.threads) == graph.ranks or not len(graph.holds):
+        return None
+    ops, holds, phase = graph.ops, graph.holds, _thread_phases(graph)
+    is_last = ~among(len(ops), holds.acquire)[holds.release]
+    row = np.flatnonzero(is_last & ~holds.shared & (ops.kind[holds.acquire] == OpKind.SYNC))
+    row = row[np.lexsort((holds.acquire[row], holds.lock[row]))]
+    op, lock, site = holds.acquire[row], holds.lock[row], holds.site[row].copy()
+    # A loop that keeps the mutex from one turn to the next first locks it before the loop.
+    spell, first = group_ids(lock, phase[op])
+    at_site, _ = group_ids(spell, site)
+    leads = first[(np.bincount(at_site)[at_site[first]] == 1) & (np.bincount(spell) > 1)]
+    site[leads] = site[leads + 1]
+    turn = ops.end[op] if graph.timed else row
+
+    idle, like = _last_locks(graph)
+    keys = np.append(lock, holds.lock[like]), np.append(site, holds.site[like])
+    return Asks.of(np.append(op, idle), keys, np.append(turn, np.full(len(idle), np.inf)), phase)
+
+
+def _last_locks(graph: Graph) -> tuple[Array, Array]:
+    """Threads that end in a lock, as they wait for a job until the exit, and an earlier hold."""
+    ops, acquire = graph.ops, graph.holds.acquire
+    last = np.flatnonzero(np.roll(graph.opens_thread, -1) & (ops.kind == OpKind.SYNC))
+    both = np.append(acquire, last)
+    call, first = group_ids(ops.thread[both], ops.site[both])
+    like = first[call[len(acquire) :]]
+    return last[like < len(acquire)], like[like < len(acquire)]
+
+
+def of_a_master(graph: Graph) -> Asks | None:
+    """A rank that takes whichever request comes first, and answers its sender."""
+    if len(graph.threads) < 3 or not first_come(graph, graph.receives).any():
+        return None
+    ops, sends = graph.ops, graph.sends
+    receives = graph.receives.take((graph.receives.send != NONE) & (graph.receives.done != NONE))
+    asking = np.where(receives.probe == NONE, receives.done, receives.probe)
+    sent = sends.post[receives.send]
+    answered = among(len(sends), _replies(graph, receives))[receives.send]
+    # The first jobs come unasked, and so may the word to stop, but at the same call.
+    queue, _ = group_ids(ops.thread[sent], sends.comm[receives.send])
+    opens = _opens_reply(graph, asking, queue)
+    place, _ = group_ids(queue, ops.site[asking])
+    chosen = (np.bincount(place, answered & opens) > 0)[place] & opens
+    meets = graph.members.done[graph.members.kind != CollectiveKind.THREAD_BARRIER]
+    phase = _phases(graph, among(len(ops), meets))
+    return Asks.of(asking[chosen], (queue[chosen],), sent[chosen], phase)
+
+
+def _replies(graph: Graph, receives: Receives) -> Array:
+    """The sends that go to the sender of the last message that their thread took first-come."""
+    ops, sends = graph.ops, graph.sends
+    requests = receives.take(first_come(graph, receives))
+    if not len(requests):
+        return np.zeros(0, int)
+    heard = np.sort(requests.done)
+    latest = heard[np.searchsorted(heard, sends.post) - 1]
+    asked = requests.done + 1j * graph.op_rank[sends.post[requests.send]]
+    follows = np.isin(latest + 1j * sends.dest, asked) & (latest < sends.post)
+    return np.flatnonzero(follows & (ops.thread[latest] == ops.thread[sends.post]))
+
+
+def first_come(graph: Graph, receives: Receives) -> Array:
+    takes_first = sites_that(Trait.TAKES_FIRST, graph.sites)
+    picked = lookup(takes_first, lookup(graph.ops.site, receives.done), False)
+    return np.asarray(receives.any_source | picked)
+
+
+def _opens_reply(graph: Graph, asking: Array, queue: Array) -> Array:
+    """A job may come in several messages, with no send or collective of its worker between."""
+    posts = np.append(graph.sends.post, graph.members.post)
+    sends_before = np.cumsum(np.bincount(posts, minlength=len(graph.ops)))
+    order = np.argsort(asking, kind="stable")
+    op = asking[order]
+    _, first = group_ids(graph.ops.thread[op], queue[order], sends_before[op])
+    return among(len(asking), order[first])

@@ -1,0 +1,81 @@
+"""What else changes once jobs can move: the messages and wake-ups that named their workers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from simspt.engine.anchor.asks import first_come
+from simspt.graph.graph import Graph
+from simspt.graph.tables import EdgeKind, Edges, PoolKind
+from simspt.support.arrays import NONE, Array, among, group_ids, lookup, ranges
+
+_ENDING_NS = 100_000.0  # A job that ends this soon after a moment had done its work by then.
+
+
+def with_loose_ends(graph: Graph) -> Graph:
+    if not len(graph.jobs):
+        return graph
+    return _with_awaited_batches(_with_requests_from_anyone(graph))
+
+
+def _with_requests_from_anyone(graph: Graph) -> Graph:
+    """A master takes the first request of its pool, though it may have named each worker."""
+    ops, sends, receives = graph.ops, graph.sends, graph.receives
+    queued = graph.pools.kind[graph.jobs.pool] == PoolKind.QUEUE
+    pool_of_op = lookup(np.where(queued, graph.jobs.pool, NONE), ops.job)
+    sent = lookup(sends.post, receives.send)
+    pool = np.where(
+        first_come(graph, receives) & (receives.done != NONE), lookup(pool_of_op, sent), NONE
+    )
+    rows = np.flatnonzero((pool != NONE) & (lookup(ops.job, receives.done) == NONE))
+    if not len(rows):
+        return graph
+    # Requests that come before a worker's first job are made at the same calls.
+    place, _ = group_ids(lookup(ops.thread, receives.done), lookup(ops.site, receives.done))
+    is_request = np.isin(place, place[rows]) & first_come(graph, receives) & (sent != NONE)
+    private = np.where(is_request, max(sends.comm.max(), receives.comm.max()) + 1 + place, NONE)
+    comm = sends.comm.copy()
+    comm[receives.send[is_request]] = private[is_request]
+    receives = replace(
+        receives,
+        post=np.where(is_request & ~receives.any_source, receives.done, receives.post),
+        comm=np.where(is_request, private, receives.comm),
+        any_source=receives.any_source | is_request,
+        any_tag=receives.any_tag | is_request,
+    )
+    return replace(graph, sends=replace(sends, comm=comm), receives=receives)
+
+
+def _with_awaited_batches(graph: Graph) -> Graph:
+    """A thread that slept until a pool ran dry needed all its jobs, though it slept for one."""
+    ops, edges, (first, last) = graph.ops, graph.edges, graph.job_ops
+    if not graph.timed:
+        return graph
+    pool_of_op = lookup(graph.jobs.pool, ops.job)
+    wakes = edges.take((pool_of_op[edges.source] != NONE) & (pool_of_op[edges.target] == NONE))
+    wakes = wakes.take(
+        (wakes.kind == EdgeKind.WAKES) & (ops.start[wakes.source] > ops.start[wakes.target])
+    )
+    wakes = wakes.take(graph.pools.kind[pool_of_op[wakes.source]] == PoolKind.QUEUE)
+    wakes = wakes.take(~among(len(ops), graph.workers.resumes)[wakes.target])
+    if not len(wakes):
+        return graph
+    woke, order = _in_turn(pool_of_op[wakes.source], ops.end[wakes.target])
+    target = wakes.target[order]
+    ended, by_end = _in_turn(graph.jobs.pool, ops.start[last])
+    began, _ = _in_turn(graph.jobs.pool, ops.end[first])
+    is_dry = np.searchsorted(began, woke) <= np.searchsorted(ended, woke + 1j * _ENDING_NS)
+    woke, target = woke[is_dry], target[is_dry]
+    until = np.searchsorted(ended, woke)
+    since = np.maximum(np.searchsorted(ended.real, woke.real), np.append(0, until[:-1]))
+    count = (until - since).clip(0)
+    more = Edges(
+        last[by_end[ranges(since, count)]], np.repeat(target, count), np.array(EdgeKind.WAKES)
+    )
+    return replace(graph, edges=Edges.concatenate([edges, more]))
+
+
+def _in_turn(pool: Array, time: Array) -> tuple[Array, Array]:
+    """Keys sorted by pool and then by time, as complex numbers are, and the rows in that order."""
+    order = np.lexsort((time, pool))
+    return (pool + 1j * time)[order], order
