@@ -64,6 +64,7 @@ class Machine:
     kernel_error_ns: float = 0.0
     workers: int | None = None
     threads: int | None = None  # In each pool or OpenMP team.
+    cores: int | None = None  # Of a node, which its threads and ranks share.
 
     latency_ns: float = 0.0
     latency_error_ns: float = 0.0

@@ -266,6 +266,7 @@ PARAMETERS = (
     Parameter("cpu_speed", Aspect.PROCESSORS, "cpu_speed", _SPEED, inherited=True),
     Parameter("workers", Aspect.PROCESSORS, "workers", _COUNT),
     Parameter("threads", Aspect.PROCESSORS, "threads", _COUNT),
+    Parameter("cores", Aspect.PROCESSORS, "cores", _COUNT),
     Parameter("nodes", Aspect.LAYOUT, "nodes", _COUNT),
     Parameter("ranks_per_node", Aspect.LAYOUT, "ranks_per_node", _COUNT),
     Parameter("placement", Aspect.LAYOUT, "placement placement_doubt", _PLACEMENT),
