@@ -1,7 +1,7 @@
 """The choices in a run that timing decides: wildcard matches, `MPI_Waitany` and lock grants.
 
 Each race is decided from a timeline's own arrival times. That works even where the replay had to
-keep the recorded order, as it does for a master whose replies are tied to the recorded workers.
+keep the recorded order, as it does after a stall.
 """
 
 import numpy as np
@@ -18,14 +18,13 @@ _RIVALS = 26  # How many later receives may overtake one: all the neighbours of 
 class Races:
     """One row for each receive of `graph`, and then one for each lock grant."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, deals: bool = False) -> None:
         self._graph = graph
         receives, ops = graph.receives, graph.ops
-        self.is_dealt = _decided_by_pools(graph)
+        self.is_dealt = _decided_by_pools(graph) & deals
         takes_first = sites_that(Trait.TAKES_FIRST, graph.sites)
         done_at = lookup(ops.site, receives.done)
-        is_picked = lookup(takes_first, done_at, False) & ~self.is_dealt[: len(receives)]
-        self._picked = _in_order(np.flatnonzero(is_picked), receives.done)
+        self._picked = _in_order(np.flatnonzero(lookup(takes_first, done_at, False)), receives.done)
         self._steers = _steers_a_send(graph, self._picked)
         chosen_at = ops.site[receives.post]
         chosen_at[self._picked] = done_at[self._picked]
@@ -61,7 +60,7 @@ class Races:
             idle = sent[:-ahead] - np.maximum(sent[ahead:], timeline.call_start[call])
             usable = np.minimum(idle, (worked[rival] - worked[call]) / ahead)
             wasted[:-ahead] = np.fmax(wasted[:-ahead], np.where(is_open, usable, 0))
-        return done, wasted
+        return done, wasted * ~self.is_dealt[picked]
 
     def outcomes(self, timeline: Timeline) -> Array:
         """By row, numbers that are the same in two timelines unless the race ends otherwise."""

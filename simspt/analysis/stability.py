@@ -128,7 +128,7 @@ def any_order_warnings(ensemble: Ensemble, changes: Sequence[Change] = ()) -> li
 
 def _order_warnings(ensemble: Ensemble, replay: Replay, change: Change) -> list[Caveat]:
     """Warn if a result rests on an unstable order. A run without races costs no replay."""
-    races = Races(replay.graph)
+    races = Races(replay.graph, deals=replay.options.order != "recorded")
     has_races, has_picks = races.exist, bool(change) and races.has_picks
     if len(replay.graph.ops) > _LARGEST_QUICK_CHECK:
         text = (
@@ -138,7 +138,9 @@ def _order_warnings(ensemble: Ensemble, replay: Replay, change: Change) -> list[
         return [Caveat(Topic.ORDER, text)] if has_races else []
     if has_races or has_picks:
         ensemble.note_timeline(replay)
-    tally = _perturb(replay, change, _JITTER, _QUICK_SAMPLES, seed=0) if has_races else _Tally()
+    tally = _Tally()
+    if has_races:
+        tally = _perturb(replay, change, _JITTER, _QUICK_SAMPLES, 0, ignored=races.is_dealt)
     if not tally.unstable:
         return _pick_warnings(replay, races, change) if has_picks else []
     text = (
@@ -150,7 +152,7 @@ def _order_warnings(ensemble: Ensemble, replay: Replay, change: Change) -> list[
 
 
 def _pick_warnings(replay: Replay, races: Races, change: Change) -> list[Caveat]:
-    """`MPI_Waitany` and its like keep their recorded order, which a what-if can make a poor one."""
+    """Where `MPI_Waitany` keeps its recorded order, a what-if can make that a poor one."""
     graph, timeline = replay.graph, replay.timeline(change)
     calls, wasted = races.needless_waits(timeline)
     most = np.bincount(graph.ops.thread[calls], wasted).max()
@@ -165,7 +167,7 @@ def _pick_warnings(replay: Replay, races: Races, change: Change) -> list[Caveat]
     return [Caveat(Topic.RESULT, text)]
 
 
-def _perturb(replay: Replay, change: Change, spread: float, samples: int, seed: int) -> _Tally:
+def _perturb(replay: Replay, change: Change, spread: float, samples: int, seed: int, ignored: Array | np.bool_ = np.False_) -> _Tally:
     """Compare the plain replay with `change` and with jittered copies of that."""
     graph, races, tally = replay.graph, Races(replay.graph), _Tally()
     timeline = replay.timeline(change)
@@ -179,7 +181,7 @@ def _perturb(replay: Replay, change: Change, spread: float, samples: int, seed: 
         for jitter in _jitters(graph, spread, samples, seed):
             extra = work * jitter + lead + width * (jitter + spread)
             outcomes = races.outcomes(timeline.with_extra_work(extra))
-            tally.add(graph.sites, races.site, (outcomes != plain).any(axis=1) & ~races.is_dealt)
+            tally.add(graph.sites, races.site, (outcomes != plain).any(axis=1) & ~ignored)
             advance(1)
     return tally
 

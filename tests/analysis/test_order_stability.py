@@ -82,7 +82,7 @@ def test_waitany_is_a_race_only_if_it_steers_a_send(replies):
     assert list(found.name) == ["pick"] * replies
 
 
-def test_a_what_if_that_reorders_a_waitany_says_what_is_missed():
+def test_a_waitany_is_reordered_and_else_says_what_is_missed():
     builder = simspt.GraphBuilder(3)
     requests = [builder.irecv(0, worker) for worker in (1, 2)]
     for worker, request in enumerate(requests, start=1):
@@ -94,12 +94,10 @@ def test_a_what_if_that_reorders_a_waitany_says_what_is_missed():
     sites = [replace(s, call="MPI_Waitany") if s.name == "pick" else s for s in run.sites]
     run = replace(run, sites=tuple(sites))
 
-    def missed(share):
-        warnings = simspt.predict(run, simspt.Scenario(speedup={"make2": share})).warnings
-        return [text for text in warnings if "recorded order" in text]
-
-    assert not missed("20%")
-    assert "about 8 ms faster" in missed("50%")[0]  # Really 38 ms, and replayed as 46.
+    free, kept = (simspt.predict(run, speedup={"make2": "50%"}, order=o) for o in ("auto", "recorded"))
+    assert [free.predicted_s, kept.predicted_s] == pytest.approx([0.038, 0.046], abs=1e-5)
+    assert not any("recorded order" in text for text in free.warnings)
+    assert any("about 8 ms faster" in text for text in kept.warnings)
 
 
 def test_lock_grants():

@@ -82,7 +82,7 @@ def test_two_halves_of_a_run_share_its_cpu_times_and_counts():
 def test_a_window_keeps_the_jobs_stretches_and_accesses_that_it_touches():
     late = trim(every_column(), "3.5us:")
     (job,) = np.flatnonzero(late.ops.job != NONE)
-    assert (late.ops.job[job], late.ops.thread[job], late.jobs.submit.tolist()) == (0, 2, [NONE])
+    assert (late.ops.job[job], late.ops.thread[job], len(late.jobs)) == (0, 2, 1)
     assert late.stretches.weight[late.ops.stretch[late.ops.stretch != NONE]].tolist() == [3]
     assert len(late.stretches) == 1
     later = trim(every_column(), "10.5us:").accesses

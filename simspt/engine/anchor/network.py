@@ -6,7 +6,7 @@ import numpy as np
 
 from simspt.engine.anchor.accesses import ServingCalls
 from simspt.engine.anchor.connections import FirstContacts, first_contacts
-from simspt.engine.anchor.transfers import SMALL_BYTES, Transfers, size_classes
+from simspt.engine.anchor.transfers import ENOUGH, SMALL_BYTES, Transfers, size_classes
 from simspt.graph.calls import SYMMETRIC, Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import CollectiveKind, OpKind
@@ -21,7 +21,6 @@ from simspt.support.units import format_rate, format_size, format_time
 _NOMINAL_LATENCY_NS = 1000.0
 _NOMINAL_NS_PER_BYTE = 0.1
 _LEAST_CONNECTION_NS = 1e6
-_ENOUGH = 5  # Samples for a median that one interruption cannot move.
 _ALONE = 1.25  # A message had its link to itself if the link carried at most this multiple of it.
 
 
@@ -125,7 +124,8 @@ def _access_steps(graph: Graph) -> tuple[Array, Array]:
     # A target that left MPI meanwhile may have been needed again.
     left = lookup(ops.end, serving.first_after(rows.target, began), np.inf)
     usable = (ops.work[rows.done] < time / 2) & (left > ended - time / 2)
-    usable &= usable.sum() >= _ENOUGH  # A few may be just those that something held up.
+    # A few may be just those that something held up.
+    usable &= usable.sum() >= max(ENOUGH, len(usable) / 4)
     return rows.size[usable], np.where(rows.size > SMALL_BYTES, time, time / 2)[usable]
 
 
@@ -136,7 +136,7 @@ def _with_stand_ins(graph: Graph, size: Array, time: Array) -> tuple[Array, Arra
     if len(size):
         new = (step_size <= SMALL_BYTES) & (size[0] > 4 * SMALL_BYTES)
         new |= (step_size > 16 * SMALL_BYTES) & (size[-1] <= 4 * SMALL_BYTES)
-    if new.sum() >= (_ENOUGH if len(size) else 1):
+    if new.sum() >= (ENOUGH if len(size) else 1):
         more_size, more_time = _typical_times(step_size[new], step_time[new], step_size[new])
         size, time = np.append(size, more_size), np.append(time, more_time)
     order = np.argsort(size)
@@ -168,7 +168,7 @@ def _looks_shared(size: Array, time: Array, own_links: Array, all_links: Array) 
     votes = []
     for rows in size_classes(size):
         alone, crowded = rows[crowding[rows] <= _ALONE], rows[crowding[rows] >= 1.7]
-        if size[rows[0]] > 16 * SMALL_BYTES and min(len(alone), len(crowded)) >= _ENOUGH:
+        if size[rows[0]] > 16 * SMALL_BYTES and min(len(alone), len(crowded)) >= ENOUGH:
             # A slow message overlaps more others on any network, but not in strict proportion.
             steady = np.abs(np.log(per_byte[crowded] / np.median(per_byte[alone]))) < 0.15
             votes.append(time[rows].sum() * (1 if steady.mean() >= 0.75 else -1))
@@ -180,12 +180,12 @@ def _typical_times(size: Array, time: Array, load: Array) -> tuple[Array, Array]
     alone = load <= _ALONE * size + SMALL_BYTES
     keep = np.ones(len(size), bool)
     for rows in size_classes(size):
-        if alone[rows].sum() >= min(_ENOUGH, len(rows)):
+        if alone[rows].sum() >= min(ENOUGH, len(rows)):
             keep[rows] = alone[rows]
     size, time = np.where(alone, size, load)[keep], time[keep]
     classes = size_classes(size)
     # A size that is rare is often a first contact, which sets up the connection as well.
-    common = [rows for rows in classes if len(rows) >= _ENOUGH]
+    common = [rows for rows in classes if len(rows) >= ENOUGH]
     if common:
         largest = size[common[-1]].max()
         classes = common + [rows for rows in classes if size[rows[0]] > 4 * max(largest, 4096)]

@@ -4,12 +4,16 @@ from functools import cached_property
 
 import numpy as np
 
+from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import SendMode
 from simspt.machine.machine import DEFAULT_EAGER_LIMIT
 from simspt.support.arrays import NONE, Array, lookup
 
 SMALL_BYTES = 1024
+ENOUGH = 5  # Samples for a median that one interruption cannot move.
+_MANY = 20
+_NAP_NS = 40_000.0  # The kernel lets no sleep end much sooner.
 _SHARED_MEMORY_EAGER_LIMITS = {"Open MPI": 4040.0, "MPICH": 8192.0}
 _MOST_MESSAGES = 100_000
 _MOST_CALLS = 4  # That a receiver may pass through while a message is timed.
@@ -120,8 +124,11 @@ class Transfers:
         """True where the receiver was in MPI from `begin` on, and waited for nothing later."""
         graph, ops, duration = self.graph, self.graph.ops, self.received - begin
         holding = np.where(self.rendezvous, self.sends.done, NONE)
+        # A send that the same call awaits may have moved only once its receiver awaited it.
+        pulled = np.where(self.awaited < lookup(ops.end, holding, -np.inf), self.awaited, begin)
         last_awaited = np.maximum(
-            *(self._latest(op, begin) for op in (self.receives.done, holding))
+            self._latest(self.receives.done, begin),
+            self._latest(holding, np.maximum(begin, pulled)),
         )
         margin = 0.1 * duration
         previous_end = np.where(graph.opens_thread, -np.inf, np.roll(ops.end, 1))
@@ -132,7 +139,17 @@ class Transfers:
             away += during * (ops.start[op] - np.maximum(previous_end[op], begin)).clip(0)
             during &= previous_end[op] > begin
             op = op - during
-        return np.asarray(watched & ~during & (away <= margin))
+        watched &= ~during & (away <= margin) & ~self._naps
+        # Among many, the few that were awaited at all may be just those that something held up.
+        return np.asarray(watched & (watched.sum() >= min(ENOUGH, len(watched) / _MANY)))
+
+    @cached_property
+    def _naps(self) -> Array:
+        """The receiver slept between its polls, so it noticed the message late."""
+        ops, done = self.graph.ops, self.receives.done
+        polls = lookup(sites_that(Trait.POLLS, self.graph.sites), ops.site[done], False)
+        turn = (self.received - self.awaited) / ops.visits[done].clip(1)
+        return np.asarray(polls & (ops.visits[done] > 2) & (turn > _NAP_NS))
 
     def overheads(self, chosen: Array) -> tuple[float, float]:
         """Typical times of calls that only send a small message, or take one that has come."""
