@@ -33,8 +33,9 @@ def with_event_loops(graph: Graph) -> Graph:
         ops.thread[ending] == ops.thread[last]
     )
     ending = np.where(repeats & (ending < np.append(pick[1:], len(ops))[is_last]), ending, last + 1)
-    closing = np.bincount(ops.site[pick[1:]], ops.work[pick[1:]] * ~is_last[:-1], len(graph.sites))
-    usual = closing / np.bincount(ops.site[pick[~is_last]], minlength=len(closing)).clip(1)
+    counterpart = ops.work[before + ending - last]
+    usual = np.bincount(ops.site[last], counterpart, len(work))
+    usual /= np.bincount(ops.site[last], minlength=len(work)).clip(1)
     share, is_sure, is_handler = _last_handlers(graph, ops.site[last], ending, inner, usual)
 
     op, pool = np.append(pick, ending), np.append(loop, loop[is_last])
