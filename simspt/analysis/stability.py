@@ -167,7 +167,14 @@ def _pick_warnings(replay: Replay, races: Races, change: Change) -> list[Caveat]
     return [Caveat(Topic.RESULT, text)]
 
 
-def _perturb(replay: Replay, change: Change, spread: float, samples: int, seed: int, ignored: Array | np.bool_ = np.False_) -> _Tally:
+def _perturb(
+    replay: Replay,
+    change: Change,
+    spread: float,
+    samples: int,
+    seed: int,
+    ignored: Array | np.bool_ = np.False_,
+) -> _Tally:
     """Compare the plain replay with `change` and with jittered copies of that."""
     graph, races, tally = replay.graph, Races(replay.graph), _Tally()
     timeline = replay.timeline(change)

@@ -94,7 +94,9 @@ def test_a_waitany_is_reordered_and_else_says_what_is_missed():
     sites = [replace(s, call="MPI_Waitany") if s.name == "pick" else s for s in run.sites]
     run = replace(run, sites=tuple(sites))
 
-    free, kept = (simspt.predict(run, speedup={"make2": "50%"}, order=o) for o in ("auto", "recorded"))
+    free, kept = (
+        simspt.predict(run, speedup={"make2": "50%"}, order=o) for o in ("auto", "recorded")
+    )
     assert [free.predicted_s, kept.predicted_s] == pytest.approx([0.038, 0.046], abs=1e-5)
     assert not any("recorded order" in text for text in free.warnings)
     assert any("about 8 ms faster" in text for text in kept.warnings)

@@ -58,7 +58,7 @@ def test_replay_returns_the_recorded_timestamps(seed, source):
 def test_a_recording_on_one_machine_predicts_another_in_both_directions():
     slow = NETWORK.changed(latency_ns=40_000.0, pieces=(replace(NETWORK.pieces[0], ns_per_byte=8),))
     errors = []
-    for program in map(random_program, range(10)):
+    for program in map(random_program, range(40)):
         for source, target in ((NETWORK, slow), (slow, NETWORK)):
             replay = replay_of(with_timestamps(program, source), source)
             truth = with_timestamps(program, target).span_ns

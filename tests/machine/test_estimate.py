@@ -131,3 +131,12 @@ def test_the_fit_finds_a_protocol_switch_and_its_errors_cover_the_truth():
         last = fit.pieces[-1]
         covered.append(abs(last.ns_per_byte / 0.1 - 1) <= 1.96 * last.rate_error)
     assert 0.8 <= np.mean(covered) < 1
+
+
+def test_a_call_that_stays_for_its_own_send_does_not_time_the_message_that_it_takes():
+    assert one_way(estimate_machine(halo(held_until=1.005e6)), 16384) < 10_000
+
+
+def test_one_awaited_message_among_hundreds_is_an_accident():
+    machine = estimate_machine(run([(0, 1, 8, 4e6, None)] * 200 + [(0, 1, 8, -1e3, 3e6)]))
+    assert one_way(machine, 8) < 2 * LATENCY
