@@ -10,7 +10,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from simspt.capture.obstacles import has_submitted, missed_jobs, obstacle, obstacles_met
+from simspt.capture.obstacles import (
+    has_launched,
+    has_submitted,
+    missed_jobs,
+    obstacle,
+    obstacles_met,
+)
 from simspt.capture.records import (
     ADDRESS_SYSTEM,
     SAMPLE,
@@ -99,7 +105,10 @@ class Job:
 
 def find_jobs(folders: Sequence[Path]) -> list[Job]:
     """MPI jobs as they began, and then programs without MPI. With no MPI, the busiest is first."""
-    everyone = read_processes(folders)
+    found = read_processes(folders)
+    everyone = [process for process in found if process.parallel or process.stopped]
+    if not everyone and not has_launched(folders) and not obstacles_met(folders):
+        everyone = found
     if not everyone:
         raise _nothing_recorded(folders)
     own = sorted((p for p in everyone if not p.spawned), key=lambda process: process.began_ns)
@@ -138,7 +147,7 @@ def _nothing_recorded(folders: Sequence[Path]) -> NothingRecordedError:
         "The command submitted a batch job, and so far nothing has started MPI, a thread or a "
         "marker."
         if is_batch
-        else "As far as the probe saw, the command never started MPI, a thread or a marker, so "
+        else "As far as the probe saw, the command never started MPI or a program of its own, so "
         "there is no run."
     )
     lack = None if causes or is_batch else Lack.WAY_IN

@@ -66,6 +66,11 @@ def has_submitted(folders: Iterable[Path]) -> bool:
     return any(launch.role == "batch" for launch in _launches(folders))
 
 
+def has_launched(folders: Iterable[Path]) -> bool:
+    """Whether the command started ranks or a batch job, and so is not itself what was meant."""
+    return any(launch.role != "program" for launch in _launches(folders))
+
+
 def obstacles_met(folders: Iterable[Path]) -> list[str]:
     """Why the probe may have missed programs that were launched while it recorded."""
     return [cause for path in _files(_launches(folders)) if (cause := obstacle(path))]

@@ -151,6 +151,7 @@ class Process(JobMember):
     serial: bool = False  # Its MPI is a stub.
     misfit: str | None = None  # The MPI library for which there was no adapter.
     unwrapped: bool = False  # Its MPI has functions of MPI 4 that the probe was built without.
+    parallel: bool = False  # It used MPI, a thread or a marker.
     spawned: bool = False
     exited: bool = False
     stopped: bool = False  # It could write no more.
@@ -235,7 +236,7 @@ def _read_fact(process: Process, fact: list[str]) -> None:
             process.mpi = " ".join(" ".join(mpi).split())
         case ["misfit", *path]:
             process.misfit = "\t".join(path)
-        case ["spawned" | "serial" | "unwrapped" | "exited" | "stopped" as state, *_]:
+        case ["parallel" | "spawned" | "serial" | "unwrapped" | "exited" | "stopped" as state, *_]:
             setattr(process, state, True)
         case _:
             process.other.append(fact)

@@ -18,9 +18,15 @@ enum {
 static struct { uint64_t gap, between, poll; } cost;
 
 static uint16_t calls_named;
-static bool measured;
+static bool measured, parallel;
 
-bool simspt_has_recorded(void) { return __atomic_load_n(&calls_named, __ATOMIC_RELAXED); }
+bool simspt_is_parallel(void) { return __atomic_load_n(&parallel, __ATOMIC_RELAXED); }
+
+void simspt_set_parallel(bool is_parallel)
+{
+    bool was = __atomic_exchange_n(&parallel, is_parallel, __ATOMIC_RELAXED);
+    if (is_parallel && !was) simspt_log("parallel");
+}
 
 static void name_call(struct call *call)
 {
@@ -62,6 +68,7 @@ bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_addre
     visit->start = simspt_now();
     if (visit->start - self->last_sample > simspt_long_gap) simspt_account_for_gap(visit->start);
     if (!__atomic_load_n(&call->id, __ATOMIC_ACQUIRE)) name_call(call);
+    if (!simspt_is_parallel() && !call->is_common) simspt_set_parallel(true);
     visit->call = call;
     visit->caller = return_address ? simspt_as_recorded(simspt_find_caller(return_address)) : 0;
     if (self->setting_up) simspt_discount_setup(visit);

@@ -66,6 +66,11 @@ int simspt_rank_from_launcher(void)
         FIRST_SET(environ, "OMPI_COMM_WORLD_RANK=", "PMIX_RANK=", "PMI_RANK=", "SLURM_PROCID="));
 }
 
+bool simspt_is_launched(void)
+{
+    return *FIRST_SET(environ, "OMPI_COMM_WORLD_RANK=", "PMIX_RANK=", "PMI_RANK=");
+}
+
 /* The launcher's name for the job of a process with this environment. */
 void simspt_find_job(char name[JOB_NAME_SIZE], char *const *environment)
 {

@@ -30,6 +30,7 @@ struct call {
     enum op_kind kind;
     uint16_t id; /* Given on first use. */
     bool watches_memory; /* A loop of these polls has no success to end it. */
+    bool is_common;      /* Serial programs make it too. */
 };
 
 /* One call in progress. */
@@ -92,6 +93,7 @@ void simspt_log_job(void);
 void simspt_note_arguments(char *const *arguments);
 extern unsigned simspt_arguments_hash;
 int simspt_rank_from_launcher(void);
+bool simspt_is_launched(void); /* As a rank, or by one. */
 
 /* launches.c */
 void simspt_follow_launches(void);
@@ -134,7 +136,8 @@ EXPORT struct record *simspt_note(const struct record *record);
 bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_address);
 void simspt_leave(const struct visit *visit, uint64_t object);
 void simspt_discount_setup(struct visit *visit); /* The call begins now, and not at enter. */
-bool simspt_has_recorded(void);
+bool simspt_is_parallel(void); /* It has used MPI, a thread or a marker. */
+void simspt_set_parallel(bool is_parallel);
 void simspt_measure_own_cost(void);
 bool simspt_is_spinning(void); /* On polls, and beyond doubt. */
 

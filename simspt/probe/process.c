@@ -17,8 +17,16 @@ static enum { UNLOADED, FORKED, RUNNING, OFF } state;
 static int threads_begun;
 static pthread_key_t thread_exit;
 static enum process_role role;
+static bool is_launched;
 
 static void load(void);
+
+/* What a rank's script runs besides leaves nothing. */
+static bool is_wanted(void)
+{
+    if (simspt_has_other_openmp()) simspt_set_parallel(true);
+    return simspt_is_parallel() || !is_launched;
+}
 
 static void log_cores(void)
 {
@@ -71,15 +79,14 @@ bool simspt_begin_thread(void)
 
 void simspt_end_thread(void)
 {
-    static struct call last_work = {.name = "", .kind = OP_COMPUTE};
+    static struct call last_work = {.name = "", .kind = OP_COMPUTE, .is_common = true};
     struct visit visit;
     if (!simspt_self.begun) return;
-    bool is_wanted = simspt_has_recorded() || simspt_has_other_openmp();
-    if (is_wanted && simspt_enter(&visit, &last_work, 0))
+    if (is_wanted() && simspt_enter(&visit, &last_work, 0))
         simspt_leave(&visit, simspt_object(ACT_END, 0, 0));
     simspt_self.depth = 1;
     simspt_stop_sampling();
-    simspt_close_buffer(simspt_has_recorded());
+    simspt_close_buffer(is_wanted());
 }
 
 static void on_thread_exit(void *unused)
@@ -96,7 +103,7 @@ static void on_fork_in_child(void)
     simspt_self = (struct thread){.depth = simspt_self.depth};
     simspt_close_log(true);
     simspt_forget_modules();
-    state = state == OFF || simspt_has_recorded() ? OFF : FORKED;
+    state = state == OFF || simspt_is_parallel() ? OFF : FORKED;
     threads_begun = 0;
 }
 
@@ -105,6 +112,7 @@ static void load(void)
     int saved_errno = errno;
     state = OFF;
     role = simspt_role_of_process();
+    is_launched = simspt_is_launched();
     if (role == PROCESS_LAUNCHER) simspt_name_job();
     simspt_follow_launches();
     if (role == PROCESS_PROGRAM && !pthread_key_create(&thread_exit, on_thread_exit)) {
@@ -131,11 +139,11 @@ static void end_process(int status, void *unused)
     simspt_scan_modules();
     simspt_end_thread();
     simspt_self.depth = 1;
-    if (simspt_has_recorded()) {
+    if (is_wanted()) {
         simspt_log("exited\t%llu\t%llu", (unsigned long long)simspt_now(),
                    (unsigned long long)simspt_read_clock(CLOCK_PROCESS_CPUTIME_ID));
     } else {
-        simspt_close_log(false); /* A helper of some script. */
+        simspt_close_log(false);
     }
     state = OFF;
 }

@@ -31,7 +31,7 @@ def assert_is_partial(path, least=1500):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        (["--", "true"], 2, "never started MPI"),
+        (["--", "sh", "-c", ":"], 2, "never started MPI"),
         (["--", "./absent"], 2, "no such program"),
         (["--", "sh", "-c", "exit 9"], 9, "Nothing was recorded"),
         ([], 2, "Give a command"),

@@ -263,5 +263,5 @@ def test_the_true_cause_is_found_behind_a_script(unrecordable, two, tmp_path, ca
 
 def test_static_linking_is_not_blamed_without_cause(tmp_path):
     with pytest.raises(InputError, match="never started MPI") as refusal:
-        simspt.record(["sh", "-c", "ls /"], tmp_path / "run.sspt")
+        simspt.record(["sh", "-c", "echo /"], tmp_path / "run.sspt")
     assert "static" not in str(refusal.value)

@@ -9,7 +9,7 @@ import pytest
 
 import simspt
 from simspt.graph.tables import CollectiveKind
-from simspt.support.errors import InputError, ProgramError
+from simspt.support.errors import ProgramError
 
 INCLUDE = f"-I{Path(simspt.__file__).with_name('include')}"
 
@@ -99,9 +99,8 @@ def test_uncontended_locks_are_merged_and_still_counted(recorded, threaded):
     assert simspt.predict(graph, delay={"hammer:mutex": "1ms"}).effect_s == pytest.approx(1000)
 
 
-def test_locks_alone_make_no_run(recorded, threaded):
-    with pytest.raises(InputError, match="never started"):
-        recorded(threaded, "alone", "10")
+def test_locks_without_threads_are_not_recorded(recorded, threaded):
+    assert not len(recorded(threaded, "alone", "10").holds)
 
 
 def test_a_killed_job_leaves_a_run(threaded, tmp_path):

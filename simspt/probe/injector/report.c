@@ -48,7 +48,7 @@ static void write_report(FILE *file)
 
 void injector_report(void)
 {
-    if (timed_process != getpid() || !simspt_has_recorded()) return;
+    if (timed_process != getpid() || !simspt_is_parallel()) return;
     timed_process = 0;
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/report-XXXXXX", injection.folder);
