@@ -43,8 +43,8 @@ def main() -> int:
         return 0
     if arguments.program and arguments.study != "effects":
         parser.error("only the study `effects` takes --program")
-    if (arguments.seeds or arguments.keep) and arguments.study != "generated":
-        parser.error("only the study `generated` takes --seeds and --keep")
+    if (arguments.seeds or arguments.keep) and arguments.study not in ("generated", "threads"):
+        parser.error("only the studies `generated` and `threads` take --seeds and --keep")
     if arguments.redraw:
         pages.publish(arguments.study)
         return 0

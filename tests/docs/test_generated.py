@@ -8,45 +8,79 @@ from dataclasses import replace
 
 import pytest
 
-from validation import generated
+from validation import generated, threads
 from validation.common.measuring import run
 from validation.common.study import ROOT, seed_list, seed_text
-from validation.generated.programs import GRAMMAR, MPIS, PATTERNS, Case, generate
+from validation.generated.programs import GRAMMAR, MPIS, PATTERNS, generate
 from validation.generated.shrinking import shrunk
 from validation.generated.trials import Outcome, built
+from validation.threads import programs as of_threads
 
 CASES = [generate(seed) for seed in range(1500)]
 
 
-def test_a_seed_gives_the_same_program_in_every_process():
-    command = [sys.executable, "-m", "validation.generated", "0-19", "--source"]
+@pytest.fixture(scope="module")
+def thread_cases():
+    return [threads.generate(seed) for seed in range(1000)]
+
+
+@pytest.mark.parametrize(("study", "flags"), [(generated, []), (threads, ["--threads"])])
+def test_a_seed_gives_the_same_program_in_every_process(study, flags):
+    command = [sys.executable, "-m", "validation.generated", "0-19", "--source", *flags]
     environment = os.environ | {"PYTHONHASHSEED": "7"}
     printed = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
-    assert all(f"{case.change} */\n{case.source}" in printed for case in CASES[:20])
-    assert len({case.source for case in CASES[:20]}) == 20
+    cases = [study.generate(seed) for seed in range(20)]
+    assert all(f"{case.change} */\n{case.source}" in printed for case in cases)
+    assert len({case.source for case in cases}) == 20
+
+
+def options_of(grammar, toolchain, choice="idiom"):
+    found = set()
+    for name, option in grammar[choice].items():
+        if option.suits(toolchain):
+            named = (options_of(grammar, toolchain, n) for n in {*option.names} & {*grammar})
+            found = found.union({(choice, name)}, *named)
+    return found
+
+
+def assert_that_it_runs(case, parts, folder):
+    if not shutil.which(case.compiler[0]):
+        pytest.skip(f"{case.toolchain} is not installed")
+    command = built(replace(case, parts=tuple(parts), in_phases=True, run_us=0), folder)
+    as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    printed, _ = run([*command, "solve", 0.5, 1], cwd=folder, env=os.environ | as_root).answer
+    assert printed.startswith("pair ")
+    assert printed.count("\n") == 1
 
 
 @pytest.mark.parametrize("mpi", MPIS)
 def test_every_option_is_reached_and_runs(mpi, tmp_path):
-    if not shutil.which(f"mpicc.{mpi}"):
-        pytest.skip(f"{mpi} is not installed")
     left = {("pattern", name) for name in PATTERNS} | {
         (choice, name)
         for choice, options in GRAMMAR.items()
         for name, option in options.items()
-        if option.mpi in (None, mpi)
+        if option.suits(mpi)
     }
-    parts = []
-    for part in (part for case in CASES if case.mpi == mpi for part in case.parts):
+    cases, parts = [case for case in CASES if case.toolchain == mpi], []
+    for part in (part for case in cases for part in case.parts):
         if new := left & {*part.choices.items(), ("pattern", part.bursts["work"].pattern)}:
             left -= new
             brief = {slot: replace(burst, us=20) for slot, burst in part.bursts.items()}
             parts.append(replace(part, bursts=brief))
     assert not left
-    command = built(Case(0, mpi, tuple(parts), True, "solve", 0.5, run_us=0), tmp_path)
-    as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-    printed, _ = run([*command, "solve", 0.5, 1], cwd=tmp_path, env=os.environ | as_root).answer
-    assert printed.startswith("pair ")
+    assert_that_it_runs(cases[0], parts, tmp_path)
+
+
+@pytest.mark.parametrize("toolchain", of_threads.TOOLCHAINS)
+def test_every_option_of_threads_is_reached_and_runs(toolchain, thread_cases, tmp_path):
+    left = options_of(of_threads.GRAMMAR, toolchain) | {("pattern", p) for p in of_threads.PATTERNS}
+    cases, parts = [case for case in thread_cases if case.toolchain == toolchain], []
+    for part in (part for case in cases for part in case.parts):
+        if new := left & {*part.choices.items(), ("pattern", part.pattern)}:
+            left -= new
+            parts.append(replace(part, us=20, items=9))
+    assert not left
+    assert_that_it_runs(cases[0], parts, tmp_path)
 
 
 def outcome(real, predicted, least=None, most=None, failure=""):
@@ -95,6 +129,21 @@ def test_shrinking_keeps_only_what_the_fault_needs():
     assert fails(smallest)
     assert f"{large.function}(" in smallest.source
     assert (part.size, part.bursts["work"].pattern) == (8, "balanced")
+
+
+def test_shrinking_serves_programs_of_threads(thread_cases):
+    def fails(case):
+        return any("omp taskloop" in part.code("step") for part in case.parts)
+
+    large = next(
+        case
+        for case in thread_cases
+        for part in case.parts
+        if len(case.parts) > 1 and part.pattern != "even" and case.function == part.functions[0]
+        if fails(replace(case, parts=[part]))
+    )
+    (part,) = shrunk(large, fails).parts
+    assert (part.idiom, part.pattern) == ("tasks two taskloop alone", "even")
 
 
 def test_seeds_are_read_and_written():

@@ -1,55 +1,34 @@
-"""From a seed to a C program and a change to it. The idioms are in idioms.toml."""
+"""From a seed to an MPI program and a change to it. The idioms are in idioms.toml."""
 
 import math
 import random
-import re
-import tomllib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from textwrap import indent
+from typing import Self
 
-HEADER = Path(__file__).with_name("program.h")
+from validation.generated.cases import (
+    FUNCTIONS,
+    LONGEST_US,
+    Case,
+    draw_change,
+    draw_outline,
+    draw_shorter,
+)
+from validation.generated.grammar import Part, draw_choices, log_uniform, read_grammar
+
+MPI_HEADER = Path(__file__).with_name("ranks.h")
+GRAMMAR = read_grammar(MPI_HEADER.with_name("idioms.toml"))
 RANKS = 2
-MPIS = ("openmpi", "mpich")
-FUNCTIONS = ("solve", "pack", "update", "smooth")
-SHORTEST_US, LONGEST_US = 20, 50_000
-RUN_US = 350_000  # Roughly, as the number of steps must not depend on the host.
+LAUNCHERS = {
+    "openmpi": ("mpirun.openmpi", "--mca", "pml", "ob1", "--mca", "btl", "self,vader"),
+    "mpich": ("mpirun.mpich", "-bind-to", "core"),
+}
+MPIS = tuple(LAUNCHERS)
+RUN_US = 350_000
 _BYTES_PER_US = 4000
 _SIZES = ((8, 256), (264, 4096), (4104, 65_536), (65_544, 1 << 20))  # Between eager limits.
 _SLOTS = {"work": 1, "more": 1, "chunk": 8}  # How many pieces a burst is cut into.
-_NAME = re.compile(r"\$([a-z]+)")
-
-
-@dataclass(frozen=True)
-class Option:
-    """idioms.toml explains the fields."""
-
-    step: str = ""
-    set_up: str = ""
-    finish: str = ""
-    weight: float = 1
-    fixes: Mapping[str, str] = field(default_factory=dict)
-    not_after: Sequence[str] = ()
-    mpi: str | None = None
-    most_bytes: int = _SIZES[-1][-1]
-    in_turns: str | None = None
-    call_us: float = 0
-    lingers: bool = False
-    spins: bool = False
-
-    @property
-    def names(self) -> list[str]:
-        return _NAME.findall(f"{self.step} {self.set_up} {self.finish}")
-
-
-GRAMMAR = {
-    choice: {
-        name: Option(entry) if isinstance(entry, str) else Option(**entry)
-        for name, entry in options.items()
-    }
-    for choice, options in tomllib.loads(HEADER.with_name("idioms.toml").read_text()).items()
-}
 
 # The C code of a burst, and its mean length as a share of `long`, given `ratio`.
 PATTERNS = {
@@ -91,28 +70,17 @@ class Burst:
 
 
 @dataclass(frozen=True)
-class Part:
-    """One use of an idiom. It may hold choices and bursts that its code does not reach."""
+class MpiPart(Part):
+    GRAMMAR = GRAMMAR
+    SIMPLIFIABLE = ("afterwards", "meeting", "source", "group", "complete", "between", "send")
 
-    choices: Mapping[str, str]
     bursts: Mapping[str, Burst]
     size: int
     first: int  # The root, or the head of a stream.
 
-    def reached(self, choice: str = "idiom") -> dict[str, Option]:
-        """By choice, each after those that it names."""
-        option, found = GRAMMAR[choice][self.choices[choice]], {}
-        for name in option.names:
-            found |= self.reached(name) if name in GRAMMAR else {}
-        return found | {choice: option}
-
-    @property
-    def options(self) -> list[Option]:
-        return list(self.reached().values())
-
     @property
     def slots(self) -> list[str]:
-        return [slot for slot in _SLOTS if any(slot in option.names for option in self.options)]
+        return [slot for slot in _SLOTS if self.uses(slot)]
 
     @property
     def bytes(self) -> int:
@@ -124,135 +92,62 @@ class Part:
         calls = sum(option.call_us for option in self.options) + 1 + self.bytes / _BYTES_PER_US
         return calls + sum(self.bursts[slot].mean_us for slot in slots)
 
-    def code(self, stage: str) -> str:
-        if stage == "step":
-            return self._expanded("$idiom")
-        pieces = filter(None, (getattr(option, stage) for option in self.options))
-        return self._expanded("\n".join(pieces))
-
-    def _expanded(self, text: str) -> str:
-        lines = []
-        for line in text.splitlines():
-            whole = _NAME.sub(lambda found: self._meaning(found[1]), line.lstrip())
-            lines += indent(whole, line.removesuffix(line.lstrip())).splitlines()
-        return "\n".join(lines)
-
-    def _meaning(self, name: str) -> str:
-        if name in _SLOTS:
-            return self.bursts[name].code(_SLOTS[name])
+    def filling(self, name: str) -> str:
         if name == "pause":
             return str(math.ceil(self.bursts["work"].us / 20))
-        return self._expanded(GRAMMAR[name][self.choices[name]].step)
+        return self.bursts[name].code(_SLOTS[name])
+
+    def preparation(self, index: int) -> str:
+        return f"prepare(&parts[{index}], {index}, {self.bytes}, {self.first});"
+
+    def plainer(self, function: str) -> Iterator[tuple[str, Self]]:
+        for slot in self.slots:
+            burst = self.bursts[slot]
+            # The function that is changed comes first, where the plainer patterns still call it.
+            is_called = f"{function}(" in burst.code(1)
+            names = sorted(burst.functions, key=lambda name: not (is_called and name == function))
+            for pattern in ("balanced", "uneven", "by-rank"):
+                if pattern == burst.pattern:
+                    break
+                plain = replace(burst, pattern=pattern, functions=tuple(names))
+                yield f"{pattern} {slot}", replace(self, bursts={**self.bursts, slot: plain})
+        if self.size > 8:
+            yield "size", replace(self, size=8)
 
     def __str__(self) -> str:
-        reached = self.reached()
-        names = dict.fromkeys(name for choice, name in self.choices.items() if choice in reached)
         bursts = (f"{self.bursts[s].pattern} {self.bursts[s].us:.0f}us" for s in self.slots)
-        return f"{' '.join(names)} {self.bytes}B ({', '.join(bursts)})"
+        return f"{self.idiom} {self.bytes}B ({', '.join(bursts)})"
 
 
-@dataclass(frozen=True)
-class Case:
-    seed: int
-    mpi: str
-    parts: tuple[Part, ...]
-    in_phases: bool  # Each part has a loop of its own.
-    function: str
-    speedup: float  # The share of the function's work that goes. A slowdown is negative.
-    run_us: float = RUN_US
+class MpiCase(Case):
+    LEAST_STEPS = 2
+    LOCALS = "int done, which[4];\nMPI_Status status;\nMPI_Message message;\n"
 
     @property
-    def source(self) -> str:
-        functions = [
-            _function(f"{stage}_{index}(struct part *s{more})", head + part.code(stage))
-            for index, part in enumerate(self.parts)
-            for stage, more, head in _STAGES
-            if part.code(stage)
-        ]
-        prepared = [
-            f"prepare(&parts[{index}], {index}, {part.bytes}, {part.first});"
-            for index, part in enumerate(self.parts)
-        ]
-        return "\n\n".join(
-            [
-                f'#include "{HEADER.name}"\n\nstatic struct part parts[{len(self.parts)}];',
-                *functions,
-                _function("set_up(void)", "\n".join([*prepared, *self._calls("set_up")])),
-                _function("run(void)", "\n".join(self._loops())),
-                _function("finish(void)", "\n".join(self._calls("finish"))) + "\n",
-            ]
-        )
-
-    def _calls(self, stage: str) -> list[str]:
-        return [f"{stage}_{i}(&parts[{i}]);" for i, p in enumerate(self.parts) if p.code(stage)]
-
-    def _loops(self) -> Iterator[str]:
-        spins = any(option.spins for part in self.parts for option in part.options)
-        numbered = list(enumerate(self.parts))
-        loops = [[each] for each in numbered] if self.in_phases else [numbered]
-        for loop in loops:
-            steps = self.run_us / len(loops) / sum(part.step_us for _, part in loop)
-            yield f"for (int step = 0; step < {max(round(steps), 2)}; step++) {{"
-            for index, part in loop:
-                yield f"    step_{index}(&parts[{index}], step);"
-                if spins and any(option.lingers for option in part.options):
-                    yield "    MPI_Barrier(WORLD);"
-            yield "}"
+    def header(self) -> Path:
+        return MPI_HEADER
 
     @property
-    def program(self) -> str:
-        return (" THEN " if self.in_phases else " AND ").join(map(str, self.parts))
+    def compiler(self) -> list[str]:
+        return [f"mpicc.{self.toolchain}"]
 
     @property
-    def change(self) -> str:
-        return f"{self.function}={self.speedup:.0%}"
-
-
-_STAGES = (
-    ("set_up", "", ""),
-    ("step", ", int step", "int done, which[4];\nMPI_Status status;\nMPI_Message message;\n"),
-    ("finish", "", ""),
-)
-
-
-def _function(signature: str, body: str) -> str:
-    return f"static void {signature} {{\n{indent(body, '    ')}\n}}"
-
-
-def called(parts: tuple[Part, ...]) -> list[str]:
-    code = "".join(part.code("step") for part in parts)
-    return [name for name in (*FUNCTIONS, "filler") if f"{name}(" in code]
+    def launcher(self) -> list[str]:
+        return [*LAUNCHERS[self.toolchain], "-np", str(RANKS)]
 
 
 def generate(seed: int) -> Case:
     dice = random.Random(seed)
-    mpi, count, in_phases = dice.choice(MPIS), dice.choice((1, 1, 2, 2, 3)), dice.random() < 0.3
-    us = _log_uniform(dice, SHORTEST_US, LONGEST_US)
-    lengths = [us, *(_shorter(dice, us) for _ in range(count - 1))]
+    mpi, (in_phases, lengths) = dice.choice(MPIS), draw_outline(dice)
     parts = tuple(_part(dice, mpi, length) for length in lengths)
-    percent = dice.randint(25, 90) if dice.random() < 0.8 else -dice.randint(25, 100)
-    return Case(seed, mpi, parts, in_phases, dice.choice(called(parts)), percent / 100)
+    return MpiCase(seed, mpi, parts, in_phases, *draw_change(dice, parts), RUN_US)
 
 
-def _part(dice: random.Random, mpi: str, us: float) -> Part:
-    choices: dict[str, str] = {}
-
-    def choose(choice: str, fixed: Mapping[str, str]) -> None:
-        options = {
-            name: option
-            for name, option in GRAMMAR[choice].items()
-            if option.mpi in (None, mpi) and set(option.not_after).isdisjoint(choices.values())
-        }
-        (drawn,) = dice.choices(list(options), [option.weight for option in options.values()])
-        option = options[choices.setdefault(choice, fixed.get(choice, drawn))]
-        for name in option.names:
-            if name in GRAMMAR and name not in choices:
-                choose(name, {**fixed, **option.fixes})
-
-    choose("idiom", {})
-    bursts = {slot: _burst(dice, us if slot == "work" else _shorter(dice, us)) for slot in _SLOTS}
-    size = 8 * round(_log_uniform(dice, *dice.choice(_SIZES)) / 8)
-    return Part(choices, bursts, size, dice.randrange(RANKS))
+def _part(dice: random.Random, mpi: str, us: float) -> MpiPart:
+    choices = draw_choices(dice, GRAMMAR, mpi)
+    bursts = {s: _burst(dice, us if s == "work" else draw_shorter(dice, us)) for s in _SLOTS}
+    size = 8 * round(log_uniform(dice, *dice.choice(_SIZES)) / 8)
+    return MpiPart(choices, bursts, size, dice.randrange(RANKS))
 
 
 def _burst(dice: random.Random, us: float) -> Burst:
@@ -261,11 +156,3 @@ def _burst(dice: random.Random, us: float) -> Burst:
     # The periodic extra work is a burst too, and keeps to the same limit.
     period = max(min(period, int(LONGEST_US / us)), 2)
     return Burst(pattern, functions, us, ratio, side, period)
-
-
-def _shorter(dice: random.Random, us: float) -> float:
-    return _log_uniform(dice, max(us / 5, SHORTEST_US), us)
-
-
-def _log_uniform(dice: random.Random, low: float, high: float) -> float:
-    return math.exp(dice.uniform(math.log(low), math.log(high)))

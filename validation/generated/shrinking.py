@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from validation.generated.programs import GRAMMAR, Case, Part, called
+from validation.generated.cases import Case, called
+from validation.generated.grammar import Part
 
 
 def shrunk(case: Case, fails: Callable[[Case], bool]) -> Case:
@@ -35,20 +36,8 @@ def _simpler_cases(case: Case) -> Iterator[tuple[str, Case]]:
 
 
 def _simpler_parts(part: Part, function: str) -> Iterator[tuple[str, Part]]:
-    for choice in ("afterwards", "meeting", "source", "group", "complete", "between", "send"):
-        plainest = next(iter(GRAMMAR[choice]))
-        drawn = GRAMMAR[choice].get(part.choices.get(choice, plainest))
-        if choice in part.reached() and part.choices[choice] != plainest and drawn.weight:
+    for choice, drawn in part.reached().items():
+        plainest = next(iter(part.GRAMMAR[choice]))
+        if choice in part.SIMPLIFIABLE and part.choices[choice] != plainest and drawn.weight:
             yield choice, replace(part, choices={**part.choices, choice: plainest})
-    for slot in part.slots:
-        burst = part.bursts[slot]
-        # The function that is changed comes first, where the plainer patterns still call it.
-        is_called = f"{function}(" in burst.code(1)
-        names = sorted(burst.functions, key=lambda name: not (is_called and name == function))
-        for pattern in ("balanced", "uneven", "by-rank"):
-            if pattern == burst.pattern:
-                break
-            plain = replace(burst, pattern=pattern, functions=tuple(names))
-            yield f"{pattern} {slot}", replace(part, bursts={**part.bursts, slot: plain})
-    if part.size > 8:
-        yield "size", replace(part, size=8)
+    yield from part.plainer(function)

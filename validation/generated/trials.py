@@ -10,16 +10,12 @@ from typing import NamedTuple
 
 import simspt
 from validation.common.measuring import run
-from validation.generated.programs import HEADER, RANKS, Case
+from validation.generated.cases import WORK_HEADER, Case
 
 # A gain is right within the larger of these shares, of the real gain and of the run time.
 OF_GAIN, OF_RUN = 0.1, 0.02
 LARGE, NOTHING = 0.05, 0.005  # Shares of run time. The second is what rounds to 0%.
 MOST_PAIRS = 6
-_LAUNCHERS = {
-    "openmpi": ("mpirun.openmpi", "--mca", "pml", "ob1", "--mca", "btl", "self,vader"),
-    "mpich": ("mpirun.mpich", "-bind-to", "core"),
-}
 _LIMIT = {"MPIEXEC_TIMEOUT": "120"}  # Both launchers end a job that hangs.
 
 
@@ -27,7 +23,7 @@ class Outcome(NamedTuple):
     """Gains are in milliseconds saved. A case with a `failure` has no prediction."""
 
     seed: int
-    mpi: str
+    toolchain: str
     program: str
     change: str
     run_ms: float = 0
@@ -74,7 +70,7 @@ class Outcome(NamedTuple):
             f"of {self.recorded_ms:.0f} ms"
         )
         return (
-            f"{self.seed} {verdict} {self.mpi} {self.change}: real {self.real_ms:.1f} "
+            f"{self.seed} {verdict} {self.toolchain} {self.change}: real {self.real_ms:.1f} "
             f"±{self.doubt_ms:.1f} of {self.run_ms:.0f} ms, {self.failure or answer} "
             f"| {self.program}"
         )
@@ -82,7 +78,7 @@ class Outcome(NamedTuple):
 
 def tried(case: Case, folder: Path, record_again: bool = False) -> Outcome:
     """What `folder` holds of the same case is used again, so that only the prediction is new."""
-    outcome = Outcome(case.seed, case.mpi, case.program, case.change)
+    outcome = Outcome(case.seed, case.toolchain, case.program, case.change)
     try:
         command = built(case, folder)
         with chdir(folder):
@@ -98,8 +94,8 @@ def tried(case: Case, folder: Path, record_again: bool = False) -> Outcome:
 def built(case: Case, folder: Path) -> list[str]:
     """The command that runs the case from `folder`. What another case left there is removed."""
     source = folder / "program.c"
-    texts = {source: f"/* {case.mpi}, {case.change} */\n{case.source}"}
-    texts[folder / HEADER.name] = HEADER.read_text()
+    texts = {folder / header.name: header.read_text() for header in (case.header, WORK_HEADER)}
+    texts[source] = str(case)
     if not all(path.exists() and path.read_text() == text for path, text in texts.items()):
         folder.mkdir(parents=True, exist_ok=True)
         for name in ("program", "run.sspt", "pairs.json"):
@@ -107,8 +103,8 @@ def built(case: Case, folder: Path) -> list[str]:
         for path, text in texts.items():
             path.write_text(text)
     if not (folder / "program").exists():
-        run([f"mpicc.{case.mpi}", "-O1", "-g", source, "-o", folder / "program", "-lm"])
-    return [*_LAUNCHERS[case.mpi], "-np", str(RANKS), "./program"]
+        run([*case.compiler, "-O1", "-g", source, "-o", folder / "program", "-lm"])
+    return [*case.launcher, "./program"]
 
 
 def _real(case: Case, command: list[str]) -> dict[str, float]:
