@@ -277,7 +277,8 @@ def _hidden_mpi(process: Process) -> str | None:
 
 def _is_meant(process: Process) -> bool:
     has_markers = any(fact[0] == "region" for fact in process.other)
-    return has_markers or process.serial or "GOMP_parallel_end" in process.calls.values()
+    has_teams = not {"GOMP_parallel_end", "omp_join"}.isdisjoint(process.calls.values())
+    return has_markers or process.serial or has_teams
 
 
 def _cpu_ns(process: Process) -> int:

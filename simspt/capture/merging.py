@@ -16,6 +16,7 @@ from simspt.capture.records import Process, read_provenance
 from simspt.capture.spins import add_spins
 from simspt.capture.threads import add_threading
 from simspt.capture.threads.events import tidy
+from simspt.capture.threads.openmp import OpenmpPools
 from simspt.capture.trace import Trace, fold_polls, is_timed, read_trace
 from simspt.graph.draft import (
     Draft,
@@ -56,7 +57,7 @@ def merge(job: Job, provenance: Mapping[str, Any]) -> Graph:
     processes = job.processes
     trace = fold_polls(tidy(read_trace(processes)))
     _mark_lifetimes(trace)
-    graph, traffic = _assembled(trace, _draft(trace, job, provenance))
+    graph, traffic, pools = _assembled(trace, _draft(trace, job, provenance))
     if len({process.clock for process in processes}) > 1:
         from simspt.graph.repair.clocks import repair_clocks
 
@@ -65,7 +66,7 @@ def merge(job: Job, provenance: Mapping[str, Any]) -> Graph:
     graph = traffic.settled(graph)
     if not _is_whole(trace):
         graph = _as_partial(graph, trace, traffic.stranded)
-    graph = _without_idle_receives(graph)
+    graph = pools.marked_in(_without_idle_receives(graph))
     return _without_timestamps(graph) if processes[0].cpu_bursts else graph
 
 
@@ -143,7 +144,7 @@ def _disturbance(trace: Trace) -> list[str]:
     ]
 
 
-def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic]:
+def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic, OpenmpPools]:
     namer = Namer(trace.processes, draft.sites)
     trace, spins = add_spins(trace, namer)
     processes, calls = trace.processes, trace.calls
@@ -166,7 +167,7 @@ def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic]:
     calls.kind[traffic.unknown] = OpKind.UNMODELLED
     draft.add(_samples(trace, namer), wake_edges(ops, [spins]))
     about_run = len(draft.warnings)
-    ops, left_alone = add_threading(trace, namer, replace(ops, kind=calls.kind), draft)
+    ops, left_alone, pools = add_threading(trace, namer, replace(ops, kind=calls.kind), draft)
     draft.warnings[about_run:about_run] = namer.warnings()  # Known only once all sites are named.
     draft.provenance = legible({**draft.provenance, "modules": namer.modules()})
     draft.warnings, draft.repairs = legible(draft.warnings), legible(draft.repairs)
@@ -176,7 +177,7 @@ def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic]:
         probe_ns=float(np.median([process.cost_inside_ns for process in processes])),
         sample_period_ns=processes[0].sample_period_ns,
     )
-    return graph, replace(traffic, stranded=np.concatenate([traffic.stranded, left_alone]))
+    return graph, replace(traffic, stranded=np.concatenate([traffic.stranded, left_alone])), pools
 
 
 def _samples(trace: Trace, namer: Namer) -> Samples:

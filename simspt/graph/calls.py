@@ -46,7 +46,7 @@ _CALLS = {
     "mpi_(win_complete|(wait|test)(all|any|some)?)": Trait.COMPLETES_LOCALLY,
     "mpi_win_sync": Trait.LOOKS_AT_MEMORY,
     "sem_(timed|clock)?wait": Trait.DRAWS,
-    "gomp_parallel.*|pthread_(create|.*join.*)|fork|join": Trait.ENDS_PHASE,
+    "gomp_parallel.*|pthread_(create|.*join.*)|(omp_)?(fork|join)": Trait.ENDS_PHASE,
     "spin": Trait.SPINS,
     "pthread_cond_(timed|clock)?wait|futex_.*": Trait.RETRIES,
     "sem_trywait|pthread_(mutex|rwlock|spin)_try.*|omp_test_.*": Trait.RETRIES,

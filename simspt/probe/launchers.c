@@ -40,6 +40,7 @@ enum process_role simspt_role_of_process(void)
     bool starts = simspt_is_among(name, STARTERS, COUNT_OF(STARTERS)) || !strcmp(called, "prterun");
     if (!starts && !simspt_is_among(name, DAEMONS, COUNT_OF(DAEMONS))) return PROCESS_PROGRAM;
     if (simspt_program_imports("MPI_") || simspt_program_imports("GOMP_")) return PROCESS_PROGRAM;
+    if (simspt_program_imports("__kmpc_")) return PROCESS_PROGRAM;
     return starts ? PROCESS_LAUNCHER : PROCESS_HELPER;
 }
 

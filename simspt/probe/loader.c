@@ -73,7 +73,8 @@ EARLY static bool is_of_mpi(const char *name)
 /* Whether the probe may offer this function to a program that has no library with it. */
 EARLY static bool may_be_absent(const char *name)
 {
-    return is_of_mpi(name) || begins(name, "GOMP_") || begins(name, "omp_");
+    return is_of_mpi(name) || begins(name, "GOMP_") || begins(name, "omp_")
+        || begins(name, "__kmpc_");
 }
 
 static bool has_prefix(const struct import *import, void *prefix)

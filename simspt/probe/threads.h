@@ -37,6 +37,11 @@ enum thread_record {
     RECORD_CLOSE,
     RECORD_RESUME,    /* The operation goes on with a call that a task interrupted. */
     RECORD_SPIN,      /* kind: what a sample found at the address */
+    /* OpenMP's begin with the team's key. The second word counts the barriers that it has passed. */
+    RECORD_TEAM = 41,  /* kind: whether the thread joins or leaves; third: the level of nesting */
+    RECORD_PIECE = 42, /* The thread goes on with the task in the third word, or 0 for its own. */
+    RECORD_CHUNK = 43, /* kind: a chunk_answer; then the loop, its place, and the chunks merged */
+    RECORD_TURN = 44,  /* kind: whether it passes an ordered loop's token on; words as in CHUNK */
 };
 
 enum sighting_kind { SEEN_IN_THREAD, SEEN_STILL, SEEN_MOVING };

@@ -152,7 +152,6 @@ def test_task_dependences(recorded, openmp):
     for branch in ("major", "minor"):
         delay = dict.fromkeys(("split", branch, "merge"), "100s")
         assert round(simspt.predict(graph, delay=delay).predicted_s / 100) == 3
-    assert any("OpenMP tasks" in text for text in graph.notes.warnings)
 
 
 CONSTRUCTS = "9903 4950 14757 21 21\n55 4950 225 45 32\n"
@@ -163,7 +162,6 @@ def test_every_construct_gives_the_same_result(recorded, openmp, capfd):
     assert capfd.readouterr().out == CONSTRUCTS
     assert replays_its_span(graph)
     assert delays_paid(graph, "*:GOMP_ordered_end") == 10
-    assert any("dynamic OpenMP schedules" in text for text in graph.notes.warnings)
 
 
 @pytest.mark.parametrize("pattern", ["everything", "constructs"])

@@ -9,6 +9,8 @@ from simspt.capture.threads import links
 from simspt.capture.threads.caveats import thread_caveats
 from simspt.capture.threads.events import Act, Detail, Details, RegionSort, ThreadEvents
 from simspt.capture.threads.locks import condition_links, read_holds
+from simspt.capture.threads.openmp import OpenmpPools
+from simspt.capture.threads.ordered import turn_links, with_timely_passes
 from simspt.capture.trace import Trace
 from simspt.graph.draft import Draft, wake_edges
 from simspt.graph.tables import Contexts, Ops
@@ -18,12 +20,15 @@ from simspt.support.text import counted
 _OPENMP_NAMES = ("", "omp_parallel", "omp_task")
 
 
-def add_threading(trace: Trace, namer: Namer, ops: Ops, draft: Draft) -> tuple[Ops, Array]:
-    """Returns `ops` with their regions, and those that left a barrier with threads missing."""
+def add_threading(
+    trace: Trace, namer: Namer, ops: Ops, draft: Draft
+) -> tuple[Ops, Array, OpenmpPools]:
+    """Returns `ops` with their regions, those that left a barrier too soon, and pools to mark."""
     events = ThreadEvents(trace)
-    ops = _add_regions(events, namer, ops, draft)
+    ops = with_timely_passes(events, _add_regions(events, namer, ops, draft))
     held = read_holds(events, namer)
-    stated = links.keyed_links(events), links.joins(events), links.semaphores(events)
+    keyed, turns = links.keyed_links(events), turn_links(events)
+    stated = keyed, turns, links.joins(events), links.semaphores(events)
     edges = wake_edges(ops, [*stated, condition_links(events, held)])
     edges = edges.take(group_ids(edges.target, edges.source)[1])  # Each of them once.
     barriers, stranded = links.barriers(events)
@@ -31,7 +36,7 @@ def add_threading(trace: Trace, namer: Namer, ops: Ops, draft: Draft) -> tuple[O
     draft.warnings += thread_caveats(events, namer, held.holds, edges)
     if abandoned := _abandoned(events):
         draft.provenance["abandoned_threads"] = abandoned
-    return ops, stranded
+    return ops, stranded, OpenmpPools(events, keyed, turns)
 
 
 def _abandoned(events: ThreadEvents) -> list[int]:

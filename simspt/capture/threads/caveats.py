@@ -8,10 +8,10 @@ import numpy as np
 from simspt.capture.elf import dynamic_names, imports
 from simspt.capture.naming import Namer
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
-from simspt.capture.threads.events import Act, Detail, RegionSort, Sighting, ThreadEvents
+from simspt.capture.threads.events import Act, Detail, Sighting, ThreadEvents
 from simspt.graph.tables import Edges, Holds, OpKind
 from simspt.support.arrays import Array, starts_run
-from simspt.support.text import counted, listed
+from simspt.support.text import counted
 from simspt.support.units import format_time
 
 _NOTABLE = 0.1
@@ -34,15 +34,20 @@ def thread_caveats(events: ThreadEvents, namer: Namer, holds: Holds, edges: Edge
 def _unseen_runtimes(events: ThreadEvents) -> Iterator[str]:
     paths = [Path(module.path) for module in events.trace.processes[0].modules]
     other = next((path.name for path in paths if path.name.startswith(_OTHER_RUNTIMES)), None)
-    # Those runtimes also serve code from GCC, whose regions are recorded.
-    if other and (
-        "GOMP_parallel_end" not in events.trace.names
-        or any(imports(path, ["__kmpc_fork_call"]) for path in paths)
+    # Those runtimes also serve code from GCC, whose regions are recorded without OMPT.
+    if (
+        other
+        and not events.logged("ompt")
+        and (
+            "GOMP_parallel_end" not in events.trace.names
+            or any(imports(path, ["__kmpc_fork_call"]) for path in paths)
+        )
     ):
         yield (
             f"The threads of {other} are not recorded, so a parallel region counts as computation "
             "of the thread that starts it. The gain predicted for code in a region can be wholly "
-            "wrong, as other threads may hold the region up. GCC's OpenMP is recorded in full."
+            "wrong, as other threads may hold the region up. Recording them needs OMPT, which "
+            "this runtime lacks, OMP_TOOL has disabled, or a tool within the program has taken."
         )
     if paths and b"\0thrd_create\0" in dynamic_names(paths[0]):
         yield "The threads of C11's thrd_create are not recorded; a wait for one is computation."
@@ -52,14 +57,6 @@ def _unseen_runtimes(events: ThreadEvents) -> Iterator[str]:
 
 
 def _dealt_work(events: ThreadEvents) -> Iterator[str]:
-    has_tasks = (events.details(Detail.OPEN).kind == RegionSort.TASK).any()
-    sorts = ["OpenMP tasks"] * bool(has_tasks)
-    sorts += ["dynamic OpenMP schedules"] * bool(events.logged("dynamic"))
-    if sorts:
-        yield (
-            f"With {listed(sorts)}, work goes to whichever thread is free. A replay keeps it on "
-            "the thread that ran it, so a change that unbalances the threads may be misjudged."
-        )
     if len(events.doing(Act.SIGNAL)):
         yield (
             "Who needed whom at a condition variable is inferred, and work stays on the thread "

@@ -13,9 +13,9 @@ from simspt.support.arrays import Array, group_ids, starts_run
 _ACT_SHIFT, _EXTRA_SHIFT = 48, 52
 _DETAIL = np.dtype(
     {
-        "names": ["type", "kind", "key", "second", "third"],
-        "formats": ["u1", "u1", "i8", "i8", "i8"],
-        "offsets": [0, 1, 8, 16, 24],
+        "names": ["type", "kind", "key", "second", "third", "fourth", "fifth"],
+        "formats": ["u1", "u1", "i8", "i8", "i8", "i8", "i8"],
+        "offsets": [0, 1, 8, 16, 24, 32, 40],
         "itemsize": 48,
     }
 )
@@ -45,6 +45,10 @@ class Detail(IntEnum):
     CLOSE = 38
     RESUME = 39
     SPIN = 40
+    TEAM = 41
+    PIECE = 42
+    CHUNK = 43
+    TURN = 44
 
 
 class Sighting(IntEnum):
@@ -69,6 +73,8 @@ class Details(NamedTuple):
     key: Array
     second: Array
     third: Array
+    fourth: Array
+    fifth: Array
 
 
 class ThreadEvents:

@@ -12,7 +12,7 @@ from simspt.support.arrays import NONE, Array, group_ids, ranges, starts_run
 
 
 def keyed_links(events: ThreadEvents) -> Pairs:
-    """A call that awaits a key follows, on each thread, the last call that posts it."""
+    """A call that awaits a key follows every call that posts it."""
     posts, awaits = events.details(Detail.POST), events.details(Detail.AWAIT)
     rank, task, earlier = np.array(list(_task_dependences(events)), np.int64).reshape(-1, 3).T
     started = _matches((awaits.rank, awaits.key), (rank, task))
@@ -22,10 +22,8 @@ def keyed_links(events: ThreadEvents) -> Pairs:
         np.concatenate([awaits.key, earlier[started[1]] + 1]),
     )
     waiter = np.concatenate([awaits.op, awaits.op[started[0]]])
-    backwards = np.arange(len(posts.op))[::-1]
-    last = backwards[group_ids(posts.key[backwards], events.calls.thread[posts.op[backwards]])[1]]
-    post, wait = _matches((posts.rank[last], posts.key[last]), wanted)
-    return posts.op[last[post]], waiter[wait]
+    post, wait = _matches((posts.rank, posts.key), wanted)
+    return posts.op[post], waiter[wait]
 
 
 def _matches(left: Pairs, right: Pairs) -> Pairs:

@@ -1,0 +1,107 @@
+"""OpenMP under GCC and Clang. Delays far longer than a run count what follows what."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import simspt
+from simspt.support.errors import ProgramError
+
+INCLUDE = f"-I{Path(simspt.__file__).with_name('include')}"
+SETTINGS = {"OMP_NUM_THREADS": "2", "OMP_CANCELLATION": "true", "KMP_BLOCKTIME": "0"}
+
+
+@pytest.fixture(scope="module", params=["gcc", "clang"])
+def compiler(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def program(compiled, compiler):
+    return compiled("schedules.c", INCLUDE, "-fopenmp", compiler=compiler)
+
+
+@pytest.fixture(scope="module")
+def run(recorded, program):
+    def record(way, schedule="monotonic:dynamic", threads=2, **env):
+        chosen = {"OMP_SCHEDULE": schedule, "OMP_NUM_THREADS": str(threads)}
+        return recorded(program, way, env=SETTINGS | chosen | env)
+
+    return record
+
+
+def paid(graph, *sites, threads=None):
+    """How many delays lie on the critical path."""
+    machine = {"cores": 64} | ({"threads": threads} if threads else {})
+    found = simspt.predict(graph, delay=dict.fromkeys(sites, "1000s"), set=machine)
+    assert not any("stalled" in text for text in found.warnings)
+    return round(found.predicted_s / 1000)
+
+
+@pytest.mark.parametrize("way", ["runtime", "tasks", "untied", "taskloop", "mixed", "nested"])
+def test_items_go_to_whichever_thread_is_free(run, way):
+    graph = run(way)
+    assert [paid(graph, "short", threads=n) for n in (None, 1, 4)] == [6, 12, 3]
+    assert paid(graph, "short", "long") == 7
+    assert not any("OpenMP" in text for text in graph.notes.warnings)
+
+
+@pytest.mark.parametrize("way", ["inner", "cancelled"])
+def test_nested_and_cancelled_loops_are_dealt_again(run, way):
+    assert paid(run(way), "short") == 6
+
+
+def test_a_thread_goes_on_to_the_next_loop_without_waiting(run):
+    graph = run("nowait")
+    assert (len(graph.pools), paid(graph, "short", "long")) == (2, 7)
+
+
+def test_sections_move_only_where_the_runtime_deals_them(run, compiler):
+    graph = run("sections")
+    assert paid(graph, "short") == 6
+    assert len(graph.jobs) == (3 if compiler == "gcc" else 0)
+
+
+def test_a_static_schedule_is_no_pool(run):
+    graph = run("runtime", "static,1")
+    assert (len(graph.pools), paid(graph, "short", "long"), paid(graph, "long")) == (0, 7, 1)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_recursive_tasks_wait_for_their_children(run, threads):
+    graph = run("tree", threads=threads)
+    assert [paid(graph, "leaf", threads=n) for n in (1, 2, 8)] == [8, 4, 1]
+    assert paid(graph, "leaf", "merge", threads=16) == 4
+    assert paid(run("undeferred", threads=threads), "leaf", threads=8) == 8
+
+
+@pytest.mark.parametrize("way", ["killed", "killed_tasks"])
+def test_a_killed_run_keeps_its_pools(program, tmp_path, way):
+    with pytest.raises(ProgramError):
+        simspt.record([program, way], tmp_path / "run.sspt", env=SETTINGS)
+    graph = simspt.load(tmp_path / "run.sspt")
+    assert graph.notes.provenance["partial"]
+    assert paid(graph, "short", threads=12) <= 2
+    assert paid(graph, "short") == 6
+
+
+@pytest.mark.parametrize("schedule", ["static,1", "dynamic"])
+def test_the_ordered_token_passes_where_the_runtime_passes_it(run, compiler, schedule):
+    graph = run("ordered", schedule)
+    after = 8 if compiler == "gcc" else 4
+    assert [paid(graph, site) for site in ("before", "inside", "after")] == [4, 8, after]
+
+
+def test_an_iteration_without_an_ordered_block_waits_for_its_turn(run):
+    graph = run("skipping")
+    delay = {"even@0:0": "1000s", "odd@0:1": "1000s"}
+    assert round(simspt.predict(graph, delay=delay).predicted_s / 1000) == 2
+
+
+def test_tiny_chunks_are_merged_and_still_counted(run, capfd):
+    graph = run("tiny")
+    assert capfd.readouterr().out == "124999750000\n"
+    assert len(graph.jobs) < 50_000
+    asks = np.array([site.call == "omp_dynamic" for site in graph.sites])[graph.ops.site]
+    assert graph.ops.visits[asks & (graph.ops.site >= 0)].sum() == 500_000 + 2
