@@ -47,7 +47,7 @@ static struct call join = {.name = "omp_join", .kind = OP_SYNC};
 static uintptr_t site_of(word address)
 {
     bool is_known = address && simspt_role_of_caller(address) == MODULE_PROGRAM;
-    return is_known || !simspt_body ? address : simspt_body + 1;
+    return is_known || !simspt_body ? address : simspt_body;
 }
 
 /* A region is entered under another address than its task, which the table holds too. */
@@ -60,7 +60,7 @@ static void on_parallel_begin(word task, word frame, word data, word size, word 
     struct region *region = malloc(sizeof *region);
     if (!region) abort(); /* As the runtime does. */
     *region = (struct region){
-        .team.region = site_of(address), .outer_team = joined, .reported = address,
+        .team.region = site_of(address) - 1, .outer_team = joined, .reported = address,
         .outer = simspt_suspend(), .outer_wait = waiting, .outer_region = led,
     };
     led = region;
@@ -70,7 +70,7 @@ static void on_parallel_begin(word task, word frame, word data, word size, word 
         && !simspt_is_own(address)
         && (simspt_scope.team || simspt_role_of_caller(address) != MODULE_PRIVATE);
     if (is_programs) {
-        simspt_fork(&region->team, &fork, region->team.region);
+        simspt_fork(&region->team, &fork, region->team.region + 1);
         simspt_enter_in_table(&region->entry, region_address(task));
     }
     simspt_scope = (struct scope){0};

@@ -129,7 +129,7 @@ EXPORT word GOMP_single_copy_start(void)
     bool recorded = simspt_enter_barrier(&entry.call, RETURN_ADDRESS);
     word data = FORWARD(0, 0, 0, 0);
     if (recorded) simspt_leave_barrier(round, data);
-    if (!data) simspt_mark_work(WORK_SINGLE, RETURN_ADDRESS);
+    if (!data) simspt_mark_work(WORK_SINGLE, RETURN_ADDRESS - 1);
     return data;
 }
 

@@ -2,7 +2,8 @@
  * OMPT. Both tell their story with the functions here.
  *
  * All time inside the runtime is one open operation, so its spinning is waiting. Regions and tasks
- * end that operation first and resume it afterwards.
+ * end that operation first and resume it afterwards. A real delay finds its site by address alone,
+ * so where one call makes operations of several names, their addresses differ by a byte or two.
  */
 #pragma once
 #include "threads.h"

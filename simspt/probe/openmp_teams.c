@@ -101,7 +101,7 @@ void simspt_end_part(struct call *end)
 {
     const struct team *team = simspt_scope.team;
     uintptr_t region = team->region;
-    simspt_end_loop(region);
+    simspt_end_loop(region + 2);
     if (team->leader != &simspt_self)
         idle.team = team->forked, idle.region = simspt_as_recorded(region);
     /* An operation of its own, as a worker's last wait is never written. */
@@ -113,7 +113,7 @@ void simspt_end_part(struct call *end)
 
 bool simspt_enter_barrier(struct call *call, uintptr_t return_address)
 {
-    simspt_end_loop(return_address); /* A cancelled one is left without asking for more. */
+    simspt_end_loop(return_address - 1); /* A cancelled one is left without asking for more. */
     return simspt_enter_in_team(call, return_address);
 }
 

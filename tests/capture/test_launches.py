@@ -179,8 +179,8 @@ def test_a_serial_stub(recorded, compiled, beside):
     assert simspt.predict(run).baseline_s > 0
 
 
-def test_llvms_openmp_gives_a_run_and_a_warning(recorded, compiled):
-    run = recorded(compiled("small.c", "-fopenmp", compiler="clang"))
+def test_llvms_openmp_without_ompt_gives_a_run_and_a_warning(recorded, compiled):
+    run = recorded(compiled("small.c", "-fopenmp", compiler="clang"), env={"OMP_TOOL": "disabled"})
     faster = simspt.predict(run, simspt.Scenario(speedup={"*": "50%"}))
     assert any("libomp" in text and "wrong" in text for text in faster.warnings)
 

@@ -97,7 +97,11 @@ static void worksharing(int n)
 static void tasking(int n)
 {
     long looped = 0, grouped = 0, result = 0, chain = 1, copied = 0;
+#ifdef __clang__ /* Its tasks take no array of variable length. */
+    int sized[16] = {0};
+#else
     int sized[n];
+#endif
     _Alignas(128) struct { _Alignas(128) long value; } aligned = {5};
     for (int i = 0; i < n; i++) sized[i] = i;
 #pragma omp parallel num_threads(3) reduction(task, + : grouped)
