@@ -170,12 +170,20 @@ def _receives(history: History, comms: Communicators, posts: Postings) -> Receiv
         any_source=any_source,
         any_tag=any_tag,
     )
-    probe = _probes(history, comms, posts, receives)
-    return replace(receives, probe=np.where(matched & (probe == NONE), post, probe))
+    seen = _probes(history, comms, posts, receives)
+    probe, asked = lookup(history.op, seen), history.records[seen]
+    # A receive of what a wildcard probe has just found takes whatever comes, as the probe did.
+    follows = (seen != NONE) & (post == probe + 1)
+    return replace(
+        receives,
+        any_source=any_source | (follows & has(asked, Flag.ANY_SOURCE)),
+        any_tag=any_tag | (follows & has(asked, Flag.ANY_TAG)),
+        probe=np.where(matched & (probe == NONE), post, probe),
+    )
 
 
 def _probes(history: History, comms: Communicators, posts: Postings, receives: Receives) -> Array:
-    """A probe sees the message that the next receive on its channel will take."""
+    """By receive, the record of the first probe that saw its message, or NONE."""
     probes = history.rows(RecordType.PROBE)
     probes = probes[comms.number[probes] != NONE]
     record = history.records[probes]
@@ -190,7 +198,7 @@ def _probes(history: History, comms: Communicators, posts: Postings, receives: R
     taken, first = np.unique(taker, return_index=True)
     probe = np.full(len(receives), NONE)
     found = taken != NONE
-    probe[np.searchsorted(posts.posted, taken[found])] = history.op[probes[first[found]]]
+    probe[np.searchsorted(posts.posted, taken[found])] = probes[first[found]]
     return probe
 
 

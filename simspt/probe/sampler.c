@@ -44,6 +44,7 @@ static __thread struct sampler {
     uint64_t due;    /* When it comes, if the thread keeps running. */
     uint64_t late;   /* How long the last interrupt took to reach the handler. */
     uint64_t setting; /* How long it last took to set the timer. */
+    bool sleeps;      /* The time since the last sample will be charged to a sleep. */
     bool looks_again; /* The coming sample is an extra one, and stands for no time. */
 } sampler __attribute__((tls_model("initial-exec")));
 
@@ -86,7 +87,7 @@ bool simspt_was_preempted(void) { return look_at_usage().ru_nivcsw != sampler.us
  * time would be shared out among the functions around it. */
 void simspt_account_for_gap(uint64_t now)
 {
-    if (sampler.source == NO_TIMER) return;
+    if (sampler.source == NO_TIMER || sampler.sleeps) return;
     uint64_t gap = now - simspt_self.last_sample;
     struct rusage before = look_at_usage();
     if (gap <= simspt_long_gap) return;
@@ -215,10 +216,13 @@ uint64_t simspt_begin_sleep(void)
 {
     struct thread *self = &simspt_self;
     uint64_t now = simspt_now();
-    if (self->depth || now - self->last_sample <= simspt_long_gap) return now;
+    if (self->depth) return now;
     self->depth = 1;
-    simspt_account_for_gap(now);
-    self->last_sample = now;
+    if (now - self->last_sample > simspt_long_gap) {
+        simspt_account_for_gap(now);
+        self->last_sample = now;
+    }
+    sampler.sleeps = !simspt_cpu_clock;
     self->depth = 0;
     return now;
 }
@@ -245,6 +249,7 @@ void simspt_charge_sleep(uintptr_t return_address, uint64_t start)
     uintptr_t sleeper = in_python ? in_python : simspt_find_caller(return_address) - 1;
     note_sample(SAMPLE_SLEEP, sleeper, now, now - start);
     look_at_usage();
+    sampler.sleeps = false;
     self->last_sample = simspt_now();
     self->depth = 0;
     errno = saved_errno;

@@ -36,3 +36,10 @@ def test_both_workers_share_the_jobs_that_one_had(recorded, pools, way, batches)
 @pytest.mark.parametrize("way", ["sum", "barrier"])
 def test_work_that_cannot_move_stays(recorded, pools, way):
     assert delays_paid(recorded(pools, way), "short") == 12
+
+
+@pytest.mark.parametrize("way", ["receive", "probe", "waitany"])
+def test_a_master_answers_the_first_free_worker(recorded, compiled, mpirun, way):
+    graph = recorded(*mpirun(3), compiled("master.c", INCLUDE), way)
+    assert delays_paid(graph, "short") == 6
+    assert delays_paid(graph, "short", "long") == 7

@@ -9,6 +9,8 @@ from simspt.graph.graph import Graph
 from simspt.graph.tables import CollectiveKind, OpKind, Receives
 from simspt.support.arrays import NONE, Array, among, group_ids, lookup, starts_run
 
+_OWN_JOBS = 0.25  # Of the busiest thread's work.
+
 
 class Asks(NamedTuple):
     """Sorted by `op`. Those with one `queue` may have drawn on the same supply of jobs."""
@@ -17,6 +19,10 @@ class Asks(NamedTuple):
     queue: Array
     turn: Array  # Orders the answers of one queue.
     phase: Array  # By operation. No pool of these goes on from one phase to the next.
+    in_doubt: bool = False  # Even if they are a pool's, it may not work as replay has it.
+
+    def take(self, rows: Array) -> "Asks":
+        return self._replace(op=self.op[rows], queue=self.queue[rows], turn=self.turn[rows])
 
     @classmethod
     def of(cls, op: Array, keys: tuple[Array, ...], turn: Array, phase: Array) -> "Asks":
@@ -89,7 +95,17 @@ def of_a_master(graph: Graph) -> Asks | None:
     chosen = (np.bincount(place, answered & opens) > 0)[place] & opens
     meets = graph.members.done[graph.members.kind != CollectiveKind.THREAD_BARRIER]
     phase = _phases(graph, among(len(ops), meets))
-    return Asks.of(asking[chosen], (queue[chosen],), sent[chosen], phase)
+    asks = Asks.of(asking[chosen], (queue[chosen],), sent[chosen], phase)
+    return asks._replace(in_doubt=_works_between_polls(graph, ops.thread[sent[chosen]]))
+
+
+def _works_between_polls(graph: Graph, masters: Array) -> bool:
+    """Such a master may take jobs itself, and then answers only between them."""
+    ops = graph.ops
+    polls = lookup(sites_that(Trait.POLLS, graph.sites), ops.site, False)
+    work = np.bincount(ops.thread, ops.work)
+    between = np.bincount(ops.thread, ops.work * polls)
+    return bool((between[masters] > _OWN_JOBS * work.max()).any())
 
 
 def _replies(graph: Graph, receives: Receives) -> Array:

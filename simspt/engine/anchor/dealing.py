@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from simspt.engine.anchor.asks import first_come
+from simspt.graph.draft import any_in
 from simspt.graph.graph import Graph
 from simspt.graph.tables import EdgeKind, Edges, PoolKind
 from simspt.support.arrays import NONE, Array, among, group_ids, lookup, ranges
@@ -24,15 +25,14 @@ def _with_requests_from_anyone(graph: Graph) -> Graph:
     queued = graph.pools.kind[graph.jobs.pool] == PoolKind.QUEUE
     pool_of_op = lookup(np.where(queued, graph.jobs.pool, NONE), ops.job)
     sent = lookup(sends.post, receives.send)
-    pool = np.where(
-        first_come(graph, receives) & (receives.done != NONE), lookup(pool_of_op, sent), NONE
-    )
-    rows = np.flatnonzero((pool != NONE) & (lookup(ops.job, receives.done) == NONE))
-    if not len(rows):
+    from_a_job = (lookup(pool_of_op, sent) != NONE) & (lookup(ops.job, receives.done, 0) == NONE)
+    if not (from_a_job & (picks := first_come(graph, receives))).any():
         return graph
-    # Requests that come before a worker's first job are made at the same calls.
+    # A result may follow its request. Requests before a worker's first job use the same calls.
+    master, _ = group_ids(lookup(ops.thread, receives.done), lookup(pool_of_op, sent))
     place, _ = group_ids(lookup(ops.thread, receives.done), lookup(ops.site, receives.done))
-    is_request = np.isin(place, place[rows]) & first_come(graph, receives) & (sent != NONE)
+    is_request = from_a_job & any_in(master, from_a_job & picks)
+    is_request |= any_in(place, is_request) & picks & (sent != NONE)
     private = np.where(is_request, max(sends.comm.max(), receives.comm.max()) + 1 + place, NONE)
     comm = sends.comm.copy()
     comm[receives.send[is_request]] = private[is_request]

@@ -43,7 +43,7 @@ def _items(graph: Graph, op: Array, spell: Array) -> Array:
 def _by_spell(asks: Asks) -> tuple[Asks, Array]:
     spell, _ = group_ids(asks.queue, asks.phase[asks.op])
     order = np.argsort(spell, kind="stable")
-    return Asks(asks.op[order], asks.queue[order], asks.turn[order], asks.phase), spell[order]
+    return asks.take(order), spell[order]
 
 
 def _without_reports(graph: Graph, asks: Asks) -> Asks:
@@ -52,7 +52,7 @@ def _without_reports(graph: Graph, asks: Asks) -> Asks:
     item = _items(graph, asks.op, spell)
     reports = item < np.minimum(_NO_JOB_NS, _NO_JOB * np.roll(item, 1))
     kept = ~reports | among(len(graph.ops), graph.edges.target)[asks.op]
-    return Asks(asks.op[kept], asks.queue[kept], asks.turn[kept], asks.phase)
+    return asks.take(kept)
 
 
 class _Spells:
@@ -81,7 +81,7 @@ class _Spells:
         possible &= (late == 0) | ((late < self.size) & ~is_even)
         possible &= ~(is_even & (is_an_item | self._wake_each_other()))
         is_likely = ~(is_even & works_outside) & ~((late > 0) & is_an_item)
-        in_doubt = is_even | works_outside | (late > 0)
+        in_doubt = is_even | works_outside | (late > 0) | self.asks.in_doubt
         chosen = self._without_rivals(possible, in_doubt + 2 * ~is_likely)
 
         asks, crew = self.asks, self.crew[self.spell]

@@ -8,6 +8,8 @@ from simspt.engine.anchor.messages import MatchedMessages, eager_limits, needs_r
 from simspt.engine.anchor.processor import Interrupts
 from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.engine.lower.links import MessageClasses, MpiLayout, Route, rows_of
+from simspt.graph.draft import any_in
+from simspt.graph.graph import Graph
 from simspt.graph.tables import Receives, Sends
 from simspt.kernels.dag import FIXED, MatchSide, Role
 from simspt.machine.machine import Machine
@@ -33,6 +35,8 @@ def lay_messages(layout: MpiLayout, messages: MatchedMessages) -> None:
     rendezvous = needs_receiver(sends, limit)
     rendezvous &= messages.rendezvous | ~needs_receiver(sends, recorded_limit)
     rematched = open_to_wildcards(receives, sends.dest) & layout.free_order
+    if rematched.any():
+        rematched &= _have_rivals(layout.graph, sends)
     first, arrival, release = _lay_transfers(layout, messages, rendezvous)
     builder.after_end(layout.work[sends.post], first)
     builder.after_end(release, lookup(layout.call, sends.done[rendezvous]))
@@ -186,6 +190,13 @@ def _lay_late_data(
     builder.after_end(matched, data)
     builder.after_end(layout.work[messages.receiver_call[rows]], data)
     builder.after_end(data, lookup(layout.call, messages.receives.done[rows]))
+
+
+def _have_rivals(graph: Graph, sends: Sends) -> Array:
+    """Messages of one sender never overtake, so with no other their matches stay as they are."""
+    box, first = group_ids(sends.dest, sends.comm)
+    thread, job = graph.ops.thread[sends.post], graph.ops.job[sends.post]
+    return any_in(box, (thread != thread[first][box]) | (job != NONE))
 
 
 def open_to_wildcards(receives: Receives, rank: Array) -> Array:

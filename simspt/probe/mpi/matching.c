@@ -1,10 +1,11 @@
 /* Probes, which look at a message or set it aside for a later receive. */
 #include "adapter.h"
 
-static void note_probe(int source, MPI_Comm comm, const MPI_Status *status)
+static void note_probe(int source, int tag, MPI_Comm comm, const MPI_Status *status)
 {
-    if (source != MPI_PROC_NULL)
-        note_message(RECORD_PROBE, 0, 0, HANDLE(comm), 0, status->MPI_SOURCE, status->MPI_TAG, 0);
+    if (source == MPI_PROC_NULL) return;
+    note_message(RECORD_PROBE, 0, wildcards(source, tag), HANDLE(comm), 0, status->MPI_SOURCE,
+                 status->MPI_TAG, 0);
 }
 
 /* A matching probe is what takes the message, so it posts the receive. */
@@ -26,7 +27,7 @@ ADAPT(Probe, int source, int tag, MPI_Comm comm, MPI_Status *status)
 {
     ENSURE_STATUS(status);
     int error = NEXT(Probe)(source, tag, comm, status);
-    if (!error) note_probe(source, comm, status);
+    if (!error) note_probe(source, tag, comm, status);
     return error;
 }
 
@@ -36,7 +37,7 @@ ADAPT(Iprobe, int source, int tag, MPI_Comm comm, int *found, MPI_Status *status
     int error = NEXT(Iprobe)(source, tag, comm, found, status);
     if (error) return error;
     note_poll(*found);
-    if (*found) note_probe(source, comm, status);
+    if (*found) note_probe(source, tag, comm, status);
     return error;
 }
 
