@@ -80,7 +80,7 @@ def test_receives_begin_and_end_at_the_right_calls(run, size, posts, completes, 
 
 def test_wildcards_are_kept(run):
     size = run.sends.size[run.receives.send]
-    assert set(size[run.receives.any_source]) == {*range(10, 16), 32, 52}
+    assert set(size[run.receives.any_source]) == {*range(10, 16), 30, 32, 52}  # 30 by its probe.
     assert set(size[run.receives.any_tag]) == {30}
 
 
