@@ -102,7 +102,8 @@ def rearranged(graph: Graph, threads: Threads, ops: Ops, order: Array, workers: 
     for name in ("samples", "cpu_times", "counters"):
         if name in parts:
             parts[name] = parts[name].take(np.argsort(parts[name].op, kind="stable"))
-    return replace(graph, **parts | {"threads": threads, "ops": ops.take(order)})
+    parts.update(threads=threads, ops=ops.take(order))
+    return replace(graph, **parts)
 
 
 def _with_split_bursts(

@@ -34,8 +34,8 @@ def with_event_loops(graph: Graph) -> Graph:
     )
     ending = np.where(repeats & (ending < np.append(pick[1:], len(ops))[is_last]), ending, last + 1)
     counterpart = ops.work[before + ending - last]
-    usual = np.bincount(ops.site[last], counterpart, len(work))
-    usual /= np.bincount(ops.site[last], minlength=len(work)).clip(1)
+    loops = np.bincount(ops.site[last], minlength=len(work))
+    usual = np.bincount(ops.site[last], counterpart, len(work)) / loops.clip(1)
     share, is_sure, is_handler = _last_handlers(graph, ops.site[last], ending, inner, usual)
 
     op, pool = np.append(pick, ending), np.append(loop, loop[is_last])
