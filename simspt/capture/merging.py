@@ -1,7 +1,6 @@
 """From the files that the probe leaves to an execution graph."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from simspt.capture.building import uses_mpi_4
+from simspt.capture.cores import cores_by_host, cpu_times
 from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import Traffic, add_traffic
 from simspt.capture.naming import Namer
@@ -33,10 +33,6 @@ from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, start
 from simspt.support.errors import InputError
 from simspt.support.text import counted, legible
 from simspt.support.units import format_time
-
-# A run is disturbed if it is long enough to tell, and samples cover less than this share of it.
-_FEWEST_PERIODS = 400
-_LEAST_SAMPLED = 0.6
 
 
 def read_parts(path: Path) -> Graph:
@@ -100,11 +96,13 @@ def _draft(trace: Trace, job: Job, provenance: Mapping[str, Any]) -> Draft:
     }
     here = [process.cores for process in processes if process.host == first.host]
     facts["cores_per_rank"] = -(-len(frozenset().union(*here)) // len(here))
+    if not first.cpu_bursts:  # By node, as `threads` numbers them.
+        facts["cores"] = [cores for _, cores in sorted(cores_by_host(processes).items())]
     cost = np.mean([p.cost_inside_ns + p.cost_between_ns for p in processes])
     cost = cost * trace.calls.visits.sum() + trace.sampling_ns
     facts["probe_s"] = float(cost / len(processes) / 1e9)
     draft = Draft(**facts)
-    draft.warnings += [*job.warnings, *(_crowding(processes) or _disturbance(trace))]
+    draft.warnings += job.warnings
     draft.warnings += _unseen_calls(first)
     draft.ignored.update(job.ignored)
     return draft
@@ -115,33 +113,6 @@ def _unseen_calls(process: Process) -> list[str]:
     user = next((path for path in users if uses_mpi_4(path)), None)
     remedy = "Name this MPI's compiler with --mpicc."
     return [f"{user} can make calls of MPI 4, which were not recorded. {remedy}"] if user else []
-
-
-def _crowding(processes: Sequence[Process]) -> list[str]:
-    on_host: defaultdict[str, list[Process]] = defaultdict(list)
-    for process in processes:
-        on_host[process.host].append(process)
-    for host, sharing in on_host.items():
-        cores = len(frozenset().union(*(process.cores for process in sharing)))
-        if 0 < cores < len(sharing) and not sharing[0].cpu_bursts:
-            return [
-                f"{len(sharing)} ranks shared {counted(cores, 'core')} on {host}, which stretches "
-                "their computation. Unless they mostly sleep, record with --clock cpu."
-            ]
-    return []
-
-
-def _disturbance(trace: Trace) -> list[str]:
-    """Samples count running time and sleep, so what they miss is mostly waiting for a core."""
-    first, work, sampled = trace.processes[0], trace.calls.work.sum(), trace.samples["weight"].sum()
-    is_telling = first.rank is not None and work > _FEWEST_PERIODS * first.sample_period_ns
-    if first.cpu_bursts or not is_telling or not 0 < sampled < _LEAST_SAMPLED * work:
-        return []
-    return [
-        f"The ranks ran their own code for only {sampled / work:.0%} of what counts as "
-        "computation, and else waited for a core or for the kernel. If the host was busy, shares "
-        "and gains are distorted: record again on a quiet one, or with --clock cpu."
-    ]
 
 
 def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic, OpenmpPools]:
@@ -166,6 +137,7 @@ def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic, OpenmpPools]
     traffic = add_traffic(trace, namer, threads, ops, draft)
     calls.kind[traffic.unknown] = OpKind.UNMODELLED
     draft.add(_samples(trace, namer), wake_edges(ops, [spins]))
+    draft.add(cpu_times(trace))
     about_run = len(draft.warnings)
     ops, left_alone, pools = add_threading(trace, namer, replace(ops, kind=calls.kind), draft)
     draft.warnings[about_run:about_run] = namer.warnings()  # Known only once all sites are named.
@@ -243,6 +215,7 @@ def _cut(graph: Graph, stranded: Array) -> Graph:
         edges=renumber(edges.take(kept[edges.source] & kept[edges.target]), index),
         holds=renumber(holds.take(kept[holds.release]), index),
         samples=renumber(samples.take(kept[samples.op]), index),
+        cpu_times=renumber(graph.cpu_times.take(kept[graph.cpu_times.op]), index),
     )
 
 

@@ -56,6 +56,7 @@ class Trace:
     sample_op: Array
     sample_at: Array  # How much of its operation's work came before it. NaN among merged polls.
     sampling_ns: float  # What the samples cost, which is no part of `work`.
+    thread_shift: Array  # What takes the times in a thread's details to the common clock.
 
     @property
     def op_rank(self) -> Array:
@@ -130,6 +131,7 @@ def read_trace(processes: Sequence[Process]) -> Trace:
         sample_op=np.concatenate([t.sample_op + first_op[i] for i, t in enumerate(threads)]),
         sample_at=sample_at,
         sampling_ns=float(sum(thread.sample_cost.sum() for thread in threads)),
+        thread_shift=np.array([shifts[thread.rank] - origin for thread in threads]),
     )
     return trace.without(trace.calls.kind == OpKind.PAUSE)  # The probe's flushes and set-up.
 

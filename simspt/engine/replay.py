@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
+from simspt.engine.anchor.cores import without_waits_for_cores
 from simspt.engine.anchor.polls import with_single_polls
 from simspt.engine.anchor.pools import with_inferred_pools
 from simspt.engine.anchor.readings import Doubt, Judge, Reading
@@ -95,7 +96,8 @@ class Replay:
     @classmethod
     def of(cls, graph: Graph, options: ReplayOptions) -> Replay:
         with about_option("window"):
-            recorded = with_single_polls(trim(with_inferred_pools(graph), options.window))
+            trimmed = trim(with_inferred_pools(graph), options.window)
+        recorded = with_single_polls(without_waits_for_cores(trimmed))
         _reserve_memory(recorded, lowered=graph.ordered)
         graph = with_waits_as_waits(recorded, judge := Judge())
         with about_option("noise"):
@@ -108,7 +110,7 @@ class Replay:
             theirs = replace(
                 options, source_machine=named, noise=noise, window="all", scheduler=None
             )
-            cluster = Cluster(options.scheduler, recorded, partial(cls.of, options=theirs))
+            cluster = Cluster(options.scheduler, trimmed, partial(cls.of, options=theirs))
         return cls(
             graph=graph,
             options=options,

@@ -17,6 +17,8 @@ from simspt.kernels.dag import Role, TaskDag
 from simspt.kernels.passes import TaskTimes, accumulate, freeze, hear_all, inherit
 from simspt.support.arrays import NONE, Array, lookup
 
+_ROUNDING = 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
@@ -28,6 +30,9 @@ class Timeline:
     delay: Array  # By cost class.
     partner: Array
     worker: Array  # By job.
+    # The tasks that lasted longer than their cost, as they shared something, and by how much.
+    stretched: Array
+    stretch: Array
 
     @classmethod
     def of(cls, costed: CostedDag, engine: str) -> "Timeline":
@@ -36,8 +41,18 @@ class Timeline:
         outcome = run_loop(costed, costs, engine)
         dag, order = freeze(costed.dag, costs, outcome)
         times = TaskTimes.of(dag, order, outcome.cost(dag, costs))
+        task = outcome.stretched
+        alone = costs.cost(dag.weight[task], dag.cost_class[task])
+        is_longer = outcome.duration > alone + _ROUNDING * (outcome.start[task] + alone)
         return cls(
-            costed.graph, costed.lowered, times, costs.offset, outcome.partner, outcome.worker
+            graph=costed.graph,
+            lowered=costed.lowered,
+            schedule=times,
+            delay=costs.offset,
+            partner=outcome.partner,
+            worker=outcome.worker,
+            stretched=task[is_longer],
+            stretch=(outcome.duration - alone)[is_longer],
         )
 
     def with_extra_work(self, extra: Array) -> "Timeline":
@@ -140,6 +155,15 @@ class Timeline:
     def call_end(self) -> Array:
         last = np.where(self.lowered.call == NONE, self.work_task, self.lowered.call)
         return np.asarray(self.schedule.start[last] + self.schedule.cost[last])
+
+    @property
+    def core_waits(self) -> tuple[Array, Array]:
+        """How much of the work, and of the call after its waiting, went to waiting for a core."""
+        if not (len(self.stretched) and self.graph.ordered):
+            none = np.broadcast_to(0.0, len(self.graph.ops))
+            return none, none
+        by_task = np.bincount(self.stretched, self.stretch, self.dag.tasks)
+        return lookup(by_task, self.work_task, 0.0), lookup(by_task, self.lowered.call, 0.0)
 
     @cached_property
     def slack(self) -> Array:

@@ -29,9 +29,11 @@ class Role(IntEnum):
     ACQUIRE = 4  # Starts once its lock has room and no earlier request is waiting.
     RELEASE = 5
     FLOW = 6  # Lasts longer than its cost while other flows crowd its route.
-    ENLIST = 7  # Brings a worker to its pool.
-    JOB = 8  # Starts once it has a worker, and no earlier job is waiting for one.
-    DONE = 9  # Frees that worker.
+    OCCUPY = 7  # Begins a flow that only takes room on its route, and goes on after this task.
+    VACATE = 8  # Ends that flow.
+    ENLIST = 9  # Brings a worker to its pool.
+    JOB = 10  # Starts once it has a worker, and no earlier job is waiting for one.
+    DONE = 11  # Frees that worker.
 
 
 def _none(*shape: int, dtype: type = np.int32) -> Array:
@@ -57,12 +59,23 @@ class MatchSide(NamedTuple):
 
 
 class Flows(NamedTuple):
-    """A row for each flow. Its speed alone is its bytes over its cost."""
+    """A flow's speed alone is its size over its cost. A node's cores are one link."""
 
-    size: Array = _none(dtype=np.float64)
-    route_start: Array = _none(1, dtype=np.int64)
+    size: Array = _none(dtype=np.float64)  # By flow. For OCCUPY it is the speed alone.
+    route_start: Array = _none(1, dtype=np.int64)  # By route.
     route: Array = _none()
     capacity: Array = _none(dtype=np.float64)  # By link, in bytes a nanosecond.
+    domain: Array = _none()  # By route. Those of different domains share no link.
+    # By flow: its route, or if it names a job, the `worker_route` of whoever gets that.
+    route_of: Array = _none()
+    job: Array = _none()
+    worker_route: Array = _none()
+    # By flow: its size is its cost, but of `weight * scale` only the share `size`.
+    follows_cost: Array = _none(dtype=np.uint8)
+
+    @property
+    def domains(self) -> int:
+        return int(self.domain.max(initial=NONE)) + 1
 
 
 class WorkerPools(NamedTuple):

@@ -27,14 +27,14 @@ from simspt.kernels.queues import (
     push,
     sort_few,
 )
-from simspt.kernels.sharing import NEXT_END, ActiveFlows
+from simspt.kernels.sharing import BEHIND, TASK, ActiveFlows
 from simspt.support.arrays import NONE, Array
 
 # Python gets a turn after this many tasks, so that Ctrl-C works.
 _TASKS_A_CALL = 1 << 19
 _NO_TICKET = 2**31 - 1
 _JUST_UNDER = 1 - 2**-53
-_STARTED, _STARTING, _RELEASED, _TICKETS, _RESHARE = range(5)
+_STARTED, _STARTING, _RELEASED, _TICKETS = range(4)
 
 
 class _LoopState(NamedTuple):
@@ -84,7 +84,7 @@ def run_event_loop(dag: TaskDag, costs: Costs) -> Outcome:
 def _initial_state(dag: TaskDag) -> _LoopState:
     tasks, holds = dag.tasks, len(dag.locks.lock)
     state = _LoopState(
-        counts=np.zeros(5, np.int64),
+        counts=np.zeros(4, np.int64),
         now=np.zeros(1),
         pending=np.zeros(tasks, np.int32),
         time=np.zeros(tasks),
@@ -140,10 +140,10 @@ def _advance(dag: TaskDag, costs: Costs, state: _LoopState, pause_at: int) -> bo
             _pass_on(dag, costs, state, state.starting[counts[_STARTING]])
         _queue_released(dag, state)
         next_turn = agenda.time[0] if agenda.size[0] else np.inf
-        if counts[_RESHARE] and next_turn > state.now[0]:
-            sharing.share(traffic, dag.flows)
-            counts[_RESHARE] = False
-        if traffic.active[0] and traffic.clock[NEXT_END] <= next_turn:
+        if traffic.stale_count[0] and next_turn > state.now[0]:
+            sharing.share_anew(traffic, dag.flows)
+        next_end = sharing.next_end(traffic)
+        if next_end <= next_turn and next_end < np.inf:
             _end_flows(dag, state)
         elif agenda.size[0]:
             state.now[0] = next_turn
@@ -192,14 +192,11 @@ def _pass_on(dag: TaskDag, costs: Costs, state: _LoopState, task: int) -> None:
     state.order[state.counts[_STARTED]] = task
     state.counts[_STARTED] += 1
     start, cost = state.time[task], _cost(dag, costs, task, dag.cost_class[task])
-    flowing = False
-    if dag.role[task] == Role.FLOW and cost > 0:
-        row = dag.needs[task, ROW]
-        flowing = dag.flows.size[row] > 0
-        if flowing:
-            sharing.advance(state.traffic, start)
-            sharing.begin(state.traffic, task, row, dag.flows.size[row], cost)
-            state.counts[_RESHARE] = True
+    role, flowing = dag.role[task], False
+    if role == Role.VACATE:
+        sharing.stop(state.traffic, dag.flows, dag.needs[task, ROW], start)
+    elif role == Role.OCCUPY or (role == Role.FLOW and cost > 0):
+        flowing = _begin_flow(dag, costs, state, task, cost)
     _finish(dag, state, task, start if flowing else start + cost)
     for edge in range(dag.successor_start[task], dag.successor_start[task + 1]):
         entry = dag.successors[edge]
@@ -208,20 +205,41 @@ def _pass_on(dag: TaskDag, costs: Costs, state: _LoopState, task: int) -> None:
 
 
 @step
+def _begin_flow(dag: TaskDag, costs: Costs, state: _LoopState, task: int, cost: float) -> bool:
+    """Returns whether the task now lasts as long as its flow."""
+    flows, flow, occupies = dag.flows, dag.needs[task, ROW], dag.role[task] == Role.OCCUPY
+    size, route, job = flows.size[flow], flows.route_of[flow], flows.job[flow]
+    if flows.follows_cost[flow] and not occupies:
+        size = cost - (1 - size) * dag.weight[task] * costs.scale[dag.cost_class[task]]
+    if size <= 0 and not occupies:
+        return False
+    if job != NONE:
+        route = flows.worker_route[state.dealer.worker[job]]
+    sharing.advance(state.traffic, flows.domain[route], state.time[task])
+    sharing.begin(state.traffic, flows.domain[route], flow, task, route)
+    sharing.load(
+        state.traffic, flow, np.inf if occupies else size, size if occupies else size / cost
+    )
+    return not occupies
+
+
+@step
 def _end_flows(dag: TaskDag, state: _LoopState) -> None:
-    traffic = state.traffic
-    state.now[0] = now = traffic.clock[NEXT_END]
-    sharing.advance(traffic, now)
-    state.counts[_RESHARE] = True
-    for place in range(traffic.active[0] - 1, -1, -1):
-        task, row = traffic.task[place], traffic.row[place]
-        if traffic.left[place] <= sharing.TOLERANCE * dag.flows.size[row]:
-            sharing.remove(traffic, place)
-            state.flow_end[row] = now
+    traffic, domain = state.traffic, state.traffic.soonest[1]
+    state.now[0] = now = sharing.next_end(traffic)
+    sharing.advance(traffic, domain, now)
+    ahead, flow = NONE, traffic.first[domain]
+    while flow != NONE:
+        if sharing.is_done(traffic, flow):
+            sharing.remove(traffic, domain, flow, ahead)
+            task, state.flow_end[flow] = traffic.entry[flow, TASK], now
             _finish(dag, state, task, now)
             for edge in range(dag.successor_start[task], dag.successor_start[task + 1]):
                 if not dag.successors[edge] & 1:
                     _hear(dag, state, dag.successors[edge] >> 1, now)
+        else:
+            ahead = flow
+        flow = traffic.entry[flow, BEHIND]
 
 
 @step

@@ -66,6 +66,7 @@ bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_addre
     self->depth = 1;
     visit->cpu_work = cpu_now() - self->cpu_burst_start;
     visit->start = simspt_now();
+    if (self->watches_core) simspt_look_at_core(self->burst_start, visit->start);
     if (visit->start - self->last_sample > simspt_long_gap) simspt_account_for_gap(visit->start);
     if (!__atomic_load_n(&call->id, __ATOMIC_ACQUIRE)) name_call(call);
     if (!simspt_is_parallel() && !call->is_common) simspt_set_parallel(true);
@@ -176,6 +177,7 @@ void simspt_leave(const struct visit *visit, uint64_t object)
     if (outcome == OP_POLL_SUCCEEDED && self->polling && !work_before_poll(self, visit))
         outcome = OP_ENDS_SPIN;
     uint64_t end = simspt_now();
+    if (self->watches_core && simspt_look_at_core(visit->start, end)) end = simspt_now();
     struct record op = {
         RECORD_OP, visit->call->kind, (uint16_t)(visit->call->id | outcome << OP_FLAG_SHIFT), 1,
         .op = {visit->caller, visit->start, end, visit->cpu_work, object},
@@ -190,6 +192,7 @@ void simspt_leave(const struct visit *visit, uint64_t object)
     }
     if (self->lost_at <= end) self->lost = 0;
     self->yielded = self->clock_reads = 0;
+    self->reads_cpu_clock = false;
     if (simspt_buffer_is_filling()) end = flush_as_pause(end);
     self->burst_start = self->last_sample = end;
     self->cpu_burst_start = cpu_now();

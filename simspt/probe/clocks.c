@@ -25,6 +25,8 @@ static void count_read(void) { simspt_self.clock_reads += !simspt_self.depth; }
 EXPORT int clock_gettime(clockid_t which, struct timespec *now)
 {
     count_read();
+    if (which < 0 || which == CLOCK_THREAD_CPUTIME_ID || which == CLOCK_PROCESS_CPUTIME_ID)
+        simspt_self.reads_cpu_clock |= !simspt_self.depth;
     if (!next_clock_gettime) return (int)syscall(SYS_clock_gettime, which, now);
     return next_clock_gettime(which, now);
 }
@@ -41,6 +43,7 @@ int counted_gettimeofday(void *now, void *zone)
 EXPORT clock_t clock(void)
 {
     count_read();
+    simspt_self.reads_cpu_clock |= !simspt_self.depth;
     if (!next_clock) find_clocks();
     return next_clock();
 }

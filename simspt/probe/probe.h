@@ -59,6 +59,8 @@ struct thread {
     unsigned spins;      /* Failed polls in a row with no work between them. */
     const struct call *polling; /* The last call, if it was a poll that failed. */
     uint64_t clock_reads; /* By the program, since the last call. */
+    bool reads_cpu_clock; /* Some were of a clock that stands still off the core. */
+    bool watches_core;
     uint64_t yielded;    /* Likewise, its time in sched_yield after a failed poll. */
     uint64_t lost, lost_at; /* What unrecorded samples cost, and the last one's time. */
     unsigned spin_samples, in_probe; /* Of its latest spins, and those of them in the probe. */
@@ -140,6 +142,19 @@ bool simspt_is_parallel(void); /* It has used MPI, a thread or a marker. */
 void simspt_set_parallel(bool is_parallel);
 void simspt_measure_own_cost(void);
 bool simspt_is_spinning(void); /* On polls, and beyond doubt. */
+
+/* cores.c */
+void simspt_watch_core(void); /* As a thread begins, also in a forked child. */
+void simspt_stop_watching_core(void);
+/* As a burst or a call ends. Returns whether there was anything to do. */
+bool simspt_look_at_core(uint64_t since, uint64_t now);
+uint64_t simspt_waited_for_core(void); /* So far, or UINT64_MAX where the kernel does not say. */
+
+/* affinity.c */
+bool simspt_read_file(const char *path, char *text, size_t size);
+void simspt_log_cores(void);
+void simspt_log_affinity(void); /* The thread's, if it is not that of its process. */
+void simspt_log_quotas(const char *root, char *groups);
 
 /* modules.c */
 enum module_role {

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,18 +27,6 @@ static bool is_wanted(void)
     return simspt_is_parallel() || !is_launched;
 }
 
-static void log_cores(void)
-{
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
-    char digits[CPU_SETSIZE + 1] = "";
-    for (int core = 0, left = CPU_COUNT(&allowed); left; core++) {
-        digits[core] = CPU_ISSET(core, &allowed) ? '1' : '0';
-        left -= digits[core] == '1';
-    }
-    simspt_log("cores\t%s", digits);
-}
-
 static void begin_process(void)
 {
     const char *clock = getenv("SIMSPT_CLOCK"), *period = getenv("SIMSPT_SAMPLE_NS");
@@ -49,7 +36,7 @@ static void begin_process(void)
     if (simspt_open_log()) {
         simspt_log("bursts\t%s\t%llu", simspt_cpu_clock ? "cpu" : "wall",
                    (unsigned long long)simspt_sample_period);
-        log_cores();
+        simspt_log_cores();
         simspt_log_job();
     }
     simspt_scan_modules();
@@ -70,6 +57,7 @@ bool simspt_begin_thread(void)
     pthread_setspecific(thread_exit, self);
     simspt_start_sampling();
     simspt_open_buffer();
+    simspt_watch_core();
     self->burst_start = self->last_sample = simspt_now();
     if (simspt_cpu_clock) self->cpu_burst_start = simspt_read_clock(CLOCK_THREAD_CPUTIME_ID);
     self->depth--;
@@ -86,6 +74,7 @@ void simspt_end_thread(void)
         simspt_leave(&visit, simspt_object(ACT_END, 0, 0));
     simspt_self.depth = 1;
     simspt_stop_sampling();
+    simspt_stop_watching_core();
     simspt_close_buffer(is_wanted());
 }
 

@@ -42,18 +42,6 @@ def test_samples_keep_their_places_and_count_once(recorded, compiled, mpirun):
     assert np.median(tidy.place) == pytest.approx(0.9, abs=0.15)
 
 
-def test_a_recording_on_a_busy_core_is_warned_of(recorded, compiled, need):
-    pinned = [need("taskset"), "-c", str(min(os.sched_getaffinity(0)))]
-    rivals = [subprocess.Popen([*pinned, "sh", "-c", "while :; do :; done"]) for _ in range(3)]
-    try:
-        run = recorded(*pinned, compiled("habits.c"), "toil")
-    finally:
-        for rival in rivals:
-            rival.kill()
-            rival.wait()
-    assert any("If the host was busy" in warning for warning in run.notes.warnings)
-
-
 def test_a_spin_is_one_wait(habit):
     run = habit(2, "spin")
     (done,) = run.receives.done
@@ -105,7 +93,6 @@ def test_an_unreceived_message_is_counted(habit):
 def test_cpu_clock_predicts_a_core_for_each_rank(recorded, compiled, mpirun):
     core = str(min(os.sched_getaffinity(0)))
     crowded = [*mpirun(2), "taskset", "-c", core, compiled("habits.c"), "uneven"]
-    assert any("--clock cpu" in warning for warning in recorded(*crowded).notes.warnings)
     run = recorded(*crowded, clock="cpu")
     assert run.ops.work[run.ops.kind == OpKind.INIT].sum() == 0
     assert simspt.predict(run).baseline_s == pytest.approx(0.06, rel=0.1)  # Of 0.08 in all.

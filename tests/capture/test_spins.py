@@ -30,7 +30,7 @@ def sampled_steps(before, spin, after):
     ones = np.ones(len(work), int)
     calls = Calls(*[ones] * 7, work=work, start=end, end=end)
     processes = [SimpleNamespace(sample_period_ns=PERIOD)]
-    trace = Trace(processes, ones[:2], [], calls, op[:0], op[:0], samples, op, at, 0)
+    trace = Trace(processes, ones[:2], [], calls, op[:0], op[:0], samples, op, at, 0, ones[:2] * 0)
     return trace, ((at > before) & (at < before + spin[op])).astype(int)
 
 

@@ -32,13 +32,13 @@ def visits(graph, kind):
 
 def delays_paid(graph, site, **options):
     """How many of a site's delays lie on the critical path."""
-    return round(simspt.predict(graph, delay={site: "1000s"}, **options).predicted_s / 1000)
+    return round(simspt.predict(graph, set={"cores": 64}, delay={site: "1000s"}, **options).predicted_s / 1000)
 
 
 def replays_its_span(graph):
-    """Less, at most, what the probe cost."""
+    """Less, at most, what the probe cost and what threads waited for cores."""
     span, probe = graph.span_ns / 1e9, graph.notes.provenance["probe_s"]
-    margin = max(0.02 * span, 1e-3)
+    margin = max(0.02 * span, 1e-3) + graph.cpu_times.runnable.sum() / 1e9
     predicted = simspt.predict(graph, order="recorded").predicted_s
     return span - probe - margin <= predicted <= span + margin
 

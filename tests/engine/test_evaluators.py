@@ -180,3 +180,37 @@ def test_engines_agree_on_random_flows():
         costs = random_costs(rng)
         reference = SimpyModel(dag, costs).run().rank_finish
         assert run_event_loop(dag, costs).rank_finish == pytest.approx(reference, abs=1e-3)
+
+
+def test_engines_agree_on_cores_that_jobs_and_spins_share():
+    stretched = 0
+    for seed in range(30):
+        rng, builder = np.random.default_rng(seed), DagBuilder(12)
+        builder.cost_classes(4, None)
+        work = builder.tasks(24, rng.uniform(1, 9, 24), rng.integers(1, CLASSES, 24))
+        enlist, dismissal, start, done, spin, stop = map(builder.tasks, (5, 5, 12, 12, 6, 6))
+        builder.after_end(np.append(start, work), np.append(work, done))
+        builder.after_end(np.append(work[:6], spin), np.append(spin, stop))
+        builder.after_end(rng.choice(work[:5], 6), stop)
+        builder.finishing(done, np.arange(12))
+        builder.add_pools(PoolLayout(np.zeros(5), enlist, dismissal, np.zeros(12), start, done))
+        nodes = np.arange(3)
+        cores = Flows(
+            size=np.append(rng.choice([0, 0.3, 1], 24), rng.uniform(0.1, 1, 6)),
+            route_start=np.arange(4),
+            route=nodes,
+            capacity=rng.uniform(0.5, 2, 3),
+            domain=nodes,
+            route_of=rng.choice(nodes, 30),
+            job=np.where(rng.random(30) < 0.7, np.arange(30) % 12, -1),
+            worker_route=rng.choice(nodes, 5),
+            follows_cost=np.ones(30),
+        )
+        builder.add_flows(np.append(work, spin), cores, np.append(np.full(24, -1), stop))
+        dag, costs = builder.build(), random_costs(rng)
+        costs.scale[2:] += rng.random(CLASSES - 2) + 1  # No ties, which rounding could break.
+        reference, fast = SimpyModel(dag, costs).run(), run_event_loop(dag, costs)
+        assert fast.start == pytest.approx(reference.start), seed
+        assert fast.cost(dag, costs) == pytest.approx(reference.cost(dag, costs)), seed
+        stretched += (fast.cost(dag, costs) > costs.cost(dag.weight, dag.cost_class) + 1).sum()
+    assert stretched > 100

@@ -74,6 +74,7 @@ def every_column():
             system=[200, 0],
             runnable=[800, 0],
             blocked=[0, 5400],
+            before_end=[0, 300],
         ),
         counters=tables.Counters(
             op=[1, 10],

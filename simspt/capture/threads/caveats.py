@@ -10,8 +10,6 @@ from simspt.capture.naming import Namer
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
 from simspt.capture.threads.events import Act, Detail, Sighting, ThreadEvents
 from simspt.graph.tables import Edges, Holds, OpKind
-from simspt.support.arrays import Array, starts_run
-from simspt.support.text import counted
 from simspt.support.units import format_time
 
 _NOTABLE = 0.1
@@ -26,7 +24,7 @@ def thread_caveats(events: ThreadEvents, namer: Namer, holds: Holds, edges: Edge
         caveats.append("The program sleeps, and --clock cpu leaves that time out of the run.")
     if len(events.trace.thread_rank) > len(events.trace.processes):
         caveats += [*_dealt_work(events), *_own_waits(events, namer), *_timeouts(events)]
-        caveats += [*_blocking(events), *_crowding(events), *_handovers(events, holds)]
+        caveats += [*_blocking(events), *_handovers(events, holds)]
         caveats += _short_lives(events, edges)
     return caveats
 
@@ -125,38 +123,3 @@ def _blocking(events: ThreadEvents) -> Iterator[str]:
             f"Threads spent {format_time(blocked)} in system calls, which counts as computation. "
             "If they waited for each other there, as on a pipe, no delay passes through."
         )
-
-
-def _crowding(events: ThreadEvents) -> Iterator[str]:
-    """Looks at the first host, and at how many of its threads were computing at each moment."""
-    calls, processes = events.calls, events.trace.processes
-    here = [rank for rank, process in enumerate(processes) if process.host == processes[0].host]
-    cores = len(frozenset().union(*(processes[rank].cores for rank in here)))
-    if processes[0].cpu_bursts or cores < len(here):  # Too many ranks have a warning of their own.
-        return
-    ops = np.flatnonzero(np.isin(events.rank, here))
-    time = np.concatenate([calls.start[ops] - calls.work[ops], calls.start[ops]])
-    order = np.argsort(time, kind="stable")
-    busy = np.cumsum(np.where(order < len(ops), 1, -1))[:-1]
-    excess = (np.maximum(busy - cores, 0) * np.diff(time[order])).sum()
-    by_thread = np.bincount(calls.thread[ops], calls.work[ops])
-    # Threads that sleep between short bursts queue for a core inside their calls instead.
-    crowd = busy.max() if (by_thread > _NOTABLE * by_thread.max()).sum() > cores else 0
-    if excess > _NOTABLE * by_thread.sum() or crowd > cores:
-        yield (
-            f"Up to {busy.max()} threads computed at once on {counted(cores, 'core')}, and a "
-            "replay gives each its own. Unless they mostly sleep, record with fewer threads or "
-            "with --clock cpu."
-        )
-    elif (alive := _most_alive(events, ops)) > cores and by_thread.sum() > cores * np.ptp(time) / 2:
-        yield (
-            f"{alive} threads kept {counted(cores, 'core')} busy, and a replay gives each its own. "
-            "So it understates a delay on a thread that mostly waits."
-        )
-
-
-def _most_alive(events: ThreadEvents, ops: Array) -> int:
-    first = starts_run(events.calls.thread[ops])
-    began, ended = events.calls.start[ops[first]], events.calls.end[ops[np.roll(first, -1)]]
-    gone = np.searchsorted(np.sort(ended), np.sort(began))
-    return int((np.arange(1, len(began) + 1) - gone).max())

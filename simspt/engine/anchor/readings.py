@@ -17,6 +17,7 @@ class Doubt(Enum):
     POLLS = "whether the work between polls has to be done anyway"
     POOLS = "whether work goes to whichever worker is free"
     SPINS = "which rank ended a spin on shared memory"
+    CORES = "whether a wait that spins gives up its core to a thread that has work"
     PROGRESS = "whether a message needs its partner's next MPI call"
     COLLECTIVES = "whom each member of a collective has to wait for"
     ONE_SIDED = "whether a one-sided call needs its target's next MPI call"

@@ -55,7 +55,13 @@ def start_lags(graph: Graph, starts: Array) -> Array | float:
         return 0.0
     target, caused = graph.edges.target[starts], np.full(len(graph.ops), -np.inf)
     raise_to(caused, target, _source_times(graph)[starts])
-    return np.asarray((graph.work_start - caused)[target])
+    return np.maximum((first_starts(graph) - caused)[target], 0)
+
+
+def first_starts(graph: Graph) -> Array:
+    """For a thread's first operation: when its work would have begun, had it a core throughout."""
+    bursts = graph.cpu_times.take(~graph.cpu_times.in_call)
+    return np.asarray(graph.work_start - np.bincount(bursts.op, bursts.runnable, len(graph.ops)))
 
 
 def recorded_grants(graph: Graph) -> tuple[Array, Array]:

@@ -187,15 +187,34 @@ class DagBuilder:
             capacity=_appended(known.capacity, holds.capacity),
         )
 
-    def add_flows(self, tasks: Array, flows: Flows) -> None:
-        known = self._flows
-        self._claims.append((tasks, Role.FLOW, NONE, NONE, _rows(len(known.size), len(tasks))))
-        self._flows = Flows(
-            size=_appended(known.size, flows.size),
-            route_start=_appended(known.route_start, flows.route_start[1:] + len(known.route)),
-            route=_appended(known.route, flows.route + len(known.capacity)),
-            capacity=_appended(known.capacity, flows.capacity),
+    def add_flows(self, tasks: Array, flows: Flows, until: Array | None = None) -> None:
+        """Flows that name no routes have one each, all in one domain.
+
+        A flow with a task `until`, which must follow its own, occupies its route up to then.
+        """
+        known, count = self._flows, len(tasks)
+        if not len(flows.domain):
+            flows = flows._replace(
+                domain=np.zeros(count),
+                route_of=np.arange(count),
+                job=np.full(count, NONE),
+                follows_cost=np.zeros(count),
+            )
+        row, routes = _rows(len(known.size), count), len(known.domain)
+        if until is not None:
+            held = until != NONE
+            self._claims.append((tasks[held], Role.OCCUPY, NONE, NONE, row[held]))
+            self._claims.append((until[held], Role.VACATE, NONE, NONE, row[held]))
+            tasks, row = tasks[~held], row[~held]
+        self._claims.append((tasks, Role.FLOW, NONE, NONE, row))
+        more = flows._replace(
+            route_start=flows.route_start[1:] + len(known.route),
+            route=flows.route + len(known.capacity),
+            domain=flows.domain + known.domains,
+            route_of=flows.route_of + routes,
+            worker_route=flows.worker_route + routes,
         )
+        self._flows = Flows(*map(_appended, known, more))
 
     def add_pools(self, pools: PoolLayout) -> None:
         known = self._pools

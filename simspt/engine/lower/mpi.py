@@ -22,6 +22,7 @@ from simspt.engine.lower.accesses import lay_accesses, lay_storage
 from simspt.engine.lower.builder import DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.calls import call_classes, lay_processor_time
 from simspt.engine.lower.collectives import lay_collectives
+from simspt.engine.lower.cores import SharedCores
 from simspt.engine.lower.links import Links, MpiLayout, lay_connections
 from simspt.engine.lower.messages import lay_interrupts, lay_messages
 from simspt.engine.lower.pools import lay_pools, leaves_thread, within_jobs
@@ -39,6 +40,7 @@ _NOTABLE_QUEUEING = 0.02
 class MpiLowering:
     def __init__(self, graph: Graph, source: Machine, judge: Judge) -> None:
         self._graph, self._source = graph, source
+        self._cores = SharedCores(graph, source, judge)
         self._own: Column = 0.0
         self._busy: Column = 0.0
         self._waking = self._io = None
@@ -65,7 +67,8 @@ class MpiLowering:
         self._kept_network = None if queues else without_processors(source)
 
     def shape(self, variant: Variant) -> Hashable:
-        return self._network_shape(variant.machine), variant.machine.threads
+        machine = variant.machine
+        return self._network_shape(machine), machine.threads, self._cores.shape(machine)
 
     def _network_shape(self, machine: Machine) -> Hashable:
         if without_processors(machine) == self._kept_network:
@@ -126,4 +129,5 @@ class MpiLowering:
         if links:
             links.finish()
         crew = lay_pools(layout) if deals else None
+        self._cores.lay(layout, crew, self._own, cost_class)
         return builder.lowered(work=work, entry=work, call=call, crew=crew)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simspt.engine.anchor.threads import recorded_grants, start_lags, starts_thread
+from simspt.engine.anchor.threads import first_starts, recorded_grants, start_lags, starts_thread
 from simspt.engine.lower.links import MpiLayout
 from simspt.graph.tables import EdgeKind, OpKind
 from simspt.kernels.dag import FIXED, Locks
@@ -37,8 +37,9 @@ def lay_threads(layout: MpiLayout, waking: Array | None = None) -> None:
 
     if graph.timed:
         first = np.setdiff1d(np.flatnonzero(graph.opens_thread), edges.target[starts])
-        began = graph.work_start
-        builder.after_end(builder.tasks(len(first), began[first] - began.min(), FIXED), work[first])
+        began = first_starts(graph)[first]
+        lag = began - began.min(initial=graph.work_start.min())
+        builder.after_end(builder.tasks(len(first), lag, FIXED), work[first])
     _lay_finishes(layout)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Generator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from simspt.engine.cost.dag import CostedDag
 from simspt.engine.run.simpy_model import SimpyModel
 from simspt.engine.run.simpy_resources import Process
 from simspt.engine.scenario import select
-from simspt.kernels.dag import Outcome
+from simspt.kernels.dag import Outcome, Role
 from simspt.support.arrays import NONE
 from simspt.support.errors import DeadlockError, InputError
 from simspt.support.units import parse_time
@@ -44,15 +44,24 @@ class _HookedModel(SimpyModel):
             for resource in self.required[op]:
                 yield held.enter_context(resource.request())
             while left > 0:
-                began = None
-                with cpu.request() as turn:
-                    try:
-                        yield turn
-                        began = self.env.now
-                        yield self.env.timeout(left)
-                        return
-                    except simpy.Interrupt:
-                        left -= 0 if began is None else self.env.now - began
+                with cpu.request() as turn, suppress(simpy.Interrupt):
+                    yield turn
+                    left = yield from self._compute(task, role, left)
+
+    def _compute(self, task: int, role: int, left: float) -> Generator[simpy.Event, object, float]:
+        """Returns how much of the task's cost is left when the CPU is taken away, or else 0."""
+        began, flow = self.env.now, None
+        if role == Role.FLOW and (rate := self.size(task) / self.cost.item(task)):
+            links, route = self.route(task)
+            flow = links.carry(route, left * rate, rate)
+        try:
+            yield flow.done if flow else self.env.timeout(left)
+        except simpy.Interrupt:
+            if not flow:
+                return float(left - (self.env.now - began))
+            links.stop(flow)
+            return left - flow.moved / rate
+        return 0.0
 
     def _thread(self, op: int) -> int:
         job = self.graph.ops.job[op]

@@ -16,7 +16,7 @@ import numpy as np
 import simpy
 from networkx.utils import UnionFind
 
-from simspt.engine.run.simpy_resources import Dispatcher, FairLinks, Process
+from simspt.engine.run.simpy_resources import Dispatcher, FairLinks, Flow, Process
 from simspt.kernels.dag import FIRST, ROW, SECOND, Costs, Outcome, Role, TaskDag
 from simspt.support.arrays import NONE
 
@@ -24,6 +24,7 @@ from simspt.support.arrays import NONE
 class SimpyModel:
     def __init__(self, dag: TaskDag, costs: Costs) -> None:
         self.dag, self.costs, self.env = dag, costs, simpy.Environment(0.0)
+        self.cost_class = dag.cost_class.copy()
         self.cost = costs.cost(dag.weight, dag.cost_class)
         self.second_cost = costs.cost(dag.weight, dag.second_class[dag.cost_class])
 
@@ -32,7 +33,8 @@ class SimpyModel:
         self.locks = [simpy.Container(self.env, n, init=n) for n in dag.locks.capacity.tolist()]
         self.mailboxes = _mailboxes(self.env, dag)
         self.pools = [simpy.Store(self.env) for _ in range(dag.pools.pools)]
-        self.links = FairLinks(self.env, dag.flows)
+        self.links = [FairLinks(self.env, dag.flows.capacity) for _ in range(dag.flows.domains)]
+        self.occupants: dict[int, tuple[FairLinks, Flow]] = {}
         self.admission: dict[int, Callable[[int], Process]] = {
             Role.USE: self.use,
             Role.OFFER: self.offer,
@@ -40,6 +42,8 @@ class SimpyModel:
             Role.ACQUIRE: self.acquire,
             Role.RELEASE: self.release,
             Role.FLOW: self.wait_turn,
+            Role.OCCUPY: self.occupy,
+            Role.VACATE: self.vacate,
             Role.ENLIST: self.enlist,
             Role.JOB: self.start_job,
             Role.DONE: self.end_job,
@@ -79,10 +83,38 @@ class SimpyModel:
         self.ended[task].succeed(self.env.now)
 
     def work(self, task: int, role: int) -> Process:
-        if role == Role.FLOW:
-            yield self.links.carry(self.dag.needs[task, ROW], self.cost.item(task))
+        if role == Role.FLOW and (size := self.size(task)):
+            links, route = self.route(task)
+            yield links.carry(route, size, size / self.cost.item(task)).done
         else:
             yield self.env.timeout(self.cost.item(task))
+
+    def size(self, task: int) -> float:
+        """What a flow has to move. With nothing, it just lasts its cost."""
+        flows, row, cost = self.dag.flows, self.dag.needs[task, ROW], self.cost[task]
+        size = flows.size[row]
+        if flows.follows_cost[row]:
+            size = (
+                cost - (1 - size) * self.dag.weight[task] * self.costs.scale[self.cost_class[task]]
+            )
+        return max(float(size), 0.0) if cost else 0.0
+
+    def route(self, task: int) -> tuple[FairLinks, list[int]]:
+        flows, row = self.dag.flows, self.dag.needs[task, ROW]
+        job = flows.job[row]
+        route = flows.route_of[row] if job == NONE else flows.worker_route[self.worker[job]]
+        hops = flows.route[flows.route_start[route] : flows.route_start[route + 1]]
+        return self.links[flows.domain[route]], hops.tolist()
+
+    def occupy(self, task: int) -> Process:
+        yield self.dispatcher.turn(task)
+        row, (links, route) = self.dag.needs[task, ROW], self.route(task)
+        self.occupants[row] = links, links.carry(route, np.inf, self.dag.flows.size.item(row))
+
+    def vacate(self, task: int) -> Process:
+        yield self.dispatcher.turn(task)
+        links, flow = self.occupants.pop(self.dag.needs[task, ROW])
+        links.stop(flow)
 
     def wait_turn(self, task: int) -> Process:
         yield self.dispatcher.turn(task)
@@ -128,8 +160,8 @@ class SimpyModel:
         self.worker[job] = worker = yield self.pools[pools.job_pool[job]].get()
         if len(pools.shift):
             work = pools.work[pools.work_start[job] : pools.work_start[job + 1]]
-            cost_class = self.dag.cost_class[work] + pools.shift[worker]
-            self.cost[work] = self.costs.cost(self.dag.weight[work], cost_class)
+            self.cost_class[work] += pools.shift[worker]
+            self.cost[work] = self.costs.cost(self.dag.weight[work], self.cost_class[work])
 
     def end_job(self, task: int) -> Process:
         job = self.dag.needs[task, ROW]

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import simpy
 
-from simspt.kernels.dag import FIRST, Flows, Role, TaskDag
+from simspt.kernels.dag import FIRST, Role, TaskDag
 from simspt.kernels.sharing import TOLERANCE
-from simspt.support.arrays import NONE
+from simspt.support.arrays import NONE, Array
 
 Process = Generator[simpy.Event, Any, None]
 
@@ -101,53 +101,53 @@ class Dispatcher:
 
 
 @dataclass(eq=False)
-class _Flow:
+class Flow:
     route: list[int]
-    size: float
-    left: float
+    size: float  # Infinite for one that goes on until it is stopped.
     top_rate: float
     done: simpy.Event
+    moved: float = 0.0
     rate: float = 0.0
 
 
 class FairLinks:
     """Max-min fair sharing: the plain statement of what kernels/sharing.py computes."""
 
-    def __init__(self, env: simpy.Environment, flows: Flows) -> None:
-        self._env, self._flows = env, flows
-        self._active: list[_Flow] = []
+    def __init__(self, env: simpy.Environment, capacity: Array) -> None:
+        self._env, self._capacity = env, capacity
+        self._active: list[Flow] = []
         self._updated = 0.0
         self._alarm: simpy.Event | None = None
 
-    def carry(self, row: int, cost: float) -> simpy.Event:
-        """Start a flow that would take `cost` alone; the event marks its end."""
-        flows, size = self._flows, float(self._flows.size[row])
-        if not cost or not size:
-            return self._env.timeout(cost)
+    def carry(self, route: list[int], size: float, top_rate: float) -> Flow:
         self._advance(self._env.now - self._updated)
-        route = flows.route[flows.route_start[row] : flows.route_start[row + 1]].tolist()
-        self._active.append(flow := _Flow(route, size, size, size / cost, self._env.event()))
+        self._active.append(flow := Flow(route, size, top_rate, self._env.event()))
         self._share()
-        return flow.done
+        return flow
+
+    def stop(self, flow: Flow) -> None:
+        self._advance(self._env.now - self._updated)
+        self._active = [other for other in self._active if other is not flow]
+        self._share()
 
     def _advance(self, elapsed: float) -> None:
         self._updated = self._env.now
         for flow in self._active:
-            flow.left -= flow.rate * elapsed
+            flow.moved += flow.rate * elapsed
 
     def _ring(self, alarm: simpy.Event) -> None:
         if alarm is not self._alarm:
             return
         self._advance(alarm.value)  # type: ignore[arg-type]
         for flow in self._active:
-            if flow.left <= TOLERANCE * flow.size:
+            if flow.moved >= (1 - TOLERANCE) * flow.size:
                 flow.done.succeed()
         self._active = [flow for flow in self._active if not flow.done.triggered]
         self._share()
 
     def _share(self) -> None:
         """Max-min fairness: fix the most constrained flow at its fair share, and repeat."""
-        spare = {link: self._flows.capacity[link] for flow in self._active for link in flow.route}
+        spare = {link: self._capacity[link] for flow in self._active for link in flow.route}
         rising = list(self._active)
         while rising:
             users = Counter(link for flow in rising for link in flow.route)
@@ -156,7 +156,8 @@ class FairLinks:
             rising.remove(slowest := min(rising, key=lambda flow: flow.rate))
             for link in slowest.route:
                 spare[link] -= slowest.rate
-        if self._active:
-            wait = min(max(flow.left, 0.0) / flow.rate for flow in self._active)
+        ends = (max(flow.size - flow.moved, 0.0) / flow.rate for flow in self._active)
+        self._alarm = None
+        if (wait := min(ends, default=np.inf)) < np.inf:
             self._alarm = self._env.timeout(wait, wait)
             self._alarm.callbacks.append(self._ring)

@@ -1,0 +1,159 @@
+"""When threads were off their cores, and how many cores they had. probe/cores.c writes this."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.capture.records import Process
+from simspt.capture.trace import Trace
+from simspt.graph.tables import CpuTimes
+from simspt.support.arrays import Array, ranges, starts_run
+
+_SPELL, _WOKEN, _BORN = 45, 46, 47
+_RECORD = np.dtype(
+    [("head", "u8"), *((name, "i8") for name in ("since", "until", "runnable", "blocked", "reads"))]
+)
+# Work that reads the clock this often runs until a deadline.
+_MANY_READS, _MOST_NS_A_READ = 6, 5_000.0
+_AT_ONCE_NS = 20_000.0
+_PROBES_SHARE = 0.03  # Of a burst, at most.
+
+
+class _OffCore(NamedTuple):
+    """Stretches in which a thread was off its core for some of the time, or all."""
+
+    thread: Array
+    since: Array
+    until: Array
+    runnable: Array
+    blocked: Array
+    reads: Array  # Of the clock, in the burst that it lay in.
+
+    def take(self, rows: Array) -> "_OffCore":
+        return _OffCore(*(column[rows] for column in self))
+
+
+def cores_by_host(processes: Sequence[Process]) -> dict[str, float]:
+    """The cores that the recorded threads could use. A quota may leave a fraction."""
+    on_host: defaultdict[str, list[Process]] = defaultdict(list)
+    for process in processes:
+        on_host[process.host].append(process)
+    return {host: _cores(sharing) for host, sharing in on_host.items()}
+
+
+def _cores(processes: Sequence[Process]) -> float:
+    allowed: set[int] = set()
+    quotas: dict[str, float] = {}
+    for process in processes:
+        latest = {line[1]: line[2] for line in process.other if line[0] == "affinity"}
+        allowed |= process.cores if len(latest) < len(process.thread_files) else set()
+        allowed |= {n for digits in latest.values() for n, on in enumerate(digits) if on == "1"}
+        own = [(int(q[1]) / int(q[2]), "\t".join(q[3:])) for q in process.other if q[0] == "quota"]
+        quota, group = min(own, default=(np.inf, ""))
+        quotas[group] = quota
+    return min(len(allowed), sum(quotas.values()))
+
+
+def cpu_times(trace: Trace) -> CpuTimes:
+    """A row for each burst that did not run throughout, and for each spell within a call."""
+    calls = trace.calls
+    began = np.where(starts_run(calls.thread), calls.start - calls.work, np.roll(calls.end, 1))
+    starts, ends = np.column_stack([began, calls.start]), np.column_stack([calls.start, calls.end])
+    part, pieces = _cut_at(_spells(trace), np.repeat(calls.thread, 2), starts.ravel(), ends.ravel())
+    op, in_call = part // 2, part % 2 == 1
+    bursts, inside = pieces.take(~in_call), pieces.take(in_call)
+    times = CpuTimes.concatenate(
+        [_of_bursts(trace, began, op[~in_call], bursts), _of_calls(trace, op[in_call], inside)]
+    )
+    return times.take(np.lexsort((times.in_call, times.op)))
+
+
+def _records(trace: Trace, *types: int) -> tuple[Array, Array, Array]:
+    """With the type and the thread of each."""
+    rows = np.flatnonzero(np.isin(trace.details["type"], types))
+    details = trace.details[rows]
+    return details.view(_RECORD), details["type"], trace.calls.thread[trace.detail_op[rows]]
+
+
+def _spells(trace: Trace) -> _OffCore:
+    """Blocked spells end in a wait for a core, of which the probe gives the sum over a few."""
+    records, kind, thread = _records(trace, _SPELL, _WOKEN)
+    is_spell = kind == _SPELL
+    window = np.cumsum(starts_run(thread) | np.roll(~is_spell, 1))
+    blocked = records["blocked"] * is_spell
+    late = np.bincount(window, records["since"] * ~is_spell)
+    woken = blocked * np.minimum(late / np.maximum(np.bincount(window, blocked), 1), 1)[window]
+    shift = trace.thread_shift[thread]
+    spells = _OffCore(
+        thread=thread,
+        since=(records["since"] + shift).astype(float),
+        until=(records["until"] + shift).astype(float),
+        runnable=records["runnable"] + woken,
+        blocked=blocked - woken,
+        reads=records["reads"],
+    )
+    return spells.take(is_spell)
+
+
+def _cut_at(spells: _OffCore, thread: Array, start: Array, end: Array) -> tuple[Array, _OffCore]:
+    """The pieces of the spells that lie in each of some sorted stretches, and which that is."""
+    span = max(end.max(), spells.until.max(initial=0)) - min(start.min(), 0) + 1
+    shift = spells.thread * span
+    first = np.searchsorted(thread * span + end, spells.since + shift, "right")
+    count = np.maximum(np.searchsorted(thread * span + start, spells.until + shift) - first, 0)
+    part, whole = ranges(first, count), _OffCore(*(np.repeat(column, count) for column in spells))
+    since, until = np.maximum(whole.since, start[part]), np.minimum(whole.until, end[part])
+    share = (until - since) / np.maximum(whole.until - whole.since, 1)
+    pieces = whole._replace(
+        since=since, until=until, runnable=whole.runnable * share, blocked=whole.blocked * share
+    )
+    kept = (share > 0) & (thread[part] == whole.thread)
+    return part[kept], pieces.take(kept)
+
+
+def _of_bursts(trace: Trace, began: Array, op: Array, spells: _OffCore) -> CpuTimes:
+    calls = trace.calls
+    born, _, thread = _records(trace, _BORN)
+    first = np.searchsorted(calls.thread, thread)
+    ops, row = np.unique(np.append(op, first), return_inverse=True)
+    row, first_row = row[: len(op)], row[len(op) :]
+
+    def total(values: Array) -> Array:
+        return np.bincount(row, values, len(ops)).astype(float)
+
+    work, gap = calls.work[ops], (calls.start - began)[ops]
+    runnable, blocked = total(spells.runnable), total(spells.blocked)
+    # What struck the probe, or a spin between two polls, is no part of the work as it is.
+    runnable -= np.maximum(gap - work - _PROBES_SHARE * (gap - runnable), 0)
+    runnable = np.clip(runnable, 0, work)
+    blocked = np.minimum(blocked, work - runnable)
+    running = work - runnable - blocked
+
+    reads = np.zeros(len(ops))
+    np.maximum.at(reads, row, spells.reads)
+    has_deadline = (reads >= _MANY_READS) & (running < _MOST_NS_A_READ * reads)
+    # Such work is lengthened only by the spell in which its deadline passes. That may be anywhere.
+    needed = np.minimum(spells.runnable / 2, spells.since - began[op])
+    overdue = total((spells.runnable - needed) * (calls.start[op] - spells.until < _AT_ONCE_NS))
+    absorbed = has_deadline * np.maximum(runnable - overdue, 0)
+    runnable, blocked = runnable - absorbed, blocked + absorbed
+    runnable[first_row] += born["since"]
+    times = CpuTimes(op=ops, running=running.clip(0), runnable=runnable, blocked=blocked.clip(0))
+    return times.take(runnable + blocked > 0)
+
+
+def _of_calls(trace: Trace, op: Array, spells: _OffCore) -> CpuTimes:
+    """A call's running time is in its last row."""
+    calls = trace.calls
+    off = np.bincount(op, spells.runnable + spells.blocked)[op]
+    running = np.maximum(calls.end[op] - calls.start[op] - off, 0) * np.roll(starts_run(op), -1)
+    return CpuTimes(
+        op=op,
+        in_call=np.ones(len(op), bool),
+        running=running,
+        runnable=spells.runnable,
+        blocked=spells.blocked,
+        before_end=calls.end[op] - spells.until,
+    )

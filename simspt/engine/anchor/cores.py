@@ -1,0 +1,158 @@
+"""Time that a thread spent runnable but off a core, which is waiting wherever it fell."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.engine.anchor.messages import raise_to
+from simspt.engine.anchor.threads import recorded_grants
+from simspt.graph.calls import ALL_TO_ALL, FROM_ROOT, TO_ROOT
+from simspt.graph.graph import Graph
+from simspt.graph.tables import CollectiveKind, EdgeKind, SendMode
+from simspt.support.arrays import NONE, Array, among, lookup, ranges, starts_run
+
+# No library makes a sender wait for its receiver with fewer bytes, and most do with more.
+_NEVER_WAITS, _MOSTLY_WAITS = 256, 4096
+_MOST_OF_MEMBERS = 16  # Spells of other members that count against one call, the latest first.
+
+Pairs = tuple[Array, Array]
+
+
+class _Preemptions(NamedTuple):
+    """Waits for a core within calls."""
+
+    op: Array
+    since: Array
+    until: Array
+
+
+def recorded_cores(graph: Graph) -> Array | None:
+    """By thread, the cores that its node had, if the run says."""
+    cores, node = graph.notes.provenance.get("cores"), graph.threads.node
+    if not isinstance(cores, list) or not 0 <= node.min() <= node.max() < len(cores):
+        return None
+    is_count = all(isinstance(each, int | float) and 0 < each < np.inf for each in cores)
+    return np.array(cores, float)[node] if is_count else None
+
+
+def was_crowded(graph: Graph) -> bool:
+    """Whether some node had more threads than cores."""
+    cores, node = recorded_cores(graph), graph.threads.node
+    return cores is not None and bool((np.bincount(node)[node] > cores).any())
+
+
+def without_waits_for_cores(graph: Graph) -> Graph:
+    """`graph` with shorter work, and with calls that end when they would have with a core each.
+
+    All calls are entered as recorded, so whatever waited for another still ends after its entry.
+    """
+    ops, times = graph.ops, graph.cpu_times
+    if not times.runnable.any():
+        return graph
+    bursts = times.take(~times.in_call)
+    waited = np.bincount(bursts.op, bursts.runnable, len(ops))
+    # A thread's first wait for a core lies before its work.
+    otherwise = np.bincount(bursts.op, bursts.running + bursts.blocked, len(ops))
+    work = np.clip(otherwise, ops.work - waited, ops.work)
+    end = np.maximum(ops.end - _held_up(graph), ops.start) if graph.timed else ops.end
+    return replace(graph, ops=replace(ops, work=work, end=end))
+
+
+def _held_up(graph: Graph) -> Array:
+    """By call: how long it or a partner lacked a core, once all that it awaited was under way."""
+    ops, members, times = graph.ops, graph.members, graph.cpu_times
+    times = times.take(times.in_call & (times.runnable > 0))
+    until = ops.end[times.op] - times.before_end
+    spells = _Preemptions(times.op, until - times.runnable, until)
+    if not len(times):
+        return np.zeros(len(ops))
+
+    began, waiting = ops.start.copy(), np.unique(spells.op)
+    pairs = [(waiting, waiting)]
+    for call, partner, is_cause in _partners(graph):
+        known = (call != NONE) & (partner != NONE) & (call != partner)
+        causes = known & is_cause & (ops.start[partner] <= ops.end[call])
+        raise_to(began, call[causes], ops.start[partner[causes]])
+        known &= among(len(ops), waiting)[partner]
+        pairs.append((call[known], partner[known]))
+    awaited = _last_awaited(graph)
+    waits = (members.done != NONE) & (awaited > -np.inf)
+    raise_to(began, members.done[waits], awaited[waits])
+
+    collective = np.full(len(ops) + 1, NONE)
+    collective[members.post] = collective[members.done] = members.collective
+    of_members = members.done[waits], members.collective[waits]
+    call, partner = map(np.concatenate, zip(*pairs, strict=True))
+    found = (
+        _ending_within(spells, spells.op, (call, partner), began, ops.end, len(spells.op)),
+        _ending_within(spells, collective[spells.op], of_members, began, ops.end, _MOST_OF_MEMBERS),
+    )
+    call, spell = map(np.concatenate, zip(*found, strict=True))
+    since = np.maximum(spells.since[spell], began[call])
+    return _covered(call, since - began[call], spells.until[spell] - began[call], len(ops))
+
+
+def _partners(graph: Graph) -> Iterator[tuple[Array, Array, Array | bool]]:
+    """Calls, the calls that they may need to run, and whether they await those calls' entries."""
+    receives = graph.receives.take(graph.receives.send != NONE)
+    sends = graph.sends.take(receives.send)
+    yield receives.done, sends.post, True
+    yield receives.probe, sends.post, True
+    yield receives.done, sends.done, False
+    also_receives = among(len(graph.ops), receives.done)[sends.done]
+    may_wait = sends.size > np.where(also_receives, _MOSTLY_WAITS, _NEVER_WAITS)
+    sender = np.where(may_wait | (sends.mode == SendMode.SYNCHRONOUS), sends.done, NONE)
+    yield sender, receives.post, True
+    yield sender, receives.done, True
+    wakes = graph.edges.take(graph.edges.kind == EdgeKind.WAKES)
+    yield wakes.target, wakes.source, True
+    ahead, behind = recorded_grants(graph)
+    yield graph.holds.acquire[behind], graph.holds.release[ahead], True
+
+
+def _last_awaited(graph: Graph) -> Array:
+    """By member: the last entry before its own end among those that it needs, or -inf."""
+    members, ops = graph.members, graph.ops
+    if not len(members):
+        return np.zeros(0)
+    entered, ended = ops.start[members.post], lookup(ops.end, members.done, -np.inf)
+    first = np.flatnonzero(starts_run(members.collective))
+    entries = np.sort(members.collective + 1j * entered)
+    asked = members.collective + 1j * np.maximum(ended, entered)
+    last = entries[np.searchsorted(entries, asked, "right") - 1].imag
+    root = np.maximum.reduceat(np.where(members.is_root, entered, -np.inf), first)
+    root = root[members.collective]
+    from_root, to_root = (np.isin(members.kind, kinds) for kinds in (FROM_ROOT, TO_ROOT))
+    needs_all = np.isin(members.kind, ALL_TO_ALL) | (to_root & members.is_root)
+    needs_all |= np.maximum.reduceat(members.size, first)[members.collective] > _MOSTLY_WAITS
+    span = np.ptp(entered) + 1
+    lower = np.maximum.accumulate(entered + span * members.collective) - span * members.collective
+    needed = [needs_all, from_root & ~members.is_root, members.kind == CollectiveKind.SCAN]
+    awaited = np.select(needed, [last, root, lower], -np.inf)
+    return np.minimum(awaited, last)
+
+
+def _ending_within(
+    spells: _Preemptions, owner: Array, wanted: Pairs, began: Array, end: Array, most: int
+) -> Pairs:
+    """For each call and owner that are `wanted`, those of the owner's spells that end in the call.
+
+    One that outlasts the call did not hold it up.
+    """
+    call, key = wanted
+    order = np.lexsort((spells.until, owner))
+    ends = owner[order] + 1j * spells.until[order]
+    first, last = (np.searchsorted(ends, key + 1j * time[call], "right") for time in (began, end))
+    count = np.clip(last - first, 0, most)
+    return np.repeat(call, count), order[ranges(last - count, count)]
+
+
+def _covered(group: Array, since: Array, until: Array, groups: int) -> Array:
+    """By group, the length of the union of its stretches, none of which begins before 0."""
+    order = np.lexsort((since, group))
+    group, since, until = group[order], since[order], until[order]
+    reach = np.maximum.accumulate(group + 1j * until).imag
+    reached = np.where(starts_run(group), 0, np.roll(reach, 1))
+    return np.bincount(group, np.maximum(until - np.maximum(since, reached), 0), groups)

@@ -1,0 +1,80 @@
+"""How much of a core a thread asks for: as it works, in its calls, and while they wait."""
+
+import numpy as np
+
+from simspt.engine.anchor.cores import was_crowded
+from simspt.engine.anchor.readings import Doubt, Judge
+from simspt.graph.calls import Trait, sites_that
+from simspt.graph.graph import Graph
+from simspt.graph.tables import OpKind
+from simspt.support.arrays import Array, Column, among, lookup, starts_run
+
+_LONG_WAIT_NS = 50_000.0  # Even a call that sleeps is awake for some of this.
+_LEAST_DEMAND = 0.05
+# A spin that gives way does so this soon, and one that does not only when its time slice ends.
+_AT_ONCE_NS, _SOME = 100_000.0, 0.3
+_FEWEST_WAITS = 5
+
+
+def of_work(graph: Graph) -> Array:
+    """By operation, the share of its work in which it does not sleep."""
+    bursts = graph.cpu_times.take(~graph.cpu_times.in_call)
+    running, blocked = (
+        np.bincount(bursts.op, time, len(graph.ops)) for time in (bursts.running, bursts.blocked)
+    )
+    return np.divide(running, running + blocked, out=np.ones(len(running)), where=blocked > 0)
+
+
+def of_calls(graph: Graph, own: Column) -> Array:
+    """Likewise for the `own` time of its call. What the call slept was first of all its waiting."""
+    calls = graph.cpu_times.take(graph.cpu_times.in_call)
+    running, blocked = (
+        np.bincount(calls.op, time, len(graph.ops)) for time in (calls.running, calls.blocked)
+    )
+    slept = (blocked > 0) & (running < own)
+    return np.divide(running, own, out=np.ones(len(running)), where=slept)
+
+
+def of_waits(graph: Graph, judge: Judge) -> Array:
+    """By operation, the share of a core that its call keeps while it waits.
+
+    A library that spins may give way to others once it finds that cores are short. Only a
+    recording in which they were shows whether it does.
+    """
+    ops, receives = graph.ops, graph.receives
+    awaiting = receives.done, receives.probe, graph.sends.done, graph.members.done
+    can_wait = among(len(ops), *awaiting, graph.edges.target, graph.holds.acquire)
+    awake = _awake(graph) * can_wait
+    spins = awake > _LEAST_DEMAND
+    is_bare = lookup(sites_that(Trait.SPINS, graph.sites), ops.site, False)
+    kind = np.where(is_bare, 0, np.where(ops.kind == OpKind.SYNC, 1, 2))
+    waits, gave_way = (np.bincount(kind[op[spins[op]]], minlength=3) for op in _preempted(graph))
+    is_shown = (waits >= _FEWEST_WAITS) & was_crowded(graph)
+    likely = np.where(is_shown, gave_way < _SOME * waits, np.arange(3) == 0)
+    is_open = ~is_shown & among(3, kind[spins])
+    return np.asarray(awake * spins * judge.decide(Doubt.CORES, likely, is_open)[kind])
+
+
+def _awake(graph: Graph) -> Array:
+    """The share of their time for which the long calls from each one's site did not sleep."""
+    ops, calls = graph.ops, graph.cpu_times.take(graph.cpu_times.in_call)
+    is_mpi = (ops.kind != OpKind.SYNC) & (ops.kind != OpKind.BEGIN)
+    if not graph.timed or "cores" not in graph.notes.provenance:
+        return is_mpi.astype(float)
+    running, blocked = (np.bincount(calls.op, t, len(ops)) for t in (calls.running, calls.blocked))
+    # A woken thread's wait for a core is no spin.
+    awake = np.where(blocked > 0, running, ops.end - ops.start)
+    is_long = awake + blocked > _LONG_WAIT_NS
+    awake, whole = (np.bincount(ops.site + 1, time * is_long) for time in (awake, awake + blocked))
+    share = (awake / np.maximum(whole, 1))[ops.site + 1]
+    return np.where(whole[ops.site + 1] > 0, share, is_mpi)
+
+
+def _preempted(graph: Graph) -> tuple[Array, Array]:
+    """The calls that first left their core while able to run, and those that did at once."""
+    calls = graph.cpu_times.take(graph.cpu_times.in_call)
+    first = calls.take(starts_run(calls.op) & (calls.blocked == 0) & (calls.runnable > 0))
+    off = np.bincount(calls.op, calls.runnable + calls.blocked, len(graph.ops))
+    whole = off + np.bincount(calls.op, calls.running, len(graph.ops))
+    ran = whole[first.op] - first.before_end - first.runnable
+    return first.op, first.op[ran < _AT_ONCE_NS]

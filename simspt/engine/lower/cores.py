@@ -1,0 +1,97 @@
+"""Threads and ranks that share the cores of their node. Where each has one, nothing is laid."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.engine.anchor import demand
+from simspt.engine.anchor.cores import recorded_cores
+from simspt.engine.anchor.readings import Judge
+from simspt.engine.lower.builder import Crew
+from simspt.engine.lower.links import MpiLayout
+from simspt.graph.graph import Graph
+from simspt.kernels.dag import FREE, Flows
+from simspt.machine.fabric import is_placed, place
+from simspt.machine.machine import Machine
+from simspt.support.arrays import NONE, Array, Column, group_ids, starts_run
+
+
+class Seating(NamedTuple):
+    node: Array  # By rank, from 0.
+    cores: Array  # By node.
+
+
+def seating(graph: Graph, source: Machine, machine: Machine) -> Seating | None:
+    """None where every thread has a core of its own.
+
+    The recorded cores are those of the recorded nodes, so they do not hold for ranks placed anew.
+    """
+    is_main, recorded = starts_run(graph.threads.rank), recorded_cores(graph)
+    node, is_as_recorded = graph.threads.node[is_main], True
+    if is_placed(machine) or (node == NONE).any():
+        placed = place(machine, graph.ranks)
+        is_as_recorded = np.array_equal(placed, place(source, graph.ranks))
+        node = placed if machine.cores or not is_as_recorded else node
+    node, first = group_ids(node)
+    if machine.cores:
+        return Seating(node, np.full(len(first), float(machine.cores)))
+    if recorded is None or not is_as_recorded:
+        return None
+    return Seating(node, recorded[is_main][first])
+
+
+class SharedCores:
+    def __init__(self, graph: Graph, source: Machine, judge: Judge) -> None:
+        self._graph, self._source, self._judge = graph, source, judge
+
+    def shape(self, machine: Machine) -> Hashable:
+        """None if no node can be short of cores."""
+        seats = seating(self._graph, self._source, machine)
+        if seats is None or not (machine.threads or self._is_crowded(seats, Crew()).any()):
+            return None
+        _ = self._spinning  # The judge must hear of it also where others do the lowering.
+        return seats.node.tobytes(), seats.cores.tobytes()
+
+    def lay(self, layout: MpiLayout, crew: Crew | None, own: Column, call_class: Array) -> None:
+        graph, builder, crew = self._graph, layout.builder, crew or Crew()
+        seats = seating(graph, self._source, layout.machine)
+        if seats is None or not (is_crowded := self._is_crowded(seats, crew)).any():
+            return
+        node, worker_node = seats.node[graph.op_rank], seats.node[crew.rank]
+        job = graph.ops.job if len(np.unique(worker_node)) > 1 else np.full(len(node), NONE)
+        shares = is_crowded[node] | (job != NONE)
+        works, calls, spins = (
+            np.flatnonzero(shares & rows) for rows in (True, call_class != FREE, self._spinning > 0)
+        )
+        begins, ends = builder.tasks(len(spins)), builder.tasks(len(spins))
+        builder.after_end(layout.work[spins], begins)
+        builder.after_end(begins, ends)
+        builder.after_start(layout.call[spins], ends)
+        op, nodes = np.concatenate([works, calls, spins]), np.arange(len(seats.cores))
+        demands = demand.of_work(graph), demand.of_calls(graph, own), self._spinning
+        flows = Flows(
+            size=np.concatenate([demands[0][works], demands[1][calls], demands[2][spins]]),
+            route_start=np.arange(len(nodes) + 1),
+            route=nodes,
+            capacity=seats.cores,
+            domain=nodes,
+            route_of=node[op],
+            job=job[op],
+            worker_route=worker_node,
+            follows_cost=np.ones(len(op), bool),
+        )
+        tasks = np.concatenate([layout.work[works], layout.call[calls], begins])
+        builder.add_flows(tasks, flows, np.append(np.full(len(op) - len(spins), NONE), ends))
+
+    def _is_crowded(self, seats: Seating, crew: Crew) -> Array:
+        """By node."""
+        recorded = self._graph.threads.rank
+        thread, first = np.unique(crew.thread, return_index=True)
+        rank = np.append(recorded, crew.rank[first[thread >= len(recorded)]])
+        return np.asarray(np.bincount(seats.node[rank]) > seats.cores)
+
+    @cached_property
+    def _spinning(self) -> Array:
+        return demand.of_waits(self._graph, self._judge)
