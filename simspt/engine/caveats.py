@@ -8,6 +8,7 @@ import numpy as np
 from simspt.engine.anchor.network import recorded_nodes
 from simspt.engine.cost.noise import Sampler
 from simspt.engine.lower import Baseline, Rules
+from simspt.engine.lower.teams import resizing_caveats
 from simspt.engine.options import ReplayOptions
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
@@ -71,6 +72,7 @@ def target_caveats(
         yield about_machine(f"A {kind} has no use for {listed(unused)}. Check topology.kind.")
     if target.workers != source.workers and not has_tasks:
         yield about_machine("`workers` limits task graphs only, and this run is not one.")
+    yield from map(about_machine, resizing_caveats(graph, source, target))
     if without_processors(target) != without_processors(source):
         if has_tasks:
             yield about_machine("A task graph sends no messages, so the network plays no part.")

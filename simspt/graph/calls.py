@@ -22,6 +22,13 @@ class Trait(Flag):
     LOOKS_AT_MEMORY = auto()  # A poll whose success only the program sees.
     DRAWS = auto()  # It waits for one unit of a semaphore.
     ENDS_PHASE = auto()  # It starts or joins threads, so no pool of the caller's goes on past it.
+    MEETS_TEAM = auto()  # An OpenMP barrier.
+    SHARES_WORK = auto()  # The work after it is the thread's share of a loop.
+    FITS_TEAM = auto()  # The size of the chunk that it gets depends on the number of threads.
+    WORKS_ALONE = auto()  # One thread of a team does the work after it.
+    RUNS_SECTIONS = auto()  # The work after it could go to another thread, but not be divided.
+    TAKES_TURN = auto()  # The work after it holds the token of an ordered loop.
+    ENDS_WORK = auto()  # It ends a block that one thread runs.
     FETCHES = auto()  # An accumulate that brings data back.
     LOCKS_WINDOW = auto()  # It asks one target for its lock.
     FLUSHES = auto()  # It returns once one-sided calls have taken effect at their targets.
@@ -47,6 +54,13 @@ _CALLS = {
     "mpi_win_sync": Trait.LOOKS_AT_MEMORY,
     "sem_(timed|clock)?wait": Trait.DRAWS,
     "gomp_parallel.*|pthread_(create|.*join.*)|(omp_)?(fork|join)": Trait.ENDS_PHASE,
+    "g?omp_barrier.*|gomp_(loop|sections)_end.*|gomp_single_copy_.*": Trait.MEETS_TEAM,
+    "omp_(static|dynamic|guided)|__kmpc_end_ordered": Trait.SHARES_WORK,
+    "omp_guided": Trait.FITS_TEAM,
+    "omp_(single|masked)": Trait.WORKS_ALONE,
+    "omp_sections": Trait.RUNS_SECTIONS,
+    "gomp_ordered_start|__kmpc_ordered": Trait.TAKES_TURN,
+    "omp_end_work": Trait.ENDS_WORK,
     "spin": Trait.SPINS,
     "pthread_cond_(timed|clock)?wait|futex_.*": Trait.RETRIES,
     "sem_trywait|pthread_(mutex|rwlock|spin)_try.*|omp_test_.*": Trait.RETRIES,

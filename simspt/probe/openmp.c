@@ -145,7 +145,9 @@ EXPORT word GOMP_single_start(void)
 EXPORT word omp_get_num_threads(void)
 {
     ENTRY_POINT(omp_get_num_threads);
-    if (simspt_scope.work == WORK_UNMARKED) simspt_mark_work(WORK_STATIC, RETURN_ADDRESS);
+    const struct scope *scope = &simspt_scope;
+    bool may_have_left_single = scope->work == WORK_SINGLE && scope->team->body; /* Only GCC's. */
+    if (!scope->work || may_have_left_single) simspt_mark_work(WORK_STATIC, RETURN_ADDRESS);
     return FORWARD(0, 0, 0, 0);
 }
 

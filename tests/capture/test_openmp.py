@@ -1,11 +1,14 @@
 """OpenMP under GCC and Clang. Delays far longer than a run count what follows what."""
 
+import subprocess
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import simspt
+from simspt.capture.building import libraries_of
 from simspt.support.errors import ProgramError
 
 INCLUDE = f"-I{Path(simspt.__file__).with_name('include')}"
@@ -24,9 +27,10 @@ def program(compiled, compiler):
 
 @pytest.fixture(scope="module")
 def run(recorded, program):
-    def record(way, schedule="monotonic:dynamic", threads=2, **env):
+    @cache
+    def record(way, schedule="monotonic:dynamic", threads=2):
         chosen = {"OMP_SCHEDULE": schedule, "OMP_NUM_THREADS": str(threads)}
-        return recorded(program, way, env=SETTINGS | chosen | env)
+        return recorded(program, way, env=SETTINGS | chosen)
 
     return record
 
@@ -105,3 +109,78 @@ def test_tiny_chunks_are_merged_and_still_counted(run, capfd):
     assert len(graph.jobs) < 50_000
     asks = np.array([site.call == "omp_dynamic" for site in graph.sites])[graph.ops.site]
     assert graph.ops.visits[asks & (graph.ops.site >= 0)].sum() == 500_000 + 2
+
+
+def scale(graph, site, before, after):
+    """How a site's time on the critical path changes, once it outweighs all else."""
+    slowed = [
+        simspt.predict(graph, speedup={site: "-10000000%"}, set={"threads": threads, "cores": 64})
+        for threads in (before, after)
+    ]
+    return slowed[1].predicted_s / slowed[0].predicted_s
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_only_shared_work_follows_the_size_of_the_team(run, threads):
+    graph = run("amdahl", threads=threads)
+    expected = {"serial": 1, "single": 1, "locked": 1, "static": threads / 4, "guided": threads / 4}
+    found = {site: scale(graph, site, threads, 4) for site in expected}
+    assert found == pytest.approx(expected, rel=0.02)
+
+
+def test_one_thread_does_all_that_two_did(run):
+    graph = run("runtime", "static")
+    alone = simspt.predict(graph, set={"threads": 1})
+    shorts = 6 * 1e-3  # Those of the thread without the long item.
+    assert alone.effect_s > shorts
+    assert alone.predicted_s < 1.02 * graph.ops.work.sum() / 1e9 + 0.1 * alone.baseline_s
+
+
+def test_the_leaders_own_work_is_not_divided(run):
+    assert scale(run("master"), "master", 2, 8) == pytest.approx(1, rel=0.01)
+
+
+def test_one_thread_does_not_show_that_a_loop_is_even(run):
+    found = simspt.predict(run("runtime", "static", 1), set={"threads": 2, "cores": 2})
+    assert found.predicted_s < 0.7 * found.baseline_s
+    assert found.bounds_s[1] == pytest.approx(found.baseline_s)
+
+
+def test_threads_say_when_they_cannot_help(run):
+    capped = simspt.predict(run("amdahl", threads=2), set={"threads": 8, "cores": 2})
+    assert any("no more than 2 cores" in text for text in capped.warnings)
+    idle = simspt.predict(run("undeferred", threads=1), set={"threads": 2})
+    assert any("changes nothing" in text for text in idle.warnings)
+
+
+@pytest.mark.parametrize("way", ["runtime", "tasks"])
+def test_gccs_code_on_llvms_runtime_is_recorded_once(recorded, compiled, need, way):
+    asked = [need("clang"), "-print-file-name=libomp.so.5"]
+    runtime = subprocess.run(asked, capture_output=True, text=True).stdout.strip()
+    program = compiled("schedules.c", INCLUDE, "-fopenmp", runtime, compiler="gcc")
+    assert "libomp.so.5" in libraries_of(program)
+    graph = recorded(program, way, env=SETTINGS | {"OMP_SCHEDULE": "monotonic:dynamic"})
+    assert not {"omp_fork", "omp_spawn", "omp_barrier"} & {site.call for site in graph.sites}
+    assert (len(graph.pools), paid(graph, "short")) == (1, 6)
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_a_users_own_tool_hears_everything(recorded, compiled, capfd, is_linked):
+    tool = str(compiled("ompt_tool.c", "-shared", "-fPIC", compiler="clang"))
+    program = compiled("schedules.c", INCLUDE, "-fopenmp", *[tool] * is_linked, compiler="clang")
+    named = {} if is_linked else {"OMP_TOOL_LIBRARIES": f"missing.so:{tool}"}
+    graph = recorded(program, "tasks", env=SETTINGS | named)
+    assert capfd.readouterr().out == f"2 13 {sum(range(14))}\n"
+    assert paid(graph, "short") == 6
+
+
+def test_ompt_is_clean_under_sanitizers(recorded, compiled, need, monkeypatch):
+    asked = [need("gcc"), "-print-file-name=libasan.so"]
+    runtime = subprocess.run(asked, capture_output=True, text=True).stdout.strip()
+    program = compiled("schedules.c", INCLUDE, "-fopenmp", compiler="clang")
+    flags = "-O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    monkeypatch.setenv("SIMSPT_CFLAGS", flags)
+    shell = ["sh", "-c", f'LD_PRELOAD=$LD_PRELOAD:{runtime} exec "$0" "$@"']
+    options = SETTINGS | {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"}
+    ways = ["untied", "tree", "undeferred", "inner", "nested", "ordered", "cancelled"]
+    assert len(recorded(*shell, program, *ways, env=options).pools) >= 5

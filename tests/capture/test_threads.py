@@ -32,7 +32,10 @@ def visits(graph, kind):
 
 def delays_paid(graph, site, **options):
     """How many of a site's delays lie on the critical path."""
-    return round(simspt.predict(graph, set={"cores": 64}, delay={site: "1000s"}, **options).predicted_s / 1000)
+    return round(
+        simspt.predict(graph, set={"cores": 64}, delay={site: "1000s"}, **options).predicted_s
+        / 1000
+    )
 
 
 def replays_its_span(graph):

@@ -16,6 +16,7 @@ class Doubt(Enum):
 
     POLLS = "whether the work between polls has to be done anyway"
     POOLS = "whether work goes to whichever worker is free"
+    TEAMS = "which work of an OpenMP team more threads would share"
     SPINS = "which rank ended a spin on shared memory"
     CORES = "whether a wait that spins gives up its core to a thread that has work"
     PROGRESS = "whether a message needs its partner's next MPI call"

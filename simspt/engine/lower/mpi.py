@@ -26,6 +26,7 @@ from simspt.engine.lower.cores import SharedCores
 from simspt.engine.lower.links import Links, MpiLayout, lay_connections
 from simspt.engine.lower.messages import lay_interrupts, lay_messages
 from simspt.engine.lower.pools import lay_pools, leaves_thread, within_jobs
+from simspt.engine.lower.teams import ResizedTeams
 from simspt.engine.lower.threads import lay_threads
 from simspt.graph.graph import Graph
 from simspt.machine.fabric import Fabric
@@ -45,6 +46,7 @@ class MpiLowering:
         self._busy: Column = 0.0
         self._waking = self._io = None
         self._interrupts = Interrupts()
+        self._teams = ResizedTeams(graph, source, judge)
         if graph.timed:
             ready = graph.ops.start.copy()
             self._waking = anchor_threads(graph, ready)
@@ -68,7 +70,7 @@ class MpiLowering:
 
     def shape(self, variant: Variant) -> Hashable:
         machine = variant.machine
-        return self._network_shape(machine), machine.threads, self._cores.shape(machine)
+        return self._network_shape(machine), self._teams.shape(machine), self._cores.shape(machine)
 
     def _network_shape(self, machine: Machine) -> Hashable:
         if without_processors(machine) == self._kept_network:
@@ -99,7 +101,7 @@ class MpiLowering:
         interrupts, computing = self._interrupts, graph.ops.work
         if len(interrupts.op):
             computing = computing - np.bincount(interrupts.op, interrupts.time, len(computing))
-        work = builder.tasks(len(graph.ops), computing)
+        work = builder.tasks(len(graph.ops), self._teams.scaled(computing, machine))
         call = builder.tasks(len(graph.ops), self._own, cost_class)
         builder.after_end(work, call)
         deals = free_order and len(graph.jobs)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from simspt.engine.anchor.messages import MatchedMessages
+from simspt.engine.anchor.teams import rescaled_pools
 from simspt.engine.lower.builder import Crew, PoolLayout
 from simspt.engine.lower.links import MpiLayout
 from simspt.graph.graph import Graph
@@ -102,7 +103,9 @@ def can_grow(graph: Graph) -> Array:
     workers = graph.workers
     ranks = group_ids(workers.pool, graph.threads.rank[workers.thread])[1]
     is_on_one_rank = np.bincount(workers.pool[ranks], minlength=len(graph.pools)) == 1
-    return np.asarray(is_on_one_rank & (graph.pools.kind != PoolKind.EVENTS))
+    return np.asarray(
+        is_on_one_rank & (graph.pools.kind != PoolKind.EVENTS) & ~rescaled_pools(graph)
+    )
 
 
 def _workers(graph: Graph, size: int | None) -> tuple[Array, Array]:
