@@ -15,8 +15,10 @@ from simspt.capture.naming import Namer
 from simspt.capture.records import Process, read_provenance
 from simspt.capture.spins import add_spins
 from simspt.capture.threads import add_threading
-from simspt.capture.threads.events import tidy
+from simspt.capture.threads.events import ThreadEvents, tidy
+from simspt.capture.threads.gil import with_gil_switches
 from simspt.capture.threads.openmp import OpenmpPools
+from simspt.capture.threads.python_queues import PythonQueues
 from simspt.capture.trace import Trace, fold_polls, is_timed, read_trace
 from simspt.graph.draft import (
     Draft,
@@ -51,9 +53,9 @@ def merge(job: Job, provenance: Mapping[str, Any]) -> Graph:
     if job.fault:
         raise InputError(job.fault)
     processes = job.processes
-    trace = fold_polls(tidy(read_trace(processes)))
+    trace = with_gil_switches(fold_polls(tidy(read_trace(processes))))
     _mark_lifetimes(trace)
-    graph, traffic, pools = _assembled(trace, _draft(trace, job, provenance))
+    graph, traffic, pools, queues = _assembled(trace, _draft(trace, job, provenance))
     if len({process.clock for process in processes}) > 1:
         from simspt.graph.repair.clocks import repair_clocks
 
@@ -62,7 +64,7 @@ def merge(job: Job, provenance: Mapping[str, Any]) -> Graph:
     graph = traffic.settled(graph)
     if not _is_whole(trace):
         graph = _as_partial(graph, trace, traffic.stranded)
-    graph = pools.marked_in(_without_idle_receives(graph))
+    graph = queues.marked_in(pools.marked_in(_without_idle_receives(graph)))
     return _without_timestamps(graph) if processes[0].cpu_bursts else graph
 
 
@@ -115,7 +117,7 @@ def _unseen_calls(process: Process) -> list[str]:
     return [f"{user} can make calls of MPI 4, which were not recorded. {remedy}"] if user else []
 
 
-def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic, OpenmpPools]:
+def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic, OpenmpPools, PythonQueues]:
     namer = Namer(trace.processes, draft.sites)
     trace, spins = add_spins(trace, namer)
     processes, calls = trace.processes, trace.calls
@@ -136,7 +138,8 @@ def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic, OpenmpPools]
     )
     traffic = add_traffic(trace, namer, threads, ops, draft)
     calls.kind[traffic.unknown] = OpKind.UNMODELLED
-    draft.add(_samples(trace, namer), wake_edges(ops, [spins]))
+    queues = PythonQueues(ThreadEvents(trace))
+    draft.add(_samples(trace, namer), wake_edges(ops, [spins, queues.links()]))
     draft.add(cpu_times(trace))
     about_run = len(draft.warnings)
     ops, left_alone, pools = add_threading(trace, namer, replace(ops, kind=calls.kind), draft)
@@ -149,7 +152,8 @@ def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic, OpenmpPools]
         probe_ns=float(np.median([process.cost_inside_ns for process in processes])),
         sample_period_ns=processes[0].sample_period_ns,
     )
-    return graph, replace(traffic, stranded=np.concatenate([traffic.stranded, left_alone])), pools
+    stranded = np.concatenate([traffic.stranded, left_alone])
+    return graph, replace(traffic, stranded=stranded), pools, queues
 
 
 def _samples(trace: Trace, namer: Namer) -> Samples:

@@ -25,7 +25,9 @@ def has_races(graph: Graph) -> bool:
     """Whether a wildcard, a lock, a job or a one-sided call can get another partner."""
     receives, one_sided = graph.receives, (graph.accesses.target != NONE).any()
     wild = (receives.any_source & (receives.send != NONE)).any()
-    return bool(wild or one_sided or len(graph.holds) or len(graph.jobs))
+    return bool(
+        wild or one_sided or len(graph.holds) or len(graph.jobs) or graph.ops.under_gil.any()
+    )
 
 
 def run_caveats(graph: Graph, options: ReplayOptions, sampler: Sampler | None) -> Iterator[Caveat]:

@@ -65,6 +65,9 @@ class CollectiveKind(IntEnum):
     THREAD_BARRIER = 10  # Uses no network.
 
 
+SLICES_A_TURN = 5  # Operations that work under the global lock is cut into, each switch interval.
+
+
 class EdgeKind(IntEnum):
     AFTER_END = 0  # The target's computation begins after the source ends.
     AFTER_START = 1  # The target's computation begins after the source's does.
@@ -245,6 +248,8 @@ class Ops(Table):
     path: Array = column(np.int32, NONE, "paths", tier=Tier.ADVISORY)  # Where the call was made.
     job: Array = column(np.int32, NONE, "jobs", tier=Tier.ESSENTIAL)
     stretch: Array = column(np.int32, NONE, "stretches", tier=Tier.ESSENTIAL)
+    # The work needs its process's global lock, as Python code does.
+    under_gil: Array = column(np.bool_, False, tier=Tier.ESSENTIAL)
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,12 +40,18 @@ def _none(*shape: int, dtype: type = np.int32) -> Array:
     return np.zeros(shape or 0, dtype)
 
 
+LINGER = 1.0  # How long a holder keeps a lock with turns, in order to ask again first.
+
+
 class Locks(NamedTuple):
     """A row for each hold: a mutex's holder takes all of the capacity, a reader or a job one."""
 
     lock: Array = _none()
     amount: Array = _none()
     capacity: Array = _none()  # By lock.
+    # By lock. One who asked just before a release, as a holder may, goes ahead of the line. That
+    # ends once the first in line has waited this long since the lock last changed hands.
+    turn: Array = _none(dtype=np.float64)
 
 
 class MatchSide(NamedTuple):

@@ -28,6 +28,7 @@ from simspt.kernels.queues import (
     sort_few,
 )
 from simspt.kernels.sharing import BEHIND, TASK, ActiveFlows
+from simspt.kernels.switching import go_on_or_switch
 from simspt.support.arrays import NONE, Array
 
 # Python gets a turn after this many tasks, so that Ctrl-C works.
@@ -53,6 +54,8 @@ class _LoopState(NamedTuple):
     room: Array
     lock_lines: Lines
     lock_task: Array
+    asked: Array  # By hold.
+    switched: Array  # By lock.
     boxes: Mailboxes
     dealer: Dealer
     traffic: ActiveFlows
@@ -99,6 +102,8 @@ def _initial_state(dag: TaskDag) -> _LoopState:
         room=dag.locks.capacity.copy(),
         lock_lines=Lines.empty(len(dag.locks.capacity), holds),
         lock_task=np.empty(holds, np.int32),
+        asked=np.empty(holds),
+        switched=np.zeros(len(dag.locks.capacity)),
         boxes=Mailboxes.empty(dag.queues, dag.offers.queues, dag.takes.queues),
         dealer=Dealer.of(dag.pools),
         traffic=ActiveFlows.empty(dag.flows),
@@ -302,13 +307,17 @@ def _take_turn(dag: TaskDag, costs: Costs, state: _LoopState, key: int) -> None:
     if role >= Role.ENLIST:
         _deal(dag, state, task)
     elif role == Role.ACQUIRE:
-        state.lock_task[row] = task
+        state.lock_task[row], state.asked[row] = task, now
         join(state.lock_lines, dag.locks.lock[row], row)
     elif role > Role.OFFER or _seize(dag, costs, state, task):
         state.time[task] = now
         _start(state, task)
         if role == Role.RELEASE:
-            state.room[dag.locks.lock[row]] += dag.locks.amount[row]
+            lock = dag.locks.lock[row]
+            state.room[lock] += dag.locks.amount[row]
+            turn = dag.locks.turn[lock]
+            if turn > 0:
+                go_on_or_switch(state.lock_lines, lock, state.asked, state.switched, turn, now)
         elif role == Role.OFFER or role == Role.TAKE:
             _match(dag, costs, state, role, row)
     if role == Role.ACQUIRE or role == Role.RELEASE:

@@ -79,6 +79,7 @@ static uintptr_t learn_route(uintptr_t address, const uintptr_t *stack)
 __attribute__((noinline, no_sanitize("address")))
 uintptr_t simspt_find_caller(uintptr_t address)
 {
+    if (address & PYTHON_ADDRESS) return address;
     const uintptr_t *stack = __builtin_frame_address(0);
     uint64_t known = __atomic_load_n(&routes[slot_of(address)], __ATOMIC_RELAXED);
     uint64_t route = known >> ADDRESS_BITS;

@@ -6,6 +6,8 @@
 #include <pthread.h>
 #include <semaphore.h>
 
+#include "python.h"
+
 #if __GLIBC_PREREQ(2, 30)
 #define SINCE_2_30(line) line
 #else
@@ -97,17 +99,21 @@ __attribute__((constructor)) static void on_load(void) { find_all(); }
     int result = real;                                                     \
     simspt_after_lock(&taking, act, !result || result == EOWNERDEAD);
 
-#define TAKE(real) LOCK(ACT_TAKE, real)
+#define TAKE(real)                                                           \
+    if ((const void *)object == simspt_gil_mutex) simspt_before_gil_mutex(); \
+    LOCK(ACT_TAKE, real)
 #define SHARE(real) LOCK(ACT_SHARE, real)
 
 #define RELEASE(real)                                                           \
     struct lock_call releasing;                                                 \
     simspt_before_unlock(&releasing, &call, (uintptr_t)object, RETURN_ADDRESS); \
     int result = real;                                                          \
+    if (is_of_gil((const void *)object)) simspt_after_gil_mutex();              \
     simspt_after_unlock(&releasing);
 
 #define WAIT(real)                                                         \
     struct lock_call waiting;                                              \
+    simspt_before_gil_wait(object);                                        \
     simspt_before_wait(&waiting, &call, (uintptr_t)mutex, RETURN_ADDRESS); \
     int result = real;                                                     \
     simspt_after_wait(&waiting, (uintptr_t)object, result != 0);
@@ -120,17 +126,27 @@ __attribute__((constructor)) static void on_load(void) { find_all(); }
     errno = saved_errno;
 
 #define SIGNAL(real) \
-    SYNC(!is_interpreter(RETURN_ADDRESS), real, simspt_object(ACT_SIGNAL, (uintptr_t)object, 0))
+    SYNC(is_programs_signal(object, RETURN_ADDRESS), real, \
+         simspt_object(ACT_SIGNAL, (uintptr_t)object, 0))
 #define MEET(real) SYNC(true, real, simspt_object(ACT_MEET, (uintptr_t)object, 0))
-#define GIVE(real) SYNC(true, real, result ? 0 : simspt_object(ACT_GIVE, (uintptr_t)object, 0))
-#define DRAW(real) SYNC(true, real, polled(!result) ? drawn(object) : 0)
+#define GIVE(real) SYNC(true, real, result ? 0 : given(object, RETURN_ADDRESS))
+#define DRAW(real) SYNC(true, real, polled(!result) ? drawn(object, RETURN_ADDRESS) : 0)
 #define JOIN(real) SYNC(true, real, polled(!result) ? simspt_object(ACT_JOIN, object, 0) : 0)
 
-/* Python's conditions hand its global lock around. */
+/* Python's conditions hand a global lock around, and its semaphores are locks. */
 static bool is_interpreter(uintptr_t address)
 {
-    return simspt_is_threaded() && !simspt_self.depth
-        && simspt_role_of_caller(address) == MODULE_INTERPRETER;
+    return simspt_is_threaded() && simspt_role_of_caller(address) == MODULE_INTERPRETER;
+}
+
+static bool is_programs_signal(pthread_cond_t *condition, uintptr_t caller)
+{
+    return !simspt_is_gil_signal(condition, caller) && !simspt_self.depth && !is_interpreter(caller);
+}
+
+static bool is_of_gil(const void *mutex)
+{
+    return mutex == simspt_gil_mutex || mutex == simspt_switch_mutex;
 }
 
 static bool polled(bool succeeded)
@@ -139,12 +155,18 @@ static bool polled(bool succeeded)
     return succeeded;
 }
 
+static uint64_t given(sem_t *semaphore, uintptr_t caller)
+{
+    return simspt_object(ACT_GIVE, (uintptr_t)semaphore, is_interpreter(caller) ? PYTHON_LOCK : 0);
+}
+
 /* What is left tells how many of the latest posts this wait did not need. */
-static uint64_t drawn(sem_t *semaphore)
+static uint64_t drawn(sem_t *semaphore, uintptr_t caller)
 {
     int left = 0;
     sem_getvalue(semaphore, &left);
-    if (left > MOST_EXTRA) left = MOST_EXTRA;
+    if (left >= PYTHON_LOCK) left = PYTHON_LOCK - 1;
+    if (is_interpreter(caller)) left = PYTHON_LOCK;
     return simspt_object(ACT_DRAW, (uintptr_t)semaphore, left > 0 ? (uint64_t)left : 0);
 }
 

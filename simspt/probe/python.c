@@ -1,32 +1,15 @@
-/* Naming places in Python code. The interpreter's functions are looked up in the running
- * process, so the probe needs no Python headers and fits every version. */
+/* Naming places in Python code. */
 #include "probe.h"
 
-#include <dlfcn.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "python.h"
+#include "python_api.h"
 
-enum { MAX_PLACES = 8192, CODE_WORDS = 18, MAX_HOPS = 3 };
-
-static struct {
-    int (*Py_IsInitialized)(void);
-    int (*PyGILState_Ensure)(void);
-    void (*PyGILState_Release)(int);
-    void *(*PyGILState_GetThisThreadState)(void);
-    void *(*PyEval_GetFrame)(void);
-    void *(*PyFrame_GetCode)(void *);
-    int (*PyFrame_GetLineNumber)(void *);
-    void *(*PyObject_GetAttrString)(void *, const char *);
-    int (*PyObject_HasAttrString)(void *, const char *);
-    const char *(*PyUnicode_AsUTF8)(void *);
-    void (*PyErr_Fetch)(void **, void **, void **);
-    void (*PyErr_Restore)(void *, void *, void *);
-    void (*Py_DecRef)(void *);
-    void *PyCode_Type;
-} py;
+enum { MAX_PLACES = 8192, CODE_WORDS = 18, MAX_HOPS = 3, MAX_LIBRARY_FRAMES = 6 };
 
 /* A signal handler cannot ask the interpreter, so it follows pointers from the thread's state to
  * the running code object. These are the byte offsets of each hop and of the code's first line.
@@ -46,22 +29,12 @@ static struct {
 
 static struct entry {
     uint64_t key;
-    bool ready;
+    bool ready, is_library;
+    unsigned logged_in; /* The generation whose log explains it. */
     struct python_place place;
 } places[MAX_PLACES];
 
-static bool find_interpreter(void)
-{
-    static enum { UNKNOWN, ABSENT, FOUND } interpreter;
-#define FIND(name) (py.name = dlsym(RTLD_DEFAULT, #name))
-    if (interpreter == UNKNOWN)
-        interpreter = FIND(Py_IsInitialized) && FIND(PyGILState_Ensure) && FIND(PyGILState_Release)
-            && FIND(PyGILState_GetThisThreadState) && FIND(PyEval_GetFrame) && FIND(PyFrame_GetCode)
-            && FIND(PyFrame_GetLineNumber) && FIND(PyObject_GetAttrString) && FIND(PyUnicode_AsUTF8)
-            && FIND(PyObject_HasAttrString) && FIND(PyErr_Fetch)
-            && FIND(PyErr_Restore) && FIND(Py_DecRef) && FIND(PyCode_Type) ? FOUND : ABSENT;
-    return interpreter == FOUND;
-}
+static unsigned generation = 1; /* A forked child has a log of its own. */
 
 /* Through the kernel, as a frame may be half gone when a signal comes. Returns the bytes read. */
 static size_t peek(void *into, uintptr_t from, size_t size)
@@ -112,7 +85,7 @@ static char *put_text(char *end, const char *text)
     return end;
 }
 
-static void publish(struct entry *entry)
+static void log_place(const struct entry *entry)
 {
     char line[sizeof entry->place + 64];
     char *end = put_number(stpcpy(line, "python\t"), (unsigned)(entry - places));
@@ -120,11 +93,15 @@ static void publish(struct entry *entry)
     end = put_text(put_text(end, entry->place.function), entry->place.file);
     *end++ = '\n';
     simspt_log_text(line, (size_t)(end - line));
-    __atomic_store_n(&entry->ready, true, __ATOMIC_RELEASE);
 }
 
-static uintptr_t address_of(const struct entry *entry)
+static void publish(struct entry *entry) { __atomic_store_n(&entry->ready, true, __ATOMIC_RELEASE); }
+
+static uintptr_t address_of(struct entry *entry)
 {
+    if (__atomic_load_n(&entry->ready, __ATOMIC_ACQUIRE) && simspt_is_tracing()
+        && __atomic_exchange_n(&entry->logged_in, generation, __ATOMIC_RELAXED) != generation)
+        log_place(entry);
     return PYTHON_ADDRESS | (uintptr_t)(entry - places);
 }
 
@@ -180,6 +157,12 @@ static void copy_string(char *into, size_t size, void *string)
     strncpy(into, text ? text : "?", size - 1);
 }
 
+static bool is_of_library(const char *file)
+{
+    static const char *const WRAPPING[] = {"threading.py", "queue.py", "_base.py"};
+    return simspt_is_among(basename(file), WRAPPING, COUNT_OF(WRAPPING));
+}
+
 static struct entry *calling_line(void *frame)
 {
     void *code = py.PyFrame_GetCode(frame);
@@ -193,8 +176,8 @@ static struct entry *calling_line(void *frame)
         copy_string(place->function, sizeof place->function, name_of(code));
         copy_string(place->file, sizeof place->file, attribute(code, "co_filename"));
         place->line = line;
+        entry->is_library = is_of_library(place->file);
         publish(entry);
-        if (!layout.path) learn_layout(code);
         py.PyErr_Restore(error[0], error[1], error[2]);
         return entry; /* It keeps its reference, so that no other code gets this address. */
     }
@@ -204,12 +187,38 @@ static struct entry *calling_line(void *frame)
 
 uintptr_t simspt_python_caller(uintptr_t native)
 {
-    if (!find_interpreter() || !py.Py_IsInitialized()) return native;
+    if (!simspt_find_python() || !py.Py_IsInitialized()) return native;
     int lock = py.PyGILState_Ensure();
     void *frame = py.PyEval_GetFrame();
     struct entry *entry = frame ? calling_line(frame) : NULL;
+    if (entry && !layout.path && entry->logged_in != generation) simspt_learn_python();
     py.PyGILState_Release(lock);
     return entry ? address_of(entry) : native;
+}
+
+uintptr_t simspt_python_user(void)
+{
+    void *frame = py.PyEval_GetFrame();
+    struct entry *entry = frame ? calling_line(frame) : NULL;
+    for (int up = 0; entry && entry->is_library && up < MAX_LIBRARY_FRAMES; up++) {
+        if (!(frame = py.PyFrame_GetBack(frame))) break;
+        py.Py_DecRef(frame); /* It is running, which keeps it alive. */
+        entry = calling_line(frame);
+    }
+    return entry ? address_of(entry) : 0;
+}
+
+bool simspt_learn_python(void)
+{
+    void *frame = py.PyEval_GetFrame(), *error[3];
+    if (frame && !layout.path) {
+        void *code = py.PyFrame_GetCode(frame);
+        py.PyErr_Fetch(&error[0], &error[1], &error[2]);
+        learn_layout(code);
+        py.PyErr_Restore(error[0], error[1], error[2]);
+        py.Py_DecRef(code);
+    }
+    return layout.path;
 }
 
 static char *put_utf8(char *end, uint32_t point)
@@ -255,4 +264,11 @@ uintptr_t simspt_python_function(void)
         publish(entry);
     }
     return entry ? address_of(entry) : 0;
+}
+
+static void on_fork_in_child(void) { generation++; }
+
+__attribute__((constructor)) static void on_load(void)
+{
+    pthread_atfork(NULL, NULL, on_fork_in_child);
 }

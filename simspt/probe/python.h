@@ -1,4 +1,4 @@
-/* Places in Python code, which get made-up addresses that the log explains. */
+/* Following Python. Places in its code get made-up addresses, which the log explains. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -10,11 +10,43 @@ struct python_place {
     int line; /* Of the call, or where a sampled function begins. */
 };
 
+/* python.c */
+
 /* The line that is calling into C, or else `native`. */
 uintptr_t simspt_python_caller(uintptr_t native);
+
+/* Likewise under the global lock, but above the library's locks, queues and futures. 0 if none. */
+uintptr_t simspt_python_user(void);
+
+/* Under the global lock. Returns whether samples can now name functions. */
+bool simspt_learn_python(void);
 
 /* The running function, or 0 if there is none. Safe in a signal handler. */
 uintptr_t simspt_python_function(void);
 
 /* NULL for an address of native code. Safe in a signal handler. */
 const struct python_place *simspt_python_place(uintptr_t address);
+
+/* gil.c: the global lock, as its own mutex and conditions show it. */
+extern const void *simspt_gil_mutex, *simspt_switch_mutex;
+void simspt_before_gil_mutex(void);
+void simspt_after_gil_mutex(void); /* Either of them. */
+void simspt_before_gil_wait(const void *condition);
+bool simspt_is_gil_signal(const void *condition, uintptr_t return_address);
+
+/* Around a call inside which the interpreter may give the lock up. */
+struct call;
+struct visit;
+bool simspt_enter_python(struct visit *visit, struct call *call, uintptr_t caller);
+void simspt_leave_python(const struct visit *visit, uint64_t object);
+
+/* python_locks.c, python_queues.c. Under the global lock. */
+void simspt_watch_python_locks(void);
+bool simspt_watch_python_modules(void); /* Those imported since. Returns whether any are to come. */
+
+/* python_methods.c */
+typedef void *python_method(void *self, void *, void *, void *, void *); /* However it is called. */
+python_method *simspt_replace_method(void *type, const char *name, python_method *with);
+typedef void *python_wrapper(const void *data, void *function, void *arguments, void *keywords);
+bool simspt_wrap_function(void *owner, const char *name, python_wrapper *wrapper, const void *data);
+void *simspt_python_attribute(void *owner, const char *name); /* Borrowed; NULL without an error. */

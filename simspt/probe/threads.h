@@ -19,6 +19,7 @@ enum act {
 };
 
 enum { ACT_SHIFT = 48, EXTRA_SHIFT = 52, MOST_EXTRA = 2047 };
+enum { PYTHON_LOCK = MOST_EXTRA }; /* In place of what is left in a semaphore. */
 
 /* An operation's object. `extra` is a lock's call path, or what is left in a semaphore. */
 static inline uint64_t simspt_object(enum act act, uintptr_t address, uint64_t extra)
@@ -45,6 +46,10 @@ enum thread_record {
     RECORD_SPELL = 45, /* off the core: from, until, runnable, blocked, reads of the clock */
     RECORD_WOKEN = 46, /* What was runnable, of the time blocked since the last of these. */
     RECORD_BORN = 47,  /* How long the thread waited for a core before it was watched. */
+
+    RECORD_GIL = 56,    /* kind: whether it is held from that time; then when it was asked for
+                           within the call before, and the switch interval */
+    RECORD_PYTHON_CALL, /* kind: its role; then the item, and the capacity or that none came */
 };
 
 enum sighting_kind { SEEN_IN_THREAD, SEEN_STILL, SEEN_MOVING };

@@ -51,7 +51,7 @@ def random_dag(rng, *, competing=True, early=False):
     builder.after_end(holders, releases)
     lock = rng.integers(0, 2, 15)
     amount = np.where(lock == 0, rng.choice([1, 99], 15), 1)
-    builder.add_locks(holders, releases, Locks(lock, amount, np.array([99, 2])))
+    builder.add_locks(holders, releases, Locks(lock, amount, np.array([99, 2]), np.array([0, 3.0])))
     if early:
         return builder.build()
     enlist, dismissal, start, done = (builder.tasks(n) for n in (5, 5, 12, 12))

@@ -6,6 +6,7 @@ import numpy as np
 
 from simspt.engine.timeline import Timeline
 from simspt.graph.calls import ALL_TO_ALL, BARRIERS
+from simspt.graph.gil import gil_holds
 from simspt.graph.graph import Graph
 from simspt.graph.tables import EdgeKind, OpKind
 from simspt.kernels.critical_paths import trace_to_stops
@@ -188,7 +189,7 @@ def _patterns(graph: Graph, timeline: Timeline) -> Array:
     sender = lookup(sends.post, timeline.matches)
     pattern[receives.done[cause[receives.done] == sender]] = Pattern.LATE_SENDER
     wakes = graph.edges.take(graph.edges.kind == EdgeKind.WAKES)
-    pattern[holds.acquire] = Pattern.LOCK
+    pattern[holds.acquire] = pattern[gil_holds(graph).acquire] = Pattern.LOCK
     pattern[wakes.target[cause[wakes.target] == wakes.source]] = Pattern.THREAD
     return pattern[:-1]
 

@@ -8,9 +8,11 @@ from simspt.capture.naming import Namer
 from simspt.capture.threads import links
 from simspt.capture.threads.caveats import thread_caveats
 from simspt.capture.threads.events import Act, Detail, Details, RegionSort, ThreadEvents
+from simspt.capture.threads.gil import add_gil
 from simspt.capture.threads.locks import condition_links, read_holds
 from simspt.capture.threads.openmp import OpenmpPools
 from simspt.capture.threads.ordered import turn_links, with_timely_passes
+from simspt.capture.threads.python_locks import settle_python_locks
 from simspt.capture.trace import Trace
 from simspt.graph.draft import Draft, wake_edges
 from simspt.graph.tables import Contexts, Ops
@@ -26,6 +28,8 @@ def add_threading(
     """Returns `ops` with their regions, those that left a barrier too soon, and pools to mark."""
     events = ThreadEvents(trace)
     ops = with_timely_passes(events, _add_regions(events, namer, ops, draft))
+    ops = add_gil(events, namer, ops, draft)
+    draft.add(wake_edges(ops, [settle_python_locks(events, ops, draft.sites.freeze())]))
     held = read_holds(events, namer)
     keyed, turns = links.keyed_links(events), turn_links(events)
     stated = keyed, turns, links.joins(events), links.semaphores(events)

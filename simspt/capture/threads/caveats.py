@@ -49,9 +49,6 @@ def _unseen_runtimes(events: ThreadEvents) -> Iterator[str]:
         )
     if paths and b"\0thrd_create\0" in dynamic_names(paths[0]):
         yield "The threads of C11's thrd_create are not recorded; a wait for one is computation."
-    is_python = any(path.name.startswith(("python", "libpython")) for path in paths)
-    if is_python and "pthread_create" in events.trace.names:
-        yield "A wait for Python's global lock counts as computation, and passes on no delay."
 
 
 def _dealt_work(events: ThreadEvents) -> Iterator[str]:

@@ -11,6 +11,7 @@ from simspt.capture.trace import Trace
 from simspt.support.arrays import Array, group_ids, starts_run
 
 _ACT_SHIFT, _EXTRA_SHIFT = 48, 52
+PYTHON_LOCK = 2047  # In place of what is left in a semaphore.
 _DETAIL = np.dtype(
     {
         "names": ["type", "kind", "key", "second", "third", "fourth", "fifth"],
@@ -49,6 +50,18 @@ class Detail(IntEnum):
     PIECE = 42
     CHUNK = 43
     TURN = 44
+
+    GIL = 56
+    PYTHON_CALL = 57
+
+
+class PythonCall(IntEnum):
+    PUT = 0
+    GET = 1
+    TASK_DONE = 2
+    JOIN = 3
+    SET = 4  # An event, or a future's outcome.
+    WAIT = 5
 
 
 class Sighting(IntEnum):
@@ -89,6 +102,10 @@ class ThreadEvents:
 
     def doing(self, *acts: Act) -> Array:
         return np.flatnonzero(np.isin(self.act, acts))
+
+    def change(self, ops: Array, acts: Array) -> None:
+        self.calls.object[ops] = self.address(ops) | acts << _ACT_SHIFT
+        self.act[ops] = acts
 
     def address(self, ops: Array) -> Array:
         return np.asarray(self.calls.object[ops] % (1 << _ACT_SHIFT))

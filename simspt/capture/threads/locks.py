@@ -21,7 +21,7 @@ from simspt.graph.tables import Holds
 from simspt.support.arrays import Array, group_ids
 
 # A lock's site is named after the first of these that its call contains.
-_SORTS = ("mutex", "rwlock", "spin", "critical", "atomic", "lock")
+_SORTS = ("mutex", "rwlock", "spin", "critical", "atomic", "lock", "sem")
 
 _Link = tuple[int, int]
 _Condition = tuple[int, int]  # A rank and an address.

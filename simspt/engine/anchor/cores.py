@@ -9,6 +9,7 @@ import numpy as np
 from simspt.engine.anchor.messages import raise_to
 from simspt.engine.anchor.threads import recorded_grants
 from simspt.graph.calls import ALL_TO_ALL, FROM_ROOT, TO_ROOT
+from simspt.graph.gil import gil_holds
 from simspt.graph.graph import Graph
 from simspt.graph.tables import CollectiveKind, EdgeKind, SendMode
 from simspt.support.arrays import NONE, Array, among, lookup, ranges, starts_run
@@ -108,8 +109,9 @@ def _partners(graph: Graph) -> Iterator[tuple[Array, Array, Array | bool]]:
     yield sender, receives.done, True
     wakes = graph.edges.take(graph.edges.kind == EdgeKind.WAKES)
     yield wakes.target, wakes.source, True
-    ahead, behind = recorded_grants(graph)
-    yield graph.holds.acquire[behind], graph.holds.release[ahead], True
+    for holds in (graph.holds, gil_holds(graph)):
+        ahead, behind = recorded_grants(graph, holds)
+        yield holds.acquire[behind], holds.release[ahead], True
 
 
 def _last_awaited(graph: Graph) -> Array:

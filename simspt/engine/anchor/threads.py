@@ -3,8 +3,9 @@
 import numpy as np
 
 from simspt.engine.anchor.messages import raise_to
+from simspt.graph.gil import gil_holds
 from simspt.graph.graph import Graph
-from simspt.graph.tables import EdgeKind, OpKind
+from simspt.graph.tables import EdgeKind, Holds, OpKind
 from simspt.support.arrays import NONE, Array, lookup
 
 
@@ -13,12 +14,13 @@ def anchor_threads(graph: Graph, ready: Array) -> Array:
 
     Returns, by edge, how long waking took. A call that no longer waits does not pay that.
     """
-    ops, edges, holds = graph.ops, graph.edges, graph.holds
+    ops, edges = graph.ops, graph.edges
     wakes = (edges.kind == EdgeKind.WAKES) & ~starts_thread(graph)
     raise_to(ready, edges.target[wakes], ops.start[edges.source[wakes]])
     signalled = ready[edges.target]
-    ahead, behind = recorded_grants(graph)
-    raise_to(ready, holds.acquire[behind], ops.start[holds.release[ahead]])
+    for holds in (graph.holds, gil_holds(graph)):
+        ahead, behind = recorded_grants(graph, holds)
+        raise_to(ready, holds.acquire[behind], ops.start[holds.release[ahead]])
 
     awake = ops.end[edges.target] - graph.notes.probe_ns
     slept = wakes & _slept_until_signal(graph, signalled, ready[edges.target], awake)
@@ -64,10 +66,9 @@ def first_starts(graph: Graph) -> Array:
     return np.asarray(graph.work_start - np.bincount(bursts.op, bursts.runnable, len(graph.ops)))
 
 
-def recorded_grants(graph: Graph) -> tuple[Array, Array]:
+def recorded_grants(graph: Graph, holds: Holds) -> tuple[Array, Array]:
     """Pairs of holds in which the first had to be released before the second was granted."""
-    holds, ops = graph.holds, graph.ops
-    written = np.arange(len(holds))
+    ops, written = graph.ops, np.arange(len(holds))
     when = (ops.start[holds.release], ops.end[holds.acquire]) if graph.timed else ()
     order = np.lexsort((written, *when, holds.lock))
     lock, exclusive = holds.lock[order], ~holds.shared[order]

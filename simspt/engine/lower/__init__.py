@@ -22,7 +22,16 @@ from simspt.support.errors import InputError
 from simspt.support.text import listed
 
 # Of the graph's optional tables and columns.
-_MODELLED = ("accesses", "cpu_times", "member_sizes", "pools", "workers", "jobs", "ops.job")
+_MODELLED = (
+    "accesses",
+    "cpu_times",
+    "member_sizes",
+    "pools",
+    "workers",
+    "jobs",
+    "ops.job",
+    "ops.under_gil",
+)
 
 
 class TaskLowering:

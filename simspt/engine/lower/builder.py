@@ -185,6 +185,7 @@ class DagBuilder:
             lock=_appended(known.lock, holds.lock + len(known.capacity)),
             amount=_appended(known.amount, holds.amount),
             capacity=_appended(known.capacity, holds.capacity),
+            turn=np.append(known.turn, holds.turn if len(holds.turn) else 0 * holds.capacity),
         )
 
     def add_flows(self, tasks: Array, flows: Flows, until: Array | None = None) -> None:

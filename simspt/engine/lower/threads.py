@@ -4,8 +4,9 @@ import numpy as np
 
 from simspt.engine.anchor.threads import first_starts, recorded_grants, start_lags, starts_thread
 from simspt.engine.lower.links import MpiLayout
-from simspt.graph.tables import EdgeKind, OpKind
-from simspt.kernels.dag import FIXED, Locks
+from simspt.graph.gil import gil_holds, switch_interval
+from simspt.graph.tables import SLICES_A_TURN, EdgeKind, Holds, OpKind
+from simspt.kernels.dag import FIXED, LINGER, Locks
 from simspt.support.arrays import Array, starts_run
 
 _ALL_OF_A_LOCK = 2**30
@@ -15,12 +16,16 @@ def lay_threads(layout: MpiLayout, waking: Array | None = None) -> None:
     graph, builder, work, call = layout.graph, layout.builder, layout.work, layout.call
     edges, holds = graph.edges, graph.holds
     woken = call
-    if layout.free_order and len(holds):
-        woken = call.copy()  # A condition wait asks for its mutex only once it is signalled.
-        woken[holds.acquire] = _lay_free_locks(layout)
-    else:
-        ahead, behind = recorded_grants(graph)
-        builder.after_end(work[holds.release[ahead]], call[holds.acquire[behind]])
+    for held, lay in ((gil_holds(graph), _lay_gil), (holds, _lay_free_locks)):
+        if layout.free_order and len(held):
+            # A call waits for its signal, then for its mutex, and last for the global lock.
+            acquires, woken = lay(layout, held), woken.copy()
+            builder.after_end(work[held.acquire], acquires)
+            builder.after_end(acquires, woken[held.acquire])
+            woken[held.acquire] = acquires
+        else:
+            ahead, behind = recorded_grants(graph, held)
+            builder.after_end(work[held.release[ahead]], call[held.acquire[behind]])
 
     starts = starts_thread(graph)
     target = np.where(edges.kind == EdgeKind.WAKES, woken[edges.target], work[edges.target])
@@ -54,13 +59,23 @@ def _lay_finishes(layout: MpiLayout) -> None:
     layout.builder.finishing(tasks[counts], graph.op_rank[last[counts]])
 
 
-def _lay_free_locks(layout: MpiLayout) -> Array:
-    builder, holds = layout.builder, layout.graph.holds
+def _lay_free_locks(layout: MpiLayout, holds: Holds) -> Array:
+    builder = layout.builder
     releases, acquires = builder.tasks(len(holds)), builder.tasks(len(holds))
     builder.after_end(layout.work[holds.release], releases)
-    builder.after_end(layout.work[holds.acquire], acquires)
-    builder.after_end(acquires, layout.call[holds.acquire])
     amount = np.where(holds.shared, 1, _ALL_OF_A_LOCK)
     capacity = np.full(holds.lock.max() + 1, _ALL_OF_A_LOCK)
     builder.add_locks(acquires, releases, Locks(holds.lock, amount, capacity))
+    return acquires
+
+
+def _lay_gil(layout: MpiLayout, holds: Holds) -> Array:
+    """A turn can end only with a burst, so it ends with the one nearest to the switch interval."""
+    builder, ones = layout.builder, np.ones(holds.lock.max() + 1)
+    lingers = builder.tasks(len(holds), LINGER, FIXED)
+    releases, acquires = builder.tasks(len(holds)), builder.tasks(len(holds))
+    builder.after_end(layout.work[holds.release], lingers)
+    builder.after_end(lingers, releases)
+    turn = switch_interval(layout.graph) * (1 - 0.5 / SLICES_A_TURN)
+    builder.add_locks(acquires, releases, Locks(holds.lock, ones[holds.lock], ones, turn * ones))
     return acquires

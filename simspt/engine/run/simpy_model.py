@@ -16,7 +16,7 @@ import numpy as np
 import simpy
 from networkx.utils import UnionFind
 
-from simspt.engine.run.simpy_resources import Dispatcher, FairLinks, Flow, Process
+from simspt.engine.run.simpy_resources import Dispatcher, FairLinks, Flow, Process, TurnLock
 from simspt.kernels.dag import FIRST, ROW, SECOND, Costs, Outcome, Role, TaskDag
 from simspt.support.arrays import NONE
 
@@ -30,7 +30,7 @@ class SimpyModel:
 
         self.dispatcher = Dispatcher(self.env, dag)
         self.resources = [simpy.Resource(self.env) for _ in range(dag.resources)]
-        self.locks = [simpy.Container(self.env, n, init=n) for n in dag.locks.capacity.tolist()]
+        self.locks = [*map(partial(TurnLock, self.env), dag.locks.capacity, dag.locks.turn)]
         self.mailboxes = _mailboxes(self.env, dag)
         self.pools = [simpy.Store(self.env) for _ in range(dag.pools.pools)]
         self.links = [FairLinks(self.env, dag.flows.capacity) for _ in range(dag.flows.domains)]
@@ -131,12 +131,12 @@ class SimpyModel:
     def acquire(self, task: int) -> Process:
         row, locks = self.dag.needs[task, ROW], self.dag.locks
         yield self.dispatcher.turn(task)
-        yield self.locks[locks.lock[row]].get(locks.amount[row])
+        yield self.locks[locks.lock[row]].ask(locks.amount[row])
 
     def release(self, task: int) -> Process:
         row, locks = self.dag.needs[task, ROW], self.dag.locks
         yield self.dispatcher.turn(task)
-        self.locks[locks.lock[row]].put(locks.amount[row])
+        self.locks[locks.lock[row]].give_back(locks.amount[row])
 
     def offer(self, task: int) -> Process:
         row = self.dag.needs[task, ROW]

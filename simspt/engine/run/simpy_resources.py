@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import simpy
 
-from simspt.kernels.dag import FIRST, Role, TaskDag
+from simspt.kernels.dag import FIRST, LINGER, Role, TaskDag
 from simspt.kernels.sharing import TOLERANCE
 from simspt.support.arrays import NONE, Array
 
@@ -161,3 +161,27 @@ class FairLinks:
         if (wait := min(ends, default=np.inf)) < np.inf:
             self._alarm = self._env.timeout(wait, wait)
             self._alarm.callbacks.append(self._ring)
+
+
+class TurnLock(simpy.Container):
+    """Granted in order of asking, except that a holder may go on until its `turn` is over."""
+
+    def __init__(self, env: simpy.Environment, capacity: int, turn: float) -> None:
+        super().__init__(env, int(capacity), init=int(capacity))
+        self._turn, self._switched = turn, 0.0
+        self._asked: dict[simpy.Event, float] = {}
+
+    def ask(self, amount: int) -> simpy.Event:
+        request = self.get(amount)
+        self._asked[request] = self._env.now
+        return request
+
+    def give_back(self, amount: int) -> None:
+        line, now = self.get_queue, self._env.now
+        if self._turn and line:
+            waited = now - max(self._asked[line[0]], self._switched)
+            if now - self._asked[line[-1]] < 2 * LINGER and waited < self._turn:
+                line.insert(0, line.pop())
+            else:
+                self._switched = now
+        self.put(amount)

@@ -1,0 +1,177 @@
+/* Python's queues, futures and events. Each call is one operation, whatever it locks inside, and
+ * says what it needed even where it did not have to wait. */
+#include "threads.h"
+
+#include <string.h>
+
+#include "python.h"
+#include "python_api.h"
+
+/* As PythonCall in capture/threads/events.py. */
+enum role { PUT, GET, TASK_DONE, JOIN, SET, WAIT, COLLECT, RUN_CALLBACKS };
+
+static struct watched {
+    const char *module, *type, *method;
+    enum role role;
+    struct call call;
+} WATCHED[] = {
+#define METHOD(module, type, method, role) \
+    {module, type, method, role, {.name = type "." method, .kind = OP_SYNC}}
+#define FUTURES "concurrent.futures._base"
+    METHOD("threading", "Event", "set", SET),
+    METHOD("threading", "Event", "wait", WAIT),
+    METHOD("queue", "Queue", "put", PUT),
+    METHOD("queue", "Queue", "get", GET),
+    METHOD("queue", "Queue", "task_done", TASK_DONE),
+    METHOD("queue", "Queue", "join", JOIN),
+    METHOD(FUTURES, "Future", "_invoke_callbacks", RUN_CALLBACKS),
+    METHOD(FUTURES, "Future", "set_result", SET),
+    METHOD(FUTURES, "Future", "set_exception", SET),
+    METHOD(FUTURES, "Future", "cancel", SET),
+    METHOD(FUTURES, "Future", "result", WAIT),
+    METHOD(FUTURES, "Future", "exception", WAIT),
+    {FUTURES, "DoneAndNotDoneFutures", "__new__", COLLECT, {.name = "wait", .kind = OP_SYNC}},
+    {FUTURES, NULL, "_yield_finished_futures", COLLECT, {.name = "as_completed", .kind = OP_SYNC}},
+};
+
+/* A future's callbacks are the program's own work, so they end the call that runs them. */
+static THREAD_LOCAL struct visit *setting;
+
+static bool enter(struct visit *visit, struct call *call)
+{
+    return !simspt_self.depth && simspt_is_threaded()
+        && simspt_enter_python(visit, call, simspt_python_user());
+}
+
+/* A worker may wait for ever in its last get, which would leave its last job without an end. */
+static void end_job(void)
+{
+    static struct call work = {.name = "", .kind = OP_COMPUTE};
+    struct visit visit;
+    if (simspt_is_threaded() && !simspt_self.polling && simspt_enter_python(&visit, &work, 0))
+        simspt_leave_python(&visit, 0);
+}
+
+static void note(enum role role, void *object, void *item, long capacity)
+{
+    uintptr_t known = item == py._Py_NoneStruct ? 0 : (uintptr_t)item;
+    simspt_detail(RECORD_PYTHON_CALL, role, (uintptr_t)object, known, (uint64_t)capacity);
+}
+
+static void leave(const struct visit *visit, enum role role, bool succeeded)
+{
+    if (role == GET || role == WAIT || !succeeded)
+        simspt_self.outcome = succeeded ? OP_POLL_SUCCEEDED : OP_POLL_FAILED;
+    simspt_leave_python(visit, 0);
+}
+
+static void *argument(void *arguments, ssize_t place)
+{
+    return py.PyTuple_Size(arguments) > place ? py.PyTuple_GetItem(arguments, place) : NULL;
+}
+
+static long capacity_of(void *queue)
+{
+    void *size = simspt_python_attribute(queue, "maxsize");
+    long capacity = size ? py.PyLong_AsLong(size) : 0;
+    if (capacity < 0) py.PyErr_Clear();
+    return capacity;
+}
+
+static void note_finished(void *futures)
+{
+    void *each = futures ? py.PySequence_Tuple(futures) : NULL;
+    if (!each) return py.PyErr_Clear();
+    for (ssize_t i = py.PyTuple_Size(each); i--;) note(WAIT, py.PyTuple_GetItem(each, i), NULL, 0);
+    py.Py_DecRef(each);
+}
+
+static void *on_method(const void *data, void *function, void *arguments, void *keywords)
+{
+    struct watched *method = (struct watched *)data;
+    enum role role = method->role;
+    struct visit visit;
+    if (role == RUN_CALLBACKS && setting) leave(setting, SET, true), setting = NULL;
+    if (role == SET && setting) note(SET, argument(arguments, 0), NULL, 0); /* A future's waiter. */
+    if (role == GET) end_job();
+    if (role == RUN_CALLBACKS || !enter(&visit, &method->call))
+        return py.PyObject_Call(function, arguments, keywords);
+    void *object = argument(arguments, 0), *item = argument(arguments, 1);
+    if (role == COLLECT) note_finished(method->type ? item : object);
+    if (role == SET) note(SET, object, NULL, 0), setting = &visit;
+    void *result = py.PyObject_Call(function, arguments, keywords);
+    if (role == SET && setting != &visit) return result;
+    setting = NULL;
+    if (role == PUT && !item && keywords) item = py.PyDict_GetItemString(keywords, "item");
+    /* A future also raises what its job raised. */
+    bool succeeded = *method->module == *FUTURES || (result && (role != WAIT || result != py._Py_FalseStruct));
+    if (role == GET && (result || !simspt_self.polling)) note(GET, object, result, !result);
+    else if (succeeded && role == PUT) note(PUT, object, item, capacity_of(object));
+    else if (succeeded && role != SET && role != COLLECT) note(role, object, NULL, 0);
+    leave(&visit, role, succeeded);
+    return result;
+}
+
+#define PARAMETERS void *queue, void *a, void *b, void *c, void *d
+
+static void *put(python_method *next, PARAMETERS)
+{
+    static struct call call = {.name = "SimpleQueue.put", .kind = OP_SYNC};
+    struct visit visit;
+    if (!enter(&visit, &call)) return next(queue, a, b, c, d);
+    void *result = next(queue, a, b, c, d);
+    if (result) note(PUT, queue, *(void **)a, 0); /* It is given a vector of arguments. */
+    leave(&visit, PUT, result);
+    return result;
+}
+
+static void *get(python_method *next, PARAMETERS)
+{
+    static struct call call = {.name = "SimpleQueue.get", .kind = OP_SYNC};
+    struct visit visit;
+    end_job();
+    if (!enter(&visit, &call)) return next(queue, a, b, c, d);
+    void *result = next(queue, a, b, c, d);
+    if (result || !simspt_self.polling) note(GET, queue, result, !result);
+    leave(&visit, GET, result);
+    return result;
+}
+
+#define EACH_SIMPLE_METHOD(X) X(put, put) X(put_nowait, put) X(get, get) X(get_nowait, get)
+#define DEFINE(name, act)              \
+    static python_method *next_##name; \
+    static void *on_##name(PARAMETERS) { return act(next_##name, queue, a, b, c, d); }
+EACH_SIMPLE_METHOD(DEFINE)
+
+static void watch(const char *name, void *module)
+{
+    for (struct watched *each = WATCHED; each < WATCHED + COUNT_OF(WATCHED); each++) {
+        if (strcmp(each->module, name)) continue;
+        void *owner = each->type ? simspt_python_attribute(module, each->type) : module;
+        simspt_wrap_function(owner, each->method, on_method, each);
+    }
+    if (strcmp(name, "_queue")) return;
+    void *type = simspt_python_attribute(module, "SimpleQueue");
+#define REPLACE(name, act) next_##name = simspt_replace_method(type, #name, on_##name);
+    EACH_SIMPLE_METHOD(REPLACE)
+}
+
+bool simspt_watch_python_modules(void)
+{
+    /* A module is ready once it has defined `last`. */
+    static struct { const char *name, *last; void *key; bool is_watched; } awaited[] = {
+        {"threading", "Thread"}, {"_queue", "SimpleQueue"}, {"queue", "LifoQueue"},
+        {FUTURES, "Executor"},
+    };
+    void *modules = py.PySys_GetObject("modules");
+    bool any_left = false;
+    for (size_t i = 0; modules && i < COUNT_OF(awaited); i++) {
+        if (awaited[i].is_watched) continue;
+        if (!awaited[i].key) awaited[i].key = py.PyUnicode_InternFromString(awaited[i].name);
+        void *module = awaited[i].key ? py.PyDict_GetItem(modules, awaited[i].key) : NULL;
+        awaited[i].is_watched = simspt_python_attribute(module, awaited[i].last);
+        if (awaited[i].is_watched) watch(awaited[i].name, module);
+        else any_left = true;
+    }
+    return any_left;
+}

@@ -1,0 +1,148 @@
+"""Python's pools, locks and global lock. It needs no simspt."""
+
+import os
+import queue
+import sys
+import threading
+import time
+import traceback
+from concurrent import futures
+from multiprocessing.pool import ThreadPool
+
+
+def long():
+    time.sleep(0.15)
+
+
+def short():
+    time.sleep(0.004)
+
+
+JOBS = [long] + [short] * 12
+
+
+def call(job):
+    job()
+
+
+def mapped():
+    with futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(call, JOBS))
+
+
+def awaited(wait):
+    """Most results are ready, and only what follows them shows that they were needed."""
+    pool = futures.ThreadPoolExecutor(2)
+    wait([pool.submit(job) for job in JOBS])
+    afterwards()
+
+
+def afterwards():
+    time.sleep(0.004)
+
+
+def thread_pool():
+    with ThreadPool(2) as pool:
+        pool.map(call, JOBS, 1)
+
+
+def daemons():
+    jobs = queue.Queue(3)
+
+    def serve():
+        while True:
+            jobs.get()()
+            jobs.task_done()
+
+    for _ in range(2):
+        threading.Thread(target=serve, daemon=True).start()
+    for job in JOBS:
+        jobs.put(job)
+    jobs.join()
+    afterwards()
+
+
+def side_by_side(*routines):
+    threads = [threading.Thread(target=routine) for routine in routines]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def own_queues():
+    queues = [queue.SimpleQueue(), queue.SimpleQueue()]
+    for own, jobs in zip(queues, (JOBS[:1], JOBS[1:])):  # noqa: B905
+        for job in (*jobs, None):
+            own.put(job)
+    side_by_side(*(lambda own=own: [job() for job in iter(own.get, None)] for own in queues))
+
+
+def first():
+    total = 0
+    for number in range(600_000):
+        total += number
+
+
+def second():
+    total = 0
+    for number in range(600_000):
+        total += number
+
+
+def in_turn(lock):
+    def run(offset):
+        time.sleep(offset)
+        for _ in range(4):
+            with lock:
+                short()
+            time.sleep(0.02)
+
+    side_by_side(lambda: run(0), lambda: run(0.012))
+
+
+def forked():
+    first()
+    if not os.fork():
+        first()
+        second()
+        os._exit(0)
+    os.wait()
+
+
+def looks():
+    import inspect
+
+    def fail():
+        raise ValueError("as it should")
+
+    with futures.ThreadPoolExecutor(1) as pool:
+        future = pool.submit(fail)
+        future.add_done_callback(lambda done: done.exception())
+        for attempt in (future.result, queue.Queue().get_nowait, threading.RLock().release):
+            try:
+                attempt()
+            except Exception:
+                traceback.print_exc(file=sys.stdout)
+    for method in (queue.Queue.get, queue.Queue().put, futures.Future.result):
+        print(method.__qualname__, inspect.signature(method), inspect.isfunction(method))
+    print(sorted(name for name in sys.modules if not name.startswith("__")))
+
+
+WAYS = {
+    "map": mapped,
+    "result": lambda: awaited(lambda each: [future.result() for future in each]),
+    "wait": lambda: awaited(futures.wait),
+    "as_completed": lambda: awaited(lambda each: list(futures.as_completed(each))),
+    "ThreadPool": thread_pool,
+    "daemons": daemons,
+    "own_queues": own_queues,
+    "computing": lambda: side_by_side(first, second),
+    "sleeping": lambda: side_by_side(first, long),
+    "Lock": lambda: in_turn(threading.Lock()),
+    "RLock": lambda: in_turn(threading.RLock()),
+    "serial": first,
+    "forked": forked,
+    "looks": looks,
+}
+WAYS[sys.argv[1]]()
