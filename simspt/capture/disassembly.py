@@ -1,74 +1,101 @@
 """Loops that can do no work, found in x86-64 machine code.
 
-Such a loop stores nothing, calls nothing and carries no register from one turn to the next. Only a
-store by somebody else can end it, however soon that comes.
+Such a loop watches a fixed place in memory. It may count its turns, pause and yield, but computes
+nothing else. Only a store by somebody else can end it, however soon that comes.
 """
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
-from simspt.capture.elf import code_around
-from simspt.support.arrays import Array
+from simspt.capture.machine_code import Instruction, MachineCode, leading_to
 
-_LONGEST_BYTES = 64
-_ONLY_READS = re.compile(r"cmp|test|bt|v?u?comis[sd]|nop|pause|[lm]fence|j[a-z]+")
-_SETS_FIRST_OPERAND = re.compile(
-    r"v?mov(?!s[bwq]?$)\w*|lea|add|sub|and|or|xor|not|neg|imul|s[ah][lr]|cdqe|set\w+"
+_MOST_INSTRUCTIONS = 150
+_HARMLESS = re.compile(
+    r"cmp|test|bt|v?u?comis[sd]|nop|pause|[lm]fence|j[a-z]+|v?mov(?!s[bwq]?$)\w*|cmov\w+|set\w+"
+    r"|lea|add|adc|sub|inc|dec|and|or|xor|not|neg|imul|s[ah][lr]|cdqe"
 )
-_PART_OF_REGISTER = re.compile(r"[re]?([abcd])[xlh]|[re]?([sd]i|[sb]p)l?|(r\d+)[dwb]?|[xyz](mm\d+)")
+_COUNTS = re.compile(r"mov\w*|cmov\w+|set\w+|lea|add|adc|sub|inc|dec|and|shl|cmp|test|cdqe")
+_FENCE = re.compile(r"lock (or|add) \w+ ptr \[rsp[^]]*\], 0")
+
+_Loop = dict[int, Instruction]
 
 
-def idle_loops(path: str, build_id: str, addresses: Array) -> set[range]:
-    """The addresses of each such loop in the file that holds one of `addresses`."""
-    import capstone
+def idle_loops(code: MachineCode, addresses: Iterable[int], *, delays: bool) -> dict[int, int]:
+    """For each instruction of such a loop around one of `addresses`, the loop's first address.
 
-    decoder, found = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64), set()
-    decoder.detail = True
-    for address, code in code_around(path, build_id, addresses, _LONGEST_BYTES):
-        if loop := _plain_loop(decoder.disasm_lite(code[_LONGEST_BYTES:], address), address):
-            body = code[loop.start - address + _LONGEST_BYTES :][: len(loop)]
-            instructions = list(decoder.disasm(body, loop.start))
-            is_whole = sum(each.size for each in instructions) == len(loop)
-            if is_whole and address in (i.address for i in instructions) and _idles(instructions):
-                found.add(loop)
+    With `delays`, also of a loop that only pauses so many times, as its caller backs off.
+    """
+    found: dict[int, int] = {}
+    for address in addresses:
+        if address not in found:
+            loops = _loops_around(code, address)
+            loop = next((each for each in loops if _idles(code, each, delays)), {})
+            found = dict.fromkeys(loop, min(loop, default=0)) | found
     return found
 
 
-def _plain_loop(following: Iterator[tuple[int, int, str, str]], address: int) -> range | None:
-    """The loop around `address`, unless what follows it does more than read memory."""
-    for at, size, name, operands in following:
-        if not _leaves_memory_alone(name, operands):
-            return None
-        if name.startswith("j") and (target := int(operands, 0)) <= at:
-            return range(target, at + size) if address - _LONGEST_BYTES <= target else None
-        if name == "jmp":
-            return None
-    return None
+def _is_fence(each: Instruction) -> bool:
+    return bool(_FENCE.fullmatch(f"{each.name} {each.operands}"))
 
 
-def _leaves_memory_alone(name: str, operands: str) -> bool:
-    if name.startswith("j"):
-        return operands[0].isdigit()
-    sets_register = _SETS_FIRST_OPERAND.fullmatch(name) and "[" not in operands.partition(",")[0]
-    return bool(sets_register or _ONLY_READS.fullmatch(name))
+def _loops_around(code: MachineCode, address: int) -> Iterator[_Loop]:
+    """Those that do nothing but move and compare integers, from the shortest."""
+
+    def is_harmless(each: Instruction) -> bool:
+        return bool(_HARMLESS.fullmatch(each.name)) or _is_fence(each) or code.yields(each)
+
+    def within(admits: Callable[[Instruction], bool]) -> _Loop:
+        return leading_to([address], code.reachable([address], _MOST_INSTRUCTIONS, admits))
+
+    widest = within(is_harmless)
+    spans = [range(at, each.end) for each in widest.values() for at in each.following]
+    for span in sorted((each for each in spans if address in each), key=len):
+        inside = widest.keys() & span
+        if loop := within(lambda each, inside=inside: each.at in inside):  # type: ignore[misc]
+            yield loop
+    if widest:
+        yield widest
 
 
-def _idles(instructions: list[Any]) -> bool:
-    inputs: set[str] = set()
-    written: set[str] = set()
-    for each in instructions:
-        jumps_out = each.mnemonic == "jmp" and each is not instructions[-1]
-        if jumps_out or not _leaves_memory_alone(each.mnemonic, each.op_str):
+def _idles(code: MachineCode, loop: _Loop, delays: bool) -> bool:
+    inputs = _inputs(code, loop)
+    origins = {at: _origins(inputs, at) for at in loop}
+    carried = {at for at in loop if at in origins[at]}
+    varying = {at for at in loop if origins[at] & carried}
+    if not all(_COUNTS.fullmatch(loop[at].name) for at in carried):
+        return False
+    for at, each in loop.items():
+        if any(name in code.effect(each).addressing and by in varying for name, by in inputs[at]):
             return False
-        reads, writes = ({_whole(each.reg_name(r)) for r in some} for some in each.regs_access())
-        inputs |= reads - written
-        written |= writes
-    loads = any("[" in each.op_str and each.mnemonic not in ("lea", "nop") for each in instructions)
-    return loads and not inputs & written - {"rip"}
+    exits = {at for at, each in loop.items() if not loop.keys() >= set(each.following)}
+    watches = any(loop[by].memory for at in exits - varying for by in origins[at])
+    pauses = any(each.name == "pause" for each in loop.values())
+    relaxes = pauses or any(each.name == "call" for each in loop.values())
+    # A count that can end the loop is that of ordinary work, unless the loop says that it waits.
+    return (watches and (relaxes or not exits & varying)) or (delays and pauses)
 
 
-def _whole(register: str) -> str:
-    """One name for a register and all its parts."""
-    found = _PART_OF_REGISTER.fullmatch(register)
-    return next(filter(None, found.groups())) if found else register
+def _inputs(code: MachineCode, loop: _Loop) -> dict[int, set[tuple[str, int]]]:
+    """By instruction: each value that it reads, and an instruction that may have written it."""
+    found: dict[int, set[tuple[str, int]]] = {at: set() for at in loop}
+    for writer in (each for each in loop.values() if not _is_fence(each)):
+        for name in code.effect(writer).writes:
+            seen: set[int] = set()
+            for at in (pending := writer.following):
+                if at in loop and at not in seen:
+                    seen.add(at)
+                    effect = code.effect(loop[at])
+                    if name in effect.reads:
+                        found[at].add((name, writer.at))
+                    pending += [] if name in effect.writes else loop[at].following
+    return found
+
+
+def _origins(inputs: dict[int, set[tuple[str, int]]], at: int) -> set[int]:
+    """All the instructions on whose results one depends."""
+    found: set[int] = set()
+    for reader in (pending := [at]):
+        new = {writer for _, writer in inputs[reader]} - found
+        found |= new
+        pending += new
+    return found

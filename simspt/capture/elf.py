@@ -21,6 +21,7 @@ _SYMBOL = np.dtype(
     [("name", "u4"), ("info", "u1"), ("other", "u1"), ("in", "u2"), ("at", "i8"), ("size", "i8")]
 )
 _UNDEFINED = 0  # SHN_UNDEF
+_EXECUTABLE = 1  # PF_X
 _FUNCTION_TYPES = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
 _USUAL_FRAME_INDEX = bytes([1, 0x1B, 0x03, 0x3B])  # Version 1, with 32-bit relative addresses.
 _DEBUG_FOLDER = Path("/usr/lib/debug/.build-id")
@@ -72,18 +73,23 @@ def interpreter(path: Path | str) -> bytes:
         return b"".join(part.data() for part in (elf.iter_segments("PT_INTERP") if elf else ()))
 
 
-def code_around(
-    path: str, recorded_id: str, addresses: Array, reach: int
-) -> Iterator[tuple[int, bytes]]:
-    """Each address in x86-64 code, with `reach` bytes on either side, if the file is unchanged."""
+def executable_parts(path: str, recorded_id: str) -> list[tuple[int, bytes]]:
+    """The address and the bytes of each piece of x86-64 code, if the file is unchanged."""
     with _opened(path) as elf:
         if not elf or elf["e_machine"] != "EM_X86_64" or build_id(path) != recorded_id:
-            return
-        for part in elf.iter_segments("PT_LOAD"):
-            inside = addresses - part["p_vaddr"]
-            for at in inside[(inside >= reach) & (inside < part["p_filesz"])].tolist():
-                elf.stream.seek(part["p_offset"] + at - reach)
-                yield part["p_vaddr"] + at, elf.stream.read(2 * reach)
+            return []
+        parts = elf.iter_segments("PT_LOAD")
+        return [(part["p_vaddr"], part.data()) for part in parts if part["p_flags"] & _EXECUTABLE]
+
+
+def import_slots(path: str, names: Iterable[str]) -> Array:
+    """Where the dynamic linker puts the addresses of those functions."""
+    with _opened(path) as elf:
+        symbols, _ = _symbol_table(elf and elf.get_section_by_name(".dynsym"))
+        tables = b"".join(table.data() for table in (elf.iter_sections("SHT_RELA") if elf else ()))
+    wanted = np.flatnonzero(np.isin(symbols["name"], _dynamic_symbols(path, names)["name"]))
+    slot, info, _ = np.frombuffer(tables, np.int64).reshape(-1, 3).T
+    return np.asarray(slot[np.isin(info >> 32, wanted)])
 
 
 def exports(path: Path | str, names: Iterable[str]) -> bool:

@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from simspt.capture.disassembly import idle_loops
 from simspt.capture.elf import Symbols
+from simspt.capture.machine_code import MachineCode
 from simspt.capture.records import ADDRESS_SYSTEM, PYTHON_ADDRESS, Process
 from simspt.graph.sites import SiteKind, SiteTable
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
@@ -17,7 +18,6 @@ from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
 SYSTEM = "[system calls and I/O]"
 UNKNOWN = "[unknown code]"
 
-_MOST_DISASSEMBLED = 200  # Addresses in one file.
 _ARGUMENTS = re.compile(r"(?<!operator)\((?:[^()]|\([^()]*\))*\)(?: const)?$")
 
 
@@ -40,6 +40,7 @@ class Namer:
         self._symbols: dict[tuple[str, str], Symbols] = {}
         self._files: dict[tuple[str, str], int] = {}  # By path and build id.
         self._stripped: set[str] = set()
+        self._code_of = cache(MachineCode)
 
     def callers(
         self, kind: SiteKind, rank: Array, caller: Array, call: Sequence[str], name: Array
@@ -57,20 +58,15 @@ class Namer:
         codes, which = self._resolve(rank[first], address[first], self._function_codes)
         return np.asarray(self._add("function", codes)[which][group])
 
-    def idle_loops(self, rank: Array, address: Array) -> Array:
-        """For each sample, the first address of the loop around it if that does no work, or 0."""
+    def machine_code(
+        self, rank: Array, address: Array
+    ) -> Iterator[tuple[MachineCode, Array, Array]]:
+        """For each file: its code, which of the addresses lie in it, and where."""
         group, first = group_ids(rank, address)
-        file, offset = self._locate(rank[first], address[first])
-        count, head = np.bincount(group), np.zeros(len(first), np.int64)
-        for (path, build_id), number in self._files.items():
-            rows = np.flatnonzero(file == number)
-            distinct, index = np.unique(offset[rows], return_inverse=True)
-            samples = np.bincount(index, count[rows])
-            hottest = np.argsort(-samples)[: min(_MOST_DISASSEMBLED, np.count_nonzero(samples > 1))]
-            for loop in idle_loops(path, build_id, distinct[hottest]) if len(hottest) else ():
-                inside = rows[(offset[rows] >= loop.start) & (offset[rows] < loop.stop)]
-                head[inside] = address[first[inside]] - offset[inside] + loop.start
-        return np.asarray(head[group])
+        file, offset = (each[group] for each in self._locate(rank[first], address[first]))
+        for identity, number in list(self._files.items()):
+            if len(rows := np.flatnonzero(file == number)):
+                yield self._code_of(*identity), rows, offset[rows]
 
     def modules(self) -> dict[str, dict[str, str]]:
         """The files that sites lie in."""

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simspt.capture.disassembly import idle_loops
 from simspt.capture.naming import Namer
 from simspt.capture.threads.events import Detail, Sighting, ThreadEvents
 from simspt.capture.trace import Trace, is_timed
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, starts_run
 
+_MOST_DISASSEMBLED = 400  # Addresses in one file.
 _LOOP_BYTES = 64
 _FEWEST_SIGHTINGS = 2
 _STILL_FOR_EACH_MOVE = 3
@@ -29,13 +31,25 @@ class Spins(NamedTuple):
     latest_end: Array
 
 
+def idle_loops_at(namer: Namer, rank: Array, address: Array, *, delays: bool = False) -> Array:
+    """For each address, the first of the loop around it if the code shows that it idles, or 0."""
+    head = np.zeros(len(rank), np.int64)
+    for code, rows, offset in namer.machine_code(rank, address):
+        distinct, index, count = np.unique(offset, return_inverse=True, return_counts=True)
+        hottest = distinct[np.argsort(-count)[:_MOST_DISASSEMBLED]]
+        heads = idle_loops(code, hottest.tolist(), delays=delays)
+        own = np.array([heads.get(at, 0) for at in distinct.tolist()])[index]
+        head[rows] = np.where(own, address[rows] - offset + own, 0)
+    return head
+
+
 def spin_loops(trace: Trace, namer: Namer) -> Array:
     """By sample, the first address of the spin loop that it fell in, or else 0."""
     seen = ThreadEvents(trace).details(Detail.SPIN)
     loops, rank_of = np.zeros(len(trace.samples), np.int64), trace.op_rank[trace.sample_op]
-    if len(trace.processes) > 1:  # The code shows spins that are too short for a second look.
-        alone = np.bincount(trace.thread_rank)[rank_of] == 1
-        loops[alone] = namer.idle_loops(rank_of[alone], trace.samples["address"][alone])
+    if len(trace.thread_rank) > 1:  # The code shows spins that are too short for a second look.
+        is_threaded = len(trace.thread_rank) > len(trace.processes)
+        loops = idle_loops_at(namer, rank_of, trace.samples["address"], delays=is_threaded)
     for rank in np.unique(seen.rank[seen.kind == Sighting.STILL]):
         still, moving = (
             np.sort(seen.key[(seen.rank == rank) & (seen.kind == kind)])

@@ -10,19 +10,23 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.capture.naming import Namer
+from simspt.capture.postponing import are_blurred, postponed
 from simspt.capture.records import OpFlag
-from simspt.capture.sightings import find_spins, spin_loops
+from simspt.capture.sightings import Spins, find_spins, idle_loops_at, spin_loops
 from simspt.capture.splitting import BurstClock, UnseenCalls
-from simspt.capture.trace import Trace
+from simspt.capture.trace import Trace, is_timed
 from simspt.graph.draft import Pairs
 from simspt.graph.tables import OpKind
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, starts_run
 
 _FEWEST_POLLS = 16
+_LONG_YIELD_NS = 50_000  # Another thread had the core.
+_MOSTLY = 0.75
 _MOST_WORK_NS = 100  # Between two yields, on average.
 _AT_ONCE_NS = 3000  # A call that comes this soon after a store is as good as the store.
 # In the choice of a waker, a call or a change of function outweighs this share of idle time.
 _WORTH_OF_A_SIGN = 0.25
+_WORTH_OF_KINSHIP = 0.75  # Likewise, being a thread of the same process.
 _LOOK_BACK = 4  # In lengths of the stretch in which the spin may have ended.
 
 
@@ -36,21 +40,22 @@ class _Endings(NamedTuple):
 
 def add_spins(trace: Trace, namer: Namer) -> tuple[Trace, Pairs]:
     """The trace with its spins as calls, and the operations that wake and are woken."""
-    trace, polled = _polled_spins(trace)
-    loops = spin_loops(trace, namer)
-    if trace.processes[0].cpu_bursts or not (loops.any() or len(polled)):
+    if trace.processes[0].cpu_bursts:
+        return trace, (np.zeros(0, int), np.zeros(0, int))
+    trace, loops, polled = _polled_spins(trace, namer, spin_loops(trace, namer))
+    if not (loops.any() or len(polled)):
         return trace, (polled[:0], polled[:0])
     found, spin, store = find_spins(trace, loops), len(trace.names), len(trace.names) + 1
     trace = replace(trace, names=[*trace.names, "spin", "store"])
     calls, clock = trace.calls, BurstClock(trace)
-    start, low, high = (clock.time(found.op, work) for work in found[2:])
+    op, address, start, low, high = _in_time(trace, found, clock)
     calls.kind[polled], calls.name[polled] = OpKind.SYNC, spin
     calls.outcome[polled], calls.visits[polled] = OpFlag.PLAIN, 1
     clock = BurstClock(trace)
 
     def with_spins(end: Array) -> tuple[Trace, Array]:
         kind, name = np.full((2, len(end)), [[OpKind.SYNC], [spin]])
-        new = UnseenCalls(found.op, kind, name, found.address + 1, start, end)  # As if it returned.
+        new = UnseenCalls(op, kind, name, address + 1, start, end)  # As if it returned.
         parts, moved, added = clock.split(new)
         return parts.with_samples(loops == 0), np.append(added, moved[polled])
 
@@ -62,19 +67,47 @@ def add_spins(trace: Trace, namer: Namer) -> tuple[Trace, Pairs]:
     return _with_stores(trace, ops[waker != NONE], waker[waker != NONE], store)
 
 
-def _polled_spins(trace: Trace) -> tuple[Trace, Array]:
+def _in_time(trace: Trace, found: Spins, clock: BurstClock) -> Spins:
+    """With times in place of amounts of work."""
+    start, low, high = (clock.time(found.op, work) for work in found[2:])
+    # The cost of a sample is an estimate, so one can seem to come before the last.
+    limit = np.where(np.roll(starts_run(found.op), -1), np.inf, np.roll(start, -1))
+    low = np.clip(low, start := np.minimum(start, limit), limit)
+    timed = Spins(found.op, found.address, start, low, np.clip(high, low, limit))
+    end = (timed.earliest_end + timed.latest_end) // 2
+    if not (blurred := are_blurred(trace, timed.op, timed.begin, end)).any():
+        return timed
+    op, start, end = postponed(
+        trace, _places(trace), timed.op[blurred], timed.begin[blurred], end[blurred]
+    ).T
+    nearest = np.searchsorted(timed.op + 1j * timed.begin, op + 1j * start, "right") - 1
+    nearest += lookup(timed.op, nearest) != op
+    moved = op.astype(int), timed.address[nearest], start, end, end
+    both = Spins(*(np.append(old[~blurred], new) for old, new in zip(timed, moved, strict=True)))
+    order = np.lexsort((both.begin, both.op))
+    return Spins(*(column[order] for column in both))
+
+
+def _polled_spins(trace: Trace, namer: Namer, loops: Array) -> tuple[Trace, Array, Array]:
     """Loops that call something while they watch memory, each as its last failed poll.
 
     Work between yields is work, but nothing calls MPI_Win_sync so often unless it waits.
+    The samples of those loops go, from the trace and from `loops`.
     """
     calls = trace.calls
-    failed = calls.outcome == OpFlag.POLL_FAILED
-    ops = np.flatnonzero(failed & (calls.visits >= _FEWEST_POLLS))
-    name = np.array(trace.names)[calls.name[ops]]
-    only_yields = (name == "sched_yield") & (calls.work[ops] < _MOST_WORK_NS * calls.visits[ops])
-    ops = ops[only_yields | (name == "MPI_Win_sync")]
-    if not len(ops) or trace.processes[0].cpu_bursts:
-        return trace, ops[:0]
+    failed, is_long = calls.outcome == OpFlag.POLL_FAILED, calls.visits >= _FEWEST_POLLS
+    if not failed.any():
+        return trace, loops, np.zeros(0, int)
+    yields, syncs = (
+        failed & (np.array(trace.names) == name)[calls.name]
+        for name in ("sched_yield", "MPI_Win_sync")
+    )
+    waits = is_long & (syncs | (yields & (calls.work < _MOST_WORK_NS * calls.visits)))
+    is_long |= calls.end - calls.start > _LONG_YIELD_NS
+    waits[_in_idle_loops(trace, namer, loops, yields & is_long)] = True
+    ops, alone = (np.flatnonzero(waits & each) for each in (calls.visits > 1, calls.visits <= 1))
+    if not len(ops):
+        return trace, loops, alone
     # Other polls of the same loop were merged too, and lie beside it.
     merged = failed & (calls.visits > 1)
     run = np.cumsum(starts_run(merged) | starts_run(calls.thread))
@@ -84,13 +117,32 @@ def _polled_spins(trace: Trace) -> tuple[Trace, Array]:
     calls.work[inside] = 0
     calls.start[inside] = np.repeat(began, last - first)
     calls.end[np.setdiff1d(np.flatnonzero(inside), last - 1)] = np.repeat(began, last - first - 1)
-    return trace.with_samples(~inside[trace.sample_op]), last - 1
+    kept = ~inside[trace.sample_op]
+    return trace.with_samples(kept), loops[kept], np.append(last - 1, alone)
+
+
+def _in_idle_loops(trace: Trace, namer: Namer, loops: Array, yields: Array) -> Array:
+    """Those of the `yields` whose loop only waits, unless samples find work between its spins."""
+    calls, ops = trace.calls, np.flatnonzero(yields)
+    ops = ops[idle_loops_at(namer, trace.op_rank[ops], calls.caller[ops]) != 0]
+    place, _ = group_ids(trace.op_rank[ops], calls.caller[ops])
+    merged = calls.visits[ops] > 1
+    samples, spinning = (
+        np.bincount(place, merged * np.bincount(trace.sample_op, each, len(yields))[ops])[place]
+        for each in (None, loops != 0)
+    )
+    return np.asarray(ops[~merged | (spinning >= _MOSTLY * samples)])
+
+
+def _places(trace: Trace) -> Array:
+    """By thread, a number that is equal for those that could share memory."""
+    places = [f"{process.host} {process.clock}" for process in trace.processes]
+    return np.asarray(np.unique(places, return_inverse=True)[1][trace.thread_rank])
 
 
 def _may_wake(trace: Trace, waker: int, threads: Array) -> Array:
-    rank, own = trace.thread_rank[threads], trace.thread_rank[waker]
-    places = [(process.host, process.clock) for process in trace.processes]
-    return np.asarray(np.array([place == places[own] for place in places])[rank] & (rank != own))
+    place = _places(trace)
+    return np.asarray((place[threads] == place[waker]) & (threads != waker))
 
 
 def _wakers(trace: Trace, namer: Namer, waits: _Endings) -> tuple[Array, Array]:
@@ -106,17 +158,26 @@ def _wakers(trace: Trace, namer: Namer, waits: _Endings) -> tuple[Array, Array]:
     )
     for thread in np.unique(calls.thread).tolist():
         ops, own = slice(bounds[thread], bounds[thread + 1]), changes[changer == thread]
-        is_alive = (clock.began[ops][0] <= waits.earliest_end) & (
-            waits.latest_end <= calls.end[ops][-1]
-        )
+        is_alive = clock.began[ops][0] <= waits.earliest_end
+        is_alive &= waits.earliest_end - _AT_ONCE_NS <= calls.end[ops][-1]
         rows = np.flatnonzero(_may_wake(trace, thread, waits.thread) & is_alive)
-        some, spans = _Endings(*(each[rows] for each in waits)), (calls.start[ops], calls.end[ops])
+        some, spans = _Endings(*(each[rows] for each in waits)), _pauses(clock, ops)
         moment, has_sign = _moments(some, spans, (clock.until[own], clock.since[own + 1]))
         doubt = _idle_share(some, spans) - _WORTH_OF_A_SIGN * has_sign
+        doubt += _WORTH_OF_KINSHIP * (trace.thread_rank[some.thread] != trace.thread_rank[thread])
         is_better = doubt < best[rows]
         rows = rows[is_better]
         waker[rows], end[rows], best[rows] = thread, moment[is_better], doubt[is_better]
     return waker, end
+
+
+def _pauses(clock: BurstClock, ops: slice) -> Pairs:
+    """When a thread was in its calls, or asleep."""
+    calls, op = clock.trace.calls, clock.trace.sample_op
+    rows = slice(*np.searchsorted(op, [ops.start, ops.stop]))
+    asleep = rows.start + np.flatnonzero(is_timed(clock.trace.samples[rows]))
+    starts = np.append(calls.start[ops], clock.since[asleep])
+    return np.sort(starts), np.sort(np.append(calls.end[ops], clock.until[asleep]))
 
 
 def _idle_share(waits: _Endings, calls: Pairs) -> Array:
@@ -158,10 +219,10 @@ def _with_stores(trace: Trace, spins: Array, waker: Array, name: int) -> tuple[T
     calls, time = trace.calls, trace.calls.end[spins]
     source, bounds = np.empty(len(spins), np.int64), offsets(calls.thread, len(trace.thread_rank))
     for thread in np.unique(waker):
-        ends = calls.end[bounds[thread] : bounds[thread + 1]]
+        ends = calls.end[bounds[thread] : bounds[thread + 1] - 1]  # Any later is the last's.
         source[waker == thread] = bounds[thread] + np.searchsorted(ends, time[waker == thread])
     # A thread that was in one call all along stored nothing.
-    is_likely = calls.start[source] >= calls.start[spins]
+    is_likely = calls.start[source] >= calls.start[spins] - _AT_ONCE_NS
     spins, source, time = spins[is_likely], source[is_likely], time[is_likely]
 
     cuts = np.flatnonzero(calls.start[source] > time)

@@ -19,6 +19,7 @@ class Trait(Flag):
     WAITS_IN_PART = auto()  # A barrier in which some members may wait though others do not.
     USES_STORAGE = auto()  # Whatever of its time is not waiting belongs to the file system.
     SPINS = auto()  # No call, but a loop that watched memory.
+    STORES = auto()  # No call, but the moment at which a thread ended such a loop.
     LOOKS_AT_MEMORY = auto()  # A poll whose success only the program sees.
     DRAWS = auto()  # It waits for one unit of a semaphore.
     ENDS_PHASE = auto()  # It starts or joins threads, so no pool of the caller's goes on past it.
@@ -62,6 +63,7 @@ _CALLS = {
     "gomp_ordered_start|__kmpc_ordered": Trait.TAKES_TURN,
     "omp_end_work": Trait.ENDS_WORK,
     "spin": Trait.SPINS,
+    "store": Trait.STORES,
     "pthread_cond_(timed|clock)?wait|futex_.*": Trait.RETRIES,
     "sem_trywait|pthread_(mutex|rwlock|spin)_try.*|omp_test_.*": Trait.RETRIES,
 }

@@ -24,6 +24,7 @@ static struct module {
     unsigned last_scan; /* That found it loaded. */
     uintptr_t era;      /* Already shifted. */
     bool is_part, retired, is_probe;
+    uintptr_t code_start, code_end;
 } modules[MAX_MODULES];
 static int module_count;
 static unsigned scans;
@@ -159,6 +160,7 @@ static void add_module(const struct dl_phdr_info *info)
         if (part->p_type != PT_LOAD) continue;
         if (start < found.start) found.start = start;
         if (end > found.end) found.end = end;
+        if (part->p_flags & PF_X && !found.code_end) found.code_start = start, found.code_end = end;
     }
     struct module *known = module_at(found.start);
     if (known && known->start == found.start && known->end == found.end) {
@@ -259,6 +261,22 @@ enum module_role simspt_role_of(uintptr_t address)
 {
     const struct module *module = module_at(address);
     return module ? module->role : MODULE_UNKNOWN;
+}
+
+/* It is asked about every word of a stack, so each page's answer is kept until a module is added. */
+bool simspt_is_program_code(uintptr_t address)
+{
+    static uint64_t known[1024]; /* page << 16 | modules << 1 | answer */
+    if (address >> ERA_SHIFT || address < 1 << 16) return false;
+    uint64_t page = address >> 12, *slot = &known[page % COUNT_OF(known)];
+    uint64_t key = page << 16 | (uint64_t)__atomic_load_n(&module_count, __ATOMIC_RELAXED) << 1;
+    uint64_t entry = __atomic_load_n(slot, __ATOMIC_RELAXED);
+    if ((entry | 1) == (key | 1)) return entry & 1;
+    const struct module *module = module_at(address);
+    bool is_code = module && module->role == MODULE_PROGRAM && module->code_start <= address
+        && address < module->code_end;
+    __atomic_store_n(slot, key | is_code, __ATOMIC_RELAXED);
+    return is_code;
 }
 
 struct search {

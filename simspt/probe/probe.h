@@ -177,6 +177,7 @@ enum module_role simspt_role_of(uintptr_t address); /* Safe in a signal handler.
 uintptr_t simspt_as_recorded(uintptr_t address);    /* Likewise. */
 bool simspt_is_probe(uintptr_t address);            /* Likewise. */
 bool simspt_is_clock(uintptr_t address);            /* Likewise. */
+bool simspt_is_program_code(uintptr_t address);     /* Likewise. */
 void *simspt_find_next(const char *symbol);         /* The definition that the probe hides. */
 
 /* callers.c */
@@ -200,6 +201,12 @@ bool simspt_take_signal(void (*on_sample)(const siginfo_t *, void *context));
 
 /* spins.c. Safe in a signal handler. Returns whether it wants another look at once. */
 bool simspt_look_for_spin(const void *signal_context, bool can_look_again);
+
+/* stacks.c */
+void simspt_find_stack(void); /* As a thread begins. The others are safe in a signal handler. */
+uintptr_t simspt_top_of_stack(uintptr_t at); /* 0 if `at` is on none that is known. */
+struct sampled_stack { uint32_t digest; bool keeps_counting; };
+struct sampled_stack simspt_look_at_stack(const void *signal_context, bool is_second_look);
 
 /* A library that is built together with the core may define these, to act on a run. They are
  * called whether or not anything is recorded; the last one from a signal handler. */

@@ -177,7 +177,11 @@ static void take_sample(const siginfo_t *info, void *context, uint64_t now, uint
     simspt_account_for_gap(now);
     bool looks_again = !simspt_on_sample && simspt_look_for_spin(context, is_steered());
     uintptr_t address = charged_address(program_counter(context));
-    struct record *sample = note_sample(SAMPLE_PLAIN, address, now, sample_weight(info));
+    uint64_t weight = sample_weight(info);
+    struct sampled_stack stack = simspt_on_sample ? (struct sampled_stack){0}
+                                                  : simspt_look_at_stack(context, !weight);
+    struct record *sample = note_sample(SAMPLE_PLAIN, address, now, weight);
+    if (sample) sample->count = stack.digest, sample->flags = stack.keeps_counting;
     bool is_absorbed = runs_until_deadline();
     if (looks_again) {
         sampler.looks_again = true;

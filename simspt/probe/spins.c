@@ -7,22 +7,13 @@
 
 #include <ucontext.h>
 
-static bool has_other_ranks(void) { return simspt_world_size > 1 && !simspt_is_threaded(); }
+static bool has_company(void) { return simspt_world_size > 1 || simspt_is_threaded(); }
 
 static int yield(void)
 {
     static int (*next)(void);
     if (!next) next = simspt_find_next("sched_yield");
     return next();
-}
-
-static void count_yield(uintptr_t caller)
-{
-    enum { MANY = 1000 };
-    static THREAD_LOCAL int yields;
-    if (simspt_is_threaded() && yields < MANY && simspt_role_of_caller(caller) == MODULE_PROGRAM
-        && ++yields == MANY)
-        simspt_log("yields");
 }
 
 /* Between failed polls, a yield is part of the wait and not work. */
@@ -45,12 +36,11 @@ EXPORT int sched_yield(void)
     uintptr_t caller = RETURN_ADDRESS;
     struct visit visit;
     if (self->depth || !self->begun) return yield();
-    count_yield(caller);
     bool repeats = caller == before.caller && self->burst_start == before.burst
         && self->clock_reads == before.clock_reads;
     before = (__typeof__(before)){caller, self->burst_start, self->clock_reads};
     if (self->polling && self->polling != &call && !repeats) return yield_between_polls();
-    if (!repeats || !has_other_ranks() || simspt_role_of_caller(caller) != MODULE_PROGRAM
+    if (!repeats || !has_company() || simspt_role_of_caller(caller) != MODULE_PROGRAM
         || !simspt_enter(&visit, &call, caller))
         return yield();
     int result = yield();
@@ -62,7 +52,6 @@ EXPORT int sched_yield(void)
 
 #if defined __x86_64__
 enum {
-    PAGE = 4096,
     RED_ZONE = 128,     /* Below the stack pointer, where a leaf keeps its variables. */
     NEAR_BYTES = 512,   /* So much of the stack is compared, at each end of the frame. */
     LOOP_BYTES = 64,
@@ -72,8 +61,6 @@ enum {
     ENOUGH_VISITS = 16, /* To an address beside a known spin. */
 };
 
-extern void *__libc_stack_end;
-
 __attribute__((no_sanitize("address")))
 static uint64_t digest_of(uint64_t digest, uintptr_t from, uintptr_t to)
 {
@@ -82,11 +69,10 @@ static uint64_t digest_of(uint64_t digest, uintptr_t from, uintptr_t to)
     return digest;
 }
 
-/* Only the main thread's stack has known bounds. */
 static uint64_t with_stack(uint64_t digest, uintptr_t low, uintptr_t frame)
 {
-    uintptr_t top = (uintptr_t)__libc_stack_end;
-    if (low > top || top - low > 64 << 20) return digest;
+    uintptr_t top = simspt_top_of_stack(low);
+    if (!top) return digest;
     digest = digest_of(digest, low & ~7ul, top - low > NEAR_BYTES ? low + NEAR_BYTES : top);
     bool is_frame = low + NEAR_BYTES < frame && frame < top && frame % 8 == 0;
     return is_frame ? digest_of(digest, frame - NEAR_BYTES, frame) : digest;
@@ -98,7 +84,7 @@ static THREAD_LOCAL struct sighting {
     int looks; /* How many more may follow at once. */
 } last;
 
-static uintptr_t known_spin;
+static THREAD_LOCAL uintptr_t known_spin;
 
 static uint64_t state_of(const mcontext_t *machine)
 {
@@ -111,12 +97,6 @@ static uint64_t state_of(const mcontext_t *machine)
     return with_stack(digest, low, (uintptr_t)registers[REG_RBP]);
 }
 
-static bool follows_pause(uintptr_t address)
-{
-    const uint8_t *code = (const uint8_t *)address;
-    return address % PAGE >= 2 && code[-2] == 0xf3 && code[-1] == 0x90;
-}
-
 static bool is_near(uintptr_t a, uintptr_t b) { return a - b + LOOP_BYTES < 2 * LOOP_BYTES; }
 
 static void report(enum sighting_kind kind, uintptr_t address)
@@ -127,7 +107,7 @@ static void report(enum sighting_kind kind, uintptr_t address)
 static uint32_t count_visit(uintptr_t place)
 {
     static uint32_t visits[1 << 14];
-    return ++visits[place * 0x9e3779b97f4a7c15 >> 50];
+    return __atomic_add_fetch(&visits[place * 0x9e3779b97f4a7c15 >> 50], 1, __ATOMIC_RELAXED);
 }
 
 /* A spin has few instructions, so each is sampled more often than most around it. */
@@ -160,10 +140,7 @@ bool simspt_look_for_spin(const void *context, bool can_look_again)
     struct sighting now = {
         role == MODULE_PROGRAM ? address : 0, state_of(machine), simspt_self.burst_start, 0,
     };
-    if (simspt_is_threaded()) {
-        bool pauses = (role == MODULE_PROGRAM || role == MODULE_RUNTIME) && follows_pause(address);
-        if (pauses || (now.address && now.state == last.state)) report(SEEN_IN_THREAD, address);
-    } else if (has_other_ranks()) {
+    if (has_company()) {
         bool follows = last.address && last.burst == now.burst && (last.looks || !can_look_again);
         bool is_settled = follows && compare_with_last(address, now.state);
         if (now.address && can_look_again && !is_settled)

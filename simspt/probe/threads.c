@@ -58,6 +58,7 @@ void simspt_begin_after(uint64_t key)
     static struct call begin = {.name = "", .kind = OP_BEGIN};
     struct visit visit;
     simspt_stack_base = (uintptr_t)__builtin_frame_address(0);
+    simspt_find_stack();
     if (!simspt_enter(&visit, &begin, 0)) return;
     simspt_detail(RECORD_AWAIT, 0, key, 0, 0);
     simspt_leave(&visit, simspt_object(ACT_BEGIN, (uintptr_t)pthread_self(), 0));

@@ -50,9 +50,11 @@ enum thread_record {
     RECORD_GIL = 56,    /* kind: whether it is held from that time; then when it was asked for
                            within the call before, and the switch interval */
     RECORD_PYTHON_CALL, /* kind: its role; then the item, and the capacity or that none came */
+
+    RECORD_FRAMES = 59, /* Return addresses of the stack whose digest is `count`. */
 };
 
-enum sighting_kind { SEEN_IN_THREAD, SEEN_STILL, SEEN_MOVING };
+enum sighting_kind { SEEN_STILL = 1, SEEN_MOVING };
 
 enum region_sort { REGION_MARKED, REGION_PARALLEL, REGION_TASK };
 

@@ -8,12 +8,11 @@ import numpy as np
 from simspt.capture.elf import dynamic_names, imports
 from simspt.capture.naming import Namer
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
-from simspt.capture.threads.events import Act, Detail, Sighting, ThreadEvents
+from simspt.capture.threads.events import Act, Detail, ThreadEvents
 from simspt.graph.tables import Edges, Holds, OpKind
 from simspt.support.units import format_time
 
 _NOTABLE = 0.1
-_NOTABLE_SPINNING = 0.02  # Only some of a spin loop's samples can be told from work.
 _MANY_THREADS = 100
 _OTHER_RUNTIMES = ("libomp.", "libomp-", "libiomp5", "libnvomp")
 
@@ -60,13 +59,6 @@ def _dealt_work(events: ThreadEvents) -> Iterator[str]:
 
 
 def _own_waits(events: ThreadEvents, namer: Namer) -> Iterator[str]:
-    spins, effect = events.details(Detail.SPIN), "counts as computation, and passes on no delay."
-    seen = spins.kind == Sighting.IN_THREAD
-    if seen.sum() > max(_NOTABLE_SPINNING * len(events.trace.samples), 2):
-        site = np.bincount(namer.functions(spins.rank[seen], spins.key[seen])).argmax()
-        yield f"Threads spin in {namer.sites.freeze()[site].name}. Such a wait {effect}"
-    elif events.logged("yields"):
-        yield f"Threads spin on sched_yield. Such a wait {effect}"
     if "futex_wait" in events.trace.names:
         yield (
             "A future, latch or other futex shows only where a thread slept on it, and who woke "

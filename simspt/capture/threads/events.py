@@ -54,6 +54,8 @@ class Detail(IntEnum):
     GIL = 56
     PYTHON_CALL = 57
 
+    FRAMES = 59
+
 
 class PythonCall(IntEnum):
     PUT = 0
@@ -67,7 +69,6 @@ class PythonCall(IntEnum):
 class Sighting(IntEnum):
     """What a sample found, in a search for spins."""
 
-    IN_THREAD = 0  # A sign of one, in a process with several threads.
     STILL = 1
     MOVING = 2
 

@@ -8,6 +8,7 @@ from simspt.engine.anchor.loops import FetchingLoops
 from simspt.engine.anchor.polling import with_settled_polls
 from simspt.engine.anchor.pools import with_settled_pools
 from simspt.engine.anchor.readings import Doubt, Judge, is_notable
+from simspt.engine.anchor.spins import with_settled_spins
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import AccessKind, EdgeKind, Edges, OpKind
@@ -20,7 +21,7 @@ def with_waits_as_waits(graph: Graph, judge: Judge) -> Graph:
         with_settled_polls,
         _with_settled_fetches,
         _with_settled_syncs,
-        _with_settled_spins,
+        with_settled_spins,
         _without_unmodelled_time,
         with_settled_pools,
     ):
@@ -97,25 +98,6 @@ def _with_settled_syncs(graph: Graph, judge: Judge) -> Graph:
     if not judge.decide(Doubt.POLLS, np.array(False), is_open):
         return graph
     return replace(graph, ops=replace(ops, work=np.where(between, 0, ops.work)))
-
-
-def _with_settled_spins(graph: Graph, judge: Judge) -> Graph:
-    """Among several ranks, a spin's waker is a guess. It may wait for nothing, or keep its time."""
-    ops, edges = graph.ops, graph.edges
-    spins = lookup(sites_that(Trait.SPINS, graph.sites), ops.site, False)
-    if not graph.timed or not spins.any():
-        return graph
-    node, _ = group_ids(graph.threads.node)
-    is_guessed = (np.bincount(node) > 2)[node[ops.thread]] | ~among(len(ops), edges.target)
-    doubtful = spins & is_guessed
-    time = np.bincount(ops.thread[doubtful], (ops.end - ops.start)[doubtful])
-    # One reading takes the edges away, and the other the time as well.
-    is_open = np.full(2, is_notable(graph, time).any())
-    is_tied, is_free = judge.decide(Doubt.SPINS, np.array([True, False]), is_open)
-    if is_tied and not is_free:
-        return graph
-    ops = replace(ops, start=np.where(doubtful & is_free, ops.end, ops.start))
-    return replace(graph, ops=ops, edges=edges.take(~doubtful[edges.target]))
 
 
 def _without_unmodelled_time(graph: Graph, judge: Judge) -> Graph:
