@@ -61,7 +61,7 @@ class MachineCode:
     def __init__(self, path: str, build_id: str) -> None:
         import capstone
 
-        self.path, self._parts = path, executable_parts(path, build_id)
+        self.path, self.build_id, self._parts = path, build_id, executable_parts(path, build_id)
         self._decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
         self._decoder.detail = True
         self.instruction, self.effect = cache(self._instruction), cache(self._effect)

@@ -13,6 +13,7 @@ from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import Traffic, add_traffic
 from simspt.capture.naming import Namer
 from simspt.capture.records import Process, read_provenance
+from simspt.capture.silent_pools import SilentPools
 from simspt.capture.spins import add_spins
 from simspt.capture.threads import add_threading
 from simspt.capture.threads.events import ThreadEvents, tidy
@@ -55,7 +56,7 @@ def merge(job: Job, provenance: Mapping[str, Any]) -> Graph:
     processes = job.processes
     trace = with_gil_switches(fold_polls(tidy(read_trace(processes))))
     _mark_lifetimes(trace)
-    graph, traffic, pools, queues = _assembled(trace, _draft(trace, job, provenance))
+    graph, traffic, pools, queues, silent = _assembled(trace, _draft(trace, job, provenance))
     if len({process.clock for process in processes}) > 1:
         from simspt.graph.repair.clocks import repair_clocks
 
@@ -64,7 +65,7 @@ def merge(job: Job, provenance: Mapping[str, Any]) -> Graph:
     graph = traffic.settled(graph)
     if not _is_whole(trace):
         graph = _as_partial(graph, trace, traffic.stranded)
-    graph = queues.marked_in(pools.marked_in(_without_idle_receives(graph)))
+    graph = silent.marked_in(queues.marked_in(pools.marked_in(_without_idle_receives(graph))))
     return _without_timestamps(graph) if processes[0].cpu_bursts else graph
 
 
@@ -117,9 +118,13 @@ def _unseen_calls(process: Process) -> list[str]:
     return [f"{user} can make calls of MPI 4, which were not recorded. {remedy}"] if user else []
 
 
-def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic, OpenmpPools, PythonQueues]:
+def _assembled(
+    trace: Trace, draft: Draft
+) -> tuple[Graph, Traffic, OpenmpPools, PythonQueues, SilentPools]:
     namer = Namer(trace.processes, draft.sites)
     trace, spins = add_spins(trace, namer)
+    silent = SilentPools(trace, namer, spins)
+    trace, spins = silent.trace, silent.links
     processes, calls = trace.processes, trace.calls
     hosts = np.unique([process.host for process in processes], return_inverse=True)[1]
     threads = Threads(trace.thread_rank, hosts[trace.thread_rank])
@@ -153,7 +158,7 @@ def _assembled(trace: Trace, draft: Draft) -> tuple[Graph, Traffic, OpenmpPools,
         sample_period_ns=processes[0].sample_period_ns,
     )
     stranded = np.concatenate([traffic.stranded, left_alone])
-    return graph, replace(traffic, stranded=stranded), pools, queues
+    return graph, replace(traffic, stranded=stranded), pools, queues, silent
 
 
 def _samples(trace: Trace, namer: Namer) -> Samples:

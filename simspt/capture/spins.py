@@ -103,8 +103,8 @@ def _polled_spins(trace: Trace, namer: Namer, loops: Array) -> tuple[Trace, Arra
         for name in ("sched_yield", "MPI_Win_sync")
     )
     waits = is_long & (syncs | (yields & (calls.work < _MOST_WORK_NS * calls.visits)))
-    is_long |= calls.end - calls.start > _LONG_YIELD_NS
-    waits[_in_idle_loops(trace, namer, loops, yields & is_long)] = True
+    yields &= (calls.visits > 1) | (calls.end - calls.start > _LONG_YIELD_NS)
+    waits[_in_idle_loops(trace, namer, loops, yields)] = True
     ops, alone = (np.flatnonzero(waits & each) for each in (calls.visits > 1, calls.visits <= 1))
     if not len(ops):
         return trace, loops, alone

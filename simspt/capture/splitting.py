@@ -53,6 +53,11 @@ class BurstClock:
         done = np.interp(self._laid(op, time), *self._knots) - self._works[op]
         return np.asarray(np.clip(done, 0, self.trace.calls.work[op]))
 
+    def samples_between(self, thread: int, start: float, end: float) -> Array:
+        ops = np.searchsorted(self.trace.calls.thread, [thread, thread + 1])
+        first, last = np.searchsorted(self.trace.sample_op, ops)
+        return np.arange(*first + np.searchsorted(self.until[first:last], [start, end]))
+
     def split(self, new: UnseenCalls) -> tuple[Trace, Array, Array]:
         """The trace with `new` in place of the work that they cover, its old ops, and the new."""
         trace, count = self.trace, len(self.trace.calls.work)

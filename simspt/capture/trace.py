@@ -26,6 +26,7 @@ _INTERRUPTED = 0.1
 # A loop only dozes if it sleeps this often, and for this share of its time.
 _FEWEST_NAPS = 2
 _MOSTLY = 0.8
+_NEXT_SPIN_NS = 5000  # As in probe/calls.c.
 
 
 @dataclass
@@ -209,6 +210,9 @@ def _loops(trace: Trace) -> tuple[Array, Array]:
     """By operation, the first and last of its loop: some failed polls and what follows them."""
     calls = trace.calls
     begins = starts_run(calls.thread) | ~np.roll(calls.outcome == OpFlag.POLL_FAILED, 1)
+    if "sched_yield" in trace.names:  # No success ends a loop of these, but work does.
+        yields = (calls.name == trace.names.index("sched_yield")) & (calls.visits == 1)
+        begins |= yields & (calls.work > _NEXT_SPIN_NS)
     loop, first = np.cumsum(begins) - 1, np.flatnonzero(begins)
     return first[loop], (np.append(first[1:], len(loop)) - 1)[loop]
 

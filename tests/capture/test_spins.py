@@ -10,6 +10,8 @@ from elftools.elf.elffile import ELFFile
 import simspt
 from simspt.capture.disassembly import idle_loops
 from simspt.capture.elf import build_id
+from simspt.capture.machine_code import MachineCode
+from simspt.capture.postponing import postponed
 from simspt.capture.records import SAMPLE
 from simspt.capture.sightings import find_spins
 from simspt.capture.trace import Calls, Trace
@@ -49,6 +51,42 @@ def test_a_rare_spin_is_not_lent_to_other_bursts():
     spin[7] = 5e6
     after = np.random.default_rng(0).uniform(20_000, 200_000, len(spin))
     assert find_spins(*sampled_steps(30_000, spin, after)).op.tolist() == [7]
+
+
+def test_threads_that_take_quick_turns_never_all_spin_and_keep_their_shares():
+    periods, shares = 2000, (0.3, 0.7)
+    ones, end = np.ones(2, int), np.full(2, float(periods * PERIOD))
+    calls = Calls(np.arange(2), *[ones] * 6, work=end, start=end, end=end)
+    none = np.zeros(0, int)
+    trace = Trace([], ones, [], calls, none, none, np.zeros(0, SAMPLE), none, none, 0, none)
+    op, slot = np.nonzero(np.random.default_rng(0).random((2, periods)) < np.c_[list(shares)])
+    op, start, end = postponed(trace, ones, op, slot * PERIOD, (slot + 1) * PERIOD).T
+    order = np.argsort(start)
+    assert (start[order][1:] >= end[order][:-1]).all()
+    spun = np.bincount(op.astype(int), end - start) / (periods * PERIOD)
+    assert spun == pytest.approx(shares, abs=0.03)
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("how", "steps", "level"),
+    [("bare", 5, "-O2"), ("count", 2000, "-O0"), ("backoff", 2000, "-O2"), ("both", 5, "-O2")],
+)
+def test_threads_that_take_turns_gain_all_that_either_saves(recorded, compiled, how, steps, level):
+    program = compiled("thread_spins.c", level, "-pthread", compiler="gcc")
+    run = recorded(program, how, "relay", steps, 15_000_000 // steps, 1)
+    seconds = simspt.sites(run, kind="function").sites.set_index("name").time_s
+    both = simspt.predict(run, speedup={"produce": "50%", "consume": "50%"})
+    # As work, the spins would leave each thread with only its own saving.
+    assert -both.effect_s > 0.5 * (seconds["produce"] + 0.3 * seconds["consume"])
+    assert seconds.get("await", 0) < 0.1 * seconds["produce"]
+
+
+@on_x86
+def test_work_until_told_to_stop_is_no_spin(recorded, compiled):
+    program = compiled("thread_spins.c", "-O2", "-pthread", compiler="gcc")
+    run = recorded(program, "bare", "alike", 1, 20_000_000, 1)
+    assert not any(site.call == "spin" for site in run.sites)
 
 
 @on_x86
@@ -106,14 +144,14 @@ def test_the_probes_cost_comes_out_of_merged_polls(recorded, compiled, mpirun):
 
 @on_x86
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize("level", ["-O1", "-O2", "-Os"])
+@pytest.mark.parametrize("level", ["-O0", "-O1", "-O2", "-Os"])
 def test_only_a_loop_that_changes_nothing_is_idle_by_its_code(compiled, compiler, level):
     path = compiled("loops.c", level, compiler=compiler)
     with path.open("rb") as file:
         symbols = list(ELFFile(file).get_section_by_name(".symtab").iter_symbols())
-    idle = set()
+    idle, machine_code = set(), MachineCode(str(path), build_id(path))
     for symbol in (each for each in symbols if each["st_info"]["type"] == "STT_FUNC"):
         code = range(symbol["st_value"], symbol["st_value"] + symbol["st_size"])
-        loops = idle_loops(str(path), build_id(path), np.array(code, int))
-        idle |= {symbol.name for loop in loops if loop.start in code}
+        starts = machine_code.reachable([code.start], len(code)).keys() & code
+        idle |= {symbol.name for _ in idle_loops(machine_code, starts, delays=False)}
     assert idle == {each.name for each in symbols if each.name.startswith("waits")}

@@ -120,11 +120,11 @@ def test_a_thread_that_never_ends_does_not_hold_up_the_run(recorded, threaded):
     assert simspt.predict(graph, speedup={"solve": "100%"}).effect_s < -0.099
 
 
-@pytest.mark.parametrize(
-    ("pattern", "place"), [("spinning", "Threads spin"), ("staring", "in stare")]
-)
-def test_a_spin_of_the_programs_own_is_warned_of(recorded, threaded, pattern, place):
-    assert any(place in text for text in recorded(threaded, pattern).notes.warnings)
+@pytest.mark.parametrize(("pattern", "place"), [("spinning", "spin"), ("staring", "stare")])
+def test_a_spin_waits_for_a_thread_that_slept(recorded, threaded, pattern, place):
+    graph = recorded(threaded, pattern)
+    woken = graph.edges.take(graph.ops.thread[graph.edges.source] == 0).target
+    assert f"{place}:spin" in {graph.sites[site].name for site in graph.ops.site[woken]}
 
 
 def test_standard_threads(recorded, programs, need, tmp_path):

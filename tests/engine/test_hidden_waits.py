@@ -247,6 +247,20 @@ def test_the_rank_that_ended_a_spin_is_certain_only_among_two(ranks, gains):
     assert saved_us(run, produce="50%") == gains
 
 
+def test_either_of_two_that_take_quick_turns_may_hold_the_other_up():
+    """Rank 0 goes on with `tidy` after each store, while rank 1 is in `solve`."""
+    run = Recording(sample_period_ns=1_000_000)
+    for _ in range(STEPS):
+        first = run.call(0, "store", kind=OpKind.SYNC, solve=1000)
+        spin = run.call(1, "spin", run.now[0], kind=OpKind.SYNC)
+        run.add("edges", source=first, target=spin, kind=EdgeKind.WAKES)
+        second = run.call(1, "store", kind=OpKind.SYNC, solve=1000)
+        spin = run.call(0, "spin", run.now[1], kind=OpKind.SYNC, tidy=400)
+        run.add("edges", source=second, target=spin, kind=EdgeKind.WAKES)
+    # Nothing follows the last step to show that its spins are of that kind.
+    assert saved_us(run, tidy="50%") == (0, 0, 200 * (STEPS - 1) / STEPS)
+
+
 MIB = 1 << 20
 
 

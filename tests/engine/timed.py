@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from simspt.graph.draft import assemble
-from simspt.graph.recording import TABLES
+from simspt.graph.recording import TABLES, Notes
 from simspt.graph.sites import SiteTable
 from simspt.graph.tables import CollectiveKind, OpKind, Threads
 
@@ -11,7 +11,8 @@ US = 1000.0
 
 
 class Recording:
-    def __init__(self, ranks=2):
+    def __init__(self, ranks=2, **notes):
+        self.notes = Notes(**notes)
         self.ranks, self.sites, self.rows = ranks, SiteTable(), defaultdict(list)
         self.now = [0.0] * ranks
         for rank in range(ranks):
@@ -47,4 +48,6 @@ class Recording:
     def graph(self):
         parts = {name: TABLES[name].from_rows(rows) for name, rows in self.rows.items()}
         threads = Threads(list(range(self.ranks)))
-        return assemble(threads, parts.pop("ops"), sites=self.sites.freeze(), **parts)
+        return assemble(
+            threads, parts.pop("ops"), sites=self.sites.freeze(), notes=self.notes, **parts
+        )

@@ -12,7 +12,7 @@ _HERE = Path(__file__).parent
 _LIBRARIES = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH") or "")
 OPENBLAS = _LIBRARIES / "openblas-serial"
 LU_TEST = _LIBRARIES / "scalapack" / "openmpi-tests" / "xdlu"
-_LAUNCHER = ("mpirun.openmpi", "-np", "2", "--mca", "pml", "ob1", "--mca", "btl", "self,vader")
+LAUNCHER = ("mpirun.openmpi", "-np", "2", "--mca", "pml", "ob1", "--mca", "btl", "self,vader")
 _WATER = Path("/usr/share/gromacs/top/spc216.gro")
 
 
@@ -36,7 +36,7 @@ class RealChange:
         process = self.prepare()
         return [
             [
-                *_LAUNCHER,
+                *LAUNCHER,
                 *(word for pair in variant.environment.items() for word in ("-x", "=".join(pair))),
                 *process,
                 *variant.arguments.split(),
@@ -45,7 +45,7 @@ class RealChange:
         ]
 
 
-def _water() -> list[str]:
+def water() -> list[str]:
     included = [f'#include "oplsaa.ff/{name}.itp"' for name in ("forcefield", "spc")]
     lines = [*included, "[ system ]", "water", "[ molecules ]", f"SOL {216 * 12}", ""]
     Path("topol.top").write_text("\n".join(lines))
@@ -85,7 +85,7 @@ CHANGES = (
     RealChange(
         "GROMACS",
         "SIMD kernels for plain ones",
-        _water,
+        water,
         Variant("-nsteps 60", {"GMX_DISABLE_SIMD_KERNELS": "1"}),
         Variant("-nsteps 60"),
         ("nbnx?_kernel_*",),

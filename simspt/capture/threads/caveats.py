@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from simspt.capture.elf import dynamic_names, imports
-from simspt.capture.naming import Namer
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
 from simspt.capture.threads.events import Act, Detail, ThreadEvents
 from simspt.graph.tables import Edges, Holds, OpKind
@@ -17,12 +16,12 @@ _MANY_THREADS = 100
 _OTHER_RUNTIMES = ("libomp.", "libomp-", "libiomp5", "libnvomp")
 
 
-def thread_caveats(events: ThreadEvents, namer: Namer, holds: Holds, edges: Edges) -> list[str]:
+def thread_caveats(events: ThreadEvents, holds: Holds, edges: Edges) -> list[str]:
     caveats = list(_unseen_runtimes(events))
     if events.logged("sleeps"):
         caveats.append("The program sleeps, and --clock cpu leaves that time out of the run.")
     if len(events.trace.thread_rank) > len(events.trace.processes):
-        caveats += [*_dealt_work(events), *_own_waits(events, namer), *_timeouts(events)]
+        caveats += [*_dealt_work(events), *_own_waits(events), *_timeouts(events)]
         caveats += [*_blocking(events), *_handovers(events, holds)]
         caveats += _short_lives(events, edges)
     return caveats
@@ -58,7 +57,7 @@ def _dealt_work(events: ThreadEvents) -> Iterator[str]:
         )
 
 
-def _own_waits(events: ThreadEvents, namer: Namer) -> Iterator[str]:
+def _own_waits(events: ThreadEvents) -> Iterator[str]:
     if "futex_wait" in events.trace.names:
         yield (
             "A future, latch or other futex shows only where a thread slept on it, and who woke "

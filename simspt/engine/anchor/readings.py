@@ -18,6 +18,7 @@ class Doubt(Enum):
     POOLS = "whether work goes to whichever worker is free"
     TEAMS = "which work of an OpenMP team more threads would share"
     CORES = "whether a wait that spins gives up its core to a thread that has work"
+    JOBS = "whether a long stretch of work is one job or many"
     SPINS = "who ended a spin on shared memory"
     SHORT_SPINS = "who waited for whom in spins that are shorter than the sampling period"
     PROGRESS = "whether a message needs its partner's next MPI call"

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from simspt.engine.anchor.long_jobs import with_settled_jobs
 from simspt.engine.anchor.loops import FetchingLoops
 from simspt.engine.anchor.polling import with_settled_polls
 from simspt.engine.anchor.pools import with_settled_pools
@@ -23,6 +24,7 @@ def with_waits_as_waits(graph: Graph, judge: Judge) -> Graph:
         _with_settled_syncs,
         with_settled_spins,
         _without_unmodelled_time,
+        with_settled_jobs,
         with_settled_pools,
     ):
         graph = rule(graph, judge)
