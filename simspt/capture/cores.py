@@ -61,7 +61,9 @@ def cpu_times(trace: Trace) -> CpuTimes:
     calls = trace.calls
     began = np.where(starts_run(calls.thread), calls.start - calls.work, np.roll(calls.end, 1))
     starts, ends = np.column_stack([began, calls.start]), np.column_stack([calls.start, calls.end])
-    part, pieces = _cut_at(_spells(trace), np.repeat(calls.thread, 2), starts.ravel(), ends.ravel())
+    part, pieces = _cut_at(
+        off_core(trace), np.repeat(calls.thread, 2), starts.ravel(), ends.ravel()
+    )
     op, in_call = part // 2, part % 2 == 1
     bursts, inside = pieces.take(~in_call), pieces.take(in_call)
     times = CpuTimes.concatenate(
@@ -77,7 +79,7 @@ def _records(trace: Trace, *types: int) -> tuple[Array, Array, Array]:
     return details.view(_RECORD), details["type"], trace.calls.thread[trace.detail_op[rows]]
 
 
-def _spells(trace: Trace) -> _OffCore:
+def off_core(trace: Trace) -> _OffCore:
     """Blocked spells end in a wait for a core, of which the probe gives the sum over a few."""
     records, kind, thread = _records(trace, _SPELL, _WOKEN)
     is_spell = kind == _SPELL

@@ -22,7 +22,7 @@ _MOST_PLACES = 150  # In one file.
 _MOST_INSTRUCTIONS = 1500  # Of a worker's function.
 _FEW_INSTRUCTIONS = 60  # Of a function that only fetches, or from a fetch to its test.
 _DEEPEST_HELPER = 2
-_BEFORE_A_SWAP = 12
+_BEFORE_A_SWAP = 16
 _UPDATES = _ADD, _SWAP = "lock xadd", "lock cmpxchg"
 _STEALING_LIBRARY = re.compile(r"libtbb(_debug)?[.-]")
 _STEALING_FUNCTION = re.compile(r"rayon_core|3tbb6detail2r1")
@@ -76,21 +76,21 @@ def _sources_at(namer: Namer, rank: Array, address: Array, weight: Array) -> Arr
 class FetchLoops:
     def __init__(self, code: MachineCode) -> None:
         self._code, self._without_updates = code, set[int]()
-        self._fetches = cache(self._is_fetch)
+        self._update = cache(self._update_in)
 
     def hold(self, address: int) -> bool:
         """Whether a fetch decides if control comes to `address` once more before the next."""
         if address in self._without_updates:
             return False
         ahead = self._code.reachable([address], _MOST_INSTRUCTIONS)
-        fetches = [each for each in ahead.values() if self._fetches(each, _DEEPEST_HELPER)]
+        fetches = [each for each in ahead.values() if self._update(each, _DEEPEST_HELPER)]
         if not fetches:
             self._without_updates.update(ahead)
             return False
         between = {at: each for at, each in ahead.items() if each not in fetches}
         goes_on = {address, *leading_to([address], between)}
         # A swap that may fail stands between its worker's test and the job.
-        swaps = [each.at for each in fetches if each.name == _SWAP]
+        swaps = [each.at for each in fetches if self._update(each, _DEEPEST_HELPER) == _SWAP]
         plain = {at: each for at, each in ahead.items() if each.name != "call"}
         goes_on |= {at for at in leading_to(swaps, plain) if self._soon_reaches(at, swaps)}
         goes_on.update(swaps)
@@ -100,12 +100,13 @@ class FetchLoops:
     def _soon_reaches(self, at: int, goals: list[int]) -> bool:
         return not self._code.reachable([at], _BEFORE_A_SWAP).keys().isdisjoint(goals)
 
-    def _is_fetch(self, each: Instruction, depth: int) -> bool:
+    def _update_in(self, each: Instruction, depth: int) -> str | None:
+        """The atomic update that it is, or that the small function which it calls makes."""
         if each.name != "call" or each.target is None or not depth:
-            return each.name in _UPDATES
-        body = self._code.reachable([each.target], _FEW_INSTRUCTIONS)
-        is_small = len(body) < _FEW_INSTRUCTIONS
-        return is_small and any(self._fetches(part, depth - 1) for part in body.values())
+            return each.name if each.name in _UPDATES else None
+        body = self._code.reachable([each.target], _FEW_INSTRUCTIONS).values()
+        updates = (self._update(part, depth - 1) for part in body)
+        return next(filter(None, updates), None) if len(body) < _FEW_INSTRUCTIONS else None
 
     def _tests_of(self, fetch: Instruction) -> set[Instruction]:
         """The branches that depend on what it returned."""

@@ -4,16 +4,25 @@ Each sample stands for the time around it. Where threads take turns faster than 
 that has them all spinning at once, which cannot be, and then all working.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from enum import IntEnum
 
 import numpy as np
 
+from simspt.capture.cores import off_core
 from simspt.capture.trace import Trace, is_timed
 from simspt.graph.tables import OpKind
 from simspt.support.arrays import NONE, Array, group_ids, starts_run
 
 _FEWEST_SPINS = 3
 _BLURRED_PERIODS = 3  # A spin or a gap that is shorter may be several.
+
+
+class _State(IntEnum):
+    AWAKE = 0  # Neither asleep nor in a call between threads.
+    OPEN = 1  # A burst with such spins has begun, and not ended.
+    SAMPLED = 2  # In a spin, by the samples.
+    OFF_CORE = 3
 
 
 def are_blurred(trace: Trace, op: Array, start: Array, end: Array) -> Array:
@@ -33,50 +42,57 @@ def postponed(trace: Trace, group: Array, op: Array, start: Array, end: Array) -
     One that would leave its `group` idle works on, and spins later in its burst, when another
     works. So each burst keeps its share of spinning.
     """
-    calls, found = trace.calls, []
-    for each in np.unique(group[calls.thread[op]]).tolist():
-        own, ops = group[calls.thread[op]] == each, np.flatnonzero(group[calls.thread] == each)
-        found += _swept(trace, ops, op[own], start[own], end[own])
+    thread, found = trace.calls.thread, []
+    for each in np.unique(group[thread[op]]).tolist():
+        own, ops = group[thread[op]] == each, np.flatnonzero(group[thread] == each)
+        found += _swept(_changes(trace, ops, op[own], start[own], end[own]))
     return np.array(sorted(found), float).reshape(-1, 3)
 
 
-def _swept(trace: Trace, ops: Array, op: Array, start: Array, end: Array) -> list[list[float]]:
-    calls = trace.calls
-    began = np.where(starts_run(calls.thread), calls.start - calls.work, np.roll(calls.end, 1))[ops]
-    stops = np.where(calls.kind[ops] == OpKind.SYNC, calls.start[ops], calls.end[ops])
+def _changes(trace: Trace, ops: Array, op: Array, start: Array, end: Array) -> Array:
+    """Rows of a time, a state, the burst that enters or leaves it then, and 1 or -1 for that."""
+    calls, bursts, spells = trace.calls, np.unique(op), off_core(trace)
+    began = np.where(starts_run(calls.thread), calls.start - calls.work, np.roll(calls.end, 1))
+    stops = np.where(calls.kind == OpKind.SYNC, calls.start, calls.end)
     sleeps = trace.samples[is_timed(trace.samples) & np.isin(trace.sample_op, ops)]
-    began = np.append(began, sleeps["time"])
-    stops = np.append(stops, sleeps["time"] - sleeps["weight"])
-    bursts = np.unique(op)
-    closes = calls.start[bursts]
-    # Each event changes how many threads run, or opens or closes a spin, or ends a burst.
-    time = np.concatenate([began, stops, start, end, closes])
-    change = np.repeat([1, -1, -1, 1, 0], [len(began), len(stops), len(op), len(op), len(bursts)])
-    burst = np.concatenate([np.full(2 * len(began), NONE), op, op, bursts])
-    order = np.argsort(time, kind="stable")
-    lengths, running = np.diff(time[order], append=time.max()), np.cumsum(change[order])
-    columns = (time[order], lengths, running, change[order], burst[order])
+    spell_op = np.searchsorted(calls.thread + 1j * calls.start, spells.thread + 1j * spells.until)
+    spans = (
+        (_State.AWAKE, NONE, began[ops], stops[ops]),
+        (_State.AWAKE, NONE, sleeps["time"], sleeps["time"] - sleeps["weight"]),
+        (_State.OPEN, bursts, began[bursts], calls.start[bursts]),
+        (_State.SAMPLED, op, start, end),
+        (_State.OFF_CORE, spell_op, spells.since, spells.until),
+    )
+    rows = np.concatenate(
+        [
+            np.column_stack(np.broadcast_arrays(time, state, burst, step))
+            for state, burst, since, until in spans
+            for time, step in ((since, 1), (until, -1))
+        ]
+    )
+    return rows[np.argsort(rows[:, 0], kind="stable")]
 
-    sampled: set[int] = set()
-    owed: defaultdict[int, float] = defaultdict(float)
-    spins: defaultdict[int, list[list[float]]] = defaultdict(list)
-    for now, length, others, step, which in zip(*(c.tolist() for c in columns), strict=True):
-        if which != NONE and step < 0:
-            sampled.add(which)
-        elif which != NONE:
-            sampled.discard(which)
-            if not step:
-                owed.pop(which, None)
-        if length <= 0:
+
+def _swept(changes: Array) -> list[list[float]]:
+    states: defaultdict[float, Counter[float]] = defaultdict(Counter)
+    owed: defaultdict[float, float] = defaultdict(float)
+    spins: defaultdict[float, list[list[float]]] = defaultdict(list)
+    lengths = np.diff(changes[:, 0], append=changes[-1, 0]).tolist()
+    for (now, state, burst, step), length in zip(changes.tolist(), lengths, strict=True):
+        states[state][burst] += int(step)
+        if not states[state][burst]:
+            del states[state][burst]
+        if not length:
             continue
+        sampled, off = states[_State.SAMPLED].keys(), states[_State.OFF_CORE].keys()
+        working = states[_State.AWAKE][NONE] - len(sampled)
         spinning = dict.fromkeys(sampled, length)
-        if not others and len(sampled) > 1:
+        # A thread without a core cannot notice that its wait is over.
+        if working <= 0 and len(sampled) > 1 and off.isdisjoint(sampled):
             least = min(sampled, key=owed.__getitem__)
             owed[least] += spinning.pop(least)
-        debtors = sorted(
-            (-debt, each) for each, debt in owed.items() if debt and each not in sampled
-        )
-        for _, each in debtors[: max(others - 1, 0)]:
+        debtors = [each for each in states[_State.OPEN].keys() - sampled - off if owed[each]]
+        for each in sorted(debtors, key=lambda each: -owed[each])[: max(working - 1, 0)]:
             spinning[each] = min(length, owed[each])
             owed[each] -= spinning[each]
         for each, spun in spinning.items():

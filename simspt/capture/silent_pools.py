@@ -49,7 +49,8 @@ class SilentPools:
 
     def __init__(self, trace: Trace, namer: Namer, links: Pairs) -> None:
         """`links` name operations of `trace`. Both are kept as they are after the cuts."""
-        self.trace, self.links, self._cuts = trace, links, None
+        self.trace, self.links = trace, links
+        self._cuts: _Cuts | None = None
         if trace.processes[0].cpu_bursts or not trace.samples["count"].any():
             return
         if not (source := job_sources(trace, namer)).any():

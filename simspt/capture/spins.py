@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simspt.capture.cores import off_core
 from simspt.capture.naming import Namer
 from simspt.capture.postponing import are_blurred, postponed
 from simspt.capture.records import OpFlag
@@ -73,9 +74,12 @@ def _in_time(trace: Trace, found: Spins, clock: BurstClock) -> Spins:
     # The cost of a sample is an estimate, so one can seem to come before the last.
     limit = np.where(np.roll(starts_run(found.op), -1), np.inf, np.roll(start, -1))
     low = np.clip(low, start := np.minimum(start, limit), limit)
-    timed = Spins(found.op, found.address, start, low, np.clip(high, low, limit))
+    high = np.clip(high, low, limit)
+    back = np.minimum(_back_on_a_core(trace, found.op, low, high), limit)
+    timed = Spins(found.op, found.address, start, np.fmax(low, back), np.fmax(high, back))
     end = (timed.earliest_end + timed.latest_end) // 2
-    if not (blurred := are_blurred(trace, timed.op, timed.begin, end)).any():
+    blurred = are_blurred(trace, timed.op, timed.begin, end)
+    if not blurred.any():
         return timed
     op, start, end = postponed(
         trace, _places(trace), timed.op[blurred], timed.begin[blurred], end[blurred]
@@ -86,6 +90,16 @@ def _in_time(trace: Trace, found: Spins, clock: BurstClock) -> Spins:
     both = Spins(*(np.append(old[~blurred], new) for old, new in zip(timed, moved, strict=True)))
     order = np.lexsort((both.begin, both.op))
     return Spins(*(column[order] for column in both))
+
+
+def _back_on_a_core(trace: Trace, op: Array, low: Array, high: Array) -> Array:
+    """For a spin that lost its core between two times: when it could look again. Otherwise NaN."""
+    spells, thread = off_core(trace), trace.calls.thread[op]
+    spells = spells.take(spells.runnable > trace.processes[0].sample_period_ns)
+    row = np.searchsorted(spells.thread + 1j * spells.until, thread + 1j * low)
+    row[row == len(spells.thread)] = NONE
+    was_off = (lookup(spells.thread, row) == thread) & (lookup(spells.since, row) <= high)
+    return np.minimum(np.where(was_off, lookup(spells.until, row), np.nan), trace.calls.start[op])
 
 
 def _polled_spins(trace: Trace, namer: Namer, loops: Array) -> tuple[Trace, Array, Array]:

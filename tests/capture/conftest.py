@@ -1,4 +1,5 @@
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,19 @@ def recorded(tmp_path_factory):
         return simspt.load(path)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def sampled_seconds():
+    """By function. Samples count only the time on a core, so a busy host adds nothing."""
+
+    def seconds(run):
+        found = Counter()
+        for site, count in zip(run.samples.site, run.samples.count, strict=True):
+            found[run.sites[site].name] += count * run.notes.sample_period_ns / 1e9
+        return found
+
+    return seconds
 
 
 @pytest.fixture(scope="session")

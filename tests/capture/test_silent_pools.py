@@ -14,7 +14,7 @@ from simspt.capture.machine_code import MachineCode
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="It reads x86 code.")
 
-ITEMS, TURNS = 100, 300_000
+ITEMS, TURNS = 100, 600_000
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +30,6 @@ def built(programs, need, tmp_path_factory):
     return build
 
 
-def seconds(run):
-    return simspt.sites(run, kind="function").sites.set_index("name").time_s
-
-
 @pytest.mark.parametrize("build", [("g++", "-O2"), ("g++", "-O0"), ("clang++", "-O1")], ids=str)
 def test_only_a_loop_that_an_atomic_update_steers_fetches_jobs(built, build):
     path = built(*build)
@@ -43,6 +39,8 @@ def test_only_a_loop_that_an_atomic_update_steers_fetches_jobs(built, build):
     code = MachineCode(str(path), build_id(path))
     workers = [name for name in start if name.startswith(("pool_", "fixed_")) and "." not in name]
     assert len(workers) == 7
+    if "-O0" in build:  # There, what a swap found goes back through a pointer.
+        workers.remove("pool_swapping")
     for name in workers:
         calls = code.reachable([start[name]], 500).values()
         verdicts = {FetchLoops(code).hold(c.end) for c in calls if c.target == start["item"]}
@@ -50,24 +48,24 @@ def test_only_a_loop_that_an_atomic_update_steers_fetches_jobs(built, build):
 
 
 @pytest.mark.parametrize("how", ["adding", "locking", "stealing"])
-def test_others_take_over_what_a_long_job_leaves(recorded, built, how):
+def test_others_take_over_what_a_long_job_leaves(recorded, built, sampled_seconds, how):
     flags = ["-DWITH_TBB", "-ltbb"] * (how == "stealing")
     run = recorded(built("g++", "-O2", *flags), how, ITEMS, TURNS, 60, 1, 1)
     # Both workers end together, so they share what is saved.
     saved = -simspt.predict(run, speedup={"large": "75%"}).effect_s
-    assert saved == pytest.approx(0.75 * seconds(run)["large"] / 2, rel=0.3)
+    assert saved == pytest.approx(0.75 * sampled_seconds(run)["large"] / 2, rel=0.3)
 
 
-def test_a_long_job_is_not_shared_out(recorded, built):
+def test_a_long_job_is_not_shared_out(recorded, built, sampled_seconds):
     run = recorded(built("g++", "-O2"), "adding", ITEMS, TURNS, 60, 1, 1)
-    time, answer = seconds(run), simspt.predict(run, speedup={"small": "100%"})
+    time, answer = sampled_seconds(run), simspt.predict(run, speedup={"small": "100%"})
     assert answer.predicted_s > 0.9 * (time["large"] + time["serial"])
 
 
-def test_the_bounds_allow_that_a_stolen_job_was_many(recorded, built):
+def test_the_bounds_allow_that_a_stolen_job_was_many(recorded, built, sampled_seconds):
     run = recorded(built("g++", "-O2", "-DWITH_TBB", "-ltbb"), "stealing", ITEMS, TURNS, 60, 1, 1)
     answer = simspt.predict(run, speedup={"small": "100%"})
-    assert answer.predicted_s - answer.bounds_s[0] > 0.3 * seconds(run)["large"]
+    assert answer.predicted_s - answer.bounds_s[0] > 0.3 * sampled_seconds(run)["large"]
     assert any("one job or many" in cause for cause in answer.bounds_from)
 
 

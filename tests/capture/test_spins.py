@@ -57,8 +57,8 @@ def test_threads_that_take_quick_turns_never_all_spin_and_keep_their_shares():
     periods, shares = 2000, (0.3, 0.7)
     ones, end = np.ones(2, int), np.full(2, float(periods * PERIOD))
     calls = Calls(np.arange(2), *[ones] * 6, work=end, start=end, end=end)
-    none = np.zeros(0, int)
-    trace = Trace([], ones, [], calls, none, none, np.zeros(0, SAMPLE), none, none, 0, none)
+    none, records = np.zeros(0, int), np.zeros(0, SAMPLE)
+    trace = Trace([], ones, [], calls, records, none, records, none, none, 0, none)
     op, slot = np.nonzero(np.random.default_rng(0).random((2, periods)) < np.c_[list(shares)])
     op, start, end = postponed(trace, ones, op, slot * PERIOD, (slot + 1) * PERIOD).T
     order = np.argsort(start)
@@ -70,16 +70,18 @@ def test_threads_that_take_quick_turns_never_all_spin_and_keep_their_shares():
 @on_x86
 @pytest.mark.parametrize(
     ("how", "steps", "level"),
-    [("bare", 5, "-O2"), ("count", 2000, "-O0"), ("backoff", 2000, "-O2"), ("both", 5, "-O2")],
+    [("bare", 5, "-O2"), ("count", 100, "-O0"), ("backoff", 300, "-O2"), ("both", 5, "-O2")],
 )
-def test_threads_that_take_turns_gain_all_that_either_saves(recorded, compiled, how, steps, level):
+def test_threads_that_take_turns_gain_all_that_either_saves(
+    recorded, compiled, sampled_seconds, how, steps, level
+):
     program = compiled("thread_spins.c", level, "-pthread", compiler="gcc")
     run = recorded(program, how, "relay", steps, 15_000_000 // steps, 1)
-    seconds = simspt.sites(run, kind="function").sites.set_index("name").time_s
+    seconds = sampled_seconds(run)
     both = simspt.predict(run, speedup={"produce": "50%", "consume": "50%"})
     # As work, the spins would leave each thread with only its own saving.
     assert -both.effect_s > 0.5 * (seconds["produce"] + 0.3 * seconds["consume"])
-    assert seconds.get("await", 0) < 0.1 * seconds["produce"]
+    assert seconds["await"] < 0.1 * seconds["produce"]
 
 
 @on_x86
