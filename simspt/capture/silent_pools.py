@@ -25,6 +25,7 @@ from simspt.support.arrays import (
     starts_run,
 )
 
+_MARK = 2**31 - 1  # The visits of a cut, by which it is found in the graph.
 _LONG_JOB = 12  # In samples. Fewer in a row can be alike by chance.
 _SHARED = 0.05  # Of a function's samples, on other threads than its main one.
 _NOTABLE = 0.1  # Of a pool's samples.
@@ -45,7 +46,7 @@ class _Cuts(NamedTuple):
 
 
 class SilentPools:
-    """Each cut becomes an operation with no call and no visit, and is found again by that."""
+    """Each cut becomes an operation with no call. One that is unlikely has no visit either."""
 
     def __init__(self, trace: Trace, namer: Namer, links: Pairs) -> None:
         """`links` name operations of `trace`. Both are kept as they are after the cuts."""
@@ -75,7 +76,7 @@ class SilentPools:
         zeros = np.zeros(len(rows), int)
         new = UnseenCalls(op[rows], zeros + OpKind.COMPUTE, zeros, zeros, time[rows], time[rows])
         self.trace, moved, added = clock.split(new)
-        self.trace.calls.visits[added] = 0
+        self.trace.calls.visits[added] = _MARK
         self.links = moved[self.links[0]], moved[self.links[1]]
         self._cuts = _Cuts(*(column[rows] for column in cuts))
 
@@ -84,7 +85,7 @@ class SilentPools:
         if not (cuts := self._cuts):
             return graph
         ops = graph.ops
-        marks = np.flatnonzero((ops.kind == OpKind.COMPUTE) & (ops.visits == 0))
+        marks = np.flatnonzero((ops.kind == OpKind.COMPUTE) & (ops.visits == _MARK))
         bounds = offsets(ops.thread[marks], len(graph.threads))
         row = bounds[cuts.thread] + position_in_group(cuts.thread)
         op = lookup(marks, np.where(row < bounds[cuts.thread + 1], row, NONE))
@@ -95,7 +96,7 @@ class SilentPools:
         rows = np.flatnonzero(kept[cuts.pool])
         rows = rows[np.lexsort((cuts.time[rows], cuts.pool[rows]))]
         visits = ops.visits.copy()
-        visits[op[(op != NONE) & (cuts.is_likely | ~kept[cuts.pool])]] = 1
+        visits[op[op != NONE]] = (cuts.is_likely | ~kept[cuts.pool])[op != NONE]
         takes = Takes((np.cumsum(kept) - 1)[cuts.pool[rows]], op[rows])
         before, graph = len(graph.workers), replace(graph, ops=replace(ops, visits=visits))
         return _with_batches_awaited(with_pools(graph, self._pools.take(kept), takes), before)
