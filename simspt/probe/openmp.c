@@ -146,7 +146,8 @@ EXPORT word omp_get_num_threads(void)
 {
     ENTRY_POINT(omp_get_num_threads);
     const struct scope *scope = &simspt_scope;
-    bool may_have_left_single = scope->work == WORK_SINGLE && scope->team->body; /* Only GCC's. */
+    /* In a team that has a body, which is GCC's, nothing shows where `single nowait` ends. */
+    bool may_have_left_single = scope->work == WORK_SINGLE && !simspt_self.depth && scope->team->body;
     if (!scope->work || may_have_left_single) simspt_mark_work(WORK_STATIC, RETURN_ADDRESS);
     return FORWARD(0, 0, 0, 0);
 }

@@ -147,7 +147,8 @@ struct call *simspt_call_for(enum work work)
 void simspt_mark_work(enum work work, uintptr_t return_address)
 {
     struct scope *scope = &simspt_scope;
-    if (!scope->team || scope->task || scope->work == work || scope->team->level) return;
+    if (simspt_self.depth || !scope->team) return; /* An idle worker's team may be gone. */
+    if (scope->task || scope->work == work || scope->team->level) return;
     if (!simspt_enter_runtime(simspt_call_for(work), return_address)) return;
     scope->work = work;
     simspt_leave_runtime(0);

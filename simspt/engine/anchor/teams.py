@@ -161,4 +161,4 @@ class _Stages:
 
 def _last(flag: Array) -> Array:
     """For each row, the last one so far that is flagged, or NONE."""
-    return np.maximum.accumulate(np.where(flag, np.arange(len(flag)), NONE))
+    return np.asarray(np.maximum.accumulate(np.where(flag, np.arange(len(flag)), NONE)))
