@@ -19,6 +19,7 @@ from simspt.support.arrays import Array, lookup, ranges, starts_run
 _WAIT, _CUT = "take_gil", "switch"
 _LONGEST_TURN = 2  # In switch intervals. A longer one was in a call that never yields.
 _SHORTEST_SLICE_NS = 100_000
+_AT_ONCE_NS = 10_000
 
 
 def with_gil_switches(trace: Trace) -> Trace:
@@ -39,7 +40,9 @@ def with_gil_switches(trace: Trace) -> Trace:
     detail_op[trace.details["type"] == Detail.GIL] = _first_ending_after(trace, thread, time)
     trace = _sliced(replace(trace, detail_op=detail_op), _interval(changes))
     waits = _named(trace, _WAIT)
-    trace.calls.caller[waits] = _nearest_functions(trace, waits)
+    caller = trace.calls.caller
+    ends_call = (trace.calls.work[waits] < _AT_ONCE_NS) & (caller[waits - 1] < 0)  # In Python.
+    caller[waits] = np.where(ends_call, caller[waits - 1], _nearest_functions(trace, waits))
     return trace
 
 
@@ -54,6 +57,13 @@ def add_gil(events: ThreadEvents, namer: Namer, ops: Ops, draft: Draft) -> Ops:
     known = cuts[function != 0]
     site[known], visits[cuts] = namer.functions(events.rank[known], function[function != 0]), 0
     return replace(ops, site=site, visits=visits, under_gil=_held(events))
+
+
+def returned_at(trace: Trace, op: Array) -> Array:
+    """When each call was really over. It may get what it asked for only with the global lock."""
+    calls, after = trace.calls, np.minimum(op + 1, len(trace.calls.end) - 1)
+    goes_on = np.isin(after, _named(trace, _WAIT)) & (calls.start[after] == calls.end[op])
+    return np.where(goes_on, calls.end[after], calls.end[op])
 
 
 def _interval(changes: Details) -> float:

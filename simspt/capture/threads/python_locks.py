@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from simspt.capture.threads.events import PYTHON_LOCK, Act, ThreadEvents
+from simspt.capture.threads.gil import returned_at
 from simspt.graph.draft import Pairs
 from simspt.graph.sites import Site
 from simspt.graph.tables import Ops
@@ -21,7 +22,7 @@ def settle_python_locks(events: ThreadEvents, ops: Ops, sites: Sequence[Site]) -
     if not len(op):
         return op, op
     takes, lock = events.act[op] == Act.DRAW, events.objects(op)
-    order = np.lexsort((np.where(takes, calls.end[op], calls.start[op]), lock))
+    order = np.lexsort((np.where(takes, returned_at(events.trace, op), calls.start[op]), lock))
     op, takes, follows = op[order], takes[order], np.diff(lock[order]) == 0
     thread, start = calls.thread[op], calls.start[op]
     is_method = np.array([name.startswith("lock.") for name in events.trace.names])[calls.name[op]]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.capture.threads.events import Act, Detail, PythonCall, ThreadEvents
+from simspt.capture.threads.gil import returned_at
 from simspt.graph.draft import Pairs
 from simspt.graph.graph import Graph
 from simspt.graph.pools import Takes, with_pools
@@ -39,7 +40,7 @@ class PythonQueues:
     def __init__(self, events: ThreadEvents) -> None:
         self._events, calls, found = events, events.calls, events.details(Detail.PYTHON_CALL)
         op, self._uses = found.op, defaultdict[int, list[_Use]](list)
-        times = calls.start[op], calls.end[op]
+        times = calls.start[op], returned_at(events.trace, op)
         columns = op, found.kind, calls.thread[op], *times, found.second, found.third
         uses = map(_Use, *(column.tolist() for column in columns))
         # Of polls that became one wait, the last counts.
@@ -53,7 +54,8 @@ class PythonQueues:
 
     def links(self) -> Pairs:
         source, target = np.array(self._links, np.int64).reshape(-1, 2).T
-        return source, target
+        calls = self._events.calls  # What came during the wait for the global lock holds that up.
+        return source, target + (calls.start[source] > calls.end[target]) * (source != NONE)
 
     def marked_in(self, graph: Graph) -> Graph:
         """`graph` with the pools. It may have gained computation and lost its threads' ends."""
@@ -135,12 +137,10 @@ def _links(uses: list[_Use]) -> Iterator[tuple[int, int]]:
         elif use.role == PythonCall.PUT:
             queued[use.item].append(use)
         elif use.role == PythonCall.GET and not use.third and (puts := queued[use.item]):
-            if (
-                puts[-1].start > use.start and use.item == _NONE
-            ):  # An earlier queue left the others.
-                while puts[0].start < use.start:
-                    puts.popleft()
-            yield puts.popleft().op, use.op
+            # A get that waited for None did not take one that an earlier queue left here.
+            fresh = (put for put in puts if put.start > use.start) if use.item == _NONE else ()
+            puts.remove(put := next(iter(fresh), puts[0]))
+            yield put.op, use.op
         elif use.role == PythonCall.TASK_DONE:
             done.append(use.op)
         elif use.role == PythonCall.JOIN:
@@ -157,7 +157,7 @@ def _room(uses: list[_Use]) -> Iterator[tuple[int, int]]:
     gets = [use for use in uses if use.role == PythonCall.GET and not use.third]
     unseen = max(len(gets) - len(puts), 0)  # Put before there were threads.
     for number, put in enumerate(puts, unseen):
-        if 0 <= number - put.third < len(gets):
+        if 0 <= number - put.third < len(gets) and gets[number - put.third].start <= put.end:
             yield gets[number - put.third].op, put.op
 
 
