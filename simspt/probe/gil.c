@@ -137,6 +137,7 @@ static void on_take(void)
         if (!is_brief && !simspt_self.polling) note(true, now, 0);
         own.since = now;
     }
+    if (simspt_on_return && !simspt_self.depth) simspt_on_return(&take, 0);
 }
 
 void simspt_after_gil_mutex(void)
@@ -153,7 +154,7 @@ void simspt_before_gil_mutex(void)
     if (!simspt_on_call || simspt_self.depth || !is_recorded()) return;
     simspt_self.depth++; /* What slows the code under the lock must do so under the lock. */
     simspt_on_call(&take, 0);
-    simspt_on_return(&take, 0);
+    if (own.holds) simspt_on_return(&take, 0);
     simspt_self.depth--;
 }
 
@@ -196,13 +197,15 @@ bool simspt_enter_python(struct visit *visit, struct call *call, uintptr_t calle
     if (!simspt_enter(visit, call, caller)) return false;
     if (is_recorded()) note_overdue_take(visit->start);
     own.was_dropped_in_call = false;
+    own.asked = 0;
     return true;
 }
 
 /* A wait for the lock at the end of the call becomes an operation of its own. */
 void simspt_leave_python(const struct visit *visit, uint64_t object)
 {
-    bool was_dropped = own.was_dropped_in_call && is_recorded();
+    bool may_wait = (object >> ACT_SHIFT & 15) == ACT_MEET; /* In a replay, even the last. */
+    bool was_dropped = (own.was_dropped_in_call || may_wait) && is_recorded();
     if (was_dropped && own.noted_as_held) note(false, visit->start, 0);
     simspt_leave(visit, object);
     if (was_dropped) own.since = simspt_self.burst_start;

@@ -99,16 +99,23 @@ __attribute__((constructor)) static void on_load(void) { find_all(); }
     int result = real;                                                     \
     simspt_after_lock(&taking, act, !result || result == EOWNERDEAD);
 
-#define TAKE(real)                                                           \
-    if ((const void *)object == simspt_gil_mutex) simspt_before_gil_mutex(); \
+#define TAKE(real)                                                                 \
+    if (is_of_gil((const void *)object)) {                                         \
+        if ((const void *)object == simspt_gil_mutex) simspt_before_gil_mutex();   \
+        return real;                                                               \
+    }                                                                              \
     LOCK(ACT_TAKE, real)
 #define SHARE(real) LOCK(ACT_SHARE, real)
 
 #define RELEASE(real)                                                           \
+    if (is_of_gil((const void *)object)) {                                      \
+        int failed = real;                                                      \
+        simspt_after_gil_mutex();                                               \
+        return failed;                                                          \
+    }                                                                           \
     struct lock_call releasing;                                                 \
     simspt_before_unlock(&releasing, &call, (uintptr_t)object, RETURN_ADDRESS); \
     int result = real;                                                          \
-    if (is_of_gil((const void *)object)) simspt_after_gil_mutex();              \
     simspt_after_unlock(&releasing);
 
 #define WAIT(real)                                                         \
@@ -141,12 +148,13 @@ static bool is_interpreter(uintptr_t address)
 
 static bool is_programs_signal(pthread_cond_t *condition, uintptr_t caller)
 {
-    return !simspt_is_gil_signal(condition, caller) && !simspt_self.depth && !is_interpreter(caller);
+    if (simspt_is_gil_signal(condition, caller)) return false;
+    return !simspt_self.depth && !is_interpreter(caller);
 }
 
 static bool is_of_gil(const void *mutex)
 {
-    return mutex == simspt_gil_mutex || mutex == simspt_switch_mutex;
+    return mutex && (mutex == simspt_gil_mutex || mutex == simspt_switch_mutex);
 }
 
 static bool polled(bool succeeded)

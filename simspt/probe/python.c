@@ -95,7 +95,10 @@ static void log_place(const struct entry *entry)
     simspt_log_text(line, (size_t)(end - line));
 }
 
-static void publish(struct entry *entry) { __atomic_store_n(&entry->ready, true, __ATOMIC_RELEASE); }
+static void publish(struct entry *entry)
+{
+    __atomic_store_n(&entry->ready, true, __ATOMIC_RELEASE);
+}
 
 static uintptr_t address_of(struct entry *entry)
 {

@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 struct python_slot { int number; void *value; };
-struct python_spec { const char *name; int size, item_size; unsigned flags; struct python_slot *slots; };
+struct python_spec { const char *name; int size, item_size, flags; struct python_slot *slots; };
 
 /* X(result, name, parameters) */
 #define EACH_PYTHON_FUNCTION(X)                              \

@@ -71,7 +71,8 @@ static void *release(python_method *next, enum nesting nesting, PARAMETERS)
         return next(lock, a, b, c, d);
     if (simspt_on_hold) simspt_on_hold(address_of(lock), 0, false);
     void *result = next(lock, a, b, c, d);
-    simspt_leave_python(&visit, result ? simspt_object(ACT_GIVE, address_of(lock), PYTHON_LOCK) : 0);
+    uint64_t object = simspt_object(ACT_GIVE, address_of(lock), PYTHON_LOCK);
+    simspt_leave_python(&visit, result ? object : 0);
     return result;
 }
 
@@ -91,7 +92,7 @@ static void *release(python_method *next, enum nesting nesting, PARAMETERS)
     }
 EACH_METHOD(DEFINE)
 
-/* Without the global lock objects are laid out otherwise, and before 3.10 types hide their methods. */
+/* Free threading lays objects out otherwise, and before 3.10 types hide their methods. */
 void simspt_watch_python_locks(void)
 {
     static bool is_done;

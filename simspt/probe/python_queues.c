@@ -1,4 +1,4 @@
-/* Python's queues, futures and events. Each call is one operation, whatever it locks inside, and
+/* Python's queues, futures, events and the like. Each call is one operation, whatever it locks, and
  * says what it needed even where it did not have to wait. */
 #include "threads.h"
 
@@ -7,8 +7,10 @@
 #include "python.h"
 #include "python_api.h"
 
-/* As PythonCall in capture/threads/events.py. */
-enum role { PUT, GET, TASK_DONE, JOIN, SET, WAIT, COLLECT, RUN_CALLBACKS };
+/* Up to WAIT, as PythonCall in capture/threads/events.py. */
+enum role {
+    PUT, GET, TASK_DONE, JOIN, SET, WAIT, COLLECT, RUN_CALLBACKS, DRAW, GIVE, MEET, KEEP_BOOKS,
+};
 
 static struct watched {
     const char *module, *type, *method;
@@ -20,11 +22,17 @@ static struct watched {
 #define FUTURES "concurrent.futures._base"
     METHOD("threading", "Event", "set", SET),
     METHOD("threading", "Event", "wait", WAIT),
+    METHOD("threading", "Semaphore", "acquire", DRAW),
+    METHOD("threading", "Semaphore", "__enter__", DRAW),
+    METHOD("threading", "Semaphore", "release", GIVE),
+    METHOD("threading", "BoundedSemaphore", "release", GIVE),
+    METHOD("threading", "Barrier", "wait", MEET),
     METHOD("queue", "Queue", "put", PUT),
     METHOD("queue", "Queue", "get", GET),
     METHOD("queue", "Queue", "task_done", TASK_DONE),
     METHOD("queue", "Queue", "join", JOIN),
     METHOD(FUTURES, "Future", "_invoke_callbacks", RUN_CALLBACKS),
+    METHOD(FUTURES, "Future", "set_running_or_notify_cancel", KEEP_BOOKS),
     METHOD(FUTURES, "Future", "set_result", SET),
     METHOD(FUTURES, "Future", "set_exception", SET),
     METHOD(FUTURES, "Future", "cancel", SET),
@@ -58,11 +66,11 @@ static void note(enum role role, void *object, void *item, long capacity)
     simspt_detail(RECORD_PYTHON_CALL, role, (uintptr_t)object, known, (uint64_t)capacity);
 }
 
-static void leave(const struct visit *visit, enum role role, bool succeeded)
+static void leave(const struct visit *visit, enum role role, bool succeeded, uint64_t act)
 {
-    if (role == GET || role == WAIT || !succeeded)
+    if (role == GET || role == WAIT || role == DRAW || !succeeded)
         simspt_self.outcome = succeeded ? OP_POLL_SUCCEEDED : OP_POLL_FAILED;
-    simspt_leave_python(visit, 0);
+    simspt_leave_python(visit, act);
 }
 
 static void *argument(void *arguments, ssize_t place)
@@ -70,12 +78,22 @@ static void *argument(void *arguments, ssize_t place)
     return py.PyTuple_Size(arguments) > place ? py.PyTuple_GetItem(arguments, place) : NULL;
 }
 
-static long capacity_of(void *queue)
+static long count_in(void *object, const char *attribute)
 {
-    void *size = simspt_python_attribute(queue, "maxsize");
-    long capacity = size ? py.PyLong_AsLong(size) : 0;
-    if (capacity < 0) py.PyErr_Clear();
-    return capacity;
+    void *value = simspt_python_attribute(object, attribute);
+    long count = value ? py.PyLong_AsLong(value) : 0;
+    if (count < 0) py.PyErr_Clear();
+    return count < 0 ? 0 : count;
+}
+
+/* An executor counts its idle workers with a semaphore, for which nobody ever waits. */
+static uint64_t act_on(void *object, enum role role, uintptr_t caller)
+{
+    const struct python_place *place = simspt_python_place(caller);
+    if (place && strstr(place->file, "concurrent/futures/")) return 0;
+    long left = role == DRAW ? count_in(object, "_value") : 0;
+    enum act act = role == DRAW ? ACT_DRAW : role == GIVE ? ACT_GIVE : ACT_MEET;
+    return simspt_object(act, (uintptr_t)object, left < PYTHON_LOCK ? left : PYTHON_LOCK - 1);
 }
 
 static void note_finished(void *futures)
@@ -91,8 +109,8 @@ static void *on_method(const void *data, void *function, void *arguments, void *
     struct watched *method = (struct watched *)data;
     enum role role = method->role;
     struct visit visit;
-    if (role == RUN_CALLBACKS && setting) leave(setting, SET, true), setting = NULL;
-    if (role == SET && setting) note(SET, argument(arguments, 0), NULL, 0); /* A future's waiter. */
+    if (role == RUN_CALLBACKS && setting) leave(setting, SET, true, 0), setting = NULL;
+    if (role == SET && setting) note(SET, argument(arguments, 0), NULL, 0); /* A waiter's event. */
     if (role == GET) end_job();
     if (role == RUN_CALLBACKS || !enter(&visit, &method->call))
         return py.PyObject_Call(function, arguments, keywords);
@@ -103,12 +121,16 @@ static void *on_method(const void *data, void *function, void *arguments, void *
     if (role == SET && setting != &visit) return result;
     setting = NULL;
     if (role == PUT && !item && keywords) item = py.PyDict_GetItemString(keywords, "item");
-    /* A future also raises what its job raised. */
-    bool succeeded = *method->module == *FUTURES || (result && (role != WAIT || result != py._Py_FalseStruct));
+    bool is_futures = !strcmp(method->module, FUTURES); /* It also raises what its job raised. */
+    bool succeeded = is_futures || (result && (role == GET || result != py._Py_FalseStruct));
+    uint64_t act = 0;
     if (role == GET && (result || !simspt_self.polling)) note(GET, object, result, !result);
-    else if (succeeded && role == PUT) note(PUT, object, item, capacity_of(object));
-    else if (succeeded && role != SET && role != COLLECT) note(role, object, NULL, 0);
-    leave(&visit, role, succeeded);
+    if (succeeded) {
+        if (role == PUT) note(PUT, object, item, count_in(object, "maxsize"));
+        if (role == TASK_DONE || role == JOIN || role == WAIT) note(role, object, NULL, 0);
+        if (role == DRAW || role == GIVE || role == MEET) act = act_on(object, role, visit.caller);
+    }
+    leave(&visit, role, succeeded, act);
     return result;
 }
 
@@ -121,7 +143,7 @@ static void *put(python_method *next, PARAMETERS)
     if (!enter(&visit, &call)) return next(queue, a, b, c, d);
     void *result = next(queue, a, b, c, d);
     if (result) note(PUT, queue, *(void **)a, 0); /* It is given a vector of arguments. */
-    leave(&visit, PUT, result);
+    leave(&visit, PUT, result, 0);
     return result;
 }
 
@@ -133,7 +155,7 @@ static void *get(python_method *next, PARAMETERS)
     if (!enter(&visit, &call)) return next(queue, a, b, c, d);
     void *result = next(queue, a, b, c, d);
     if (result || !simspt_self.polling) note(GET, queue, result, !result);
-    leave(&visit, GET, result);
+    leave(&visit, GET, result, 0);
     return result;
 }
 

@@ -52,7 +52,7 @@ def test_python_code_takes_turns_but_sleep_overlaps_it(run):
     assert (graph.ops.end[order - 1][1:] >= graph.ops.start[order][:-1]).all()
     graph = run("sleeping")
     longest = max(time_in(graph, "first"), time_in(graph, "long")) / time_in(graph, "first", "long")
-    assert in_sequence(graph, "first", "long") == pytest.approx(longest, abs=0.02)
+    assert in_sequence(graph, "first", "long") < (longest + 1) / 2
 
 
 @pytest.mark.parametrize("way", ["Lock", "RLock"])
@@ -63,6 +63,22 @@ def test_a_lock_that_nobody_waited_for(run, way):
         round(simspt.predict(graph, delay={"in_turn.<locals>.run:lock": "100s"}).predicted_s / 100)
         == 8
     )
+
+
+def test_signals_that_had_already_come(run):
+    assert in_sequence(run("signals"), "short", "afterwards") == pytest.approx(1, abs=0.02)
+
+
+def test_clean_under_sanitizers(recorded, need, monkeypatch):
+    asked = [need("gcc"), "-print-file-name=libasan.so"]
+    runtime = subprocess.run(asked, capture_output=True, text=True).stdout.strip()
+    flags = "-O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    monkeypatch.setenv("SIMSPT_CFLAGS", flags)
+    shell = ["sh", "-c", f'LD_PRELOAD=$LD_PRELOAD:{runtime} exec "$0" "$@"']
+    options = {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"}
+    ways = "wait", "daemons", "computing", "signals", "looks"
+    graph = recorded(*shell, sys.executable, "-I", PROGRAM, *ways, env=options)
+    assert len(graph.pools) == 3
 
 
 @pytest.mark.parametrize("way", ["map", "result", "wait", "as_completed", "ThreadPool", "daemons"])

@@ -101,6 +101,20 @@ def in_turn(lock):
     side_by_side(lambda: run(0), lambda: run(0.012))
 
 
+def handed_over(give, take):
+    """The second thread finds that the first is done, and so never waits."""
+    side_by_side(lambda: (short(), give()), lambda: (time.sleep(0.03), take(), afterwards()))
+
+
+def hand_over_in_every_way():
+    for made, give, take in (
+        (threading.Event(), "set", "wait"),
+        (threading.Semaphore(0), "release", "acquire"),
+        (threading.Barrier(2), "wait", "wait"),
+    ):
+        handed_over(getattr(made, give), getattr(made, take))
+
+
 def forked():
     first()
     if not os.fork():
@@ -141,8 +155,10 @@ WAYS = {
     "sleeping": lambda: side_by_side(first, long),
     "Lock": lambda: in_turn(threading.Lock()),
     "RLock": lambda: in_turn(threading.RLock()),
+    "signals": hand_over_in_every_way,
     "serial": first,
     "forked": forked,
     "looks": looks,
 }
-WAYS[sys.argv[1]]()
+for way in sys.argv[1:]:
+    WAYS[way]()
