@@ -81,7 +81,7 @@ def _labelled(turn: Turn, detail: int) -> dict[Hashable, Graph]:
     seen: Counter[Hashable] = Counter()
     runs: dict[Hashable, Graph] = {}
     for job, run in turn.runs:
-        label = (len(job.processes), job.processes[0].program, job.processes[0].arguments)[:detail]
+        label = (job.ranks, job.processes[0].program, job.processes[0].arguments)[:detail]
         seen[label] += 1
         runs[label, seen[label]] = run
     return runs

@@ -27,6 +27,7 @@ from simspt.capture.records import (
     read_processes,
     read_records,
 )
+from simspt.capture.trees.families import trees_among
 from simspt.support.errors import InputError
 from simspt.support.text import counted
 
@@ -67,9 +68,13 @@ class JobPosition:
         if not 0 <= self.index < len(self.arguments):
             raise ValueError("There is no such job.")
 
+    @property
+    def own_arguments(self) -> str:
+        return self.arguments[self.index]
+
     def pick(self, worlds: Sequence[list[_Member]]) -> list[_Member] | None:
         """The same job among such jobs of another execution, as they began, if one surely is."""
-        own, found = self.arguments[self.index], [world[0].arguments for world in worlds]
+        own, found = self.own_arguments, [world[0].arguments for world in worlds]
         alike = [world for world in worlds if world[0].arguments == own]
         if len(alike) == self.arguments.count(own) and _follow_each_other(alike):
             return alike[self.arguments[: self.index].count(own)]
@@ -85,13 +90,17 @@ class JobPosition:
 
 @dataclass
 class Job:
-    """The ranks of one MPI job in their order, or one program without MPI."""
+    """The ranks of one MPI job in their order, or a tree of processes without MPI."""
 
     processes: list[Process]
     fault: str | None = None  # Why it cannot become a run.
     warnings: list[str] = field(default_factory=list)
     ignored: dict[str, int] = field(default_factory=dict)
     position: JobPosition | None = None
+
+    @property
+    def ranks(self) -> int:
+        return 1 if self.processes[0].rank is None else len(self.processes)
 
     @property
     def lack(self) -> Lack | None:
@@ -107,9 +116,11 @@ def find_jobs(folders: Sequence[Path]) -> list[Job]:
     """MPI jobs as they began, and then programs without MPI. With no MPI, the busiest is first."""
     found = read_processes(folders)
     everyone = [process for process in found if process.parallel or process.stopped]
-    if not everyone and not has_launched(folders) and not obstacles_met(folders):
-        everyone = found
-    if not everyone:
+    if has_launched(folders) or any(p.rank is not None or _uses_mpi(p) for p in everyone):
+        trees = [[p] for p in everyone if p.rank is None and not p.spawned and not _fault(p)]
+    else:
+        trees = trees_among([process for process in found if not _fault(process)])
+    if not everyone and not trees:
         raise _nothing_recorded(folders)
     own = sorted((p for p in everyone if not p.spawned), key=lambda process: process.began_ns)
     ranked = [process for process in own if process.rank is not None]
@@ -118,11 +129,12 @@ def find_jobs(folders: Sequence[Path]) -> list[Job]:
     for process in own:
         if process.rank is None:
             failed[_fault(process)].append(process)
-    plain = failed.pop(None, [])
-    programs = _programs(plain, jobs)
-    left_out = len(plain) - len(programs)
+    failed.pop(None, None)
+    programs = _programs(trees, jobs)
+    left_out = sum(any(process.parallel for process in tree) for tree in trees)
+    left_out -= sum(any(process.parallel for process in job.processes) for job in programs)
     ignored = {"spawned processes": len(everyone) - len(own), "other processes": left_out}
-    worlds = [job.processes for job in jobs if not job.fault] + [[process] for process in plain]
+    worlds = [job.processes for job in jobs if not job.fault] + [tree[:1] for tree in trees]
     jobs += programs
     _note_positions(jobs, worlds)
     if jobs and failed.pop(_NO_SPACE, []):  # Most likely the helper of a script.
@@ -161,10 +173,15 @@ def _note_positions(jobs: Sequence[Job], worlds: Sequence[list[Process]]) -> Non
         alike[world[0].program, len(world)].append(world[0])
     for job in jobs:
         first = job.processes[0]
-        firsts = alike[first.program, len(job.processes)]
+        firsts = alike[first.program, job.ranks]
         if len(firsts) > 1 and not job.fault:
             index = [process.log for process in firsts].index(first.log)
             job.position = JobPosition([process.arguments for process in firsts], index)
+
+
+def _uses_mpi(process: Process) -> bool:
+    calls_it = any(name.startswith("MPI_") for name in process.calls.values())
+    return bool(process.misfit) or (calls_it and not process.serial)
 
 
 def _fault(process: Process) -> str | None:
@@ -175,9 +192,9 @@ def _fault(process: Process) -> str | None:
             f"The program runs on {process.misfit}, which no mpicc found here fits, so it ran "
             "unrecorded."
         )
-    if not names:
+    if process.stopped and not names:
         return _NO_SPACE
-    if process.serial or not any(name.startswith("MPI_") for name in names):
+    if not _uses_mpi(process):
         return None
     if names & {"MPI_Init", "MPI_Init_thread", "MPI_Session_init"}:
         return f"MPI_Init never returned in {process.program}, so there is no run of it."
@@ -257,17 +274,19 @@ def _alone(process: Process) -> list[str]:
     return [f"{start} is a run of its own, as the probe saw no MPI_Init in it."]
 
 
-def _programs(plain: Sequence[Process], mpi_jobs: Sequence[Job]) -> list[Job]:
-    cpu = [_cpu_ns(process) for process in plain]
+def _programs(trees: Sequence[list[Process]], mpi_jobs: Sequence[Job]) -> list[Job]:
+    cpu = [sum(map(_cpu_ns, tree)) for tree in trees]
     of_jobs = [sum(process.cpu_ns or 0 for process in job.processes) for job in mpi_jobs]
     least = np.clip(_NOTABLE_SHARE * max([*cpu, *of_jobs], default=0), *_NOTABLE_NS)
-    busiest = plain[cpu.index(max(cpu))] if plain and not mpi_jobs else None
+    busiest = trees[cpu.index(max(cpu))] if trees and not mpi_jobs else None
     kept = [
-        p for p, own in zip(plain, cpu, strict=True) if p is busiest or own >= least or _is_meant(p)
+        tree
+        for tree, own in zip(trees, cpu, strict=True)
+        if tree is busiest or own >= least or any(map(_is_meant, tree))
     ]
     return [
-        Job([process], _hidden_mpi(process), _alone(process))
-        for process in sorted(kept, key=lambda process: process is not busiest)
+        Job(tree, _hidden_mpi(tree[0]), _alone(tree[0]))
+        for tree in sorted(kept, key=lambda tree: tree is not busiest)
     ]
 
 

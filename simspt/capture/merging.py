@@ -21,6 +21,9 @@ from simspt.capture.threads.gil import with_gil_switches
 from simspt.capture.threads.openmp import OpenmpPools
 from simspt.capture.threads.python_queues import PythonQueues
 from simspt.capture.trace import Trace, fold_polls, is_timed, read_trace
+from simspt.capture.trees import ProcessTree
+from simspt.capture.trees.families import last_program
+from simspt.capture.trees.tidying import tidy_tree, without_lone_calls
 from simspt.graph.draft import (
     Draft,
     any_in,
@@ -54,9 +57,10 @@ def merge(job: Job, provenance: Mapping[str, Any]) -> Graph:
     if job.fault:
         raise InputError(job.fault)
     processes = job.processes
-    trace = with_gil_switches(fold_polls(tidy(read_trace(processes))))
+    trace = tidy_tree(fold_polls(without_lone_calls(tidy(read_trace(processes)))))
+    trace = with_gil_switches(trace)
     _mark_lifetimes(trace)
-    graph, traffic, pools, queues, silent = _assembled(trace, _draft(trace, job, provenance))
+    graph, traffic, pools = _assembled(trace, _draft(trace, job, provenance))
     if len({process.clock for process in processes}) > 1:
         from simspt.graph.repair.clocks import repair_clocks
 
@@ -65,7 +69,9 @@ def merge(job: Job, provenance: Mapping[str, Any]) -> Graph:
     graph = traffic.settled(graph)
     if not _is_whole(trace):
         graph = _as_partial(graph, trace, traffic.stranded)
-    graph = silent.marked_in(queues.marked_in(pools.marked_in(_without_idle_receives(graph))))
+    graph = _without_idle_receives(graph)
+    for found in pools:
+        graph = found.marked_in(graph)
     return _without_timestamps(graph) if processes[0].cpu_bursts else graph
 
 
@@ -98,12 +104,14 @@ def _draft(trace: Trace, job: Job, provenance: Mapping[str, Any]) -> Draft:
         "clock": "cpu" if first.cpu_bursts else "wall",
     }
     here = [process.cores for process in processes if process.host == first.host]
-    facts["cores_per_rank"] = -(-len(frozenset().union(*here)) // len(here))
+    facts["cores_per_rank"] = -(-len(frozenset().union(*here)) // min(len(here), job.ranks))
     if not first.cpu_bursts:  # By node, as `threads` numbers them.
         facts["cores"] = [cores for _, cores in sorted(cores_by_host(processes).items())]
+    if len(processes) > job.ranks:
+        facts["programs"] = len(processes)
     cost = np.mean([p.cost_inside_ns + p.cost_between_ns for p in processes])
     cost = cost * trace.calls.visits.sum() + trace.sampling_ns
-    facts["probe_s"] = float(cost / len(processes) / 1e9)
+    facts["probe_s"] = float(cost / job.ranks / 1e9)
     draft = Draft(**facts)
     draft.warnings += job.warnings
     draft.warnings += _unseen_calls(first)
@@ -120,14 +128,14 @@ def _unseen_calls(process: Process) -> list[str]:
 
 def _assembled(
     trace: Trace, draft: Draft
-) -> tuple[Graph, Traffic, OpenmpPools, PythonQueues, SilentPools]:
+) -> tuple[Graph, Traffic, list[OpenmpPools | PythonQueues | SilentPools | ProcessTree]]:
     namer = Namer(trace.processes, draft.sites)
     trace, spins = add_spins(trace, namer)
     silent = SilentPools(trace, namer, spins)
     trace, spins = silent.trace, silent.links
     processes, calls = trace.processes, trace.calls
     hosts = np.unique([process.host for process in processes], return_inverse=True)[1]
-    threads = Threads(trace.thread_rank, hosts[trace.thread_rank])
+    threads = Threads(trace.thread_rank * (processes[0].rank is not None), hosts[trace.thread_rank])
     site, called = np.full(len(calls.kind), NONE), calls.caller != 0
     site[called] = namer.callers(
         "call", trace.op_rank[called], calls.caller[called], trace.names, calls.name[called]
@@ -158,7 +166,8 @@ def _assembled(
         sample_period_ns=processes[0].sample_period_ns,
     )
     stranded = np.concatenate([traffic.stranded, left_alone])
-    return graph, replace(traffic, stranded=stranded), pools, queues, silent
+    tree = ProcessTree(graph, trace, namer)
+    return graph, replace(traffic, stranded=stranded), [pools, queues, silent, tree]
 
 
 def _samples(trace: Trace, namer: Namer) -> Samples:
@@ -183,7 +192,7 @@ def _samples(trace: Trace, namer: Namer) -> Samples:
 
 def _is_whole(trace: Trace) -> bool:
     if trace.processes[0].rank is None:
-        return trace.processes[0].exited
+        return last_program(trace.processes).exited and not any(p.stopped for p in trace.processes)
     finalized = np.unique(trace.op_rank[trace.calls.kind == OpKind.FINALIZE])
     return len(finalized) == len(trace.processes)
 

@@ -18,6 +18,7 @@ from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
 SYSTEM = "[system calls and I/O]"
 UNKNOWN = "[unknown code]"
 
+_TOOLS = ("/bin/", "/usr/bin/", "/usr/lib/gcc/")  # Nobody builds these again to profile a script.
 _ARGUMENTS = re.compile(r"(?<!operator)\((?:[^()]|\([^()]*\))*\)(?: const)?$")
 
 
@@ -78,7 +79,9 @@ class Namer:
             for (path, _), symbols in self._symbols.items()
             if not symbols.is_recorded_file and path.startswith("/")
         )
-        stripped = sorted(self._stripped - {Path(path).name for path in changed})
+        is_tree = self._processes[0].rank is None and len(self._processes) > 1
+        tools = [path for path, _ in self._symbols if is_tree and path.startswith(_TOOLS)]
+        stripped = sorted(self._stripped - {Path(path).name for path in (*changed, *tools)})
         concerns = {
             "Missing here or rebuilt since the run, so its sites are offsets: {}.": changed,
             "Stripped, so only exported functions have names: {}. Build with -g for all.": stripped,

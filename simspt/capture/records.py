@@ -126,7 +126,7 @@ class PythonPlace(NamedTuple):
     file: str
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class JobMember:
     """What tells the job of a process from the other jobs of a command."""
 
@@ -138,7 +138,7 @@ class JobMember:
     ended_ns: int | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Process(JobMember):
     """What the log of a recorded process says."""
 
@@ -146,6 +146,12 @@ class Process(JobMember):
     thread_files: list[Path]  # The main thread first.
     host: str = ""
     pid: int = 0
+    parent_pid: int = 0
+    forked_from: str = ""  # The stem of that process's log.
+    runs: dict[int, str] = field(default_factory=dict)  # What it started or became, by pid.
+    unfollowed: dict[int, str] = field(default_factory=dict)  # Those of them that left no log.
+    parent: "Process | None" = field(default=None, repr=False)
+    wrapper: bool = False  # A shell, or the like of env.
     launch_size: int = 0  # How many processes the launcher started, where it says.
     mpi: str | None = None
     serial: bool = False  # Its MPI is a stub.
@@ -174,18 +180,31 @@ class Process(JobMember):
 
 
 def read_processes(folders: Iterable[Path]) -> list[Process]:
-    """Every process that logged a call, in the folders and those below them."""
+    """Every process that left records, in the folders and those below them."""
     files: defaultdict[str, dict[str, Path]] = defaultdict(dict)
     logs: dict[str, Path] = {}
     for folder in folders:
         logs |= {path.stem: path for path in folder.rglob("*.log")}
         for path in folder.rglob("*.records"):
             files[path.name.rsplit(".", 2)[0]][path.name] = path
-    found = (
-        _read_log(log, [path for _, path in sorted(files[stem].items())])
+    found = {
+        stem: _read_log(log, [path for _, path in sorted(files[stem].items())])
         for stem, log in sorted(logs.items())
-    )
-    return [process for process in found if process.calls or process.stopped]
+    }
+    for process in sorted(found.values(), key=lambda process: process.began_ns):
+        if parent := found.get(process.forked_from):
+            _inherit(process, parent)
+    return [p for p in found.values() if p.calls or p.stopped or (p.thread_files and p.modules)]
+
+
+def _inherit(child: Process, parent: Process) -> None:
+    """What the parent had logged before the fork, the child does not log again."""
+    child.modules = parent.modules + child.modules
+    child.calls, child.python = parent.calls | child.calls, parent.python | child.python
+    child.other += [fact for fact in parent.other if fact[0] == "region"]
+    child.arguments = parent.arguments
+    if not child.cost_between_ns:
+        child.cost_inside_ns, child.cost_between_ns = parent.cost_inside_ns, parent.cost_between_ns
 
 
 def _read_log(log: Path, thread_files: list[Path]) -> Process:
@@ -205,8 +224,12 @@ def _read_fact(process: Process, fact: list[str]) -> None:
     match fact:
         case ["simspt", version, *_] if int(version) != VERSION:
             raise InputError(f"{process.log} is from another version of simspt. Merge with that.")
-        case ["simspt", _, host, pid, _parent]:
-            process.host, process.pid = host, int(pid)
+        case ["simspt", _, host, pid, parent]:
+            process.host, process.pid, process.parent_pid = host, int(pid), int(parent)
+        case ["forked", stem]:
+            process.forked_from = stem
+        case ["runs", pid, *path]:
+            process.runs[int(pid)] = "\t".join(path)
         case ["clock", boot, namespace, to_calendar]:
             process.clock = f"{boot or process.host} {namespace}"
             process.to_calendar_ns = int(to_calendar)
@@ -236,7 +259,16 @@ def _read_fact(process: Process, fact: list[str]) -> None:
             process.mpi = " ".join(" ".join(mpi).split())
         case ["misfit", *path]:
             process.misfit = "\t".join(path)
-        case ["parallel" | "spawned" | "serial" | "unwrapped" | "exited" | "stopped" as state, *_]:
+        case [
+            "wrapper"
+            | "parallel"
+            | "spawned"
+            | "serial"
+            | "unwrapped"
+            | "exited"
+            | "stopped" as state,
+            *_,
+        ]:
             setattr(process, state, True)
         case _:
             process.other.append(fact)

@@ -1,7 +1,7 @@
 """What each call means. A reader that brings new calls adds rows here."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Flag, auto
 
 import numpy as np
@@ -30,6 +30,7 @@ class Trait(Flag):
     RUNS_SECTIONS = auto()  # The work after it could go to another thread, but not be divided.
     TAKES_TURN = auto()  # The work after it holds the token of an ordered loop.
     ENDS_WORK = auto()  # It ends a block that one thread runs.
+    OF_SYSTEM = auto()  # It starts or awaits a process, or uses a pipe or a socket.
     FETCHES = auto()  # An accumulate that brings data back.
     LOCKS_WINDOW = auto()  # It asks one target for its lock.
     FLUSHES = auto()  # It returns once one-sided calls have taken effect at their targets.
@@ -66,7 +67,13 @@ _CALLS = {
     "store": Trait.STORES,
     "pthread_cond_(timed|clock)?wait|futex_.*": Trait.RETRIES,
     "sem_trywait|pthread_(mutex|rwlock|spin)_try.*|omp_test_.*": Trait.RETRIES,
+    "v?fork|exec|posix_spawn|system|popen|pclose|kill|background job": Trait.OF_SYSTEM,
+    "wait(pid|id|3|4)|f?(read|write|close)v?|(send|recv)(to|from|msg|file)?|splice|dup[23]|open"
+    "|shutdown|socketpair|connect|accept4?|p?(poll|select)|epoll_p?wait|sigsuspend|pause": (
+        Trait.OF_SYSTEM | Trait.RETRIES
+    ),
 }
+INCIDENTAL_WAIT = "background job"  # What a shell's wait is called if it may have been for another.
 
 BARRIERS = (Kind.BARRIER, Kind.THREAD_BARRIER)
 FROM_ROOT = (Kind.BCAST, Kind.SCATTER)
@@ -85,7 +92,12 @@ def calls_that(trait: Trait) -> str:
     return f"(?i:{'|'.join(name for name, traits in _CALLS.items() if trait in traits)})_?"
 
 
+def names_that(trait: Trait, names: Iterable[str]) -> Array:
+    """True for each name of a call that has `trait`."""
+    pattern = re.compile(calls_that(trait))
+    return np.array([bool(pattern.fullmatch(name)) for name in names], bool)
+
+
 def sites_that(trait: Trait, sites: Sequence[Site]) -> Array:
     """True for each site whose call has `trait`."""
-    pattern = re.compile(calls_that(trait))
-    return np.array([bool(pattern.fullmatch(site.call or "")) for site in sites], bool)
+    return names_that(trait, (site.call or "" for site in sites))

@@ -8,6 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+enum { FIRST_RECORDS = 169 }; /* Two pages, which is all that most processes of a build need. */
+
 /* `STEM.N.records`, put together without stdio because the sampler flushes too. */
 static void own_path(char path[PATH_MAX])
 {
@@ -23,11 +25,16 @@ static void fail(int error)
     simspt_give_up(full ? "no space is left" : "the file system refused");
 }
 
+/* Space is claimed before it is used: a full disk would otherwise show up as SIGBUS. */
+static bool claim(int file, uint64_t records)
+{
+    size_t size = offsetof(struct buffer, records) + records * sizeof(struct record);
+    return simspt_may_grow_to(size) && !(errno = posix_fallocate(file, 0, (off_t)size));
+}
+
 static struct buffer *map_buffer(int file)
 {
-    if (!simspt_may_grow_to(sizeof(struct buffer))) return NULL;
-    /* Space is claimed first: a full disk would otherwise show up as SIGBUS. */
-    if ((errno = posix_fallocate(file, 0, sizeof(struct buffer)))) return NULL;
+    if (!claim(file, FIRST_RECORDS)) return NULL;
     void *memory = mmap(NULL, sizeof(struct buffer), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     return memory == MAP_FAILED ? NULL : memory;
 }
@@ -41,6 +48,7 @@ void simspt_open_buffer(void)
     struct buffer *buffer = file < 0 ? NULL : map_buffer(file);
     if (buffer) {
         buffer->began = simspt_now();
+        buffer->room = FIRST_RECORDS;
         buffer->version = RECORDS_VERSION;
     } else {
         fail(errno);
@@ -56,11 +64,11 @@ void simspt_close_buffer(bool keep)
     char path[PATH_MAX];
     own_path(path);
     off_t used = (char *)&buffer->records[buffer->total - buffer->flushed] - (char *)buffer;
-    bool never_flushed = !buffer->flushed;
+    bool has_spare_room = !buffer->flushed && buffer->room == BUFFER_RECORDS;
     simspt_self.buffer = NULL;
     munmap(buffer, sizeof *buffer);
     if (!keep) unlink(path);
-    else if (never_flushed) (void)!truncate(path, used); /* Short threads take little room. */
+    else if (has_spare_room) (void)!truncate(path, used);
 }
 
 static bool write_out(const struct buffer *buffer)
@@ -78,15 +86,32 @@ static bool write_out(const struct buffer *buffer)
     return written;
 }
 
+static bool grow(struct buffer *buffer)
+{
+    char path[PATH_MAX];
+    own_path(path);
+    int file = open(path, O_WRONLY | O_CLOEXEC);
+    if (file < 0) return false;
+    if (claim(file, BUFFER_RECORDS)) buffer->room = BUFFER_RECORDS;
+    close(file);
+    return buffer->room == BUFFER_RECORDS;
+}
+
+static bool make_room(struct buffer *buffer)
+{
+    if (buffer->room < BUFFER_RECORDS) return grow(buffer);
+    if (!write_out(buffer)) return false;
+    __atomic_store_n(&buffer->flushed, buffer->total, __ATOMIC_RELEASE);
+    return true;
+}
+
 void simspt_flush(void)
 {
     struct buffer *buffer = simspt_self.buffer;
     if (!buffer) return;
     int saved_errno = errno;
     simspt_self.poll_sites = 0;
-    if (simspt_is_tracing() && write_out(buffer)) {
-        __atomic_store_n(&buffer->flushed, buffer->total, __ATOMIC_RELEASE);
-    } else {
+    if (!simspt_is_tracing() || !make_room(buffer)) {
         fail(errno);
         simspt_close_buffer(true);
     }
@@ -96,13 +121,13 @@ void simspt_flush(void)
 bool simspt_buffer_is_filling(void)
 {
     const struct buffer *buffer = simspt_self.buffer;
-    return buffer && buffer->total - buffer->flushed > BUFFER_RECORDS * 7 / 8;
+    return buffer && buffer->total - buffer->flushed > buffer->room * 7 / 8;
 }
 
 struct record *simspt_note(const struct record *record)
 {
     struct buffer *buffer = simspt_self.buffer;
-    if (buffer && buffer->total - buffer->flushed == BUFFER_RECORDS) simspt_flush();
+    if (buffer && buffer->total - buffer->flushed == buffer->room) simspt_flush();
     if (!(buffer = simspt_self.buffer)) return NULL;
     struct record *stored = &buffer->records[buffer->total - buffer->flushed];
     *stored = *record;

@@ -44,6 +44,13 @@ static struct climb climb_from(uintptr_t from)
 /* The first return address outside the runtimes, from the frame that is running at `from`. */
 uintptr_t simspt_unwind_to_program(uintptr_t from) { return climb_from(from).found; }
 
+uintptr_t simspt_unwind_to_frame(uintptr_t from, uintptr_t *frame_end)
+{
+    struct climb climb = climb_from(from);
+    *frame_end = climb.frame_end;
+    return climb.found;
+}
+
 static uint64_t pair_key(uintptr_t binding, uintptr_t caller) { return binding * 0x10001 ^ caller; }
 
 static void remember(uintptr_t address, uint64_t route)

@@ -167,11 +167,20 @@ static uint64_t flush_as_pause(uint64_t start)
     return note_pause(start, 0);
 }
 
+/* Measuring would take a short process longer than its few calls do. */
+static bool cost_matters(const struct call *call)
+{
+    enum { FEW_CALLS = 256 };
+    static THREAD_LOCAL int made;
+    return !call->is_common || ++made > FEW_CALLS;
+}
+
 void simspt_leave(const struct visit *visit, uint64_t object)
 {
     struct thread *self = &simspt_self;
     if (simspt_on_return && visit->caller) simspt_on_return(visit->call, visit->caller);
-    if (!__atomic_load_n(&measured, __ATOMIC_RELAXED)) simspt_measure_own_cost();
+    if (!__atomic_load_n(&measured, __ATOMIC_RELAXED) && cost_matters(visit->call))
+        simspt_measure_own_cost();
     if (visit->call->kind == OP_INIT) simspt_scan_modules(); /* MPI has loaded its plugins. */
     enum op_flag outcome = self->outcome;
     if (outcome == OP_POLL_SUCCEEDED && self->polling && !work_before_poll(self, visit))
@@ -208,6 +217,7 @@ static uint64_t make_empty_calls(struct buffer *scratch, enum op_flag outcome)
     struct visit visit;
     uint64_t began = 0;
     scratch->total = 0;
+    scratch->room = BUFFER_RECORDS;
     for (int i = 0; i <= EMPTY_CALLS; i++) {
         if (!simspt_enter(&visit, &nothing, 0)) continue;
         simspt_self.outcome = outcome;

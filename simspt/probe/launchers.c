@@ -12,11 +12,11 @@ static const char *const STARTERS[] = {
 };
 static const char *const DAEMONS[] = {
     "orted", "prted", "prte", "hydra_pmi_proxy", "hydra_bstrap_proxy", "sbatch", "salloc",
-    "slurmstepd",
+    "slurmstepd", "ssh",
 };
 static const char *const FLAVOURS[] = {"", ".openmpi", ".mpich", ".hydra", ".gforker"};
 static const char *const TOOLS[] = {
-    "ssh", "sh", "bash", "dash", "env", "ip", "nice", "taskset", "numactl", "timeout", "unshare",
+    "sh", "bash", "dash", "env", "ip", "nice", "taskset", "numactl", "timeout", "unshare",
 };
 
 bool simspt_is_among(const char *word, const char *const *words, size_t count)
@@ -33,7 +33,7 @@ enum process_role simspt_role_of_process(void)
     strcpy(path, simspt_program_path());
     char *name = basename(path), *flavour = strchrnul(name, '.');
     bool is_systems = !strncmp(path, "/usr/bin/", 9) || !strncmp(path, "/bin/", 5);
-    if (is_systems && simspt_is_among(name, TOOLS, COUNT_OF(TOOLS))) return PROCESS_HELPER;
+    if (is_systems && simspt_is_among(name, TOOLS, COUNT_OF(TOOLS))) return PROCESS_WRAPPER;
     if (!simspt_is_among(flavour, FLAVOURS, COUNT_OF(FLAVOURS))) return PROCESS_PROGRAM;
     *flavour = '\0';
     const char *called = program_invocation_short_name; /* prterun is a link to prte. */

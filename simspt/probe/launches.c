@@ -1,6 +1,7 @@
 /* Staying in the processes that a launch starts, although it sets LD_PRELOAD or clears the
  * environment. The wrappers may run after vfork, so they use nothing but the stack. */
 #include "launches.h"
+#include "tree.h"
 
 #include <dlfcn.h>
 #include <elf.h>
@@ -68,6 +69,7 @@ static size_t room_for(const char *libraries)
 struct launch {
     const char *program;
     char *const *arguments;
+    uintptr_t caller;
     bool searches;
     pid_t *child; /* The rest is for posix_spawn. */
     const posix_spawn_file_actions_t *actions;
@@ -99,12 +101,19 @@ static void note_launch(const struct launch *it, char *const *environment)
     simspt_append(launch_log, line, (size_t)(end - line));
 }
 
-static int start(const struct launch *it, char *const *environment)
+UNMARKED static int start(const struct launch *it, char *const *environment)
 {
-    if (!it->child)
+    static struct call call = COMMON_CALL("posix_spawn");
+    if (!it->child) {
+        simspt_note_exec(it->program, it->caller);
         return (it->searches ? next.execvpe : next.execve)(it->program, it->arguments, environment);
-    return (it->searches ? next.posix_spawnp : next.posix_spawn)(
+    }
+    struct visit visit;
+    bool recorded = simspt_enter_common(&visit, &call, it->caller);
+    int error = (it->searches ? next.posix_spawnp : next.posix_spawn)(
         it->child, it->program, it->actions, it->attributes, it->arguments, environment);
+    if (recorded) simspt_leave_spawn(&visit, error ? 0 : *it->child, it->program);
+    return error;
 }
 
 static void find_all(void)
@@ -158,22 +167,22 @@ UNMARKED static int start_with_probe(const struct launch *launch, char *const *g
 
 UNMARKED EXPORT int execve(const char *path, char *const arguments[], char *const environment[])
 {
-    return start_with_probe(&(struct launch){path, arguments}, environment);
+    return start_with_probe(&(struct launch){path, arguments, RETURN_ADDRESS}, environment);
 }
 
 UNMARKED EXPORT int execvpe(const char *name, char *const arguments[], char *const environment[])
 {
-    return start_with_probe(&(struct launch){name, arguments, .searches = true}, environment);
+    return start_with_probe(&(struct launch){name, arguments, RETURN_ADDRESS, true}, environment);
 }
 
 UNMARKED EXPORT int execv(const char *path, char *const arguments[])
 {
-    return start_with_probe(&(struct launch){path, arguments}, environ);
+    return start_with_probe(&(struct launch){path, arguments, RETURN_ADDRESS}, environ);
 }
 
 UNMARKED EXPORT int execvp(const char *name, char *const arguments[])
 {
-    return start_with_probe(&(struct launch){name, arguments, .searches = true}, environ);
+    return start_with_probe(&(struct launch){name, arguments, RETURN_ADDRESS, true}, environ);
 }
 
 #define EXEC_LIST(name, searches, environment)                                                 \
@@ -190,7 +199,8 @@ UNMARKED EXPORT int execvp(const char *name, char *const arguments[])
         for (size_t i = 1; i <= count; i++) arguments[i] = va_arg(rest, char *);               \
         char *const *given = environment;                                                      \
         va_end(rest);                                                                          \
-        return start_with_probe(&(struct launch){program, arguments, searches}, given);        \
+        struct launch launch = {program, arguments, RETURN_ADDRESS, searches};                 \
+        return start_with_probe(&launch, given);                                               \
     }
 
 EXEC_LIST(execl, false, environ)
@@ -204,7 +214,8 @@ EXEC_LIST(execle, false, va_arg(rest, char *const *))
     {                                                                                           \
         pid_t unwanted;                                                                         \
         struct launch launch = {                                                                \
-            program, arguments, searches, child ? child : &unwanted, actions, attributes,       \
+            program, arguments, RETURN_ADDRESS, searches, child ? child : &unwanted, actions,   \
+            attributes,                                                                         \
         };                                                                                      \
         return start_with_probe(&launch, environment);                                          \
     }
@@ -231,11 +242,16 @@ static void restore_environment(void)
         if (!simspt_entry_like(environ, *setting)) putenv(*setting);
 }
 
-EXPORT int system(const char *command) { return restore_environment(), next.system(command); }
+EXPORT int system(const char *command)
+{
+    restore_environment();
+    return simspt_system(next.system, command, RETURN_ADDRESS);
+}
 
 EXPORT FILE *popen(const char *command, const char *mode)
 {
-    return restore_environment(), next.popen(command, mode);
+    restore_environment();
+    return simspt_popen(next.popen, command, mode, RETURN_ADDRESS);
 }
 
 void simspt_follow_launches(void)

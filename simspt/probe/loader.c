@@ -93,12 +93,17 @@ static bool is_only_own(const char *name, const void *function)
 }
 
 /* Through the process's own memory file, which needs no change to a page's protection. */
-static void overwrite(void **slot, void *function)
+void simspt_overwrite(void *place, const void *content, size_t size)
 {
     int memory = open("/proc/self/mem", O_WRONLY | O_CLOEXEC);
     if (memory < 0) return;
-    (void)!pwrite(memory, &function, sizeof function, (off_t)slot);
+    (void)!pwrite(memory, content, size, (off_t)place);
     close(memory);
+}
+
+static void overwrite(void **slot, void *function)
+{
+    simspt_overwrite(slot, &function, sizeof function);
 }
 
 /* Weak references that were bound to the probe, in the modules from `first` on. */

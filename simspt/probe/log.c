@@ -16,6 +16,9 @@
 static char stem[PATH_MAX - 32], log_path[PATH_MAX];
 static bool tracing;
 
+/* The lines with which a process begins, when it has one thread, are written together. */
+static struct { bool is_on; size_t length; char text[4096]; } held;
+
 bool simspt_is_tracing(void) { return __atomic_load_n(&tracing, __ATOMIC_RELAXED); }
 
 const char *simspt_file_stem(void) { return stem; }
@@ -43,6 +46,7 @@ bool simspt_append(const char *path, const char *line, size_t length)
 void simspt_give_up(const char *reason)
 {
     if (!__atomic_exchange_n(&tracing, false, __ATOMIC_RELAXED)) return;
+    if (errno == ENOENT && !simspt_is_parallel()) return; /* It has outlived the recording. */
     const char *parts[] = {
         "simspt: warning: recording stops here and the program goes on: cannot write ", stem,
         ": ", reason, "\n",
@@ -57,9 +61,21 @@ void simspt_give_up(const char *reason)
 void simspt_log_text(const char *line, size_t length)
 {
     int saved_errno = errno;
-    if (simspt_is_tracing() && !simspt_append(log_path, line, length))
+    if (held.is_on && held.length + length > sizeof held.text) simspt_release_log();
+    if (held.is_on) {
+        memcpy(held.text + held.length, line, length);
+        held.length += length;
+    } else if (simspt_is_tracing() && !simspt_append(log_path, line, length)) {
         simspt_give_up("no space, or no access");
+    }
     errno = saved_errno;
+}
+
+void simspt_release_log(void)
+{
+    bool was_on = held.is_on;
+    held.is_on = false;
+    if (was_on) simspt_log_text(held.text, held.length);
 }
 
 void simspt_log(const char *format, ...)
@@ -78,8 +94,9 @@ void simspt_log(const char *format, ...)
 /* Processes share a monotonic clock if they share a boot and a time namespace. */
 static void log_clock(void)
 {
-    char boot[40] = "", namespace[40] = "";
-    int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    static char boot[40];
+    char namespace[40] = "";
+    int file = *boot ? -1 : open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
     if (file >= 0) {
         (void)!read(file, boot, 36);
         close(file);
@@ -102,9 +119,10 @@ bool simspt_find_folder(char *into, size_t size)
     return true;
 }
 
-bool simspt_open_log(void)
+bool simspt_open_log(bool inherits)
 {
-    char host[HOST_NAME_MAX + 1] = "", folder[PATH_MAX - 256];
+    char host[HOST_NAME_MAX + 1] = "", folder[PATH_MAX - 256], parent[NAME_MAX + 1];
+    snprintf(parent, sizeof parent, "%s", basename(stem));
     if (!simspt_find_folder(folder, sizeof folder)) return false;
     gethostname(host, sizeof host - 1);
     for (char *at = host; (at = strpbrk(at, "/\t\n"));) *at = '_';
@@ -112,9 +130,11 @@ bool simspt_open_log(void)
     snprintf(stem, sizeof stem, "%s/%s-%d-%llx", folder, host, getpid(),
              (unsigned long long)simspt_now());
     snprintf(log_path, sizeof log_path, "%s.log", stem);
-    tracing = true;
+    tracing = held.is_on = true;
+    held.length = 0;
     simspt_log("simspt\t%d\t%s\t%d\t%d", RECORDS_VERSION, host, getpid(), getppid());
     log_clock();
+    if (inherits) simspt_log("forked\t%s", parent); /* Its modules and names hold here too. */
     return tracing;
 }
 

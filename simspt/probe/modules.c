@@ -27,7 +27,8 @@ static struct module {
     uintptr_t code_start, code_end;
 } modules[MAX_MODULES];
 static int module_count;
-static unsigned scans;
+static unsigned scans, scanners;
+static bool is_locked_out;
 static uintptr_t era;
 static bool has_other_openmp;
 
@@ -194,7 +195,9 @@ void simspt_scan_modules(void)
 {
     int saved_errno = errno;
     bool is_first = true;
-    dl_iterate_phdr(visit_module, &is_first);
+    __atomic_add_fetch(&scanners, 1, __ATOMIC_SEQ_CST);
+    if (!is_locked_out) dl_iterate_phdr(visit_module, &is_first);
+    __atomic_sub_fetch(&scanners, 1, __ATOMIC_SEQ_CST);
     errno = saved_errno;
 }
 
@@ -256,6 +259,9 @@ void simspt_count_as_runtime(const void *function, bool whole_module)
 }
 
 void simspt_forget_modules(void) { module_count = 0, era = 0; }
+
+/* A thread that was scanning at the fork never gives the dynamic linker's lock back. */
+void simspt_inherit_modules(void) { is_locked_out |= scanners > 0; }
 
 enum module_role simspt_role_of(uintptr_t address)
 {

@@ -85,7 +85,7 @@ static inline uint64_t simspt_hash(const char *text)
 }
 
 /* launchers.c */
-enum process_role { PROCESS_PROGRAM, PROCESS_LAUNCHER, PROCESS_HELPER };
+enum process_role { PROCESS_PROGRAM, PROCESS_WRAPPER, PROCESS_LAUNCHER, PROCESS_HELPER };
 enum process_role simspt_role_of_process(void);
 bool simspt_is_among(const char *word, const char *const *words, size_t count);
 void simspt_name_job(void);
@@ -107,17 +107,19 @@ void simspt_amend_launcher(char **words);
 /* loader.c */
 bool simspt_program_imports(const char *prefix);
 void simspt_hide_absent_functions(void);
+void simspt_overwrite(void *place, const void *content, size_t size); /* Even if read-only. */
 
 /* process.c */
 extern EXPORT int simspt_rank, simspt_world_size; /* The size is 0 until MPI has given it. */
 extern bool simspt_cpu_clock;
-bool simspt_begin_thread(void); /* False in a launcher or a forked child. */
+bool simspt_begin_thread(void); /* False in a launcher, or in a rank's forked child. */
 void simspt_end_thread(void);   /* Runs by itself when a thread exits. */
 
 /* log.c: the facts about a process, as lines of tab-separated text. */
 bool simspt_find_folder(char *folder, size_t size);
 bool simspt_append(const char *path, const char *line, size_t length);
-bool simspt_open_log(void);
+bool simspt_open_log(bool inherits); /* Lines are held back until they are released. */
+void simspt_release_log(void);
 void simspt_close_log(bool keep);
 bool simspt_is_tracing(void);
 const char *simspt_file_stem(void);
@@ -170,6 +172,7 @@ const char *simspt_program_path(void);
 void simspt_scan_modules(void);
 void simspt_retire_modules(void); /* Those that were closed. */
 void simspt_forget_modules(void);
+void simspt_inherit_modules(void); /* After a fork. */
 void simspt_count_as_runtime(const void *function, bool whole_module);
 bool simspt_has_other_openmp(void);
 bool simspt_is_own(uintptr_t address);
@@ -183,6 +186,7 @@ void *simspt_find_next(const char *symbol);         /* The definition that the p
 /* callers.c */
 uintptr_t simspt_find_caller(uintptr_t return_address);
 uintptr_t simspt_unwind_to_program(uintptr_t from);
+uintptr_t simspt_unwind_to_frame(uintptr_t from, uintptr_t *frame_end); /* Likewise. */
 
 /* sampler.c */
 void simspt_start_sampling(void);
@@ -213,6 +217,9 @@ struct sampled_stack simspt_look_at_stack(const void *signal_context, bool is_se
 void simspt_on_call(const struct call *call, uintptr_t caller) __attribute__((weak));
 void simspt_on_return(const struct call *call, uintptr_t caller) __attribute__((weak));
 void simspt_on_sample(uintptr_t address, uint64_t weight_ns) __attribute__((weak));
+
+/* Before _exit or exec, which run no handlers. */
+void simspt_on_last_call(bool is_exec) __attribute__((weak));
 
 /* A marker has a name, and an OpenMP region or task an address. */
 void simspt_on_region(const char *name, uintptr_t address, bool entering) __attribute__((weak));

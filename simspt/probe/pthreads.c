@@ -1,5 +1,5 @@
 /* POSIX locks, conditions, barriers, semaphores and joins. */
-#include "threads.h"
+#include "tree.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -132,12 +132,23 @@ __attribute__((constructor)) static void on_load(void) { find_all(); }
     if (recorded) simspt_leave(&visit, done);                                     \
     errno = saved_errno;
 
+#define SHARED(act, real)                                              \
+    struct visit sharing;                                              \
+    uint64_t key = simspt_shared_key(object);                          \
+    if (key && simspt_enter_common(&sharing, &call, RETURN_ADDRESS)) { \
+        int failed = real;                                             \
+        simspt_leave_semaphore(&sharing, act, object, key, !failed);   \
+        return failed;                                                 \
+    }
+
 #define SIGNAL(real) \
     SYNC(is_programs_signal(object, RETURN_ADDRESS), real, \
          simspt_object(ACT_SIGNAL, (uintptr_t)object, 0))
 #define MEET(real) SYNC(true, real, simspt_object(ACT_MEET, (uintptr_t)object, 0))
-#define GIVE(real) SYNC(true, real, result ? 0 : given(object, RETURN_ADDRESS))
-#define DRAW(real) SYNC(true, real, polled(!result) ? drawn(object, RETURN_ADDRESS) : 0)
+#define GIVE(real) \
+    SHARED(ACT_GIVE, real) SYNC(true, real, result ? 0 : given(object, RETURN_ADDRESS))
+#define DRAW(real) \
+    SHARED(ACT_DRAW, real) SYNC(true, real, polled(!result) ? drawn(object, RETURN_ADDRESS) : 0)
 #define JOIN(real) SYNC(true, real, polled(!result) ? simspt_object(ACT_JOIN, object, 0) : 0)
 
 /* Python's conditions hand a global lock around, and its semaphores are locks. */

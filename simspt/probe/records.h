@@ -76,6 +76,6 @@ enum { ADDRESS_SYSTEM = 1 };
  * first `flushed` records follow it in the file, and the rest of `total` are in `records`. */
 enum { BUFFER_RECORDS = 4095 };
 struct buffer {
-    uint64_t version, flushed, total, began, unused[2];
+    uint64_t version, flushed, total, began, room, unused;
     struct record records[BUFFER_RECORDS];
 };

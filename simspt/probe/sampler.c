@@ -30,6 +30,7 @@ enum {
     LONGEST_INTERRUPT_NS = 50000,
     JUST_POLLED_NS = 3000,
     NOTABLE_SLEEP_NS = 20000000,
+    FIRST_OWN_DESCRIPTOR = 40, /* Scripts, and make's job server, give the low ones a meaning. */
 };
 
 uint64_t simspt_sample_period, simspt_long_gap;
@@ -267,6 +268,8 @@ static bool start_task_clock(pid_t thread)
     };
     int file = (int)syscall(SYS_perf_event_open, &event, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
     if (file < 0) return false;
+    int aside = fcntl(file, F_DUPFD_CLOEXEC, FIRST_OWN_DESCRIPTOR);
+    if (aside >= 0) close(file), file = aside;
     if (fcntl(file, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, thread})
         || fcntl(file, F_SETSIG, SAMPLE_SIGNAL) || fcntl(file, F_SETFL, O_ASYNC)) {
         close(file);

@@ -1,6 +1,9 @@
-"""Serial programs, and trees of processes."""
+"""Serial programs and process trees. Work takes a set CPU time, so gains have closed forms."""
 
-import numpy as np
+import os
+import subprocess
+import sys
+
 import pytest
 
 import simspt
@@ -11,14 +14,127 @@ def tree(compiled):
     return compiled("tree.c", "-fno-ipa-icf", compiler="gcc")
 
 
-def samples_of(graph, name):
-    named = [site.name == name for site in graph.sites]
-    return graph.samples.count[np.array(named)[graph.samples.site]].sum()
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def predicted(graph, **what_if):
+    """With cores to spare, whatever this host has."""
+    machine = {"cores": 8} | what_if.pop("set", {})
+    return simspt.predict(graph, set=machine, **what_if)
+
+
+def gain_ms(graph, **speedup):
+    return 1e3 * (predicted(graph).predicted_s - predicted(graph, speedup=speedup).predicted_s)
+
+
+def about(ms):
+    return pytest.approx(ms, abs=15, rel=0.2)
 
 
 def test_a_serial_program_is_sampled_from_start_to_exit(recorded, tree):
     graph = recorded(tree, "alone", "90", "30")
-    assert (len(graph.threads), graph.notes.warnings) == (1, ())
-    assert graph.span_ns > 120e6
-    assert samples_of(graph, "first") > 1.5 * samples_of(graph, "second") > 0
-    assert simspt.screen(graph).factors["name"][0] == "first"
+    assert (len(graph.threads), len(graph.ops), graph.notes.warnings) == (1, 1, ())
+    assert (gain_ms(graph, first="100%"), gain_ms(graph, second="100%")) == (about(90), about(30))
+
+
+@pytest.mark.parametrize("how", ["fork", "exec", "bare", "vfork", "spawn", "system", "popen"])
+def test_a_parent_waits_for_its_child(recorded, tree, how):
+    graph = recorded(tree, "child", how, "100", "40")
+    assert (graph.ranks, graph.threads.process.max() > 0) == (1, True)
+    assert (gain_ms(graph, first="100%"), gain_ms(graph, second="100%")) == (about(60), about(0))
+
+
+@pytest.mark.parametrize(
+    "how", ["pipe", "end", "poll", "epoll", "socketpair", "socket", "semaphore"]
+)
+def test_a_reader_waits_for_its_writer(recorded, tree, how):
+    graph = recorded(tree, "byte", how, "100", "40")
+    assert (gain_ms(graph, first="100%"), gain_ms(graph, second="100%")) == (about(60), about(0))
+
+
+def test_a_writer_waits_for_room(recorded, tree):
+    """A pipe holds 4 of the 20 blocks, so the writer goes on after the reader has done 15."""
+    writer = f"{{ {tree} stage first 0 16384 20; {tree} work third 100; }}"
+    graph = recorded("sh", "-c", f"{writer} | {tree} stage second 6 16384 0 >/dev/null")
+    assert gain_ms(graph, second="100%") == about(90)
+
+
+def test_a_faster_reader_takes_each_write_as_it_comes(recorded, tree):
+    """As recorded, it gets the last half of them in one read."""
+    line = f"{tree} stage first 3 10 40 >fifo & {tree} stage second 6 10 0 <fifo >/dev/null; wait"
+    os.mkfifo("fifo")
+    graph = recorded("sh", "-c", line)
+    assert gain_ms(graph, second="50%") == about(120)
+
+
+def make(recorded, tmp_path, need, rules):
+    (tmp_path / "Makefile").write_text(rules.replace("; ", "\n\t"))
+    return recorded(need("make"), "-sj2")
+
+
+def test_make_gives_the_next_step_to_the_first_free_slot(recorded, tree, tmp_path, need):
+    rules = f"all: long s1 s2 s3 s4; {tree} work third 50\nlong:; {tree} work first 200\n"
+    graph = make(recorded, tmp_path, need, f"{rules}s%:; {tree} work second 45\n")
+    assert gain_ms(graph, first="100%") == about(110)
+    assert gain_ms(graph, first="100%", second="100%") == about(200)  # The last step needs all.
+    wide = predicted(graph, speedup={"first": "100%"}, set={"threads": 5})
+    assert 1e3 * wide.predicted_s == about(105)
+
+
+def test_a_step_waits_for_the_file_that_it_names(recorded, tree, tmp_path, need):
+    steps = "".join(f"c{n}: c{n - 1}; {tree} work second 45 $@ $<\n" for n in (1, 2, 3))
+    rules = f"all: long c3\nlong:; {tree} work first 220\nc0:; {tree} work second 45 $@\n"
+    assert gain_ms(make(recorded, tmp_path, need, rules + steps), first="100%") < 55  # Not 130.
+
+
+def test_steps_that_may_need_each_other_widen_the_bounds(recorded, tree, tmp_path, need):
+    steps = "".join(f"c{n}: c{n - 1}; {tree} work second 45\n" for n in (1, 2, 3))
+    rules = f"all: long c3\nlong:; {tree} work first 220\nc0:; {tree} work second 45\n"
+    result = predicted(make(recorded, tmp_path, need, rules + steps), speedup={"first": "100%"})
+    assert 1e3 * result.bounds_s[1] == about(190)
+
+
+def test_a_background_job_that_ended_early_may_not_have_been_awaited(recorded, tree):
+    line = f"{tree} work first 50 & {tree} work second 150; {tree} work third 50; wait"
+    result = predicted(recorded("sh", "-c", line), speedup={"second": "100%"})
+    assert [1e3 * time for time in result.bounds_s] == [about(55), about(105)]
+
+
+def test_a_child_that_cannot_be_followed_is_named_and_bounded(recorded, tree, compiled):
+    static = compiled("tree.c", "-static", compiler="gcc")
+    line = f"{tree} stage first 6 16384 20 | {static} stage second 1 16384 0 >/dev/null"
+    result = predicted(recorded("sh", "-c", line), speedup={"first": "50%"})
+    assert any(f"{static} is statically linked" in warning for warning in result.warnings)
+    assert result.bounds_s[0] < result.baseline_s - 0.045 < result.bounds_s[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"), [("pool", "fork"), ("napping", "fork"), ("executor", "spawn")]
+)
+def test_pythons_workers_share_the_jobs(recorded, programs, kind, method):
+    graph = recorded(sys.executable, programs / "workers.py", kind, method)
+    # Whichever worker is left with the long job, ten short ones take two workers 100 ms.
+    assert gain_ms(graph, long_job="100%") > 70
+    assert gain_ms(graph, long_job="100%", short_job="100%") > 170
+
+
+def test_output_status_and_descriptors_are_as_without_the_probe(tmp_path):
+    line = "seq 9999 | sort -r | gzip | zcat | head -2; sh -c 'cat <&3' 3<&-"
+    line += "; (exit 3) & wait $!; echo $?"
+    command = ["bash", "-c", f"{{ {line}; yes | head -1; ./absent; }} 2>&1; echo $?"]
+    with (tmp_path / "output").open("w+b") as output:
+        summary = simspt.record(command, "run.sspt", stdout=output.fileno())
+    plain = subprocess.run(command, capture_output=True)
+    assert (tmp_path / "output").read_bytes() == plain.stdout
+    assert summary.ranks == 1
+
+
+def test_every_command_takes_a_tree(recorded, tree, cli, tmp_path, need):
+    rules = f"all: long s1 s2 s3\nlong:; {tree} work first 90\ns%:; {tree} work second 20\n"
+    make(recorded, tmp_path, need, rules).save("run.sspt")
+    for words in (["explain"], ["stability"], ["screen"], ["report", "-o", "report.html"]):
+        assert cli(*words, "run.sspt").status == 0
+    check = ["--speedup", "first=-200%", "--max-runs", "4", "--", "make", "-sj2"]
+    assert cli("verify", "run.sspt", *check).status in (0, 1)

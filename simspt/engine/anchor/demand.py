@@ -44,6 +44,7 @@ def of_waits(graph: Graph, judge: Judge) -> Array:
     ops, receives = graph.ops, graph.receives
     awaiting = receives.done, receives.probe, graph.sends.done, graph.members.done
     can_wait = among(len(ops), *awaiting, graph.edges.target, graph.holds.acquire)
+    can_wait &= ~lookup(sites_that(Trait.OF_SYSTEM, graph.sites), ops.site, False)  # They sleep.
     awake = _awake(graph) * can_wait
     spins = awake > _LEAST_DEMAND
     is_bare = lookup(sites_that(Trait.SPINS, graph.sites), ops.site, False)

@@ -21,6 +21,7 @@ class Doubt(Enum):
     JOBS = "whether a long stretch of work is one job or many"
     SPINS = "who ended a spin on shared memory"
     SHORT_SPINS = "who waited for whom in spins that are shorter than the sampling period"
+    CHILDREN = "whether a script waits for a background job that had already ended"
     PROGRESS = "whether a message needs its partner's next MPI call"
     COLLECTIVES = "whom each member of a collective has to wait for"
     ONE_SIDED = "whether a one-sided call needs its target's next MPI call"

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from simspt.engine.anchor.children import with_settled_children
 from simspt.engine.anchor.long_jobs import with_settled_jobs
 from simspt.engine.anchor.loops import FetchingLoops
 from simspt.engine.anchor.polling import with_settled_polls
@@ -23,6 +24,7 @@ def with_waits_as_waits(graph: Graph, judge: Judge) -> Graph:
         _with_settled_fetches,
         _with_settled_syncs,
         with_settled_spins,
+        with_settled_children,
         _without_unmodelled_time,
         with_settled_jobs,
         with_settled_pools,
@@ -110,7 +112,7 @@ def _without_unmodelled_time(graph: Graph, judge: Judge) -> Graph:
     unreceived = ~among(len(graph.sends), receives.send)
     alone = among(len(ops), graph.sends.done[unreceived], receives.done[receives.send == NONE])
     alone |= ops.kind == OpKind.UNMODELLED
-    if graph.ranks == 1 or not alone.any():
+    if (graph.ranks == 1 and not graph.threads.process.any()) or not alone.any():
         return graph
     time = np.bincount(ops.thread[alone], (ops.end - ops.start)[alone])
     is_open = np.array(is_notable(graph, time).any())

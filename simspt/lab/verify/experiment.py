@@ -70,6 +70,7 @@ class Subject:
     build_id: str  # Empty where the binary has none.
     is_sampled: bool
     points: list[InjectionPoint]
+    is_tree: bool = False  # Of processes, whose root is `program`.
 
 
 @dataclass(frozen=True)

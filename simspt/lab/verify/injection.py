@@ -66,6 +66,7 @@ def describe(
         build_id=_build_id(graph, program),
         is_sampled="function" in slowed_kinds,
         points=[_point(recordings, target.site) for target in targets],
+        is_tree=_is_tree(graph),
     )
     mpi_window = window == "mpi" and bool((graph.ops.kind == OpKind.INIT).any())
     head = f"{mpi_window:d} {bool(slowed_kinds - {'function'}):d} {len(targets)}\n"
@@ -102,7 +103,12 @@ def _build_id(graph: Graph, module: str | None) -> str:
 
 
 def _library(graph: Graph, site: Site) -> str:
-    return site.module or "" if site.addresses and site.module != _program(graph) else ""
+    is_named = site.module != _program(graph) or _is_tree(graph)
+    return site.module or "" if site.addresses and is_named else ""
+
+
+def _is_tree(graph: Graph) -> bool:
+    return "programs" in graph.notes.provenance
 
 
 def _point(recordings: Sequence[Bursts], index: int) -> InjectionPoint:

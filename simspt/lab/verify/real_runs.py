@@ -46,6 +46,7 @@ class ProcessReport(JobMember):
     modules: list[str]
     first_rank: int  # The one that chose its first treatment, perhaps before MPI gave `rank`.
     treated: list[int]  # How many of its visits were on the point's ranks and at its visit.
+    pid: int = 0
 
 
 def conduct(plan: ExperimentPlan, injector: Probe, journal: Path, *, quiet: bool) -> ExperimentLog:
@@ -99,7 +100,7 @@ def _run(
 def settings(injector: Probe, subject: Subject, folder: Path) -> dict[str, str]:
     """The environment of a run whose plan and reports are in `folder`."""
     own = {"SIMSPT_RANKS": str(subject.ranks), "SIMSPT_INJECT": str(folder)}
-    return injector.variables(None) | own
+    return injector.variables(None) | own | ({"SIMSPT_TREE": "1"} if subject.is_tree else {})
 
 
 def write_injection(plan: ExperimentPlan, treatment: int, folder: Path) -> None:
@@ -114,7 +115,7 @@ def read_run(plan: ExperimentPlan, treatment: int, folder: Path) -> tuple[float,
     """
     subject = plan.subject
     everyone = [_read_report(path, subject) for path in sorted(folder.glob("report-*"))]
-    reports = _recorded_job(plan, everyone)
+    reports = _recorded_tree(plan, everyone) if subject.is_tree else _recorded_job(plan, everyone)
     warnings = []
     for index, point in enumerate(subject.points):
         if problem := _point_mismatch(point, index, reports):
@@ -143,7 +144,7 @@ def _read_report(path: Path, subject: Subject) -> ProcessReport:
         points = [line.split(" ", 1) for line in lines[:count]]
         visits, modules = [int(point[0]) for point in points], [point[1] for point in points]
         # In a job folder of an earlier release, a report ends with its points.
-        tally, job = [*lines[count:], "", ""][:2]
+        tally, job, pid = [*lines[count:], "", "", ""][:3]
         first_rank, *treated = map(int, tally.split() or [rank, *(point[0] for point in points)])
         size, began, arguments, launch_name = (job or "0 0  ").split(" ", 3)
         if end or not count == len(points) == len(treated) or not 0 <= int(window) < 2**63:
@@ -161,9 +162,24 @@ def _read_report(path: Path, subject: Subject) -> ProcessReport:
             modules=modules,
             first_rank=first_rank,
             treated=treated,
+            pid=int(pid or 0),
         )
     except (ValueError, IndexError):
         raise InputError(f"{path} is cut short. Is its disk full?") from None
+
+
+def _recorded_tree(plan: ExperimentPlan, everyone: list[ProcessReport]) -> list[ProcessReport]:
+    """All that began while the root lived, whose time is theirs."""
+    subject = plan.subject
+    programs = {p for p in {report.program for report in everyone} if _is_program(subject, p)}
+    roots = sorted((r for r in everyone if r.program in programs), key=lambda r: r.began_ns)
+    if not roots:
+        raise _other_program(plan, _mismatch(subject, everyone, []))
+    alike = [root for root in roots if plan.job and root.arguments == plan.job.own_arguments]
+    root = (alike or roots)[0]
+    end = max(report.began_ns + report.window_ns for report in everyone if report.pid == root.pid)
+    inside = (report for report in everyone if root.began_ns <= report.began_ns <= end)
+    return [replace(report, window_ns=end - root.began_ns) for report in inside]
 
 
 def _recorded_job(plan: ExperimentPlan, everyone: list[ProcessReport]) -> list[ProcessReport]:

@@ -202,6 +202,13 @@ static void finish(int status, void *unused)
     injector_report();
 }
 
+void simspt_on_last_call(bool is_exec)
+{
+    if (!injection.folder) return;
+    if (is_exec) injector_report_so_far();
+    else finish(0, NULL);
+}
+
 /* As in the probe, after other libraries' destructors, which may still call MPI. */
 __attribute__((destructor)) static void on_unload(void)
 {

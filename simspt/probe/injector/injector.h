@@ -32,6 +32,7 @@ struct plan {
     bool shares_cores; /* With other ranks, which a spin must then let run. */
     bool times_work;   /* Whether any treatment slows a call, region or lock. */
     bool is_alone;     /* Unless MPI says otherwise, it has one rank, whatever a launcher says. */
+    bool is_tree;      /* Every process counts, and is found by the name of its file. */
     long point_count;
     struct point *points;
 };
@@ -58,3 +59,4 @@ extern bool injector_in_window;
 void injector_open_window(void);
 void injector_close_window(void);
 void injector_report(void);
+void injector_report_so_far(void);

@@ -61,5 +61,6 @@ bool injector_read_plan(const char *folder)
     injection.shares_cores = oversubscribed && atoi(oversubscribed);
     const char *ranks = getenv("SIMSPT_RANKS");
     injection.is_alone = ranks && atoi(ranks) == 1;
+    injection.is_tree = getenv("SIMSPT_TREE");
     return injection.folder;
 }

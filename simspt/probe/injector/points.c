@@ -24,7 +24,8 @@ static int try_module(struct dl_phdr_info *info, size_t size, void *is_first)
     loads_seen = info->dlpi_adds;
     char path[PATH_MAX];
     if (!realpath(*info->dlpi_name ? info->dlpi_name : simspt_program_path(), path)) return 0;
-    const char *name = *info->dlpi_name ? basename(path) : ""; /* The program may be renamed. */
+    /* A lone program may be renamed. */
+    const char *name = *info->dlpi_name || injection.is_tree ? basename(path) : "";
     EACH_POINT(point) {
         if (!is_missing(point) || strcmp(point->module, name)) continue;
         point->bias = info->dlpi_addr;

@@ -1,0 +1,210 @@
+/* Which descriptors are channels: pipes, FIFOs and local sockets. And opening and closing them. */
+#undef _FORTIFY_SOURCE /* It would define some of these functions inline. */
+#include "tree.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+int __open_2(const char *, int), __open64_2(const char *, int);
+int close_range(unsigned, unsigned, int);
+void closefrom(int);
+
+#define EACH_FUNCTION(X)                                                                        \
+    X(close) X(dup2) X(dup3) X(close_range) X(closefrom) X(shutdown) X(socketpair) X(connect)   \
+    X(accept) X(accept4) X(open) X(open64) X(openat) X(openat64) X(__open_2) X(__open64_2)      \
+    X(fopen) X(fopen64)
+WRAPPED_FUNCTIONS(EACH_FUNCTION)
+
+/* An answer is used so often before it is checked, in case the descriptor was closed unseen. */
+enum { REMEMBERED = 1024, USES = 200, ALWAYS_LOOKED_AT = 64 };
+
+static const uint64_t SOCKET = UINT64_C(1) << 62; /* In a key. */
+
+static struct known { struct channel channel; int uses_left; } known[REMEMBERED];
+
+static int socket_option(int file, int option)
+{
+    int value = 0;
+    getsockopt(file, SOL_SOCKET, option, &value, &(socklen_t){sizeof value});
+    return value;
+}
+
+static struct channel look_at(int file)
+{
+    struct stat status;
+    if (fstat(file, &status)) return (struct channel){0};
+    uint64_t key = simspt_file_key(&status);
+    if (S_ISSOCK(status.st_mode) && socket_option(file, SO_DOMAIN) == AF_UNIX)
+        return (struct channel){key | SOCKET, (uint32_t)socket_option(file, SO_SNDBUF), true};
+    if (!S_ISFIFO(status.st_mode)) return (struct channel){0};
+    bool can_write = (fcntl(file, F_GETFL) & O_ACCMODE) != O_RDONLY;
+    return (struct channel){key, (uint32_t)fcntl(file, F_GETPIPE_SZ), can_write};
+}
+
+struct channel simspt_channel_of(int file)
+{
+    if (file < 0 || !simspt_follows_tree()) return (struct channel){0};
+    struct known *entry = file < REMEMBERED ? &known[file] : &(struct known){0};
+    if (entry->uses_left-- > 0) return entry->channel;
+    if (!simspt_is_own_process()) return entry->uses_left = 0, (struct channel){0};
+    int saved_errno = errno;
+    errno = 0;
+    entry->channel = look_at(file);
+    entry->uses_left = errno == EBADF ? 0 : USES;
+    errno = saved_errno;
+    return entry->channel;
+}
+
+void simspt_forget_descriptor(int file)
+{
+    if (0 <= file && file < REMEMBERED) known[file].uses_left = 0;
+}
+
+void simspt_note_channel(enum channel_use use, uint64_t key, uint64_t second, uint64_t third)
+{
+    simspt_detail((enum thread_record)RECORD_CHANNEL, use, key, second, third);
+}
+
+void simspt_note_open_channels(void)
+{
+    struct pollfd files[ALWAYS_LOOKED_AT];
+    for (int file = 0; file < ALWAYS_LOOKED_AT; file++) files[file] = (struct pollfd){file};
+    poll(files, ALWAYS_LOOKED_AT, 0);
+    for (int file = 0; file < REMEMBERED; file++) {
+        if (file < ALWAYS_LOOKED_AT ? files[file].revents & POLLNVAL : !known[file].channel.key)
+            continue;
+        struct channel channel = look_at(file);
+        if (channel.can_write) simspt_note_channel(USE_CLOSE, channel.key, 0, 0);
+    }
+}
+
+#define CLOSE(name, parameters, arguments, closes)                                            \
+    EXPORT int name parameters                                                                \
+    {                                                                                         \
+        static struct call call = COMMON_CALL(#name);                                         \
+        struct visit visit;                                                                   \
+        bool recorded = (closes) && simspt_before_close(&visit, &call, file, RETURN_ADDRESS); \
+        int result = NEXT(name) arguments;                                                    \
+        simspt_forget_descriptor(file);                                                       \
+        if (recorded) simspt_leave_common(&visit);                                            \
+        return result;                                                                        \
+    }
+
+CLOSE(close, (int file), (file), true)
+CLOSE(dup2, (int copied, int file), (copied, file), copied != file)
+CLOSE(dup3, (int copied, int file, int flags), (copied, file, flags), true)
+CLOSE(shutdown, (int file, int how), (file, how), how != SHUT_RD)
+
+#if __GLIBC_PREREQ(2, 34) /* Programs look for these before they rely on them. */
+static void forget_from(unsigned first)
+{
+    for (unsigned file = first; file < REMEMBERED; file++) known[file].uses_left = 0;
+}
+
+EXPORT int close_range(unsigned first, unsigned last, int flags)
+{
+    return forget_from(first), NEXT(close_range)(first, last, flags);
+}
+
+EXPORT void closefrom(int first) { forget_from((unsigned)first), NEXT(closefrom)(first); }
+#endif
+
+static struct channel newly_opened(int file)
+{
+    simspt_forget_descriptor(file);
+    return simspt_channel_of(file);
+}
+
+/* Opening a FIFO waits for its other end. That it is one shows only afterwards. */
+static void after_open(int file, uint64_t began, uintptr_t return_address)
+{
+    static struct call call = COMMON_CALL("open");
+    struct visit visit;
+    struct channel channel = newly_opened(file);
+    uint64_t took = channel.key ? simspt_now() - began : 0;
+    if (!channel.key || !simspt_enter_common(&visit, &call, return_address)) return;
+    simspt_note_channel(USE_OPEN, channel.key, took, channel.can_write);
+    simspt_leave_common(&visit);
+}
+
+#define OPEN(type, name, parameters, arguments, preamble, descriptor) \
+    EXPORT type name parameters                                       \
+    {                                                                 \
+        preamble;                                                     \
+        uint64_t began = simspt_follows_tree() ? simspt_now() : 0;    \
+        type result = NEXT(name) arguments;                           \
+        if (began) after_open(descriptor, began, RETURN_ADDRESS);     \
+        return result;                                                \
+    }
+
+#define READ_MODE                                                                              \
+    va_list rest;                                                                              \
+    va_start(rest, flags);                                                                     \
+    int mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, int) : 0;    \
+    va_end(rest)
+
+#define OPENS(suffix)                                                                            \
+    OPEN(int, open##suffix, (const char *path, int flags, ...), (path, flags, mode), READ_MODE,  \
+         result)                                                                                 \
+    OPEN(int, openat##suffix, (int folder, const char *path, int flags, ...),                    \
+         (folder, path, flags, mode), READ_MODE, result)                                         \
+    OPEN(int, __open##suffix##_2, (const char *path, int flags), (path, flags), , result)        \
+    OPEN(FILE *, fopen##suffix, (const char *path, const char *mode), (path, mode), ,            \
+         result ? fileno(result) : -1)
+
+OPENS()
+OPENS(64)
+
+EXPORT int socketpair(int domain, int type, int protocol, int files[2])
+{
+    static struct call call = COMMON_CALL("socketpair");
+    struct visit visit;
+    int failed = NEXT(socketpair)(domain, type, protocol, files);
+    uint64_t one = failed ? 0 : newly_opened(files[0]).key;
+    uint64_t other = failed ? 0 : newly_opened(files[1]).key;
+    if (!one || !simspt_enter_common(&visit, &call, RETURN_ADDRESS)) return failed;
+    simspt_note_channel(USE_PAIR, one, other, 0);
+    simspt_leave_common(&visit);
+    return failed;
+}
+
+/* Both ends of a connection can ask for the address that the server was bound to. */
+static void leave_connection(const struct visit *visit, enum channel_use use, int file)
+{
+    int saved_errno = errno;
+    struct { struct sockaddr_un local; char end; } address = {0};
+    __typeof__(getsockname) *ask = use == USE_ACCEPT ? getsockname : getpeername;
+    if (file >= 0 && !ask(file, (struct sockaddr *)&address, &(socklen_t){sizeof address.local})) {
+        const char *path = address.local.sun_path;
+        simspt_note_channel(use, look_at(file).key, simspt_hash(path + !*path) >> 2, 0);
+    }
+    simspt_leave(visit, 0);
+    errno = saved_errno;
+}
+
+#define CONNECTION(name, parameters, arguments, use, connected)                                 \
+    EXPORT int name parameters                                                                  \
+    {                                                                                           \
+        static struct call call = COMMON_CALL(#name);                                           \
+        struct visit visit;                                                                     \
+        bool recorded =                                                                         \
+            newly_opened(file).key && simspt_enter_common(&visit, &call, RETURN_ADDRESS);       \
+        int result = NEXT(name) arguments;                                                      \
+        simspt_forget_descriptor(connected);                                                    \
+        if (recorded) leave_connection(&visit, use, connected);                                 \
+        return result;                                                                          \
+    }
+
+CONNECTION(connect, (int file, __CONST_SOCKADDR_ARG address, socklen_t size),
+           (file, address, size), USE_CONNECT, result ? -1 : file)
+CONNECTION(accept, (int file, __SOCKADDR_ARG address, socklen_t *size), (file, address, size),
+           USE_ACCEPT, result)
+CONNECTION(accept4, (int file, __SOCKADDR_ARG address, socklen_t *size, int flags),
+           (file, address, size, flags), USE_ACCEPT, result)

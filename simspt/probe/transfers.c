@@ -1,0 +1,141 @@
+/* Reading and writing channels, and waiting until that can be done. */
+#undef _FORTIFY_SOURCE /* It would define some of these functions inline. */
+#include "tree.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/select.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+/* A read of nothing is not the end of a channel, and a peek takes nothing from it. */
+#define FROM(takes) (takes) ? file : -1, -1
+#define TO -1, file
+#define TAKES(flags) !((flags) & MSG_PEEK)
+
+/* X(name, what it is recorded as, parameters, arguments, the descriptors read and written) */
+#define EACH_TRANSFER(X)                                                                           \
+    X(read, read, (int file, void *data, size_t size), (file, data, size), FROM(size))             \
+    X(__read_chk, read, (int file, void *data, size_t size, size_t room),                          \
+      (file, data, size, room), FROM(size))                                                        \
+    X(readv, readv, (int file, const struct iovec *parts, int count), (file, parts, count),        \
+      FROM(count))                                                                                 \
+    X(recv, recv, (int file, void *data, size_t size, int flags), (file, data, size, flags),       \
+      FROM(size && TAKES(flags)))                                                                  \
+    X(__recv_chk, recv, (int file, void *data, size_t size, size_t room, int flags),               \
+      (file, data, size, room, flags), FROM(size && TAKES(flags)))                                 \
+    X(recvfrom, recvfrom,                                                                          \
+      (int file, void *data, size_t size, int flags, __SOCKADDR_ARG from, socklen_t *length),      \
+      (file, data, size, flags, from, length), FROM(size && TAKES(flags)))                         \
+    X(recvmsg, recvmsg, (int file, struct msghdr *message, int flags), (file, message, flags),     \
+      FROM(TAKES(flags)))                                                                          \
+    X(write, write, (int file, const void *data, size_t size), (file, data, size), TO)             \
+    X(writev, writev, (int file, const struct iovec *parts, int count), (file, parts, count), TO)  \
+    X(send, send, (int file, const void *data, size_t size, int flags), (file, data, size, flags), \
+      TO)                                                                                          \
+    X(sendto, sendto,                                                                              \
+      (int file, const void *data, size_t size, int flags, __CONST_SOCKADDR_ARG to,                \
+       socklen_t length),                                                                          \
+      (file, data, size, flags, to, length), TO)                                                   \
+    X(sendmsg, sendmsg, (int file, const struct msghdr *message, int flags),                       \
+      (file, message, flags), TO)                                                                  \
+    X(sendfile, sendfile, (int file, int from, off_t *at, size_t size), (file, from, at, size),    \
+      TO)                                                                                          \
+    X(sendfile64, sendfile, (int file, int from, off64_t *at, size_t size),                        \
+      (file, from, at, size), TO)                                                                  \
+    X(splice, splice,                                                                              \
+      (int from, off64_t *from_at, int to, off64_t *to_at, size_t size, unsigned flags),           \
+      (from, from_at, to, to_at, size, flags), from, to)
+
+/* X(name, what it is recorded as, parameters, arguments, whether it is more than a sleep) */
+#define EACH_POLL(X)                                                                              \
+    X(poll, poll, (struct pollfd *files, nfds_t count, int ms), (files, count, ms), count)        \
+    X(__poll_chk, poll, (struct pollfd *files, nfds_t count, int ms, size_t room),                \
+      (files, count, ms, room), count)                                                            \
+    X(ppoll, ppoll,                                                                               \
+      (struct pollfd *files, nfds_t count, const struct timespec *time, const sigset_t *mask),    \
+      (files, count, time, mask), count || mask)                                                  \
+    X(select, select, (int count, fd_set *in, fd_set *out, fd_set *odd, struct timeval *time),    \
+      (count, in, out, odd, time), count)                                                         \
+    X(pselect, pselect,                                                                           \
+      (int count, fd_set *in, fd_set *out, fd_set *odd, const struct timespec *time,              \
+       const sigset_t *mask),                                                                     \
+      (count, in, out, odd, time, mask), count || mask)                                           \
+    X(epoll_wait, epoll_wait, (int file, struct epoll_event *events, int count, int ms),          \
+      (file, events, count, ms), true)                                                            \
+    X(epoll_pwait, epoll_pwait,                                                                   \
+      (int file, struct epoll_event *events, int count, int ms, const sigset_t *mask),            \
+      (file, events, count, ms, mask), true)                                                      \
+    X(sigsuspend, sigsuspend, (const sigset_t *mask), (mask), true)                               \
+    X(pause, pause, (void), (), true)
+
+ssize_t __read_chk(int, void *, size_t, size_t), __recv_chk(int, void *, size_t, size_t, int);
+int __poll_chk(struct pollfd *, nfds_t, int, size_t);
+
+#define EACH_FUNCTION(X) EACH_TRANSFER(X) EACH_POLL(X)
+WRAPPED_FUNCTIONS(EACH_FUNCTION)
+
+bool simspt_before_transfer(struct transfer *it, struct call *call, int from, int to,
+                            uintptr_t return_address)
+{
+    it->from = simspt_channel_of(from);
+    it->to = simspt_channel_of(to);
+    return (it->from.key || it->to.key) && simspt_enter_common(&it->visit, call, return_address);
+}
+
+void simspt_after_transfer(const struct transfer *it, ssize_t bytes)
+{
+    if (bytes < 0 && errno == EINTR) simspt_detail((enum thread_record)RECORD_READY, true, 0, 0, 0);
+    if (bytes < 0 && errno == EAGAIN) simspt_self.outcome = OP_POLL_FAILED;
+    if (bytes >= 0) simspt_self.outcome = OP_POLL_SUCCEEDED;
+    if (bytes >= 0 && it->from.key) simspt_note_channel(USE_READ, it->from.key, (size_t)bytes, 0);
+    if (bytes > 0 && it->to.key)
+        simspt_note_channel(USE_WRITE, it->to.key, (size_t)bytes, it->to.capacity);
+    simspt_leave_common(&it->visit);
+}
+
+bool simspt_before_close(struct visit *visit, struct call *call, int file, uintptr_t return_address)
+{
+    struct channel channel = simspt_channel_of(file);
+    if (!channel.can_write || !simspt_enter_common(visit, call, return_address)) return false;
+    simspt_note_channel(USE_CLOSE, channel.key, 0, 0);
+    return true;
+}
+
+#define TRANSFER(function, name, parameters, arguments, ...)                               \
+    EXPORT ssize_t function parameters                                                     \
+    {                                                                                      \
+        static struct call call = COMMON_CALL(#name);                                      \
+        struct transfer it;                                                                \
+        bool recorded = simspt_before_transfer(&it, &call, __VA_ARGS__, RETURN_ADDRESS);   \
+        ssize_t bytes = NEXT(function) arguments;                                          \
+        if (recorded) simspt_after_transfer(&it, bytes);                                   \
+        return bytes;                                                                      \
+    }
+EACH_TRANSFER(TRANSFER)
+
+/* What it waited for shows in the calls that follow it. */
+static void leave_poll(const struct visit *visit, int ready)
+{
+    bool was_woken = ready > 0 || (ready < 0 && errno == EINTR);
+    if (was_woken) simspt_detail((enum thread_record)RECORD_READY, ready < 0, 0, 0, 0);
+    simspt_self.outcome = was_woken ? OP_POLL_SUCCEEDED : OP_POLL_FAILED;
+    simspt_leave_common(visit);
+}
+
+#define POLL(function, name, parameters, arguments, waits)                             \
+    EXPORT int function parameters                                                     \
+    {                                                                                  \
+        static struct call call = COMMON_CALL(#name);                                  \
+        struct visit visit;                                                            \
+        bool recorded = (waits) && simspt_enter_common(&visit, &call, RETURN_ADDRESS); \
+        int ready = NEXT(function) arguments;                                          \
+        if (recorded) leave_poll(&visit, ready);                                       \
+        return ready;                                                                  \
+    }
+EACH_POLL(POLL)

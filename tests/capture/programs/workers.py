@@ -1,0 +1,35 @@
+"""One long job and ten short ones, in the kind of pool and with the start method that are named."""
+
+import multiprocessing
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+
+def long_job():
+    until = time.thread_time() + 0.2
+    while time.thread_time() < until:
+        sum(range(5000))
+
+
+def short_job():
+    until = time.thread_time() + 0.02
+    while time.thread_time() < until:
+        sum(range(5000))
+
+
+def job(number):
+    return short_job() if number else long_job()
+
+
+if __name__ == "__main__":
+    kind, context = sys.argv[1], multiprocessing.get_context(sys.argv[2])
+    if kind == "executor":
+        with ProcessPoolExecutor(2, context) as executor:
+            list(executor.map(job, range(11)))
+    else:
+        with context.Pool(2) as pool:
+            result = pool.map_async(job, range(11), 1)
+            while kind == "napping" and not result.ready():  # As joblib waits.
+                time.sleep(0.01)
+            result.get()
