@@ -55,10 +55,12 @@ class _RecordingSummary:
         self.processors, self.run_time = run.processors, run.run_time
         self.period, self.phases = find_period(run), find_phases(run)
         self.visits = np.append(run.bursts.site_visits, 0)
-        in_call, stores = steps.end - steps.ready, run.stores
+        in_work, off_core = run.off_core
+        in_call, stores = steps.end - steps.ready - off_core, run.stores
         parts = [
-            ledger.charge_work(steps.op, steps.called - steps.begin),
-            ledger.charge_calls(steps.op, steps.ready - steps.called),
+            ledger.charge_work(steps.op, steps.called - steps.begin - in_work),
+            ledger.charge_calls(steps.op, steps.ready - steps.called + off_core)
+            + ledger.charge_work(steps.op, in_work),
             ledger.charge_calls(steps.op, in_call * ~stores),
             ledger.charge_calls(steps.op, in_call * stores),
         ]

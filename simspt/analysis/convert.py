@@ -131,6 +131,8 @@ class _Content:
 
 def _predicted(ensemble: Ensemble, as_run: bool) -> _Content:
     """`as_run` is for a file that simspt will replay: it has all recordings, and their samples."""
+    from simspt.analysis.shared_cores import as_recorded
+
     executions, run_times = [], []
     for replay, change in list(ensemble)[: None if as_run else 1]:
         ensemble.note(replay := replay.typical(change))
@@ -141,7 +143,8 @@ def _predicted(ensemble: Ensemble, as_run: bool) -> _Content:
             graph = _resampled(graph, replay, change)
         if as_run and change.delays:
             ensemble.warn(replay, [_DELAYS_ARE_WORK])
-        executions.append(TimedGraph(timeline.stamped(graph), times))
+        graph = as_recorded(graph, replay, change, timeline) if as_run else timeline.stamped(graph)
+        executions.append(TimedGraph(graph, times))
         run_times.append(timeline.run_time)
     first, *others = executions
     if others:
@@ -151,7 +154,7 @@ def _predicted(ensemble: Ensemble, as_run: bool) -> _Content:
 
 def _as_predicted(graph: Graph, timeline: Timeline) -> Graph:
     """The work and the messages of the predicted run. Delays become computation."""
-    work = timeline.call_start - timeline.work_start
+    work = np.maximum(timeline.call_start - timeline.work_start - timeline.core_waits[0], 0)
     ops = replace(graph.ops, work=work if graph.ordered else np.where(graph.is_call, 0, work))
     receives, sends, send = graph.receives, graph.sends, timeline.matches
     sender = lookup(graph.op_rank[sends.post], send)

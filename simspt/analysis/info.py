@@ -43,6 +43,7 @@ class Summary(Result):
     recordings: int
     span_s: float | None
     computation_s: float
+    core_wait_s: float  # Over all threads, in computation and in calls.
     unmatched: float
     unmodelled: pd.DataFrame
     ignored: dict[str, float]
@@ -63,6 +64,7 @@ def info(run: Run) -> Summary:
         **{name: mean_count(each[name] for each in counts) for name in counts[0]},
         span_s=None if None in spans else mean(spans) / NS_PER_S,
         computation_s=mean(float(graph.ops.work.sum()) for graph in recordings) / NS_PER_S,
+        core_wait_s=mean(float(graph.cpu_times.runnable.sum()) for graph in recordings) / NS_PER_S,
         unmodelled=mean_table([*map(_unmodelled, recordings)], ["call"], ["time_s"]),
         ignored={kind: mean_count(each.ignored.get(kind, 0) for each in notes) for kind in ignored},
         repairs=merged(each.repairs for each in notes),

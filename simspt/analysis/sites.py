@@ -11,6 +11,7 @@ import pandas as pd
 
 from simspt.analysis.pooling import aligned, by_falling, mean, mean_table, stored_caveats
 from simspt.analysis.results import Result
+from simspt.engine.anchor.cores import without_waits_for_cores
 from simspt.engine.anchor.readings import Judge
 from simspt.engine.anchor.waits import with_waits_as_waits
 from simspt.engine.cost.bursts import Bursts
@@ -41,7 +42,8 @@ def sites(run: Run, *, kind: str | None = None, window: str = "mpi") -> Profile:
     """The sites of `run`, longest first. `time_s` is the time that a speedup would shorten."""
     if kind is not None and kind not in SITE_KINDS:
         raise InputError(f"{kind!r} is no kind of site. {suggestion(kind, SITE_KINDS)}")
-    recordings = [with_waits_as_waits(trim(graph, window), Judge()) for graph in aligned(load(run))]
+    quiet = (without_waits_for_cores(trim(graph, window)) for graph in aligned(load(run)))
+    recordings = [with_waits_as_waits(graph, Judge()) for graph in quiet]
     table = mean_table([*map(_profile, recordings)], ["id"], line="first")
     if kind:
         table = table[table["kind"] == kind]

@@ -75,6 +75,8 @@ def target_caveats(
     if target.workers != source.workers and not has_tasks:
         yield about_machine("`workers` limits task graphs only, and this run is not one.")
     yield from map(about_machine, resizing_caveats(graph, source, target))
+    if target.cores != source.cores and baseline.rules is not Rules.MPI:
+        yield about_machine("`cores` plays no part under LogGOPS or in a task graph.")
     if without_processors(target) != without_processors(source):
         if has_tasks:
             yield about_machine("A task graph sends no messages, so the network plays no part.")

@@ -20,6 +20,7 @@ class Trait(Flag):
     USES_STORAGE = auto()  # Whatever of its time is not waiting belongs to the file system.
     SPINS = auto()  # No call, but a loop that watched memory.
     STORES = auto()  # No call, but the moment at which a thread ended such a loop.
+    SLEEPS = auto()  # It gives up its core at once when it has to wait.
     LOOKS_AT_MEMORY = auto()  # A poll whose success only the program sees.
     DRAWS = auto()  # It waits for one unit of a semaphore.
     ENDS_PHASE = auto()  # It starts or joins threads, so no pool of the caller's goes on past it.
@@ -54,6 +55,7 @@ _CALLS = {
     "mpi_win_flush_local(_all)?": Trait.COMPLETES_LOCALLY | Trait.FLUSHES_LOCALLY,
     "mpi_(win_complete|(wait|test)(all|any|some)?)": Trait.COMPLETES_LOCALLY,
     "mpi_win_sync": Trait.LOOKS_AT_MEMORY,
+    "pthread_(?!spin).*|sem_.*|futex_.*": Trait.SLEEPS,
     "sem_(timed|clock)?wait": Trait.DRAWS,
     "gomp_parallel.*|pthread_(create|.*join.*)|(omp_)?(fork|join)": Trait.ENDS_PHASE,
     "g?omp_barrier.*|gomp_(loop|sections)_end.*|gomp_single_copy_.*": Trait.MEETS_TEAM,

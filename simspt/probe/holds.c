@@ -5,6 +5,7 @@ enum {
     MOST_HELD = 64,
     ALONE_FOR = 4,        /* Holds in a row, after which further ones are merged... */
     MERGED_SPAN_NS = 50000, /* ...over this long at most, which bounds the error in time. */
+    SLOW_CALL_NS = 500,   /* A call that woke a rival must not pass for work. */
 };
 
 struct hold {
@@ -139,6 +140,7 @@ static bool merge_last_hold(struct buffer *buffer)
     const struct record *retake = take + 2, *last = take + 3;
     if (!is_repeat(take, retake) || !is_repeat(release, last)) return false;
     if (last->op.end - own.merged_since > MERGED_SPAN_NS) return false;
+    if (release->op.end - release->op.start > SLOW_CALL_NS) return false;
     uint64_t outside = retake->op.end - release->op.end;
     __atomic_store_n(&buffer->total, buffer->total - 2, __ATOMIC_RELEASE);
     __atomic_store_n(&release->op.end, last->op.end, __ATOMIC_RELEASE);

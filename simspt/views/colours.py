@@ -9,4 +9,5 @@ CATEGORY_COLOURS = {
     "communication": "#5fbfa9",
     "contention": "#555555",
     "storage": "#99773d",
+    "waiting_for_cores": "#bbcc33",
 }

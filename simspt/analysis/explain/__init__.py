@@ -9,6 +9,7 @@ import pandas as pd
 
 from simspt.analysis.bounds import EffectBounds, deviations
 from simspt.analysis.ensemble import Ensemble, Options, analysed
+from simspt.analysis.explain.cores import core_shortage, with_slopes
 from simspt.analysis.explain.critical_path import CriticalPath, sensitivities
 from simspt.analysis.explain.delay_spread import DelaySpread, follow_delay, mean_spread
 from simspt.analysis.explain.doubts import of_what_if, sites_in_doubt
@@ -92,9 +93,10 @@ class _Explained:
             self.delay = follow_delay(run) if run.change.delays else None
             self.unchanged_time, self.what_if_doubts = of_what_if(run, is_pooled=is_pooled)
             self.in_doubt = sites_in_doubt(run, path := CriticalPath(run))
+            self.shortage = core_shortage(run)
             run.keep_only_timeline()
             advance(1)
-            self.sensitivity = sensitivities(run)
+            self.sensitivity = with_slopes(sensitivities(run), self.shortage)
             run.keep_only_steps()
             advance(1)
             waits = Waits(run)
@@ -194,6 +196,7 @@ def explain_executions(
             lost=lost,
             ideal=ideal,
             in_doubt={site: why for part in parts[::-1] for site, why in part.in_doubt.items()},
+            shortage=parts[0].shortage,
             in_calls=mean(part.in_calls for part in parts),
         ),
         efficiency=mean_efficiencies([part.efficiency for part in parts], run_times),

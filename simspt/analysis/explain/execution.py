@@ -39,6 +39,22 @@ class Execution:
     def steps(self) -> Steps:
         return fill(lay_out(self.timeline, self.machine.workers))
 
+    @cached_property
+    def core_waits(self) -> tuple[Array, Array]:
+        """By operation, in its work and in its call."""
+        return self.timeline.core_waits
+
+    @property
+    def off_core(self) -> tuple[Array, Array]:
+        """Likewise by step."""
+        steps, (working, calling) = self.steps, self.core_waits
+        if not (working.any() or calling.any()):
+            none = np.broadcast_to(0.0, len(steps.op))
+            return none, none
+        in_work = np.minimum(lookup(working, steps.op, 0.0), steps.called - steps.begin)
+        in_call = np.minimum(lookup(calling, steps.op, 0.0), steps.end - steps.ready)
+        return in_work, in_call * ~steps.is_idle
+
     @property
     def run_time(self) -> float:
         return float(self.steps.end[-1])
@@ -94,7 +110,7 @@ class Execution:
 
     def keep_only_steps(self) -> None:
         """Give up the timeline, which is several times as large."""
-        self.timeline = _bare(self.timeline)
+        self.timeline, _ = _bare(self.timeline), self.core_waits
         occupancy = lay_out(self.timeline, self.machine.workers)
         del self.timeline
         self.steps = fill(occupancy)

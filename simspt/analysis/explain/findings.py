@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from simspt.analysis.bounds import EffectBounds
+from simspt.analysis.explain.cores import CoreShortage
 from simspt.analysis.explain.execution import Execution
 from simspt.graph.tables import AccessKind, OpKind, RunKind
 from simspt.kernels.excess import Pattern, Steps
@@ -45,6 +46,7 @@ def findings(
     lost: dict[str, float],
     ideal: EffectBounds,
     in_doubt: Mapping[str, list[str]],
+    shortage: CoreShortage | None,
     in_calls: Array,
 ) -> pd.DataFrame:
     """The figures may be means over several recordings. `run` is then the typical one.
@@ -58,6 +60,7 @@ def findings(
         found[:0] = _lateness(run, root_causes, sensitivity, in_doubt, total, run_time / NS_PER_S)
     if not run.graph.ordered and not len(run.graph.sends) and len(path):
         found.insert(0, _dependencies(run, path, lost, run_time / NS_PER_S))
+    found += [_short_of_cores(run, shortage, lost)] if shortage else []
     found += _scattered_waiting(run, root_causes, total)
     found = [finding for finding in found if finding.cost_s > _WORTH_SAYING * total]
     found.sort(key=lambda finding: -finding.cost_s)
@@ -68,9 +71,18 @@ def findings(
 def time_in_calls(run: Execution) -> Array:
     """By site, without waiting: a row each for communication, synchronisation and storage."""
     steps, stores = run.steps, run.stores
-    in_call = steps.end - steps.ready
+    in_call = steps.end - steps.ready - run.off_core[1]
     kinds = ~steps.synchronises & ~stores, steps.synchronises, stores
     return np.stack([run.ledger.charge_calls(steps.op[calls], in_call[calls]) for calls in kinds])
+
+
+def _short_of_cores(run: Execution, shortage: CoreShortage, lost: dict[str, float]) -> Diagnosis:
+    cost, saved = lost["waiting_for_cores"], run.run_time - shortage.unshared_time
+    text = (
+        f"Threads wait for a core for {percent(cost, sum(lost.values()))} of processor time. "
+        f"A core for each ({shortage.cores} on a node) would save {percent(saved, run.run_time)}."
+    )
+    return Diagnosis("cores", None, None, None, cost, text)
 
 
 def _lateness(

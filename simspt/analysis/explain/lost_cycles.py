@@ -1,4 +1,4 @@
-"""All processor time, split into computation and six overheads; and the POP efficiencies."""
+"""All processor time, split into computation and seven overheads; and the POP efficiencies."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +24,7 @@ CATEGORIES = (
     "communication",
     "contention",
     "storage",
+    "waiting_for_cores",
 )
 
 
@@ -56,11 +57,12 @@ def lost_cycles(run: Execution, waits: Waits | None = None) -> LostCycles:
 
 
 def _parts(run: Execution, waits: Waits) -> Iterator[tuple[str, Array | slice, Array]]:
-    steps = run.steps
-    yield "computation", slice(None), steps.called - steps.begin
+    steps, (in_work, off_core) = run.steps, run.off_core
+    yield "computation", slice(None), steps.called - steps.begin - in_work
+    yield "waiting_for_cores", slice(None), in_work + off_core
     for loss, share in zip(Loss, waits.losses().T, strict=True):
         yield loss.name.lower(), waits.step, waits.time * share
-    in_call = steps.end - steps.ready
+    in_call = steps.end - steps.ready - off_core
     in_call[steps.queued_step] -= steps.queued_time
     yield "contention", steps.queued_step, steps.queued_time
     paused = _paused(run)
@@ -122,13 +124,14 @@ def efficiencies(run: Execution, ideal_time: float) -> dict[str, float]:
 
     A late start and a tracer's pauses are not useful, yet they are no dependency either. As in
     POP's published figures, they count against transfer and not against serialisation.
-    So does storage.
+    So do storage and waiting for a core.
     """
     steps = run.steps
-    useful = np.bincount(steps.lane, steps.called - steps.begin)
+    useful = np.bincount(steps.lane, steps.called - steps.begin - run.off_core[0])
     held = _paused(run) | (steps.pattern == Pattern.START)
     busy = useful + np.bincount(steps.lane[held], (steps.end - steps.called)[held], len(useful))
     stores = run.stores
+    busy += np.bincount(steps.lane, run.off_core[0])
     busy += np.bincount(steps.lane[stores], (steps.end - steps.ready)[stores], len(useful))
     communication = _ratio(useful.max(), run.run_time)
     # A replay on the ideal network can find a worse order; the order at hand is still possible.

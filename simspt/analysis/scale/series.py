@@ -224,6 +224,7 @@ def _lost_a_processor(run: Execution) -> dict[str, float]:
     lost = lost_cycles(run).total
     if not run.graph.uses_storage.any():
         del lost["storage"]
+    lost["contention"] += lost.pop("waiting_for_cores")
     return {name: time / run.processors for name, time in lost.items()}
 
 

@@ -37,7 +37,7 @@ def add_threading(
     edges = edges.take(group_ids(edges.target, edges.source)[1])  # Each of them once.
     barriers, stranded = links.barriers(events)
     draft.add(barriers, edges, held.holds)
-    draft.warnings += thread_caveats(events, held.holds, edges)
+    draft.warnings += thread_caveats(events, edges)
     if abandoned := _abandoned(events):
         draft.provenance["abandoned_threads"] = abandoned
     return ops, stranded, OpenmpPools(events, keyed, turns)

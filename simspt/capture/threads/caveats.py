@@ -8,7 +8,7 @@ import numpy as np
 from simspt.capture.elf import dynamic_names, imports
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
 from simspt.capture.threads.events import Act, Detail, ThreadEvents
-from simspt.graph.tables import Edges, Holds, OpKind
+from simspt.graph.tables import Edges, OpKind
 from simspt.support.units import format_time
 
 _NOTABLE = 0.1
@@ -16,13 +16,13 @@ _MANY_THREADS = 100
 _OTHER_RUNTIMES = ("libomp.", "libomp-", "libiomp5", "libnvomp")
 
 
-def thread_caveats(events: ThreadEvents, holds: Holds, edges: Edges) -> list[str]:
+def thread_caveats(events: ThreadEvents, edges: Edges) -> list[str]:
     caveats = list(_unseen_runtimes(events))
     if events.logged("sleeps"):
         caveats.append("The program sleeps, and --clock cpu leaves that time out of the run.")
     if len(events.trace.thread_rank) > len(events.trace.processes):
         caveats += [*_dealt_work(events), *_own_waits(events), *_timeouts(events)]
-        caveats += [*_blocking(events), *_handovers(events, holds)]
+        caveats += _blocking(events)
         caveats += _short_lives(events, edges)
     return caveats
 
@@ -75,20 +75,6 @@ def _timeouts(events: ThreadEvents) -> Iterator[str]:
         yield (
             f"A thread spent {format_time(longest)} in waits that timed out or failed. They keep "
             "their length in a replay, which may hide the gain of a speedup."
-        )
-
-
-def _handovers(events: ThreadEvents, holds: Holds) -> Iterator[str]:
-    """The time from a lock's release until a thread that was queueing for it ran again."""
-    calls, order = events.calls, np.argsort(holds.lock, kind="stable")
-    release, acquire = holds.release[order][:-1], holds.acquire[order][1:]
-    queued = (np.diff(holds.lock[order]) == 0) & (calls.start[acquire] < calls.start[release])
-    queued &= events.act[acquire] != Act.WAIT
-    total = np.maximum(calls.end[acquire] - calls.start[release], 0)[queued].sum()
-    if total > _NOTABLE * calls.end.max():
-        yield (
-            f"Handing locks from thread to thread took {format_time(total)}. A replay keeps that "
-            "cost however contention changes, so check what-ifs with simspt verify."
         )
 
 

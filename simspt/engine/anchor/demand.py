@@ -14,6 +14,7 @@ _LEAST_DEMAND = 0.05
 # A spin that gives way does so this soon, and one that does not only when its time slice ends.
 _AT_ONCE_NS, _SOME = 100_000.0, 0.3
 _FEWEST_WAITS = 5
+_TIME_SLICE_NS = 3e6
 
 
 def of_work(graph: Graph) -> Array:
@@ -44,30 +45,48 @@ def of_waits(graph: Graph, judge: Judge) -> Array:
     ops, receives = graph.ops, graph.receives
     awaiting = receives.done, receives.probe, graph.sends.done, graph.members.done
     can_wait = among(len(ops), *awaiting, graph.edges.target, graph.holds.acquire)
-    can_wait &= ~lookup(sites_that(Trait.OF_SYSTEM, graph.sites), ops.site, False)  # They sleep.
-    awake = _awake(graph) * can_wait
-    spins = awake > _LEAST_DEMAND
+    for sleeps in (Trait.SLEEPS, Trait.OF_SYSTEM):
+        can_wait &= ~lookup(sites_that(sleeps, graph.sites), ops.site, False)
+    share = awake(graph) * can_wait
+    spins = share > _LEAST_DEMAND
     is_bare = lookup(sites_that(Trait.SPINS, graph.sites), ops.site, False)
     kind = np.where(is_bare, 0, np.where(ops.kind == OpKind.SYNC, 1, 2))
     waits, gave_way = (np.bincount(kind[op[spins[op]]], minlength=3) for op in _preempted(graph))
     is_shown = (waits >= _FEWEST_WAITS) & was_crowded(graph)
     likely = np.where(is_shown, gave_way < _SOME * waits, np.arange(3) == 0)
     is_open = ~is_shown & among(3, kind[spins])
-    return np.asarray(awake * spins * judge.decide(Doubt.CORES, likely, is_open)[kind])
+    return np.asarray(share * spins * judge.decide(Doubt.CORES, likely, is_open)[kind])
 
 
-def _awake(graph: Graph) -> Array:
+def busy_threads(graph: Graph, spinning: Array) -> Array:
+    """By thread, whether it wants a core for most of its life."""
+    if not graph.timed:
+        return np.ones(len(graph.threads), bool)
+    ops, count = graph.ops, len(graph.threads)
+    wanted = ops.work * of_work(graph) + (ops.end - ops.start) * spinning
+    life = np.bincount(ops.thread, ops.work + ops.end - ops.start, count)
+    return np.asarray(np.bincount(ops.thread, wanted, count) > life.max() / 2)
+
+
+def time_slice(graph: Graph) -> float:
+    """How long a thread that does not give way keeps a core from the next."""
+    calls = graph.cpu_times.take(graph.cpu_times.in_call & (graph.cpu_times.blocked == 0))
+    long = calls.runnable[calls.runnable > _TIME_SLICE_NS / 4]
+    return float(np.percentile(long, 25)) if len(long) >= _FEWEST_WAITS else _TIME_SLICE_NS
+
+
+def awake(graph: Graph) -> Array:
     """The share of their time for which the long calls from each one's site did not sleep."""
     ops, calls = graph.ops, graph.cpu_times.take(graph.cpu_times.in_call)
     is_mpi = (ops.kind != OpKind.SYNC) & (ops.kind != OpKind.BEGIN)
     if not graph.timed or "cores" not in graph.notes.provenance:
         return is_mpi.astype(float)
     running, blocked = (np.bincount(calls.op, t, len(ops)) for t in (calls.running, calls.blocked))
-    # A woken thread's wait for a core is no spin.
-    awake = np.where(blocked > 0, running, ops.end - ops.start)
-    is_long = awake + blocked > _LONG_WAIT_NS
-    awake, whole = (np.bincount(ops.site + 1, time * is_long) for time in (awake, awake + blocked))
-    share = (awake / np.maximum(whole, 1))[ops.site + 1]
+    # A wait for a core is no spin.
+    ran = np.where(among(len(ops), calls.op), running, ops.end - ops.start)
+    is_long = ran + blocked > _LONG_WAIT_NS
+    ran, whole = (np.bincount(ops.site + 1, time * is_long) for time in (ran, ran + blocked))
+    share = (ran / np.maximum(whole, 1))[ops.site + 1]
     return np.where(whole[ops.site + 1] > 0, share, is_mpi)
 
 

@@ -22,6 +22,7 @@ class Doubt(Enum):
     SPINS = "who ended a spin on shared memory"
     SHORT_SPINS = "who waited for whom in spins that are shorter than the sampling period"
     CHILDREN = "whether a script waits for a background job that had already ended"
+    HANDOVERS = "how the cost of handing over a hot lock follows its contention"
     PROGRESS = "whether a message needs its partner's next MPI call"
     COLLECTIVES = "whom each member of a collective has to wait for"
     ONE_SIDED = "whether a one-sided call needs its target's next MPI call"

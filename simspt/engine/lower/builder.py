@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from simspt.engine.anchor.handovers import HotLock
 from simspt.kernels.dag import (
     FIRST,
     FREE,
@@ -52,6 +53,14 @@ class Crew(NamedTuple):
     rank: Array = np.zeros(0, np.int32)
 
 
+class Handovers(NamedTuple):
+    """The cost classes of the calls that take a hot lock and that release it, by their `visits`."""
+
+    lock: HotLock
+    classes: Array
+    visits: Array
+
+
 @dataclass(frozen=True, eq=False)
 class LoweredRun:
     dag: TaskDag
@@ -63,6 +72,7 @@ class LoweredRun:
     offered: Array  # By offer: its send, or NONE.
     taking: Array  # By take: its receive, or NONE.
     crew: Crew
+    handovers: tuple[Handovers, ...] = ()
 
     def machine_costs(self, machine: Machine) -> tuple[Array, Array]:
         """The scale and offset of every cost class but those of work."""

@@ -12,7 +12,7 @@ from simspt.engine.anchor.readings import Judge
 from simspt.engine.lower.builder import Crew
 from simspt.engine.lower.links import MpiLayout
 from simspt.graph.graph import Graph
-from simspt.kernels.dag import FREE, Flows
+from simspt.kernels.dag import FIXED, FREE, Flows
 from simspt.machine.fabric import is_placed, place
 from simspt.machine.machine import Machine
 from simspt.support.arrays import NONE, Array, Column, group_ids, starts_run
@@ -54,7 +54,14 @@ class SharedCores:
         _ = self._spinning  # The judge must hear of it also where others do the lowering.
         return seats.node.tobytes(), seats.cores.tobytes()
 
-    def lay(self, layout: MpiLayout, crew: Crew | None, own: Column, call_class: Array) -> None:
+    def lay(
+        self,
+        layout: MpiLayout,
+        crew: Crew | None,
+        own: Column,
+        call_class: Array,
+        waited: Array,
+    ) -> None:
         graph, builder, crew = self._graph, layout.builder, crew or Crew()
         seats = seating(graph, self._source, layout.machine)
         if seats is None or not (is_crowded := self._is_crowded(seats, crew)).any():
@@ -69,6 +76,7 @@ class SharedCores:
         builder.after_end(layout.work[spins], begins)
         builder.after_end(begins, ends)
         builder.after_start(layout.call[spins], ends)
+        self._lay_time_slices(layout, seats, spins[waited[spins]])
         op, nodes = np.concatenate([works, calls, spins]), np.arange(len(seats.cores))
         demands = demand.of_work(graph), demand.of_calls(graph, own), self._spinning
         flows = Flows(
@@ -84,6 +92,18 @@ class SharedCores:
         )
         tasks = np.concatenate([layout.work[works], layout.call[calls], begins])
         builder.add_flows(tasks, flows, np.append(np.full(len(op) - len(spins), NONE), ends))
+
+    def _lay_time_slices(self, layout: MpiLayout, seats: Seating, spins: Array) -> None:
+        """A spin that keeps its core also keeps its partner off it, until its time slice ends."""
+        graph, builder = self._graph, layout.builder
+        node = seats.node[graph.threads.rank]
+        busy = np.bincount(node, demand.busy_threads(graph, self._spinning))
+        turns = (busy / np.ceil(seats.cores) - 1)[node[graph.ops.thread[spins]]]
+        spins, turns = spins[turns > 0], turns[turns > 0]
+        length = demand.time_slice(graph) * turns * self._spinning[spins]
+        slices = builder.tasks(len(spins), length, FIXED)
+        builder.after_end(layout.work[spins], slices)
+        builder.after_end(slices, layout.call[spins])
 
     def _is_crowded(self, seats: Seating, crew: Crew) -> Array:
         """By node."""

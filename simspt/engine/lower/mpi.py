@@ -13,6 +13,7 @@ from simspt.engine.anchor.accesses import anchor_accesses, anchor_storage
 from simspt.engine.anchor.collectives import anchor_collectives, untimed_collectives
 from simspt.engine.anchor.connections import anchor_connections, first_contacts
 from simspt.engine.anchor.groups import CollectiveGroups
+from simspt.engine.anchor.handovers import HotLock, hot_locks
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
 from simspt.engine.anchor.one_sided import remote_accesses
 from simspt.engine.anchor.processor import Interrupts, anchor_processor_time, find_interrupts
@@ -23,6 +24,7 @@ from simspt.engine.lower.builder import DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.calls import call_classes, lay_processor_time
 from simspt.engine.lower.collectives import lay_collectives
 from simspt.engine.lower.cores import SharedCores
+from simspt.engine.lower.handovers import lay_handovers
 from simspt.engine.lower.links import Links, MpiLayout, lay_connections
 from simspt.engine.lower.messages import lay_interrupts, lay_messages
 from simspt.engine.lower.pools import lay_pools, leaves_thread, within_jobs
@@ -45,8 +47,9 @@ class MpiLowering:
         self._own: Column = 0.0
         self._busy: Column = 0.0
         self._waking = self._io = None
-        self._interrupts = Interrupts()
         self._teams = ResizedTeams(graph, source, judge)
+        self._has_waited = np.broadcast_to(True, len(graph.ops))
+        self._interrupts, self._hot_locks = Interrupts(), list[HotLock]()
         if graph.timed:
             ready = graph.ops.start.copy()
             self._waking = anchor_threads(graph, ready)
@@ -58,6 +61,8 @@ class MpiLowering:
             self._io = anchor_storage(graph, ready, judge)
             self._busy = anchor_processor_time(graph, source, self._messages, ready)
             self._own = np.maximum(graph.ops.end - ready - graph.notes.probe_ns, 0)
+            self._hot_locks = hot_locks(graph, self._own, judge)
+            self._has_waited = ready > graph.ops.start
             span = graph.ops.end.max() - graph.work_start.min()
             queues = self._messages.queueing > _NOTABLE_QUEUEING * span * graph.ranks
             queues &= source.topology.kind == "switch"
@@ -98,6 +103,7 @@ class MpiLowering:
         cost_class = call_classes(
             builder, graph, fabrics, self._messages, collectives, self._accesses, self._own
         )
+        handovers = lay_handovers(builder, self._hot_locks, cost_class)
         interrupts, computing = self._interrupts, graph.ops.work
         if len(interrupts.op):
             computing = computing - np.bincount(interrupts.op, interrupts.time, len(computing))
@@ -119,7 +125,7 @@ class MpiLowering:
             links=links,
             keeps_queueing=self._kept_network is not None,
         )
-        lay_threads(layout, self._waking)
+        lay_threads(layout, self._waking, self._hot_locks)
         lay_processor_time(layout, self._messages, self._busy)
         lay_collectives(layout, collectives)
         lay_messages(layout, within_jobs(graph, self._messages) if deals else self._messages)
@@ -131,5 +137,6 @@ class MpiLowering:
         if links:
             links.finish()
         crew = lay_pools(layout) if deals else None
-        self._cores.lay(layout, crew, self._own, cost_class)
-        return builder.lowered(work=work, entry=work, call=call, crew=crew)
+        self._cores.lay(layout, crew, self._own, cost_class, self._has_waited)
+        lowered = builder.lowered(work=work, entry=work, call=call, crew=crew)
+        return replace(lowered, handovers=handovers)

@@ -1,22 +1,28 @@
 """What orders the threads of a run besides messages: their starts, recorded edges and locks."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 
+from simspt.engine.anchor.handovers import HotLock
 from simspt.engine.anchor.threads import first_starts, recorded_grants, start_lags, starts_thread
 from simspt.engine.lower.links import MpiLayout
 from simspt.graph.gil import gil_holds, switch_interval
 from simspt.graph.tables import SLICES_A_TURN, EdgeKind, Holds, OpKind
 from simspt.kernels.dag import FIXED, LINGER, Locks
-from simspt.support.arrays import Array, starts_run
+from simspt.support.arrays import Array, among, starts_run
 
 _ALL_OF_A_LOCK = 2**30
 
 
-def lay_threads(layout: MpiLayout, waking: Array | None = None) -> None:
+def lay_threads(
+    layout: MpiLayout, waking: Array | None = None, hot: Sequence[HotLock] = ()
+) -> None:
     graph, builder, work, call = layout.graph, layout.builder, layout.work, layout.call
     edges, holds = graph.edges, graph.holds
     woken = call
-    for held, lay in ((gil_holds(graph), _lay_gil), (holds, _lay_free_locks)):
+    for held, lay in ((gil_holds(graph), _lay_gil), (holds, partial(_lay_free_locks, hot))):
         if layout.free_order and len(held):
             # A call waits for its signal, then for its mutex, and last for the global lock.
             acquires, woken = lay(layout, held), woken.copy()
@@ -59,10 +65,12 @@ def _lay_finishes(layout: MpiLayout) -> None:
     layout.builder.finishing(tasks[counts], graph.op_rank[last[counts]])
 
 
-def _lay_free_locks(layout: MpiLayout, holds: Holds) -> Array:
+def _lay_free_locks(hot: Sequence[HotLock], layout: MpiLayout, holds: Holds) -> Array:
+    """A hot lock lies idle while its holder wakes the next, who is asleep."""
     builder = layout.builder
     releases, acquires = builder.tasks(len(holds)), builder.tasks(len(holds))
-    builder.after_end(layout.work[holds.release], releases)
+    wakes = among(len(layout.work), *(lock.calls[1] for lock in hot))
+    builder.after_end(np.where(wakes, layout.call, layout.work)[holds.release], releases)
     amount = np.where(holds.shared, 1, _ALL_OF_A_LOCK)
     capacity = np.full(holds.lock.max() + 1, _ALL_OF_A_LOCK)
     builder.add_locks(acquires, releases, Locks(holds.lock, amount, capacity))

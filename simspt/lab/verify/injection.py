@@ -9,6 +9,7 @@ import numpy as np
 
 from simspt.capture.building import PROBE_FOLDER, BuildError, build_core, fit_mpi
 from simspt.capture.session import Probe
+from simspt.engine.anchor.cores import was_crowded
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.work import delayed_ops
 from simspt.engine.scenario import Change, Target
@@ -69,7 +70,8 @@ def describe(
         is_tree=_is_tree(graph),
     )
     mpi_window = window == "mpi" and bool((graph.ops.kind == OpKind.INIT).any())
-    head = f"{mpi_window:d} {bool(slowed_kinds - {'function'}):d} {len(targets)}\n"
+    timing = bool(slowed_kinds - {"function"}) + 2 * was_crowded(graph)
+    head = f"{mpi_window:d} {timing} {len(targets)}\n"
     sure = [
         all(_is_sure(bursts, target, point) for bursts in recordings)
         for target, point in zip(targets, subject.points, strict=True)

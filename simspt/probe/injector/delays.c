@@ -5,6 +5,7 @@
  */
 #include "injector.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -32,13 +33,31 @@ static pthread_key_t thread_exit;
 
 static void load(void);
 
+/* Where threads share cores, a delay is work like any other: this clock stands still while the
+ * thread waits for one. Any such wait that matters is long enough to make a reading due. */
+static uint64_t own_time(void)
+{
+    enum { READ_AFTER_NS = 200000 };
+    static THREAD_LOCAL uint64_t read_at, waited, latest;
+    uint64_t now = simspt_now();
+    if (!injection.is_crowded) return now;
+    if (now - read_at > READ_AFTER_NS) {
+        int saved_errno = errno;
+        uint64_t so_far = simspt_waited_for_core();
+        if (so_far != UINT64_MAX) waited = so_far;
+        read_at = now;
+        errno = saved_errno;
+    }
+    return latest = now - waited > latest ? now - waited : latest;
+}
+
 static void pay(void)
 {
     if (ledger.debt_ns <= 0) return;
-    uint64_t until = simspt_now() + (uint64_t)ledger.debt_ns;
+    uint64_t until = own_time() + (uint64_t)ledger.debt_ns;
     ledger.debt_ns = 0;
-    while (simspt_now() < until)
-        if (injection.shares_cores) sched_yield();
+    while (own_time() < until)
+        if (injection.shares_cores && !injection.is_crowded) sched_yield();
 }
 
 static bool is_slowed_already(const struct open_point *inner)
@@ -59,7 +78,7 @@ static void lengthen(double *work_ns, const struct point *point)
 static void stop_work(void)
 {
     if (!ledger.working_since) return;
-    double work = (double)(simspt_now() - ledger.working_since) + ledger.debt_ns;
+    double work = (double)(own_time() - ledger.working_since) + ledger.debt_ns;
     ledger.working_since = 0;
     for (struct open_point *open = ledger.open; open < ledger.open + ledger.open_count; open++)
         if (open->treated && !is_slowed_already(open)) lengthen(&work, open->point);
@@ -68,7 +87,7 @@ static void stop_work(void)
 
 static void start_work(void)
 {
-    if (injection.times_work) ledger.working_since = simspt_now();
+    if (injection.times_work) ledger.working_since = own_time();
 }
 
 static void open_point(struct point *point, uintptr_t key)

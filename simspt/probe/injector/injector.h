@@ -30,6 +30,7 @@ struct plan {
     const char *folder;
     bool mpi_window;   /* From MPI_Init to MPI_Finalize, or else the whole process. */
     bool shares_cores; /* With other ranks, which a spin must then let run. */
+    bool is_crowded;   /* With more threads than cores, as the replay has it too. */
     bool times_work;   /* Whether any treatment slows a call, region or lock. */
     bool is_alone;     /* Unless MPI says otherwise, it has one rank, whatever a launcher says. */
     bool is_tree;      /* Every process counts, and is found by the name of its file. */

@@ -37,14 +37,15 @@ static bool read_point(FILE *file, struct point *point)
 
 static bool read_points(FILE *file)
 {
-    int mpi_window, times_work;
+    int mpi_window, timing;
     long count;
-    if (fscanf(file, "%d %d %ld", &mpi_window, &times_work, &count) != 3 || count < 0) return false;
+    if (fscanf(file, "%d %d %ld", &mpi_window, &timing, &count) != 3 || count < 0) return false;
     if (!(injection.points = calloc((size_t)count + 1, sizeof *injection.points))) return false;
     for (long i = 0; i < count; i++)
         if (!read_point(file, injection.points + i)) return false;
     injection.mpi_window = mpi_window;
-    injection.times_work = times_work;
+    injection.times_work = timing & 1;
+    injection.is_crowded = timing & 2;
     injection.point_count = count;
     return true;
 }

@@ -80,6 +80,13 @@ def _replay(study: Study) -> Assessment:
         return Assessment("Replay", False, text)
     which = "typical recording" if study.recordings > 1 else "recording"
     measured, replayed = study.measured_ns, study.timelines[0]["runTime"]
+    waited = float(study.replay.graph.cpu_times.runnable.sum())
+    if waited > _CLOSE * measured:
+        text = (
+            f"In the {which}, threads waited {format_time(waited)} for cores. The replay shares "
+            f"them anew, without other programs, and takes {format_time(replayed, 4)}."
+        )
+        return Assessment("Replay", replayed <= (1 + _CLOSE) * measured, text)
     text = (
         f"The {which} took {format_time(measured, 4)}, and its replay takes "
         f"{format_time(replayed, 4)}. They are meant to agree, so this tests no what-if."

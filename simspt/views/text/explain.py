@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _IN_BRIEF = 3
 _ITERATION_COLUMNS = 6
 _UNEVEN = 0.05
-_SHORT_HEADS = ("Compute", "Imbal.", "Serial", "Sync.", "Comm.", "Cont.", "I/O")
+_SHORT_HEADS = ("Compute", "Imbal.", "Serial", "Sync.", "Comm.", "Cont.", "I/O", "No core")
 
 Column = tuple[str, str, Callable[[Any], object]]  # Its heading, its side and its cell.
 
@@ -165,8 +165,9 @@ def _cycles(result: Explanation, top: int) -> None:
     heads = {
         f"{name}_s": head for name, head in zip(result.lost_cycles_s, _SHORT_HEADS, strict=True)
     }
-    if not result.lost_cycles_s["storage"]:
-        del heads["storage_s"]
+    for rare in ("storage", "waiting_for_cores"):
+        if not result.lost_cycles_s[rare]:
+            del heads[f"{rare}_s"]
     fields = list(heads)
 
     def split(frame: pd.DataFrame, first: Column) -> None:

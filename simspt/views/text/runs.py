@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from simspt.analysis.record import Preparation, Recording
     from simspt.analysis.sites import Profile
 
+_NOTABLE_CORE_WAIT = 0.05  # Of the run time.
 _PROVENANCE = ("format", "command", "host", "mpi", "date")
 _SITE_KINDS = {
     "function": "Functions, by their own sampled time",
@@ -81,6 +82,9 @@ def _facts(summary: Summary) -> list[tuple[str, str]]:
         "Samples": summary.samples,
     }
     rows += [(label, f"{count:,}") for label, count in counts.items() if count]
+    if summary.core_wait_s > _NOTABLE_CORE_WAIT * (summary.span_s or 0):
+        waited = format_seconds(summary.core_wait_s)
+        rows.append(("Off a core", f"{waited} over all threads, which replay counts as waiting"))
     if summary.recordings > 1:
         rows.append(("Recordings", f"{summary.recordings}; the figures above are their means"))
     for key in _PROVENANCE:

@@ -1,0 +1,58 @@
+"""What it means for an explanation that threads share their cores."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.explain.execution import Execution
+from simspt.analysis.pooling import by_falling
+from simspt.engine.scenario import Change, Target
+from simspt.support.units import NS_PER_S
+
+_NOTABLE = 0.01  # Of the run time.
+_MEASURED_SITES, _NUDGE = 24, 0.02
+
+
+class CoreShortage(NamedTuple):
+    """In a run whose threads wait for cores. Every burst then slows the others beside it."""
+
+    cores: int  # That give each thread its own.
+    unshared_time: float
+    slopes: pd.DataFrame  # By id: `least_s` and `most_s` of the longest sites, from replays.
+
+
+def core_shortage(run: Execution) -> CoreShortage | None:
+    timeline, bursts = run.timeline, run.bursts
+    if sum(waits.sum() for waits in run.core_waits) <= _NOTABLE * timeline.run_time:
+        return None
+    cores = int(np.bincount(timeline.threads.node + 1).max())
+    sites = np.argsort(-bursts.site_time)[:_MEASURED_SITES]
+    sites = sites[bursts.site_time[sites] > 0]
+    nudged = [
+        run.change + Change(((Target(site), share),))
+        for share in (_NUDGE, -_NUDGE)
+        for site in sites.tolist()
+    ]
+    faster, slower = (run.replay.run_times(nudged) - timeline.run_time).reshape(2, -1)
+    slopes = np.maximum([-faster, slower], 0) / _NUDGE / NS_PER_S
+    ids = [run.graph.sites[site].id for site in sites]
+    ample = run.change + Change(machine=run.machine.changed(cores=len(timeline.threads)))
+    return CoreShortage(
+        cores,
+        float(run.replay.run_times([ample])[0]),
+        pd.DataFrame({"least_s": slopes.min(axis=0), "most_s": slopes.max(axis=0)}, ids),
+    )
+
+
+def with_slopes(sensitivity: pd.DataFrame, shortage: CoreShortage | None) -> pd.DataFrame:
+    """No path tells how run time answers a change of work that competes for cores."""
+    if shortage is None:
+        return sensitivity
+    measured = {
+        name: sensitivity["id"].map(slope).fillna(sensitivity[name])
+        for name, slope in shortage.slopes.items()
+    }
+    table = sensitivity.assign(**measured)
+    table.loc[table["most_s"] > 0, "tolerance_s"] = 0.0
+    return by_falling(table, "least_s", "most_s", "time_s")
