@@ -30,7 +30,8 @@ class Case(ABC):
 
     @property
     @abstractmethod
-    def header(self) -> Path: ...
+    def headers(self) -> tuple[Path, ...]:
+        """The program includes the first, and that includes the others."""
 
     @property
     @abstractmethod
@@ -57,7 +58,8 @@ class Case(ABC):
         prepared = [part.preparation(index) for index, part in enumerate(self.parts)]
         return "\n\n".join(
             [
-                f'#include "{self.header.name}"\n\nstatic struct part parts[{len(self.parts)}];',
+                f'#include "{self.headers[0].name}"',
+                f"static struct part parts[{len(self.parts)}];",
                 *functions,
                 _function("set_up(void)", "\n".join([*prepared, *self._calls("set_up")])),
                 _function("run(void)", "\n".join(self._loops())),

@@ -10,6 +10,7 @@ from typing import Self
 from validation.generated.cases import (
     FUNCTIONS,
     LONGEST_US,
+    WORK_HEADER,
     Case,
     draw_change,
     draw_outline,
@@ -124,8 +125,8 @@ class MpiCase(Case):
     LOCALS = "int done, which[4];\nMPI_Status status;\nMPI_Message message;\n"
 
     @property
-    def header(self) -> Path:
-        return MPI_HEADER
+    def headers(self) -> tuple[Path, ...]:
+        return MPI_HEADER, WORK_HEADER
 
     @property
     def compiler(self) -> list[str]:

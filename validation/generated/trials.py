@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import simspt
 from validation.common.measuring import run
-from validation.generated.cases import WORK_HEADER, Case
+from validation.generated.cases import Case
 
 # A gain is right within the larger of these shares, of the real gain and of the run time.
 OF_GAIN, OF_RUN = 0.1, 0.02
@@ -85,8 +85,8 @@ def tried(case: Case, folder: Path, record_again: bool = False) -> Outcome:
             if record_again or not Path("run.sspt").exists():
                 Path("run.sspt").unlink(missing_ok=True)
                 simspt.record(command, "run.sspt", env=_LIMIT, stdout=subprocess.DEVNULL)
-            outcome = outcome._replace(**_real(case, command))
-            return outcome._replace(**_predicted(case))
+            outcome = outcome._replace(**real_gain(case, command, Path("pairs.json")))
+            return outcome._replace(**predicted_gain(case))
     except Exception as error:  # A crash or a refusal is a miss, and the study goes on.
         return outcome._replace(failure=f"{type(error).__name__}: {' '.join(str(error).split())}")
 
@@ -94,7 +94,7 @@ def tried(case: Case, folder: Path, record_again: bool = False) -> Outcome:
 def built(case: Case, folder: Path) -> list[str]:
     """The command that runs the case from `folder`. What another case left there is removed."""
     source = folder / "program.c"
-    texts = {folder / header.name: header.read_text() for header in (case.header, WORK_HEADER)}
+    texts = {folder / header.name: header.read_text() for header in case.headers}
     texts[source] = str(case)
     if not all(path.exists() and path.read_text() == text for path, text in texts.items()):
         folder.mkdir(parents=True, exist_ok=True)
@@ -107,9 +107,8 @@ def built(case: Case, folder: Path) -> list[str]:
     return [*case.launcher, "./program"]
 
 
-def _real(case: Case, command: list[str]) -> dict[str, float]:
+def real_gain(case: Case, command: list[str], kept: Path) -> dict[str, float]:
     """From the shortest run of each kind, since a busy host only adds time."""
-    kept = Path("pairs.json")
     if not kept.exists():
         words = [*command, case.function, 1 - case.speedup, MOST_PAIRS]
         printed, _ = run(words, env=os.environ | _LIMIT).answer
@@ -120,7 +119,7 @@ def _real(case: Case, command: list[str]) -> dict[str, float]:
     return _rounded(run_ms=before[0], real_ms=before[0] - after[0], doubt_ms=doubt)
 
 
-def _predicted(case: Case) -> dict[str, float]:
+def predicted_gain(case: Case) -> dict[str, float]:
     answer = simspt.predict("run.sspt", speedup={case.function: f"{case.speedup:.0%}"})
     low, high = answer.bounds_s
     return _rounded(

@@ -1,7 +1,5 @@
 """Predicted against real gains in generated programs of threads, processes and workers."""
 
-from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from validation import generated
@@ -9,48 +7,40 @@ from validation.common.study import Figures, Row, Setup
 from validation.generated.cases import Case
 from validation.generated.figures import draw_gains, figures_of, is_plausible, judged
 from validation.generated.programs import MPIS
-from validation.threads.programs import GRAMMAR, generate
+from validation.threads.programs import case_of, generate, plain_part
 
 __all__ = ["draw", "generate", "is_plausible", "measure", "rows"]
 
 PAGE = "accuracy.md"
 SEEDS = range(5001, 5201)
-# The options of each quick case, in all of which work can move.
+# The toolchain and choices of each quick case, in all of which work can move.
 _QUICK = (
-    ("gcc", "loop", "dynamic"),
-    ("clang", "loop", "dynamic"),
-    ("gcc", "tasks", "flat"),
-    ("clang", "pool", "mutex"),
-    ("gcc", "queue", "condition"),
-    ("gcc", "jobs"),
-    ("openmpi", "pull"),
+    ("gcc", {"idiom": "loop", "schedule": "dynamic"}),
+    ("clang", {"idiom": "loop", "schedule": "dynamic"}),
+    ("gcc", {"idiom": "tasks", "spawning": "flat"}),
+    ("clang", {"idiom": "pool", "taking": "mutex"}),
+    ("gcc", {"idiom": "queue", "feeding": "condition"}),
+    ("gcc", {"idiom": "jobs"}),
+    ("openmpi", {"idiom": "pull"}),
 )
 
 
 def measure(setup: Setup) -> Figures:
     setup.need("gcc", "clang", *(f"{tool}.{mpi}" for mpi in MPIS for tool in ("mpicc", "mpirun")))
     if setup.quick and not setup.seeds:
-        cases = (_one_long_item(*options) for options in _QUICK)
+        cases = (_one_long_item(number, *each) for number, each in enumerate(_QUICK))
     else:
         cases = (generate(seed) for seed in setup.seeds or SEEDS)
     return figures_of(cases, setup.keep or Path.cwd())
 
 
-def _one_long_item(toolchain: str, *options: str) -> Case:
-    """The first program with these options, made plain, where the first item is half the work.
+def _one_long_item(number: int, toolchain: str, choices: dict[str, str]) -> Case:
+    """The first item is half the work, and most of it goes.
 
-    A third of the run is then saved, but none of it if the other items stay where they ran.
+    That saves 40% of the run, but nothing if the other items stay where they ran.
     """
-    case = next(
-        case
-        for case in map(generate, count())
-        if case.toolchain == toolchain and set(options) <= set(case.parts[0].choices.values())
-    )
-    part = case.parts[0]
-    plain = {choice: next(iter(GRAMMAR[choice])) for choice in part.SIMPLIFIABLE}
-    long_first = {"pattern": "long-first", "items": 41, "few": 1, "us": 5000, "share": 0.5}
-    part = replace(part, choices={**part.choices, **plain}, **long_first)
-    return replace(case, parts=(part,), function=part.functions[0], speedup=0.8, run_us=0)
+    part = plain_part(choices, pattern="long-first", items=41, us=5000, share=0.5)
+    return case_of(number, toolchain, (part,), False, part.functions[0], 0.8, 0)
 
 
 def rows(figures: Figures) -> list[Row]:

@@ -5,9 +5,9 @@ import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from validation.generated.cases import FUNCTIONS, Case, draw_change, draw_outline
+from validation.generated.cases import FUNCTIONS, WORK_HEADER, Case, draw_change, draw_outline
 from validation.generated.grammar import Part, draw_choices, log_uniform, read_grammar
 from validation.generated.programs import MPIS, MpiCase
 
@@ -15,7 +15,7 @@ HEADER = Path(__file__).with_name("threads.h")
 GRAMMAR = read_grammar(*sorted(HEADER.parent.glob("*.toml")))
 TOOLCHAINS = {"gcc": 9, "clang": 7, "openmpi": 3, "mpich": 1}  # With how often each is drawn.
 CORES = 2
-RUN_US = 280_000
+RUN_US = 260_000
 LEAST_ITEMS, MOST_STEPS = 6, 60
 # The least and the most that each lesser computation takes, as a share of an ordinary item.
 _SIDES = {"make": (0.05, 0.5), "inside": (0.05, 0.5), "hold": (0.3, 2), "serial": (0.03, 0.2)}
@@ -68,7 +68,7 @@ class ItemsPart(Part):
 
     def side_us(self, name: str) -> float:
         """In all, for one step."""
-        return self.items * self.us * self.sides[name].share * self.uses(name)
+        return self.items * self.us * self.sides[name].share if self.uses(name) else 0
 
     @property
     def step_us(self) -> float:
@@ -92,7 +92,11 @@ class ItemsPart(Part):
         return PATTERNS[self.pattern].format(f=f, g=g, place=self.place, **numbers, **texts)
 
     def preparation(self, index: int) -> str:
-        return f"prepare(&parts[{index}]{f', {index}, 8, 0' * self.is_mpi});"
+        if not self.is_mpi:
+            return f"prepare(&parts[{index}]);"
+        return (
+            "keep_workers_apart();\n" * (index == 0) + f"prepare(&parts[{index}], {index}, 8, 0);"
+        )
 
     def plainer(self, function: str) -> Iterator[tuple[str, Self]]:
         if self.pattern != "even":
@@ -118,8 +122,8 @@ class ItemsPart(Part):
 
 class ThreadsCase(Case):
     @property
-    def header(self) -> Path:
-        return HEADER
+    def headers(self) -> tuple[Path, ...]:
+        return HEADER, WORK_HEADER
 
     @property
     def compiler(self) -> list[str]:
@@ -134,11 +138,27 @@ class WorkersCase(MpiCase):
     LEAST_STEPS = 1
 
     @property
+    def headers(self) -> tuple[Path, ...]:
+        return HEADER.with_name("workers.h"), *super().headers
+
+    @property
     def launcher(self) -> list[str]:
         if self.toolchain == "mpich":
             return super().launcher
         crowded = ["--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"]
         return [*super().launcher[:-1], "3", *crowded]
+
+
+def plain_part(choices: Mapping[str, str], **fields: Any) -> ItemsPart:
+    """With the first option of every other choice. `solve` has any long item."""
+    firsts = {choice: next(iter(options)) for choice, options in GRAMMAR.items()}
+    chosen = {**firsts, **GRAMMAR["idiom"][choices["idiom"]].fixes, **choices}
+    is_mpi = not GRAMMAR["idiom"][chosen["idiom"]].suits("gcc")
+    return replace(ItemsPart(chosen, "even", FUNCTIONS[:2], 1000, 0.5, 1, 1, {}, is_mpi), **fields)
+
+
+def case_of(seed: int, toolchain: str, *fields: Any) -> Case:
+    return (WorkersCase if toolchain in MPIS else ThreadsCase)(seed, toolchain, *fields)
 
 
 def generate(seed: int) -> Case:
@@ -150,8 +170,7 @@ def generate(seed: int) -> Case:
     most_steps = max(min(part_us / max(part.step_us for part in drawn), MOST_STEPS), 1)
     steps = 1 if dice.random() < 0.4 else int(log_uniform(dice, 1, most_steps + 1))
     parts = tuple(part.sized(part_us / steps) for part in drawn)
-    kind = WorkersCase if toolchain in MPIS else ThreadsCase
-    return kind(seed, toolchain, parts, in_phases, *draw_change(dice, parts), RUN_US)
+    return case_of(seed, toolchain, parts, in_phases, *draw_change(dice, parts), RUN_US)
 
 
 def _part(dice: random.Random, toolchain: str, us: float) -> ItemsPart:
