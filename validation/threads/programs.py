@@ -111,9 +111,10 @@ class ItemsPart(Part):
         return (g, f) if f"{function}(" in self.filling("work") and function == g else (f, g)
 
     def sized(self, step_us: float) -> Self:
-        """With as many items as fill a step of that length."""
+        """With as many items as fill a step of that length, or shorter ones if too few would."""
         many = replace(self, items=1000)
-        return replace(self, items=max(round(many.items * step_us / many.step_us), LEAST_ITEMS))
+        items = max(round(many.items * step_us / many.step_us), LEAST_ITEMS)
+        return replace(self, items=items, us=self.us * min(step_us / self.step_us, 1))
 
     def __str__(self) -> str:
         long = f", {self.few} of {self.long_us:.0f}us" * (self.long_us > self.us)
