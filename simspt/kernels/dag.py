@@ -49,8 +49,8 @@ class Locks(NamedTuple):
     lock: Array = _none()
     amount: Array = _none()
     capacity: Array = _none()  # By lock.
-    # By lock. One who asked just before a release, as a holder may, goes ahead of the line. That
-    # ends once the first in line has waited this long since the lock last changed hands.
+    # By lock. The first who asked just before a release, as a holder may, goes ahead of the line.
+    # That ends once the first in line has waited this long since the lock changed hands.
     turn: Array = _none(dtype=np.float64)
 
 

@@ -10,15 +10,20 @@ from simspt.support.arrays import NONE, Array
 def go_on_or_switch(
     lines: Lines, lock: int, asked: Array, switched: Array, turn: float, now: float
 ) -> None:
-    """At a release: the last in line goes first, if that is the holder and its turn is not over."""
-    first, last = lines.head[lock], lines.tail[lock]
+    """At a release: the holder goes first, if it has just asked again and its turn is not over.
+
+    It asks before any whom it woke.
+    """
+    first = lines.head[lock]
     if first == NONE:
         return
-    if now - asked[last] >= 2 * LINGER or now - max(asked[first], switched[lock]) >= turn:
+    ahead, holder = NONE, first
+    while holder != NONE and now - asked[holder] >= 2 * LINGER:
+        ahead, holder = holder, lines.behind[holder]
+    if holder == NONE or now - max(asked[first], switched[lock]) >= turn:
         switched[lock] = now
-    elif first != last:
-        ahead = first
-        while lines.behind[ahead] != last:
-            ahead = lines.behind[ahead]
-        lines.behind[ahead], lines.tail[lock] = NONE, ahead
-        lines.behind[last], lines.head[lock] = first, last
+    elif holder != first:
+        if lines.tail[lock] == holder:
+            lines.tail[lock] = ahead
+        lines.behind[ahead] = lines.behind[holder]
+        lines.behind[holder], lines.head[lock] = first, holder

@@ -9,7 +9,8 @@
 
 /* Up to WAIT, as PythonCall in capture/threads/events.py. */
 enum role {
-    PUT, GET, TASK_DONE, JOIN, SET, WAIT, COLLECT, RUN_CALLBACKS, DRAW, GIVE, MEET, KEEP_BOOKS,
+    PUT, GET, TASK_DONE, JOIN, SET, WAIT, COLLECT, LOOK, RUN_CALLBACKS, DRAW, GIVE, MEET,
+    KEEP_BOOKS,
 };
 
 static struct watched {
@@ -22,6 +23,7 @@ static struct watched {
 #define FUTURES "concurrent.futures._base"
     METHOD("threading", "Event", "set", SET),
     METHOD("threading", "Event", "wait", WAIT),
+    METHOD("threading", "Event", "is_set", LOOK),
     METHOD("threading", "Semaphore", "acquire", DRAW),
     METHOD("threading", "Semaphore", "__enter__", DRAW),
     METHOD("threading", "Semaphore", "release", GIVE),
@@ -104,6 +106,18 @@ static void note_finished(void *futures)
     py.Py_DecRef(each);
 }
 
+/* An event that is found set ends a loop of calls that time out, which thus waited for it. */
+static void *look(struct call *call, void *function, void *arguments, void *keywords)
+{
+    struct visit visit;
+    void *result = py.PyObject_Call(function, arguments, keywords);
+    if (simspt_self.polling && result && result != py._Py_FalseStruct && enter(&visit, call)) {
+        note(WAIT, argument(arguments, 0), NULL, 0);
+        leave(&visit, WAIT, true, 0);
+    }
+    return result;
+}
+
 static void *on_method(const void *data, void *function, void *arguments, void *keywords)
 {
     struct watched *method = (struct watched *)data;
@@ -111,6 +125,7 @@ static void *on_method(const void *data, void *function, void *arguments, void *
     struct visit visit;
     if (role == RUN_CALLBACKS && setting) leave(setting, SET, true, 0), setting = NULL;
     if (role == SET && setting) note(SET, argument(arguments, 0), NULL, 0); /* A waiter's event. */
+    if (role == LOOK) return look(&method->call, function, arguments, keywords);
     if (role == GET) end_job();
     if (role == RUN_CALLBACKS || !enter(&visit, &method->call))
         return py.PyObject_Call(function, arguments, keywords);

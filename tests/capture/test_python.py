@@ -81,17 +81,25 @@ def test_clean_under_sanitizers(recorded, need, monkeypatch):
     assert len(graph.pools) == 3
 
 
-@pytest.mark.parametrize("way", ["map", "result", "wait", "as_completed", "ThreadPool", "daemons"])
+@pytest.mark.parametrize("way", ["map", "result", "wait", "as_completed", "daemons"])
 def test_workers_share_the_jobs_that_one_had(run, way):
     graph = run(way)
     assert len(graph.pools) == 1
     assert 0.49 < in_sequence(graph, "short") < 0.8
     assert 0.24 < in_sequence(graph, "short", set={"threads": 4}) < 0.49
     assert in_sequence(graph, "short", set={"threads": 1}) == pytest.approx(1, abs=0.02)
-    if way not in ("map", "ThreadPool"):
+    if way != "map":
         alone = in_sequence(graph, "short") * time_in(graph, "short")
         both = in_sequence(graph, "short", "afterwards") * time_in(graph, "short", "afterwards")
         assert both - alone == pytest.approx(time_in(graph, "afterwards"), rel=0.05)
+
+
+@pytest.mark.parametrize("way", ["polling", "ThreadPool"])
+def test_idle_threads_do_not_hide_a_gain(run, way):
+    graph = run(way)
+    found = simspt.predict(graph, speedup={"long": "100%", "short": "100%"})
+    assert len(graph.pools) == 1
+    assert found.baseline_s - found.predicted_s > 0.5 * time_in(graph, "long")
 
 
 def test_work_at_a_queue_of_its_own_stays(run):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simspt.capture.records import OpFlag
 from simspt.capture.threads.events import Act, Detail, PythonCall, ThreadEvents
 from simspt.capture.threads.gil import returned_at
 from simspt.graph.draft import Pairs
@@ -64,7 +65,8 @@ class PythonQueues:
             return graph
         place = np.searchsorted(graph.ops.thread, calls.thread, "right") - 1
         place[calls.kind == OpKind.SYNC] = np.flatnonzero(is_sync)
-        takes, pools = [], []
+        takes: list[Array] = []
+        pools: list[tuple[int, bool]] = []
         for crew in self._crews():
             jobs = sorted((job for worker in crew for job in worker.jobs), key=_moment)
             op = place[[*(job.op for job in jobs), *(worker.last_ask for worker in crew)]]
@@ -109,9 +111,13 @@ class PythonQueues:
     def _worker(self, gets: list[_Use]) -> _Worker | None:
         events, last = self._events, gets[-1]
         jobs = [get for get in gets if not get.third]
-        if last.third or last.item == _NONE:
-            return _Worker([job for job in jobs if job is not last], last.op, last.end, True)
         end = int(np.searchsorted(events.calls.thread, last.thread, "right")) - 1
+        if last.third or last.item == _NONE:
+            polls = events.calls.outcome[last.op : end] == OpFlag.POLL_FAILED
+            left = events.calls.end[last.op + np.append(polls, False).argmin()]
+            return _Worker(
+                [job for job in jobs if job is not last], last.op, max(left, last.end), True
+            )
         if end == last.op or starts_run(events.trace.thread_rank)[last.thread]:
             return None  # What a main thread does after its last job is no part of that.
         still_asks = events.act[end] != Act.END

@@ -180,8 +180,9 @@ class TurnLock(simpy.Container):
         line, now = self.get_queue, self._env.now
         if self._turn and line:
             waited = now - max(self._asked[line[0]], self._switched)
-            if now - self._asked[line[-1]] < 2 * LINGER and waited < self._turn:
-                line.insert(0, line.pop())
+            just_asked = [each for each in line if now - self._asked[each] < 2 * LINGER]
+            if just_asked and waited < self._turn:
+                line.insert(0, line.pop(line.index(just_asked[0])))
             else:
                 self._switched = now
         self.put(amount)

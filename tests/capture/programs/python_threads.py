@@ -1,12 +1,12 @@
 """Python's pools, locks and global lock. It needs no simspt."""
 
-import os
 import queue
 import sys
 import threading
 import time
 import traceback
 from concurrent import futures
+from contextlib import suppress
 from multiprocessing.pool import ThreadPool
 
 
@@ -62,6 +62,24 @@ def daemons():
     afterwards()
 
 
+def polling():
+    jobs, stop = queue.Queue(), threading.Event()
+
+    def serve():
+        while not stop.is_set():
+            with suppress(queue.Empty):
+                jobs.get(timeout=0.01)()
+                jobs.task_done()
+
+    def submit():
+        for job in JOBS:
+            jobs.put(job)
+        jobs.join()
+        stop.set()
+
+    side_by_side(serve, serve, submit)
+
+
 def side_by_side(*routines):
     threads = [threading.Thread(target=routine) for routine in routines]
     for thread in threads:
@@ -115,15 +133,6 @@ def hand_over_in_every_way():
         handed_over(getattr(made, give), getattr(made, take))
 
 
-def forked():
-    first()
-    if not os.fork():
-        first()
-        second()
-        os._exit(0)
-    os.wait()
-
-
 def looks():
     import inspect
 
@@ -150,6 +159,7 @@ WAYS = {
     "as_completed": lambda: awaited(lambda each: list(futures.as_completed(each))),
     "ThreadPool": thread_pool,
     "daemons": daemons,
+    "polling": polling,
     "own_queues": own_queues,
     "computing": lambda: side_by_side(first, second),
     "sleeping": lambda: side_by_side(first, long),
@@ -157,7 +167,6 @@ WAYS = {
     "RLock": lambda: in_turn(threading.RLock()),
     "signals": hand_over_in_every_way,
     "serial": first,
-    "forked": forked,
     "looks": looks,
 }
 for way in sys.argv[1:]:
