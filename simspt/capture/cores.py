@@ -1,7 +1,6 @@
 """When threads were off their cores, and how many cores they had. probe/cores.c writes this."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,13 @@ _RECORD = np.dtype(
 _MANY_READS, _MOST_NS_A_READ = 6, 5_000.0
 _AT_ONCE_NS = 20_000.0
 _PROBES_SHARE = 0.03  # Of a burst, at most.
+_IDLE = 0.05  # Of the work that the busiest set of cores does.
+
+
+class _Allowance(NamedTuple):
+    cores: frozenset[int]
+    quota: float
+    group: str  # The control group that sets the quota.
 
 
 class _OffCore(NamedTuple):
@@ -35,25 +41,32 @@ class _OffCore(NamedTuple):
         return _OffCore(*(column[rows] for column in self))
 
 
-def cores_by_host(processes: Sequence[Process]) -> dict[str, float]:
-    """The cores that the recorded threads could use. A quota may leave a fraction."""
-    on_host: defaultdict[str, list[Process]] = defaultdict(list)
-    for process in processes:
-        on_host[process.host].append(process)
-    return {host: _cores(sharing) for host, sharing in on_host.items()}
+def cores_by_node(trace: Trace) -> list[float]:
+    """The cores that the recorded threads could use, by sorted host. A quota may leave a fraction.
+
+    Those of a process that only starts others, as a script that calls taskset does, do not count.
+    """
+    work = np.bincount(trace.op_rank, trace.calls.work, len(trace.processes))
+    on_host: defaultdict[str, Counter[_Allowance]] = defaultdict(Counter)
+    for process, time in zip(trace.processes, work.tolist(), strict=True):
+        on_host[process.host][_allowance(process)] += time
+    found = []
+    for _, used in sorted(on_host.items()):
+        busy = [each for each, time in used.items() if time >= _IDLE * max(used.values())]
+        taken = frozenset().union(*(each.cores for each in busy))
+        counted = [*busy, *(each for each in used if not each.cores & taken)]  # An idle rank's own.
+        quotas = {each.group: each.quota for each in counted}
+        cores = frozenset().union(*(each.cores for each in counted))
+        found.append(min(len(cores), sum(quotas.values())))
+    return found
 
 
-def _cores(processes: Sequence[Process]) -> float:
-    allowed: set[int] = set()
-    quotas: dict[str, float] = {}
-    for process in processes:
-        latest = {line[1]: line[2] for line in process.other if line[0] == "affinity"}
-        allowed |= process.cores if len(latest) < len(process.thread_files) else set()
-        allowed |= {n for digits in latest.values() for n, on in enumerate(digits) if on == "1"}
-        own = [(int(q[1]) / int(q[2]), "\t".join(q[3:])) for q in process.other if q[0] == "quota"]
-        quota, group = min(own, default=(np.inf, ""))
-        quotas[group] = quota
-    return min(len(allowed), sum(quotas.values()))
+def _allowance(process: Process) -> _Allowance:
+    latest = {line[1]: line[2] for line in process.other if line[0] == "affinity"}
+    cores = process.cores if len(latest) < len(process.thread_files) else frozenset()
+    cores |= {n for digits in latest.values() for n, on in enumerate(digits) if on == "1"}
+    own = [(int(q[1]) / int(q[2]), "\t".join(q[3:])) for q in process.other if q[0] == "quota"]
+    return _Allowance(cores, *min(own, default=(np.inf, "")))
 
 
 def cpu_times(trace: Trace) -> CpuTimes:

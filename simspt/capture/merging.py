@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simspt.capture.building import uses_mpi_4
-from simspt.capture.cores import cores_by_host, cpu_times
+from simspt.capture.cores import cores_by_node, cpu_times
 from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import Traffic, add_traffic
 from simspt.capture.naming import Namer
@@ -106,7 +106,7 @@ def _draft(trace: Trace, job: Job, provenance: Mapping[str, Any]) -> Draft:
     here = [process.cores for process in processes if process.host == first.host]
     facts["cores_per_rank"] = -(-len(frozenset().union(*here)) // min(len(here), job.ranks))
     if not first.cpu_bursts:  # By node, as `threads` numbers them.
-        facts["cores"] = [cores for _, cores in sorted(cores_by_host(processes).items())]
+        facts["cores"] = cores_by_node(trace)
     if len(processes) > job.ranks:
         facts["programs"] = len(processes)
     cost = np.mean([p.cost_inside_ns + p.cost_between_ns for p in processes])

@@ -158,12 +158,15 @@ class Timeline:
 
     @property
     def core_waits(self) -> tuple[Array, Array]:
-        """How much of the work, and of the call after its waiting, went to waiting for a core."""
+        """How much of the work, and of the call, went to waiting for a core."""
         if not (len(self.stretched) and self.graph.ordered):
             none = np.broadcast_to(0.0, len(self.graph.ops))
             return none, none
         by_task = np.bincount(self.stretched, self.stretch, self.dag.tasks)
-        return lookup(by_task, self.work_task, 0.0), lookup(by_task, self.lowered.call, 0.0)
+        call = self.lowered.call
+        is_sliced = np.isin(self.schedule.bound_by[call], self.lowered.time_slices)
+        in_call = lookup(by_task, call, 0.0) + (self.ready - self.call_start) * is_sliced
+        return lookup(by_task, self.work_task, 0.0), in_call
 
     @cached_property
     def slack(self) -> Array:

@@ -16,7 +16,7 @@
 
 enum {
     RING_BYTES = 8192,
-    READ_AFTER_NS = 500000, /* The sums take some microseconds to read. */
+    READ_AFTER_NS = 1000000, /* The sums take some microseconds to read. */
     JOINED_NS = 50000,      /* Spells that are closer than this make one record. */
     ROUNDING_NS = 20000,
     OTHER_CLOCK_NS = 1000000,

@@ -1,6 +1,7 @@
 """Real threads on one core. Their work is a set amount of CPU time, which no other load changes."""
 
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -36,7 +37,8 @@ def test_one_busy_core_predicts_quiet_ones(recorded, crowd, monkeypatch, forbidd
 
 
 def test_work_until_a_deadline_is_not_shortened(recorded, crowd):
-    run = recorded(*crowd, "deadline")
+    run = recorded("sh", "-c", f"{shlex.join(map(str, crowd))} deadline; true")
+    assert run.notes.provenance["cores"] == [1]  # The shell had more, but hardly used them.
     assert simspt.predict(run, set={"cores": 2}).predicted_s > 0.95 * 4 * 0.03
 
 

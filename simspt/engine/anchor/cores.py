@@ -133,7 +133,7 @@ def _last_awaited(graph: Graph) -> Array:
     lower = np.maximum.accumulate(entered + span * members.collective) - span * members.collective
     needed = [needs_all, from_root & ~members.is_root, members.kind == CollectiveKind.SCAN]
     awaited = np.select(needed, [last, root, lower], -np.inf)
-    return np.minimum(awaited, last)
+    return np.asarray(np.minimum(awaited, last))
 
 
 def _ending_within(

@@ -23,7 +23,9 @@ def of_work(graph: Graph) -> Array:
     running, blocked = (
         np.bincount(bursts.op, time, len(graph.ops)) for time in (bursts.running, bursts.blocked)
     )
-    return np.divide(running, running + blocked, out=np.ones(len(running)), where=blocked > 0)
+    return np.asarray(
+        np.divide(running, running + blocked, out=np.ones(len(running)), where=blocked > 0)
+    )
 
 
 def of_calls(graph: Graph, own: Column) -> Array:
@@ -80,14 +82,14 @@ def awake(graph: Graph) -> Array:
     ops, calls = graph.ops, graph.cpu_times.take(graph.cpu_times.in_call)
     is_mpi = (ops.kind != OpKind.SYNC) & (ops.kind != OpKind.BEGIN)
     if not graph.timed or "cores" not in graph.notes.provenance:
-        return is_mpi.astype(float)
+        return np.asarray(is_mpi.astype(float))
     running, blocked = (np.bincount(calls.op, t, len(ops)) for t in (calls.running, calls.blocked))
     # A wait for a core is no spin.
     ran = np.where(among(len(ops), calls.op), running, ops.end - ops.start)
     is_long = ran + blocked > _LONG_WAIT_NS
     ran, whole = (np.bincount(ops.site + 1, time * is_long) for time in (ran, ran + blocked))
     share = (ran / np.maximum(whole, 1))[ops.site + 1]
-    return np.where(whole[ops.site + 1] > 0, share, is_mpi)
+    return np.asarray(np.where(whole[ops.site + 1] > 0, share, is_mpi))
 
 
 def _preempted(graph: Graph) -> tuple[Array, Array]:

@@ -57,7 +57,7 @@ def start_lags(graph: Graph, starts: Array) -> Array | float:
         return 0.0
     target, caused = graph.edges.target[starts], np.full(len(graph.ops), -np.inf)
     raise_to(caused, target, _source_times(graph)[starts])
-    return np.maximum((first_starts(graph) - caused)[target], 0)
+    return np.asarray(np.maximum((first_starts(graph) - caused)[target], 0))
 
 
 def first_starts(graph: Graph) -> Array:

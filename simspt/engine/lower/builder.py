@@ -73,6 +73,7 @@ class LoweredRun:
     taking: Array  # By take: its receive, or NONE.
     crew: Crew
     handovers: tuple[Handovers, ...] = ()
+    time_slices: Array | tuple[()] = ()  # The tasks in which a spin waits for the next to end.
 
     def machine_costs(self, machine: Machine) -> tuple[Array, Array]:
         """The scale and offset of every cost class but those of work."""

@@ -61,11 +61,12 @@ class SharedCores:
         own: Column,
         call_class: Array,
         waited: Array,
-    ) -> None:
+    ) -> Array:
+        """Returns the tasks that stand for time slices."""
         graph, builder, crew = self._graph, layout.builder, crew or Crew()
         seats = seating(graph, self._source, layout.machine)
         if seats is None or not (is_crowded := self._is_crowded(seats, crew)).any():
-            return
+            return np.zeros(0, np.int32)
         node, worker_node = seats.node[graph.op_rank], seats.node[crew.rank]
         job = graph.ops.job if len(np.unique(worker_node)) > 1 else np.full(len(node), NONE)
         shares = is_crowded[node] | (job != NONE)
@@ -76,7 +77,7 @@ class SharedCores:
         builder.after_end(layout.work[spins], begins)
         builder.after_end(begins, ends)
         builder.after_start(layout.call[spins], ends)
-        self._lay_time_slices(layout, seats, spins[waited[spins]])
+        slices = self._lay_time_slices(layout, seats, spins[waited[spins]])
         op, nodes = np.concatenate([works, calls, spins]), np.arange(len(seats.cores))
         demands = demand.of_work(graph), demand.of_calls(graph, own), self._spinning
         flows = Flows(
@@ -92,8 +93,9 @@ class SharedCores:
         )
         tasks = np.concatenate([layout.work[works], layout.call[calls], begins])
         builder.add_flows(tasks, flows, np.append(np.full(len(op) - len(spins), NONE), ends))
+        return slices
 
-    def _lay_time_slices(self, layout: MpiLayout, seats: Seating, spins: Array) -> None:
+    def _lay_time_slices(self, layout: MpiLayout, seats: Seating, spins: Array) -> Array:
         """A spin that keeps its core also keeps its partner off it, until its time slice ends."""
         graph, builder = self._graph, layout.builder
         node = seats.node[graph.threads.rank]
@@ -104,6 +106,7 @@ class SharedCores:
         slices = builder.tasks(len(spins), length, FIXED)
         builder.after_end(layout.work[spins], slices)
         builder.after_end(slices, layout.call[spins])
+        return slices
 
     def _is_crowded(self, seats: Seating, crew: Crew) -> Array:
         """By node."""

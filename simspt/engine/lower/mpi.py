@@ -137,6 +137,6 @@ class MpiLowering:
         if links:
             links.finish()
         crew = lay_pools(layout) if deals else None
-        self._cores.lay(layout, crew, self._own, cost_class, self._has_waited)
+        slices = self._cores.lay(layout, crew, self._own, cost_class, self._has_waited)
         lowered = builder.lowered(work=work, entry=work, call=call, crew=crew)
-        return replace(lowered, handovers=handovers)
+        return replace(lowered, handovers=handovers, time_slices=slices)

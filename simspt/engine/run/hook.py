@@ -60,7 +60,7 @@ class _HookedModel(SimpyModel):
             if not flow:
                 return float(left - (self.env.now - began))
             links.stop(flow)
-            return left - flow.moved / rate
+            return float(left - flow.moved / rate)
         return 0.0
 
     def _thread(self, op: int) -> int:
