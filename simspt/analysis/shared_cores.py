@@ -21,6 +21,8 @@ def as_recorded(graph: Graph, replay: Replay, change: Change, timeline: Timeline
     graph = timeline.stamped(_with_core_waits(graph, replay, timeline))
     provenance = {key: value for key, value in graph.notes.provenance.items() if key != "cores"}
     threads = graph.threads
+    if len(timeline.lowered.time_slices):
+        provenance["spins_keep_cores"] = True
     if seats:
         provenance["cores"] = seats.cores.tolist()
         threads = replace(threads, node=seats.node[threads.rank])
@@ -31,8 +33,6 @@ def _with_core_waits(graph: Graph, replay: Replay, timeline: Timeline) -> Graph:
     (in_work, in_call), work = timeline.core_waits, graph.ops.work
     op, running = np.arange(len(work)), work * demand.of_work(replay.graph)
     bursts = CpuTimes(op=op, running=running, runnable=in_work, blocked=work - running)
-    # A spin that waited for a time slice had its own share of the core meanwhile.
-    in_call = np.where(in_call > timeline.call_end - timeline.ready, in_call / 2, in_call)
     length = np.maximum(timeline.call_end - timeline.call_start - in_call, 0)
     waited = np.minimum(timeline.ready - timeline.call_start, length)
     own = length - waited

@@ -56,6 +56,8 @@ def of_waits(graph: Graph, judge: Judge) -> Array:
     waits, gave_way = (np.bincount(kind[op[spins[op]]], minlength=3) for op in _preempted(graph))
     is_shown = (waits >= _FEWEST_WAITS) & was_crowded(graph)
     likely = np.where(is_shown, gave_way < _SOME * waits, np.arange(3) == 0)
+    if graph.notes.provenance.get("spins_keep_cores"):  # A predicted run says so itself.
+        likely = is_shown = np.ones(3, bool)
     is_open = ~is_shown & among(3, kind[spins])
     return np.asarray(share * spins * judge.decide(Doubt.CORES, likely, is_open)[kind])
 
