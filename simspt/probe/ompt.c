@@ -172,12 +172,14 @@ static void on_work(word type, word endpoint, word data, word task, word count, 
 {
     (void)data, (void)task, (void)count;
     int kind = (int)type;
-    bool begins = (int)endpoint == OMPT_BEGIN, is_loop = kind == OMPT_LOOP || kind == OMPT_STATIC_LOOP;
+    bool begins = (int)endpoint == OMPT_BEGIN;
+    bool is_loop = kind == OMPT_LOOP || kind == OMPT_STATIC_LOOP;
     if (!joined || simspt_self.depth || simspt_scope.loop.schedule) return;
     if (is_loop && begins) simspt_mark_work(WORK_STATIC, site_of(address));
     /* Clang divides sections as it does a static loop, but no thread can share one. */
     if (kind == OMPT_SECTIONS && begins) simspt_mark_work(WORK_SECTIONS, site_of(address));
-    if (kind == OMPT_SINGLE) simspt_mark_work(begins ? WORK_SINGLE : WORK_UNMARKED, site_of(address));
+    if (kind == OMPT_SINGLE)
+        simspt_mark_work(begins ? WORK_SINGLE : WORK_UNMARKED, site_of(address));
 }
 
 static void on_masked(word endpoint, word data, word task, word address)

@@ -21,16 +21,16 @@ static ompt_lookup runtime_lookup;
 static int (*set_callback)(int event, ompt_callback callback);
 static int (*get_callback)(int event, ompt_callback *callback);
 
-#define RELAY(event)                                                                         \
-    static void relay_##event(word a, word b, word c, word d, word e, word f)                \
-    {                                                                                        \
-        ompt_callback theirs = __atomic_load_n(&guest_callbacks[event], __ATOMIC_RELAXED);   \
-        if (theirs) theirs(a, b, c, d, e, f);                                                \
-        simspt_ompt_callbacks[event](a, b, c, d, e, f);                                      \
+#define RELAY(event)                                                                       \
+    static void relay_##event(word a, word b, word c, word d, word e, word f)              \
+    {                                                                                      \
+        ompt_callback theirs = __atomic_load_n(&guest_callbacks[event], __ATOMIC_RELAXED); \
+        if (theirs) theirs(a, b, c, d, e, f);                                              \
+        simspt_ompt_callbacks[event](a, b, c, d, e, f);                                    \
     }
-#define EACH_EVENT(DO)                                                                         \
-    DO(OMPT_PARALLEL_BEGIN) DO(OMPT_PARALLEL_END) DO(OMPT_TASK_CREATE) DO(OMPT_TASK_SCHEDULE)  \
-    DO(OMPT_IMPLICIT_TASK) DO(OMPT_SYNC_REGION_WAIT) DO(OMPT_DEPENDENCES) DO(OMPT_WORK)        \
+#define EACH_EVENT(DO)                                                                        \
+    DO(OMPT_PARALLEL_BEGIN) DO(OMPT_PARALLEL_END) DO(OMPT_TASK_CREATE) DO(OMPT_TASK_SCHEDULE) \
+    DO(OMPT_IMPLICIT_TASK) DO(OMPT_SYNC_REGION_WAIT) DO(OMPT_DEPENDENCES) DO(OMPT_WORK)       \
     DO(OMPT_MASKED) DO(OMPT_SYNC_REGION)
 #define ROW(event) [event] = relay_##event,
 

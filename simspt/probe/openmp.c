@@ -147,8 +147,8 @@ EXPORT word omp_get_num_threads(void)
     ENTRY_POINT(omp_get_num_threads);
     const struct scope *scope = &simspt_scope;
     /* In a team that has a body, which is GCC's, nothing shows where `single nowait` ends. */
-    bool may_have_left_single = scope->work == WORK_SINGLE && !simspt_self.depth && scope->team->body;
-    if (!scope->work || may_have_left_single) simspt_mark_work(WORK_STATIC, RETURN_ADDRESS);
+    bool may_have_left = scope->work == WORK_SINGLE && !simspt_self.depth && scope->team->body;
+    if (!scope->work || may_have_left) simspt_mark_work(WORK_STATIC, RETURN_ADDRESS);
     return FORWARD(0, 0, 0, 0);
 }
 

@@ -128,6 +128,6 @@ static inline openmp_function simspt_runtime_function(struct entry_point *entry,
 #define ENTRY_POINT(function) \
     static struct entry_point entry = {.call = {.name = #function, .kind = OP_SYNC}}
 
-#define FORWARD(a, b, c, d) \
+#define FORWARD(a, b, c, d)                                                                     \
     ((word(*)(word, word, word, word))(void *)simspt_runtime_function(&entry, RETURN_ADDRESS))( \
         a, b, c, d)

@@ -131,15 +131,15 @@ static bool enter_ordered(struct call *call, uintptr_t return_address, bool by_l
         && simspt_enter_runtime(call, return_address);
 }
 
-#define ORDERED(function, by_llvm, note)                                    \
-    EXPORT void function(word a, word b)                                    \
-    {                                                                       \
-        ENTRY_POINT(function);                                              \
+#define ORDERED(function, by_llvm, note)                                     \
+    EXPORT void function(word a, word b)                                     \
+    {                                                                        \
+        ENTRY_POINT(function);                                               \
         bool recorded = enter_ordered(&entry.call, RETURN_ADDRESS, by_llvm); \
-        FORWARD(a, b, 0, 0);                                                \
-        if (!recorded) return;                                              \
-        note;                                                               \
-        simspt_leave_runtime(0);                                            \
+        FORWARD(a, b, 0, 0);                                                 \
+        if (!recorded) return;                                               \
+        note;                                                                \
+        simspt_leave_runtime(0);                                             \
     }
 
 ORDERED(__kmpc_ordered, true, note_turn())
@@ -164,44 +164,44 @@ static word start_loop(struct entry_point *entry, uintptr_t return_address, cons
 }
 
 /* It reads ten arguments, however many there are. */
-#define START(function, kind, ordered, down, first)                                              \
-    EXPORT __attribute__((no_sanitize("address")))                                               \
+#define START(function, kind, ordered, down, first)                                               \
+    EXPORT __attribute__((no_sanitize("address")))                                                \
     word function(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j) \
-    {                                                                                            \
-        ENTRY_POINT(function);                                                                   \
-        struct loop loop = {(enum work)(kind), ordered, .counts_down = down};                    \
-        return start_loop(&entry, RETURN_ADDRESS, (word[]){a, b, c, d, e, f, g, h, i, j}, loop,  \
-                          (const word *)(first));                                                \
+    {                                                                                             \
+        ENTRY_POINT(function);                                                                    \
+        struct loop loop = {(enum work)(kind), ordered, .counts_down = down};                     \
+        return start_loop(&entry, RETURN_ADDRESS, (word[]){a, b, c, d, e, f, g, h, i, j}, loop,   \
+                          (const word *)(first));                                                 \
     }
 
 /* A combined construct has no call to start its loop. */
-#define NEXT(function, kind, type)                                                      \
-    EXPORT word function(word a, word b)                                                \
-    {                                                                                   \
-        ENTRY_POINT(function);                                                          \
-        struct loop *loop = &simspt_scope.loop;                                         \
-        if (!loop->schedule) begin_loop((struct loop){(enum work)kind}, RETURN_ADDRESS); \
-        word result = FORWARD(a, b, 0, 0);                                              \
+#define NEXT(function, kind, type)                                                          \
+    EXPORT word function(word a, word b)                                                    \
+    {                                                                                       \
+        ENTRY_POINT(function);                                                              \
+        struct loop *loop = &simspt_scope.loop;                                             \
+        if (!loop->schedule) begin_loop((struct loop){(enum work)kind}, RETURN_ADDRESS);    \
+        word result = FORWARD(a, b, 0, 0);                                                  \
         if (!(type)result || !is_merged(loop)) note_chunk((type)result, 0, RETURN_ADDRESS); \
-        return result;                                                                  \
+        return result;                                                                      \
     }
 
-#define ORDERED_NEXT(function, ...)                                                  \
-    EXPORT word function(word a, word b)                                             \
-    {                                                                                \
-        ENTRY_POINT(function);                                                       \
-        bool recorded = enter_loop(RETURN_ADDRESS);                                  \
-        word result = FORWARD(a, b, 0, 0);                                           \
-        if (!recorded) return result;                                                \
-        if (!simspt_scope.loop.has_passed) note_wait_and_pass();                     \
-        leave_with_chunk((uint8_t)result, (uint8_t)result ? *(const word *)a : 0);   \
-        return result;                                                               \
+#define ORDERED_NEXT(function, ...)                                                \
+    EXPORT word function(word a, word b)                                           \
+    {                                                                              \
+        ENTRY_POINT(function);                                                     \
+        bool recorded = enter_loop(RETURN_ADDRESS);                                \
+        word result = FORWARD(a, b, 0, 0);                                         \
+        if (!recorded) return result;                                              \
+        if (!simspt_scope.loop.has_passed) note_wait_and_pass();                   \
+        leave_with_chunk((uint8_t)result, (uint8_t)result ? *(const word *)a : 0); \
+        return result;                                                             \
     }
 
-#define LOOP(name, kind, ordered, NEXT, first, unsigned_first)                        \
-    START(GOMP_loop_##name##_start, kind, ordered, (long)c < 0, first)                \
-    START(GOMP_loop_ull_##name##_start, kind, ordered, !(uint8_t)a, unsigned_first)   \
-    NEXT(GOMP_loop_##name##_next, kind, uint8_t)                                      \
+#define LOOP(name, kind, ordered, NEXT, first, unsigned_first)                      \
+    START(GOMP_loop_##name##_start, kind, ordered, (long)c < 0, first)              \
+    START(GOMP_loop_ull_##name##_start, kind, ordered, !(uint8_t)a, unsigned_first) \
+    NEXT(GOMP_loop_##name##_next, kind, uint8_t)                                    \
     NEXT(GOMP_loop_ull_##name##_next, kind, uint8_t)
 
 LOOP(dynamic, WORK_DYNAMIC, false, NEXT, e, f)
@@ -216,7 +216,7 @@ LOOP(ordered_dynamic, WORK_DYNAMIC, true, ORDERED_NEXT, e, f)
 LOOP(ordered_guided, WORK_GUIDED, true, ORDERED_NEXT, e, f)
 LOOP(ordered_runtime, BY_RUNTIME, true, ORDERED_NEXT, d, e)
 
-/* Loops with task reductions name their schedule: 1 to 3 as in `enum work`, or else the runtime's. */
+/* Loops with task reductions name their schedule: 1 to 3 as in `enum work`, or the runtime's. */
 #define GIVEN(schedule) ((schedule) % GCC_MONOTONIC <= WORK_GUIDED ? (schedule) % GCC_MONOTONIC : 0)
 
 START(GOMP_loop_start, GIVEN(d), false, (long)c < 0, f)
@@ -251,7 +251,8 @@ static bool is_in_llvm_loop(void)
 
 /* Each iteration of an ordered loop ends in `fini`, which stands in for a block that it skipped. */
 #define DISPATCH(size, type)                                                                       \
-    EXPORT void __kmpc_dispatch_init_##size(word a, word b, word c, word d, word e, word f, word g) \
+    EXPORT void __kmpc_dispatch_init_##size(word a, word b, word c, word d, word e, word f,        \
+                                            word g)                                                \
     {                                                                                              \
         ENTRY_POINT(__kmpc_dispatch_init_##size);                                                  \
         simspt_self.depth++;                                                                       \

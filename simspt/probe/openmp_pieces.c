@@ -101,7 +101,8 @@ void simspt_stop_task(const struct task *task, const struct suspension *outer, b
         simspt_leave(&visit, 0);
     }
     simspt_restore(outer);
-    if (outer->call.is_open) simspt_resume_runtime(outer->call.visit.call, outer->call.visit.caller);
+    const struct visit *interrupted = &outer->call.visit;
+    if (outer->call.is_open) simspt_resume_runtime(interrupted->call, interrupted->caller);
     else if (simspt_enter_runtime(&elsewhere, 0)) begin_piece(0);
 }
 

@@ -184,3 +184,13 @@ def test_ompt_is_clean_under_sanitizers(recorded, compiled, need, monkeypatch):
     options = SETTINGS | {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"}
     ways = ["untied", "tree", "undeferred", "inner", "nested", "ordered", "cancelled"]
     assert len(recorded(*shell, program, *ways, env=options).pools) >= 5
+
+
+def test_real_delays_find_the_sites_of_llvms_runtime(recorded, compiled, tmp_path):
+    command = [compiled("openmp.c", INCLUDE, "-fopenmp", compiler="clang"), "constructs"]
+    graph = recorded(*command)
+    delay = {site.id: "1us" for site in graph.sites if site.kind != "function"}
+    options = {"together": True, "max_runs": 2, "journal": tmp_path / "journal", "quiet": True}
+    result = simspt.verify(graph, command=command, delay=delay, **options)
+    assert {"omp_fork", "omp_dynamic", "omp_task"} <= {site.call for site in graph.sites}
+    assert [text for text in result.warnings if "visit" in text] == []

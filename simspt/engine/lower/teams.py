@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from simspt.engine.anchor.readings import Judge
+from simspt.engine.anchor.readings import Judge, is_notable
 from simspt.engine.anchor.teams import SharedWork, has_teams, shared_work
 from simspt.engine.lower.cores import seating
 from simspt.engine.lower.pools import can_grow
@@ -53,9 +53,12 @@ def _cores_of_ranks(graph: Graph, source: Machine, machine: Machine) -> Array:
 def resizing_caveats(graph: Graph, source: Machine, target: Machine) -> Iterator[str]:
     if not target.threads or target.threads == source.threads:
         return
-    shared = shared_work(graph, Judge()) if has_teams(graph) else None
-    is_divided = shared is not None and bool((shared.divisible + shared.inherited).any())
-    if not is_divided and not can_grow(graph).any():
+    divides = merges = False
+    if has_teams(graph):
+        op, size, divisible, inherited = shared_work(graph, Judge())
+        changed = np.array([divisible * (size < target.threads), np.maximum(divisible, inherited)])
+        divides, merges = is_notable(graph, changed @ graph.ops.work[op])
+    if not merges and not can_grow(graph).any():
         yield "`threads` changes nothing here: the run has no pool, and no team that shares work."
         return
     if (cores := _cores_of_ranks(graph, source, target).min()) < target.threads:
@@ -64,7 +67,7 @@ def resizing_caveats(graph: Graph, source: Machine, target: Machine) -> Iterator
             f"{target.threads} threads gain no more than {counted(int(cores), 'core')}{each} can "
             "give. Set `cores` as well."
         )
-    if shared is not None and (shared.divisible[shared.size < target.threads] > 0).any():
+    if divides:
         yield (
             "More threads are taken to divide each static loop evenly, and not to compete for "
             "memory bandwidth."

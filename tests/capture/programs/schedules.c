@@ -155,9 +155,9 @@ static void branch(int depth, int may_defer)
     work("merge", 1);
 }
 
-#define TREE(name, may_defer)                    \
-    static void name(void)                       \
-    {                                            \
+#define TREE(name, may_defer)                                               \
+    static void name(void)                                                  \
+    {                                                                       \
         _Pragma("omp parallel") _Pragma("omp single") branch(3, may_defer); \
     }
 
@@ -232,7 +232,8 @@ int main(int count, char **words)
     static const struct { const char *name; void (*run)(void); } ways[] = {
         WAY(runtime), WAY(nowait), WAY(sections), WAY(tasks), WAY(untied), WAY(taskloop),
         WAY(mixed), WAY(nested), WAY(inner), WAY(cancelled), WAY(killed), WAY(killed_tasks),
-        WAY(tree), WAY(undeferred), WAY(ordered), WAY(skipping), WAY(tiny), WAY(amdahl), WAY(master),
+        WAY(tree), WAY(undeferred), WAY(ordered), WAY(skipping), WAY(tiny), WAY(amdahl),
+        WAY(master),
     };
     for (int word = 1; word < count; word++)
         for (size_t i = 0; i < sizeof ways / sizeof *ways; i++)
