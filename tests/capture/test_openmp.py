@@ -187,7 +187,8 @@ def test_ompt_is_clean_under_sanitizers(recorded, compiled, need, monkeypatch):
 
 
 def test_real_delays_find_the_sites_of_llvms_runtime(recorded, compiled, tmp_path):
-    command = [compiled("openmp.c", INCLUDE, "-fopenmp", compiler="clang"), "constructs"]
+    program = compiled("openmp.c", INCLUDE, "-fopenmp", "-latomic", compiler="clang")
+    command = [program, "constructs"]
     graph = recorded(*command)
     delay = {site.id: "1us" for site in graph.sites if site.kind != "function"}
     options = {"together": True, "max_runs": 2, "journal": tmp_path / "journal", "quiet": True}
