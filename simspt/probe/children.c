@@ -147,10 +147,12 @@ EXPORT int pclose(FILE *stream)
     return status;
 }
 
-/* `found` is what wait4 returns. */
-static void leave_wait(const struct visit *visit, pid_t found, bool has_ended, bool takes_any)
+/* `found` is what wait4 returns, and `signal` is what killed it, if any. */
+static void leave_wait(const struct visit *visit, pid_t found, bool has_ended, int signal,
+                       bool takes_any)
 {
-    if (found > 0 && has_ended) note(RECORD_REAP, takes_any, found, NULL);
+    if (found > 0 && has_ended)
+        simspt_detail((enum thread_record)RECORD_REAP, takes_any, (size_t)found, 0, (size_t)signal);
     if (found >= 0) simspt_self.outcome = found ? OP_POLL_SUCCEEDED : OP_POLL_FAILED;
     simspt_leave_common(visit);
 }
@@ -165,7 +167,8 @@ static pid_t await(struct call *call, pid_t wanted, int *status, int options, st
     if (!status) status = &own;
     pid_t found = NEXT(wait4)(wanted, status, options, usage);
     bool has_ended = found > 0 && (WIFEXITED(*status) || WIFSIGNALED(*status));
-    leave_wait(&visit, found, has_ended, wanted <= 0);
+    int signal = has_ended && WIFSIGNALED(*status) ? WTERMSIG(*status) : 0;
+    leave_wait(&visit, found, has_ended, signal, wanted <= 0);
     return found;
 }
 
@@ -192,7 +195,9 @@ EXPORT int waitid(idtype_t type, id_t id, siginfo_t *info, int options)
     if (!info) info = &own;
     int failed = NEXT(waitid)(type, id, info, options), code = failed ? 0 : info->si_code;
     bool has_ended = code == CLD_EXITED || code == CLD_KILLED || code == CLD_DUMPED;
-    leave_wait(&visit, failed ? -1 : info->si_pid, has_ended, type == P_ALL || type == P_PGID);
+    int signal = has_ended && code != CLD_EXITED ? info->si_status : 0;
+    bool takes_any = type == P_ALL || type == P_PGID;
+    leave_wait(&visit, failed ? -1 : info->si_pid, has_ended, signal, takes_any);
     return failed;
 }
 

@@ -10,7 +10,7 @@
 /* Details, by their words. */
 enum tree_record {
     RECORD_SPAWN = 48, /* the child's pid, or else 0 and a handle for it */
-    RECORD_REAP,       /* likewise; kind: whether any child would have done */
+    RECORD_REAP,       /* likewise, and the fatal signal; kind: whether any child would have done */
     RECORD_EXEC,
     RECORD_EXIT,       /* kind: whether it ran in the background */
     RECORD_KILL,       /* the pid */

@@ -102,6 +102,11 @@ def test_a_background_job_that_ended_early_may_not_have_been_awaited(recorded, t
     assert [1e3 * time for time in result.bounds_s] == [about(55), about(105)]
 
 
+def test_a_child_that_runs_out_of_time_saves_nothing(recorded, tree):
+    graph = recorded("sh", "-c", f"timeout 0.2 {tree} work first 900; {tree} work second 60")
+    assert (gain_ms(graph, first="100%"), gain_ms(graph, second="100%")) == (about(0), about(60))
+
+
 def test_a_child_that_cannot_be_followed_is_named_and_bounded(recorded, tree, compiled):
     static = compiled("tree.c", "-static", compiler="gcc")
     line = f"{tree} stage first 6 16384 20 | {static} stage second 1 16384 0 >/dev/null"
@@ -129,6 +134,20 @@ def test_output_status_and_descriptors_are_as_without_the_probe(tmp_path):
     plain = subprocess.run(command, capture_output=True)
     assert (tmp_path / "output").read_bytes() == plain.stdout
     assert summary.ranks == 1
+
+
+def test_clean_under_sanitizers(recorded, tree, need, monkeypatch, capfd):
+    asked = [need("gcc"), "-print-file-name=libasan.so"]
+    runtime = subprocess.run(asked, capture_output=True, text=True).stdout.strip()
+    flags = "-O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    monkeypatch.setenv("SIMSPT_CFLAGS", flags)
+    monkeypatch.setenv("LD_PRELOAD", runtime)
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")
+    steps = [f"{tree} child {how} 1 1" for how in ("vfork", "spawn", "system", "popen")]
+    steps += [f"{tree} byte {how} 1 1" for how in ("epoll", "socket", "semaphore")]
+    graph = recorded("sh", "-ec", "; ".join([*steps, "seq 99999 | sort | cksum"]))
+    assert graph.threads.process.max() > 2 * len(steps)
+    assert not capfd.readouterr().err
 
 
 def test_every_command_takes_a_tree(recorded, tree, cli, tmp_path, need):

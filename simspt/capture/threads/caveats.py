@@ -95,5 +95,5 @@ def _blocking(events: ThreadEvents) -> Iterator[str]:
     if blocked > _NOTABLE * events.calls.work.sum():
         yield (
             f"Threads spent {format_time(blocked)} in system calls, which counts as computation. "
-            "If they waited for each other there, as on a pipe, no delay passes through."
+            "If they waited for each other there, as on a TCP socket, no delay passes through."
         )

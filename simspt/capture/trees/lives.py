@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from signal import SIGALRM, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM
 
 import numpy as np
 
 from simspt.capture.records import Process
 from simspt.capture.trees.events import ChannelUse, Deed, TreeEvents
 from simspt.support.arrays import NONE, offsets
+
+_FROM_OUTSIDE = (SIGHUP, SIGINT, SIGKILL, SIGALRM, SIGTERM)
 
 
 @dataclass(eq=False)
@@ -23,6 +26,7 @@ class Life:
     last: int = NONE  # Its exit, or else its last call.
     reap: int = NONE
     exited: bool = False
+    signal: int = 0  # That which killed it.
     in_background: bool = False
     any_would_do: bool = False  # For the call that reaped it.
     unfollowed: str = ""  # The program that it ran out of the probe's sight, after `last`.
@@ -45,10 +49,10 @@ class Lives:
         bounds = offsets(events.calls.thread, len(trace.thread_rank))
         self._first, self._last = bounds[main].tolist(), (bounds[main + 1] - 1).tolist()
         self._spawns: defaultdict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
-        for op, program, pid, handle, _ in self._deeds(Deed.SPAWN):
+        for op, program, pid, handle, *_ in self._deeds(Deed.SPAWN):
             self._spawns[program, pid].append((op, handle))
         self._execs = {program: op for op, program, *_ in self._deeds(Deed.EXEC)}
-        self._exits = {program: (op, kind) for op, program, _, _, kind in self._deeds(Deed.EXIT)}
+        self._exits = {program: (op, kind) for op, program, *_, kind in self._deeds(Deed.EXIT)}
         self._handles: dict[Life, int] = {}
         self.all: list[Life] = []
         self.of_program: list[Life] = []
@@ -61,7 +65,7 @@ class Lives:
 
     def _deeds(self, deed: Deed) -> list[list[int]]:
         found = self._events.deeds(deed)
-        rows = np.column_stack([found.op, found.rank, found.key, found.second, found.kind])
+        rows = np.column_stack([found.op, found.rank, found.key, found.second, found.third, found.kind])
         return list(rows[np.argsort(self._calls.start[found.op], kind="stable")].tolist())
 
     def _add(self, program: int, process: Process, parent: int) -> None:
@@ -118,13 +122,13 @@ class Lives:
             waiting[life.parent, life.pid, 0].append(life)
             if life in self._handles:
                 waiting[life.parent, 0, self._handles[life]].append(life)
-        for op, program, pid, handle, any_would_do in self._deeds(Deed.REAP):
+        for op, program, pid, handle, signal, any_would_do in self._deeds(Deed.REAP):
             if found := waiting[self.of_program[program], pid, handle]:
                 life = found.pop(0)
-                life.reap, life.any_would_do = op, bool(any_would_do)
+                life.reap, life.signal, life.any_would_do = op, signal, bool(any_would_do)
 
     def endings(self) -> Iterator[tuple[int, int]]:
-        """The calls that each wait needed. A process that did not exit was ended by another."""
+        """The calls that each wait needed. A process that was killed did not hold it up."""
         kills: defaultdict[int, list[int]] = defaultdict(list)
         for op, _, pid, *_ in self._deeds(Deed.KILL):
             kills[abs(pid)].append(op)
@@ -136,9 +140,9 @@ class Lives:
             killers = [op for op in kills[life.pid] if since < self._calls.start[op] <= until]
             if killers:
                 yield killers[0], life.reap
-            if life.exited or not killers:
+            if life.signal not in _FROM_OUTSIDE:
                 yield life.last, life.reap
-            if not life.exited and not killers:  # Perhaps by SIGPIPE, once its readers had gone.
+            if life.signal == SIGPIPE:
                 written = uses.key[
                     (uses.kind == ChannelUse.WRITE) & (uses.rank == life.programs[-1])
                 ]
