@@ -65,7 +65,9 @@ class Lives:
 
     def _deeds(self, deed: Deed) -> list[list[int]]:
         found = self._events.deeds(deed)
-        rows = np.column_stack([found.op, found.rank, found.key, found.second, found.third, found.kind])
+        rows = np.column_stack(
+            [found.op, found.rank, found.key, found.second, found.third, found.kind]
+        )
         return list(rows[np.argsort(self._calls.start[found.op], kind="stable")].tolist())
 
     def _add(self, program: int, process: Process, parent: int) -> None:

@@ -14,7 +14,7 @@ from simspt.capture.trees.channels import Stream, streams_of
 from simspt.capture.trees.events import ChannelUse, TreeEvents
 from simspt.capture.trees.pieces import with_uses
 from simspt.graph.tables import OpKind
-from simspt.support.arrays import Array, among, starts_run
+from simspt.support.arrays import NONE, Array, among, starts_run
 
 _FEWEST_NAPS = 3
 _ALIKE = 2.0  # The lengths of the naps of one loop.
@@ -45,11 +45,19 @@ def with_naps_as_waits(trace: Trace) -> Trace:
     kind = np.where(is_last, OpKind.SYNC, OpKind.COMPUTE)
     caller = np.where(is_last, samples["address"][naps] + (samples["address"][naps] > 0), 0)
     woke = np.minimum(woke, calls.start[op])
-    trace, _, added = clock.split(UnseenCalls(op, kind, name * is_last, caller, began, woke))
+    looks = np.array([_look_after(trace, loop) for loop in loops])
+    trace, moved, added = clock.split(UnseenCalls(op, kind, name * is_last, caller, began, woke))
     trace.names = [*trace.names, "sleep"]
     trace.calls.start[added[~is_last]] = trace.calls.end[added[~is_last]]
     trace = trace.with_samples(~among(len(samples), naps))
-    return with_uses(trace, added[is_last], ChannelUse.NAP, np.array(key), np.array(needed))
+    waits = np.where(looks == NONE, added[is_last], moved[looks])
+    return with_uses(trace, waits, ChannelUse.NAP, np.array(key), np.array(needed))
+
+
+def _look_after(trace: Trace, loop: Array) -> int:
+    """The wait for Python's global lock that came between the last nap and its look, or NONE."""
+    op = int(trace.sample_op[loop[-1]])
+    return op if trace.names[trace.calls.name[op]] == "take_gil" else NONE
 
 
 def _loops(trace: Trace, sleeps: Array) -> Iterator[Array]:
@@ -66,6 +74,8 @@ def _last_results(trace: Trace, loop: Array, streams: list[Stream]) -> Iterator[
     """The channel and its bytes so far, if its writers fell silent just before the loop ended."""
     calls, thread = trace.calls, trace.calls.thread[trace.sample_op[loop[0]]]
     began, woke = trace.samples["time"][loop[[0, -1]]]
+    if (look := _look_after(trace, loop)) != NONE:
+        woke = calls.end[look]
     nap = np.median(trace.samples["weight"][loop])
     for stream in streams:
         reads, own = stream.reads, trace.thread_rank[thread]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from simspt.capture.trees.channels import SharedSemaphores, Stream
-from simspt.capture.trees.events import TreeEvents, rows_of
+from simspt.capture.trees.events import ChannelUse, TreeEvents, rows_of
 from simspt.capture.trees.lives import Lives
 from simspt.capture.trees.wiring import Wiring
 from simspt.support.arrays import Array, among, lookup, ranges, starts_run
@@ -28,8 +28,10 @@ class WorkerCrew:
         first = np.searchsorted(calls.thread, threads)
         last = np.searchsorted(calls.thread, threads, "right") - 1
         killed = np.array([not lives.of_program[p].exited for p in events.rank[last].tolist()])
-        # One that was killed as it waited for a job never returned from its last call.
-        self.takes = np.append(self.takes, np.setdiff1d(last[killed], self.takes))
+        # One that was killed after it gave a result never returned from the call that asked again.
+        asked = np.sort(self.takes)[np.searchsorted(np.sort(self.takes), last, "right") - 1]
+        written = np.cumsum(among(len(calls.kind), events.uses(ChannelUse.WRITE).op))
+        self.takes = np.append(self.takes, last[killed & (written[last] > written[asked])])
         ordered = np.sort(self.takes)
         opens = starts_run(calls.thread[ordered])
         since, until = ordered[opens], ordered[np.roll(opens, -1)]
