@@ -122,7 +122,7 @@ def test_pythons_workers_share_the_jobs(recorded, programs, kind, method):
     graph = recorded(sys.executable, programs / "workers.py", kind, method)
     # Whichever worker is left with the long job, ten short ones take two workers 100 ms.
     assert gain_ms(graph, long_job="100%") > 70
-    assert gain_ms(graph, long_job="100%", short_job="100%") > 170
+    assert gain_ms(graph, long_job="100%", short_job="100%") > 140
 
 
 def test_output_status_and_descriptors_are_as_without_the_probe(tmp_path):

@@ -63,11 +63,14 @@ def streams_of(events: TreeEvents) -> list[Stream]:
     key, crosses = uses.key.copy(), sends & (uses.key & SOCKET != 0)
     sockets, which = np.unique(key[crosses], return_inverse=True)
     key[crosses] = np.array([peers.get(own, -own) for own in sockets.tolist()], np.int64)[which]
+    time = np.where(sends, calls.start[uses.op], calls.end[uses.op])
+    return [_stream(part) for part in _split_by(uses, key, time)]
+
+
+def _stream(uses: Details) -> Stream:
     kinds = ChannelUse.WRITE, ChannelUse.READ, ChannelUse.CLOSE, ChannelUse.PIECE
-    return [
-        Stream(*(rows_of(part, part.kind == kind) for kind in kinds), bool(part.key[0] & SOCKET))  # type: ignore[call-arg]
-        for part in _split_by(uses, key, np.where(sends, calls.start[uses.op], calls.end[uses.op]))
-    ]
+    writes, reads, closes, pieces = (rows_of(uses, uses.kind == kind) for kind in kinds)
+    return Stream(writes, reads, closes, pieces, bool(uses.key[0] & SOCKET))
 
 
 def _connections(events: TreeEvents) -> Iterator[tuple[Details, Details]]:

@@ -47,7 +47,8 @@ class Lives:
         self._processes = trace.processes
         main = offsets(trace.thread_rank, len(trace.processes))[:-1]
         bounds = offsets(events.calls.thread, len(trace.thread_rank))
-        self._first, self._last = bounds[main].tolist(), (bounds[main + 1] - 1).tolist()
+        self._first: list[int] = bounds[main].tolist()
+        self._last: list[int] = (bounds[main + 1] - 1).tolist()
         self._spawns: defaultdict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
         for op, program, pid, handle, *_ in self._deeds(Deed.SPAWN):
             self._spawns[program, pid].append((op, handle))

@@ -128,7 +128,8 @@ class SlotFinder:
         self._find_needs(starts)
         first_spawn, slots = starts[0].child.spawn, max(start.running for start in starts) + 1
         threads = [wiring.add_thread(process, first_spawn)[0] for _ in range(slots)]
-        free, slot_of, takes = threads.copy(), {}, []
+        slot_of: dict[Life, int] = {}
+        free, takes = threads.copy(), []
         for start in starts:
             child, freed = start.child, [slot_of[other] for other in start.reaped]
             # A step that needs the one which just ended goes on in its slot, as one job.

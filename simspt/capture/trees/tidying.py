@@ -40,7 +40,9 @@ def _may_wait(trace: Trace) -> Array:
         return np.zeros(count, bool)
     if any(process.unfollowed for process in processes):
         return np.ones(count, bool)
-    events, shared, lonely = TreeEvents(trace), [], []
+    events = TreeEvents(trace)
+    shared: list[Array] = []
+    lonely: list[Array] = []
     for stream in streams_of(events):
         senders = np.append(stream.writes.op, stream.closes.op)
         ops = np.append(senders, stream.reads.op)
