@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
 from simspt.capture.elf import executable_parts, import_slots
@@ -15,7 +15,6 @@ _MEMORY = re.compile(r"\[.*\]")
 _ONLY_STORES = re.compile(r"v?mov\w*|set\w+")
 _ONLY_READS = re.compile(r"cmp|test|bt|v?u?comis[sd]|push|call|jmp")
 _LOST_IN_A_CALL = frozenset(["a", "c", "d", "si", "di", "r8", "r9", "r10", "r11", "rflags"])
-_YIELDS = ("sched_yield", "pthread_yield", "thrd_yield")
 
 
 class Instruction(NamedTuple):
@@ -65,6 +64,7 @@ class MachineCode:
         self._decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
         self._decoder.detail = True
         self.instruction, self.effect = cache(self._instruction), cache(self._effect)
+        self._slots = cache(self._import_slots)
 
     def _bytes(self, at: int) -> bytes:
         inside = ((at - start, part) for start, part in self._parts if 0 <= at - start < len(part))
@@ -109,16 +109,15 @@ class MachineCode:
                 pending += each.following
         return found
 
-    def yields(self, each: Instruction) -> bool:
-        """Whether it is a call that gives up the core."""
+    def calls_one_of(self, names: tuple[str, ...], each: Instruction) -> bool:
+        """Whether it calls one of these functions of another file."""
         if each.name != "call":
             return False
         stub = [each] if each.target is None else self.reachable([each.target], 2).values()
-        return any(part.memory in self._yield_slots for part in stub)
+        return any(part.memory in self._slots(names) for part in stub)
 
-    @cached_property
-    def _yield_slots(self) -> set[str]:
-        return {f"[{slot}]" for slot in import_slots(self.path, _YIELDS).tolist()}
+    def _import_slots(self, names: tuple[str, ...]) -> set[str]:
+        return {f"[{slot}]" for slot in import_slots(self.path, names).tolist()}
 
 
 def leading_to(goals: Iterable[int], among: dict[int, Instruction]) -> dict[int, Instruction]:

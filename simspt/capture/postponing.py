@@ -28,7 +28,8 @@ class _State(IntEnum):
 def are_blurred(trace: Trace, op: Array, start: Array, end: Array) -> Array:
     """By spin, in order: whether its burst has several that mostly last, or lie, a few samples."""
     gap = np.where(starts_run(op), np.inf, start - np.roll(end, 1))
-    period = np.median(trace.samples["weight"]) if len(op) else 0
+    weights = trace.samples["weight"][~is_timed(trace.samples)]
+    period = np.median(weights) if len(weights) else 0
     is_short = np.minimum(end - start, gap) < _BLURRED_PERIODS * period
     burst, _ = group_ids(op)
     count = np.bincount(burst)

@@ -6,6 +6,7 @@ import numpy as np
 
 from simspt.capture.disassembly import idle_loops
 from simspt.capture.naming import Namer
+from simspt.capture.records import SAMPLE_SLEEP
 from simspt.capture.threads.events import Detail, Sighting, ThreadEvents
 from simspt.capture.trace import Trace, is_timed
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, starts_run
@@ -15,9 +16,10 @@ _LOOP_BYTES = 64
 _FEWEST_SIGHTINGS = 2
 _STILL_FOR_EACH_MOVE = 3
 _LONGEST_GAP = 2  # In periods: a thread that runs for longer is sampled.
+_BETWEEN_NAPS_NS = 20_000  # A thread that is awake for longer has left its loop.
 _ERRORS = 3
 # Bursts with no sample in a spin get one if this share of the samples at its place would agree.
-_MOSTLY = 0.75
+_MOSTLY = 0.5
 _FEWEST_SAMPLES = 3
 
 
@@ -47,15 +49,16 @@ def spin_loops(trace: Trace, namer: Namer) -> Array:
     """By sample, the first address of the spin loop that it fell in, or else 0."""
     seen = ThreadEvents(trace).details(Detail.SPIN)
     loops, rank_of = np.zeros(len(trace.samples), np.int64), trace.op_rank[trace.sample_op]
+    naps = trace.samples["kind"] == SAMPLE_SLEEP  # Each has the last byte of its call.
     if len(trace.thread_rank) > 1:  # The code shows spins that are too short for a second look.
         is_threaded = len(trace.thread_rank) > len(trace.processes)
-        loops = idle_loops_at(namer, rank_of, trace.samples["address"], delays=is_threaded)
+        loops = idle_loops_at(namer, rank_of, trace.samples["address"] + naps, delays=is_threaded)
     for rank in np.unique(seen.rank[seen.kind == Sighting.STILL]):
         still, moving = (
             np.sort(seen.key[(seen.rank == rank) & (seen.kind == kind)])
             for kind in (Sighting.STILL, Sighting.MOVING)
         )
-        rows = np.flatnonzero((rank_of == rank) & (loops == 0))
+        rows = np.flatnonzero((rank_of == rank) & (loops == 0) & ~naps)
         address = trace.samples["address"][rows]
         for loop in np.split(still, np.flatnonzero(np.diff(still) > _LOOP_BYTES) + 1):
             moves = np.isin(moving, loop).sum()
@@ -63,7 +66,7 @@ def spin_loops(trace: Trace, namer: Namer) -> Array:
                 inside = (address >= loop[0]) & (address <= loop[-1])
                 inside &= ~np.isin(address, np.setdiff1d(moving, loop))  # Work between two loops.
                 loops[rows[inside]] = loop[0]
-    return np.where(is_timed(trace.samples) | np.isnan(trace.sample_at), 0, loops)
+    return np.where(np.isnan(trace.sample_at), 0, loops)
 
 
 def find_spins(trace: Trace, loops: Array) -> Spins:
@@ -97,6 +100,7 @@ class _LikeBursts:
         self.at = np.clip(trace.sample_at[rows], 0, self.work[self.burst])
         self.left = self.work[self.burst] - self.at
         weight = trace.samples["weight"][rows] * ~is_timed(trace.samples[rows])
+        self.half_nap = (trace.samples["weight"][rows] - weight) / 2 * self.spinning
         self.counts = (weight > 0) | is_timed(trace.samples[rows])
         self.period = float(max(weight.max(), trace.processes[0].sample_period_ns))
 
@@ -119,13 +123,17 @@ class _LikeBursts:
         return usual, float(_ERRORS * (astray + 1) * self.period / len(self.ops))
 
     def spins(self) -> list[Spins]:
-        return [self._sampled(), self._unsampled()]
+        """Every sleep has its sample, so a spin that sleeps is never missed."""
+        return [self._sampled()] + [self._unsampled()] * (not self.half_nap.any())
 
     def _sampled(self) -> Spins:
         follows = ~starts_run(self.burst)
         precedes = np.roll(follows, -1)
-        first = np.flatnonzero(self.spinning & ~(follows & np.roll(self.spinning, 1)))
-        last = np.flatnonzero(self.spinning & ~(precedes & np.roll(self.spinning, -1)))
+        awake = self.at - self.half_nap - np.roll(self.at + self.half_nap, 1)
+        worked = (self.half_nap * np.roll(self.half_nap, 1) > 0) & (awake > _BETWEEN_NAPS_NS)
+        goes_on = self.spinning & follows & np.roll(self.spinning, 1) & ~worked
+        first = np.flatnonzero(self.spinning & ~goes_on)
+        last = np.flatnonzero(self.spinning & ~np.roll(goes_on, -1))
         burst, reach = self.burst[first], _LONGEST_GAP * self.period
         work, opens = self.work[burst], starts_run(burst)
         previous = np.where(follows, np.roll(self.at, 1), 0)[first]
@@ -135,7 +143,10 @@ class _LikeBursts:
         begins = _narrowed(*begins, np.where(opens, self.before, np.inf), self.before_error)
         usual_end = np.where(np.roll(opens, -1), work - self.after, np.inf)
         ends = _narrowed(*ends, usual_end, self.after_error)
-        return Spins(self.ops[burst], self.loops[first], (begins[0] + begins[1]) / 2, *ends)
+        lead, lag = self.half_nap[first], self.half_nap[last]
+        begin = np.where(lead, self.at[first] - lead, (begins[0] + begins[1]) / 2)
+        low, high = (np.where(lag, self.at[last] + lag, each) for each in ends)
+        return Spins(self.ops[burst], self.loops[first], begin, low, high)
 
     def _unsampled(self) -> Spins:
         """A spin that is shorter than the period fills what the usual work leaves of its burst."""

@@ -49,7 +49,7 @@ def add_spins(trace: Trace, namer: Namer) -> tuple[Trace, Pairs]:
     found, spin, store = find_spins(trace, loops), len(trace.names), len(trace.names) + 1
     trace = replace(trace, names=[*trace.names, "spin", "store"])
     calls, clock = trace.calls, BurstClock(trace)
-    op, address, start, low, high = _in_time(trace, found, clock)
+    op, address, start, low, high = _in_time(trace, found, clock, loops)
     calls.kind[polled], calls.name[polled] = OpKind.SYNC, spin
     calls.outcome[polled], calls.visits[polled] = OpFlag.PLAIN, 1
     clock = BurstClock(trace)
@@ -68,7 +68,7 @@ def add_spins(trace: Trace, namer: Namer) -> tuple[Trace, Pairs]:
     return _with_stores(trace, ops[waker != NONE], waker[waker != NONE], store)
 
 
-def _in_time(trace: Trace, found: Spins, clock: BurstClock) -> Spins:
+def _in_time(trace: Trace, found: Spins, clock: BurstClock, loops: Array) -> Spins:
     """With times in place of amounts of work."""
     start, low, high = (clock.time(found.op, work) for work in found[2:])
     # The cost of a sample is an estimate, so one can seem to come before the last.
@@ -79,6 +79,7 @@ def _in_time(trace: Trace, found: Spins, clock: BurstClock) -> Spins:
     timed = Spins(found.op, found.address, start, np.fmax(low, back), np.fmax(high, back))
     end = (timed.earliest_end + timed.latest_end) // 2
     blurred = are_blurred(trace, timed.op, timed.begin, end)
+    blurred &= ~np.isin(timed.address, loops[is_timed(trace.samples)])  # Sleeps are exact.
     if not blurred.any():
         return timed
     op, start, end = postponed(

@@ -70,7 +70,13 @@ def test_threads_that_take_quick_turns_never_all_spin_and_keep_their_shares():
 @on_x86
 @pytest.mark.parametrize(
     ("how", "steps", "level"),
-    [("bare", 5, "-O2"), ("count", 100, "-O0"), ("backoff", 300, "-O2"), ("both", 5, "-O2")],
+    [
+        ("bare", 5, "-O2"),
+        ("count", 100, "-O0"),
+        ("backoff", 300, "-O2"),
+        ("both", 5, "-O2"),
+        ("sleep", 5, "-O2"),
+    ],
 )
 def test_threads_that_take_turns_gain_all_that_either_saves(
     recorded, compiled, sampled_seconds, how, steps, level
@@ -155,5 +161,7 @@ def test_only_a_loop_that_changes_nothing_is_idle_by_its_code(compiled, compiler
     for symbol in (each for each in symbols if each["st_info"]["type"] == "STT_FUNC"):
         code = range(symbol["st_value"], symbol["st_value"] + symbol["st_size"])
         starts = machine_code.reachable([code.start], len(code)).keys() & code
-        idle |= {symbol.name for _ in idle_loops(machine_code, starts, delays=False)}
+        if found := idle_loops(machine_code, starts, delays=False):
+            idle.add(symbol.name)
+            assert code.start in found, "The way into its loop is no work either."
     assert idle == {each.name for each in symbols if each.name.startswith("waits")}

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #define APART __attribute__((noinline))
 #define IS(word, text) (!strcmp(word, text))
@@ -34,6 +35,7 @@ APART void await(atomic_long *flag, long step)
     if (IS(how, "bare")) while (*flag < step) {}
     if (IS(how, "count")) while (*flag < step) waited++;
     if (IS(how, "yield")) while (*flag < step) sched_yield();
+    if (IS(how, "sleep")) while (*flag < step) usleep(100);
     if (IS(how, "both"))
         for (long tries = 1; *flag < step; tries++)
             tries % 64 ? __builtin_ia32_pause() : (void)sched_yield();
