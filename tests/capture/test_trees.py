@@ -69,6 +69,16 @@ def test_a_faster_reader_takes_each_write_as_it_comes(recorded, tree):
     assert gain_ms(graph, second="50%") == about(120)
 
 
+@pytest.mark.parametrize("way", [["dispatch", "any"], ["slots"]])
+def test_a_parent_gives_the_next_job_to_whoever_is_free(recorded, tree, way):
+    assert gain_ms(recorded(tree, *way, "200", "30"), first="100%") == about(110)
+
+
+def test_workers_that_are_served_in_turn_are_no_pool(recorded, tree):
+    graph = recorded(tree, "dispatch", "turns", "200", "30")
+    assert (len(graph.pools), gain_ms(graph, first="100%")) == (0, about(200))
+
+
 def make(recorded, tmp_path, need, rules):
     (tmp_path / "Makefile").write_text(rules.replace("; ", "\n\t"))
     return recorded(need("make"), "-sj2")
@@ -86,7 +96,8 @@ def test_make_gives_the_next_step_to_the_first_free_slot(recorded, tree, tmp_pat
 def test_a_step_waits_for_the_file_that_it_names(recorded, tree, tmp_path, need):
     steps = "".join(f"c{n}: c{n - 1}; {tree} work second 45 $@ $<\n" for n in (1, 2, 3))
     rules = f"all: long c3\nlong:; {tree} work first 220\nc0:; {tree} work second 45 $@\n"
-    assert gain_ms(make(recorded, tmp_path, need, rules + steps), first="100%") < 55  # Not 130.
+    result = predicted(make(recorded, tmp_path, need, rules + steps), speedup={"first": "100%"})
+    assert result.predicted_s > 0.175  # Two at a time, they would take half of that.
 
 
 def test_steps_that_may_need_each_other_widen_the_bounds(recorded, tree, tmp_path, need):

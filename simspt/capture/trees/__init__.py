@@ -7,6 +7,7 @@ import numpy as np
 from simspt.capture.naming import Namer
 from simspt.capture.trace import Trace
 from simspt.capture.trees import channels
+from simspt.capture.trees.dispatch import dispatched_crews
 from simspt.capture.trees.events import Deed, TreeEvents, as_pairs, joined
 from simspt.capture.trees.lives import Lives
 from simspt.capture.trees.naps import nap_links
@@ -51,7 +52,9 @@ class ProcessTree:
                 claimed[crew.ops] = True
                 is_kept &= ~crew.loosen(wiring, streams)
                 crews.append(ProcessCrew(crew.takes.tolist(), wiring.site[crew.takes[0]], False))
-        crews += SlotFinder(events, lives, wiring).crews(claimed)
+        slots = SlotFinder(events, lives, wiring)
+        crews += dispatched_crews(events, lives, streams, slots, claimed)
+        crews += slots.crews(claimed)
         wiring.drop(wiring.into(locks.acquire[is_kept]))
         holds = renumber(self._holds(locks, is_kept, graph.holds.lock.max(initial=NONE) + 1), index)
 

@@ -44,7 +44,6 @@ class SlotFinder:
         columns = (column.tolist() for column in (files.rank, files.kind, files.key, files.second))
         for program, at_exit, *version in zip(*columns, strict=True):
             self._named[lives.of_program[program], bool(at_exit)].add(tuple(version))
-        self._relinked: list[tuple[int, int]] = []
 
     def crews(self, claimed: Array) -> Iterator[ProcessCrew]:
         """The operations that are `claimed` belong to other pools."""
@@ -58,13 +57,41 @@ class SlotFinder:
                 if is_own and self._may_fill_slot(child):
                     by_thread[thread].append(child)
             for children in by_thread.values():
-                starts = self._starts(sorted(children, key=lambda child: child.spawn))
-                span = slice(starts[0].child.spawn, max(child.reap for child in children) + 1)
-                if self._is_pool(starts) and not claimed[span].any():
-                    yield self._crew(number, starts)
-        self._wiring.unlink([target for _, target in self._relinked])
-        for link in self._relinked:
-            self._wiring.link(*link)
+                for spell in self._spells(sorted(children, key=lambda child: child.spawn)):
+                    if crew := self.crew_of(number, spell, claimed):
+                        yield crew
+
+    def crew_of(self, process: int, children: list[Life], claimed: Array) -> ProcessCrew | None:
+        """The pool that ran these children of one thread, if one did. It claims what it uses."""
+        starts = self._starts(children)
+        span = slice(children[0].spawn, max(child.reap for child in children) + 1)
+        if not self._is_pool(starts) or claimed[span].any():
+            return None
+        claimed[span] = True
+        return self._crew(process, starts)
+
+    def _spells(self, children: list[Life]) -> Iterator[list[Life]]:
+        """Parted wherever the parent waited until no child was left, and so needed them all.
+
+        One that polls may also find that all have ended at once, and simply fill its slots again.
+        """
+        starts, first = self._starts(children), 0
+        for row, (start, following) in enumerate(zip_longest(starts, starts[1:])):
+            if start.running or not start.reaped:
+                continue
+            has_polled = self._polls[start.child.spawn] > self._polls[start.since - 1]
+            goes_on = following and following.running and not self._left_idle(start, was_full=True)
+            if not (has_polled and goes_on):
+                yield children[first:row]
+                first = row
+        yield children[first:]
+
+    def _left_idle(self, start: _Start, *, was_full: bool) -> bool:
+        """Whether a slot stayed free until the last child before this one ended."""
+        calls, last = self._calls, start.reaped[-1]
+        free_since = calls.end[start.reaped[0].reap if was_full else start.since - 1]
+        ended = calls.start[last.last] if last.exited else calls.end[last.reap]
+        return bool(ended > free_since + _IDLE_NS)
 
     def _may_depend(self, child: Life) -> bool:
         parent = self._events.trace.processes[self._events.rank[child.spawn]]
@@ -84,17 +111,10 @@ class SlotFinder:
                 reaped.append(coming.pop())
             since, running = (starts[-1].child.spawn, starts[-1].running) if starts else (0, -1)
             starts.append(_Start(child, since + 1, reaped, running + 1 - len(reaped)))
-        slots, calls = max(start.running for start in starts) + 1, self._calls
-        for start, following in zip_longest(starts, starts[1:]):
-            if not start.reaped:
-                continue
+        slots = max(start.running for start in starts) + 1
+        for start in (start for start in starts if start.reaped):
             was_full = start.running + len(start.reaped) == slots
-            free_since = calls.end[start.reaped[0].reap if was_full else start.since - 1]
-            last = start.reaped[-1]
-            ended = calls.start[last.last] if last.exited else calls.end[last.reap]
-            runs_alone = not start.running and not (following and following.running)
-            start.is_gated = bool(ended > free_since + _IDLE_NS)
-            start.is_gated |= runs_alone and self._may_depend(start.child)
+            start.is_gated = self._left_idle(start, was_full=was_full)
         return starts
 
     def _is_pool(self, starts: list[_Start]) -> bool:
@@ -129,23 +149,29 @@ class SlotFinder:
         first_spawn, slots = starts[0].child.spawn, max(start.running for start in starts) + 1
         threads = [wiring.add_thread(process, first_spawn)[0] for _ in range(slots)]
         slot_of: dict[Life, int] = {}
-        free, takes = threads.copy(), []
+        free, takes, begins = threads.copy(), [], []
         for start in starts:
             child, freed = start.child, [slot_of[other] for other in start.reaped]
             # A step that needs the one which just ended goes on in its slot, as one job.
             goes_on = bool(freed) and start.reaped[-1] in start.needs and not start.is_gated
             free += freed
             slot = slot_of[child] = free.pop(-1 if goes_on else 0)
-            first = self._add_job(slot, start)
+            first = self._add_job(slot, start, begins)
             takes += [first] * (not goes_on)
         last_reap = max(start.child.reap for start in starts)
         for thread in threads:
             takes.append(wiring.add_op(thread, OpKind.SYNC, *[calls.end[last_reap]] * 2))
+        wiring.unlink([first for _, first in begins])
+        for link in begins:
+            wiring.link(*link)
         self._let_parent_run_ahead(starts, last_reap)
         return ProcessCrew(takes, wiring.site[first_spawn], self._may_depend(starts[0].child))
 
-    def _add_job(self, slot: int, start: _Start) -> int:
-        """What the parent does from finding the slot free to the spawn is part of the job."""
+    def _add_job(self, slot: int, start: _Start, begins: list[tuple[int, int]]) -> int:
+        """What the parent does from finding the slot free to the spawn is part of the job.
+
+        Where nothing moves, `begins` gets a link from the job to the child.
+        """
         wiring, calls, child = self._wiring, self._calls, start.child
         holds = wiring.graph.holds
         before = start.reaped[-1].reap if start.reaped else child.spawn
@@ -169,7 +195,7 @@ class SlotFinder:
             wait, range(max(child.reap - _CALLS_TO_NOTICE, child.spawn + 1), child.reap + 1)
         )
         if not moves:
-            self._relinked.append((wait, child.first))
+            begins.append((wait, child.first))
         return first
 
     def _let_parent_run_ahead(self, starts: list[_Start], last_reap: int) -> None:
@@ -184,13 +210,5 @@ class SlotFinder:
         waits += np.setdiff1d(ops[self._is_poll[ops]], wiring.target).tolist()
         wiring.start[waits] = self._calls.end[waits]  # The slots wait instead.
         wiring.unlink(waits)
-        # Where it waited until no child was left, it needed them all.
-        waiting: list[Life] = []
         for start in starts:
-            if start.is_gated and not start.running:
-                for other in waiting:
-                    wiring.link(other.last, start.reaped[-1].reap)
-                waiting = []
-            waiting.append(start.child)
-        for other in waiting:
-            wiring.link(other.last, last_reap)
+            wiring.link(start.child.last, last_reap)

@@ -84,7 +84,10 @@ static void await_byte(const char *word, double theirs, double own)
     wait(NULL);
 }
 
-static void work(const char *word, double ms) { (IS("first") ? first : IS("second") ? second : third)(ms); }
+static void work(const char *word, double ms)
+{
+    (IS("first") ? first : IS("second") ? second : third)(ms);
+}
 
 /* A stage of a pipeline, through stdio. It makes `count` blocks, or with 0 passes them on. */
 static void stage(const char *name, double ms, size_t size, int count)
@@ -98,6 +101,46 @@ static void stage(const char *name, double ms, size_t size, int count)
     free(block);
 }
 
+/* One long job and six short ones go to two workers: to the first that answers, or else in turn. */
+static void dispatch(const char *word, double long_ms, double short_ms)
+{
+    enum { JOBS = 7 };
+    struct pollfd workers[2];
+    int next = 0, job, ends[2];
+    for (int worker = 0; worker < 2; worker++, next++) {
+        if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends)) exit(1);
+        if (!fork()) {
+            while (read(ends[1], &job, sizeof job) > 0 && job < JOBS) {
+                job ? second(short_ms) : first(long_ms);
+                if (write(ends[1], &job, sizeof job) < 0) break;
+            }
+            _exit(0);
+        }
+        workers[worker] = (struct pollfd){ends[0], POLLIN};
+        if (write(ends[0], &next, sizeof next) < 0) exit(1);
+    }
+    while (next < JOBS + 2) {
+        int worker = IS("any") ? poll(workers, 2, -1) && !workers[0].revents : next % 2;
+        if (read(workers[worker].fd, &job, sizeof job) < 0) exit(1);
+        if (write(workers[worker].fd, &next, sizeof next) < 0) exit(1);
+        if (next++ >= JOBS) workers[worker].fd = -1;
+    }
+    while (wait(NULL) > 0) continue;
+}
+
+/* Four children at once, and then one long and six short ones in two slots. */
+static void fill_slots(double long_ms, double short_ms)
+{
+    for (int child = 0; child < 4; child++)
+        if (!fork()) _exit(0);
+    while (wait(NULL) > 0) continue;
+    for (int job = 0; job < 7; job++) {
+        if (job >= 2) wait(NULL);
+        if (!fork()) job ? second(short_ms) : first(long_ms), _exit(0);
+    }
+    while (wait(NULL) > 0) continue;
+}
+
 int main(int count, char **words)
 {
     const char *word = words[1];
@@ -107,5 +150,7 @@ int main(int count, char **words)
     if (IS("child")) beside_child(words[0], words[2], words[3], atof(words[4]));
     if (IS("byte")) await_byte(words[2], atof(words[3]), atof(words[4]));
     if (IS("stage")) stage(words[2], atof(words[3]), (size_t)atoi(words[4]), atoi(words[5]));
+    if (IS("dispatch")) dispatch(words[2], atof(words[3]), atof(words[4]));
+    if (IS("slots")) fill_slots(atof(words[2]), atof(words[3]));
     return 0;
 }
