@@ -52,7 +52,8 @@ class SilentPools:
         """`links` name operations of `trace`. Both are kept as they are after the cuts."""
         self.trace, self.links = trace, links
         self._cuts: _Cuts | None = None
-        if trace.processes[0].cpu_bursts or not trace.samples["count"].any():
+        threads = np.unique(trace.calls.thread[trace.sample_op[trace.samples["count"] != 0]])
+        if trace.processes[0].cpu_bursts or starts_run(trace.thread_rank[threads]).all():
             return
         if not (source := job_sources(trace, namer)).any():
             return
