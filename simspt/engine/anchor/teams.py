@@ -132,7 +132,9 @@ class _Stages:
 
     def _calls(self, trait: Trait) -> Array:
         site = self._graph.ops.site[self.op]
-        return lookup(sites_that(trait, self._graph.sites), site, False) & self._is_outermost
+        return np.asarray(
+            lookup(sites_that(trait, self._graph.sites), site, False) & self._is_outermost
+        )
 
     def _read_marks(self, member: Array, first: Array) -> None:
         shares, alone = self._calls(Trait.SHARES_WORK), self._calls(Trait.WORKS_ALONE)
