@@ -115,7 +115,8 @@ static bool deserves_look(uintptr_t address)
 {
     uint32_t count = count_visit(address), around = count_visit(~(address / VICINITY_BYTES));
     if (is_near(address, known_spin) && count <= ENOUGH_VISITS) return true;
-    return count > 1 && !(count & (count - 1)) && count >= around / LEAST_SHARE;
+    uint32_t least = simspt_is_threaded() ? 8 : 2; /* Large programs have many such places. */
+    return count >= least && !(count & (count - 1)) && count >= around / LEAST_SHARE;
 }
 
 /* Returns whether that settles what the thread was doing at the last sighting. */

@@ -43,10 +43,12 @@ uintptr_t simspt_top_of_stack(uintptr_t at)
 
 #if defined __x86_64__
 enum {
-    INNER_WORDS = 768, /* So many are read at the running end of the stack, */
-    OUTER_WORDS = 256, /* and so many at the other. */
+    INNER_WORDS = 512, /* So many are read at the running end of the stack, */
+    OUTER_WORDS = 192, /* and so many at the other. */
     FRAMES_A_RECORD = 5,
     MOST_FRAMES = 4 * FRAMES_A_RECORD, /* At each end. */
+    NEARBY_BYTES = 1 << 14,
+    MOST_USES = 8,
     LEAST_STEP = 256, /* A number of jobs would mostly grow by less between two samples. */
 };
 
@@ -104,8 +106,13 @@ struct sampled_stack simspt_look_at_stack(const void *context, bool is_second_lo
 {
     const greg_t *registers = ((const ucontext_t *)context)->uc_mcontext.gregs;
     if (!simspt_is_threaded()) return (struct sampled_stack){0};
-    uint32_t digest = note_frames((uintptr_t)registers[REG_RSP]);
-    return (struct sampled_stack){digest, is_second_look || keeps_counting(registers)};
+    static THREAD_LOCAL struct { uintptr_t low, code; uint32_t digest, uses; } last;
+    uintptr_t low = (uintptr_t)registers[REG_RSP];
+    uintptr_t code = (uintptr_t)registers[REG_RIP] / NEARBY_BYTES;
+    /* At the same depth and near the same code, the callers are mostly the same. */
+    if (low != last.low || code != last.code || ++last.uses == MOST_USES)
+        last = (__typeof__(last)){low, code, note_frames(low), 0};
+    return (struct sampled_stack){last.digest, is_second_look || keeps_counting(registers)};
 }
 #else
 struct sampled_stack simspt_look_at_stack(const void *context, bool is_second_look)

@@ -85,8 +85,8 @@ def test_threads_that_take_turns_gain_all_that_either_saves(
     run = recorded(program, how, "relay", steps, 15_000_000 // steps, 1)
     seconds = sampled_seconds(run)
     both = simspt.predict(run, speedup={"produce": "50%", "consume": "50%"})
-    # As work, the spins would leave each thread with only its own saving.
-    assert -both.effect_s > 0.5 * (seconds["produce"] + 0.3 * seconds["consume"])
+    # That is 0.75 of `produce`. With the spins as work, it would be the smaller saving, or 0.25.
+    assert 0.45 < -both.effect_s / seconds["produce"] < 1.1
     assert seconds["await"] < 0.1 * seconds["produce"]
 
 
