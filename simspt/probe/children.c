@@ -41,7 +41,8 @@ static bool enter_at(struct visit *visit, struct call *call, uintptr_t return_ad
 
 bool simspt_enter_common(struct visit *visit, struct call *call, uintptr_t return_address)
 {
-    return simspt_follows_tree() && simspt_is_own_process() && enter_at(visit, call, return_address);
+    return simspt_follows_tree() && simspt_is_own_process()
+        && enter_at(visit, call, return_address);
 }
 
 void simspt_leave_common(const struct visit *visit)

@@ -87,7 +87,7 @@ def _servant(events: TreeEvents, sent: Stream, answers: Stream) -> _Servant | No
         return None
     program, thread = int(sent.reads.rank[0]), events.calls.thread
     rows = np.column_stack([spawn, reads[first[:count]], writes[answer], reap]).tolist()
-    jobs = [Life(0, [program], None, *row, exited=True) for row in rows]
+    jobs = [Life(0, [program], None, a, b, c, d, exited=True) for a, b, c, d in rows]
     last = np.searchsorted(thread, thread[reads[0]], "right") - 1
     leaves = int(reads[first[-1]] if count < len(first) else last)
     return _Servant(jobs, leaves) if leaves > jobs[-1].last else None

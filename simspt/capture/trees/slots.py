@@ -149,7 +149,8 @@ class SlotFinder:
         first_spawn, slots = starts[0].child.spawn, max(start.running for start in starts) + 1
         threads = [wiring.add_thread(process, first_spawn)[0] for _ in range(slots)]
         slot_of: dict[Life, int] = {}
-        free, takes, begins = threads.copy(), [], []
+        begins: list[tuple[int, int]] = []
+        free, takes = threads.copy(), []
         for start in starts:
             child, freed = start.child, [slot_of[other] for other in start.reaped]
             # A step that needs the one which just ended goes on in its slot, as one job.
