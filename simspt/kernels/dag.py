@@ -32,7 +32,7 @@ class Role(IntEnum):
     OCCUPY = 7  # Begins a flow that only takes room on its route, and goes on after this task.
     VACATE = 8  # Ends that flow.
     ENLIST = 9  # Brings a worker to its pool.
-    JOB = 10  # Starts once it has a worker, and no earlier job is waiting for one.
+    JOB = 10  # Starts once it has a worker, and no job of a lower row is waiting for one.
     DONE = 11  # Frees that worker.
 
 

@@ -377,7 +377,7 @@ def _deal(dag: TaskDag, state: _LoopState, task: int) -> None:
     role, row = dag.role[task], dag.needs[task, ROW]
     if role == Role.JOB:
         pool = pools.job_pool[row]
-        join(dealer.waiting, pool, row)
+        dealer.waiting[pool] = meld(dealer.nodes, dealer.waiting[pool], row)
     else:
         worker = row if role == Role.ENLIST else dealer.worker[row]
         pool = pools.worker_pool[worker]

@@ -16,7 +16,14 @@ import numpy as np
 import simpy
 from networkx.utils import UnionFind
 
-from simspt.engine.run.simpy_resources import Dispatcher, FairLinks, Flow, Process, TurnLock
+from simspt.engine.run.simpy_resources import (
+    Dispatcher,
+    FairLinks,
+    Flow,
+    Process,
+    TurnLock,
+    WorkerStore,
+)
 from simspt.kernels.dag import FIRST, ROW, SECOND, Costs, Outcome, Role, TaskDag
 from simspt.support.arrays import NONE
 
@@ -32,7 +39,7 @@ class SimpyModel:
         self.resources = [simpy.Resource(self.env) for _ in range(dag.resources)]
         self.locks = [*map(partial(TurnLock, self.env), dag.locks.capacity, dag.locks.turn)]
         self.mailboxes = _mailboxes(self.env, dag)
-        self.pools = [simpy.Store(self.env) for _ in range(dag.pools.pools)]
+        self.pools = [WorkerStore(self.env) for _ in range(dag.pools.pools)]
         self.links = [FairLinks(self.env, dag.flows.capacity) for _ in range(dag.flows.domains)]
         self.occupants: dict[int, tuple[FairLinks, Flow]] = {}
         self.admission: dict[int, Callable[[int], Process]] = {
@@ -157,7 +164,7 @@ class SimpyModel:
     def start_job(self, task: int) -> Process:
         job, pools = self.dag.needs[task, ROW], self.dag.pools
         yield self.dispatcher.turn(task)
-        self.worker[job] = worker = yield self.pools[pools.job_pool[job]].get()
+        self.worker[job] = worker = yield self.pools[pools.job_pool[job]].for_job(job)
         if len(pools.shift):
             work = pools.work[pools.work_start[job] : pools.work_start[job + 1]]
             self.cost_class[work] += pools.shift[worker]
@@ -172,7 +179,7 @@ class SimpyModel:
         pools = self.dag.pools
         yield self.env.all_of(self.started[task] for task in pools.start[pools.job_pool == pool])
         while True:
-            worker = yield self.pools[pool].get()
+            worker = yield self.pools[pool].for_job(len(pools.start))
             self.matched[pools.dismissal.item(worker)].succeed()
 
     def _hold(self, resource: int, time: float) -> Process:

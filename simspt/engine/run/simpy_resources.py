@@ -1,4 +1,4 @@
-"""The two things that the SimPy model needs and SimPy lacks: fixed ties, and fair shares."""
+"""What the SimPy model needs and SimPy lacks: fixed ties, fair shares and a sorted store."""
 
 from collections import Counter
 from collections.abc import Callable, Generator
@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import simpy
+from simpy.resources.resource import SortedQueue
+from simpy.resources.store import StoreGet
 
 from simspt.kernels.dag import FIRST, LINGER, Role, TaskDag
 from simspt.kernels.sharing import TOLERANCE
@@ -186,3 +188,18 @@ class TurnLock(simpy.Container):
             else:
                 self._switched = now
         self.put(amount)
+
+
+class WorkerStore(simpy.Store):
+    """Free workers. Of the jobs that wait for one, the lowest goes first."""
+
+    GetQueue = SortedQueue
+
+    def for_job(self, job: int) -> StoreGet:
+        return _JobRequest(self, job)
+
+
+class _JobRequest(StoreGet):
+    def __init__(self, workers: WorkerStore, job: int) -> None:
+        self.key = job  # What a SortedQueue goes by.
+        super().__init__(workers)
