@@ -46,6 +46,19 @@ uint64_t simspt_waited_for_core(void)
     return strtoull(rest, NULL, 10);
 }
 
+static uint64_t kernels_now(void)
+{
+    struct timespec time;
+    syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+bool simspt_has_true_clock(void)
+{
+    uint64_t before = kernels_now(), now = simspt_now();
+    return before <= now && now <= kernels_now();
+}
+
 static uint64_t less(uint64_t time, uint64_t part) { return time > part ? time - part : 0; }
 
 static uint64_t least_of(uint64_t a, uint64_t b) { return a < b ? a : b; }
@@ -187,6 +200,7 @@ void simspt_watch_core(void)
     watch = (struct watch){.opened = simspt_now()};
     if (!simspt_self.buffer || simspt_cpu_clock) return;
     simspt_log_affinity();
+    if (!simspt_has_true_clock()) return;
     open_ring();
     uint64_t cpu = simspt_read_clock(CLOCK_THREAD_CPUTIME_ID);
     simspt_detail(RECORD_BORN, 0, waited_since_reading(0), 0, 0);

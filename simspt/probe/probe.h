@@ -150,6 +150,7 @@ void simspt_watch_core(void); /* As a thread begins, also in a forked child. */
 void simspt_stop_watching_core(void);
 /* As a burst or a call ends. Returns whether there was anything to do. */
 bool simspt_look_at_core(uint64_t since, uint64_t now);
+bool simspt_has_true_clock(void); /* The kernel's times say nothing about one that is faked. */
 uint64_t simspt_waited_for_core(void); /* So far, or UINT64_MAX where the kernel does not say. */
 
 /* affinity.c */

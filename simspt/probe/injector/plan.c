@@ -45,7 +45,7 @@ static bool read_points(FILE *file)
         if (!read_point(file, injection.points + i)) return false;
     injection.mpi_window = mpi_window;
     injection.times_work = timing & 1;
-    injection.is_crowded = timing & 2;
+    injection.is_crowded = timing & 2 && simspt_has_true_clock();
     injection.point_count = count;
     return true;
 }
