@@ -54,6 +54,11 @@ def test_a_reader_waits_for_its_writer(recorded, tree, how):
     assert (gain_ms(graph, first="100%"), gain_ms(graph, second="100%")) == (about(60), about(0))
 
 
+def test_a_semaphore_that_each_gives_back_is_a_lock(recorded, tree):
+    graph = recorded(tree, "lock", "20")
+    assert (len(graph.holds), gain_ms(graph, first="100%")) == (6, about(120))
+
+
 def test_a_writer_waits_for_room(recorded, tree):
     """A pipe holds 4 of the 20 blocks, so the writer goes on after the reader has done 15."""
     writer = f"{{ {tree} stage first 0 16384 20; {tree} work third 100; }}"

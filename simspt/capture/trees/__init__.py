@@ -46,7 +46,7 @@ class ProcessTree:
 
         index = _same_operations(self._graph, graph)
         claimed = lookup(graph.ops.job != NONE, index, True)
-        is_kept, crews = index[locks.release] != NONE, []
+        is_kept, crews = locks.is_whole & (index[locks.release] != NONE), []
         for crew in worker_crews(events, lives, streams, locks):
             if crew.works_together and not claimed[crew.ops].any():
                 claimed[crew.ops] = True

@@ -21,7 +21,7 @@ from simspt.capture.trees.events import (
     rows_of,
 )
 from simspt.graph.draft import Pairs
-from simspt.support.arrays import NONE, Array, lookup, ranges, starts_run
+from simspt.support.arrays import NONE, Array, lookup, position_in_group, ranges, starts_run
 
 _SOCKET_OVERHEAD = 768  # The least that a message takes of a socket's buffer.
 _LOOK_AHEAD = 16  # The dependencies after a poll, among which it is taken to have awaited one.
@@ -156,23 +156,29 @@ def _openings(events: TreeEvents) -> Pairs:
 
 
 class SharedSemaphores:
-    """One that each thread draws and then gives back is a lock, and has `holds`."""
+    """One that each thread draws and then gives back is a lock, and has holds."""
 
     def __init__(self, events: TreeEvents) -> None:
         calls, uses = events.calls, events.uses(ChannelUse.GIVE, ChannelUse.DRAW)
         time = np.where(uses.kind == ChannelUse.GIVE, calls.start[uses.op], calls.end[uses.op])
-        links, holds = [], [np.zeros((3, 0), np.int64)]
+        links, holds = [], [np.zeros((4, 0), np.int64)]
         for lock, part in enumerate(_split_by(uses, uses.key, time)):
             gives = part.kind == ChannelUse.GIVE
             needed = np.cumsum(gives)[~gives] - 1 - part.second[~gives]
             links.append((lookup(part.op[gives], needed), part.op[~gives]))
-            turns = np.arange(len(gives)) % 2 == 1
-            taken, given = part.op[~gives][: gives.sum()], part.op[gives]
-            is_lock = np.array_equal(gives, turns) and not part.second.any()
-            if is_lock and np.array_equal(calls.thread[taken], calls.thread[given]):
-                holds.append(np.array([np.full(len(taken), lock), taken, given]))
+            # A thread's last give may be missing, as it can be killed before that call returns.
+            order = np.argsort(part.op)
+            op, gives = part.op[order], gives[order]
+            takes_turns = np.array_equal(gives, position_in_group(calls.thread[op]) % 2 == 1)
+            if takes_turns and not part.second.any():
+                taken = np.flatnonzero(~gives)
+                is_whole = np.append(gives, False)[taken + 1]
+                last = np.searchsorted(calls.thread, calls.thread[op[taken]], "right") - 1
+                given = np.where(is_whole, np.roll(op, -1)[taken], last)
+                holds.append(np.array([np.full(len(taken), lock), op[taken], given, is_whole]))
         self.links = joined(*links)
-        self.lock, self.acquire, self.release = np.concatenate(holds, axis=1)
+        self.lock, self.acquire, self.release, whole = np.concatenate(holds, axis=1)
+        self.is_whole = whole != 0  # Any other hold lasts until its thread's last call.
 
 
 def poll_links(events: TreeEvents, links: Pairs, streams: list[Stream]) -> Pairs:

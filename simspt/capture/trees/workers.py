@@ -47,7 +47,7 @@ class WorkerCrew:
         calls, reads, locks = self._events.calls, self._stream.reads.op, self._locks
         order = np.argsort(locks.acquire)
         hold = lookup(order, np.searchsorted(locks.acquire[order], reads) - 1)
-        is_held = lookup(locks.release, hold) > reads
+        is_held = lookup(locks.release, hold) >= reads
         ordered = np.sort(reads)
         goes_on = (np.diff(ordered, prepend=-2) == 1) & (calls.work[ordered] < _SAME_MESSAGE_NS)
         first = np.maximum.accumulate(np.where(goes_on, 0, ordered))

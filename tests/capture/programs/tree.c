@@ -141,6 +141,16 @@ static void fill_slots(double long_ms, double short_ms)
     while (wait(NULL) > 0) continue;
 }
 
+/* Two processes each do `first` three times, under one lock. */
+static void take_turns(double ms)
+{
+    sem_t *lock = mmap(NULL, sizeof *lock, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0);
+    sem_init(lock, 1, 1);
+    pid_t child = fork();
+    for (int turn = 0; turn < 3; turn++) sem_wait(lock), first(ms), sem_post(lock);
+    if (child) wait(NULL);
+}
+
 int main(int count, char **words)
 {
     const char *word = words[1];
@@ -152,5 +162,6 @@ int main(int count, char **words)
     if (IS("stage")) stage(words[2], atof(words[3]), (size_t)atoi(words[4]), atoi(words[5]));
     if (IS("dispatch")) dispatch(words[2], atof(words[3]), atof(words[4]));
     if (IS("slots")) fill_slots(atof(words[2]), atof(words[3]));
+    if (IS("lock")) take_turns(atof(words[2]));
     return 0;
 }
