@@ -5,7 +5,8 @@
  * code alone, or else a CPU-time timer, which is coarser.
  *
  * The task clock fires at a random moment of each period, so that it cannot keep step with a loop.
- * Periods grow as a thread's samples add up, so short runs have enough and long ones pay little. */
+ * Periods grow as a thread's samples add up, so short runs have enough and long ones pay little.
+ * They grow sooner and further where an interrupt is dear, as in some virtual machines. */
 #include "probe.h"
 
 #include <errno.h>
@@ -22,8 +23,11 @@
 #include "python.h"
 
 enum {
-    SAMPLES_AT_EACH_RATE = 3000,
-    MOST_PERIODS = 2,     /* The longest period, in shortest ones. */
+    FIRST_SAMPLES = 500,  /* So many are taken at the shortest period, whatever they cost. */
+    MANY_SAMPLES = 3000,
+    USUAL_PERIODS = 2,    /* The period after that many, in shortest ones, */
+    MOST_PERIODS = 4,     /* and the longest. */
+    COSTS_A_PERIOD = 50,  /* Samples may take one part in so many of the time. */
     LEAST_GAP_NS = 40000, /* The timer repeats its last gap while the thread is in the kernel. */
     LONG_GAP_PERIODS = 8,
     SECOND_LOOK_NS = 20000,
@@ -45,6 +49,7 @@ static __thread struct sampler {
     uint64_t due;    /* When it comes, if the thread keeps running. */
     uint64_t late;   /* How long the last interrupt took to reach the handler. */
     uint64_t setting; /* How long it last took to set the timer. */
+    uint64_t cost;    /* Of all samples so far. */
     bool sleeps;      /* The time since the last sample will be charged to a sleep. */
     bool looks_again; /* The coming sample is an extra one, and stands for no time. */
 } sampler __attribute__((tls_model("initial-exec")));
@@ -127,13 +132,22 @@ static void fire_after(uint64_t gap)
     if (took < SECOND_LOOK_NS) sampler.setting = took;
 }
 
+static uint64_t next_period(void)
+{
+    uint64_t taken = sampler.fired++, periods = taken < MANY_SAMPLES ? 1 : USUAL_PERIODS;
+    if (taken >= FIRST_SAMPLES) {
+        uint64_t affordable = 1 + COSTS_A_PERIOD * (sampler.cost / taken) / simspt_sample_period;
+        if (affordable > periods) periods = affordable < MOST_PERIODS ? affordable : MOST_PERIODS;
+    }
+    return periods * simspt_sample_period;
+}
+
 static void draw_next_sample(void)
 {
     if (!is_steered()) return;
     if (sampler.looks_again) sampler.rest -= sampler.rest > SECOND_LOOK_NS ? SECOND_LOOK_NS : 0;
     sampler.looks_again = false;
-    uint64_t periods = 1 + sampler.fired++ / SAMPLES_AT_EACH_RATE;
-    sampler.period = simspt_sample_period * (periods < MOST_PERIODS ? periods : MOST_PERIODS);
+    sampler.period = next_period();
     sampler.random = sampler.random * 6364136223846793005 + 1442695040888963407;
     uint64_t gap = sampler.rest + (sampler.random >> 32) % sampler.period;
     if (gap < LEAST_GAP_NS) gap = LEAST_GAP_NS;
@@ -212,6 +226,7 @@ static void on_signal(const siginfo_t *info, void *context)
     } else {
         take_sample(info, context, now, late);
     }
+    sampler.cost += late + simspt_now() - now;
     self->depth--;
     errno = saved_errno;
 }
@@ -295,8 +310,8 @@ void simspt_start_sampling(void)
     if (!simspt_sample_period || !simspt_take_signal(on_signal)) return;
     pid_t thread = (pid_t)syscall(SYS_gettid);
     look_at_usage();
-    uint64_t longest = simspt_sample_period * (simspt_on_sample ? 1 : MOST_PERIODS);
-    simspt_long_gap = LONG_GAP_PERIODS * longest;
+    uint64_t usual = simspt_sample_period * (simspt_on_sample ? 1 : USUAL_PERIODS);
+    simspt_long_gap = LONG_GAP_PERIODS * usual;
     sampler.period = simspt_sample_period;
     sampler.random = simspt_now() ^ (uint64_t)thread << 32;
     if (!getenv("SIMSPT_NO_PERF") && start_task_clock(thread)) sampler.source = TASK_CLOCK;

@@ -13,7 +13,6 @@ from validation.common.study import Figures, MissingError, Row, Setup, progress
 
 PAGE = "accuracy.md"
 TOLERANCE = 0.15
-MEASURABLE = 0.1  # Of run time. The noise of real runs is over 15% of a smaller gain.
 _ROUNDS = 3
 
 
@@ -71,13 +70,12 @@ def _changed_code(change: RealChange, recording: str) -> dict[str, float]:
 
 def _row(case: Figures) -> Row:
     error = case["predicted_s"] / case["real_s"] - 1
-    is_judged = case["real_s"] >= MEASURABLE * case["run_s"]
     return Row(
         f"{case['program']}: {case['change']}",
         f"{error:+.1%} ({case['predicted_s']:.2f} s predicted, {case['real_s']:.2f} s real, "
         f"of {case['run_s']:.1f} s; {case['profile_s']:.2f} s by the profile)",
-        f"{TOLERANCE:.0%}" * is_judged,
-        abs(error) <= TOLERANCE or not is_judged,
+        f"{TOLERANCE:.0%}",
+        abs(error) <= TOLERANCE,
     )
 
 

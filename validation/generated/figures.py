@@ -40,6 +40,7 @@ def judged(figures: Figures, widest: float) -> list[Row]:
     allowance = f"{OF_GAIN:.0%} of the real gain or {OF_RUN:.0%} of run time"
     width = float(np.median([each.width for each in every]))
     denied = sum(each.denies_a_gain for each in every)
+    steady = np.mean([abs(e.one_pair_ms - e.real_ms) <= e.allowance_ms for e in every if e.run_ms])
     found = [
         Row("Cases", str(len(every)), "200 or more", len(every) >= 200),
         at_least(f"Gains within {allowance}", sum(each.is_right for each in every), 95),
@@ -53,6 +54,7 @@ def judged(figures: Figures, widest: float) -> list[Row]:
             width < widest,
         ),
         Row(f'"Saves nothing", of a real gain above {LARGE:.0%}', str(denied), "none", not denied),
+        Row("For comparison: one pair of real runs is within the allowance", f"{steady:.1%}"),
         Row(
             "Crashes and refusals, which count as misses", str(sum(bool(e.failure) for e in every))
         ),

@@ -29,6 +29,7 @@ class Outcome(NamedTuple):
     run_ms: float = 0
     real_ms: float = 0
     doubt_ms: float = 0  # How far the second shortest real runs are from the shortest.
+    one_pair_ms: float = 0  # The gain in the first pair of real runs alone.
     recorded_ms: float = 0
     predicted_ms: float = 0
     least_ms: float = 0
@@ -114,9 +115,15 @@ def real_gain(case: Case, command: list[str], kept: Path) -> dict[str, float]:
         printed, _ = run(words, env=os.environ | _LIMIT).answer
         pairs = re.findall(r"^pair (\S+) (\S+)$", printed, re.MULTILINE)
         kept.write_text(json.dumps([[1e3 * float(time) for time in pair] for pair in pairs]))
-    before, after = map(sorted, zip(*json.loads(kept.read_text()), strict=True))
+    first, *_ = times = json.loads(kept.read_text())
+    before, after = map(sorted, zip(*times, strict=True))
     doubt = max(before[1] - before[0], after[1] - after[0])
-    return _rounded(run_ms=before[0], real_ms=before[0] - after[0], doubt_ms=doubt)
+    return _rounded(
+        run_ms=before[0],
+        real_ms=before[0] - after[0],
+        doubt_ms=doubt,
+        one_pair_ms=first[0] - first[1],
+    )
 
 
 def predicted_gain(case: Case) -> dict[str, float]:

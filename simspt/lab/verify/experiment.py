@@ -116,7 +116,10 @@ class ExperimentPlan:
         """The same for plans whose runs can stand in for each other."""
         injections = [treatment.injection for treatment in self.treatments]
         questions = [(q.what, f"{q.predicted_effect_s:.6f}") for q in self.questions]
-        essence: list[object] = [masked(self.command), asdict(self.subject), injections, questions]
+        subject = asdict(self.subject)
+        if not self.subject.is_tree:  # Stored journals are named without it.
+            del subject["is_tree"]
+        essence: list[object] = [masked(self.command), subject, injections, questions]
         essence += [self.stops_early, asdict(self.job)] if self.job else [self.stops_early]
         return hashlib.sha256(json.dumps(essence).encode()).hexdigest()[:10]
 
