@@ -55,7 +55,9 @@ def run_caveats(graph: Graph, options: ReplayOptions, sampler: Sampler | None) -
         yield Caveat(
             Topic.STALL,
             "Deciding wildcards and locks again stalled, since later calls keep their recorded "
-            "partners. The recorded order is used instead.",
+            "partners. The recorded order is used instead."
+            + " Jobs then stay where they ran, which can hide a gain."
+            * bool(len(graph.jobs)),
         )
     if options.order == "recorded" and not graph.ordered and not options.after_stall:
         yield Caveat(Topic.NO_ORDER, "This input records no order.")

@@ -22,7 +22,14 @@ def delays_paid(graph, *sites, **options):
 
 @pytest.mark.parametrize(
     ("way", "batches"),
-    [("counter", 1), ("semaphore", 1), ("condition", 2), ("holding", 2), ("daemon", 2)],
+    [
+        ("counter", 1),
+        ("semaphore", 1),
+        ("condition", 2),
+        ("holding", 2),
+        ("daemon", 2),
+        ("wrapped", 1),
+    ],
 )
 def test_both_workers_share_the_jobs_that_one_had(recorded, pools, way, batches):
     graph = recorded(pools, way)

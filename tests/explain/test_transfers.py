@@ -22,8 +22,10 @@ def run(tmp_path_factory, need):
 
 
 def measured_s(run, call):
-    ops = run.to_pandas()
-    return (ops.end_s - ops.start_s)[ops.site.str.contains(call, na=False)].sum()
+    """Without the time that the calls waited for a core."""
+    ops, times = run.to_pandas(), run.cpu_times.take(run.cpu_times.in_call)
+    chosen = ops.site.str.contains(call, na=False).to_numpy()
+    return (ops.end_s - ops.start_s)[chosen].sum() - times.runnable[chosen[times.op]].sum() / 1e9
 
 
 def test_the_bytes_are_counted_and_listed(run, tmp_path):

@@ -108,7 +108,16 @@ def test_the_digest_tells_optional_columns_apart():
 def test_a_graph_names_what_a_replay_may_not_ignore():
     assert every_table().essentials == []
     assert set(every_column().essentials) == {
-        *("threads.kind", "ops.job", "ops.stretch", "cpu_times", "pools", "workers", "jobs"),
+        *(
+            "threads.kind",
+            "ops.job",
+            "ops.stretch",
+            "ops.under_gil",
+            "cpu_times",
+            "pools",
+            "workers",
+            "jobs",
+        ),
         *("member_sizes", "accesses", "stretches"),
     }
 

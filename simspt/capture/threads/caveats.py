@@ -21,7 +21,7 @@ def thread_caveats(events: ThreadEvents, edges: Edges) -> list[str]:
     if events.logged("sleeps"):
         caveats.append("The program sleeps, and --clock cpu leaves that time out of the run.")
     if len(events.trace.thread_rank) > len(events.trace.processes):
-        caveats += [*_dealt_work(events), *_own_waits(events), *_timeouts(events)]
+        caveats += [*_conditions(events), *_own_waits(events), *_timeouts(events)]
         caveats += _blocking(events)
         caveats += _short_lives(events, edges)
     return caveats
@@ -49,11 +49,11 @@ def _unseen_runtimes(events: ThreadEvents) -> Iterator[str]:
         yield "The threads of C11's thrd_create are not recorded; a wait for one is computation."
 
 
-def _dealt_work(events: ThreadEvents) -> Iterator[str]:
+def _conditions(events: ThreadEvents) -> Iterator[str]:
     if len(events.doing(Act.SIGNAL)):
         yield (
-            "Who needed whom at a condition variable is inferred, and work stays on the thread "
-            "that ran it. Check large changes with simspt verify."
+            "Who needed whom at a condition variable is inferred. Check large changes with "
+            "simspt verify."
         )
 
 

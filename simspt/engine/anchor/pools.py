@@ -8,11 +8,12 @@ from simspt.engine.anchor.event_loops import with_event_loops
 from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.graph.graph import Graph
 from simspt.graph.pools import Takes, with_pools, without_pools
-from simspt.graph.tables import PoolKind, Pools
+from simspt.graph.tables import Edges, PoolKind, Pools
 from simspt.support.arrays import NONE, Array, among, group_ids, median_by, ranges, starts_run
 
 _NO_JOB_NS, _NO_JOB = 20_000.0, 0.02  # Work below this time, and this share of the job before.
 _SOME_WORK = 0.3  # Of a worker's median job.
+_FEW = 0.1  # Of the jobs.
 _ALIKE = 2.0  # Times a worker's median job, either way.
 
 
@@ -22,7 +23,8 @@ def with_inferred_pools(graph: Graph) -> Graph:
         return graph
     for find in (at_semaphores, at_mutexes, of_a_master):  # The surest come first.
         if (asks := find(graph)) and len(asks.op):
-            graph = with_pools(graph, *_Spells(graph, _without_reports(graph, asks)).pools())
+            asks = _without_reports(graph, _without_producers(graph, asks))
+            graph = with_pools(graph, *_Spells(graph, asks).pools()) if len(asks.op) else graph
     return with_event_loops(graph)
 
 
@@ -44,6 +46,21 @@ def _by_spell(asks: Asks) -> tuple[Asks, Array]:
     spell, _ = group_ids(asks.queue, asks.phase[asks.op])
     order = np.argsort(spell, kind="stable")
     return asks.take(order), spell[order]
+
+
+def _without_producers(graph: Graph, asks: Asks) -> Asks:
+    """A thread that fills the queue may lock at the same call. It wakes others, and not they it."""
+    thread, queue = graph.ops.thread, np.full(len(graph.ops), NONE)
+    queue[asks.op] = asks.queue
+    edges = graph.edges.take(queue[graph.edges.target] != NONE)
+    queue = np.concatenate([asks.queue, *[queue[edges.target]] * 2])
+    user, first = group_ids(queue, thread[np.concatenate([asks.op, edges.source, edges.target])])
+    parts = np.split(user, [len(asks.op), len(asks.op) + len(edges)])
+    asked, wakes, woken = (np.bincount(part, minlength=len(first)) for part in parts)
+    produces = (wakes > 2 * woken) & (2 * wakes >= asked)
+    # Where workers need a signal at most turns, one that never does has only looked at the queue.
+    is_signalled = np.bincount(queue[first], (2 * woken - asked) * ~produces)[queue[first]] > 0
+    return asks.take(~(produces | (is_signalled & (woken == 0)))[parts[0]])
 
 
 def _without_reports(graph: Graph, asks: Asks) -> Asks:
@@ -144,15 +161,33 @@ class _Spells:
         woken = np.bincount(crew_of[among_peers], minlength=len(self.size))
         return np.asarray(4 * woken > np.bincount(self.crew, self.jobs))
 
+    def _are_stages(self, spells: Array, edges: Edges) -> bool:
+        """Threads of a pipeline may share a lock too, but their turns wait for later ones.
+
+        `edges` are sorted by target.
+        """
+        op, first, last = self.asks.op, self.first[spells], self.last[spells]
+        low, high = (np.searchsorted(edges.target, op[each]) for each in (first, last))
+        if not (high > low).any():
+            return False
+        rows, asked = ranges(low, high - low), ranges(first, last + 1 - first)
+        source, target = edges.source[rows], edges.target[rows]
+        waker, woken = (asked[np.searchsorted(op[asked], e, "right") - 1] for e in (source, target))
+        thread, turn = self.graph.ops.thread, self.asks.turn
+        is_later = (thread[op[waker]] == thread[source]) & (op[waker] <= source)
+        is_later &= turn[waker] > turn[woken]
+        return bool(is_later.sum() > _FEW * (len(asked) - len(spells)))
+
     def _without_rivals(self, possible: Array, weakness: Array) -> Array:
         """Of crews that claim the same operations, the surest stays, and then the earliest."""
         first, last = self.asks.op[self.first], self.asks.op[self.last]
         claimed, chosen = self.graph.ops.job != NONE, np.zeros(len(possible), bool)
         claimed[self.graph.workers.resumes[self.graph.workers.resumes != NONE]] = True
         spells = np.split(np.argsort(self.crew, kind="stable"), np.cumsum(self.size)[:-1])
+        edges = self.graph.edges.take(np.argsort(self.graph.edges.target, kind="stable"))
         for crew in np.lexsort((self._least(first), weakness)):
             if possible[crew]:
                 ops = ranges(first[spells[crew]], (last + 1 - first)[spells[crew]])
-                if not claimed[ops].any():
+                if not claimed[ops].any() and not self._are_stages(spells[crew], edges):
                     chosen[crew] = claimed[ops] = True
         return chosen

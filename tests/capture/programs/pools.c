@@ -22,6 +22,12 @@ static void work(const char *name, int ms)
     simspt_end(name);
 }
 
+/* All lock at one call, as C++ does without optimisation, or pigz. */
+static __attribute__((noipa, optimize("no-optimize-sibling-calls"))) void possess(void)
+{
+    pthread_mutex_lock(&mutex);
+}
+
 static void run(int job) { job % JOBS ? work("short", 2) : work("long", 60); }
 
 static void *count(void *unused)
@@ -57,6 +63,18 @@ static void *consume(void *unused)
         pthread_mutex_lock(&mutex);
         if (++finished == made) pthread_cond_signal(&emptied);
         pthread_mutex_unlock(&mutex);
+    }
+}
+
+static void *consume_wrapped(void *unused)
+{
+    for (;;) {
+        possess();
+        while (taken == made) pthread_cond_wait(&filled, &mutex);
+        int job = taken++;
+        pthread_mutex_unlock(&mutex);
+        if (job >= JOBS) return unused;
+        run(job);
     }
 }
 
@@ -124,7 +142,7 @@ int main(int argc, char **argv)
 {
     const struct { const char *name; void *(*routine)(void *); } ways[] = {
         {"counter", count}, {"semaphore", draw}, {"condition", consume}, {"daemon", consume},
-        {"holding", consume_holding}, {"sum", sum}, {"barrier", meet},
+        {"holding", consume_holding}, {"wrapped", consume_wrapped}, {"sum", sum}, {"barrier", meet},
     }, *way = ways;
     while (strcmp(way->name, argv[1])) way++;
     pthread_t workers[WORKERS];
@@ -133,5 +151,12 @@ int main(int argc, char **argv)
     for (long w = 0; w < WORKERS; w++) pthread_create(&workers[w], NULL, way->routine, (void *)w);
     if (way->routine == consume || way->routine == consume_holding) produce(2, joins);
     for (int job = 0; way->routine == draw && job < JOBS + WORKERS; job++) sem_post(&ready);
+    for (int job = 0; way->routine == consume_wrapped && job < JOBS + WORKERS; job++) {
+        work("prepare", 1);
+        possess();
+        made++;
+        pthread_cond_signal(&filled);
+        pthread_mutex_unlock(&mutex);
+    }
     for (int w = 0; joins && w < WORKERS; w++) pthread_join(workers[w], NULL);
 }
