@@ -51,7 +51,7 @@ def _shifts(clock: BurstClock, in_pool: Array) -> Iterator[Shift]:
     stops = _stops_working(trace)
     spell = (np.cumsum(stops) - stops)[op]
     rows = np.flatnonzero(in_pool)
-    # A sleep has no stack, and says nothing either way.
+    # A nap has no stack, and says nothing either way.
     outside = np.cumsum(~in_pool & (trace.samples["count"] != 0))[rows]
     begins = starts_run(spell[rows]) | (np.diff(outside, prepend=0) > _STRAY_SAMPLES)
     first, last = rows[begins], rows[np.roll(begins, -1)]

@@ -7,6 +7,7 @@ import numpy as np
 
 from simspt.capture.fetching import JobSource, job_sources
 from simspt.capture.naming import Namer
+from simspt.capture.records import SAMPLE_SLEEP
 from simspt.capture.shifts import Shift, crews, holds_a_lock
 from simspt.capture.splitting import BurstClock, UnseenCalls
 from simspt.capture.trace import Trace
@@ -22,6 +23,7 @@ from simspt.support.arrays import (
     lookup,
     offsets,
     position_in_group,
+    ranges,
     starts_run,
 )
 
@@ -123,8 +125,13 @@ class _Team:
         self.crew, self.period = crew, trace.processes[0].sample_period_ns
         spans = [clock.samples_between(each.thread, each.start, each.end) for each in crew]
         rows = np.concatenate(spans)
-        self.worker = np.repeat(np.arange(len(crew)), [len(each) for each in spans])
-        self.time, self.steals = clock.until[rows], (source[rows] == JobSource.STEALING).any()
+        # A sleep counts as the samples that one steady loop of its length would have had.
+        sleeps = trace.samples["kind"][rows] == SAMPLE_SLEEP
+        count = (sleeps * trace.samples["weight"][rows] // self.period).astype(int).clip(1)
+        self.worker = np.repeat(np.arange(len(crew)), [len(each) for each in spans]).repeat(count)
+        rows, left = rows.repeat(count), -ranges(1 - count, count)
+        self.time = clock.until[rows] - left * self.period - sleeps.repeat(count) * self.period // 2
+        self.steals = (source[rows] == JobSource.STEALING).any()
         self.function, _ = group_ids(function[rows])
         self.start, self.ends = crew[0].start, np.array([each.end for each in crew])
 
@@ -133,7 +140,7 @@ class _Team:
         is_shared = (counts.max(axis=0) <= (1 - _SHARED) * counts.sum(axis=0))[self.function]
         changes = starts_run(self.worker) | starts_run(is_shared)
         self.is_private = ~is_shared & (self._lengths(changes) >= _LONG_JOB)
-        restarts = changes | (trace.samples["flags"][rows] == 0)
+        restarts = changes | ((trace.samples["flags"][rows] == 0) & starts_run(rows))
         lengths = self._lengths(restarts)
         # A counter that runs through every worker's shift is that of the jobs themselves.
         is_whole = lengths >= _NEARLY_ALL * np.bincount(self.worker)[self.worker]

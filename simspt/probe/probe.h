@@ -212,6 +212,7 @@ void simspt_find_stack(void); /* As a thread begins. The others are safe in a si
 uintptr_t simspt_top_of_stack(uintptr_t at); /* 0 if `at` is on none that is known. */
 struct sampled_stack { uint32_t digest; bool keeps_counting; };
 struct sampled_stack simspt_look_at_stack(const void *signal_context, bool is_second_look);
+uint32_t simspt_note_own_stack(void); /* Returns its digest. */
 
 /* A library that is built together with the core may define these, to act on a run. They are
  * called whether or not anything is recorded; the last one from a signal handler. */

@@ -267,7 +267,10 @@ void simspt_charge_sleep(uintptr_t return_address, uint64_t start)
     uint64_t now = simspt_now();
     uintptr_t in_python = simspt_python_function();
     uintptr_t sleeper = in_python ? in_python : simspt_find_caller(return_address) - 1;
-    note_sample(SAMPLE_SLEEP, sleeper, now, now - start);
+    bool may_be_job = now - start >= simspt_sample_period && !simspt_on_sample && !in_python;
+    uint32_t stack = may_be_job ? simspt_note_own_stack() : 0;
+    struct record *sample = note_sample(SAMPLE_SLEEP, sleeper, now, now - start);
+    if (sample) sample->count = stack;
     look_at_usage();
     sampler.sleeps = false;
     self->last_sample = simspt_now();

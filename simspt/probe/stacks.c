@@ -114,7 +114,14 @@ struct sampled_stack simspt_look_at_stack(const void *context, bool is_second_lo
         last = (__typeof__(last)){low, code, note_frames(low), 0};
     return (struct sampled_stack){last.digest, is_second_look || keeps_counting(registers)};
 }
+
+uint32_t simspt_note_own_stack(void)
+{
+    return simspt_is_threaded() ? note_frames((uintptr_t)__builtin_frame_address(0)) : 0;
+}
 #else
+uint32_t simspt_note_own_stack(void) { return 0; }
+
 struct sampled_stack simspt_look_at_stack(const void *context, bool is_second_look)
 {
     return (void)context, (void)is_second_look, (struct sampled_stack){0};

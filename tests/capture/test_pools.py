@@ -1,5 +1,6 @@
 """Real pools. Delays far longer than the run count the jobs that follow each other."""
 
+import platform
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,12 @@ def test_both_workers_share_the_jobs_that_one_had(recorded, pools, way, batches)
     assert delays_paid(graph, "short", "long") == 7 * batches
     assert delays_paid(graph, "short", set={"threads": 1}) == 12 * batches
     assert delays_paid(graph, "short", set={"threads": 4, "cores": 8}) == 3 * batches
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="It reads x86 code.")
+def test_jobs_that_only_sleep_are_seen_in_a_pool_on_an_atomic_counter(recorded, pools):
+    found = simspt.predict(recorded(pools, "atomic"), speedup={"rest": "100%"})
+    assert found.predicted_s < 0.75 * found.baseline_s  # Half, and 0.9 if they stayed.
 
 
 @pytest.mark.parametrize("way", ["sum", "barrier"])

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#define APART static __attribute__((noipa, optimize("no-optimize-sibling-calls")))
+
 enum { WORKERS = 2, JOBS = 13 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -23,7 +25,7 @@ static void work(const char *name, int ms)
 }
 
 /* All lock at one call, as C++ does without optimisation, or pigz. */
-static __attribute__((noipa, optimize("no-optimize-sibling-calls"))) void possess(void)
+APART void possess(void)
 {
     pthread_mutex_lock(&mutex);
 }
@@ -39,6 +41,16 @@ static void *count(void *unused)
         if (job >= JOBS) return unused;
         run(job);
     }
+}
+
+APART void doze(void) { usleep(15000); }
+APART void rest(void) { usleep(200000); }
+
+static void *fetch(void *unused)
+{
+    for (int job; (job = __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED)) < JOBS;)
+        job ? doze() : rest();
+    return unused;
 }
 
 static void *draw(void *unused)
@@ -142,7 +154,8 @@ int main(int argc, char **argv)
 {
     const struct { const char *name; void *(*routine)(void *); } ways[] = {
         {"counter", count}, {"semaphore", draw}, {"condition", consume}, {"daemon", consume},
-        {"holding", consume_holding}, {"wrapped", consume_wrapped}, {"sum", sum}, {"barrier", meet},
+        {"holding", consume_holding}, {"wrapped", consume_wrapped}, {"atomic", fetch},
+        {"sum", sum}, {"barrier", meet},
     }, *way = ways;
     while (strcmp(way->name, argv[1])) way++;
     pthread_t workers[WORKERS];
