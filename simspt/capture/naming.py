@@ -12,10 +12,9 @@ import numpy as np
 from simspt.capture.elf import Symbols
 from simspt.capture.machine_code import MachineCode
 from simspt.capture.records import ADDRESS_SYSTEM, PYTHON_ADDRESS, Process
-from simspt.graph.sites import SiteKind, SiteTable
+from simspt.graph.sites import SYSTEM, SiteKind, SiteTable
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
 
-SYSTEM = "[system calls and I/O]"
 UNKNOWN = "[unknown code]"
 
 _TOOLS = ("/bin/", "/usr/bin/", "/usr/lib/gcc/")  # Nobody builds these again to profile a script.

@@ -8,6 +8,7 @@ from simspt.support.text import legible
 
 SiteKind = Literal["call", "function", "region", "lock"]
 SITE_KINDS: tuple[SiteKind, ...] = ("function", "region", "call", "lock")
+SYSTEM = "[system calls and I/O]"  # The function in which a blocked thread is found.
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from simspt.support.arrays import NONE, Array, lookup, position_in_group, ranges
 
 _SOCKET_OVERHEAD = 768  # The least that a message takes of a socket's buffer.
 _LOOK_AHEAD = 16  # The dependencies after a poll, among which it is taken to have awaited one.
+_PROMPT_NS = 5e6  # A poll returns so soon after its cause.
 
 
 class Stream(NamedTuple):
@@ -191,19 +192,22 @@ def poll_links(events: TreeEvents, links: Pairs, streams: list[Stream]) -> Pairs
     if not len(source):
         return joined()
     first, found = np.searchsorted(target, polls, "right"), np.full(len(polls), NONE)
+    # What came early in a poll that went on for long is unlikely to have ended it.
+    began, ended = calls.start[polls], calls.end[polls]
+    recent = np.maximum(began, np.minimum((began + ended) / 2, ended - _PROMPT_NS))
     for step in range(_LOOK_AHEAD):
         row = np.minimum(first + step, len(source) - 1)
         time = calls.start[source[row]]
         fits = (target[row] > polls) & (calls.thread[target[row]] == calls.thread[polls])
-        fits &= time <= calls.end[polls]
+        fits &= time <= ended
         # One that came earlier will do, as a process takes a while to end.
         so_far = lookup(calls.start, found, -np.inf)
-        is_better = (so_far < calls.start[polls]) & (time > so_far)
+        is_better = (so_far < recent) & (time > so_far)
         found = np.where(fits & is_better, source[row], found)
     # A thread may also watch a channel that another reads.
     arrival = _last_arrivals(events, polls, streams)
     so_far, time = (lookup(calls.start, each, -np.inf) for each in (found, arrival))
-    found = np.where((so_far < calls.start[polls]) & (time >= calls.start[polls]), arrival, found)
+    found = np.where((so_far < recent) & (time >= began) & (time > so_far), arrival, found)
     return found[found != NONE], polls[found != NONE]
 
 

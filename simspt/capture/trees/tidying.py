@@ -52,6 +52,8 @@ def _may_wait(trace: Trace) -> Array:
         shared.append(events.deeds(Deed.SPAWN, Deed.REAP, Deed.EXEC).op)
     needed = among(count, *shared)
     is_linked = np.bincount(calls.thread, needed) > 0
+    if len(processes) > 1:  # A thread may only ever watch the channels that others read.
+        is_linked[calls.thread[events.deeds(Deed.READY).op]] |= needed.any()
     needed[events.uses(ChannelUse.PAIR).op] = is_linked.any()
     return np.asarray(needed | (is_linked[calls.thread] & ~among(count, *lonely)))
 

@@ -28,6 +28,7 @@ class Doubt(Enum):
     ONE_SIDED = "whether a one-sided call needs its target's next MPI call"
     STORAGE = "whether non-blocking I/O goes on during computation"
     UNMODELLED = "what the calls that are not modelled waited for"
+    BLOCKING = "whether a thread that was blocked in the system waited for another"
     TURNS = "whether sampled functions take turns or share each burst"
     SHARES = "the exact shares of sampled functions"
 

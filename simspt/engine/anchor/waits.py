@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from simspt.engine.anchor.blocking import with_settled_blocking
 from simspt.engine.anchor.children import with_settled_children
 from simspt.engine.anchor.long_jobs import with_settled_jobs
 from simspt.engine.anchor.loops import FetchingLoops
@@ -26,6 +27,7 @@ def with_waits_as_waits(graph: Graph, judge: Judge) -> Graph:
         with_settled_spins,
         with_settled_children,
         _without_unmodelled_time,
+        with_settled_blocking,
         with_settled_jobs,
         with_settled_pools,
     ):
