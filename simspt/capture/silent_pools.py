@@ -10,6 +10,7 @@ from simspt.capture.naming import Namer
 from simspt.capture.records import SAMPLE_SLEEP
 from simspt.capture.shifts import Shift, crews, holds_a_lock
 from simspt.capture.splitting import BurstClock, UnseenCalls
+from simspt.capture.threads.events import Act, ThreadEvents
 from simspt.capture.trace import Trace
 from simspt.graph.draft import Pairs
 from simspt.graph.graph import Graph
@@ -57,7 +58,10 @@ class SilentPools:
         threads = np.unique(trace.calls.thread[trace.sample_op[trace.samples["count"] != 0]])
         if trace.processes[0].cpu_bursts or starts_run(trace.thread_rank[threads]).all():
             return
-        if not (source := job_sources(trace, namer)).any():
+        source = job_sources(trace, namer)
+        if not source.any() or _draw_each_job(
+            trace, np.unique(trace.calls.thread[trace.sample_op[source > 0]])
+        ):
             return
         clock = BurstClock(trace)
         function = namer.functions(trace.op_rank[trace.sample_op], trace.samples["address"])
@@ -113,6 +117,13 @@ def _with_batches_awaited(graph: Graph, first_worker: int) -> Graph:
     last = resumes[np.searchsorted(pool, pool, "right") - 1]
     waits = Edges(resumes, last, np.array(EdgeKind.WAKES)).take(resumes != last)
     return replace(graph, edges=Edges.concatenate([graph.edges, waits]))
+
+
+def _draw_each_job(trace: Trace, workers: Array) -> bool:
+    """A counter behind a semaphore is no silent pool. Draws that only start batches are even."""
+    drawn = trace.calls.thread[ThreadEvents(trace).doing(Act.DRAW)]
+    draws = np.bincount(drawn, minlength=len(trace.thread_rank))[workers]
+    return bool(draws.all() and np.ptp(draws) > 1)
 
 
 class _Team:

@@ -35,7 +35,7 @@ def about(ms):
 
 def test_a_serial_program_is_sampled_from_start_to_exit(recorded, tree):
     graph = recorded(tree, "alone", "90", "30")
-    assert (len(graph.threads), len(graph.ops), graph.notes.warnings) == (1, 1, ())
+    assert (len(graph.threads), graph.is_call.sum(), graph.notes.warnings) == (1, 0, ())
     assert (gain_ms(graph, first="100%"), gain_ms(graph, second="100%")) == (about(90), about(30))
 
 
