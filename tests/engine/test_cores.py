@@ -167,5 +167,6 @@ def test_the_cost_of_a_handover_goes_with_the_contention():
 def test_the_cost_of_a_handover_comes_with_the_contention():
     result = simspt.predict(contending(0.25, 0), speedup={"inside": "-7900%"})
     without = 1200 * (20 + 2)
-    assert without < result.bounds_s[0] * 1e6 < result.predicted_s * 1e6 < without + 1200 * 3
+    assert result.bounds_s[0] * 1e6 == pytest.approx(without, rel=0.01)
+    assert 1.01 * without < result.predicted_s * 1e6 < without + 1200 * 3
     assert "hot lock" in result.bounds_from[0]

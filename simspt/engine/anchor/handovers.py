@@ -65,7 +65,7 @@ def hot_locks(graph: Graph, own: Array, judge: Judge) -> list[HotLock]:
     found = (_described(graph, holds.take(holds.lock == lock), own) for lock in busiest)
     hot = [h for h in found if h.threads > 1 and h.visits.sum() * h.meeting.sum() > least]
     follows, doubles = judge.decide(Doubt.HANDOVERS, np.array([True, False]), np.full(2, bool(hot)))
-    return [each._replace(response=2.0 if doubles else 1.0 if follows else 0.4) for each in hot]
+    return [each._replace(response=2.0 if doubles else float(follows)) for each in hot]
 
 
 def _described(graph: Graph, holds: Holds, own: Array) -> HotLock:

@@ -67,7 +67,7 @@ def fold(graph: Graph, ending_site: Array, judge: Judge) -> Profiles:
     owner = profile[samples.op]
     entry, first = group_ids(owner, samples.site)
     total = np.bincount(owner, weight, families)
-    share = np.bincount(entry, weight) / total[owner[first]]
+    share = np.bincount(entry, weight) / np.where(total > 0, total, 1)[owner[first]]
     return Profiles(
         np.where(total[profile[lender]] > 0, profile[lender], NONE),
         Shares(owner[first], samples.site[first], share),
