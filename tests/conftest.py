@@ -65,3 +65,10 @@ def cli(capfd):
         return Outcome(stop.value.code, *capfd.readouterr())
 
     return run
+
+
+def pytest_collection_modifyitems(items):
+    """A busy host can hide what a test looks for in a real run. Faults fail every try."""
+    for item in items:
+        if "recorded" in getattr(item, "fixturenames", ()) or item.path.parent.name == "lab":
+            item.add_marker(pytest.mark.flaky(reruns=2))

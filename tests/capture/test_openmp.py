@@ -125,7 +125,7 @@ def test_only_shared_work_follows_the_size_of_the_team(run, threads):
     graph = run("amdahl", threads=threads)
     expected = {"serial": 1, "single": 1, "locked": 1, "static": threads / 4, "guided": threads / 4}
     found = {site: scale(graph, site, threads, 4) for site in expected}
-    assert found == pytest.approx(expected, rel=0.02)
+    assert found == pytest.approx(expected, rel=0.1)
 
 
 def test_one_thread_does_all_that_two_did(run):

@@ -95,7 +95,8 @@ def test_accesses_have_their_bytes_target_and_calls(run, size, kind, posts, comp
 
 def test_a_flush_completes_only_what_goes_to_its_target(run):
     accesses = run.accesses.take(run.accesses.size == 102)
-    assert list(accesses.done - accesses.post) == [4] * 3
+    made = np.cumsum(run.is_call & (run.ops.kind != OpKind.SYNC))  # Samples may add a spin.
+    assert list(made[accesses.done] - made[accesses.post]) == [4] * 3
 
 
 def test_collective_calls_on_windows_and_files_are_barriers(run):

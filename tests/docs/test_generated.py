@@ -85,7 +85,7 @@ def test_every_option_of_threads_is_reached_and_runs(toolchain, thread_cases, tm
 
 def outcome(real, predicted, least=None, most=None, failure=""):
     bounds = (predicted if bound is None else bound for bound in (least, most))
-    return Outcome(1, "mpich", "", "", 1000, real, 0, 1000, predicted, *bounds, failure)
+    return Outcome(1, "mpich", "", "", 1000, real, 0, real, 1000, predicted, *bounds, failure)
 
 
 @pytest.mark.parametrize(
