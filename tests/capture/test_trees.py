@@ -114,7 +114,8 @@ def test_steps_that_may_need_each_other_widen_the_bounds(recorded, tree, tmp_pat
 
 def test_a_background_job_that_ended_early_may_not_have_been_awaited(recorded, tree):
     line = f"{tree} work first 50 & {tree} work second 150; {tree} work third 50; wait"
-    result = predicted(recorded("sh", "-c", line), speedup={"second": "100%"})
+    shell = "env", "--default-signal=INT,QUIT", "sh"  # The tests may be a background job too.
+    result = predicted(recorded(*shell, "-c", line), speedup={"second": "100%"})
     assert [1e3 * time for time in result.bounds_s] == [about(55), about(105)]
 
 
