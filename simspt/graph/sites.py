@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any, Literal
 
 from simspt.support.text import legible
@@ -9,6 +10,17 @@ from simspt.support.text import legible
 SiteKind = Literal["call", "function", "region", "lock"]
 SITE_KINDS: tuple[SiteKind, ...] = ("function", "region", "call", "lock")
 SYSTEM = "[system calls and I/O]"  # The function in which a blocked thread is found.
+PAGE_FAULTS = "[page faults]"
+
+
+def line_name(file: str, line: int) -> str:
+    return f"line:{PurePath(file).name}:{line}"
+
+
+def loop_name(file: str | None, line: int | None, function: str, offset: int) -> str:
+    """After the line of its head, or else how far into its function that is."""
+    place = f"{PurePath(file).name}:{line}" if file and line else f"{function}{offset:+#x}"
+    return f"loop:{place}"
 
 
 @dataclass(frozen=True)
