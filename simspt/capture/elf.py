@@ -38,7 +38,7 @@ _MOST_BYTES_TO_ASK = 400_000
 
 def build_id(path: Path | str) -> str | None:
     """The linker's hash of the file: empty if it has none, and None if it is not ELF."""
-    with _opened(path) as elf:
+    with opened(path) as elf:
         if not elf:
             return None
         notes = (note for part in elf.iter_segments("PT_NOTE") for note in part.iter_notes())
@@ -55,27 +55,27 @@ def is_library(path: Path | str) -> bool:
 
 
 def _dynamic_tags(path: Path | str, kind: str) -> list[Any]:
-    with _opened(path) as elf:
+    with opened(path) as elf:
         dynamic = elf.iter_segments("PT_DYNAMIC") if elf else ()
         return [tag for part in dynamic for tag in part.iter_tags(kind)]
 
 
 def dynamic_names(path: Path | str) -> bytes:
     """The names that the file offers or asks for, each between two NULs."""
-    with _opened(path) as elf:
+    with opened(path) as elf:
         table = elf.get_section_by_name(".dynstr") if elf else None
         return bytes(table.data()) if table else b""
 
 
 def interpreter(path: Path | str) -> bytes:
     """The dynamic linker that a program asks for. A statically linked one has none."""
-    with _opened(path) as elf:
+    with opened(path) as elf:
         return b"".join(part.data() for part in (elf.iter_segments("PT_INTERP") if elf else ()))
 
 
 def executable_parts(path: str, recorded_id: str) -> list[tuple[int, bytes]]:
     """The address and the bytes of each piece of x86-64 code, if the file is unchanged."""
-    with _opened(path) as elf:
+    with opened(path) as elf:
         if not elf or elf["e_machine"] != "EM_X86_64" or build_id(path) != recorded_id:
             return []
         parts = elf.iter_segments("PT_LOAD")
@@ -84,8 +84,8 @@ def executable_parts(path: str, recorded_id: str) -> list[tuple[int, bytes]]:
 
 def import_slots(path: str, names: Iterable[str]) -> Array:
     """Where the dynamic linker puts the addresses of those functions."""
-    with _opened(path) as elf:
-        symbols, _ = _symbol_table(elf and elf.get_section_by_name(".dynsym"))
+    with opened(path) as elf:
+        symbols, _ = symbol_table(elf and elf.get_section_by_name(".dynsym"))
         tables = b"".join(table.data() for table in (elf.iter_sections("SHT_RELA") if elf else ()))
     wanted = np.flatnonzero(np.isin(symbols["name"], _dynamic_symbols(path, names)["name"]))
     slot, info, _ = np.frombuffer(tables, np.int64).reshape(-1, 3).T
@@ -102,14 +102,14 @@ def imports(path: Path | str, names: Iterable[str]) -> bool:
 
 
 def _dynamic_symbols(path: Path | str, names: Iterable[str]) -> Array:
-    with _opened(path) as elf:
-        symbols, strings = _symbol_table(elf and elf.get_section_by_name(".dynsym"))
+    with opened(path) as elf:
+        symbols, strings = symbol_table(elf and elf.get_section_by_name(".dynsym"))
     # A name may be stored as the end of a longer one.
     starts = [at.start() for name in names for at in re.finditer(f"{name}\0".encode(), strings)]
     return symbols[np.isin(symbols["name"], starts)]
 
 
-def _symbol_table(table: Any) -> tuple[Array, bytes]:
+def symbol_table(table: Any) -> tuple[Array, bytes]:
     """The symbols as one array, since a library can have a hundred thousand, and their names."""
     if not table or table["sh_type"] == "SHT_NOBITS":
         return np.zeros(0, _SYMBOL), b""
@@ -117,7 +117,7 @@ def _symbol_table(table: Any) -> tuple[Array, bytes]:
 
 
 @contextmanager
-def _opened(path: Path | str) -> Iterator[Any]:
+def opened(path: Path | str) -> Iterator[Any]:
     """The file, or None if it is missing or not 64-bit ELF."""
     with ExitStack() as stack:
         try:
@@ -148,12 +148,12 @@ class Functions:
         return text.decode(errors="backslashreplace") or None
 
 
-def _read_functions(path: str) -> Functions:
+def read_functions(path: str) -> Functions:
     identity = build_id(path) or ""
     debug_file = _DEBUG_FOLDER / identity[:2] / f"{identity[2:]}.debug"
-    with _opened(path) as elf, _opened(debug_file) as apart:
+    with opened(path) as elf, opened(debug_file) as apart:
         section = (apart or elf).get_section_by_name if elf else lambda _: None
-        symbols, strings = _symbol_table(section(".symtab") or section(".dynsym"))
+        symbols, strings = symbol_table(section(".symtab") or section(".dynsym"))
         has_lines = bool(section(".debug_line") or section(".zdebug_line"))
         unnamed = _unwound_starts(elf and elf.get_section_by_name(".eh_frame_hdr"))
     symbols = symbols[np.isin(symbols["info"] & 15, _FUNCTION_TYPES) & (symbols["size"] > 0)]
@@ -197,7 +197,7 @@ class Symbols:
         self.name = Path(path).name
         self.is_recorded_file = build_id(path) == recorded_build_id
         self._path = path
-        self.functions = _read_functions(path if self.is_recorded_file else "")
+        self.functions = read_functions(path if self.is_recorded_file else "")
 
     def calls(self, addresses: Array) -> list[SourcePlace]:
         """Where each call is written, even if that function was inlined."""
@@ -206,6 +206,11 @@ class Symbols:
     def owners(self, addresses: Array) -> list[SourcePlace]:
         """The function whose own time each address counts towards."""
         return self._places(addresses, _counted_in)
+
+    def inlinings(self, addresses: Array) -> list[list[_Frame]]:
+        """For each address, the places in the user's source that lead to it, outermost first."""
+        stacks = (_frames(stack) for stack in self._stacks(addresses))
+        return [frames[_written_in(frames) :][::-1] for frames in stacks]
 
     def extents(self, sampled: Iterable[SourcePlace]) -> dict[str | int, list[int]]:
         """The start and end of each piece of the sampled functions, by name or else by symbol."""

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
-from simspt.capture.elf import executable_parts, import_slots
+from simspt.capture.elf import Functions, executable_parts, import_slots, read_functions
+from simspt.capture.linkage import Linkage, read_linkage
 
 _LONGEST_INSTRUCTION = 15
 _STOPS = re.compile(r"ret\w*|hlt|ud2|int3|jmp")
@@ -14,7 +15,11 @@ _RELATIVE = re.compile(r"\[rip ([+-]) (\w+)\]")
 _MEMORY = re.compile(r"\[.*\]")
 _ONLY_STORES = re.compile(r"v?mov\w*|set\w+")
 _ONLY_READS = re.compile(r"cmp|test|bt|v?u?comis[sd]|push|call|jmp")
+_STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(.{4})", re.DOTALL)  # jmp [rip + ...]
 _LOST_IN_A_CALL = frozenset(["a", "c", "d", "si", "di", "r8", "r9", "r10", "r11", "rflags"])
+
+# As the decoder gives it: address, size, name and operands. A large library has millions.
+Decoded = tuple[int, int, str, str]
 
 
 class Instruction(NamedTuple):
@@ -63,13 +68,35 @@ class MachineCode:
         self.path, self.build_id, self._parts = path, build_id, executable_parts(path, build_id)
         self._decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
         self._decoder.detail = True
+        self._sweeper = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+        self._sweeper.skipdata = True
         self.instruction, self.effect = cache(self._instruction), cache(self._effect)
         self._slots = cache(self._import_slots)
 
-    def _bytes(self, at: int) -> bytes:
+    @cached_property
+    def linkage(self) -> Linkage:
+        return read_linkage(self.path if self._parts else "")
+
+    @cached_property
+    def functions(self) -> Functions:
+        return read_functions(self.path if self._parts else "")
+
+    def decoded(self, start: int, end: int) -> list[Decoded]:
+        """Every instruction in a piece of code. A byte that begins none is named `.byte`."""
+        content = self._bytes(start, end - start)
+        return list(self._sweeper.disasm_lite(content, start)) if content else []
+
+    def slot_behind(self, address: int) -> int | None:
+        """The pointer through which a stub of the linker's at that address jumps, if it is one."""
+        stub = _STUB.match(self._bytes(address))
+        if not stub:
+            return None
+        return address + stub.end() + int.from_bytes(stub[1], "little", signed=True)
+
+    def _bytes(self, at: int, size: int = _LONGEST_INSTRUCTION) -> bytes:
         inside = ((at - start, part) for start, part in self._parts if 0 <= at - start < len(part))
         offset, part = next(inside, (0, b""))
-        return part[offset : offset + _LONGEST_INSTRUCTION]
+        return part[offset : offset + size]
 
     def _instruction(self, at: int) -> Instruction | None:
         for _, size, name, operands in self._decoder.disasm_lite(self._bytes(at) or b"\xcc", at, 1):
@@ -118,6 +145,12 @@ class MachineCode:
 
     def _import_slots(self, names: tuple[str, ...]) -> set[str]:
         return {f"[{slot}]" for slot in import_slots(self.path, names).tolist()}
+
+
+def relative_address(each: Decoded) -> int | None:
+    """What an operand such as `[rip + 0x20]` stands for."""
+    found = _RELATIVE.search(each[3])
+    return each[0] + each[1] + int(found[1] + found[2], 0) if found else None
 
 
 def leading_to(goals: Iterable[int], among: dict[int, Instruction]) -> dict[int, Instruction]:
