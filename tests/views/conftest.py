@@ -1,12 +1,15 @@
 import pytest
 
 import simspt
-from tests.views.browser import Browser
+from tests.views.browser import Chromium, Firefox
 
 
-@pytest.fixture(scope="session")
-def browser(need):
-    with Browser(need("chromium")) as browser:
+BROWSERS = {"chromium": Chromium, "firefox-esr": Firefox}
+
+
+@pytest.fixture(scope="session", params=BROWSERS)
+def browser(request, need):
+    with BROWSERS[request.param](need(request.param)) as browser:
         yield browser
 
 

@@ -45,7 +45,7 @@ def show(browser, tmp_path):
 
     yield open_report
     assert browser.errors == []
-    assert browser.requests == [page.as_uri()]
+    assert browser.requests == []
 
 
 def text(browser, selector):

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from tests.views.browser import Browser
+from tests.views.browser import Chromium
 from validation.common.measuring import in_a_worker, timed_simspt
 from validation.common.ring import save_ring
 from validation.common.study import Figures, Row, Setup
@@ -38,7 +38,7 @@ def measure(setup: Setup) -> Figures:
 
 
 def _browse(page: Path) -> Figures:
-    with Browser() as browser:
+    with Chromium() as browser:
         began = time.perf_counter()
         browser.open(page)
         delays = {"open": 1e3 * (time.perf_counter() - began)}
