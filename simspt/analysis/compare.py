@@ -12,13 +12,8 @@ import pandas as pd
 
 from simspt.analysis.ensemble import Ensemble, Options, analysed
 from simspt.analysis.explain.execution import KINDS, Execution
-from simspt.analysis.explain.phases import (
-    find_period,
-    find_phases,
-    mean_period,
-    mean_phases,
-    track_phases,
-)
+from simspt.analysis.explain.iterations import find_period, mean_period
+from simspt.analysis.explain.phases import find_phases, mean_phases, track_phases
 from simspt.analysis.pooling import by_falling, mean, mean_count
 from simspt.analysis.results import Result
 from simspt.formats import Run, load

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import simspt
+from simspt.graph.tables import CallPaths
 from simspt.support.arrays import pack_lanes
 from simspt.support.errors import InputError
 from tests.explain.runs import FREE, steps
@@ -49,6 +50,45 @@ def test_a_noisy_machine_does_not_hide_the_period():
         [0.1, 2], 100, noise=0.2, factor=lambda *place: 8 if stalls[place] and place[2] else 1
     )
     assert simspt.explain(run, **FREE).period.iterations == 100
+
+
+def long_and_short(iterations, stalls=()):
+    """As in LAMMPS, a step ends a long burst and a short one at one call, and 3 more at another."""
+    b = simspt.GraphBuilder(1)
+    for iteration in range(iterations):
+        for _ in range(3):
+            b.compute(0, "20us", name="pack")
+            b.collective("bcast")
+        for time in ("700us", "900us" if iteration in stalls else "2us"):
+            b.compute(0, time, name="force")
+            b.collective("allreduce")
+    return b.build()
+
+
+def test_a_short_burst_that_stalls_is_no_iteration():
+    assert simspt.explain(long_and_short(60, stalls=(7, 31)), **FREE).period.iterations == 60
+
+
+@pytest.mark.parametrize(
+    ("what_if", "period_us"),
+    [
+        ({"speedup": {"force": "100%"}}, 60),
+        ({"speedup": {"pack": "-3400%"}}, 2802),
+        ({"delay": {"pack": "1ms"}}, 3762),
+    ],
+)
+def test_a_what_if_changes_the_period_but_not_the_iterations(what_if, period_us):
+    result = simspt.explain(long_and_short(30), iterations="force", **what_if, **FREE)
+    assert result.period.iterations == len(result.iterations) == 30
+    assert result.period.period_s * 1e6 == pytest.approx(period_us)
+
+
+def test_a_step_that_set_up_runs_is_told_by_its_caller():
+    run = long_and_short(21)
+    path = (np.arange(len(run.ops)) > len(run.ops) // 21).astype(int)
+    paths = CallPaths(site=[0, 0], line=[10, 20])
+    run = replace(run, paths=paths, ops=replace(run.ops, path=path))
+    assert simspt.explain(run, **FREE).period.iterations == 20
 
 
 def test_a_run_that_never_repeats_has_no_period():

@@ -3,7 +3,6 @@ import pytest
 import simspt
 from tests.views.browser import Chromium, Firefox
 
-
 BROWSERS = {"chromium": Chromium, "firefox-esr": Firefox}
 
 

@@ -15,6 +15,14 @@ from simspt.analysis.explain.delay_spread import DelaySpread, follow_delay, mean
 from simspt.analysis.explain.doubts import of_what_if, sites_in_doubt
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.explain.findings import findings, time_in_calls
+from simspt.analysis.explain.iterations import (
+    Period,
+    are_alike,
+    find_period,
+    iteration_table,
+    mean_period,
+    retimed,
+)
 from simspt.analysis.explain.lost_cycles import (
     CATEGORIES,
     efficiencies,
@@ -24,20 +32,11 @@ from simspt.analysis.explain.lost_cycles import (
     on_ideal_network,
 )
 from simspt.analysis.explain.network_tolerance import network_tolerance
-from simspt.analysis.explain.phases import (
-    FOR_TRACKING,
-    Period,
-    are_alike,
-    find_period,
-    find_phases,
-    iteration_table,
-    mean_period,
-    mean_phases,
-)
+from simspt.analysis.explain.phases import FOR_TRACKING, find_phases, mean_phases
 from simspt.analysis.explain.waiting import Waits, root_cause_table, wait_table
 from simspt.analysis.pooling import mean, mean_table, typical_note
 from simspt.analysis.results import Result
-from simspt.engine.scenario import Scenario, select
+from simspt.engine.scenario import Change, Scenario, select
 from simspt.formats import Run
 from simspt.support import progress
 from simspt.support.errors import Caveat
@@ -84,6 +83,7 @@ class _Explained:
     def __init__(self, run: Execution, *, is_pooled: bool) -> None:
         # The questions go from those that need the most memory to those that need the least.
         with progress.stage("Explaining", 5) as advance:
+            recorded = find_period(Execution(run.replay, Change())) if run.change else None
             networks = [run.change, on_ideal_network(run)]
             self.ideal_time = float(run.replay.run_times(networks[1:])[0])
             self.ideal_doubts = deviations(
@@ -102,7 +102,8 @@ class _Explained:
             waits = Waits(run)
             lost, self.root_causes = lost_cycles(run, waits), root_cause_table(run, waits)
             advance(1)
-            self.period, self.phases = find_period(run), find_phases(run)
+            self.period = retimed(recorded, run) if run.change else find_period(run)
+            self.phases = find_phases(run)
         self.run_time, self.processors = run.run_time, run.processors
         self.in_calls, self.waits = time_in_calls(run), wait_table(run, waits)
         self.efficiency = efficiencies(run, self.ideal_time)

@@ -11,8 +11,8 @@ from simspt.analysis.bounds import EffectBounds, deviations
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.explain import explain_executions
 from simspt.analysis.explain.execution import Execution
+from simspt.analysis.explain.iterations import iteration_table
 from simspt.analysis.explain.network_tolerance import mean_network
-from simspt.analysis.explain.phases import iteration_table
 from simspt.analysis.machines import machines
 from simspt.analysis.pooling import mean
 from simspt.analysis.races import Races
