@@ -11,6 +11,7 @@ import pandas as pd
 from simspt.analysis.designs import mean_interval
 from simspt.analysis.ensemble import Ensemble, Options, analysed
 from simspt.analysis.pooling import by_falling, mean
+from simspt.analysis.remedies import remedy_table
 from simspt.analysis.results import Result
 from simspt.analysis.screen.experiment import Experiment, parse_response
 from simspt.analysis.screen.factors import Factor, Treatment, choose_factors, parse_treatment
@@ -48,6 +49,7 @@ class Screening(Result):
     prescreening: str | None
     synchronisations: pd.DataFrame
     idle_effects: pd.DataFrame
+    remedies: pd.DataFrame
     plan: pd.DataFrame
     verify_command: str | None
     conclusion: str
@@ -123,6 +125,7 @@ def screen_ensemble(
         prescreening=sifted.note,
         synchronisations=synchronisations,
         idle_effects=idle_effects,
+        remedies=remedy_table([]),
         plan=_plan_table(steps, bounds),
         verify_command=verify_command(ensemble.typical, path, steps) if can_verify else None,
         conclusion=conclusion(experiment, table[table.id.isin(contender_ids)], steps),
@@ -166,6 +169,7 @@ def _factor_table(measured: Measurement, bounds: GainBounds) -> pd.DataFrame:
             "module": [site and site.module for site in sites],
             "file": [site and site.file for site in sites],
             "line": pd.array([site and site.line for site in sites], "Int64"),
+            "why": "",
         }
     )
     if len(recordings) > 1:
