@@ -62,7 +62,9 @@ def report(
     path = os.fspath(run) if isinstance(run, str | os.PathLike) else None
     asked = split_options(what_if, options)
     checks = None if verify is None else read_checks(verify)
-    study = analysed(partial(Study, by=by, path=path), load(run), what_if, options)
+    study = analysed(
+        partial(Study, what_if=asked[0], by=by, path=path), load(run), what_if, options
+    )
     with progress.stage("Writing the report"):
         page = render(study, checks, path, *asked).encode(errors="backslashreplace")
         with writing(output, Output.PAGE) as scratch:

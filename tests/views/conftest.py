@@ -26,3 +26,18 @@ def two_sides():
         return builder.build()
 
     return build
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Open the report of a run. Whatever the test then does must raise no error and no request."""
+    page = tmp_path / "run.html"
+
+    def open_report(run, width=1280, height=800, **options):
+        result = simspt.report(run, page, **options)
+        browser.open(page, width, height)
+        return result
+
+    yield open_report
+    assert browser.errors == []
+    assert browser.requests == []

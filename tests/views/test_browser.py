@@ -1,22 +1,25 @@
-"""The report as people use it, in headless Chromium."""
+"""The report as people use it, in each browser."""
 
 import shlex
+from dataclasses import replace
+from functools import partial
 
 import pytest
 
 import simspt
-from simspt.analysis.report import pictures
+from simspt.support.units import format_seconds
 from tests.analysis.polling import polling
+from tests.views.looking import CANVAS, frame, text, tip_at
+from tests.views.runs import FREE
 
 MELT = "/usr/share/lammps/examples/melt/in.melt"
 MARKUP = "</script><b>x"
-CANVAS = "#timeline canvas"
 CHARTS = "[...document.querySelectorAll('.chart')]"
-FREE = {"source_machine": "ideal"}
 
 
-@pytest.fixture
-def lammps(need, tmp_path):
+@pytest.fixture(scope="module")
+def lammps(need, tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("lammps")
     launch = [need("mpirun"), "--oversubscribe", "--mca", "mpi_yield_when_idle", "1", "-np", "2"]
     program = [need("lmp"), "-in", MELT, "-log", "none", "-screen", "none"]
     simspt.record([*launch, *program], tmp_path / "melt.sspt")
@@ -33,29 +36,6 @@ def tasks(shared):
     return shared / "data/traces/wfformat/montage/montage-chameleon-2mass-005d-001.json"
 
 
-@pytest.fixture
-def show(browser, tmp_path):
-    """Open the report of a run. Whatever the test then does must raise no error and no request."""
-    page = tmp_path / "run.html"
-
-    def open_report(run, width=1280, **options):
-        result = simspt.report(run, page, **options)
-        browser.open(page, width)
-        return result
-
-    yield open_report
-    assert browser.errors == []
-    assert browser.requests == []
-
-
-def text(browser, selector):
-    return browser.on(selector, "e.textContent")
-
-
-def frame(browser):
-    return browser.on("#timeline", "[Number(e.dataset.from), Number(e.dataset.to)]")
-
-
 def predicted_s(browser):
     return float(browser.on("#predicted", "e.dataset.seconds"))
 
@@ -64,11 +44,6 @@ def sliders(browser):
     return browser.evaluate(
         "[...document.querySelectorAll('[data-factor]')].map(e => e.dataset.factor)"
     )
-
-
-def tip_at(browser, across, down, selector=CANVAS):
-    browser.mouse("Moved", selector, across, down)
-    return text(browser, "#tip")
 
 
 @pytest.mark.parametrize("name", ["lammps", "otf2", "tasks"])
@@ -149,14 +124,6 @@ def test_names_stay_text_and_fit_the_page(width, show, browser, two_sides):
     assert browser.evaluate("document.documentElement.scrollWidth") == width
 
 
-def test_the_timeline_shows_who_waits(show, browser, two_sides):
-    show(two_sides(), **FREE)
-    browser.on("#zoom-in", "(e.click(), e.click(), e.click(), e.click())")
-    browser.on("#earlier", "e.click()")  # The half millisecond before 20 ms.
-    assert tip_at(browser, 0.5, 0.2) == "rank 0\nslow\ncomputation: 4 ms from 16 ms"
-    assert tip_at(browser, 0.5, 0.6) == "rank 1\nquick in\nwaiting: 1 ms from 19 ms"
-
-
 def test_pointing_at_a_chart_tells_its_figures(show, browser, two_sides):
     show(two_sides(), **FREE)
     all_removed = "#chart-speedups polyline:last-of-type + circle"
@@ -178,17 +145,87 @@ def test_the_network_s_axis_is_logarithmic_and_marks_the_present(show, browser):
     assert browser.on("#chart-latency .present", "e.x1.baseVal.value") == pytest.approx(x["1 us"])
 
 
-def test_an_aggregated_timeline_can_be_explored(show, browser, two_sides, monkeypatch):
-    monkeypatch.setattr(pictures, "_MOST_DETAILS", 10)
-    monkeypatch.setattr(pictures, "_MOST_COLUMNS", 10)
-    assert show(two_sides(), **FREE).aggregated
-    browser.drag(CANVAS, 0.2, 0.6)
-    assert tip_at(browser, 0.5, 0.6) == "rank 1\na cell of 4 ms\ncomputation: 75%\nwaiting: 25%"
-
-
 def test_a_slider_gives_its_bounds_where_the_recording_leaves_doubt(show, browser):
     show(polling(100, 80), **FREE)
     browser.slide(sliders(browser)[0], 10)
     assert text(browser, "#readings") == ""
     browser.slide(sliders(browser)[0], 50)
     assert text(browser, "#readings").endswith("so the run may take from 60 ms to 90 ms.")
+
+
+def test_a_what_if_is_in_the_title_and_has_its_command(show, browser, cli):
+    result = show("model:halo,ranks=2", speedup={"stencil": "20%"}, noise="normal:5%", samples=3)
+    assert "halo,ranks=2 with --speedup stencil=20%" in text(browser, "h1")
+    assert "halo,ranks=2 with --speedup stencil=20%" in browser.evaluate("document.title")
+    assert browser.on("#command", "e.checkVisibility()")
+    assert text(browser, "#command") == text(browser, "#prediction")
+    exact = cli(*shlex.split(text(browser, "#command"))[1:], "--json").json["predicted_s"]
+    assert exact == pytest.approx(result.predicted_s, rel=0.02)
+
+
+@pytest.mark.parametrize(("latency", "bandwidth"), [("x10", "1GB/s"), ("+5us", "x0.5")])
+def test_a_slider_joins_the_what_if_s_setting_of_the_same(latency, bandwidth, show, browser, cli):
+    run = "model:halo,ranks=2"
+    stencil = simspt.sites(run).sites.query("name == 'stencil'")["id"].item()
+    show(run, speedup={stencil: "20%"}, set={"latency": latency, "bandwidth": bandwidth})
+    for factor, position in ((stencil, 0), (stencil, 30), ("latency", 18), ("bandwidth", 10)):
+        browser.on("#rest", "e.click()")
+        browser.slide(factor, position)
+        assert browser.on("#command", "e.checkVisibility()")
+        exact = cli(*shlex.split(text(browser, "#command"))[1:], "--json").json["predicted_s"]
+        assert predicted_s(browser) == pytest.approx(exact, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "what_if", [{"set": {"cpu_speed": "4", "latency": "x10"}}, {"machine": "fast.toml"}]
+)
+def test_the_other_machines_keep_the_what_if(what_if, show, browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "fast.toml").write_text('base = "ethernet-10g"\ncpu_speed = 4')
+    run, delay = "model:halo,ranks=2", {"stencil@0": "100us"}
+    show(run, delay=delay, **what_if)
+    rows = browser.on_all("#machines tr:has(td)", "[...e.cells].map((cell) => cell.textContent)")
+    (row,) = (row for row in rows if row[0] == "ethernet-1g*")
+    settings = what_if.get("set", {"cpu_speed": "4"})
+    expected = simspt.predict(run, delay=delay, machine="ethernet-1g", set=settings).predicted_s
+    assert row[3] == format_seconds(expected, 4)
+    latency = simspt.machines("ethernet-1g").machines["latency_s"].item()
+    assert (row[1] == format_seconds(latency)) == ("set" not in what_if)
+
+
+def test_the_printed_check_gives_json_to_verify_and_not_to_the_program(
+    show, browser, two_sides, tmp_path
+):
+    run = two_sides()
+    notes = replace(run.notes, provenance={"command": ["./app", "--size", "3 4"]})
+    replace(run, notes=notes).save(tmp_path / "run.sspt")
+    show(tmp_path / "run.sspt", **FREE)
+    verify, report = map(shlex.split, text(browser, "#verification").splitlines())
+    assert "--json" in verify[: verify.index("--")]
+    assert verify[verify.index("--") + 1 :] == ["./app", "--size", "3 4", ">", "checks.json"]
+    assert report[:3] == ["simspt", "report", str(tmp_path / "run.sspt")]
+    assert report[report.index("--verify") + 1] == "checks.json"
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_tips_answer_a_tap_and_stay_inside_the_window(width, show, browser, two_sides):
+    show(two_sides("slow" * 60, "quick" * 60), width, 340, **FREE)
+    inside = "((b) => b.left >= 0 && b.top >= 0 && b.right <= innerWidth && b.bottom <= innerHeight"
+    inside += " && e.scrollWidth <= e.clientWidth && b.width > 0)(e.getBoundingClientRect())"
+    places = [
+        ("#ranking .name", 0.5, 0.5),
+        ("#chart-speedups polyline:last-of-type + circle", 0.5, 0.5),
+        (CANVAS, 0.98, 0.6),
+        ("#chart-ranks rect:last-of-type", 0.9, 0.9),
+        ("#regions .stack i", 0.5, 0.5),
+        ("#chart-iterations image", 0.99, 0.99),
+    ]
+    for place in places:
+        for point in (partial(browser.mouse, "Moved"), browser.tap):
+            browser.on("#tip", "e.hidden = true")
+            point(*place)
+            assert browser.on("#tip", inside), place
+            assert "%%" not in text(browser, "#tip")
+    browser.tap("h1")
+    assert browser.on("#tip", "e.hidden")
+    assert not browser.on_all("body [title]", "e.title")  # No finger can bring those up.

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.analysis.report import pictures
+from simspt.analysis.report import grids, timeline
 
 FREE = {"source_machine": "ideal"}
 MS = 1_000_000
@@ -95,9 +95,10 @@ def test_the_network_s_figures_are_those_of_predict(page):
 def test_a_large_run_is_aggregated_and_keeps_all_its_time(page, monkeypatch):
     run = simspt.load("model:wavefront,ranks=16")
     (exact,) = page(run).data["timelines"]
-    limits = {"_MOST_DETAILS": 10, "_MOST_ROWS": 3, "_MOST_COLUMNS": 500, "_GRID_ROWS": 3}
+    limits = {"_MOST_DETAILS": 10, "_MOST_ROWS": 3, "_MOST_COLUMNS": 500}
+    monkeypatch.setattr(grids, "_GRID_ROWS", 3)
     for name, limit in limits.items():
-        monkeypatch.setattr(pictures, name, limit)
+        monkeypatch.setattr(timeline, name, limit)
     report = page(run)
     assert "too large to show each operation" in report.text
     (view,) = report.data["timelines"]

@@ -7,7 +7,6 @@ import gzip
 import json
 import math
 import re
-import shlex
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -19,46 +18,49 @@ from markupsafe import Markup
 from simspt import __version__
 from simspt.engine.options import ReplayOptions
 from simspt.engine.scenario import Scenario
-from simspt.machine.machine import Machine
 from simspt.support import text, units
 from simspt.views.advice import advised
 from simspt.views.bounds import are_wide, not_shown, span
 from simspt.views.colours import CATEGORY_COLOURS, LEADER_COLOURS
+from simspt.views.report.commands import Commands
 from simspt.views.report.trust import Checks, trust
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from simspt.analysis.report import ReplayedPoint, Slider, Sliders, Study
-    from simspt.analysis.report.pictures import RankGrid
+    from simspt.analysis.report import Study
+    from simspt.analysis.report.grids import RankGrid
+    from simspt.analysis.report.sliders import ReplayedPoint, Slider, Sliders
 
 Chart = dict[str, Any]  # What charts.js draws. Its times are in nanoseconds.
 
 _ASSETS = files(__package__) / "assets"
-_SCRIPTS = ("format", "charts", "sliders", "lanes", "picture", "timeline", "main")
+_SCRIPTS = (
+    *("format", "tips", "charts", "sliders"),
+    *("lanes", "picture", "gestures", "selection", "timeline", "main"),
+)
 _MOST_SITES, _MOST_REGIONS, _NAME_WIDTH = 12, 20, 56
-_WITHOUT_EFFECT = ("engine", "jobs", "scheduler")
+# The time of a call or a lock is that of the computation before it, or under it.
+_PREPOSITIONS = {"call": "before ", "lock": "under "}
 
 
 def render(
     study: Study, checks: Checks | None, path: str | None, what_if: Scenario, options: ReplayOptions
 ) -> str:
     """The last three are what was asked for, which the page repeats as a command line."""
-    replay_words, what_if_words = _replay_words(options), _what_if_words(what_if)
-    words = ["simspt predict", shlex.quote(path or "RUN"), replay_words, what_if_words]
-    command = " ".join(filter(None, words)) if _predict_agrees(study, what_if) else None
+    commands = Commands(path, what_if, options)
     colours = {f.id: colour for f, colour in zip(study.leaders, LEADER_COLOURS, strict=False)}
     data = {
         "charts": _charts(study, colours),
-        "sliders": _sliders(study.sliders) | {"command": command},
+        "sliders": _sliders(study.sliders, commands),
         "timelines": study.timelines,
     }
     packed = json.dumps(data, separators=(",", ":"), allow_nan=False).encode()
     page = _environment().get_template("report.html")
     return page.render(
         title=_title(path),
-        what_if=what_if_words,
-        replay_words=replay_words,
+        what_if=commands.what_if,
+        commands=commands,
         study=study,
         graph=study.replay.graph,
         explanation=study.explanation,
@@ -96,11 +98,16 @@ def _environment() -> jinja2.Environment:
         "advised": advised,
         "span": span,
         "not_shown": not_shown,
+        "preposition": _preposition,
         "breakable": _breakable,
         "width": lambda part, whole: f"{100 * min(max(part / whole, 0), 1) if whole else 0:.2f}%",
     }
     environment.tests["wide"] = are_wide
     return environment
+
+
+def _preposition(kind: str) -> str:
+    return _PREPOSITIONS.get(kind, "")
 
 
 def _visible(value: object) -> object:
@@ -122,35 +129,6 @@ def _title(path: str | None) -> str:
     return path if path.startswith("model:") else Path(path).resolve().name
 
 
-def _what_if_words(what_if: Scenario) -> str:
-    words = _flag("machine", what_if.machine)
-    for option in ("speedup", "delay", "set"):
-        for name, value in getattr(what_if, option).items():
-            words += _flag(option, f"{name}={value}")
-    return shlex.join(words)
-
-
-def _replay_words(options: ReplayOptions) -> str:
-    return shlex.join(
-        word
-        for name, value in vars(options).items()
-        if name not in _WITHOUT_EFFECT and value != getattr(ReplayOptions, name)
-        for word in _flag(name, value)
-    )
-
-
-def _flag(name: str, value: object) -> list[str]:
-    if value is None:
-        return []
-    return [f"--{name.replace('_', '-')}", value.name if isinstance(value, Machine) else str(value)]
-
-
-def _predict_agrees(study: Study, what_if: Scenario) -> bool:
-    """Whether `predict` gives the sliders' figure: it takes each name once, and all samples."""
-    moved = {slider.factor.id for slider in study.sliders.joined}
-    return moved.isdisjoint([*what_if.set, *what_if.speedup]) and not study.replay.sampler
-
-
 def _ranking(study: Study) -> list[dict[str, Any]]:
     if study.screening is None:
         return []
@@ -168,13 +146,13 @@ def _regions(regions: pd.DataFrame) -> list[dict[str, Any]]:
     return list(longest.sort_index().to_dict("records"))
 
 
-def _sliders(sliders: Sliders) -> dict[str, Any]:
+def _sliders(sliders: Sliders, commands: Commands) -> dict[str, Any]:
     """What sliders.js reads."""
     axes = [
         {
             "stops": slider.stops,
             "labels": [_label(slider, cost) for cost in slider.stops],
-            "options": [_option(slider, cost) for cost in slider.stops],
+            "options": [commands.option(slider, cost) for cost in slider.stops],
             "alone": slider.alone,
             "times": [_figures(point, sliders.start_s) for point in times],
             "together": slider.together,
@@ -184,7 +162,8 @@ def _sliders(sliders: Sliders) -> dict[str, Any]:
     ]
     grid = [_figures(point, sliders.start_s) for point in sliders.grid]
     doubts = not_shown(sliders.bounds_from) if sliders.bounds_from else None
-    return {"start": sliders.start_s, "axes": axes, "grid": grid, "doubts": doubts}
+    shared = {"start": sliders.start_s, "command": commands.predict(sliders.joined)}
+    return shared | {"axes": axes, "grid": grid, "doubts": doubts}
 
 
 def _figures(point: ReplayedPoint, baseline_s: float) -> list[float]:
@@ -197,12 +176,6 @@ def _label(slider: Slider, cost: float) -> str:
         return f"{1 - cost:.0%} off"
     show = units.format_rate if slider.factor.id == "bandwidth" else units.format_time
     return show(slider.value(cost))
-
-
-def _option(slider: Slider, cost: float) -> str:
-    if slider.factor.target:
-        return f"--speedup {slider.factor.id}={1 - cost:.0%}"
-    return f"--set {slider.factor.id}=x{slider.value(cost) / slider.base:.9g}"
 
 
 def _charts(study: Study, colours: dict[str, str]) -> dict[str, Chart]:
@@ -236,8 +209,9 @@ def _network(slider: Slider, times: list[ReplayedPoint]) -> Chart:
 
 
 def _curve(slider: Slider, x: Sequence[float], times: list[ReplayedPoint], colour: str) -> Chart:
+    name = text.printable(text.shorten(slider.factor.name, _NAME_WIDTH))
     return {
-        "name": text.printable(text.shorten(slider.factor.name, _NAME_WIDTH)),
+        "name": _preposition(slider.factor.kind) + name,
         "colour": colour,
         "x": x,
         "times": [point.time_s * units.NS_PER_S for point in times],

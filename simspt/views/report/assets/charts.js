@@ -9,7 +9,6 @@ const LETTER_WIDTH = 7;
 const REACH = 40; // How near to a dot the pointer must be, in pixels.
 
 function showCharts(charts) {
-  addEventListener("touchmove", () => (byId("tip").hidden = true));
   for (const element of document.querySelectorAll(".chart")) {
     const choice = element.id === "chart-iterations" ? byId("iterated") : null;
     const draw = () => {
@@ -17,8 +16,7 @@ function showCharts(charts) {
       CHART_KINDS[chart.kind](element, chart);
     };
     choice?.addEventListener("change", draw);
-    addEventListener("resize", draw);
-    draw();
+    keepDrawn(element, draw);
   }
 }
 
@@ -168,7 +166,7 @@ function drawHeatMap(element, { times, ranksPerRow }, xAxis, where, colours, [lo
 
 /** One image with a pixel for each cell, as there may be tens of thousands. */
 function addCells(plot, shares, colours, box) {
-  const stops = colours.map((hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16)));
+  const stops = colours.map(channels);
   const pixels = new ImageData(shares[0].length, shares.length);
   shares.flat().forEach((share, cell) => {
     if (share === null) return;

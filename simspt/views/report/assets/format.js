@@ -31,10 +31,17 @@ function roundStep(least) {
   return decade * [1, 2, 5, 10].find((multiple) => multiple * decade >= least);
 }
 
-function showTip(text, { clientX, clientY }) {
-  const tip = byId("tip");
-  Object.assign(tip, { textContent: text, hidden: !text });
-  tip.style.left = "0";
-  tip.style.left = `${clamp(clientX + 12, 0, innerWidth - tip.offsetWidth - 20)}px`;
-  tip.style.top = `${clientY + 16}px`;
+const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
+const channels = (hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
+
+/** Calls `draw` now, and whenever the element's width or the colour scheme changes. */
+function keepDrawn(element, draw) {
+  let width = element.clientWidth;
+  new ResizeObserver(() => {
+    if (width === element.clientWidth) return;
+    width = element.clientWidth;
+    requestAnimationFrame(draw);
+  }).observe(element);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+  draw();
 }

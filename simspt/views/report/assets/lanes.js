@@ -1,13 +1,24 @@
 // The two forms of a timeline that timeline.py writes. Each can list the spans of a row between
-// two times, by calling visit(state, start, end, weight, name), and describe one moment.
+// two times, by calling visit(state, start, end, weight, index), and describe and follow a span.
+// A span on its own is {row, state, start, end, index}.
 
 const STATES = ["computation", "delay", "waiting", "communication"];
+const [COMPUTATION, DELAY, WAITING] = STATES.keys();
+const NOBODY = -1;
+const REASONS = {
+  "late sender": (who) => `for a message from ${who}`,
+  "late receiver": (who) => `for ${who} to receive`,
+  collective: (who) => `for ${who} to join in`,
+  lock: (who) => `for a lock that ${who} holds`,
+  dependency: (who) => `for a result from ${who}`,
+  finish: (who) => `for ${who} to finish the run`,
+};
 
 /** Every operation. Span i is in state i % 4, and starts where the one before it ends. */
 class Steps {
-  constructor({ first, lengths, work, call, names }) {
-    Object.assign(this, { lengths, work, call, names });
-    this.first = first.map((step) => step * STATES.length);
+  constructor(steps, rows) {
+    const { first, lengths } = steps;
+    Object.assign(this, steps, { rows, first: first.map((step) => step * STATES.length) });
     this.starts = new Float64Array(lengths.length);
     for (let row = 0; row + 1 < first.length; row++) {
       for (let span = this.first[row] + 1; span < this.first[row + 1]; span++) {
@@ -20,26 +31,90 @@ class Steps {
     const { starts, lengths } = this;
     const last = this.first[row + 1];
     for (let i = lastAtMost(starts, from, this.first[row], last); i < last && starts[i] <= to; i++) {
-      if (!lengths[i]) continue;
-      const [step, state] = [Math.floor(i / STATES.length), i % STATES.length];
-      const name = this.names[(state ? this.call : this.work)[step]];
-      visit(state, starts[i], starts[i] + lengths[i], 1, name);
+      if (lengths[i]) visit(i % STATES.length, starts[i], starts[i] + lengths[i], 1, i);
     }
   }
 
-  describe(row, time) {
-    let lines = [];
-    this.spans(row, time, time, (state, start, end, _, name) => {
-      lines = [name, `${STATES[state]}: ${formatTime(end - start, 3)} from ${formatTime(start, 6)}`];
+  span(row, index) {
+    const start = this.starts[index];
+    return { row, index, state: index % STATES.length, start, end: start + this.lengths[index] };
+  }
+
+  at(row, time) {
+    const span = this.span(row, lastAtMost(this.starts, time, this.first[row], this.first[row + 1]));
+    return span.end > span.start ? span : this.beside(span, -1);
+  }
+
+  /** The next span in `direction`, or the next one of `state`. */
+  beside({ row, index }, direction, state) {
+    for (let i = index + direction; i >= this.first[row] && i < this.first[row + 1]; i += direction) {
+      if (this.lengths[i] && (state === undefined || i % STATES.length === state)) return this.span(row, i);
+    }
+    return null;
+  }
+
+  /** Where no sample or region names a burst, only the call that ends it does. */
+  parts(index, names) {
+    return this.mixes[this.work[index >> 2]].map(([site, percent]) => ({
+      name: this.kinds[site] === "call" ? `before ${names[site]}` : names[site],
+      percent,
+    }));
+  }
+
+  /** What to write on a span, the fullest first. A part of a burst never goes without its share. */
+  captions(index) {
+    const [state, call] = [index % STATES.length, this.labels[this.call[index >> 2]]];
+    if (state === DELAY) return ["delay"];
+    if (state !== COMPUTATION) {
+      const who = state === WAITING && this.rows[this.awaited[index >> 2]];
+      return who ? [`${call} waits for ${who}`.trim(), `for ${who}`] : [call];
+    }
+    const parts = this.parts(index, this.labels);
+    if (parts[0]?.percent === 100) return [parts[0].name];
+    const words = parts.map(({ name, percent }) => `${percent}% ${name}`);
+    const isAll = parts.reduce((sum, part) => sum + part.percent, 0) >= 99;
+    return words.map((_, less) => words.slice(0, words.length - less).join(", ") + (less || !isAll ? ", …" : ""));
+  }
+
+  describe({ state, start, end, index }) {
+    const extent = `${STATES[state]}: ${formatTime(end - start, 3)} from ${formatTime(start, 6)}`;
+    if (state === DELAY) return [extent];
+    if (state !== COMPUTATION) {
+      return [this.names[this.call[index >> 2]], extent, state === WAITING && this.reason(index >> 2)];
+    }
+    const parts = this.parts(index, this.names);
+    if (!parts.length || parts[0].percent === 100) return [parts[0]?.name, extent];
+    const rest = parts.reduce((left, part) => left - part.percent, 100);
+    if (rest > 1) parts.push({ name: "other functions", percent: rest });
+    const line = ({ name, percent }) => `${percent}% ${name} (≈ ${formatTime(((end - start) * percent) / 100, 2)})`;
+    return [`${extent}, which samples divide into`, ...parts.map(line)];
+  }
+
+  reason(step) {
+    const [who, pattern] = [this.rows[this.awaited[step]], this.patterns[this.pattern[step]]];
+    if (!who) return pattern === "start" ? "before it starts" : "";
+    return REASONS[pattern]?.(who) ?? `for ${who}`;
+  }
+
+  /** What the one who is waited for does meanwhile: its longest span, or the one that ends the wait. */
+  cause({ state, start, end, index }) {
+    const row = state === WAITING ? this.awaited[index >> 2] : NOBODY;
+    if (row === NOBODY) return null;
+    const isHandedOver = ["lock", "dependency"].includes(this.patterns[this.pattern[index >> 2]]);
+    let [best, most] = [null, 0];
+    this.spans(row, start, end, (other, from, to, _weight, each) => {
+      const overlap = Math.min(to, end) - Math.max(from, start);
+      const wins = isHandedOver ? other === COMPUTATION || best === null : overlap >= most;
+      if (overlap > 0 && wins) [best, most] = [each, overlap];
     });
-    return lines.filter(Boolean);
+    return best === null ? this.at(row, end) : this.span(row, best);
   }
 }
 
-/** The share of each state in equal stretches of time. */
+/** The share of each state in equal stretches of time. Here a span is a cell. */
 class Cells {
-  constructor({ columns, perRow, percents }, runTime) {
-    Object.assign(this, { columns, perRow, percents, width: runTime / columns });
+  constructor(cells, rows, runTime) {
+    Object.assign(this, cells, { rows, runTime, width: runTime / cells.columns });
   }
 
   spans(row, from, to, visit) {
@@ -48,24 +123,38 @@ class Cells {
     for (let column = Math.floor(from / width); column <= last; column++) {
       for (let state = 0; state < percents.length; state++) {
         const percent = percents[state][row * columns + column];
-        if (percent) visit(state, column * width, (column + 1) * width, percent / 100, "");
+        if (percent) visit(state, column * width, (column + 1) * width, percent / 100, column);
       }
     }
   }
 
-  describe(row, time) {
-    const lines = [`a cell of ${formatTime(this.width, 3)}`];
-    if (this.perRow > 1) lines[0] += ` and ${this.perRow} processors`;
-    this.spans(row, time, time, (state, _start, _end, weight) =>
-      lines.push(`${STATES[state]}: ${Math.round(100 * weight)}%`),
-    );
-    return lines;
+  span(row, index) { return { row, index, start: index * this.width, end: (index + 1) * this.width }; }
+  at(row, time) { return this.span(row, Math.min(Math.floor(time / this.width), this.columns - 1)); }
+  percent({ row, index }, state) { return this.percents[state][row * this.columns + index]; }
+
+  beside({ row, index }, direction, state) {
+    for (index += direction; index >= 0 && index < this.columns; index += direction) {
+      if (state === undefined || this.percent({ row, index }, state)) return this.span(row, index);
+    }
+    return null;
+  }
+
+  describe(cell) {
+    const size = `a cell of ${formatTime(this.width, 3)}${this.perRow > 1 ? ` and ${this.perRow} processors` : ""}`;
+    const shares = STATES.map((name, state) => this.percent(cell, state) && `${name}: ${this.percent(cell, state)}%`);
+    const cause = this.cause(cell);
+    return [size, ...shares, cause && `around here it mostly waits for ${this.rows[cause.row]}`];
+  }
+
+  cause(cell) {
+    const stretches = this.awaited.length / this.rows.length;
+    const row = this.awaited[cell.row * stretches + Math.floor(((cell.index + 0.5) * stretches) / this.columns)];
+    return row === NOBODY || !this.percent(cell, WAITING) ? null : this.span(row, cell.index);
   }
 }
 
 /** Paints rows of `lanes` into an image. A pixel mixes the colours of all that it covers. */
 function paintLanes(lanes, { from, to, top, bottom }, width, height) {
-  const channels = (hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
   const colours = STATES.map((state) => channels(cssValue(`--${state}`)));
   const sums = new Float32Array(4 * width * height);
   const scale = width / (to - from);

@@ -7,6 +7,7 @@ function unpack(text) {
 }
 
 const data = await unpack(atob(byId("packed-data").textContent));
+showTips();
 showSliders(data.sliders);
 showTimeline(data.timelines);
 showCharts(data.charts);

@@ -1,18 +1,21 @@
 // One timeline on one canvas. A `frame` is what is in view: {from, to} in ns, and rows {top, bottom}.
 
 const AXIS_HEIGHT = 22;
+const STRIP_HEIGHT = 16; // Of the iterations, between the lanes and the axis.
 const TEXT_HEIGHT = 14;
 const MOST_INK = 0.4; // Any more messages would hide the lanes.
 
 class Picture {
   constructor(canvas, view, { rowCount, longestName, mostHeight }) {
     Object.assign(this, { canvas, view, pen: canvas.getContext("2d") });
-    this.lanes = view.steps ? new Steps(view.steps) : new Cells(view.cells, view.runTime);
+    this.lanes = view.steps ? new Steps(view.steps, view.rows) : new Cells(view.cells, view.rows, view.runTime);
     this.height = Math.max((Math.min(rowCount * 44, mostHeight) * view.rows.length) / rowCount, 16);
     this.font = `11px ${getComputedStyle(canvas).fontFamily}`;
     this.pen.font = this.font;
-    this.left = Math.ceil(this.pen.measureText(longestName).width) + 10;
-    canvas.style.height = `${this.height + AXIS_HEIGHT}px`;
+    const widths = [longestName, view.iterations ? "iteration" : ""].map((name) => this.pen.measureText(name).width);
+    this.left = Math.ceil(Math.max(...widths)) + 10;
+    this.axisTop = this.height + (view.iterations ? STRIP_HEIGHT : 0);
+    canvas.style.height = `${this.axisTop + AXIS_HEIGHT}px`;
   }
 
   get rowHeight() { return this.height / (this.frame.bottom - this.frame.top); }
@@ -25,16 +28,37 @@ class Picture {
     const box = this.canvas.getBoundingClientRect();
     const across = clamp((clientX - box.left - this.left) / this.width, 0, 1);
     const row = clamp(top + Math.floor((clientY - box.top) / this.rowHeight), top, bottom - 1);
-    return { time: from + across * (to - from), row };
+    const isBelow = clientY - box.top >= this.height;
+    return { time: from + across * (to - from), across, row, isBelow };
   }
 
-  describe({ time, row }) {
-    if (time > this.view.runTime) return "";
-    return [this.view.rows[row], ...this.lanes.describe(row, time)].join("\n");
+  spanAt({ time, row, isBelow }) {
+    return isBelow || time > this.view.runTime ? null : this.lanes.at(row, time);
+  }
+
+  /** The iterations of the band that holds `time`, where the bands have `marks` marks each. */
+  iterationsAt(time, marks = 1) {
+    const { ends, stride, count } = this.view.iterations ?? { ends: [0] };
+    if (time >= ends.at(-1)) return null;
+    const passed = time < ends[0] ? 0 : lastAtMost(ends, time) + 1;
+    const first = passed - (passed % marks);
+    const [from, to] = [first * stride, Math.min((first + marks) * stride, count) - 1];
+    const name = to > from ? `iterations ${from} to ${to}` : `iteration ${from}`;
+    return { first, name, start: ends[first - 1] ?? 0, end: ends[first + marks - 1] ?? ends.at(-1) };
+  }
+
+  describe(place) {
+    const span = this.spanAt(place);
+    if (!span) {
+      const band = place.isBelow && this.iterationsAt(place.time, this.marksInABand);
+      return band ? `${band.name}: ${formatTime(band.end - band.start, 3)}` : "";
+    }
+    const where = [this.view.rows[span.row], this.iterationsAt(place.time)?.name].filter(Boolean).join(", ");
+    return [where, ...this.lanes.describe(span)].filter(Boolean).join("\n");
   }
 
   /** Returns false if there were too many messages in view to draw. */
-  draw(frame, { path, links }) {
+  draw(frame, { path, links, selection }) {
     const { canvas, pen } = this;
     const bottom = Math.min(frame.bottom, this.view.rows.length); // The other picture may have more.
     frame = { ...frame, top: Math.min(frame.top, bottom - 1), bottom };
@@ -46,12 +70,17 @@ class Picture {
     Object.assign(pen, { font: this.font, textBaseline: "middle", imageSmoothingEnabled: false });
     this.drawAxes(frame);
     pen.beginPath();
-    pen.rect(this.left, 0, this.width, this.height);
+    pen.rect(this.left, 0, this.width, this.axisTop);
     pen.clip();
     this.drawLanes(frame);
+    if (this.view.iterations) this.drawIterations(frame);
+    pen.beginPath();
+    pen.rect(this.left, 0, this.width, this.height);
+    pen.clip();
     const isComplete = !(links && this.view.links) || this.drawLinks();
     if (path) this.drawPath();
     if (this.view.steps && this.rowHeight >= TEXT_HEIGHT) this.drawNames(frame);
+    if (selection?.picture === this) this.drawSelection(selection);
     return isComplete;
   }
 
@@ -62,14 +91,15 @@ class Picture {
     for (let row = top; row < bottom; row += stride) {
       pen.fillText(this.view.rows[row], 0, Math.max(this.y(row + 0.5), 6));
     }
+    if (this.view.iterations) pen.fillText("iteration", 0, this.height + STRIP_HEIGHT / 2);
     const step = roundStep(((to - from) * 90) / this.width);
     const [unit, name] = timeUnit(to);
     const decimals = clamp(Math.ceil(-Math.log10(step / unit) - 1e-9), 0, 12);
     for (let tick = Math.ceil(from / step); tick * step <= to; tick++) {
       const [x, label] = [this.x(tick * step), `${((tick * step) / unit).toFixed(decimals)} ${name}`];
       const half = pen.measureText(label).width / 2;
-      pen.fillRect(x, this.height, 1, 4);
-      pen.fillText(label, Math.min(x, this.left + this.width - half) - half, this.height + 14);
+      pen.fillRect(x, this.axisTop, 1, 4);
+      pen.fillText(label, Math.min(x, this.left + this.width - half) - half, this.axisTop + 14);
     }
   }
 
@@ -84,17 +114,49 @@ class Picture {
     }
   }
 
+  /** Numbered bands, each of as many iterations as leave room for its number. */
+  drawIterations({ from, to }) {
+    const { pen } = this;
+    const { ends, stride, count } = this.view.iterations;
+    const inView = lastAtMost(ends, to) - lastAtMost(ends, from) + 1;
+    const length = this.x(Math.min(to, ends.at(-1))) - this.x(Math.max(from, Math.min(ends[0], to) - 1));
+    const room = pen.measureText(count).width + 10;
+    this.marksInABand = roundStep(Math.max(((inView - 1) * room) / Math.max(length, room), 1));
+    let band = this.iterationsAt(from, this.marksInABand);
+    for (; band && band.start <= to; band = this.iterationsAt(band.end, this.marksInABand)) {
+      const [left, right] = [this.x(Math.max(band.start, from)), this.x(Math.min(band.end, to))];
+      pen.fillStyle = cssValue((band.first / this.marksInABand) % 2 ? "--panel" : "--rule");
+      pen.fillRect(left, this.height, right - left, STRIP_HEIGHT);
+      pen.fillStyle = cssValue("--quiet");
+      const number = band.first * stride;
+      if (pen.measureText(number).width + 4 < right - left) pen.fillText(number, left + 3, this.height + STRIP_HEIGHT / 2);
+      if (band.end > to) break;
+      for (let y = 0; y < this.axisTop; y += 6) pen.fillRect(Math.round(right) - 0.5, y, 1, 3);
+    }
+  }
+
   drawNames({ from, to, top, bottom }) {
     const { pen } = this;
-    pen.fillStyle = cssValue("--ink");
+    pen.fillStyle = cssValue("--on-colour");
     for (let row = top; row < bottom; row++) {
-      this.lanes.spans(row, from, to, (_state, start, end, _weight, name) => {
+      this.lanes.spans(row, from, to, (_state, start, end, _weight, index) => {
         const left = this.x(Math.max(start, from)) + 4;
         const room = this.x(Math.min(end, to)) - left - 2;
         if (room > 8 && start > from) pen.clearRect(left - 4, this.y(row), 0.7, this.rowHeight);
-        if (room < 20 || pen.measureText(name).width > room) return;
-        pen.fillText(name, left, this.y(row + 0.45));
+        const caption = room >= 20 && this.lanes.captions(index).find((text) => pen.measureText(text).width <= room);
+        if (caption) pen.fillText(caption, left, this.y(row + 0.45));
       });
+    }
+  }
+
+  /** The chosen span, and in dashes the wait that led to it. */
+  drawSelection({ span, wait }) {
+    const { pen } = this;
+    Object.assign(pen, { strokeStyle: cssValue("--selection"), lineWidth: 2.5 });
+    for (const each of [wait, span].filter(Boolean)) {
+      const [left, right] = [each.start, each.end].map((time) => clamp(this.x(time), 0, this.left + this.width + 9));
+      pen.setLineDash(each === wait ? [4, 3] : []);
+      pen.strokeRect(left, this.y(each.row) + 1.5, Math.max(right - left, 1), Math.max(this.rowHeight - 3, 1));
     }
   }
 
@@ -115,7 +177,7 @@ class Picture {
       lines.lineTo(x, y);
       heads.rect(x - 1.5, y - 1.5, 3, 3);
     }
-    Object.assign(pen, { strokeStyle: cssValue("--ink"), fillStyle: cssValue("--ink"), lineWidth: 0.7 });
+    Object.assign(pen, { strokeStyle: cssValue("--on-colour"), fillStyle: cssValue("--on-colour"), lineWidth: 0.7 });
     pen.globalAlpha = 0.7 - (0.5 * ink) / MOST_INK;
     pen.stroke(lines);
     pen.fill(heads);

@@ -102,11 +102,10 @@ function showSliders(data) {
     const answers = surfaces.map((surface) => surface.at(point));
     showAnswer(answers[0], data.start);
     byId("readings").textContent = describeReadings(answers.map(({ time }) => time), data.doubts);
-    const options = chosen("options").filter((_, each) => point[each] !== 1);
+    const options = chosen("options").filter(Boolean);
     byId("command").textContent = [data.command, ...options].join(" ");
   }
 
-  byId("command").hidden = !data.command;
   byId("sliders").oninput = update;
   byId("rest").onclick = () => {
     for (const input of inputs) input.value = input.defaultValue;

@@ -1,4 +1,4 @@
-// Zooming and pointing. The pictures before and after a what-if always show the same frame.
+// What is in view. The pictures before and after a what-if always show the same frame.
 
 const SHORTEST_FRAME_NS = 20;
 
@@ -12,9 +12,11 @@ function showTimeline(views) {
   const end = Math.max(SHORTEST_FRAME_NS, ...views.map((view) => view.runTime));
   const whole = { from: 0, to: end, top: 0, bottom: rowCount };
   let frame = whole;
+  const controls = { draw, show, zoom, reveal, frame: () => frame };
+  const selection = new SpanSelection(controls);
 
   function draw() {
-    const layers = { path: byId("show-path").checked, links: byId("show-links").checked };
+    const layers = { path: byId("show-path").checked, links: byId("show-links").checked, selection };
     const isComplete = pictures.map((picture) => picture.draw(frame, layers)).every(Boolean);
     const hint = isComplete ? "" : `; zoom in to see ${byId("show-links").parentNode.innerText.trim()}`;
     byId("shown").textContent = `${formatTime(frame.to - frame.from, 3)} in view${hint}`;
@@ -34,6 +36,19 @@ function showTimeline(views) {
     show(around - (around - frame.from) * factor, (frame.to - frame.from) * factor, rows);
   }
 
+  /** Brings spans into view, large enough to be read. A view that does so already stays. */
+  function reveal(picture, spans) {
+    const [start, stop] = [Math.min(...spans.map((s) => s.start)), Math.max(...spans.map((s) => s.end))];
+    const [first, last] = extent(spans.map((span) => span.row));
+    const isPlain = start >= frame.from && stop <= frame.to && picture.x(stop) - picture.x(start) >= 24;
+    const hasRows = first >= frame.top && last < frame.bottom && picture.rowHeight >= TEXT_HEIGHT;
+    const count = Math.min(Math.max(last - first + 1, Math.floor(picture.height / (1.5 * TEXT_HEIGHT))), rowCount);
+    const top = clamp(Math.ceil((first + last + 1 - count) / 2), 0, rowCount - count);
+    const rows = hasRows ? frame : { top, bottom: top + count };
+    if (isPlain) show(frame.from, frame.to - frame.from, rows);
+    else show(start - (stop - start), 3 * (stop - start), rows);
+  }
+
   const pan = (share) => show(frame.from + share * (frame.to - frame.from), frame.to - frame.from);
   byId("zoom-in").onclick = () => zoom(1 / 3);
   byId("zoom-out").onclick = () => zoom(3);
@@ -41,48 +56,16 @@ function showTimeline(views) {
   byId("later").onclick = () => pan(0.5);
   byId("whole").onclick = () => show(0, end, whole);
   byId("show-path").onchange = byId("show-links").onchange = draw;
-  for (const picture of pictures) listen(picture, { draw, show, zoom });
-  new ResizeObserver(draw).observe(canvases[0]);
-  draw();
-}
-
-function listen(picture, { draw, show, zoom }) {
-  const { canvas } = picture;
-  let pressed = null;
-
-  /** Where rows are too thin to be named, a drag that goes up or down picks rows as well. */
-  function rowsUpTo(event) {
-    const rows = [pressed.row, picture.locate(event).row];
-    const picksRows = picture.rowHeight < TEXT_HEIGHT && Math.abs(event.clientY - pressed.y) > 16;
-    return picksRows ? { top: Math.min(...rows), bottom: Math.max(...rows) + 1 } : picture.frame;
+  for (const picture of pictures) {
+    listenToPointers(picture, controls, selection);
+    listenToKeys(picture, controls, selection);
   }
-
-  canvas.onpointerdown = (event) => {
-    pressed = { ...picture.locate(event), x: event.clientX, y: event.clientY };
-    canvas.setPointerCapture(event.pointerId);
-    showTip(picture.describe(pressed), event);
-  };
-  canvas.onpointermove = (event) => {
-    const place = picture.locate(event);
-    showTip(pressed ? "" : picture.describe(place), event);
-    if (pressed) picture.shade(pressed.time, place.time, rowsUpTo(event));
-  };
-  canvas.onpointerup = (event) => {
-    const { time } = picture.locate(event);
-    const isDrag = pressed && Math.abs(event.clientX - pressed.x) > 4;
-    if (isDrag) show(Math.min(time, pressed.time), Math.abs(time - pressed.time), rowsUpTo(event));
-    else draw();
-    pressed = null;
-  };
-  canvas.onpointercancel = canvas.onpointerleave = (event) => {
-    if (pressed) draw();
-    pressed = null;
-    showTip("", event);
-  };
-  canvas.ondblclick = () => byId("whole").click();
-  canvas.onwheel = (event) => {
-    if (!event.ctrlKey) return; // A plain wheel scrolls the page. A pinch counts as Ctrl.
-    event.preventDefault();
-    zoom(Math.exp(clamp(event.deltaY / 100, -0.5, 0.5)), picture.locate(event).time);
-  };
+  for (const button of document.querySelectorAll("#tasks button")) {
+    button.onclick = () => {
+      const picture = pictures.at(-1);
+      selection.choose(picture, picture.lanes.at(Number(button.dataset.row), Number(button.dataset.time)));
+      picture.canvas.scrollIntoView({ block: "nearest" });
+    };
+  }
+  keepDrawn(canvases[0], draw);
 }

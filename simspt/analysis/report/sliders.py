@@ -1,0 +1,86 @@
+"""The points behind the report's sliders. The page cannot replay, so they are replayed here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+from simspt.analysis.ensemble import Ensemble
+from simspt.analysis.explain.network_tolerance import mean_network
+from simspt.analysis.report.networks import LARGE_RUN, uses_network
+from simspt.analysis.screen.experiment import RUN_TIME, Experiment
+from simspt.analysis.screen.factors import Factor
+from simspt.support.units import NS_PER_S
+
+SMALL_RUN = 50_000  # Operations. Beyond it, fewer points are replayed.
+_SITE_SLIDERS = 3
+_STOPS_IN_A_DECADE = (1, 1.5, 2, 3, 5, 7)
+
+
+@dataclass(frozen=True)
+class Slider:
+    """It sets a cost: the multiple of its time that a site or the network takes."""
+
+    factor: Factor
+    stops: Sequence[float]  # From left to right.
+    alone: Sequence[float]  # The costs that are replayed, rising.
+    together: Sequence[float]
+    base: float = 1.0  # A network parameter's own value, in ns or bytes a second.
+
+    def value(self, cost: float) -> float:
+        return self.base / cost if self.factor.id == "bandwidth" else self.base * cost
+
+
+class ReplayedPoint(NamedTuple):
+    time_s: float
+    bounds_s: list[float]
+
+
+class Sliders:
+    """Each is replayed alone at many costs, and all on a coarse grid for their interactions."""
+
+    def __init__(self, ensemble: Ensemble, leaders: Sequence[Factor]) -> None:
+        experiment, size = Experiment(ensemble, RUN_TIME), len(ensemble.typical.graph.ops)
+        sites = [_site_slider(factor, size) for factor in leaders]
+        network = list(_network_sliders(ensemble, size))
+        self.joined = [*sites[:_SITE_SLIDERS], *network]  # Those that the page lets move.
+        alone = [[(s.factor, cost)] for s in (*sites, *network) for cost in s.alone]
+        corners = product(*([(s.factor, cost) for cost in s.together] for s in self.joined))
+        trials = [{f: 1 - cost for f, cost in point if cost != 1} for point in (*alone, *corners)]
+        seconds = (experiment.baseline - experiment.gains(trials)) / NS_PER_S
+        bounds = experiment.bounds(trials)
+        self.bounds_from = bounds.causes
+        times = map(ReplayedPoint, seconds.tolist(), bounds.run_times(seconds))
+        self.start_s = experiment.baseline / NS_PER_S  # With every slider at rest.
+        # Run time at each of `alone`, for every leader; then at each combination of `together`.
+        self.curves = [(s, [next(times) for _ in s.alone]) for s in (*sites, *network)]
+        self.grid = list(times)  # The last slider runs fastest.
+
+
+def _site_slider(factor: Factor, size: int) -> Slider:
+    stride = 5 if size <= SMALL_RUN else 10 if size <= LARGE_RUN else 25
+    return Slider(
+        factor,
+        stops=[percent / 100 for percent in range(100, -1, -1)],
+        alone=[percent / 100 for percent in sorted({*range(0, 101, stride), 90})],
+        together=(0, 0.5, 1) if size <= SMALL_RUN else (0, 1),
+    )
+
+
+def _network_sliders(ensemble: Ensemble, size: int) -> Iterator[Slider]:
+    if not any(uses_network(replay.graph) for replay in ensemble.replays):
+        return
+    latency, bandwidth = mean_network(ensemble)
+    for name, base, decades in (("latency", latency, 3), ("bandwidth", bandwidth, 2)):
+        if not 0 < base < float("inf"):  # No multiple of it is any different.
+            continue
+        stops = [round(m * 10.0**e, 2) for e in range(-1, decades) for m in _STOPS_IN_A_DECADE]
+        stops.append(10.0**decades)
+        together = (1, 10 * (decades - 1), stops[-1]) if size <= SMALL_RUN else (1, stops[-1])
+        yield Slider(
+            Factor(name, name, "parameter"),
+            stops=stops if name == "latency" else stops[::-1],
+            alone=stops[:: 2 if size <= LARGE_RUN else len(_STOPS_IN_A_DECADE)],
+            together=together if size <= LARGE_RUN else (1,),  # Another network is a slow replay.
+            base=base,
+        )

@@ -1,0 +1,220 @@
+"""A timeline in the form that the page draws, merged so that a run of any size fits.
+
+Its times are whole nanoseconds, which compress well. A processor's time is a cycle of four states:
+computation, delay, waiting and communication. A small run gives the length of each; a large one
+gives their shares in a grid of cells.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.explain.critical_path import CriticalPath
+from simspt.analysis.explain.execution import Execution
+from simspt.analysis.explain.iterations import Period, ending_steps
+from simspt.analysis.explain.waiting import PATTERNS
+from simspt.analysis.report.grids import group_size
+from simspt.analysis.sites import ChangedWork
+from simspt.graph.tables import OpKind, RunKind
+from simspt.support.arrays import (
+    NONE,
+    Array,
+    heaviest,
+    lookup,
+    position_in_group,
+    ranges,
+    starts_run,
+)
+from simspt.support.text import printable, shorten
+
+_MOST_DETAILS = 200_000  # Steps and messages.
+_MOST_ROWS, _MOST_CELLS, _MOST_COLUMNS = 1024, 2**20, 2**17
+_MOST_CAUSES = 2**18
+_MOST_PATH_PIECES = _MOST_MARKS = 20_000
+_PARTS_NAMED = 4  # Of a burst.
+_NAME_WIDTH, _LABEL_WIDTH = 100, 32
+
+
+def timeline_picture(run: Execution, period: Period | None) -> dict[str, Any]:
+    lane_of_op, per_row = lanes_of_ops(run), lanes_in_a_row(run)
+    view = {
+        "runTime": run.run_time,
+        "rows": _row_names(run, per_row),
+        "path": _critical_path(run, lane_of_op // per_row),
+        "iterations": period and _iteration_marks(run, period),
+    }
+    if _is_exact(run):
+        return view | {"steps": _steps(run), "links": _links(run, lane_of_op)}
+    return view | {"cells": _cells(run, per_row)}
+
+
+def lanes_of_ops(run: Execution) -> Array:
+    steps, lane = run.steps, np.zeros(len(run.graph.ops), np.int32)
+    lane[steps.op[~steps.is_idle]] = steps.lane[~steps.is_idle]
+    return lane
+
+
+def lanes_in_a_row(run: Execution) -> int:
+    return 1 if _is_exact(run) else group_size(run.processors, _MOST_ROWS)
+
+
+def _is_exact(run: Execution) -> bool:
+    return len(run.steps.op) + (len(run.graph.receives) or len(run.graph.edges)) <= _MOST_DETAILS
+
+
+def _iteration_marks(run: Execution, period: Period) -> dict[str, Any]:
+    """The end of every `stride` iterations, and of the last."""
+    ends = run.steps.end[ending_steps(run, period)]
+    stride = 10 ** int(np.ceil(np.log10(group_size(len(ends), _MOST_MARKS))))
+    marked = np.union1d(np.arange(stride - 1, len(ends), stride), len(ends) - 1)
+    return {"ends": _whole(ends[marked]), "stride": stride, "count": len(ends)}
+
+
+def _row_names(run: Execution, per_row: int) -> list[str]:
+    rank = run.steps.rank
+    place = position_in_group(rank)
+    unit = "thread" if run.graph.ordered else "worker" if run.graph.kind is RunKind.TASKS else "cpu"
+    if not place.any() and unit != "worker":
+        pattern = "rank {0}"
+    else:
+        pattern = f"rank {{0}} {unit} {{1}}" if rank.any() else f"{unit} {{1}}"
+    firsts = zip(rank[::per_row].tolist(), place[::per_row].tolist(), strict=True)
+    return [pattern.format(*first) + "+" * (per_row > 1) for first in firsts]
+
+
+def _critical_path(run: Execution, row_of_op: Array) -> dict[str, list[int]]:
+    """The rows that the path visits, and when it comes to each."""
+    path = CriticalPath(run)
+    row, start = row_of_op[path.op], path.start
+    if np.count_nonzero(starts_run(row)) > _MOST_PATH_PIECES:
+        start = np.linspace(path.start[0], run.run_time, _MOST_PATH_PIECES, endpoint=False)
+        row = row[np.searchsorted(path.start, start, side="right") - 1]
+    moves = starts_run(row)
+    return {"rows": row[moves].tolist(), "starts": _whole(start[moves])}
+
+
+def _steps(run: Execution) -> dict[str, Any]:
+    steps, ledger = run.steps, run.ledger
+    mix_of_op, part_sites, percents = _mixes(run)
+    is_call = lookup(run.graph.ops.kind > OpKind.ENTER, steps.op, False) | steps.is_idle
+    call = np.where(is_call, ledger.site_of_call(steps.op), ledger.unnamed)
+    sites, index = np.unique(np.append(call, part_sites), return_inverse=True)
+    parts = np.stack([index[len(call) :].reshape(percents.shape), percents], axis=2).tolist()
+    named = [run.graph.sites[site] for site in sites[sites != ledger.unnamed]]
+    waits = steps.ready > steps.called
+    return {
+        "first": steps.first.tolist(),
+        "lengths": _whole(np.diff(np.rint(_boundaries(run)), axis=0).T),
+        "work": lookup(mix_of_op, steps.op, 0).tolist(),
+        "mixes": [[part for part in mix if part[1]] for mix in parts],
+        "call": index[: len(call)].tolist(),
+        "awaited": np.where(waits, lookup(steps.lane, steps.cause), NONE).tolist(),
+        "pattern": (steps.pattern * waits).tolist(),
+        "patterns": PATTERNS.tolist(),
+        # The last of each is for what has no site.
+        "kinds": [*(site.kind for site in named), None],
+        "names": [*(printable(shorten(site.name, _NAME_WIDTH)) for site in named), ""],
+        "labels": [*(printable(shorten(site.name, _LABEL_WIDTH)) for site in named), ""],
+    }
+
+
+def _mixes(run: Execution) -> tuple[Array, Array, Array]:
+    """What bursts are made of: each operation's mix, and by mix its largest sites and percents."""
+    ledger = run.ledger
+    changed = ChangedWork(run.replay, run.change) if run.change and len(run.graph.samples) else None
+    classes, example, class_of_op = np.unique(
+        changed.cost_class if changed else ledger.group, return_index=True, return_inverse=True
+    )
+    rows, count = ledger.rows_of(ledger.group[example])
+    owner, site, share = (
+        np.repeat(np.arange(len(classes)), count),
+        ledger.site[rows],
+        ledger.share[rows],
+    )
+    if changed:  # A speedup of one function leaves the others more of the burst.
+        *keys, left = changed.functions
+        new = pd.Series(left, keys).reindex(pd.MultiIndex.from_arrays([classes[owner], site]))
+        share = np.where(np.isin(site, run.graph.samples.site), new.fillna(0.0), share)
+    order = np.lexsort((-share, owner))
+    place = position_in_group(owner[order])
+    kept, place = order[place < _PARTS_NAMED], place[place < _PARTS_NAMED]
+    table = np.zeros((len(classes), 2, _PARTS_NAMED), np.int64)
+    table[:, 0] = ledger.unnamed
+    table[owner[kept], 0, place] = site[kept]
+    table[owner[kept], 1, place] = np.rint(100 * share[kept])
+    mixes, mix_of_class = np.unique(table, axis=0, return_inverse=True)
+    return mix_of_class.ravel()[class_of_op], mixes[:, 0], mixes[:, 1]
+
+
+def _links(run: Execution, lane_of_op: Array) -> dict[str, list[int]]:
+    """Messages from the send's call to the receive's return, or else a task graph's edges."""
+    graph, timeline = run.graph, run.timeline
+    if graph.kind is RunKind.TASKS:
+        source, target = graph.edges.source, graph.edges.target
+        left, came = timeline.call_end[source], timeline.work_start[target]
+    else:
+        taken = (timeline.matches != NONE) & (graph.receives.done != NONE)
+        source, target = graph.sends.post[timeline.matches[taken]], graph.receives.done[taken]
+        left, came = timeline.call_start[source], timeline.call_end[target]
+    order = np.argsort(left, kind="stable")
+    return {
+        "from": lane_of_op[source[order]].tolist(),
+        "to": lane_of_op[target[order]].tolist(),
+        "gaps": _whole(np.diff(np.rint(left[order]), prepend=0)),
+        "lengths": _whole((came - left)[order]),
+    }
+
+
+def _cells(run: Execution, per_row: int) -> dict[str, Any]:
+    """For each state, the percentage of each cell that it fills."""
+    members = np.bincount(np.arange(run.processors) // per_row)
+    columns = min(_MOST_CELLS // len(members), _MOST_COLUMNS)
+    row_start = (run.steps.lane // per_row).astype(np.int64) * columns
+
+    def time_after(moments: Array) -> Array:
+        """By cell, the sum over its row's moments of the part of the cell that follows them."""
+        position = moments * (columns / (run.run_time or 1.0))
+        column = np.minimum(position.astype(np.int64), columns - 1)
+        cell, shape = row_start + column, (len(members), columns)
+        count = np.bincount(cell, minlength=np.prod(shape)).reshape(shape)
+        passed = np.bincount(cell, position - column, np.prod(shape)).reshape(shape)
+        return np.asarray(count.cumsum(axis=1) - passed)
+
+    shares = -np.diff([time_after(moments) for moments in _boundaries(run)], axis=0)
+    percents = [_whole(100 * share / members[:, None]) for share in shares]
+    awaited = _mostly_awaited(run, per_row, min(columns, _MOST_CAUSES // len(members)))
+    return {"columns": columns, "perRow": per_row, "percents": percents, "awaited": awaited}
+
+
+def _mostly_awaited(run: Execution, per_row: int, columns: int) -> list[int]:
+    """By row and stretch of time: the row that it waits for the longest, or NONE."""
+    steps, scale = run.steps, columns / (run.run_time or 1.0)
+    awaited = np.full(((run.processors - 1) // per_row + 1) * columns, NONE)
+    wait = np.flatnonzero((steps.ready > steps.called) & (steps.cause != NONE))
+    if len(wait):
+        start, end = steps.called[wait] * scale, steps.ready[wait] * scale
+        first, last = (np.minimum(x.astype(np.int64), columns - 1) for x in (start, end))
+        column, each = (
+            ranges(first, last - first + 1),
+            np.repeat(np.arange(len(wait)), last - first + 1),
+        )
+        time = np.minimum(end[each], column + 1) - np.maximum(start[each], column)
+        cell = (steps.lane[wait] // per_row).astype(np.int64)[each] * columns + column
+        awaited[np.unique(cell)] = heaviest(
+            cell, steps.lane[steps.cause[wait]][each] // per_row, time
+        )
+    return list(awaited.tolist())
+
+
+def _boundaries(run: Execution) -> list[Array]:
+    """When each step enters each state, and when it ends."""
+    steps, delayed = run.steps, run.steps.called
+    if run.change.delays:
+        delay = lookup(run.timeline.call_start - run.timeline.work_end, steps.op, 0.0)
+        delayed = np.maximum(steps.called - np.maximum(delay, 0), steps.begin)
+    return [steps.begin, delayed, steps.called, steps.ready, steps.end]
+
+
+def _whole(values: Array) -> list[int]:
+    return list(np.rint(values).astype(np.int64).ravel().tolist())
