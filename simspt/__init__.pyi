@@ -8,6 +8,8 @@ from .analysis.explain import Explanation as Explanation
 from .analysis.explain import explain as explain
 from .analysis.info import Summary as Summary
 from .analysis.info import info as info
+from .analysis.inspect import Inspection as Inspection
+from .analysis.inspect import inspect as inspect
 from .analysis.machines import MachineList as MachineList
 from .analysis.machines import machines as machines
 from .analysis.predict import Prediction as Prediction

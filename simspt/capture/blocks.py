@@ -71,7 +71,7 @@ class Blocks:
 
 
 def blocks_of(code: MachineCode, pieces: Sequence[int]) -> Blocks:
-    """`pieces` has the start and end of each piece of one function."""
+    """`pieces` has the start and end of each piece of one function. A call ends a block too."""
     spans = sorted(set(zip(pieces[::2], pieces[1::2], strict=True)))
     instructions = [each for span in spans for each in code.decoded(*span)]
     row_at = {each[0]: row for row, each in enumerate(instructions)}
@@ -84,7 +84,9 @@ def blocks_of(code: MachineCode, pieces: Sequence[int]) -> Blocks:
         if role == _STOP or (role == _CALL and not _call_returns(code, each)):
             goes[row] = []
             fatal += [row] * (not name.endswith("ret"))
-        elif role != _CALL:
+        elif role == _CALL:
+            goes[row] = [row + 1] * (at + size in row_at)
+        else:
             target = direct_target(each)
             ways = (target,) if role == _JUMP else (at + size, target)
             goes[row] = [row_at[to] for to in ways if to in row_at]
@@ -180,13 +182,13 @@ def _follow_indirect_jumps(
         reached = {to for ways in goes.values() for to in ways}
         orphans = []
         for row in (row + 1 for row in goes):
-            while row < len(instructions) and row not in reached and _is_padding(instructions[row]):
+            while row < len(instructions) and row not in reached and is_padding(instructions[row]):
                 row += 1
             orphans += [row] * (row < len(instructions) and row not in reached)
         goes.update(dict.fromkeys(computed, orphans))
 
 
-def _is_padding(each: Decoded) -> bool:
+def is_padding(each: Decoded) -> bool:
     return each[2] in ("nop", "int3")
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from simspt.capture.elf import opened, symbol_table
 
 _RELATIVE = 8  # R_X86_64_RELATIVE
-_BY_SYMBOL = (1, 6, 7)  # R_X86_64_64, R_X86_64_GLOB_DAT and R_X86_64_JUMP_SLOT
+_IMPORT = (6, 7)  # R_X86_64_GLOB_DAT and R_X86_64_JUMP_SLOT
+_BY_SYMBOL = (1, *_IMPORT)  # R_X86_64_64
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Linkage:
     segments: list[tuple[int, bytes]] = field(default_factory=list)  # By their addresses.
     names: dict[int, str] = field(default_factory=dict)  # The symbol that a slot points to.
     pointers: dict[int, int] = field(default_factory=dict)  # Where, if that is in this file.
+    imports: set[int] = field(default_factory=set)  # The slots of the global offset table.
+    exports: dict[str, int] = field(default_factory=dict)
 
     def read(self, at: int, size: int) -> bytes:
         """Fewer bytes where the file has none."""
@@ -42,7 +45,13 @@ def read_linkage(path: str) -> Linkage:
     target, names = symbols[info[rows] >> 32], {}
     columns = slot[rows], target["name"], target["in"], target["at"] + addend[rows]
     for at, name, section, address in np.column_stack(columns).tolist():
-        names[at] = strings[name : strings.find(b"\0", name)].decode(errors="backslashreplace")
+        names[at] = _name(strings, name)
         if section:
             pointers[at] = address
-    return Linkage(segments, names, pointers)
+    imports = set(slot[np.isin(info & 0xFFFFFFFF, _IMPORT)].tolist())
+    defined = symbols[symbols["in"] != 0][["name", "at"]].tolist()
+    return Linkage(segments, names, pointers, imports, {_name(strings, n): a for n, a in defined})
+
+
+def _name(strings: bytes, at: int) -> str:
+    return strings[at : strings.find(b"\0", at)].decode(errors="backslashreplace")

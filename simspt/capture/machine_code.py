@@ -112,7 +112,9 @@ class MachineCode:
         if each.name == "call":
             return Effect(frozenset(), _LOST_IN_A_CALL, frozenset())
         full = next(self._decoder.disasm(self._bytes(each.at), each.at, 1))
-        reads, writes = ({_whole(full.reg_name(r)) for r in some} for some in full.regs_access())
+        reads, writes = (
+            {whole_register(full.reg_name(r)) for r in some} for some in full.regs_access()
+        )
         first, _, second = each.operands.partition(", ")
         if each.name == "nop" or (each.name in ("xor", "sub") and first == second):
             reads = set()
@@ -120,7 +122,7 @@ class MachineCode:
             reads.add(each.memory)
         if each.memory and each.stores:
             writes.add(each.memory)
-        addressing = map(_whole, re.findall(r"\b[a-z]\w+", each.memory or ""))
+        addressing = map(whole_register, re.findall(r"\b[a-z]\w+", each.memory or ""))
         return Effect(frozenset(reads - {"rip"}), frozenset(writes), frozenset(addressing))
 
     def reachable(
@@ -167,7 +169,7 @@ def leading_to(goals: Iterable[int], among: dict[int, Instruction]) -> dict[int,
     return found
 
 
-def _whole(register: str) -> str:
+def whole_register(register: str) -> str:
     """One name for a register and all its parts."""
     found = _PART_OF_REGISTER.fullmatch(register)
     return next(filter(None, found.groups())) if found else register

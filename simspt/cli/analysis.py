@@ -21,6 +21,7 @@ from simspt.cli.options import (
 )
 from simspt.views.text import emit
 from simspt.views.text.explain import explanation_table, show_explanation
+from simspt.views.text.inspect import show_inspection
 from simspt.views.text.lab import show_machines
 from simspt.views.text.predict import prediction_table, show_prediction, show_stability, show_sweep
 from simspt.views.text.runs import (
@@ -66,6 +67,27 @@ def sites(
     """
     result = simspt.sites(run, kind=kind, **keywords)
     emit(result, partial(show_profile, top=top), as_json, csv, lambda result: result.sites)
+
+
+@command()
+def inspect(
+    binary: Annotated[
+        str, Argument(metavar="BINARY", help="A program or shared library, or a name on PATH.")
+    ],
+    kind: Annotated[
+        str | None, Option("--kind", metavar="KIND", help="Only function, loop or lock.")
+    ] = None,
+    libraries: Annotated[bool, Option(help="Also read the program's own libraries.")] = True,
+    top: Top = 10,
+    as_json: Json = False,
+    csv: Csv = None,
+) -> None:
+    """Rank likely bottlenecks from machine code, without a run.
+
+    Example: simspt inspect ./app --kind loop
+    """
+    result = simspt.inspect(binary, kind=kind, libraries=libraries)
+    emit(result, partial(show_inspection, top=top), as_json, csv, lambda result: result.factors)
 
 
 @command(*SHARED)

@@ -21,7 +21,7 @@ from simspt.graph.tables import Holds
 from simspt.support.arrays import Array, group_ids
 
 # A lock's site is named after the first of these that its call contains.
-_SORTS = ("mutex", "rwlock", "spin", "critical", "atomic", "lock", "sem")
+LOCK_SORTS = ("mutex", "rwlock", "spin", "critical", "atomic", "lock", "sem")
 
 _Link = tuple[int, int]
 _Condition = tuple[int, int]  # A rank and an address.
@@ -46,7 +46,7 @@ def read_holds(events: ThreadEvents, namer: Namer) -> Held:
     rows, _ = closed_pairs(every, is_take, group_ids(lock, calls.thread[op])[0])
     rows = rows[np.argsort(calls.end[op[rows]], kind="stable")]
     origin = origin[rows]
-    sorts = [next((sort for sort in _SORTS if sort in name), "") for name in events.trace.names]
+    sorts = [next((sort for sort in LOCK_SORTS if sort in name), "") for name in events.trace.names]
     rank, caller = events.rank[origin], calls.caller[origin]
     holds = Holds(
         lock=group_ids(lock[rows])[0],
