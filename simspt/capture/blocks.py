@@ -41,7 +41,7 @@ _returning: WeakKeyDictionary[MachineCode, dict[int, bool]] = WeakKeyDictionary(
 
 
 @dataclass(frozen=True)
-class Blocks:
+class BasicBlocks:
     """Numbered in the order of their addresses."""
 
     instructions: list[Decoded]
@@ -70,7 +70,7 @@ class Blocks:
         return bisect_right(self.bounds, row) - 1
 
 
-def blocks_of(code: MachineCode, pieces: Sequence[int]) -> Blocks:
+def blocks_of(code: MachineCode, pieces: Sequence[int]) -> BasicBlocks:
     """`pieces` has the start and end of each piece of one function. A call ends a block too."""
     spans = sorted(set(zip(pieces[::2], pieces[1::2], strict=True)))
     instructions = [each for span in spans for each in code.decoded(*span)]
@@ -103,7 +103,7 @@ def blocks_of(code: MachineCode, pieces: Sequence[int]) -> Blocks:
             onward = [row] * (sum(instructions[row - 1][:2]) in row_at)
         following.append([number[to] for to in dict.fromkeys(onward)])
     entries, dead_ends = [number[row] for row in firsts], {number[row + 1] - 1 for row in fatal}
-    return Blocks(instructions, bounds, following, entries, dead_ends)
+    return BasicBlocks(instructions, bounds, following, entries, dead_ends)
 
 
 def direct_target(each: Decoded) -> int | None:

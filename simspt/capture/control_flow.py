@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import networkx as nx
 import numpy as np
 
-from simspt.capture.blocks import Blocks, blocks_of
+from simspt.capture.blocks import BasicBlocks, blocks_of
 from simspt.capture.elf import Symbols
 from simspt.capture.machine_code import MachineCode
 from simspt.support.arrays import NONE
@@ -51,7 +51,7 @@ def loops_of(code: MachineCode, pieces: Sequence[int]) -> list[Loop]:
     return [loop for loop, _ in nested_loops(blocks_of(code, pieces))]
 
 
-def nested_loops(blocks: Blocks) -> list[tuple[Loop, set[int]]]:
+def nested_loops(blocks: BasicBlocks) -> list[tuple[Loop, set[int]]]:
     """Each with its blocks.
 
     A loop is a set of blocks that all lead to each other, and the loops inside it are those that
@@ -84,7 +84,7 @@ def nested_loops(blocks: Blocks) -> list[tuple[Loop, set[int]]]:
 
 
 def _with_remainder(
-    blocks: Blocks, loop: Loop, members: set[int], outer: tuple[Loop, set[int]] | None
+    blocks: BasicBlocks, loop: Loop, members: set[int], outer: tuple[Loop, set[int]] | None
 ) -> Loop:
     body = (each for block in sorted(members) for each in blocks.body(block))
     if not (vectors := tuple(at for at, _, name, _ in body if _is_packed(name))):
@@ -106,7 +106,7 @@ def _is_packed(name: str) -> bool:
     return bool(_PACKED.fullmatch(name))
 
 
-def _cyclic_part(blocks: Blocks) -> nx.DiGraph:
+def _cyclic_part(blocks: BasicBlocks) -> nx.DiGraph:
     """Every block of a cycle lies within the span of some jump backwards."""
     spanned: set[int] = set()
     for block, ways in enumerate(blocks.following):
@@ -122,7 +122,7 @@ def _cycles(flow: nx.DiGraph) -> list[set[int]]:
     return sorted((g for g in groups if len(g) > 1 or flow.has_edge(min(g), min(g))), key=min)
 
 
-def _ways_in(blocks: Blocks) -> dict[int, list[int]]:
+def _ways_in(blocks: BasicBlocks) -> dict[int, list[int]]:
     """For each block, those before it. Padding and handlers of exceptions are none of them."""
     before: dict[int, list[int]] = {}
     for entry in (each for each in blocks.entries if each not in before):
@@ -134,7 +134,7 @@ def _ways_in(blocks: Blocks) -> dict[int, list[int]]:
     return before
 
 
-def _pieces(blocks: Blocks, members: set[int]) -> tuple[int, ...]:
+def _pieces(blocks: BasicBlocks, members: set[int]) -> tuple[int, ...]:
     starts, ends = set(map(blocks.start, members)), set(map(blocks.end, members))
     return tuple(sorted(starts ^ ends))
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from simspt.analysis.inspect.binaries import binaries_of
 from simspt.analysis.inspect.call_graph import CallGraph
-from simspt.analysis.inspect.estimate import Estimate
+from simspt.analysis.inspect.estimate import StaticProfile
 from simspt.analysis.inspect.factors import Ranking, Suspect
 from simspt.analysis.inspect.labels import Labeller
 from simspt.analysis.inspect.locks import mark_locked
@@ -48,7 +48,7 @@ def inspect(binary: PathLike, *, kind: str | None = None, libraries: bool = True
     graph = CallGraph(FunctionIndex(binaries))
     wrappers = mark_locked(graph)
     mark_alone(graph)
-    estimate, labels = Estimate(graph), Labeller(binaries)
+    estimate, labels = StaticProfile(graph), Labeller(binaries)
     ranking, suspects = Ranking(estimate, labels), []
     if kind in (None, "function"):
         suspects += ranking.functions()
@@ -77,7 +77,7 @@ def inspect(binary: PathLike, *, kind: str | None = None, libraries: bool = True
     )
 
 
-def _frame(estimate: Estimate, suspects: list[Suspect]) -> pd.DataFrame:
+def _frame(estimate: StaticProfile, suspects: list[Suspect]) -> pd.DataFrame:
     spots = (each.spot for each in suspects)
     depths = [estimate.chain(x.routine.start).depth + x.routine.depth(x.block) for x in spots]
     return site_frame([each.site for each in suspects]).assign(loop_depth=depths)

@@ -51,7 +51,7 @@ class Chain:
         return sum(routine.depth(call.block) for routine, call in self.calls)
 
 
-class Estimate:
+class StaticProfile:
     def __init__(self, graph: CallGraph) -> None:
         self.graph = graph
         self._stepping = {s: self._loops_with_steps(r) for s, r in graph.routines.items()}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.analysis.inspect.estimate import Estimate
+from simspt.analysis.inspect.estimate import StaticProfile
 from simspt.analysis.inspect.labels import Labeller
 from simspt.analysis.inspect.meanings import lock_sort
 from simspt.analysis.inspect.routines import Routine, Transfer, Way
@@ -37,7 +37,7 @@ class Suspect(NamedTuple):
 
 
 class Ranking:
-    def __init__(self, estimate: Estimate, labels: Labeller) -> None:
+    def __init__(self, estimate: StaticProfile, labels: Labeller) -> None:
         self._estimate, self._labels = estimate, labels
         self._routines = routines = estimate.graph.routines
         self._weights = {start: estimate.weights(each) for start, each in routines.items()}

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from functools import cache
 
-from simspt.capture.blocks import CALLS, Blocks
+from simspt.capture.blocks import CALLS, BasicBlocks
 from simspt.capture.control_flow import Loop
 from simspt.support.arrays import NONE
 
@@ -25,7 +25,7 @@ def cost_of(instruction: str) -> float:
     return next((cost for name, cost in _COSTS.items() if re.fullmatch(name, instruction)), 1.0)
 
 
-def fixed_turns(blocks: Blocks, loop: Loop, members: set[int]) -> int | None:
+def fixed_turns(blocks: BasicBlocks, loop: Loop, members: set[int]) -> int | None:
     """For a loop that steps a counter up to a constant. The counter is taken to start at 0."""
     for block in members:
         body = blocks.body(block)
@@ -47,7 +47,7 @@ def fixed_turns(blocks: Blocks, loop: Loop, members: set[int]) -> int | None:
     return None
 
 
-def forward_order(blocks: Blocks, entry: int) -> list[int]:
+def forward_order(blocks: BasicBlocks, entry: int) -> list[int]:
     """The blocks that can be reached, each before those that it leads to but for loops."""
     seen, done, stack = {entry}, [], [(entry, iter(blocks.following[entry][::-1]))]
     while stack:
@@ -62,7 +62,7 @@ def forward_order(blocks: Blocks, entry: int) -> list[int]:
 
 
 def chances(
-    blocks: Blocks,
+    blocks: BasicBlocks,
     order: list[int],
     nests: list[tuple[Loop, set[int]]],
     loop_of: list[int],
@@ -97,7 +97,7 @@ def chances(
 
 
 def _promises(
-    blocks: Blocks,
+    blocks: BasicBlocks,
     order: list[int],
     place: dict[int, int],
     nests: list[tuple[Loop, set[int]]],

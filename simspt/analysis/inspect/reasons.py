@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from simspt.analysis.inspect.estimate import Estimate
+from simspt.analysis.inspect.estimate import StaticProfile
 from simspt.analysis.inspect.factors import Suspect
 from simspt.analysis.inspect.labels import Labeller
 from simspt.analysis.inspect.routines import Routine, Transfer, Way
@@ -14,7 +14,7 @@ _NAME_WIDTH = 50
 _Step = tuple[Routine, Transfer]
 
 
-def reasons(estimate: Estimate, labels: Labeller, suspects: Sequence[Suspect]) -> list[str]:
+def reasons(estimate: StaticProfile, labels: Labeller, suspects: Sequence[Suspect]) -> list[str]:
     chains = [estimate.chain(each.spot.routine.start).calls for each in suspects]
     loops = [next((s for s in chain if s[0].depth(s[1].block)), None) for chain in chains]
     asked = [by.binary.base + by.addresses[call.block] for by, call in filter(None, loops)]
@@ -43,7 +43,7 @@ def _loops(suspect: Suspect, chain: list[_Step], driver: str) -> str:
     return f"{text}, {where}, from {driver}." if own + above > 1 else f"{text}, in {driver}."
 
 
-def _setting(estimate: Estimate, suspect: Suspect, chain: list[_Step]) -> Iterator[str]:
+def _setting(estimate: StaticProfile, suspect: Suspect, chain: list[_Step]) -> Iterator[str]:
     routine, block, _ = suspect.spot
     setting = estimate.setting(routine, block)
     if setting.locked > _MOSTLY:
@@ -69,7 +69,7 @@ def _setting(estimate: Estimate, suspect: Suspect, chain: list[_Step]) -> Iterat
         yield "Nothing is seen to call it."
 
 
-def _between(estimate: Estimate, routine: Routine, block: int, recurs: bool) -> str | None:
+def _between(estimate: StaticProfile, routine: Routine, block: int, recurs: bool) -> str | None:
     """The synchronisations before and after a block: in the nearest loop that has any, or else
     in the function."""
     graph, place = estimate.graph, {each: at for at, each in enumerate(routine.order)}

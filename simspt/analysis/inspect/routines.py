@@ -11,7 +11,7 @@ from simspt.analysis.inspect.meanings import Meaning, Purpose
 from simspt.analysis.inspect.odds import chances, cost_of, fixed_turns, forward_order
 from simspt.analysis.inspect.operands import location, register, source_of, stored_in
 from simspt.analysis.inspect.symbols import FunctionIndex
-from simspt.capture.blocks import CALLS, JUMPS, Blocks, blocks_of, direct_target
+from simspt.capture.blocks import CALLS, JUMPS, BasicBlocks, blocks_of, direct_target
 from simspt.capture.control_flow import Loop, nested_loops
 from simspt.capture.machine_code import Decoded, relative_address
 from simspt.support.arrays import NONE
@@ -56,8 +56,12 @@ class Routine:
     transfers: list[Transfer] = field(default_factory=list)  # In the order in which they run.
     stores: list[tuple[int, int]] = field(default_factory=list)  # A pointer, and its function.
     variables: set[int] = field(default_factory=set)  # The addresses that it names.
-    locked: dict[int, Transfer] = field(default_factory=dict)  # Blocks, and what took the lock.
-    alone: dict[int, str] = field(default_factory=dict)  # Blocks of one "rank" or "thread" only.
+    locked: dict[int, Transfer] = field(
+        default_factory=dict
+    )  # BasicBlocks, and what took the lock.
+    alone: dict[int, str] = field(
+        default_factory=dict
+    )  # BasicBlocks of one "rank" or "thread" only.
 
     def around(self, block: int) -> Iterator[int]:
         """Its loops, from the innermost."""
@@ -70,7 +74,7 @@ class Routine:
         return sum(1 for _ in self.around(block))
 
 
-def blocks_at(index: FunctionIndex, start: int) -> Blocks:
+def blocks_at(index: FunctionIndex, start: int) -> BasicBlocks:
     binary = index.binary(start)
     return blocks_of(binary.code, (start - binary.base, index.ends[start] - binary.base))
 
@@ -103,7 +107,7 @@ def read_routine(index: FunctionIndex, start: int) -> Routine | None:
 
 
 class _TransferReader:
-    def __init__(self, index: FunctionIndex, routine: Routine, blocks: Blocks) -> None:
+    def __init__(self, index: FunctionIndex, routine: Routine, blocks: BasicBlocks) -> None:
         self._index, self._routine, self._blocks = index, routine, blocks
         self._binary = routine.binary
         self._taken: dict[int, int] = {}  # Rows, and the function whose address each takes.
