@@ -71,8 +71,7 @@ def _allowance(process: Process) -> _Allowance:
 
 def cpu_times(trace: Trace) -> CpuTimes:
     """A row for each burst that did not run throughout, and for each spell within a call."""
-    calls = trace.calls
-    began = np.where(starts_run(calls.thread), calls.start - calls.work, np.roll(calls.end, 1))
+    calls, began = trace.calls, trace.burst_start
     starts, ends = np.column_stack([began, calls.start]), np.column_stack([calls.start, calls.end])
     part, pieces = _cut_at(
         off_core(trace), np.repeat(calls.thread, 2), starts.ravel(), ends.ravel()
@@ -83,6 +82,13 @@ def cpu_times(trace: Trace) -> CpuTimes:
         [_of_bursts(trace, began, op[~in_call], bursts), _of_calls(trace, op[in_call], inside)]
     )
     return times.take(np.lexsort((times.in_call, times.op)))
+
+
+def blocked_in_bursts(trace: Trace) -> Array:
+    """By operation."""
+    calls = trace.calls
+    op, spells = _cut_at(off_core(trace), calls.thread, trace.burst_start, calls.start)
+    return np.asarray(np.minimum(np.bincount(op, spells.blocked, len(calls.work)), calls.work))
 
 
 def _records(trace: Trace, *types: int) -> tuple[Array, Array, Array]:

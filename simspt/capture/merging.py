@@ -9,12 +9,19 @@ import numpy as np
 
 from simspt.capture.building import uses_mpi_4
 from simspt.capture.cores import cores_by_node, cpu_times
+from simspt.capture.counters import counters
 from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import Traffic, add_traffic
 from simspt.capture.naming import Namer
 from simspt.capture.records import Process, read_provenance
 from simspt.capture.silent_pools import SilentPools
 from simspt.capture.spins import add_spins
+from simspt.capture.system_time import (
+    fault_counts,
+    in_system,
+    with_page_faults,
+    with_system_samples,
+)
 from simspt.capture.threads import add_threading
 from simspt.capture.threads.events import ThreadEvents, tidy
 from simspt.capture.threads.gil import with_gil_switches
@@ -112,7 +119,7 @@ def _draft(trace: Trace, job: Job, provenance: Mapping[str, Any]) -> Draft:
     cost = np.mean([p.cost_inside_ns + p.cost_between_ns for p in processes])
     cost = cost * trace.calls.visits.sum() + trace.sampling_ns
     facts["probe_s"] = float(cost / job.ranks / 1e9)
-    draft = Draft(**facts)
+    draft = Draft(**facts, **fault_counts(processes))
     draft.warnings += job.warnings
     draft.warnings += _unseen_calls(first)
     draft.ignored.update(job.ignored)
@@ -152,8 +159,8 @@ def _assembled(
     traffic = add_traffic(trace, namer, threads, ops, draft)
     calls.kind[traffic.unknown] = OpKind.UNMODELLED
     queues = PythonQueues(ThreadEvents(trace))
-    draft.add(_samples(trace, namer), wake_edges(ops, [spins, queues.links()]))
-    draft.add(cpu_times(trace))
+    draft.add(_samples(with_system_samples(trace), namer), wake_edges(ops, [spins, queues.links()]))
+    draft.add(times := cpu_times(trace), counters(trace, namer, times))
     about_run = len(draft.warnings)
     ops, left_alone, pools = add_threading(trace, namer, replace(ops, kind=calls.kind), draft)
     draft.warnings[about_run:about_run] = namer.warnings()  # Known only once all sites are named.
@@ -175,7 +182,8 @@ def _samples(trace: Trace, namer: Namer) -> Samples:
     op, weight = trace.sample_op, trace.samples["weight"]
     period = max(trace.processes[0].sample_period_ns, 1)
     site = namer.functions(trace.op_rank[op], trace.samples["address"])
-    group, first = group_ids(site, op)
+    site, is_system = with_page_faults(site, trace.samples, namer.sites), in_system(trace.samples)
+    group, first = group_ids(site, is_system, op)
     total = np.bincount(group, weight)
     count = np.diff((np.cumsum(total) + period // 2) // period, prepend=0)
     untaken = np.bincount(group, ~is_timed(trace.samples) * np.maximum(weight // period - 1, 0))
@@ -184,6 +192,7 @@ def _samples(trace: Trace, namer: Namer) -> Samples:
         op=op[first],
         site=site[first],
         count=count,
+        in_system=is_system[first],
         place=np.clip(at / np.maximum(trace.calls.work[op[first]], 1), 0, 1),
         taken=np.where(untaken > 0, count - untaken, 0),
     ).take(count > 0)
@@ -234,6 +243,7 @@ def _cut(graph: Graph, stranded: Array) -> Graph:
         holds=renumber(holds.take(kept[holds.release]), index),
         samples=renumber(samples.take(kept[samples.op]), index),
         cpu_times=renumber(graph.cpu_times.take(kept[graph.cpu_times.op]), index),
+        counters=renumber(graph.counters.take(kept[graph.counters.op]), index),
     )
 
 
@@ -296,5 +306,6 @@ def _without_timestamps(graph: Graph) -> Graph:
         graph,
         ops=replace(ops, work=work, start=untimed, end=untimed),
         samples=graph.samples.take(inside[graph.samples.op]),
+        counters=graph.counters.take(inside[graph.counters.op]),
         notes=replace(graph.notes, span_ns=graph.span_ns, warnings=warnings, probe_ns=0.0),
     )

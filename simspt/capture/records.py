@@ -23,7 +23,7 @@ from simspt.support.masking import masked
 VERSION = 2
 OP_FLAG_SHIFT = 14
 ADDRESS_SYSTEM = 1
-SAMPLE_SLEEP = 1
+SAMPLE_SLEEP, SAMPLE_FAULT, SAMPLE_MAPPING, SAMPLE_CALL = 1, 2, 3, 4
 PYTHON_ADDRESS = 1 << 63
 EVERY_PEER, OWN_ROOT, IDLE_ROOT = -2, -3, -4  # As in probe/mpi/adapter.h.
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.capture.trace import Calls, Trace, is_timed
-from simspt.support.arrays import Array, lookup, starts_run
+from simspt.support.arrays import Array, lookup
 
 
 class UnseenCalls(NamedTuple):
@@ -26,8 +26,7 @@ class BurstClock:
     def __init__(self, trace: Trace) -> None:
         calls, samples = trace.calls, trace.samples
         self.trace = trace
-        opens = starts_run(calls.thread)
-        self.began = np.where(opens, calls.start - calls.work, np.roll(calls.end, 1))
+        self.began = trace.burst_start
         # The stretch of time that each sample fills.
         self.since = samples["time"] - samples["late"] - samples["weight"] * is_timed(samples)
         self.until = samples["time"] + samples["handling"]

@@ -63,6 +63,23 @@ class Trace:
     def op_rank(self) -> Array:
         return np.asarray(self.thread_rank[self.calls.thread])
 
+    @property
+    def burst_start(self) -> Array:
+        calls = self.calls
+        return np.where(starts_run(calls.thread), calls.start - calls.work, np.roll(calls.end, 1))
+
+    def in_bursts(self, kind: int, layout: np.dtype[np.void], moment: str) -> tuple[Array, Array]:
+        """The details whose field `moment` lies in a burst, on the common clock, and their ops."""
+        calls, rows = self.calls, np.flatnonzero(self.details["type"] == kind)
+        found, thread = self.details[rows].view(layout), calls.thread[self.detail_op[rows]]
+        for name in {moment, "since"}.intersection(layout.names or ()):
+            found[name] += self.thread_shift[thread]
+        op = np.searchsorted(calls.thread + 1j * calls.start, thread + 1j * found[moment])
+        op = op.clip(max=len(calls.thread) - 1)
+        is_inside = (calls.thread[op] == thread) & (found[moment] <= calls.start[op])
+        is_inside &= (found[moment] > self.burst_start[op]) & (calls.work[op] > 0)
+        return found[is_inside], op[is_inside]
+
     def without(self, dropped: Array) -> Self:
         """Leave operations out. Their work, details and samples pass to the next that is kept."""
         kept = ~dropped | np.roll(starts_run(self.calls.thread), -1)  # A thread's last one stays.

@@ -287,7 +287,8 @@ def _check_usage(run: RecordedRun) -> None:
     too_long = times.system > times.running
     refuse_rows(too_long, "cpu_times", "is in the system for longer than it runs")
     for name, values in run.counters.columns().items():
-        refuse_rows((values < 0) | np.isinf(values), "counters", f"has negative or infinite {name}")
+        is_wrong = ((values < 0) | np.isinf(values)) & (name != "site")
+        refuse_rows(is_wrong, "counters", f"has negative or infinite {name}")
 
 
 def _check_jobs(run: RecordedRun) -> None:

@@ -380,6 +380,8 @@ class Counters(Table):
     page_faults: Array = column(np.float64, np.nan, tier=tier)
     memory_bytes: Array = column(np.float64, np.nan, tier=tier)
     flops: Array = column(np.float64, np.nan, tier=tier)
+    # A further row, for some stretches of the computation that lay in this one function.
+    site: Array = column(np.int32, NONE, "sites", tier=tier)
 
 
 @dataclass(frozen=True, eq=False)

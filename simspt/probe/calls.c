@@ -1,5 +1,5 @@
 /* Entering and leaving a wrapped call. Everything here is on the hot path. */
-#include "probe.h"
+#include "usage.h"
 
 #include <string.h>
 
@@ -67,6 +67,7 @@ bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_addre
     visit->cpu_work = cpu_now() - self->cpu_burst_start;
     visit->start = simspt_now();
     if (self->watches_core) simspt_look_at_core(self->burst_start, visit->start);
+    simspt_end_usage(visit->start);
     if (visit->start - self->last_sample > simspt_long_gap) simspt_account_for_gap(visit->start);
     if (!__atomic_load_n(&call->id, __ATOMIC_ACQUIRE)) name_call(call);
     if (!simspt_is_parallel() && !call->is_common) simspt_set_parallel(true);
@@ -164,6 +165,7 @@ static uint64_t flush_as_pause(uint64_t start)
 {
     simspt_flush();
     simspt_scan_modules();
+    simspt_begin_usage(simspt_now());
     return note_pause(start, 0);
 }
 
@@ -187,6 +189,7 @@ void simspt_leave(const struct visit *visit, uint64_t object)
         outcome = OP_ENDS_SPIN;
     uint64_t end = simspt_now();
     if (self->watches_core && simspt_look_at_core(visit->start, end)) end = simspt_now();
+    end = simspt_begin_usage(end);
     struct record op = {
         RECORD_OP, visit->call->kind, (uint16_t)(visit->call->id | outcome << OP_FLAG_SHIFT), 1,
         .op = {visit->caller, visit->start, end, visit->cpu_work, object},

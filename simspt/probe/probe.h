@@ -193,6 +193,7 @@ uintptr_t simspt_unwind_to_frame(uintptr_t from, uintptr_t *frame_end); /* Likew
 void simspt_start_sampling(void);
 void simspt_stop_sampling(void);
 void simspt_forget_sampler(void);
+int simspt_set_aside(int file); /* Returns its new number. */
 void simspt_account_for_gap(uint64_t now);
 uint64_t simspt_begin_sleep(void);
 void simspt_charge_sleep(uintptr_t return_address, uint64_t start);

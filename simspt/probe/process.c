@@ -10,6 +10,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "usage.h"
+
 __thread struct thread simspt_self;
 int simspt_rank, simspt_world_size;
 bool simspt_cpu_clock;
@@ -182,6 +184,7 @@ static void end_process(void)
     simspt_end_thread();
     simspt_self.depth = 1;
     if (is_wanted()) {
+        simspt_log_faults();
         simspt_log("exited\t%llu\t%llu", (unsigned long long)simspt_now(),
                    (unsigned long long)simspt_read_clock(CLOCK_PROCESS_CPUTIME_ID));
     } else {

@@ -12,7 +12,8 @@ enum op_kind {
 
 enum op_flag { OP_PLAIN, OP_POLL_FAILED, OP_POLL_SUCCEEDED, OP_ENDS_SPIN };
 
-enum sample_kind { SAMPLE_PLAIN, SAMPLE_SLEEP };
+/* The last three found the kernel in a page fault, a change to the memory map or another call. */
+enum sample_kind { SAMPLE_PLAIN, SAMPLE_SLEEP, SAMPLE_FAULT, SAMPLE_MAPPING, SAMPLE_CALL };
 
 /* Details come before the operation that they belong to, so a record of type OP commits them. */
 enum record_type {

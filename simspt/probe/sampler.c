@@ -7,7 +7,7 @@
  * The task clock fires at a random moment of each period, so that it cannot keep step with a loop.
  * Periods grow as a thread's samples add up, so short runs have enough and long ones pay little.
  * They grow sooner and further where an interrupt is dear, as in some virtual machines. */
-#include "probe.h"
+#include "usage.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -42,6 +42,8 @@ uint64_t simspt_sample_period, simspt_long_gap;
 static __thread struct sampler {
     enum { NO_TIMER, TASK_CLOCK, CPU_TIMER } source;
     int handle;
+    bool has_ticks; /* A CPU-time timer beside the task clock, which finds the kernel at work. */
+    int tick_timer;
     struct rusage usage; /* At the last look. */
     uint64_t random, fired;
     uint64_t period; /* That which the coming sample stands for. */
@@ -75,11 +77,6 @@ static struct record *note_sample(enum sample_kind kind, uintptr_t address, uint
     return simspt_note(&(struct record){RECORD_SAMPLE, kind, .sample = {recorded, time, weight}});
 }
 
-static uint64_t system_time(const struct rusage *usage)
-{
-    return (uint64_t)usage->ru_stime.tv_sec * 1000000000 + (uint64_t)usage->ru_stime.tv_usec * 1000;
-}
-
 static struct rusage look_at_usage(void)
 {
     struct rusage before = sampler.usage;
@@ -89,18 +86,19 @@ static struct rusage look_at_usage(void)
 
 bool simspt_was_preempted(void) { return look_at_usage().ru_nivcsw != sampler.usage.ru_nivcsw; }
 
-/* No timer fires while a thread is blocked or in the kernel. Without a sample of its own, that
- * time would be shared out among the functions around it. */
-void simspt_account_for_gap(uint64_t now)
+/* No timer fires while a thread is blocked. Without a sample of its own, that time would be shared
+ * out among the functions around it. */
+static void account_for_gap(uint64_t now, uint64_t ran)
 {
     if (sampler.source == NO_TIMER || sampler.sleeps) return;
     uint64_t gap = now - simspt_self.last_sample;
     struct rusage before = look_at_usage();
-    if (gap <= simspt_long_gap) return;
+    if (gap <= simspt_long_gap + ran) return;
     bool blocked = before.ru_nvcsw != sampler.usage.ru_nvcsw && !simspt_cpu_clock;
-    uint64_t in_kernel = system_time(&sampler.usage) - system_time(&before);
-    if (blocked || in_kernel > gap / 2) note_sample(SAMPLE_PLAIN, ADDRESS_SYSTEM, now, gap);
+    if (blocked) note_sample(SAMPLE_PLAIN, ADDRESS_SYSTEM, now, gap - ran);
 }
+
+void simspt_account_for_gap(uint64_t now) { account_for_gap(now, simspt_take_missed()); }
 
 static uintptr_t charged_address(uintptr_t address)
 {
@@ -124,9 +122,10 @@ static bool is_steered(void) { return sampler.source == TASK_CLOCK && !simspt_on
 /* The timer runs during the call that sets it, and that is not the program's time. */
 static void fire_after(uint64_t gap)
 {
-    uint64_t now = simspt_now();
     gap += sampler.setting;
-    sampler.due = now + gap;
+    simspt_expect_sample(gap);
+    uint64_t now = simspt_now();
+    simspt_sample_due = sampler.due = now + gap;
     ioctl(sampler.handle, PERF_EVENT_IOC_PERIOD, &gap);
     uint64_t took = simspt_now() - now;
     if (took < SECOND_LOOK_NS) sampler.setting = took;
@@ -187,17 +186,20 @@ static bool runs_until_deadline(void)
     return keeps_reading;
 }
 
-static void take_sample(const siginfo_t *info, void *context, uint64_t now, uint64_t late)
+static void take_sample(const siginfo_t *info, void *context, enum sample_kind kind, uint64_t now,
+                        uint64_t late)
 {
-    simspt_account_for_gap(now);
+    simspt_end_count(now);
+    account_for_gap(now, sampler.source == CPU_TIMER ? sample_weight(info) : simspt_take_missed());
     bool looks_again = !simspt_on_sample && simspt_look_for_spin(context, is_steered());
     uintptr_t address = charged_address(program_counter(context));
     uint64_t weight = sample_weight(info);
     struct sampled_stack stack = simspt_on_sample ? (struct sampled_stack){0}
                                                   : simspt_look_at_stack(context, !weight);
-    struct record *sample = note_sample(SAMPLE_PLAIN, address, now, weight);
+    struct record *sample = note_sample(kind, address, now, weight);
     if (sample) sample->count = stack.digest, sample->flags = stack.keeps_counting;
     bool is_absorbed = runs_until_deadline();
+    simspt_begin_count();
     if (looks_again) {
         sampler.looks_again = true;
         fire_after(SECOND_LOOK_NS);
@@ -210,21 +212,35 @@ static void take_sample(const siginfo_t *info, void *context, uint64_t now, uint
     sample->sample.handling = simspt_self.last_sample - now;
 }
 
+/* It stands for no time. It tells what the samples that were missed would have found. */
+static void take_kernel_sample(void *context, enum sample_kind kind, uint64_t now)
+{
+    simspt_count_missed(now, true);
+    struct record *sample = note_sample(kind, charged_address(program_counter(context)), now, 0);
+    if (sample) sample->type = RECORD_KERNEL_SAMPLE;
+}
+
 static void on_signal(const siginfo_t *info, void *context)
 {
     struct thread *self = &simspt_self;
     if (sampler.source == NO_TIMER) return;
     int saved_errno = errno;
     bool in_call = self->depth++;
-    uint64_t now = simspt_now(), late = interrupt_time(now);
+    bool is_tick = info->si_code == SI_TIMER, is_extra = is_tick && sampler.source == TASK_CLOCK;
+    uint64_t now = simspt_now(), late = is_tick ? sampler.late : interrupt_time(now);
+    enum sample_kind kind = is_tick ? simspt_kind_of_tick(context) : SAMPLE_PLAIN;
     bool in_spin = is_in_spin(self, now - late);
-    if (in_spin) count_spin_sample(self, program_counter(context));
-    if (in_call || in_spin) {
-        draw_next_sample();
+    bool is_work = !in_call && !in_spin && !sampler.sleeps;
+    if (!is_tick) simspt_settle_missed(now, late, is_work);
+    if (in_spin && !is_extra) count_spin_sample(self, program_counter(context));
+    if (is_extra && kind != SAMPLE_PLAIN && is_work) {
+        take_kernel_sample(context, kind, now);
+    } else if (in_call || in_spin || is_extra) {
+        if (!is_extra) draw_next_sample(), simspt_count_next_burst();
         self->lost += late + simspt_now() - now;
         self->lost_at = now;
     } else {
-        take_sample(info, context, now, late);
+        take_sample(info, context, kind, now, late);
     }
     sampler.cost += late + simspt_now() - now;
     self->depth--;
@@ -238,6 +254,7 @@ uint64_t simspt_begin_sleep(void)
     uint64_t now = simspt_now();
     if (self->depth) return now;
     self->depth = 1;
+    simspt_end_usage(now);
     if (now - self->last_sample > simspt_long_gap) {
         simspt_account_for_gap(now);
         self->last_sample = now;
@@ -273,9 +290,16 @@ void simspt_charge_sleep(uintptr_t return_address, uint64_t start)
     if (sample) sample->count = stack;
     look_at_usage();
     sampler.sleeps = false;
-    self->last_sample = simspt_now();
+    self->last_sample = simspt_begin_usage(simspt_now());
     self->depth = 0;
     errno = saved_errno;
+}
+
+int simspt_set_aside(int file)
+{
+    int aside = fcntl(file, F_DUPFD_CLOEXEC, FIRST_OWN_DESCRIPTOR);
+    if (aside >= 0) close(file);
+    return aside >= 0 ? aside : file;
 }
 
 static bool start_task_clock(pid_t thread)
@@ -286,8 +310,7 @@ static bool start_task_clock(pid_t thread)
     };
     int file = (int)syscall(SYS_perf_event_open, &event, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
     if (file < 0) return false;
-    int aside = fcntl(file, F_DUPFD_CLOEXEC, FIRST_OWN_DESCRIPTOR);
-    if (aside >= 0) close(file), file = aside;
+    file = simspt_set_aside(file);
     if (fcntl(file, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, thread})
         || fcntl(file, F_SETSIG, SAMPLE_SIGNAL) || fcntl(file, F_SETFL, O_ASYNC)) {
         close(file);
@@ -304,8 +327,10 @@ static bool start_cpu_timer(pid_t thread)
     struct timespec period = {
         (time_t)(simspt_sample_period / 1000000000), (long)(simspt_sample_period % 1000000000),
     };
-    return !syscall(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &sampler.handle)
-        && !syscall(SYS_timer_settime, sampler.handle, 0, &(struct itimerspec){period, period}, 0);
+    int *timer = &sampler.tick_timer;
+    sampler.has_ticks = !syscall(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &event, timer);
+    return sampler.has_ticks
+        && !syscall(SYS_timer_settime, *timer, 0, &(struct itimerspec){period, period}, 0);
 }
 
 void simspt_start_sampling(void)
@@ -313,18 +338,21 @@ void simspt_start_sampling(void)
     if (!simspt_sample_period || !simspt_take_signal(on_signal)) return;
     pid_t thread = (pid_t)syscall(SYS_gettid);
     look_at_usage();
+    simspt_watch_kernel();
     uint64_t usual = simspt_sample_period * (simspt_on_sample ? 1 : USUAL_PERIODS);
     simspt_long_gap = LONG_GAP_PERIODS * usual;
     sampler.period = simspt_sample_period;
     sampler.random = simspt_now() ^ (uint64_t)thread << 32;
     if (!getenv("SIMSPT_NO_PERF") && start_task_clock(thread)) sampler.source = TASK_CLOCK;
     else if (start_cpu_timer(thread)) sampler.source = CPU_TIMER;
+    if (is_steered() && simspt_are_ticks_harmless()) start_cpu_timer(thread);
+    if (is_steered()) simspt_open_counters();
     draw_next_sample();
 }
 
 void simspt_stop_sampling(void)
 {
-    if (sampler.source == CPU_TIMER) syscall(SYS_timer_delete, sampler.handle);
+    if (sampler.has_ticks) syscall(SYS_timer_delete, sampler.tick_timer);
     simspt_forget_sampler();
 }
 
@@ -333,5 +361,8 @@ void simspt_forget_sampler(void)
     /* The program may have closed the descriptor, and its number may now be a file's. */
     if (sampler.source == TASK_CLOCK && fcntl(sampler.handle, F_GETSIG) == SAMPLE_SIGNAL)
         close(sampler.handle);
+    simspt_close_counters();
+    simspt_sample_due = UINT64_MAX;
+    sampler.has_ticks = false;
     sampler.source = NO_TIMER;
 }

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.capture.records import ADDRESS_SYSTEM, SAMPLE, RecordType
+from simspt.capture.records import ADDRESS_SYSTEM, SAMPLE, SAMPLE_CALL, RecordType
 from simspt.capture.trace import Trace
 from simspt.capture.trees.channels import streams_of
 from simspt.capture.trees.events import ChannelUse, Deed, TreeEvents
@@ -59,14 +59,18 @@ def _may_wait(trace: Trace) -> Array:
 
 
 def _as_computation(trace: Trace, dropped: Array) -> Trace:
-    """As no sample falls in a call, a long one gets a sample of its own."""
+    """No sample falls in a call. A long one gets its own, and short ones their callers' share."""
     calls, period = trace.calls, trace.processes[0].sample_period_ns
     length = np.where(dropped, calls.end - calls.start, 0) * (not trace.processes[0].cpu_bursts)
-    long = np.flatnonzero((length > _LONG_GAP_PERIODS * period) & (period > 0))
-    added = np.zeros(len(long), SAMPLE)
-    added["type"], added["address"] = RecordType.SAMPLE, ADDRESS_SYSTEM
-    added["time"], added["weight"] = calls.end[long], length[long]
-    place = np.searchsorted(trace.sample_op, long, "right")
+    is_long = length > _LONG_GAP_PERIODS * period
+    periods = np.diff(np.cumsum(length * ~is_long) // max(period, 1), prepend=0)
+    weight = np.where(is_long, length, periods * period) * (period > 0)
+    op = np.flatnonzero(weight)
+    added, has_caller = np.zeros(len(op), SAMPLE), ~is_long[op] & (calls.caller[op] > 0)
+    added["type"], added["kind"] = RecordType.SAMPLE, SAMPLE_CALL * has_caller
+    added["address"] = np.where(has_caller, calls.caller[op] - 1, ADDRESS_SYSTEM)
+    added["time"], added["weight"] = calls.end[op], weight[op]
+    place = np.searchsorted(trace.sample_op, op, "right")
     is_own = dropped[trace.detail_op] & np.isin(trace.details["type"], list(Deed))
     is_own &= trace.details["type"] != Deed.FILE
     trace = replace(
@@ -74,8 +78,8 @@ def _as_computation(trace: Trace, dropped: Array) -> Trace:
         details=trace.details[~is_own],
         detail_op=trace.detail_op[~is_own],
         samples=np.insert(trace.samples, place, added),
-        sample_op=np.insert(trace.sample_op, place, long),
-        sample_at=np.insert(trace.sample_at, place, (calls.work + length / 2)[long]),
+        sample_op=np.insert(trace.sample_op, place, op),
+        sample_at=np.insert(trace.sample_at, place, (calls.work + length / 2)[op]),
     )
     calls.work += length
     calls.start[dropped] = calls.end[dropped]

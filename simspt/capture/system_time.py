@@ -1,0 +1,147 @@
+"""Samples for the time that bursts spent in the kernel or blocked. probe/kernel.c writes this.
+
+The task clock says how much kernel time each burst had, and a few of the scheduler's ticks say what
+such time was for. Each stretch takes the place and the kind of the nearest tick among its like.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from simspt.capture.cores import blocked_in_bursts
+from simspt.capture.records import (
+    ADDRESS_SYSTEM,
+    SAMPLE,
+    SAMPLE_CALL,
+    SAMPLE_FAULT,
+    SAMPLE_MAPPING,
+    Process,
+    RecordType,
+)
+from simspt.capture.trace import Trace, is_timed
+from simspt.graph.sites import PAGE_FAULTS, SiteTable
+from simspt.support.arrays import NONE, Array, group_ids, lookup
+
+_MISSED, _KERNEL_SAMPLE = 66, 68
+_MISS = np.dtype(
+    [("head", "u8"), *((name, "i8") for name in ("time", "weight", "faults", "system", "unused"))]
+)
+_LONGEST_FAULT_NS = 50_000
+_FEW_TICKS_NS = 40e6
+
+
+def in_system(samples: Array) -> Array:
+    return np.asarray((samples["kind"] >= SAMPLE_FAULT) | (samples["address"] == ADDRESS_SYSTEM))
+
+
+def with_page_faults(site: Array, samples: Array, sites: SiteTable) -> Array:
+    """The calls that map and unmap memory come and go with its faults, so they count too."""
+    is_paging = np.isin(samples["kind"], (SAMPLE_FAULT, SAMPLE_MAPPING))
+    return (
+        np.where(is_paging, sites.add("function", PAGE_FAULTS), site) if is_paging.any() else site
+    )
+
+
+def fault_counts(processes: Sequence[Process]) -> dict[str, dict[str, int]]:
+    """For the provenance, summed over the processes that had many."""
+    lines = [fact[1:] for process in processes for fact in process.other if fact[0] == "faults"]
+    totals = np.array(lines, np.int64).reshape(-1, 3).sum(axis=0).tolist()
+    return (
+        {"page_faults": dict(zip(("all", "major", "peak_pages"), totals, strict=True))}
+        if lines
+        else {}
+    )
+
+
+def with_system_samples(trace: Trace) -> Trace:
+    """For profiles alone: the new samples say too little of when they were to cut a burst by."""
+    if not trace.processes[0].sample_period_ns:
+        return trace
+    parts = [(trace.samples, trace.sample_op, trace.sample_at), _in_kernel(trace), _blocked(trace)]
+    samples, op, at = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(op, kind="stable")
+    return replace(trace, samples=samples[order], sample_op=op[order], sample_at=at[order])
+
+
+def _blocked(trace: Trace) -> tuple[Array, Array, Array]:
+    """What was too short for the probe to give it a sample."""
+    samples, time = trace.samples, blocked_in_bursts(trace)
+    has_sample = is_timed(samples) | (samples["kind"] == SAMPLE_CALL)
+    time = time - np.bincount(trace.sample_op, samples["weight"] * has_sample, len(time))
+    op = np.flatnonzero(time >= 1)
+    added = np.zeros(len(op), SAMPLE)
+    added["type"], added["address"], added["weight"] = RecordType.SAMPLE, ADDRESS_SYSTEM, time[op]
+    return added, op, trace.calls.work[op] / 2
+
+
+def _in_kernel(trace: Trace) -> tuple[Array, Array, Array]:
+    calls = trace.calls
+    misses, op = trace.in_bursts(_MISSED, _MISS, "time")
+    misses, op = misses[misses["weight"] > 0], op[misses["weight"] > 0]
+    if not len(op):
+        return trace.samples[:0], op, np.zeros(0)
+    thread = calls.thread[op]
+    ticks, tick_op = trace.in_bursts(_KERNEL_SAMPLE, SAMPLE, "time")
+    lender = _lenders(trace, misses, op, ticks, tick_op)
+    added = _as_neighbours(trace, misses, op)
+    added[lender != NONE] = ticks[lender[lender != NONE]]
+    added["type"], added["time"] = RecordType.SAMPLE, misses["time"]
+    added["weight"] = misses["weight"] * _credit(misses, thread)[thread]
+    at = calls.work[op] - (calls.start[op] - misses["time"]) - added["weight"] / 2
+    return added, op, np.where(calls.visits[op] > 1, np.nan, at.clip(0))
+
+
+def _credit(misses: Array, thread: Array) -> Array:
+    """By thread. Samples also stay away if a program closes the timer, or a handler blocks them."""
+    system = np.zeros(thread.max() + 1)
+    np.maximum.at(system, thread, misses["system"])
+    missed = np.bincount(thread, misses["weight"]).clip(1)
+    return np.where(missed > 2 * system + _FEW_TICKS_NS, system / missed, 1)
+
+
+def _lenders(trace: Trace, misses: Array, op: Array, ticks: Array, tick_op: Array) -> Array:
+    """For each miss a tick of its thread, alike in having faults, and if possible in its burst."""
+    calls, count = trace.calls, len(op)
+    both = np.append(op, tick_op)
+    thread, time = calls.thread[both], np.append(misses["time"], ticks["time"])
+    around = np.searchsorted((thread + 1j * time)[:count], (thread + 1j * time)[count:])
+    has_faults = np.append(misses["faults"] > 0, False)
+    has_faults = np.append(has_faults[:-1], has_faults[around] | (ticks["kind"] == SAMPLE_FAULT))
+    weight = np.append(misses["weight"], np.zeros(len(ticks)))
+    lender = np.full(count, NONE)
+    for keys in ([thread, has_faults, calls.caller[both]], [thread, has_faults]):
+        nearest = _nearest(group_ids(*keys)[0], time, weight, np.arange(len(both)) >= count)[:count]
+        lender = np.where((lender == NONE) & (nearest != NONE), nearest - count, lender)
+    return lender
+
+
+def _nearest(group: Array, time: Array, weight: Array, is_marked: Array) -> Array:
+    """For each row, the marked one of its group with the least weight between them, or NONE."""
+    order = np.lexsort((is_marked, time, group))
+    place, group, marked = np.cumsum(weight[order]), group[order], np.flatnonzero(is_marked[order])
+    following = np.searchsorted(marked, np.arange(len(order)))
+    sides = np.append(marked, NONE)[[following, following - 1]]
+    distance = np.abs(place[sides] - place)
+    distance[(sides == NONE) | (group[sides] != group)] = np.inf
+    best = np.take_along_axis(sides, distance.argmin(axis=0)[None], 0)[0]
+    nearest = np.empty(len(order), np.int64)
+    nearest[order] = np.where(np.isfinite(distance.min(axis=0)), order[best], NONE)
+    return nearest
+
+
+def _as_neighbours(trace: Trace, misses: Array, op: Array) -> Array:
+    """Without a tick, the place is that of the next sample, and the faults tell the kind."""
+    rows = np.flatnonzero(~is_timed(trace.samples))
+    samples, sample_op = trace.samples[rows], trace.sample_op[rows]
+    after = np.searchsorted(sample_op + 1j * samples["time"], op + 1j * misses["time"])
+    owner = np.append(sample_op, NONE)
+    row = np.where((owner[after] != op) & (owner[after - 1] == op), after - 1, after)
+    thread = trace.calls.thread
+    is_known = lookup(thread, owner[row]) == thread[op]
+    added = np.zeros(len(op), SAMPLE)
+    added["address"] = ADDRESS_SYSTEM
+    added[is_known] = samples[row[is_known]]
+    is_paging = misses["faults"] * _LONGEST_FAULT_NS > misses["weight"]
+    added["kind"] = np.where(is_paging, SAMPLE_FAULT, SAMPLE_CALL)
+    return added
