@@ -84,6 +84,7 @@ def every_column():
             page_faults=[2, 0],
             memory_bytes=[64, 128],
             flops=[10, 20],
+            site=[-1, function],
         ),
         paths=tables.CallPaths(
             site=[0, function, function],
