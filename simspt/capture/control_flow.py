@@ -16,7 +16,7 @@ from simspt.capture.machine_code import MachineCode
 from simspt.support.arrays import NONE
 
 _PACKED = re.compile(r"\w+p[sd]|v?movdq[au]\d*|v?p(?!op|ush|refetch|ause)\w+")
-_LONGEST_REMAINDER = 6  # In blocks.
+_LONGEST_REMAINDER, _SHORT_LOOP = 6, 4  # In blocks.
 
 
 @dataclass(frozen=True)
@@ -55,32 +55,38 @@ def nested_loops(blocks: BasicBlocks) -> list[tuple[Loop, set[int]]]:
     """Each with its blocks.
 
     A loop is a set of blocks that all lead to each other, and the loops inside it are those that
-    remain without its head. That gives the natural loops, and also those with two ways in.
+    remain without its heads. That gives the natural loops, and also those with two ways in.
     """
     flow = _cyclic_part(blocks)
     found: list[tuple[Loop, set[int]]] = []
     pending = [(NONE, members) for members in _cycles(flow)]
     ways_in = _ways_in(blocks) if pending else {}
     for parent, members in pending:
-        entered = (b for b in members if not members.issuperset(ways_in.get(b, ())))
-        head = min(entered, default=min(members))
+        entered = sorted(b for b in members if not members.issuperset(ways_in.get(b, ())))
+        head = entered[0] if entered else min(members)
+        heads = {head, *(b for b in entered if not _heads_short_loop(b, ways_in))}
         tests = [
             blocks.last(block)[0]
             for block in sorted(members)
             if any(
-                to == head or (to not in members and to not in blocks.dead_ends)
+                to in heads or (to not in members and to not in blocks.dead_ends)
                 for to in blocks.following[block]
             )
         ]
         loop = Loop(blocks.start(head), parent, _pieces(blocks, members), tuple(tests))
         if len(members) > 1:
-            rest = members - {head}
+            rest = members - heads
             inside = nx.DiGraph((a, b) for a in rest for b in blocks.following[a] if b in rest)
             pending += [(len(found), inner) for inner in _cycles(inside)]
         if pending[-1][0] != len(found):
             loop = _with_remainder(blocks, loop, members, found[parent] if parent >= 0 else None)
         found.append((loop, members))
     return found
+
+
+def _heads_short_loop(block: int, ways_in: dict[int, list[int]]) -> bool:
+    """Control may enter a nest at its inner loop."""
+    return any(0 <= before - block < _SHORT_LOOP for before in ways_in[block])
 
 
 def _with_remainder(

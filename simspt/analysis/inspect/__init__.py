@@ -78,6 +78,5 @@ def inspect(binary: PathLike, *, kind: str | None = None, libraries: bool = True
 
 
 def _frame(estimate: StaticProfile, suspects: list[Suspect]) -> pd.DataFrame:
-    spots = (each.spot for each in suspects)
-    depths = [estimate.chain(x.routine.start).depth + x.routine.depth(x.block) for x in spots]
+    depths = [estimate.depth(each.spot.routine, each.spot.block) for each in suspects]
     return site_frame([each.site for each in suspects]).assign(loop_depth=depths)

@@ -1,7 +1,6 @@
 """How often each function is entered, and in what setting, estimated through the call graph."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,9 +8,9 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 
-from simspt.analysis.inspect import odds
 from simspt.analysis.inspect.call_graph import CallGraph
 from simspt.analysis.inspect.meanings import Purpose
+from simspt.analysis.inspect.odds import USUAL_TURNS
 from simspt.analysis.inspect.routines import Routine, Transfer, Way
 from simspt.support.arrays import NONE, Array
 
@@ -21,9 +20,10 @@ _SERIAL_WEIGHT = 4.0  # While one rank or thread works, the others wait.
 _THREADS = 4.0
 _ODDS = {Way.COLD: 1e-3, Way.ADDRESS: 0.1}
 _UNREACHED = 1e-3  # The entries of a function that nothing is seen to call.
-_MOST_THROUGH_POINTER = 1e3  # Such calls can close cycles that no run goes round.
-# Errors multiply along a chain of guesses, so past this many entries only a power of them counts.
-_SURE_ENTRIES, _DAMPING = 1e3, 0.25
+# Errors multiply along a chain of guesses, so past this only a power of a count is believed. That
+# also bounds the cycles that calls through pointers close.
+_SURE_COUNT, _DAMPING = 4096.0, 0.65
+_FEW_TARGETS = 4  # A pointer with more says nothing of the setting in which they run.
 _ROUNDS = 80
 _OF_ONE_THREAD = ("locked", "one_thread")  # These settings do not pass to code that runs elsewhere.
 _ELSEWHERE = (Way.TEAM, Way.THREAD, Way.ADDRESS)
@@ -40,15 +40,12 @@ class Setting(NamedTuple):
     in_step: float
 
 
-@dataclass
-class Chain:
-    """The likeliest way in which a function is reached."""
-
-    calls: list[tuple[Routine, Transfer]] = field(default_factory=list)  # The outermost first.
-
-    @property
-    def depth(self) -> int:
-        return sum(routine.depth(call.block) for routine, call in self.calls)
+class _CallEdge(NamedTuple):
+    caller: int
+    callee: int
+    runs: float  # In one call of the caller.
+    routine: Routine | None = None  # None from a pointer to one of its targets.
+    call: Transfer | None = None
 
 
 class StaticProfile:
@@ -59,7 +56,17 @@ class StaticProfile:
         self._node = {start: node for node, start in enumerate(graph.routines)}
         self._pointers: dict[int, int] = {}  # They are nodes too, after the functions.
         self._edges = list(self._all_edges())
-        self._solve()
+        self._size = len(self._node) + len(self._pointers)
+        self._caller = np.array([each.caller for each in self._edges], np.int64)
+        self._callee = np.array([each.callee for each in self._edges], np.int64)
+        runs, seeds = np.array([each.runs for each in self._edges]), self._seeds()
+        self._entries = _settled(seeds, self._matrix(runs), _damped)
+        flow = runs * self._entries[self._caller]
+        inflow = np.maximum(seeds + np.bincount(self._callee, flow, self._size), 1e-300)
+        self._settings = self._settings_by_node(share := flow / inflow[self._callee])
+        self._totals = self._costs_with_callees(runs)
+        self._likely = self._likely_calls(share, seeds / inflow)
+        self._paths = nx.single_source_dijkstra_path(self._likely, NONE)
         teams = [r for r in graph.routines.values() if any(t.way is Way.TEAM for t in r.transfers)]
         self.has_teams = any(r.binary is graph.index.binaries[0] for r in teams)
 
@@ -77,13 +84,13 @@ class StaticProfile:
         }
         stepping, turns = self._stepping[routine.start], [1.0] * (len(routine.loops) + 1)
         for index, (loop, fixed) in enumerate(zip(routine.loops, routine.turns, strict=True)):
-            own = _CHORE_TURNS if index in chores else odds.USUAL_TURNS
+            own = _CHORE_TURNS if index in chores else USUAL_TURNS
             if index in stepping and loop.parent == NONE:
-                own = odds.USUAL_TURNS * _STEP_TURNS
+                own = USUAL_TURNS * _STEP_TURNS
             turns[index] = min(turns[loop.parent] * min(own, fixed or own), 1e30)
-        return np.asarray(np.array(routine.chances) * np.array(turns)[routine.loop_of])
+        return np.asarray(routine.chances * _damped(np.array(turns))[routine.loop_of])
 
-    def _all_edges(self) -> Iterator[tuple[int, int, float, Routine | None, Transfer | None]]:
+    def _all_edges(self) -> Iterator[_CallEdge]:
         graph, recursive = self.graph, self.graph.recursive_calls()
         for start, routine in graph.routines.items():
             for each in routine.transfers:
@@ -100,11 +107,13 @@ class StaticProfile:
                     runs = _THREADS * routine.chances[each.block]
                 elif each.way is Way.ADDRESS:
                     runs = routine.chances[each.block]
-                yield self._node[start], to, runs * _ODDS.get(each.way, 1.0), routine, each
+                yield _CallEdge(
+                    self._node[start], to, runs * _ODDS.get(each.way, 1.0), routine, each
+                )
         for pointer, node in self._pointers.items():
             targets = graph.targets(pointer)
             for start in targets:
-                yield node, self._node[start], 1 / len(targets), None, None
+                yield _CallEdge(node, self._node[start], 1 / len(targets))
 
     def _own_setting(self, routine: Routine, block: int, way: Way = Way.CALL) -> Setting:
         alone = routine.alone.get(block)
@@ -112,51 +121,45 @@ class StaticProfile:
         sorts = alone == "rank", alone == "thread", way is Way.TEAM, way is Way.THREAD
         return Setting(block in routine.locked, *sorts, in_step)
 
-    def _solve(self) -> None:
-        size = len(self._node) + len(self._pointers)
-        caller, callee, runs = np.array([edge[:3] for edge in self._edges]).reshape(-1, 3).T
-        caller, callee = caller.astype(np.int64), callee.astype(np.int64)
-        seeds = self._seeds(size, callee)
-        calls = sparse.csr_array((runs, (callee, caller)), (size, size))
-        most = np.where(np.arange(size) < len(self._node), 1e30, _MOST_THROUGH_POINTER)
-        entries = seeds
-        for _ in range(_ROUNDS):
-            entries = np.minimum(seeds + calls @ entries, most)
-        flow = runs * entries[caller]
-        inflow = np.maximum(seeds + np.bincount(callee, flow, size), 1e-300)
-        share, sorts = flow / inflow[callee], len(Setting._fields)
+    def _settings_by_node(self, share: Array) -> Array:
+        """`share` is each edge's part in the entries of its callee."""
+        none = Setting(*[0] * len(Setting._fields))
         own = [
-            self._own_setting(routine, call.block, call.way) if routine and call else [0] * sorts
-            for *_, routine, call in self._edges
+            self._own_setting(each.routine, each.call.block, each.call.way)
+            if each.routine and each.call
+            else none
+            for each in self._edges
         ]
-        stays = np.array([not call or call.way not in _ELSEWHERE for *_, call in self._edges])
-        self._entries, self._settings = entries, np.zeros((size, sorts))
-        for sort, is_so in enumerate(np.array(own, float).reshape(-1, sorts).T):
-            begun = np.bincount(callee, share * is_so, size)
-            passes = 1 - is_so
-            if Setting._fields[sort] in _OF_ONE_THREAD:
-                begun, passes = np.bincount(callee, share * is_so * stays, size), passes * stays
-            passed = sparse.csr_array((share * passes, (callee, caller)), (size, size))
-            shares = begun
-            for _ in range(_ROUNDS):
-                shares = begun + passed @ shares
-            self._settings[:, sort] = shares
-        # What a call costs in all. Pointers are left out, as they would close cycles.
-        is_direct = [
-            bool(call and call.callee and call.way is not Way.ADDRESS) for *_, call in self._edges
-        ]
-        callees = sparse.csr_array((runs * is_direct, (caller, callee)), (size, size))
-        alone = np.zeros(size)
-        alone[: len(self._node)] = [self.runs(r) @ r.costs for r in self.graph.routines.values()]
-        self._totals = alone
-        for _ in range(_ROUNDS):
-            self._totals = np.minimum(alone + callees @ self._totals, 1e30)
-        self._find_chains(share, seeds / inflow)
+        is_sure = np.array(
+            [bool(each.call) or each.runs >= 1 / _FEW_TARGETS for each in self._edges]
+        )
+        is_same_thread = np.array([not e.call or e.call.way not in _ELSEWHERE for e in self._edges])
+        passes = {"one_rank": is_sure} | dict.fromkeys(_OF_ONE_THREAD, is_sure * is_same_thread)
+        columns = []
+        for sort, is_so in zip(none._fields, np.reshape(own, (-1, len(none))).T, strict=True):
+            passed = share * passes.get(sort, 1)
+            begun = np.bincount(self._callee, passed * is_so, self._size)
+            columns.append(_settled(begun, self._matrix(passed * (1 - is_so))))
+        return np.column_stack(columns)
 
-    def _seeds(self, size: int, callee: Array) -> Array:
+    def _costs_with_callees(self, runs: Array) -> Array:
+        """Of one call. Pointers are left out, as they would close cycles."""
+        calls = (each.call for each in self._edges)
+        is_direct = [bool(call and call.callee and call.way is not Way.ADDRESS) for call in calls]
+        alone = np.zeros(self._size)
+        alone[: len(self._node)] = [self.runs(r) @ r.costs for r in self.graph.routines.values()]
+        return _settled(alone, self._matrix(runs * is_direct).T, lambda x: np.minimum(x, 1e30))
+
+    def _matrix(self, by_edge: Array) -> sparse.csr_array:
+        return sparse.csr_array((by_edge, (self._callee, self._caller)), (self._size, self._size))
+
+    def _seeds(self) -> Array:
         """A program starts in `main`, and a library in any function that it offers."""
-        graph, seeds = self.graph, np.zeros(size)
-        first, is_called = graph.index.binaries[0], np.bincount(callee, minlength=size) > 0
+        graph, seeds = self.graph, np.zeros(self._size)
+        first, is_called = (
+            graph.index.binaries[0],
+            np.bincount(self._callee, minlength=self._size) > 0,
+        )
         offered = set(first.code.linkage.exports.values())
         for start, node in self._node.items():
             if graph.index.binary(start) is first:
@@ -166,21 +169,27 @@ class StaticProfile:
             seeds[self._node[graph.main]] = 1.0
         return seeds
 
-    def _find_chains(self, share: Array, seed_share: Array) -> None:
-        self._likely = nx.DiGraph()
-        self._likely.add_node(NONE)
+    def _likely_calls(self, share: Array, seed_share: Array) -> nx.DiGraph:
+        """In this graph, the shortest path from NONE to a function is the likeliest."""
+        likely = nx.DiGraph()
+        likely.add_node(NONE)
         for node in np.flatnonzero(seed_share).tolist():
-            self._likely.add_edge(NONE, node, weight=-np.log(seed_share[node]), edge=None)
+            likely.add_edge(NONE, node, weight=-np.log(seed_share[node]), edge=None)
         rows = np.flatnonzero(share > 1e-4)
         rows = rows[np.argsort(share[rows], kind="stable")]  # Of several, the last one stays.
         for row, weight in zip(rows.tolist(), np.abs(np.log(share[rows])).tolist(), strict=True):
-            self._likely.add_edge(*self._edges[row][:2], weight=weight, edge=self._edges[row])
-        self._paths = nx.single_source_dijkstra_path(self._likely, NONE)
+            likely.add_edge(*self._edges[row][:2], weight=weight, edge=self._edges[row])
+        return likely
 
-    def chain(self, start: int) -> Chain:
+    def chain(self, start: int) -> list[tuple[Routine, Transfer]]:
+        """The likeliest calls by which a function is reached, the outermost first."""
         steps = pairwise(self._paths.get(self._node[start], ()))
         edges = filter(None, (self._likely.edges[step]["edge"] for step in steps))
-        return Chain([(routine, call) for *_, routine, call in edges if routine])
+        return [(each.routine, each.call) for each in edges if each.routine]
+
+    def depth(self, routine: Routine, block: int) -> int:
+        """The loops around a block, with those around the likeliest calls that lead to it."""
+        return routine.depth(block) + sum(by.depth(x.block) for by, x in self.chain(routine.start))
 
     def setting(self, routine: Routine, block: int) -> Setting:
         inherited = self._settings[self._node[routine.start]]
@@ -199,9 +208,7 @@ class StaticProfile:
         between_teams = self.has_teams * inherited.in_step * (1 - inherited.in_team)
         serial = np.full(len(routine.costs), min(sum(inherited[:3]) + between_teams, 1.0))
         serial[[*routine.locked, *routine.alone]] = 1.0
-        entries = self.entries(routine.start)
-        entries = min(entries, _SURE_ENTRIES * (entries / _SURE_ENTRIES) ** _DAMPING)
-        work = self.runs(routine) * routine.costs * entries
+        work = self.runs(routine) * routine.costs * self.entries(routine.start)
         return np.asarray(work * (1 + (_SERIAL_WEIGHT - 1) * serial))
 
     def weights_with_callees(self, routine: Routine) -> Array:
@@ -211,3 +218,17 @@ class StaticProfile:
             if each.callee in self._node and each.way is not Way.ADDRESS:
                 whole[each.block] += self._totals[self._node[each.callee]]
         return np.asarray(self.weights(routine) * whole / np.maximum(costs, 1))
+
+
+def _damped(counts: Array) -> Array:
+    return np.asarray(np.minimum(counts, _SURE_COUNT * (counts / _SURE_COUNT) ** _DAMPING))
+
+
+def _settled(
+    start: Array, matrix: sparse.csr_array, limit: Callable[[Array], Array] = np.asarray
+) -> Array:
+    """Pass values along the edges, as far as chains of calls go."""
+    values = start
+    for _ in range(_ROUNDS):
+        values = limit(start + matrix @ values)
+    return values

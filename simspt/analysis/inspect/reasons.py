@@ -15,7 +15,7 @@ _Step = tuple[Routine, Transfer]
 
 
 def reasons(estimate: StaticProfile, labels: Labeller, suspects: Sequence[Suspect]) -> list[str]:
-    chains = [estimate.chain(each.spot.routine.start).calls for each in suspects]
+    chains = [estimate.chain(each.spot.routine.start) for each in suspects]
     loops = [next((s for s in chain if s[0].depth(s[1].block)), None) for chain in chains]
     asked = [by.binary.base + by.addresses[call.block] for by, call in filter(None, loops)]
     names = iter(labels.functions(asked))
