@@ -11,6 +11,7 @@ from simspt.analysis.inspect.symbols import FunctionIndex
 from simspt.support import progress
 
 _WORD = 8
+_FEW_USERS = 8
 _STEPS = (Purpose.MEETS, Purpose.FORKS)
 
 
@@ -21,6 +22,7 @@ class CallGraph:
         self.index = index
         self.routines: dict[int, Routine] = {}
         self._targets: defaultdict[int, set[int]] = defaultdict(set)
+        self._pointer_users: defaultdict[int, list[int]] = defaultdict(list)
         self._targets[ANY_POINTER] |= index.in_data
         for table in index.vtables.values():
             for place, callee in enumerate(table):
@@ -55,6 +57,8 @@ class CallGraph:
         pointers = {each.pointer for each in routine.transfers if each.pointer is not None}
         new = (pointers | {ANY_POINTER}) - followed if pointers else set()
         followed |= new
+        for pointer in pointers:
+            self._pointer_users[pointer].append(routine.start)
         callees = {each.callee for each in routine.transfers if each.callee}
         return callees.union(*(self._targets[pointer] for pointer in new))
 
@@ -73,7 +77,11 @@ class CallGraph:
     def targets(self, pointer: int) -> list[int]:
         """Those in that place of any vtable or record, or else all whose address is taken."""
         found = self._targets.get(pointer) or self._targets[ANY_POINTER]
-        return sorted(start for start in found if start in self.routines)
+        callers = self._pointer_users[pointer]
+        # A function that leads to every use of the pointer would be calling itself.
+        above = [self._with_callers([each]) for each in callers if len(callers) <= _FEW_USERS]
+        unlikely = {self.main, *(set.intersection(*above) if above else ())}
+        return sorted(start for start in found - unlikely if start in self.routines)
 
     def making(self, *purposes: Purpose) -> list[int]:
         """The functions that themselves make a call with one of these purposes."""

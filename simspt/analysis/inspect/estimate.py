@@ -1,6 +1,6 @@
 """How often each function is entered, and in what setting, estimated through the call graph."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -87,7 +87,9 @@ class StaticProfile:
             own = _CHORE_TURNS if index in chores else USUAL_TURNS
             if index in stepping and loop.parent == NONE:
                 own = USUAL_TURNS * _STEP_TURNS
-            turns[index] = min(turns[loop.parent] * min(own, fixed or own), 1e30)
+            if fixed:  # A loop whose count is not stated may well have a large one too.
+                own = min(fixed, (own * fixed) ** 0.5)
+            turns[index] = min(turns[loop.parent] * own, 1e30)
         return np.asarray(routine.chances * _damped(np.array(turns))[routine.loop_of])
 
     def _all_edges(self) -> Iterator[_CallEdge]:
@@ -191,9 +193,15 @@ class StaticProfile:
         """The loops around a block, with those around the likeliest calls that lead to it."""
         return routine.depth(block) + sum(by.depth(x.block) for by, x in self.chain(routine.start))
 
-    def setting(self, routine: Routine, block: int) -> Setting:
-        inherited = self._settings[self._node[routine.start]]
-        return Setting(*np.maximum(inherited, self._own_setting(routine, block)).tolist())
+    def setting(self, places: Iterable[tuple[Routine, int]]) -> Setting:
+        """Of the work of these blocks together."""
+        rows, work = [], []
+        for routine, block in places:
+            inherited = self._settings[self._node[routine.start]]
+            rows.append(np.maximum(inherited, self._own_setting(routine, block)))
+            runs = self.entries(routine.start) * self.runs(routine)[block]
+            work.append(max(runs * routine.costs[block], 1e-300))
+        return Setting(*np.average(rows, 0, work).tolist())
 
     def entries(self, start: int) -> float:
         return float(self._entries[self._node[start]])
@@ -205,9 +213,10 @@ class StaticProfile:
     def weights(self, routine: Routine) -> Array:
         """Of each block: its work, with that counted more for which others wait."""
         inherited = Setting(*self._settings[self._node[routine.start]])
-        between_teams = self.has_teams * inherited.in_step * (1 - inherited.in_team)
-        serial = np.full(len(routine.costs), min(sum(inherited[:3]) + between_teams, 1.0))
+        serial = np.full(len(routine.costs), min(sum(inherited[:3]), 1.0))
         serial[[*routine.locked, *routine.alone]] = 1.0
+        if self.has_teams:
+            serial += inherited.in_step * (1 - max(inherited.in_team, inherited.in_thread))
         work = self.runs(routine) * routine.costs * self.entries(routine.start)
         return np.asarray(work * (1 + (_SERIAL_WEIGHT - 1) * serial))
 

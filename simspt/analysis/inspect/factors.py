@@ -34,6 +34,7 @@ class Suspect(NamedTuple):
     site: Site
     score: float
     spot: Spot  # Its heaviest.
+    spots: tuple[Spot, ...] = ()
 
 
 class Ranking:
@@ -138,5 +139,6 @@ def _merged(parts: Iterable[Suspect], most: int = MOST_FACTORS) -> list[Suspect]
             {part.site.addresses for part in same if part.site.module == heaviest.site.module}
         )
         site = replace(heaviest.site, addresses=tuple(at for each in pieces for at in each))
-        merged.append(Suspect(site, float(sum(part.score for part in same)), heaviest.spot))
+        spots = tuple(part.spot for part in same)
+        merged.append(Suspect(site, float(sum(x.score for x in spots)), heaviest.spot, spots))
     return sorted(merged, key=lambda each: -each.score)[:most]

@@ -8,8 +8,10 @@ import re
 from collections import defaultdict
 from functools import cache
 
+from simspt.analysis.inspect.operands import register, source_of
 from simspt.capture.blocks import CALLS, BasicBlocks
 from simspt.capture.control_flow import Loop
+from simspt.capture.machine_code import Decoded
 from simspt.support.arrays import NONE
 
 USUAL_TURNS = 16.0
@@ -26,11 +28,13 @@ def cost_of(instruction: str) -> float:
 
 
 def fixed_turns(blocks: BasicBlocks, loop: Loop, members: set[int]) -> int | None:
-    """For a loop that steps a counter up to a constant. The counter is taken to start at 0."""
+    """For a loop that counts down from a constant, or up to one from what is taken to be 0."""
     for block in members:
         body = blocks.body(block)
         if body[-1][0] not in loop.tests or members.issuperset(blocks.following[block]):
             continue
+        if body[-1][2] == "jne" and (turns := _counted_down(blocks, body, min(members))):
+            return turns
         compared = [_STEP.fullmatch(each[3]) for each in body[-4:] if each[2] == "cmp"]
         if not (compared and (limit := compared[-1])) or not 0 < int(limit[2], 0) < 1 << 31:
             continue
@@ -45,6 +49,18 @@ def fixed_turns(blocks: BasicBlocks, loop: Loop, members: set[int]) -> int | Non
                 is_inclusive = body[-1][2] in ("jle", "jbe", "jg", "ja")
                 return max(int(limit[2], 0) // int(step[2], 0) + is_inclusive, 1)
     return None
+
+
+def _counted_down(blocks: BasicBlocks, latch: list[Decoded], first_block: int) -> int | None:
+    _, _, name, operands = next((e for e in latch[-2::-1] if "mov" not in e[2]), latch[-1])
+    step = _STEP.fullmatch(f"{operands}, 1" if name == "dec" else operands.replace(", -", ", "))
+    if not step or name not in ("dec", "add" if ", -" in operands else "sub"):
+        return None
+    source = source_of(blocks.instructions, blocks.bounds[first_block], register(step[1]))
+    if source is None or blocks.instructions[source][2] != "mov":
+        return None
+    start = _STEP.fullmatch(blocks.instructions[source][3])
+    return int(start[2], 0) // max(int(step[2], 0), 1) if start else None
 
 
 def forward_order(blocks: BasicBlocks, entry: int) -> list[int]:

@@ -108,14 +108,22 @@ class _Follower:
         self._mark(gates)
 
     def _mark(self, gates: dict[tuple[int, int], str]) -> None:
-        order, following = self._routine.order, self._blocks.following
+        routine, order, following = self._routine, self._routine.order, self._blocks.following
+        calls = {
+            each.block: (routine.loop_of[each.block], each.callee, each.meaning, each.pointer)
+            for each in routine.transfers
+            if each.way is Way.CALL
+        }
         for who in sorted(set(gates.values())):
             flow = nx.DiGraph(
                 (a, b) for a in order for b in following[a] if gates.get((a, b)) != who
             )
             flow.add_node(order[0])
             shared = {order[0], *nx.descendants(flow, order[0])}
-            self._routine.alone.update({block: who for block in order if block not in shared})
+            # A compiler may copy what follows a branch into both its arms.
+            copies = {key for block, key in calls.items() if block in shared}
+            alone = (block for block in order if block not in shared)
+            routine.alone.update({block: who for block in alone if calls.get(block) not in copies})
 
     def _place(self, each: Decoded) -> Location | None:
         if not (place := location(each)):
@@ -195,7 +203,9 @@ class _Follower:
             elif value and isinstance(held := self._load((value.base, value.offset)), Identity):
                 given |= {name: Address(f"*{name}", 0), (f"*{name}", 0): held}  # As Fortran does.
         self._facts.add_arguments(call.callee or 0, given)
-        for lost in [key for key in state if isinstance(key, str) and key not in KEPT_IN_CALLS]:
+        # A compiler that knows the callee keeps values in whichever registers that leaves alone.
+        volatile = [key for key in state if isinstance(key, str) and key not in KEPT_IN_CALLS]
+        for lost in ("a", _FLAGS) if call.callee else volatile:
             self._put(lost, None)
         if purpose in (Purpose.GIVES_THREAD, Purpose.CHOOSES_ONE):
             state["a"] = Identity("thread", purpose is Purpose.GIVES_THREAD)

@@ -1,6 +1,7 @@
 """Why a factor is on the list, in words."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from simspt.analysis.inspect.estimate import StaticProfile
 from simspt.analysis.inspect.factors import Suspect
@@ -8,7 +9,7 @@ from simspt.analysis.inspect.labels import Labeller
 from simspt.analysis.inspect.routines import Routine, Transfer, Way
 from simspt.support.text import counted, shorten
 
-_MOSTLY = 0.5
+_MOSTLY = 0.7
 _NAME_WIDTH = 50
 
 _Step = tuple[Routine, Transfer]
@@ -45,7 +46,7 @@ def _loops(suspect: Suspect, chain: list[_Step], driver: str) -> str:
 
 def _setting(estimate: StaticProfile, suspect: Suspect, chain: list[_Step]) -> Iterator[str]:
     routine, block, _ = suspect.spot
-    setting = estimate.setting(routine, block)
+    setting = estimate.setting(spot[:2] for spot in suspect.spots)
     if setting.locked > _MOSTLY:
         is_lock = suspect.site.kind == "lock"
         yield f"{'Others wait while it is held' if is_lock else 'It runs under a lock'}."
@@ -59,7 +60,8 @@ def _setting(estimate: StaticProfile, suspect: Suspect, chain: list[_Step]) -> I
         yield "It runs in threads that the program starts."
     elif estimate.has_teams and setting.in_step > _MOSTLY:
         yield "It is serial code between OpenMP regions."
-    places = [(routine, block), *((by, call.block) for by, call in reversed(chain))]
+    own_thread = takewhile(lambda step: step[1].way not in (Way.TEAM, Way.THREAD), reversed(chain))
+    places = [(routine, block), *((by, call.block) for by, call in own_thread)]
     around = (_between(estimate, *place, setting.in_step > _MOSTLY) for place in places)
     if between := next(filter(None, around), None):
         yield between
