@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from simspt.formats.counters import counters_of
 from simspt.formats.otf2.accesses import find_accesses
 from simspt.formats.otf2.archive import Archive, GarbledError, read_archive
 from simspt.formats.otf2.calls import Otf2Calls, find_calls
 from simspt.formats.otf2.collectives import find_collectives
 from simspt.formats.otf2.messages import Requests, find_receives, find_sends, spread_over_waits
+from simspt.formats.otf2.metrics import as_counts
 from simspt.formats.otf2.threads import find_barriers, find_holds, find_teams, find_wakeups
 from simspt.graph.calls import Trait, calls_that
 from simspt.graph.draft import Draft
@@ -72,6 +74,7 @@ def _graph(archive: Archive, draft: Draft) -> Graph:
         calls.ops, kind=_kinds(calls, linked, partial), site=site, start=_starts(calls, edges)
     )
     ops = _without_flushes(ops, archive, draft)
+    draft.add(counters_of(ops, *as_counts(archive.readings)))
     if len(partial):
         draft.repairs.append(
             f"Kept the recorded times of {counted(len(partial), 'collective call')} that other "

@@ -9,6 +9,7 @@ import numpy as np
 
 from simspt.formats.otf2.definitions import Definitions, Location
 from simspt.formats.otf2.library import FIELDS, KIND, Library, LibraryError, isolated
+from simspt.formats.otf2.metrics import Readings, read_metrics
 from simspt.graph.draft import Draft
 from simspt.support.arrays import Array, starts_run
 from simspt.support.errors import InputError
@@ -57,6 +58,7 @@ class Archive:
     first_field: Array
     details: Selection
     flush_ends: Array  # By BufferFlush record.
+    readings: list[Readings]  # Of hardware counters.
 
     def select(self, *names: str) -> Selection:
         return self.details.take(np.flatnonzero(self.details.are(*names)))
@@ -94,7 +96,7 @@ def read_archive(anchor: Path, draft: Draft) -> Archive:
         raise InputError(
             f"{anchor} is an OTF2 anchor file. Give it back its name, ending in .otf2."
         )
-    library, blocks, reading = Library(anchor), [], anchor
+    library, blocks, readings, reading = Library(anchor), [], [], anchor
     total = sum(path.stat().st_size for path in anchor.with_suffix("").glob("*.evt"))
     reserve(_MEMORY_A_FILE_BYTE * total, f"Reading {anchor}", SHORTER_RUN)
     try:
@@ -105,6 +107,8 @@ def read_archive(anchor: Path, draft: Draft) -> Archive:
                     reading, read = item, 0
                 elif isinstance(item, Definitions):
                     definitions = item
+                elif isinstance(item, Readings):
+                    readings.append(item)
                 else:
                     blocks.append(item)
                     read += len(item.kind)
@@ -112,7 +116,7 @@ def read_archive(anchor: Path, draft: Draft) -> Archive:
         where = f" after record {read:,}" if reading.suffix == ".evt" and read else ""
         reason = str(error) or "The OTF2 library cannot get through it"
         raise InputError(f"{reading} is garbled{where}. {reason}. {_COPY_AGAIN}") from None
-    archive = _joined(anchor, definitions, blocks)
+    archive = _joined(anchor, definitions, blocks, readings)
     if definitions.from_eztrace:  # Put its OpenMP records in the order that Score-P writes them.
         _end_teams_after_their_regions(archive)
         _end_workers_with_their_last_team(archive)
@@ -125,7 +129,7 @@ def _file(anchor: Path, location: Location, suffix: str) -> Path:
     return anchor.with_suffix("") / f"{location.id}.{suffix}"
 
 
-def _contents(library: Library, anchor: Path) -> Iterator[Path | Definitions | _Block]:
+def _contents(library: Library, anchor: Path) -> Iterator[Path | Definitions | _Block | Readings]:
     """All that the archive holds. Each file is named before it is read."""
     library.open()
     yield _whole(anchor.with_suffix(".def"), "the definitions")
@@ -146,6 +150,8 @@ def _contents(library: Library, anchor: Path) -> Iterator[Path | Definitions | _
             library.apply_local_definitions(location.id)
         yield events
         yield from _blocks(library, index, location)
+        if is_thread and definitions.counters:
+            yield from read_metrics(library, definitions.counters, index, location.id)
 
 
 def _blocks(library: Library, index: int, location: Location) -> Iterator[_Block]:
@@ -176,7 +182,9 @@ def _whole(path: Path, content: str) -> Path:
     return path
 
 
-def _joined(anchor: Path, definitions: Definitions, blocks: list[_Block]) -> Archive:
+def _joined(
+    anchor: Path, definitions: Definitions, blocks: list[_Block], readings: list[Readings]
+) -> Archive:
     threads = [block for block in blocks if block.location < len(definitions.threads)]
     if not threads:
         raise InputError(f"{anchor} holds no events of any CPU thread. Trace the program again.")
@@ -201,6 +209,7 @@ def _joined(anchor: Path, definitions: Definitions, blocks: list[_Block]) -> Arc
         first_field=np.concatenate([block.first_field for block in threads]),
         details=details,
         flush_ends=nanoseconds(fields[details.are("BufferFlush"), 0]),
+        readings=[each._replace(time=nanoseconds(each.time)) for each in readings],
     )
 
 
@@ -210,6 +219,8 @@ def _count_ignored(archive: Archive, blocks: list[_Block], names: list[str], dra
         if block.location >= len(definitions.threads):
             draft.ignored[f"{definitions.locations[block.location].kind} events"] += len(block.kind)
     count_as_ignored(archive.kind[archive.kind >= len(KIND)], draft, names)
+    read = {(each.thread, each.member.metric): len(each.time) for each in archive.readings}
+    draft.ignored["METRIC"] -= sum(read.values())
 
 
 def count_as_ignored(kinds: Array, draft: Draft, names: Sequence[str] = tuple(KIND)) -> None:

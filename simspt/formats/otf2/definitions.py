@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from simspt.formats.otf2.library import UNDEFINED, LibraryError, RawDefinitions
+from simspt.formats.otf2.metrics import counting_members
 from simspt.graph.tables import Threads
 from simspt.support.arrays import NONE, Array, lookup
 from simspt.support.text import demangled
@@ -65,6 +66,7 @@ def find(keys: Array, wanted: Array) -> Array:
 class Definitions:
     def __init__(self, raw: RawDefinitions, creator: str) -> None:
         self.regions, self.calling_contexts = _regions(raw), raw["CallingContext"]
+        self.counters = counting_members(raw)
         # EZTrace does not sign its archives.
         self.from_eztrace = any(it.name == "EZTrace finalize" for it in self.regions.values())
         self.producer = "EZTrace" if self.from_eztrace else creator

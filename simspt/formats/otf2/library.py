@@ -10,6 +10,7 @@ import re
 import resource
 import signal
 import warnings
+from array import array
 from collections.abc import Iterator
 from ctypes import POINTER, byref, c_char_p, c_int, c_uint8, c_uint32, c_uint64, c_void_p
 from functools import partial
@@ -37,9 +38,15 @@ _DEFINITIONS: dict[str, tuple[Any, ...]] = {
     "Group": (_REF, _REF, c_uint8, c_uint8, c_uint32, c_uint32, POINTER(c_uint64)),
     "Comm": (_REF, _REF, _REF),
     "InterComm": (_REF, _REF, _REF, _REF),
+    "MetricMember": (_REF, _REF, _REF, c_uint8, c_uint8, c_uint8),
+    "MetricClass": (_REF, c_uint8, POINTER(_REF)),
     "RmaWin": (_REF, _REF, _REF),
     "IoHandle": (_REF, _REF, _REF, c_uint8, c_uint32, _REF),
 }
+
+_METRIC_CALLBACK = ctypes.CFUNCTYPE(
+    c_int, *(c_uint64,) * 3, c_void_p, c_void_p, _REF, c_uint8, c_void_p, c_void_p
+)
 
 UNDEFINED = 2**32 - 1
 FIELDS = 6
@@ -178,6 +185,33 @@ class Library:
             self._check(code)
         self._call("Reader_CloseEvtReader", self._reader, source)
 
+    def metrics(self, location: int, wanted: set[int]) -> dict[int, tuple[Array, Array]]:
+        """By metric, the times of its records and a row of values for each.
+
+        The values lie behind a pointer, which the callbacks of `events` cannot follow.
+        """
+        found = {metric: (array("Q"), bytearray()) for metric in wanted}
+
+        def collect(_at: int, time: int, *fields: int) -> int:
+            metric, count, _, values = fields[3:]
+            if metric in found:
+                found[metric][0].append(time)
+                found[metric][1].extend(ctypes.string_at(values, 8 * count))
+            return 0
+
+        callbacks, callback = self._new("EvtReaderCallbacks_New"), _METRIC_CALLBACK(collect)
+        self._call("EvtReaderCallbacks_SetMetricCallback", callbacks, callback)
+        source = self._new("Reader_GetEvtReader", self._reader, c_uint64(location))
+        self._call("Reader_RegisterEvtCallbacks", self._reader, source, callbacks, None)
+        self._call("Reader_ReadAllLocalEvents", self._reader, source, byref(c_uint64()))
+        self._call("Reader_CloseEvtReader", self._reader, source)
+        if any(len(values) % (8 * len(ticks) or 1) for ticks, values in found.values()):
+            raise LibraryError("The records of one metric differ in length")
+        return {
+            metric: (np.array(ticks), np.frombuffer(values, np.int64).reshape(len(ticks) or 1, -1))
+            for metric, (ticks, values) in found.items()
+        }
+
     def _function(self, name: str, returns: Any) -> Any:
         function = self._binary[f"OTF2_{name}"]
         function.restype = returns
@@ -210,6 +244,8 @@ def _collect(found: RawDefinitions, name: str, _user_data: int, *fields: Any) ->
     if name == "Group":  # The members last only as long as this call.
         *others, count, members = fields
         fields = (*others, np.frombuffer(ctypes.string_at(members, 8 * count), np.int64))
+    if name == "MetricClass":
+        fields = (fields[0], np.frombuffer(ctypes.string_at(fields[2], 4 * fields[1]), np.uint32))
     found[name].append(fields)
     return 0
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from simspt.formats.paraver import vocabulary as words
 from simspt.formats.paraver.calls import ParaverCalls, find_calls, find_moments
+from simspt.formats.paraver.counters import find_counters
 from simspt.formats.paraver.mpi import find_collectives, find_ends, likely_waits, message_tables
 from simspt.formats.paraver.newer_openmp import with_older_events
 from simspt.formats.paraver.records import Records, read_records
@@ -36,7 +37,7 @@ def read_paraver(path: Path) -> Graph:
     draft, pcf = Draft(format="paraver"), labels_path(path)
     labels = read_labels(pcf) if pcf.exists() else Labels()
     records = read_records(path, draft)
-    kept = len(records.states) + len(records.events) + len(records.links)
+    kept = len(records.states) + len(records.events) + len(records.links) + len(records.readings)
     reserve(_BYTES_A_RECORD * kept, f"Reading {path}", SHORTER_RUN)
     records, labels = with_older_events(records, labels)
     if not labels.types and records.events.of(words.Type.CALLER, words.Type.USER_FUNCTION).any():
@@ -50,7 +51,7 @@ def read_paraver(path: Path) -> Graph:
 def _count_other_types(records: Records, labels: Labels, draft: Draft) -> None:
     for event_type, count in records.other_types.items():
         if event_type in _COUNTERS:
-            name = "hardware counter readings"
+            name = "readings of other hardware counters"
         elif any(event_type in types for types in _CALL_STACKS):
             name = "outer frames of call stacks"
         else:
@@ -80,6 +81,7 @@ def _graph(records: Records, labels: Labels, draft: Draft) -> Graph:
     draft.add(contexts, replace(holds, site=op_site[holds.acquire]), samples)
     draft.provenance["date"] = records.header.date
     ops = replace(calls.ops, kind=kind, site=op_site)
+    draft.add(find_counters(ops, records.readings, labels))
     return draft.finish(
         records.threads, ops, match=False, sample_period_ns=period, span_ns=_span(records)
     )

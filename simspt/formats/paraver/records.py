@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, Type
+from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, READINGS, Type
 from simspt.formats.streams import MAX_RANKS, Columns, line_chunks, scanned
 from simspt.graph.draft import Draft
 from simspt.graph.tables import Table, Threads, column
@@ -92,6 +92,7 @@ class Records:
     threads: Threads
     states: States
     events: Events
+    readings: Events  # Of hardware counters.
     links: Communications
     communicators: dict[int, list[int]]
     other_types: dict[int, int]  # How many events of each type were not kept.
@@ -156,6 +157,7 @@ class _Collector:
         self.last_line, self.was_cut = 1, False
         self.latest = header.end + header.end // 100  # Later than this, a record is garbled.
         self.states, self.events, self.links = map(_columns_of, (States, Events, Communications))
+        self.readings = _columns_of(Events)
         self.communicators: dict[int, list[int]] = {}
         self.types = np.tile((-1, -1, 0), (scanner.TYPE_SLOTS + 1, 1))
         for event_type, channel in CHANNEL_OF.items():
@@ -187,7 +189,9 @@ class _Collector:
         for at, line in texts[:2].T.tolist():
             self._define(text[at : text.index(b"\n", at)], first_line + line)
         self.states.append(*states)
-        self.events.append(*events)
+        is_reading = Events(*events).of(*READINGS)
+        self.events.append(*events[:, ~is_reading])
+        self.readings.append(*events[:, is_reading])
         (thread, sent, _, size), (receiver, posted, received, tag) = links[:, ::2], links[:, 1::2]
         self.links.append(thread, sent, size, receiver, posted, received, tag)
         # Old traces have a record for what later became three events.
@@ -221,9 +225,10 @@ class _Collector:
         self._check_ending(states, events, draft)
         is_other = (self.types[:, scanner.CHANNEL] < 0) & (self.types[:, scanner.SEEN] > 0)
         counts = dict(sorted(self.types[is_other][:, [scanner.TYPE, scanner.SEEN]].tolist()))
-        return Records(
-            self.header, Threads.empty(), states, events, links, self.communicators, counts
-        )
+        readings = self.readings.finish()
+        readings["time"] *= self.header.unit
+        tables = states, events, Events(**readings), links
+        return Records(self.header, Threads.empty(), *tables, self.communicators, counts)
 
     def _check_ending(self, states: States, events: Events, draft: Draft) -> None:
         end, last_event = self.header.end * self.header.unit, events.time.max(initial=0)
@@ -270,8 +275,10 @@ def _one_application(records: Records, draft: Draft) -> Records:
     links = links.take((number[links.thread] > 0) & (number[links.receiver] > 0))
     if dropped := total - len(states) - len(events) - len(links):
         draft.ignored["records of other applications"] = dropped
+    readings = records.readings.take(number[records.readings.thread] > 0)
     return replace(
         records,
+        readings=replace(readings, thread=number[readings.thread] - 1),
         states=replace(states, thread=number[states.thread] - 1),
         events=replace(events, thread=number[events.thread] - 1),
         links=replace(links, thread=number[links.thread] - 1, receiver=number[links.receiver] - 1),

@@ -17,6 +17,10 @@ class Type(IntEnum):
     SAMPLE = 30000000
     APPLICATION = 40000001
     FLUSH = 40000003
+    COUNTER_SET = 41999999
+    INSTRUCTIONS = 42000050
+    CYCLES = 42000059
+    OLD_CYCLES = 42000060  # Before PAPI 3. Since then it counts loads and stores.
     POINT_TO_POINT = 50000001
     COLLECTIVE = 50000002
     OTHER_MPI = 50000003
@@ -48,6 +52,7 @@ class Type(IntEnum):
 NEWER_OPENMP = range(60000, 60020)  # Kept until they are restated as the types above.
 CHANNEL_OF = {kind: channel for channel, kind in enumerate([*Type, *NEWER_OPENMP])}
 MPI_TYPES = (Type.POINT_TO_POINT, Type.COLLECTIVE, Type.OTHER_MPI, Type.ONE_SIDED, Type.MPI_IO)
+READINGS = (Type.COUNTER_SET, Type.INSTRUCTIONS, Type.CYCLES, Type.OLD_CYCLES)
 # These describe a call or a moment, and neither begin nor end anything.
 DETAILS = (
     Type.SAMPLE, Type.SENT, Type.RECEIVED, Type.IS_ROOT, Type.COMMUNICATOR, Type.LOCK_ADDRESS,
