@@ -11,6 +11,7 @@ import pandas as pd
 
 from simspt.analysis.pooling import aligned, by_falling, mean, mean_table, stored_caveats
 from simspt.analysis.results import Result
+from simspt.analysis.site_usage import usage_columns
 from simspt.engine.anchor.cores import without_waits_for_cores
 from simspt.engine.anchor.readings import Judge
 from simspt.engine.anchor.waits import with_waits_as_waits
@@ -44,7 +45,7 @@ def sites(run: Run, *, kind: str | None = None, window: str = "mpi") -> Profile:
         raise InputError(f"{kind!r} is no kind of site. {suggestion(kind, SITE_KINDS)}")
     quiet = (without_waits_for_cores(trim(graph, window)) for graph in aligned(load(run)))
     recordings = [with_waits_as_waits(graph, Judge()) for graph in quiet]
-    table = mean_table([*map(_profile, recordings)], ["id"], line="first")
+    table = mean_table([*map(_profile, recordings)], ["id"], line="first", ipc="mean")
     if kind:
         table = table[table["kind"] == kind]
     return Profile(
@@ -68,7 +69,9 @@ def _profile(graph: Graph) -> pd.DataFrame:
         visits=bursts.site_visits.astype(np.int64),
         time_s=bursts.site_time / NS_PER_S,
         call_time_s=np.where(table["kind"].isin(["call", "lock"]), inside / NS_PER_S, np.nan),
-    )[["id", "name", "kind", *table.columns[3:], "visits", "time_s", "call_time_s"]]
+    )[["id", "name", "kind", *table.columns[3:], "visits", "time_s", "call_time_s"]].assign(
+        **usage_columns(bursts)
+    )
 
 
 class ChangedWork:

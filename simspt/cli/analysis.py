@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import simspt
 from simspt.cli.options import (
@@ -20,13 +20,12 @@ from simspt.cli.options import (
     targets,
 )
 from simspt.views.text import emit
+from simspt.views.text.compare import comparison_table, show_comparison
 from simspt.views.text.explain import explanation_table, show_explanation
 from simspt.views.text.inspect import show_inspection
 from simspt.views.text.lab import show_machines
 from simspt.views.text.predict import prediction_table, show_prediction, show_stability, show_sweep
 from simspt.views.text.runs import (
-    comparison_table,
-    show_comparison,
     show_conversion,
     show_profile,
     show_summary,
@@ -35,6 +34,7 @@ from simspt.views.text.runs import (
 from simspt.views.text.scale import show_scaling
 from simspt.views.text.screen import screening_table, show_screening
 
+_SURELY_SLOWER = 3
 _VARY_HELP = (
     "A machine parameter, machine, speedup:SITE or delay:SITE, with a range (1us..100us:50, "
     ":log after it for even ratios) or a list (1us,2us). Several make a grid."
@@ -193,18 +193,26 @@ def explain(
 @command("source_machine", "loggops", "window")
 def compare(
     runs: Annotated[list[str], Argument(metavar="RUN RUN...", help="From old to new.")],
+    fail_above: Annotated[
+        str | None,
+        Option(metavar="N%", help="Exit with status 3 if it is surely slower by more than this."),
+    ] = None,
     by: ChargedTo = None,
     top: Top = 10,
     as_json: Json = False,
     csv: Csv = None,
     **keywords: Any,
 ) -> None:
-    """Say what grew between runs with other inputs, ranks or code.
+    """Say what changed between runs, and whether it is noise.
 
-    Example: simspt compare before.sspt after.sspt
+    The noise comes from repeats: those of record --repeat, or a folder of .sspt files.
+
+    Example: simspt compare before.sspt after.sspt --fail-above 5%
     """
-    result = simspt.compare(runs, by=by, **keywords)
+    result = simspt.compare(runs, by=by, fail_above=fail_above, **keywords)
     emit(result, partial(show_comparison, top=top), as_json, csv, comparison_table)
+    if result.failed:
+        raise Exit(_SURELY_SLOWER)
 
 
 @command("source_machine", "loggops", "window", "engine")

@@ -221,9 +221,10 @@ def _profile(result: Any, axes: Axes) -> None:
 
 @_draws("Comparison")
 def _comparison(result: Any, axes: Axes) -> None:
-    top = result.sites.head(_MOST_BARS)
-    by_run = enumerate(zip(*top["time_s"], strict=True), 1)
-    _bars(axes, top["name"], {f"run {n}": times for n, times in by_run}, "Time on a processor")
+    runs = len(result.runs)
+    top = result.sites.head(_MOST_BARS * runs)
+    by_run = {f"run {n + 1}": top["time_s"].iloc[n::runs] for n in range(runs)}
+    _bars(axes, top["name"].iloc[::runs], by_run, "Time on a processor")
     axes.legend(frameon=False)
 
 

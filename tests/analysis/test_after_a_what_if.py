@@ -106,14 +106,14 @@ def test_intervals_stop_where_their_figures_must(treatment):
 def test_a_loop_is_one_phase_whichever_function_takes_more_of_it():
     old, new = sampled({"ka": 5, "kb": 6}), sampled({"ka": 9, "kb": 6})
     phases = simspt.compare(old, new, **FREE).phases
-    assert phases.mean_s.tolist() == [pytest.approx([0.011, 0.015])]
+    assert phases.mean_s.tolist() == pytest.approx([0.011, 0.015])
     pooled = simspt.explain(replace(old, repeats=(new,)), **FREE).phases
     assert pooled[["bursts", "mean_s"]].to_numpy().tolist() == [pytest.approx([10, 0.013])]
 
 
 def test_phases_of_one_loop_that_run_other_functions_are_not_confused():
     old, new = sampled({"ka": 40}, {"kb": 10}), sampled({"ka": 2}, {"kb": 10})
-    phases = simspt.compare(old, new, **FREE).phases.set_index("name").mean_s
+    phases = simspt.compare(old, new, **FREE).phases.groupby("name").mean_s.agg(list)
     assert phases.to_dict() == {"ka": [0.04, 0.002], "kb": [0.01, 0.01]}
 
 

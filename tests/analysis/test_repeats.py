@@ -145,7 +145,7 @@ def test_compare_finds_a_saving_that_the_first_recordings_hide():
     result = simspt.compare(before, after, **FREE)
     assert result.runs.time_s.tolist() == pytest.approx([100 * MS, 90 * MS])
     assert "(-10" in result.conclusion
-    assert result.sites.growth_s.sum() == pytest.approx(-10 * MS)
+    assert result.sites.growth_s[::2].sum() == pytest.approx(-10 * MS)
     assert column(result.phases, "growth_s") == pytest.approx({"a": -5, "b": 0})
 
 

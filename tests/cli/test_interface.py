@@ -25,7 +25,7 @@ WHAT_IF = (
 )
 OPTIONS = {
     "calibrate": "--output --from --csv --plot",
-    "compare": "--window --csv",
+    "compare": "--window --csv --fail-above",
     "convert": WHAT_IF,
     "demo": "",
     "explain": f"{WHAT_IF} --csv",
@@ -46,7 +46,7 @@ INFO = "ranks threads operations messages bytes span_s unmatched unmodelled repa
 # `a:b,c` means that a is an object, or a list of objects, with the keys b and c.
 KEYS = {
     "calibrate": "latency_s bandwidth_bytes_per_s fit:bytes,measured_s,model_s",
-    "compare": "sites phases",
+    "compare": "change change_interval verdict sites:name,run,time_s phases",
     "explain": "baseline_s ideal_network_s "
     "efficiency:parallel,load_balance,communication,serialisation,transfer "
     "lost_cycles_s:computation,load_imbalance,insufficient_parallelism,synchronisation,"
@@ -58,7 +58,7 @@ KEYS = {
     "scale": "models:category,formula predictions:ranks,predicted_s,interval_s",
     "screen": "baseline_s scenarios factors:id,name,time_s,effect_s,gain_s,ceiling_s "
     "interactions:a,b,effect_s",
-    "sites": "sites:id,name,kind,function,call,file,line,visits,time_s",
+    "sites": "sites:id,name,kind,function,call,file,line,visits,time_s,system_s",
     "stability": "stable distance unstable_sites",
     "sweep": "points:values,predicted_s",
     "verify": "runs rows:what,predicted_effect_s,measured_effect_s,interval_s,verdict",

@@ -129,20 +129,19 @@ def test_compare_says_what_grew_and_its_sites_add_up_to_run_time():
     old = steps([{"solve": "4s", "smooth": "2s"}] * 2, rounds=3)
     new = steps([{"solve": "2s", "smooth": "5s", "log": "1s"}] * 4, rounds=3)
     result = simspt.compare(old, new, **FREE)
-    assert result.sites[["name", "time_s", "growth_s"]].to_numpy().tolist() == [
-        ["smooth", [6, 15], 9],
-        ["log", [0, 3], 3],
-        ["solve", [12, 6], -6],
+    assert result.sites[["name", "run", "time_s", "growth_s"]].to_numpy().tolist() == [
+        *(["smooth", "run 1", 6, 9], ["smooth", "run 2", 15, 9]),
+        *(["log", "run 1", 0, 3], ["log", "run 2", 3, 3]),
+        *(["solve", "run 1", 12, -6], ["solve", "run 2", 6, -6]),
     ]
     assert result.runs["time_s"].tolist() == [18, 24]
-    assert result.phases["mean_s"][0] == [2, 5]
+    assert result.phases["mean_s"][:2].tolist() == [2, 5]
     assert "grew the most is computation in smooth" in result.conclusion
 
 
 def test_compare_follows_phases_of_one_site_by_their_lengths():
     result = simspt.compare([looping([1, 8], 10, noise=0), looping([1.2, 14], 10, noise=0)], **FREE)
-    means = [pytest.approx([8e-3, 14e-3]), pytest.approx([1e-3, 1.2e-3])]
-    assert result.phases["mean_s"][:2].tolist() == means
+    assert result.phases["mean_s"][:4].tolist() == pytest.approx([8e-3, 14e-3, 1e-3, 1.2e-3])
 
 
 def test_compare_knows_a_call_whose_line_has_moved():
@@ -156,7 +155,7 @@ def test_compare_knows_a_call_whose_line_has_moved():
         return replace(graph, sites=tuple(sites))
 
     sites = simspt.compare(version(10, "2s"), version(15, "7s"), **FREE).sites
-    assert sites["time_s"].tolist() == [[2, 7], [1, 1]]
+    assert sites["time_s"].tolist() == [2, 7, 1, 1]
 
 
 def test_compare_on_the_command_line(tmp_path, cli):
@@ -167,7 +166,7 @@ def test_compare_on_the_command_line(tmp_path, cli):
     assert "Run time went from 1 s to 3 s" in outcome.out
     assert "Are they one program?" in outcome.err
     assert (tmp_path / "sites.csv").read_text().startswith("name,kind,run,id,")
-    assert cli("compare", *paths, "--json").json["phases"][0]["mean_s"][0] is None
+    assert cli("compare", *paths, "--json").json["phases"][0]["mean_s"] is None
     with pytest.raises(InputError, match="two runs or more"):
         simspt.compare(paths[0])
 

@@ -47,8 +47,8 @@ def test_writing_is_storage_that_no_network_saves(run):
     assert text.startswith("File I/O")
     assert ("MPI_File_write_at" in text) == ("writes 40 MiB in 20 transfers" in text)
     compared = simspt.compare(run, run).sites.set_index("name").loc["main:MPI_File_write_at"]
-    assert compared.communication_s == [0, 0]
-    assert compared.storage_s == pytest.approx([writing / 2] * 2, rel=0.01)
+    assert compared.communication_s.tolist() == [0, 0]
+    assert compared.storage_s.tolist() == pytest.approx([writing / 2] * 2, rel=0.01)
 
 
 def test_goal_keeps_the_time_that_it_has_no_calls_for(run, tmp_path):

@@ -1,4 +1,4 @@
-"""What runs hold: the text of `record`, `info`, `sites`, `compare` and `convert`."""
+"""What runs hold: the text of `record`, `info`, `sites` and `convert`."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from simspt.views.text import facts, say, say_rest, table
 if TYPE_CHECKING:
     import pandas as pd
 
-    from simspt.analysis.compare import Comparison
     from simspt.analysis.convert import Conversion
     from simspt.analysis.info import Summary
     from simspt.analysis.record import Preparation, Recording
     from simspt.analysis.sites import Profile
 
 _NOTABLE_CORE_WAIT = 0.05  # Of the run time.
+_NOTABLE_SYSTEM = 0.05  # Of a site's time.
 _PROVENANCE = ("format", "command", "host", "mpi", "date")
 _SITE_KINDS = {
     "function": "Functions, by their own sampled time",
@@ -28,7 +28,6 @@ _SITE_KINDS = {
     "call": "Calls, by the computation that ends at them",
     "lock": "Locks, by the time that they are held",
 }
-_ROUNDING_S = 1e-11
 
 
 def show_recording(recording: Recording) -> None:
@@ -136,6 +135,11 @@ def _sites(rows: list[Any], computation_s: float) -> None:
         ("Visits", ">"): [f"{row.visits:,}" if row.kind != "function" else "" for row in rows],
         ("Time", ">"): [format_seconds(row.time_s) for row in rows],
         ("Share", ">"): [percent(row.time_s, computation_s) for row in rows],
+        ("In system", ">"): [
+            percent(row.system_s, row.time_s) * (row.system_s > _NOTABLE_SYSTEM * row.time_s)
+            for row in rows
+        ],
+        ("IPC", ">"): ["" if math.isnan(row.ipc) else f"{row.ipc:.2f}" for row in rows],
         ("In call", ">"): [
             "" if math.isnan(row.call_time_s) else format_seconds(row.call_time_s) for row in rows
         ],
@@ -149,53 +153,6 @@ def _source(row: Any) -> str:
     if not isinstance(row.file, str):
         return ""
     return f"{PurePath(row.file).name}:{row.line}".removesuffix(":<NA>")
-
-
-def show_comparison(result: Comparison, top: int) -> None:
-    fields = ["time_s", "computation_s", "waiting_s", "in_calls_s"]
-    runs = result.runs.assign(in_calls_s=result.runs.communication_s + result.runs.storage_s)
-    table(
-        ["", "Run", "Ranks", "Time", "Computing", "Waiting", "In calls"],
-        [
-            (number + 1, run["name"], f"{run['ranks']:,}", *map(format_seconds, run[fields]))
-            for number, run in runs.iterrows()
-        ],
-        "><>>>>>",
-    )
-    _changes("Site, time a processor", result.sites, "time_s", top)
-    _changes("Phase, mean burst", result.phases, "mean_s", top)
-    say()
-    say(result.conclusion)
-
-
-def _changes(heading: str, frame: pd.DataFrame, field: str, top: int) -> None:
-    """The rows that changed the most, either way."""
-    if not len(frame):
-        return
-    largest = frame.loc[sorted(frame["growth_s"].abs().nlargest(top or len(frame)).index)]
-    count = len(frame[field].iloc[0])
-    say()
-    headers = [heading, *(f"Run {number + 1}" for number in range(count)), "Adds to run"]
-    rows = [
-        (name, *(format_seconds(time) if time > 0 else "-" for time in times), _signed(growth))
-        for name, times, growth in largest[["name", field, "growth_s"]].itertuples(index=False)
-    ]
-    table(headers, rows, "<" + ">" * (count + 1))
-
-
-def _signed(seconds: float) -> str:
-    if abs(seconds) < _ROUNDING_S:
-        return "0"
-    return f"{'+' if seconds > 0 else ''}{format_seconds(seconds)}"
-
-
-def comparison_table(result: Comparison) -> pd.DataFrame:
-    """A row for each site and run, as a spreadsheet's cell holds no list."""
-    lists = ["run", "ids", "visits", "time_s", "computation_s", "waiting_s", "communication_s"]
-    lists.append("storage_s")
-    rows = result.sites.assign(run=[result.runs["name"].tolist()] * len(result.sites))
-    rows = rows[["name", "kind", *lists]].explode(lists).infer_objects()
-    return rows.rename(columns={"ids": "id"})
 
 
 def show_conversion(result: Conversion) -> None:
