@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from simspt.analysis.pooling import aligned, mean, mean_count, stored_caveats, typical_note
 from simspt.analysis.results import Result
-from simspt.engine.scenario import Change, Scenario
+from simspt.engine.scenario import Change, Scenario, require_kind
 from simspt.formats import OutputFormat, Run, find_writer, load
 from simspt.formats.tables import TimedGraph, Times
 from simspt.graph.graph import Graph
@@ -133,6 +133,8 @@ def _predicted(ensemble: Ensemble, as_run: bool) -> _Content:
     """`as_run` is for a file that simspt will replay: it has all recordings, and their samples."""
     from simspt.analysis.shared_cores import as_recorded
 
+    if as_run and len(ensemble.typical.graph.paths):  # The new samples need their paths.
+        require_kind(ensemble.typical.graph, "under")
     executions, run_times = [], []
     for replay, change in list(ensemble)[: None if as_run else 1]:
         ensemble.note(replay := replay.typical(change))
@@ -166,7 +168,8 @@ def _as_predicted(graph: Graph, timeline: Timeline) -> Graph:
     )
     provenance = {**graph.notes.provenance, "predicted": True}
     notes = replace(graph.notes, provenance=provenance, span_ns=None, probe_ns=0.0)
-    return replace(graph, ops=ops, receives=receives, notes=notes)
+    stored: dict[str, Any] = {"sites": graph.stored_sites, "stacks": None}
+    return replace(graph, ops=ops, receives=receives, notes=notes, **stored)
 
 
 def _resampled(graph: Graph, replay: Replay, change: Change) -> Graph:
@@ -181,20 +184,23 @@ def _resampled(graph: Graph, replay: Replay, change: Change) -> Graph:
     if not change.speedups and np.allclose(work, replay.graph.ops.work, rtol=1e-9, atol=_ROUNDING):
         return graph
     changed = ChangedWork(replay, change)
-    owner, site, share = changed.functions
+    owner, stack, share = changed.stacks
     bounds = offsets(owner, int(changed.cost_class.max()) + 1)
     count = np.diff(bounds)[changed.cost_class] * (work > 0)
     reserve(_BYTES_A_SAMPLE * int(count.sum()), "Sampling the predicted run")
     rows, op = ranges(bounds[changed.cost_class], count), np.repeat(np.arange(len(work)), count)
     delay = changed.delay.clip(0, work)
-    site, part, sites = site[rows], share[rows] * (1 - delay[op] / work[op]), graph.sites
+    stacks, stack, sites = replay.graph.stacks, stack[rows], graph.sites
+    site, part = replay.bursts.sampled.function[stack], share[rows] * (1 - delay[op] / work[op])
+    path = np.full(len(site), NONE) if stacks is None else stacks.path[stack]
     # Work that has no samples belongs to no function, and so it stays.
     sampled = np.unique(replay.bursts.shares("function").owner)
     if len(delayed := sampled[delay[sampled] > 0]):
         (table := SiteTable()).add("function", _DELAY)
         sites = tuple(dict.fromkeys(sites + table.freeze()))
         site = np.append(site, np.full(len(delayed), sites.index(table.freeze()[0])))
+        path = np.append(path, np.full(len(delayed), NONE))
         op, part = np.append(op, delayed), np.append(part, delay[delayed] / work[delayed])
-    samples = Samples(op=op, site=site, count=np.rint(part * _PARTS_OF_A_BURST))
+    samples = Samples(op=op, site=site, count=np.rint(part * _PARTS_OF_A_BURST), path=path)
     by_op = np.argsort(op, kind="stable")
     return replace(graph, sites=sites, samples=samples.take(by_op[samples.count[by_op] > 0]))

@@ -1,7 +1,7 @@
 """The opening that every analysis shares: load a run, set up its replay, resolve the what-if."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, TypedDict, TypeVar
@@ -13,7 +13,7 @@ from simspt.engine.cost.bursts import Bursts
 from simspt.engine.options import ReplayOptions, in_one_order
 from simspt.engine.replay import Replay
 from simspt.engine.run import RUN_TIME_ONLY, Method, Outputs, Responses, loop_method
-from simspt.engine.scenario import Change, Scenario
+from simspt.engine.scenario import Change, Scenario, deriving, own_time_caveats, with_named_sites
 from simspt.formats import Run, load
 from simspt.graph.graph import Graph
 from simspt.machine.machine import Machine
@@ -68,7 +68,12 @@ def analysed(
 ) -> Answer:
     """What `analyse` makes of the run's replays."""
     scenario, options = split_options(what_if, keywords)
-    return in_one_order(lambda chosen: analyse(Ensemble(run, scenario, chosen)), options)
+    graph = load(run)
+
+    def attempt(chosen: ReplayOptions) -> Answer:
+        return deriving(lambda patterns: analyse(Ensemble(graph, scenario, chosen, patterns)))
+
+    return in_one_order(attempt, options)
 
 
 class Ensemble:
@@ -79,8 +84,12 @@ class Ensemble:
     replayed through the ensemble adds to its `method` and `warnings`.
     """
 
-    def __init__(self, run: Run, what_if: Scenario, options: ReplayOptions) -> None:
-        self.replays = [Replay.of(graph, options) for graph in aligned(load(run))]
+    def __init__(
+        self, run: Run, what_if: Scenario, options: ReplayOptions, patterns: Collection[str] = ()
+    ) -> None:
+        """`patterns` name derived sites; see `deriving`."""
+        recordings = with_named_sites(aligned(load(run)), what_if, patterns)
+        self.replays = [Replay.of(graph, options) for graph in recordings]
         on_machine = replace(what_if, speedup={}, delay={})
         machines = [replay.resolve(on_machine) for replay in self.replays]
         edits = [Scenario(speedup={site: share}) for site, share in what_if.speedup.items()]
@@ -91,6 +100,7 @@ class Ensemble:
         self._caveats: dict[Graph, dict[Caveat, None]] = defaultdict(dict)
         for replay, change in self:
             self.note(replay, [change])
+        self.warn(self.typical, own_time_caveats(self.typical.graph, what_if))
 
     def __len__(self) -> int:
         return len(self.replays)

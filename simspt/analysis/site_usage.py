@@ -4,6 +4,7 @@ import numpy as np
 
 from simspt.analysis.counters import counted_by_op
 from simspt.engine.cost.bursts import Bursts
+from simspt.graph.sites import SAMPLED_KINDS
 from simspt.support.arrays import NONE, Array
 from simspt.support.units import NS_PER_S
 
@@ -31,6 +32,8 @@ def _system_share(bursts: Bursts) -> Array:
 
     def total(count: Array) -> Array:
         whole = _by_whole_site(bursts, np.bincount(samples.op, count, len(graph.ops)))
+        if (stacks := graph.stacks) is not None:
+            whole += bursts.sampled.by_site(np.bincount(stacks.of(samples), count, len(stacks)))
         return np.asarray(whole + np.bincount(samples.site, count, len(graph.sites)))
 
     return np.nan_to_num(_ratio(total(samples.count * samples.in_system), total(samples.count)))
@@ -42,7 +45,7 @@ def _ipc(bursts: Bursts) -> Array:
     counts = counted_by_op(bursts.graph)
     counts = np.where(np.isnan(counts).any(axis=0), 0, counts)
     whole = _ratio(*(_by_whole_site(bursts, each) for each in counts))
-    return np.where(bursts.kinds == "function", _of_functions(bursts, counts), whole)
+    return np.where(bursts.is_sampled, _of_functions(bursts, counts), whole)
 
 
 def _of_functions(bursts: Bursts, counts: Array) -> Array:
@@ -52,7 +55,9 @@ def _of_functions(bursts: Bursts, counts: Array) -> Array:
     own = _ratio(
         *(np.bincount(rows.site, each, sites) for each in (rows.instructions, rows.cycles))
     )
-    group, site, share = bursts.group_shares("function")
+    group, site, share = map(
+        np.concatenate, zip(*map(bursts.group_shares, SAMPLED_KINDS), strict=True)
+    )
 
     def where_it_fills(by_op: Array) -> Array:
         by_group = np.bincount(bursts.group, by_op)[group]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -17,19 +18,20 @@ from simspt.engine.anchor.readings import Judge
 from simspt.engine.anchor.waits import with_waits_as_waits
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.profiles import Shares
-from simspt.engine.scenario import Change, Target
+from simspt.engine.scenario import Change, derivable_kinds, require_kind
 from simspt.formats import Run, load
-from simspt.graph.graph import Graph, site_frame
-from simspt.graph.sites import SITE_KINDS
+from simspt.graph.deriving import callers_only, with_derived_sites
+from simspt.graph.graph import site_frame
+from simspt.graph.sites import ALL_KINDS, DERIVED_KINDS, SITE_KINDS
 from simspt.graph.window import trim
-from simspt.support.arrays import NONE, Array
+from simspt.support.arrays import NONE, Array, lookup
 from simspt.support.errors import InputError, suggestion
 from simspt.support.units import NS_PER_S
 
 if TYPE_CHECKING:
     from simspt.engine.replay import Replay
 
-_FUNCTIONS_AT_ONCE = 32
+_OWN_SHARE_OF_A_LINE = 0.05
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,28 +39,49 @@ class Profile(Result):
     computation_s: float
     sites: pd.DataFrame
     _recordings: int = field(default=1, repr=False)
+    _other_kinds: tuple[str, ...] = field(default=(), repr=False)  # Which it could list too.
 
 
 def sites(run: Run, *, kind: str | None = None, window: str = "mpi") -> Profile:
-    """The sites of `run`, longest first. `time_s` is the time that a speedup would shorten."""
-    if kind is not None and kind not in SITE_KINDS:
-        raise InputError(f"{kind!r} is no kind of site. {suggestion(kind, SITE_KINDS)}")
-    quiet = (without_waits_for_cores(trim(graph, window)) for graph in aligned(load(run)))
+    """The sites of `run`, longest first. `time_s` is the time that a speedup would shorten.
+
+    Modules, subtrees, loops and lines are listed only where `kind` asks for them.
+    """
+    if kind is not None and kind not in ALL_KINDS:
+        raise InputError(f"{kind!r} is no kind of site. {suggestion(kind, ALL_KINDS)}")
+    loaded = aligned(load(run))
+    if kind in DERIVED_KINDS:
+        loaded = with_derived_sites(loaded)
+        require_kind(loaded[0], kind)
+    quiet = (without_waits_for_cores(trim(graph, window)) for graph in loaded)
     recordings = [with_waits_as_waits(graph, Judge()) for graph in quiet]
-    table = mean_table([*map(_profile, recordings)], ["id"], line="first", ipc="mean")
-    if kind:
-        table = table[table["kind"] == kind]
+    bursts = [*map(Bursts, recordings)]
+    is_listed = np.isin(bursts[0].kinds, kind or SITE_KINDS) & ~callers_only(loaded)
+    if kind in DERIVED_KINDS:
+        is_listed &= has_own_code(bursts)
+    tables = [_profile(each)[is_listed] for each in bursts]
+    table = mean_table(tables, ["id"], line="first", ipc="mean")
     return Profile(
         computation_s=mean(float(graph.ops.work.sum()) for graph in recordings) / NS_PER_S,
         sites=by_falling(table, "time_s"),
         _recordings=len(recordings),
+        _other_kinds=() if kind else derivable_kinds(loaded[0]),
         warnings=stored_caveats(recordings),
     )
 
 
-def _profile(graph: Graph) -> pd.DataFrame:
+def has_own_code(recordings: Sequence[Bursts]) -> Array:
+    """True for the sites with time in the window, except lines that only call other lines."""
+    time = mean(bursts.site_time for bursts in recordings)
+    own = mean(b.by_site(b.graph.ops.work, "line", innermost=True) for b in recordings)
+    is_call = (recordings[0].kinds == "line") & (own < _OWN_SHARE_OF_A_LINE * time)
+    return np.asarray((time > 0) & ~is_call)
+
+
+def _profile(bursts: Bursts) -> pd.DataFrame:
     """One row a site, in the graph's order. `call_time_s` is the measured time inside calls."""
-    ops, bursts, table = graph.ops, Bursts(graph), site_frame(graph.sites)
+    graph = bursts.graph
+    ops, table = graph.ops, site_frame(graph.sites)
     named = ops.site != NONE
     inside = np.bincount(ops.site[named], (ops.end - ops.start)[named], len(graph.sites))
     # A lock is charged the calls that take it, but not the waits on its conditions.
@@ -84,45 +107,54 @@ class ChangedWork:
         self.bursts, self._change = replay.bursts, change
         self._costs = replay.costed([change]).work
         scale, offset = self._costs.costs([change])
-        self.cost_class, self._scale = self._costs.of_op, scale
+        self.cost_class = self._costs.of_op
         self.work = replay.graph.ops.work * scale[self.cost_class, 0]
         self.delay = offset[self.cost_class, 0]
 
     @cached_property
-    def functions(self) -> Shares:
-        """Rows sorted by cost class: the share of its changed work that each function has.
+    def stacks(self) -> Shares:
+        """Rows sorted by cost class: the share of its changed work that each stack has."""
+        return self._costs.stack_shares(self._change)
 
-        That is what would go if the function were removed, which leaves the rules to the engine.
-        """
-        sampled = np.unique(self.bursts.graph.samples.site)
-        parts = [Shares(sampled[:0], sampled[:0], np.zeros(0))]
-        for first in range(0, len(sampled), _FUNCTIONS_AT_ONCE):
-            some = sampled[first : first + _FUNCTIONS_AT_ONCE]
-            without = [self._change + Change(((Target(site), 1.0),)) for site in some.tolist()]
-            removed = self._scale - self._costs.costs(without).scale
-            owner, column = np.nonzero(removed > 0)
-            parts.append(
-                Shares(owner, some[column], removed[owner, column] / self._scale[owner, 0])
-            )
-        owner, site, share = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(owner, kind="stable")
-        return Shares(owner[order], site[order], share[order])
+    @cached_property
+    def functions(self) -> Shares:
+        return self._costs.function_shares(self._change)
 
     @cached_property
     def site_time(self) -> Array:
         """The computation that a further speedup of each site would shorten."""
         return self.by_site(self.work) if self._change else self.bursts.site_time
 
-    @property
+    @cached_property
     def own_time(self) -> Array:
-        """By site: its time, less that of the regions inside it."""
-        innermost = self.bursts.by_site(self.work, "region", innermost=True)
-        return np.where(self.bursts.kinds == "region", innermost, self.site_time)
+        """By site: its time, less that of the regions inside it, or of the functions it calls."""
+        bursts, stacks = self.bursts, self.bursts.graph.stacks
+        innermost = bursts.by_site(self.work, "region", innermost=True)
+        own = np.where(bursts.kinds == "region", innermost, self.site_time)
+        if stacks is None:
+            return own
+        names = [site.function or site.name for site in bursts.graph.sites]
+        function, kind = np.unique(names, return_inverse=True)[1], bursts.kinds[stacks.site]
+        holder = lookup(function, stacks.innermost["loop"][stacks.stack])
+        is_own = np.select(
+            [kind == "under", kind == "loop", kind == "line"],
+            [
+                function[stacks.site] == function[stacks.function[stacks.stack]],
+                function[stacks.site] == holder,
+                stacks.site == stacks.innermost["line"][stacks.stack],
+            ],
+            True,
+        )
+        time = np.bincount(stacks.site, self.by_stack(self.work)[stacks.stack] * is_own, len(own))
+        return np.append(own[: stacks.first_site], time[stacks.first_site :])
+
+    def by_stack(self, time: Array) -> Array:
+        return self.bursts.sampled.by_stack(np.bincount(self.cost_class, time), self.stacks)
 
     def by_site(self, time: Array) -> Array:
         """Charge a time for each operation to sites of all kinds."""
-        owner, site, share = self.functions
-        by_class = np.bincount(self.cost_class, time)
-        sampled = np.bincount(site, by_class[owner] * share, len(self.bursts.kinds))
-        whole = (self.bursts.by_site(time, kind) for kind in SITE_KINDS if kind != "function")
-        return np.asarray(sum(whole, sampled))
+        bursts = self.bursts
+        sampled = bursts.functions.by_stack(np.bincount(self.cost_class, time), self.functions)
+        if bursts.graph.stacks is not None:
+            sampled = sampled + bursts.sampled.by_site(self.by_stack(time))
+        return np.asarray(sampled + bursts.by_whole_site(time))

@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 
 import simspt
 from simspt.cli.options import (
+    KINDS,
     SHARED,
     ChargedTo,
     Csv,
@@ -53,9 +54,7 @@ def info(run: Run, as_json: Json = False, csv: Csv = None) -> None:
 @command("window")
 def sites(
     run: Run,
-    kind: Annotated[
-        str | None, kind_option("--kind", "Only function, region, call or lock.")
-    ] = None,
+    kind: Annotated[str | None, kind_option("--kind", f"Only {KINDS}.")] = None,
     top: Top = 15,
     as_json: Json = False,
     csv: Csv = None,
@@ -93,7 +92,7 @@ def inspect(
 @command(*SHARED)
 def screen(
     run: Run,
-    by: Annotated[str | None, kind_option("--by", "function, region, call or lock.")] = None,
+    by: Annotated[str | None, kind_option("--by", f"{KINDS}.")] = None,
     factor: Annotated[
         list[str] | None,
         Option(metavar="SITE", help="Screen this site, or a parameter: latency, gap=2us."),

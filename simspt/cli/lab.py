@@ -6,7 +6,17 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import simspt
-from simspt.cli.options import SHARED, Csv, Json, Plot, Run, assignments, command, kind_option
+from simspt.cli.options import (
+    KINDS,
+    SHARED,
+    Csv,
+    Json,
+    Plot,
+    Run,
+    assignments,
+    command,
+    kind_option,
+)
 from simspt.support.errors import InputError
 from simspt.views.text import emit
 from simspt.views.text.lab import (
@@ -116,9 +126,7 @@ def report(
     output: Annotated[
         Path, Option("-o", "--output", metavar="OUT.html", help="The page to write.")
     ],
-    by: Annotated[
-        str | None, kind_option("--by", "Rank by function, region, call or lock.")
-    ] = None,
+    by: Annotated[str | None, kind_option("--by", f"Rank by {KINDS}.")] = None,
     verify: Annotated[
         Path | None, Option(metavar="FILE", help="The output of verify --json, or its journal.")
     ] = None,
@@ -147,9 +155,7 @@ def verify(
     top: Annotated[
         int | None, Option(metavar="N", help="Check the screen's leaders (default: 3).")
     ] = None,
-    by: Annotated[
-        str | None, kind_option("--by", "For --top: function, region, call or lock.")
-    ] = None,
+    by: Annotated[str | None, kind_option("--by", f"For --top: {KINDS}.")] = None,
     treatment: Annotated[
         str | None, Option(metavar="N%|TIME", help="For --top (default: 50% slower).")
     ] = None,

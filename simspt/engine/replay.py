@@ -39,7 +39,9 @@ from simspt.engine.run.cluster import Cluster
 from simspt.engine.run.stalls import check_matched
 from simspt.engine.scenario import Change, Scenario
 from simspt.engine.timeline import Timeline
+from simspt.graph.deriving import with_stacks
 from simspt.graph.graph import Graph
+from simspt.graph.stacks import Stacks
 from simspt.graph.window import trim
 from simspt.kernels.tape import LANES
 from simspt.machine.machine import Machine, resolve_machine
@@ -110,7 +112,7 @@ class Replay:
             theirs = replace(
                 options, source_machine=named, noise=noise, window="all", scheduler=None
             )
-            cluster = Cluster(options.scheduler, trimmed, partial(cls.of, options=theirs))
+            cluster = Cluster(options.scheduler, trimmed, partial(_opened, graph.stacks, theirs))
         return cls(
             graph=graph,
             options=options,
@@ -144,7 +146,7 @@ class Replay:
         sites = {t.site for change in changes for t, _ in change.speedups}
         machines = (self.source, *(change.machine for change in changes if change.machine))
         by_machine = any(machine.site_speeds for machine in machines)
-        is_sampled = by_machine or any(self.graph.sites[site].kind == "function" for site in sites)
+        is_sampled = by_machine or self.bursts.is_sampled[list(sites)].any()
         for reading in (*(self.bursts.other_readings if is_sampled else ()), *self._judge.others):
             yield reading.doubt, self._read_as(reading)
 
@@ -376,6 +378,10 @@ class Replay:
                 totals = [total + array for total, array in zip(totals, arrays, strict=True)]
                 advance(1)
         return [total / len(numbers) for total in totals]
+
+
+def _opened(stacks: Stacks | None, options: ReplayOptions, stored: Graph) -> Replay:
+    return Replay.of(with_stacks(stored, stacks), options)
 
 
 def _on_a_worker(

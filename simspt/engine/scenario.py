@@ -2,16 +2,19 @@
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import PurePath
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from simspt.graph.deriving import callers_only, names_pairs, samples_under, with_derived_sites
 from simspt.graph.graph import Graph
-from simspt.graph.sites import Site
+from simspt.graph.sites import DERIVED_KINDS, Site
 from simspt.machine.machine import Machine
-from simspt.support.errors import InputError
+from simspt.support.errors import Caveat, InputError, SimsptError, Topic
 from simspt.support.files import PathLike
 
 _EXAMPLES = {
@@ -20,7 +23,13 @@ _EXAMPLES = {
     "set": '{"latency": "x10"}',
 }
 _LIMITED = re.compile(r"(.+)@(\d+(?:-\d+)?(?:, ?\d+(?:-\d+)?)*)(?::(\d+))?", re.ASCII | re.DOTALL)
+_DERIVED_ID = re.compile(r"[mul][0-9a-f]{6,}")
+_SOURCE_LINE = re.compile(r"(.+\.\w+):(\d{1,9})")
+_RECORD = "Record the program with this version of simspt record."
+_LITTLE_OWN_TIME = 0.1
 _NEAR_NAMES = 5
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -78,6 +87,64 @@ class Change:
         return bool(self.speedups or self.delays or self.machine is not None)
 
 
+class UnderivedError(SimsptError):
+    """A pattern needs sites that the graph lacks so far. `deriving` starts again with them."""
+
+    def __init__(self, pattern: str) -> None:
+        super().__init__(f"{pattern} needs the sites that are derived from call paths.")
+        self.pattern = pattern
+
+
+def deriving(attempt: Callable[[frozenset[str]], Answer]) -> Answer:
+    """The one handler of UnderivedError. `attempt` gets the patterns for `with_named_sites`.
+
+    Names come from options, machine files and hooks, and a study that uses none pays nothing.
+    """
+    patterns: frozenset[str] = frozenset()
+    while True:
+        try:
+            return attempt(patterns)
+        except UnderivedError as error:
+            if error.pattern in patterns:
+                raise
+            patterns |= {error.pattern}
+
+
+def with_named_sites(
+    recordings: Sequence[Graph], what_if: Scenario, patterns: Collection[str] = ()
+) -> list[Graph]:
+    """The recordings with derived sites, if `what_if` names any or there are `patterns`."""
+    needed = set(patterns)
+    for text in what_if.speedup:
+        try:
+            with suppress(InputError):
+                select(recordings[0], text)
+        except UnderivedError as error:
+            needed.add(error.pattern)
+    return with_derived_sites(recordings, needed) if needed else list(recordings)
+
+
+def derivable_kinds(graph: Graph) -> tuple[str, ...]:
+    return DERIVED_KINDS if len(graph.paths) else ("module",) if len(graph.samples) else ()
+
+
+def require_kind(graph: Graph, kind: str) -> None:
+    """Make sure that `graph` has its sites of this kind, or say why it can have none."""
+    if kind not in DERIVED_KINDS or (kind == "module" and graph.stacks is not None):
+        return
+    if kind not in derivable_kinds(graph):
+        lacking = "samples" if kind == "module" else "call paths"
+        raise InputError(
+            f"This run has no {lacking}, and so no sites of the kind {kind}. {_RECORD}"
+        )
+    if graph.stacks is None:
+        raise UnderivedError(f"{kind}:*")
+    if kind == "line" and all(site.kind != kind for site in graph.stacks.sites):
+        raise InputError(
+            "The sampled code has no line numbers. Build it with -g, and record again."
+        )
+
+
 def select(graph: Graph, text: str) -> list[Target]:
     """The sites that an id, a name or a glob stands for, with any `@ranks:visit` after it."""
     pattern, ranks, visit = text, None, None
@@ -85,12 +152,64 @@ def select(graph: Graph, text: str) -> list[Target]:
     if limited and not _named(graph.sites, text):
         pattern, ranks = limited[1], _ranks(limited[2], graph.ranks, text)
         visit = int(limited[3]) if limited[3] else None
-    found = _named(graph.sites, pattern) or [
-        index for index, site in enumerate(graph.sites) if fnmatchcase(site.name, pattern)
-    ]
+    found = _matching(graph.stored_sites, pattern) or _derived(graph, pattern)
     if not found:
-        raise InputError(f"No site matches {pattern}. {_advice(graph.sites, pattern)}")
+        raise InputError(f"No site matches {pattern}. {_advice(graph, pattern)}")
     return [Target(site, ranks, visit, text if len(found) > 1 else None) for site in found]
+
+
+def select_code(graph: Graph, text: str) -> list[Target]:
+    """As `select`, but it refuses to speed up functions that only call others."""
+    targets = select(graph, text)
+    sites = [target.site for target in targets]
+    if len(graph.paths) and callers_only([graph])[sites].all() and samples_under(graph, sites):
+        name = graph.sites[sites[0]].name if len(sites) == 1 else text
+        raise InputError(
+            f"{text} has no time of its own: all of it is in the functions that it calls. "
+            f"To include those, name under:{name}."
+        )
+    return targets
+
+
+def own_time_caveats(graph: Graph, what_if: Scenario) -> Iterator[Caveat]:
+    """For each function that is sped up by name, though nearly all its time is its callees'."""
+    for text in what_if.speedup if len(graph.paths) else ():
+        (site, *_), *others = select(graph, text)
+        if others or graph.sites[site].kind != "function":
+            continue
+        own = graph.samples.count[graph.samples.site == site].sum()
+        if own < _LITTLE_OWN_TIME * (whole := samples_under(graph, [site])):
+            name = graph.sites[site].name
+            yield Caveat(
+                Topic.RESULT,
+                f"A speedup of {name} shortens only its own code, which is {own / whole:.1%} of "
+                f"the time under it. To include the functions that it calls, name under:{name}.",
+            )
+
+
+def _matching(sites: tuple[Site, ...], pattern: str) -> list[int]:
+    return _named(sites, pattern) or [
+        index for index, site in enumerate(sites) if fnmatchcase(site.name, pattern)
+    ]
+
+
+def _derived(graph: Graph, pattern: str) -> list[int]:
+    """Only an id, or a pattern that spells out its prefix, reaches a derived site."""
+    kind, colon, _ = pattern.partition(":")
+    if colon and kind in DERIVED_KINDS:
+        if graph.stacks is None and len(graph.paths):
+            raise UnderivedError(pattern)
+        require_kind(graph, kind)
+    elif not (_DERIVED_ID.fullmatch(pattern) and len(graph.samples)):
+        return []
+    if (stacks := graph.stacks) is None:
+        raise UnderivedError(pattern)
+    singles, first = graph.sites[stacks.first_site : stacks.first_pair], stacks.first_site
+    if found := _named(singles, pattern):
+        return [first + index for index in found]
+    if names_pairs(pattern) and pattern not in stacks.pairs:
+        raise UnderivedError(pattern)
+    return stacks.pairs.get(pattern) or [first + index for index in _matching(singles, pattern)]
 
 
 def _named(sites: tuple[Site, ...], name: str) -> list[int]:
@@ -111,13 +230,50 @@ def _ranks(text: str, rank_count: int, option: str) -> tuple[int, ...]:
     return tuple(sorted(ranks))
 
 
-def _advice(sites: tuple[Site, ...], pattern: str) -> str:
-    names = list(dict.fromkeys(site.name for site in sites))
+def _advice(graph: Graph, pattern: str) -> str:
+    kind, colon, rest = pattern.partition(":")
+    if colon and kind in DERIVED_KINDS:
+        return _derived_advice([site for site in graph.sites if site.kind == kind], kind, rest)
+    if colon and (meant := difflib.get_close_matches(kind.lower(), DERIVED_KINDS, 1, cutoff=0.7)):
+        return f"Did you mean {meant[0]}:{rest}?"
+    if len(graph.paths) and _SOURCE_LINE.fullmatch(pattern):
+        return f"Write line:{pattern} for that line, or loop:{pattern} for its loop."
+    functions = (site for site in graph.stored_sites if site.kind == "function")
+    if any(fnmatchcase(site.module, pattern) for site in functions if site.module):
+        return f"For all the code in that file, write module:{pattern}."
+    if len(graph.paths) and all(_matching(graph.stored_sites, end) for end in pattern.split("/")):
+        return f"For a function under one of its callers, write under:{pattern}."
+    return _near_names([site.name for site in graph.stored_sites], pattern, "simspt sites")
+
+
+def _derived_advice(sites: list[Site], kind: str, rest: str) -> str:
+    names = [site.name.removeprefix(f"{kind}:") for site in sites]
+    listing = f"simspt sites --kind {kind}"
+    caller, slash, callee = rest.partition("/")
+    if kind == "under" and slash:
+        lacking = [end for end in (caller, callee) if not any(fnmatchcase(n, end) for n in names)]
+        if not lacking:
+            return f"No sample of {callee} has {caller} among its callers."
+        if "/" in callee:
+            return "Name one caller and one callee, as in under:solve/dgemm_."
+        rest = lacking[0]
+    if place := _SOURCE_LINE.fullmatch(rest):
+        file, line = PurePath(place[1]).name, int(place[2])
+        in_file = [site for site in sites if site.line and PurePath(site.file or "").name == file]
+        if near := sorted(in_file, key=lambda site: abs((site.line or 0) - line))[:_NEAR_NAMES]:
+            nearest = ", ".join(site.name for site in near)
+            return f"The nearest with samples: {nearest}. For all of them, see {listing}."
+    if kind != "module" and (held := [site.name for site in sites if site.function == rest]):
+        return f"In {rest}: {', '.join(held[:_NEAR_NAMES])}. For all of them, see {listing}."
+    return _near_names(names, rest, listing, f"{kind}:")
+
+
+def _near_names(names: list[str], pattern: str, command: str, prefix: str = "") -> str:
+    names = list(dict.fromkeys(names))
     if "@" in pattern and any(fnmatchcase(name, pattern.rpartition("@")[0]) for name in names):
         return "Write ranks as in SITE@0,4-7 and a visit as in SITE@3:17."
     word = pattern.strip("*").lower()
     near = [name for name in names if word in name.lower()]
     near = near or difflib.get_close_matches(pattern.strip("*"), names, _NEAR_NAMES, cutoff=0.3)
-    listing = "For all of them, see simspt sites."
-    near = near or names
-    return f"Near names: {', '.join(near[:_NEAR_NAMES])}. {listing}" if near else "It has none."
+    shown = ", ".join(prefix + name for name in (near or names)[:_NEAR_NAMES])
+    return f"Near names: {shown}. For all of them, see {command}." if shown else "It has none."

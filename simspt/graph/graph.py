@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class Graph(RecordedRun):
             for run in (self, *self.repeats):
                 for name, table in run.filled().items():
                     writer.append(name, table)
-                writer.end_recording(kind=run.kind, sites=run.sites, notes=run.notes)
+                writer.end_recording(kind=run.kind, sites=run.stored_sites, notes=run.notes)
 
     def to_pandas(self, table: str = "operations") -> pd.DataFrame:
         """A copy of `operations`, `messages`, `collectives`, `transfers` or `sites`.
@@ -96,7 +97,7 @@ def site_frame(sites: Sequence[Site]) -> pd.DataFrame:
     import pandas as pd
 
     names = [spec.name for spec in fields(Site) if spec.name != "addresses"]
-    return pd.DataFrame([asdict(site) for site in sites], columns=names).astype({"line": "Int64"})
+    return pd.DataFrame([*map(attrgetter(*names), sites)], columns=names).astype({"line": "Int64"})
 
 
 def _operations(graph: Graph) -> dict[str, Any]:

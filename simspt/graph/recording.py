@@ -12,6 +12,7 @@ import numpy as np
 from simspt.graph import tables
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.sites import SITE_KINDS, Site
+from simspt.graph.stacks import Stacks
 from simspt.graph.tables import ANY, AccessKind, OpKind, RunKind, Tier, refuse_rows
 from simspt.support.arrays import NONE, Array, group_ids, lookup, starts_run
 from simspt.support.errors import InputError
@@ -72,6 +73,7 @@ class RecordedRun:
     stretches: tables.Stretches = field(default_factory=tables.Stretches.empty)
     kind: RunKind = RunKind.PROGRAM
     notes: Notes = field(default_factory=Notes)
+    stacks: Stacks | None = None  # Never stored. It comes with the derived sites.
 
     def __post_init__(self) -> None:
         if not len(self.threads) or not len(self.ops):
@@ -87,6 +89,10 @@ class RecordedRun:
     @property
     def ranks(self) -> int:
         return int(self.threads.rank[-1]) + 1
+
+    @property
+    def stored_sites(self) -> tuple[Site, ...]:
+        return self.sites if self.stacks is None else self.sites[: self.stacks.first_site]
 
     @property
     def ordered(self) -> bool:
@@ -203,7 +209,7 @@ def _counts_up(values: Array) -> Array:
 
 
 def _check_layout(run: RecordedRun) -> None:
-    unknown = np.array([site.kind not in SITE_KINDS for site in run.sites])
+    unknown = np.array([site.kind not in SITE_KINDS for site in run.stored_sites])
     refuse_rows(unknown, "sites", "is of an unknown kind. A newer simspt may know it")
     if len({site.id for site in run.sites}) != len(run.sites):
         raise InputError("Invalid graph: two sites share an id.")

@@ -1,16 +1,25 @@
 """Sites: the code points that an experiment can delay or speed up."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, Literal
 
 from simspt.support.text import legible
 
-SiteKind = Literal["call", "function", "region", "lock"]
-SITE_KINDS: tuple[SiteKind, ...] = ("function", "region", "call", "lock")
+SiteKind = Literal["call", "function", "region", "lock", "module", "under", "loop", "line"]
+SITE_KINDS: tuple[SiteKind, ...] = ("function", "region", "call", "lock")  # Those of files.
+DERIVED_KINDS: tuple[SiteKind, ...] = ("module", "under", "loop", "line")  # See graph/deriving.py.
+ALL_KINDS = SITE_KINDS + DERIVED_KINDS
+SAMPLED_KINDS: tuple[SiteKind, ...] = ("function", *DERIVED_KINDS)  # They have no visits.
 SYSTEM = "[system calls and I/O]"  # The function in which a blocked thread is found.
 PAGE_FAULTS = "[page faults]"
+
+
+def digest_of(kind: str, key: str) -> str:
+    """A site's id is the start of this."""
+    return kind[0] + hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()
 
 
 def line_name(file: str, line: int) -> str:
@@ -46,10 +55,10 @@ class Site:
 class SiteTable:
     """Gives each distinct site an index and an id while a graph is being read."""
 
-    def __init__(self) -> None:
-        self._sites: list[Site] = []
+    def __init__(self, earlier: Sequence[Site] = ()) -> None:
+        self._sites = list(earlier)
         self._index: dict[tuple[str, str], int] = {}
-        self._ids: set[str] = set()
+        self._ids = {site.id for site in earlier}
 
     def add(self, kind: SiteKind, name: str, *, key: str | None = None, **details: Any) -> int:
         """The index of the site that `key` (or else `name`) identifies in every recording."""
@@ -67,7 +76,7 @@ class SiteTable:
         return tuple(self._sites)
 
     def _new_id(self, kind: str, key: str) -> str:
-        digest = kind[0] + hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()
+        digest = digest_of(kind, key)
         site_id = next(digest[:n] for n in range(7, len(digest)) if digest[:n] not in self._ids)
         self._ids.add(site_id)
         return site_id

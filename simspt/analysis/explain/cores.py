@@ -27,8 +27,9 @@ def core_shortage(run: Execution) -> CoreShortage | None:
     if sum(waits.sum() for waits in run.core_waits) <= _NOTABLE * timeline.run_time:
         return None
     cores = int(np.bincount(timeline.threads.node + 1).max())
-    sites = np.argsort(-bursts.site_time)[:_MEASURED_SITES]
-    sites = sites[bursts.site_time[sites] > 0]
+    time = bursts.site_time * np.isin(bursts.kinds, run.kinds)
+    sites = np.argsort(-time)[:_MEASURED_SITES]
+    sites = sites[time[sites] > 0]
     nudged = [
         run.change + Change(((Target(site), share),))
         for share in (_NUDGE, -_NUDGE)

@@ -11,7 +11,7 @@ from simspt.analysis.explain.execution import ROUNDING, Execution
 from simspt.analysis.explain.processors import op_of_tasks
 from simspt.analysis.pooling import by_falling
 from simspt.engine.cost.bursts import Bursts
-from simspt.graph.sites import SITE_KINDS
+from simspt.graph.sites import SiteKind
 from simspt.kernels.critical_paths import (
     CERTAIN,
     CONTESTED,
@@ -89,7 +89,7 @@ class CriticalPath:
 
 def sensitivities(run: Execution) -> pd.DataFrame:
     """One row for each site in the window, by falling `least_s`."""
-    bursts, sites, weights = run.bursts, len(run.graph.sites), _weights(run.bursts)
+    bursts, sites, weights = run.bursts, len(run.graph.sites), _weights(run.bursts, run.kinds)
     tolerance, paths = _least_slack(run, weights), _TiedPaths(run)
     work = run.timeline.work_end - run.timeline.work_start
 
@@ -121,10 +121,10 @@ def sensitivities(run: Execution) -> pd.DataFrame:
     return by_falling(table, "least_s", "most_s", "time_s")
 
 
-def _weights(bursts: Bursts) -> PathWeights:
+def _weights(bursts: Bursts, kinds: tuple[SiteKind, ...]) -> PathWeights:
     """Three blocks of a column for each site: its time, minus its time, and its visits."""
     graph, sites = bursts.graph, len(bursts.graph.sites)
-    shares = zip(*map(bursts.group_shares, SITE_KINDS), strict=True)
+    shares = zip(*map(bursts.group_shares, kinds), strict=True)
     group, site, share = map(np.concatenate, shares)
     # A lock is delayed at its release, and any other site at the operation that visits it.
     visited = graph.ops.site[bursts.example]
@@ -148,9 +148,10 @@ def _least_slack(run: Execution, weights: PathWeights) -> Array:
     bursts, sites = run.bursts, len(run.graph.sites)
     least, by_group = np.full(sites, np.inf), np.full(len(bursts.example), np.inf)
     np.minimum.at(by_group, bursts.group, run.slack)
-    visits, sampled = weights.fixed > 0, bursts.group_shares("function")
+    visits = weights.fixed > 0
+    sampled = np.pad(bursts.is_sampled, (0, 2 * sites))[weights.column]
     np.minimum.at(least, weights.column[visits] - 2 * sites, by_group[weights.group[visits]])
-    np.minimum.at(least, sampled.site, by_group[sampled.owner])
+    np.minimum.at(least, weights.column[sampled], by_group[weights.group[sampled]])
     return least
 
 

@@ -11,9 +11,9 @@ import pandas as pd
 from simspt.analysis.explain.processors import fill, lay_out
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.replay import Replay
-from simspt.engine.scenario import Change
+from simspt.engine.scenario import Change, require_kind
 from simspt.engine.timeline import Timeline
-from simspt.graph.sites import SiteKind
+from simspt.graph.sites import DERIVED_KINDS, SITE_KINDS, SiteKind
 from simspt.kernels.excess import Steps
 from simspt.support.arrays import NONE, Array, group_ids, heaviest, lookup, offsets, ranges
 from simspt.support.errors import InputError, suggestion
@@ -73,6 +73,11 @@ class Execution:
         return np.where(slack > ROUNDING * self.timeline.run_time, slack, 0.0)
 
     @property
+    def kinds(self) -> tuple[SiteKind, ...]:
+        """Those whose sites get a row each. A derived kind is among them only if it is `by`."""
+        return (*SITE_KINDS, *(kind for kind in DERIVED_KINDS if kind == self.by))
+
+    @property
     def processors(self) -> int:
         return len(self.steps.rank)
 
@@ -130,14 +135,16 @@ class Ledger:
     """
 
     def __init__(self, bursts: Bursts, by: str | None = None) -> None:
-        if by is not None and by not in KINDS:
-            raise InputError(f"Cannot charge time by {by}. {suggestion(by, KINDS)}")
+        known_kinds = KINDS + DERIVED_KINDS
+        if by is not None and by not in known_kinds:
+            raise InputError(f"Cannot charge time by {by}. {suggestion(by, known_kinds)}")
+        require_kind(bursts.graph, by or "")
         self.graph, self.group = bursts.graph, bursts.group
         self.unnamed = len(self.graph.sites)
         self.call_site = self.site_of_call(bursts.example)
         uncovered = np.ones(len(bursts.example), bool)
         parts = []
-        for kind in sorted(KINDS, key=lambda kind: kind != by):
+        for kind in [*(each for each in known_kinds if each == by), *KINDS]:
             owner, site, share = bursts.group_shares(kind, innermost=True)
             wanted = uncovered[owner]
             parts.append((owner[wanted], site[wanted], share[wanted]))

@@ -188,7 +188,7 @@ def iteration_table(
     graph, steps, targets = run.graph, run.steps, select(run.graph, site)
     if targets[0].visit is not None:
         raise InputError(f"--iterations shows every visit. Leave the visit out of {site}.")
-    share = np.minimum(sum(run.bursts.share_of(target.site) for target in targets), 1)
+    share = run.bursts.share_of(*(target.site for target in targets))
     work = (steps.called - steps.begin) * lookup(share, steps.op, 0.0)
     calls = np.isin(lookup(graph.ops.site, steps.op), [target.site for target in targets])
     iteration, count = _iteration_of_steps(run, ending_steps(run, period)), period.iterations

@@ -125,7 +125,7 @@ def _critical_table(bursts: Bursts, chance: Array, on_path: Array) -> pd.DataFra
     table = pd.DataFrame(
         {name: [getattr(site, name) for site in sites] for name in ("id", "name", "kind")}
         | {"chance": chance, "critical_s": on_path / NS_PER_S}
-    )[(bursts.site_time > 0) | (bursts.site_visits > 0)]
+    )[((bursts.site_time > 0) | (bursts.site_visits > 0)) & np.isin(bursts.kinds, SITE_KINDS)]
     return by_falling(table, *_MOST_CRITICAL)
 
 

@@ -17,7 +17,7 @@ from simspt.analysis.scale.fit import Scatter
 from simspt.analysis.scale.formulas import FEWEST_POINTS, NAMES_FOR_RANKS, RANKS
 from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
-from simspt.engine.scenario import Change, Scenario, Target
+from simspt.engine.scenario import Change, Scenario, Target, deriving, with_named_sites
 from simspt.formats import Run, load
 from simspt.formats.extrap import read_extrap
 from simspt.graph.graph import Graph
@@ -175,9 +175,12 @@ class Runs:
         return [round(time - untreated, 3) / NS_PER_S for time in treated]
 
     def _replayed(self, graph: Graph) -> Execution:
-        replay = Replay.of(graph, self._options)
-        change = replay.resolve(self.what_if)
-        return Execution(replay.typical(change), change)
+        def attempt(patterns: frozenset[str]) -> Execution:
+            replay = Replay.of(with_named_sites([graph], self.what_if, patterns)[0], self._options)
+            change = replay.resolve(self.what_if)
+            return Execution(replay.typical(change), change)
+
+        return deriving(attempt)
 
     def _fewest_and_most(self) -> list[Array]:
         """The recordings at two points that differ in ranks, and if possible in nothing else."""

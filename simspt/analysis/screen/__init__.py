@@ -19,12 +19,12 @@ from simspt.analysis.screen.measurement import Measurement, Prescreen
 from simspt.analysis.screen.plan import PlanStep, conclusion, make_plan, verify_command
 from simspt.analysis.screen.readings import GainBounds
 from simspt.analysis.stability import any_order_warnings
+from simspt.analysis.wrappers import wrappers
 from simspt.engine.scenario import Scenario
 from simspt.formats import Run
 from simspt.support.arrays import Array
 from simspt.support.units import NS_PER_S
 
-_OWN_SHARE_OF_A_WRAPPER = 0.25
 _FIGURES = ("effect", "gain", "ceiling")
 
 
@@ -136,12 +136,7 @@ def screen_ensemble(
 
 def _contenders(measured: Measurement) -> list[Factor]:
     """The factors worth naming. `main` gains the most of any region, but that is no advice."""
-    recordings = measured.experiment.work
-    whole_time = mean(each.site_time for each in recordings)
-    own_time = mean(each.own_time for each in recordings)
-    is_wrapper = own_time < _OWN_SHARE_OF_A_WRAPPER * whole_time
-    # What holds tasks is the program that they all run.
-    is_wrapper &= measured.experiment.ensemble.typical.graph.ordered
+    is_wrapper = wrappers(measured.experiment.work)
     factors = [factor for factor in measured.effects if factor.can_speed_up]
     return [f for f in factors if not (f.target and is_wrapper[f.target.site])] or factors
 

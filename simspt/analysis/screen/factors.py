@@ -8,19 +8,23 @@ import numpy as np
 
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.pooling import mean
-from simspt.analysis.sites import ChangedWork
+from simspt.analysis.sites import ChangedWork, has_own_code
+from simspt.analysis.wrappers import whole_programs
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.work import delayed_ops, hastened_ops
-from simspt.engine.scenario import Target, select
-from simspt.graph.sites import SITE_KINDS, SiteKind
+from simspt.engine.scenario import Target, require_kind, select, select_code
+from simspt.graph.deriving import callers_only
+from simspt.graph.sites import ALL_KINDS, DERIVED_KINDS, SAMPLED_KINDS, SITE_KINDS, SiteKind
 from simspt.machine.machine import Machine, with_settings
 from simspt.machine.parameters import RATES, TIMES, is_parameter
 from simspt.machine.targets import retuned
 from simspt.support.arrays import Array
-from simspt.support.errors import InputError, suggestion
+from simspt.support.errors import Caveat, InputError, Topic, suggestion
+from simspt.support.matrices import sparse
 from simspt.support.units import format_time, parse_share, parse_time, split
 
 _ALMOST_NOTHING = 1e-12  # A rate cannot be multiplied by infinity.
+_MOST_DERIVED = 256
 
 
 @dataclass(frozen=True)
@@ -95,13 +99,18 @@ def choose_factors(
     ensemble: Ensemble, by: str | None, named: Sequence[str], treatment: Treatment
 ) -> list[Factor]:
     """The named sites and parameters. If no site is named, `by` or the run decides which."""
-    recordings, bursts = ensemble.bursts, ensemble.typical.bursts
-    if by is not None and by not in SITE_KINDS:
-        raise InputError(f"Cannot screen by {by}. {suggestion(by, SITE_KINDS)}")
-    site_names = {site.name for site in bursts.graph.sites}
+    if by is not None and by not in ALL_KINDS:
+        raise InputError(f"Cannot screen by {by}. {suggestion(by, ALL_KINDS)}")
+    require_kind(ensemble.typical.graph, by or "")
+    graph = ensemble.typical.graph
+    site_names = {site.name for site in graph.sites}
     settings = [t for t in named if t not in site_names and is_parameter(t.partition("=")[0])]
-    targets = [t for text in named if text not in settings for t in _named(bursts, text, by)]
-    if not targets and (by or not settings):
+    targets = [t for text in named if text not in settings for t in _named(ensemble, text, by)]
+    recordings = ensemble.bursts
+    work = [ChangedWork(replay, change) for replay, change in ensemble]
+    if not targets and by in DERIVED_KINDS:
+        targets = [Target(site) for site in _parts(ensemble, work, by)]
+    elif not targets and (by or not settings):
         kind = by or _default(recordings, treatment)
         sites = _sites_of(recordings, kind)
         if kind == "function":  # One that runs only between polls may gain in another reading.
@@ -109,11 +118,11 @@ def choose_factors(
                 {*sites, *(s for r in ensemble.replays for s in r.sampled_sites.tolist())}
             )
         targets = [Target(site) for site in sites]
-    work = [ChangedWork(replay, change) for replay, change in ensemble]
     factors = [_site_factor(work, target) for target in targets]
-    if treatment.delay and any(factor.kind == "function" for factor in factors):
+    if treatment.delay and (sampled := [f.kind for f in factors if f.kind in SAMPLED_KINDS]):
+        what = "subtree" if sampled[0] == "under" else sampled[0]
         raise InputError(
-            "A function cannot be delayed, as samples do not count its visits. "
+            f"A {what} cannot be delayed, as samples do not count its visits. "
             "Use --treatment 10%, or --by call."
         )
     parameters = [_parameter_factor(text, treatment) for text in dict.fromkeys(settings)]
@@ -147,9 +156,46 @@ def within(bursts: Bursts, target: Target) -> Array:
     return np.isin(graph.op_rank, target.ranks or np.arange(graph.ranks))
 
 
-def _named(bursts: Bursts, text: str, by: str | None) -> list[Target]:
-    graph = bursts.graph
-    found = [t for t in select(graph, text) if by in (None, graph.sites[t.site].kind)]
+def _parts(ensemble: Ensemble, work: Sequence[ChangedWork], kind: str) -> list[int]:
+    """The derived sites of one kind that are worth a place in a design."""
+    bursts = ensemble.typical.bursts
+    is_present = (bursts.kinds == kind) & has_own_code(ensemble.bursts)
+    assert bursts.graph.stacks is not None
+    is_present[bursts.graph.stacks.first_pair :] = False
+    is_part = is_present & ~whole_programs(work)
+    if not len(sites := np.flatnonzero(is_part if is_part.any() else is_present)):
+        raise InputError(f"This run has no {kind} sites to screen. Use --by function.")
+    if len(sites) > _MOST_DERIVED:
+        # What only one rank of many runs is short in the sum, and may still hold up all.
+        longest = mean(_on_busiest_rank(each) for each in work)[sites]
+        order = np.argsort(-longest, kind="stable")
+        note = (
+            f"Only the longest {_MOST_DERIVED} of {len(sites):,} {kind} sites are screened. No "
+            f"other takes over {format_time(longest[order[_MOST_DERIVED]])} on any rank. "
+            "To screen one, name it with --factor."
+        )
+        ensemble.warn(ensemble.typical, [Caveat(Topic.RESULT, note)])
+        sites = np.sort(sites[order[:_MOST_DERIVED]])
+    return list(sites.tolist())
+
+
+def _on_busiest_rank(work: ChangedWork) -> Array:
+    """By derived site: the most time that any one rank spends in it."""
+    graph, (cost_class, stack, share) = work.bursts.graph, work.stacks
+    stacks, classes = graph.stacks, int(work.cost_class.max()) + 1
+    assert stacks is not None
+    by_class = sparse(work.work, graph.op_rank, work.cost_class, (graph.ranks, classes))
+    by_stack = by_class @ sparse(share, cost_class, stack, (classes, len(stacks)))
+    return np.asarray((by_stack @ stacks.members).max(axis=0).toarray()).ravel()
+
+
+def _named(ensemble: Ensemble, text: str, by: str | None) -> list[Target]:
+    graph = ensemble.typical.graph
+    is_caller = callers_only([replay.graph for replay in ensemble.replays])
+    found = [t for t in select(graph, text) if not is_caller[t.site]] or select_code(graph, text)
+    found = [t for t in found if by in (None, graph.sites[t.site].kind)]
+    if not found and by in DERIVED_KINDS and not text.startswith(f"{by}:"):
+        raise InputError(f"--factor {text} matches no {by}. Write {by}:{text}, or leave out --by.")
     if not found:
         raise InputError(f"--factor {text} matches no {by}. Leave out --by.")
     return [target._replace(option=None) for target in found]

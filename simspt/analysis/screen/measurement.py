@@ -156,17 +156,20 @@ def _prescreen(
 def _least_slack(replay: Replay, timeline: Timeline, factors: Sequence[Factor]) -> Array:
     """For each factor, the least slack of any operation that its site can lengthen or shorten."""
     graph, holds = replay.graph, replay.graph.holds
-    kinds = {graph.sites[factor.target.site].kind for factor in factors if factor.target}
+    bursts, slack = replay.bursts, timeline.slack
+    by_group = np.full(len(bursts.example), np.inf)
+    np.minimum.at(by_group, bursts.group, slack)
     touched = [
-        (np.arange(len(graph.ops)), graph.ops.site),
-        (holds.acquire, holds.site),
-        (holds.release, holds.site),
-        *(replay.bursts.shares(kind)[:2] for kind in kinds),
+        (slack, graph.ops.site),
+        (slack[holds.acquire], holds.site),
+        (slack[holds.release], holds.site),
     ]
-    slack = timeline.slack
+    for kind in {graph.sites[factor.target.site].kind for factor in factors if factor.target}:
+        group, site, _ = bursts.group_shares(kind)
+        touched.append((by_group[group], site))
     least = np.full(len(graph.sites), np.inf)
-    for op, site in touched:
-        np.minimum.at(least, site[site != NONE], slack[op[site != NONE]])
+    for spare, site in touched:
+        np.minimum.at(least, site[site != NONE], spare[site != NONE])
     return least[[factor.target.site for factor in factors if factor.target]]
 
 
@@ -254,10 +257,8 @@ def _interaction_kind(measured: Measurement, a: Factor, b: Factor, effect: float
         return "strengthen" if (effect < 0) == both_lower else "weaken"
     if effect < 0:
         return "parallel"
-    share_bursts = any(
-        np.isin(bursts.groups_of(a.target.site)[0], bursts.groups_of(b.target.site)[0]).any()
-        for bursts in experiment.ensemble.bursts
+    # The ranks of one site divide it between them.
+    overlap = a.target.site != b.target.site and any(
+        bursts.overlap(a.target.site, b.target.site) for bursts in experiment.ensemble.bursts
     )
-    # Sampled functions divide a burst between them, and so do the ranks of one site.
-    divide = a.kind == b.kind == "function" or a.target.site == b.target.site
-    return "overlap" if share_bursts and not divide else "series"
+    return "overlap" if overlap else "series"

@@ -19,7 +19,7 @@ from simspt.analysis.sweep.grid import Axis, Vary, grid_changes, parse_axes
 from simspt.analysis.sweep.journal import Journal, fingerprint
 from simspt.engine.options import ReplayOptions, in_one_order
 from simspt.engine.replay import Replay
-from simspt.engine.scenario import Change, Scenario
+from simspt.engine.scenario import Change, Scenario, deriving
 from simspt.formats import Run, load
 from simspt.graph.graph import Graph
 from simspt.support.arrays import Array
@@ -68,7 +68,8 @@ def sweep(
     words = {
         name: value for name, value in options.items() if name not in (*WHAT_IF, *_WHERE_TO_RUN)
     }
-    return in_one_order(partial(_sweep, load(run), scenario, vary, csv, words), replay_options)
+    study = partial(_sweep, load(run), scenario, vary, csv, words)
+    return in_one_order(lambda chosen: deriving(partial(study, chosen)), replay_options)
 
 
 def _sweep(
@@ -78,8 +79,9 @@ def _sweep(
     csv: PathLike | None,
     words: dict[str, Any],
     options: ReplayOptions,
+    patterns: frozenset[str],
 ) -> Sweep:
-    ensemble = Ensemble(graph, replace(what_if, machine=None, set={}), options)
+    ensemble = Ensemble(graph, replace(what_if, machine=None, set={}), options, patterns)
     axes = parse_axes(vary, ensemble.typical)
     grids = _grids(ensemble, axes, what_if)
     journal = None
@@ -87,7 +89,7 @@ def _sweep(
     if csv and not is_stream(csv) and not options.after_stall:
         check_output(csv, Output.TABLE)  # Side files are known by now.
         studies = [*map(_study_of, ensemble.replays, grids, repeat(words))]
-        if graph.repeats:
+        if graph.repeats and ensemble.typical.graph.stacks is None:
             _drop_partial_journal(csv, graph, axes, what_if, words)
         journal = Journal(csv, "+".join(studies))
     try:

@@ -11,9 +11,11 @@ from typing import Self
 import numpy as np
 
 from simspt.engine.anchor.readings import Doubt, Judge, Reading
-from simspt.engine.cost.profiles import Shares, fold
+from simspt.engine.cost.profiles import Profiles, Shares, fold
+from simspt.engine.cost.stack_shares import StackShares
 from simspt.graph.graph import Graph
-from simspt.graph.sites import SITE_KINDS, SiteKind
+from simspt.graph.sites import DERIVED_KINDS, SAMPLED_KINDS, SiteKind
+from simspt.graph.stacks import Stacks
 from simspt.graph.tables import Holds, OpKind, RunKind
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, ranges, starts_run
 
@@ -23,13 +25,16 @@ class Bursts:
         self.graph, judge = graph, Judge(reading)
         ops = graph.ops
         self.kinds = np.array([site.kind for site in graph.sites], str)
+        self.is_sampled = np.isin(self.kinds, SAMPLED_KINDS)
         ending_call = self._ending_calls()
         holding, lock_shares = _held_locks(graph)
         keys = [ops.site, ops.context, ending_call]
-        profiles = None
-        if len(graph.samples):
-            profiles = fold(graph, np.where(ending_call < 0, ops.site, ending_call), judge)
-            keys.append(profiles.of_op)
+        family = np.where(ending_call < 0, ops.site, ending_call)
+        by_function = fold(graph, family, judge) if len(graph.samples) else None
+        by_stack = (
+            fold(graph, family, judge, graph.stacks) if by_function and graph.stacks else None
+        )
+        keys += [profiles.of_op for profiles in (by_function, by_stack) if profiles]
         if len(graph.holds):
             releases = np.full(len(ops), NONE, np.int32)
             releases[self.unlocks.release] = self.unlocks.site
@@ -42,17 +47,23 @@ class Bursts:
             "call": _whole(ending_call[self.example]),
             "region": self._region_shares(),
             "lock": _spread(lookup(holding, self.example), lock_shares),
-            "function": _whole(self.example[:0]),
         }
-        # By group: 1/√n for shares from n samples, and how many such errors a speedup is off by.
-        self.share_error, self.lean = np.zeros(len(self.example)), 0
-        if profiles:
-            profile = profiles.of_op[self.example]
-            self._shares["function"] = _spread(profile, profiles.shares)
-            self.share_error = lookup(profiles.precision, profile, np.inf) ** -0.5
+        self.functions = self.sampled = self._stack_shares(by_function, None)
+        if graph.stacks is not None:
+            self.sampled = self._stack_shares(by_stack, graph.stacks)
+        self.lean = 0  # How many errors of the shares a speedup is off by.
         self.other_readings = list(judge.others)
-        if self.share_error.any():
+        if self.functions.error.any() or self.sampled.error.any():
             self.other_readings += [Reading(Doubt.SHARES, verdict) for verdict in (False, True)]
+
+    def _stack_shares(self, profiles: Profiles | None, stacks: Stacks | None) -> StackShares:
+        if profiles is None:
+            rows, error = _whole(self.example[:0]), np.zeros(len(self.example))
+        else:
+            profile = profiles.of_op[self.example]
+            rows = _spread(profile, profiles.shares)
+            error = lookup(profiles.precision, profile, np.inf) ** -0.5
+        return StackShares(self.kinds, stacks, rows, error)
 
     def read_as(self, reading: Reading) -> Self:
         if reading.doubt is not Doubt.SHARES:
@@ -65,7 +76,7 @@ class Bursts:
     def site_time(self) -> Array:
         """The computation that a speedup of each site would shorten, summed over ranks."""
         work = self.graph.ops.work
-        return np.sum([self.by_site(work, kind) for kind in SITE_KINDS], axis=0)  # type: ignore[no-any-return]
+        return self.by_whole_site(work) + self._by_sampled_site(work)
 
     @cached_property
     def site_visits(self) -> Array:
@@ -91,25 +102,53 @@ class Bursts:
 
     def by_site(self, time: Array, kind: SiteKind, *, innermost: bool = False) -> Array:
         """Charge a time for each operation to sites; regions include those inside them."""
+        if kind in SAMPLED_KINDS and not innermost:
+            return self._by_sampled_site(time) * (self.kinds == kind)
         shares = self.group_shares(kind, innermost)
         by_group = np.bincount(self.group, time, len(self.example))
         charged = by_group[shares.owner] * shares.share
         return np.bincount(shares.site, charged, len(self.graph.sites)).astype(float)
 
+    def by_whole_site(self, time: Array) -> Array:
+        """Likewise to the sites of all kinds that have whole bursts."""
+        return np.asarray(sum(self.by_site(time, kind) for kind in self._shares))
+
+    def _by_sampled_site(self, time: Array) -> Array:
+        by_group = np.bincount(self.group, time, len(self.example))
+        return np.asarray(sum(each.by_site(each.by_stack(by_group)) for each in self._samplings))
+
+    @property
+    def _samplings(self) -> dict[StackShares, None]:
+        return dict.fromkeys([self.functions, self.sampled])
+
+    def _sampling(self, *kinds: str) -> StackShares:
+        return self.functions if set(kinds) == {"function"} else self.sampled
+
     def shares(self, kind: SiteKind, *, innermost: bool = False) -> Shares:
         """Rows of (operation, site, the site's share of its work)."""
         return _spread(self.group, self.group_shares(kind, innermost))
 
-    def share_of(self, site: int) -> Array:
-        """For each operation, the share of its work that belongs to `site`."""
-        groups, share = self.groups_of(site)
-        return np.bincount(groups, share, len(self.example)).astype(float)[self.group]
+    def share_of(self, *sites: int) -> Array:
+        """For each operation, the share of its work that belongs to any of `sites`."""
+        parts = [self.groups_of(site) for site in sites if not self.is_sampled[site]]
+        if sampled := [site for site in sites if self.is_sampled[site]]:
+            parts.append(self._sampling(*self.kinds[sampled]).groups_of(*sampled))
+        groups, share = map(np.concatenate, zip(*parts, strict=True))
+        return np.minimum(np.bincount(groups, share, len(self.example)), 1.0)[self.group]
 
     def groups_of(self, site: int) -> tuple[Array, Array]:
         """The groups in which `site` has a share, and those shares."""
+        if self.is_sampled[site]:
+            return self._sampling(self.kinds[site]).groups_of(site)
         shares, bounds = self._by_site
         rows = slice(bounds[site], bounds[site + 1])
         return shares.owner[rows], shares.share[rows]
+
+    def overlap(self, a: int, b: int) -> bool:
+        """Whether two sites hold some of the same computation."""
+        if self.is_sampled[a] and self.is_sampled[b]:
+            return bool(np.isin(self.sampled.inside(a), self.sampled.inside(b)).any())
+        return bool(np.isin(self.groups_of(a)[0], self.groups_of(b)[0]).any())
 
     def visits_to(self, site: int) -> Array:
         """The operations whose work a delay at `site` lengthens, in program order."""
@@ -136,7 +175,9 @@ class Bursts:
     def group_shares(self, kind: SiteKind, innermost: bool = False) -> Shares:
         if kind == "region" and innermost:
             return _whole(lookup(self.graph.contexts.site, self.graph.ops.context[self.example]))
-        return self._shares[kind]
+        if kind in DERIVED_KINDS:
+            return self.sampled.of_kind(kind, innermost)
+        return self.functions.rows if kind == "function" else self._shares[kind]
 
     def _ending_calls(self) -> Array:
         """For each operation, the call site at which its burst ends."""

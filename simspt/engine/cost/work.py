@@ -1,16 +1,16 @@
 """What a scenario does to computation: first resolved against a run, then as costs."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, count
-from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from simspt.engine.cost.bursts import Bursts
-from simspt.engine.scenario import Change, Scenario, Target, select
+from simspt.engine.cost.profiles import Shares
+from simspt.engine.cost.scales import CostClasses, WorkScales, tabulated
+from simspt.engine.scenario import Change, Scenario, Target, select, select_code
 from simspt.kernels.dag import Costs
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine, resolve_machine, with_settings
@@ -21,18 +21,13 @@ from simspt.support.arrays import (
     among,
     flat,
     group_ids,
-    offsets,
     position_in_group,
-    ranges,
 )
 from simspt.support.errors import InputError, Topic
 from simspt.support.text import counted
 from simspt.support.units import parse_share, parse_time
 
-_GREATEST_SLOWDOWN = 1e30
-
-Key = TypeVar("Key")
-_Sites = Target | tuple[Target, ...]  # Their common time is sped up once.
+_ROUNDING = 1e-9
 
 
 class _Part(NamedTuple):
@@ -42,20 +37,14 @@ class _Part(NamedTuple):
     amount: Array
 
 
-class _Reach(NamedTuple):
-    """What one speedup shortens: whole bursts, and in other bursts the shares of functions."""
-
-    whole: _Part
-    sampled: _Part
-    function: Array  # By row of `sampled`.
-
-
 def resolve(scenario: Scenario, bursts: Bursts, source: Machine) -> Change:
     machine = None
     if scenario.machine is not None:
         machine = completed(resolve_machine(scenario.machine), source)
     if scenario.set:
         machine = with_settings(machine or source, scenario.set)
+    for site, _ in machine.site_speeds if machine and machine != source else ():
+        select_code(bursts.graph, site)
     speedups = [_speedup(bursts, *option) for option in scenario.speedup.items()]
     delays = [_delay(bursts, *option) for option in scenario.delay.items()]
     return Change(sum(speedups, ()), sum(delays, ()), machine)
@@ -66,7 +55,7 @@ def _speedup(bursts: Bursts, site: str, text: str) -> tuple[tuple[Target, float]
         raise InputError(
             f"A speedup of {text} would remove more time than {site} takes. Use 100% or less."
         )
-    targets = select(bursts.graph, site)
+    targets = select_code(bursts.graph, site)
     if targets[0].visit is not None:
         targets = _visited(bursts, site, targets, "Leave out the visit.")
     return tuple((target, share) for target in targets)
@@ -87,11 +76,9 @@ def _visited(
 ) -> list[Target]:
     """The targets whose visits are known."""
     graph = bursts.graph
-    counted_targets = [t for t in targets if graph.sites[t.site].kind != "function"]
+    counted_targets = [t for t in targets if not bursts.is_sampled[t.site]]
     if not counted_targets:
-        raise InputError(
-            f"{site} is a sampled function, and samples do not count visits. {remedy}", topic
-        )
+        raise InputError(f"{_uncounted(bursts, site, targets)} {remedy}", topic)
     first = counted_targets[0]
     if first.visit is not None and not any(len(delayed_ops(bursts, t)) for t in counted_targets):
         ops = delayed_ops(bursts, first._replace(visit=None, ranks=(first.ranks or (0,))[:1]))
@@ -101,6 +88,11 @@ def _visited(
             f"{visits} in the window."
         )
     return counted_targets
+
+
+def _uncounted(bursts: Bursts, site: str, targets: list[Target]) -> str:
+    what = "a sampled function" if bursts.kinds[targets[0].site] == "function" else "sampled code"
+    return f"{site} is {what}, and samples do not count visits."
 
 
 def delayed_ops(bursts: Bursts, target: Target) -> Array:
@@ -152,8 +144,10 @@ class WorkCosts:
                     alone[ops] = ops
             self._split_by_rank(alone)
         self.of_op, self.classes = flat(self.of_op, np.int32), len(self._example)
-        self._bounds = offsets(bursts.group[self._example], len(bursts.example))
-        self._reaches: dict[_Sites, _Reach] = {}
+        classes = CostClasses(bursts, self._example, self.rank, partial(hastened_ops, bursts))
+        self._by_function = self._by_stack = WorkScales(classes, bursts.functions)
+        if bursts.sampled is not bursts.functions:
+            self._by_stack = WorkScales(classes, bursts.sampled)
         self._visits: dict[Target, _Part] = {}
 
     def _split_by_rank(self, alone: Array) -> None:
@@ -172,43 +166,43 @@ class WorkCosts:
         slowness = self._slowness([change.machine or self._source for change in changes])
         changes = [self._with_site_changes(change) for change in changes]
         offset = np.zeros((self.classes, len(changes)))
-        targets, cells, lengths = _tabulated([change.delays for change in changes])
+        targets, cells, lengths = tabulated([change.delays for change in changes])
         delay = np.zeros((len(targets), len(changes)))
         np.add.at(delay, cells, lengths)
         row, (cost_class, visits) = _joined([self._visits_to(target) for target in targets])
         np.add.at(offset, cost_class, visits[:, None] * delay[row])
         return Costs(self._scales(changes) * slowness, offset)
 
-    @np.errstate(over="ignore", invalid="ignore")
+    def stack_shares(self, change: Change) -> Shares:
+        """Rows sorted by cost class: the share of its changed work that each stack has."""
+        return self._by_stack.shares(self._with_site_changes(change))
+
+    def function_shares(self, change: Change) -> Shares:
+        """Likewise for each function."""
+        change = self._with_site_changes(change)
+        if change == self._part(change, derived=False):
+            return self._by_function.shares(change)
+        cost_class, stack, share = self._by_stack.shares(change)
+        return Shares(cost_class, self._bursts.sampled.function[stack], share)
+
     def _scales(self, changes: Sequence[Change]) -> Array:
-        """Speedups of the same code multiply. Sampled functions each have a part of a burst."""
-        sites, cells, shares = _tabulated([_by_option(change.speedups) for change in changes])
-        kept = np.ones((len(sites), len(changes)))
-        np.multiply.at(kept, cells, 1 - shares)
-        reaches = [self._reach_of(each) for each in sites]
-        by_function, by_others = np.ones((2, len(self._example), len(changes)))
+        """Stacks only refine what functions say, so naming a derived site moves no other answer."""
+        if self._by_stack is self._by_function:
+            return self._by_function.scales(changes)
+        stored = [self._part(change, derived=False) for change in changes]
+        if not any(change.speedups for change in stored):
+            return self._by_stack.scales(changes)
+        derived = [self._part(change, derived=True) for change in changes]
+        if not any(change.speedups for change in derived):
+            return self._by_function.scales(stored)
+        further, before = self._by_stack.scales(derived), self._by_stack.scales(stored)
+        np.divide(self._by_stack.scales(changes), before, out=further, where=before > _ROUNDING)
+        return np.asarray(self._by_function.scales(stored) * further)
 
-        row, (cost_class, _) = _joined([reach.whole for reach in reaches])
-        np.multiply.at(by_others, cost_class, kept[row])
-
-        row, (cost_class, share) = _joined([reach.sampled for reach in reaches])
-        function = np.concatenate([row[:0], *(reach.function for reach in reaches)])
-        piece, first = group_ids(cost_class, function)
-        kept_of_piece = kept[row[first]]
-        again = np.flatnonzero(first[piece] != np.arange(len(piece)))
-        np.multiply.at(kept_of_piece, piece[again], kept[row[again]])
-        np.subtract.at(by_function, cost_class[first], share[first, None] * (1 - kept_of_piece))
-        if self._bursts.lean:
-            squares = np.zeros_like(by_function)
-            np.add.at(squares, cost_class[first], share[first, None] * (1 - kept_of_piece) ** 2)
-            deviation = np.sqrt((squares - (1 - by_function) ** 2).clip(0))
-            error = self._bursts.share_error[self._bursts.group[self._example], None] * deviation
-            saved = 1 - by_function
-            by_function -= self._bursts.lean * np.sign(saved) * np.minimum(error, np.abs(saved))
-        scales = np.maximum(by_function, 0) * by_others
-        if not (scales <= _GREATEST_SLOWDOWN).all():
-            raise InputError("Together, these slowdowns pass the limit of 1e30 times. Give fewer.")
-        return np.asarray(scales)
+    def _part(self, change: Change, *, derived: bool) -> Change:
+        first = len(self._bursts.graph.stored_sites)
+        chosen = (each for each in change.speedups if (each[0].site >= first) == derived)
+        return replace(change, speedups=tuple(chosen))
 
     def _slowness(self, machines: Sequence[Machine]) -> Array:
         """A column for each machine. The run holds the source's speeds, so only changes count."""
@@ -233,37 +227,14 @@ class WorkCosts:
         before, after = dict(source.site_transfers), dict(target.site_transfers)
         for site in before | after:
             ns = after.get(site, 0.0) - before.get(site, 0.0)
-            visited = [
-                t for t in self._select(site) if self._bursts.graph.sites[t.site].kind != "function"
-            ]
+            visited = [t for t in self._select(site) if not self._bursts.is_sampled[t.site]]
             if not visited:
                 raise InputError(
-                    f"site_transfer: {site} is a sampled function, and samples do not count "
-                    "visits. Name a region, or the call that follows it."
+                    f"site_transfer: {_uncounted(self._bursts, site, self._select(site))} "
+                    "Name a region, or the call that follows it."
                 )
             change += Change(delays=tuple((found, ns) for found in visited))
         return change
-
-    def _reach_of(self, sites: _Sites) -> _Reach:
-        if sites not in self._reaches:
-            targets = [sites] if isinstance(sites, Target) else sites
-            row, (cost_class, share) = _joined([self._share(target) for target in targets])
-            site = np.array([target.site for target in targets])[row]
-            whole = np.unique(cost_class[self._bursts.kinds[site] != "function"])
-            rest = ~np.isin(cost_class, whole)
-            self._reaches[sites] = _Reach(
-                _Part(whole, np.ones(len(whole))), _Part(cost_class[rest], share[rest]), site[rest]
-            )
-        return self._reaches[sites]
-
-    def _share(self, target: Target) -> _Part:
-        groups, share = self._bursts.groups_of(target.site)
-        many = self._bounds[groups + 1] - self._bounds[groups]
-        cost_class, share = ranges(self._bounds[groups], many), np.repeat(share, many)
-        chosen = np.isin(self.rank[cost_class], target.ranks) if target.ranks else slice(None)
-        if target.visit is not None:
-            chosen = np.isin(self._example[cost_class], hastened_ops(self._bursts, target))
-        return _Part(cost_class[chosen], share[chosen])
 
     def _visits_to(self, target: Target) -> _Part:
         if target not in self._visits:
@@ -280,34 +251,6 @@ class WorkCosts:
             )
             self._visits[target] = _Part(cost_class, visits)
         return self._visits[target]
-
-
-def _by_option(speedups: Sequence[tuple[Target, float]]) -> Sequence[tuple[_Sites, float]]:
-    """`speedups`, with those that one SITE option matched taken together."""
-    alone = [speedup for speedup in speedups if speedup[0].option is None]
-    if len(alone) == len(speedups):
-        return alone
-    options: dict[tuple[str, float, int], list[Target]] = defaultdict(list)
-    uses: Counter[tuple[Target, float]] = Counter()  # The same words may be applied twice.
-    for target, share in speedups:
-        if target.option is not None:
-            uses[target, share] += 1
-            options[target.option, share, uses[target, share]].append(target)
-    return [*alone, *((tuple(targets), share) for (_, share, _), targets in options.items())]
-
-
-def _tabulated(
-    columns: Sequence[Sequence[tuple[Key, float]]],
-) -> tuple[list[Key], tuple[Array, Array], Array]:
-    """The distinct keys, and each pair's row and column, and its value.
-
-    A screening design names half of all sites in each change, so this is done in bulk.
-    """
-    pairs = list(chain.from_iterable(columns))
-    rows: dict[Key, int] = defaultdict(count().__next__)
-    row = np.fromiter(map(rows.__getitem__, map(itemgetter(0), pairs)), int, len(pairs))
-    column = np.repeat(np.arange(len(columns)), [len(each) for each in columns])
-    return list(rows), (row, column), np.fromiter(map(itemgetter(1), pairs), float, len(pairs))
 
 
 def _joined(parts: Sequence[_Part]) -> tuple[Array, _Part]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from simspt.graph.sites import SAMPLED_KINDS
 from simspt.support.text import counted, percent
 from simspt.support.units import format_rate, format_seconds
 from simspt.views.bounds import are_wide, not_shown, span
@@ -121,7 +122,7 @@ def _path(result: Explanation, top: int) -> None:
         _plain("Kind", "kind", "<"),
         ("1% faster", ">", lambda row: format_seconds(-row.least_s / 100)),
         ("1% slower", ">", lambda row: f"+{format_seconds(row.most_s / 100)}"),
-        ("Visits", ">", lambda row: "" if row.kind == "function" else f"{row.visits:,}"),
+        ("Visits", ">", lambda row: "" if row.kind in SAMPLED_KINDS else f"{row.visits:,}"),
         _time("Tolerance", "tolerance_s"),
     )
     say(

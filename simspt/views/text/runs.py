@@ -7,6 +7,7 @@ import shlex
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
+from simspt.graph.sites import SAMPLED_KINDS
 from simspt.support.text import counted, percent
 from simspt.support.units import format_seconds, format_size
 from simspt.views.text import facts, say, say_rest, table
@@ -27,6 +28,10 @@ _SITE_KINDS = {
     "region": "Regions, by the computation inside them",
     "call": "Calls, by the computation that ends at them",
     "lock": "Locks, by the time that they are held",
+    "module": "Modules, by the sampled time of their code",
+    "under": "Subtrees, by the sampled time of a function and all that it calls",
+    "loop": "Loops, by the sampled time inside them",
+    "line": "Lines, by their sampled time",
 }
 
 
@@ -123,6 +128,8 @@ def show_profile(profile: Profile, top: int) -> None:
             say()
     if profile._recordings > 1:
         say(f"Visits and times are means over {profile._recordings} recordings.")
+    if kinds := profile._other_kinds:
+        say(f"For other views of the samples, give --kind {', '.join(kinds)}.")
     say("Times are summed over ranks. simspt screen shows which of them limit the run.")
 
 
@@ -132,7 +139,9 @@ def _sites(rows: list[Any], computation_s: float) -> None:
         ("Id", "<"): [row.id for row in rows],
         ("Name", "<"): [row.name for row in rows],
         ("Source", "<"): [_source(row) for row in rows],
-        ("Visits", ">"): [f"{row.visits:,}" if row.kind != "function" else "" for row in rows],
+        ("Visits", ">"): [
+            f"{row.visits:,}" if row.kind not in SAMPLED_KINDS else "" for row in rows
+        ],
         ("Time", ">"): [format_seconds(row.time_s) for row in rows],
         ("Share", ">"): [percent(row.time_s, computation_s) for row in rows],
         ("In system", ">"): [

@@ -1,0 +1,263 @@
+"""Whether some bursts are of one kind, judged by their samples, and how to split them if not."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from simspt.engine.anchor.readings import Doubt, Judge
+from simspt.graph.graph import Graph
+from simspt.graph.tables import Samples
+from simspt.support.arrays import Array, group_ids, offsets, position_in_group, ranges
+
+_PERIODS = (*range(2, 13), 16, 20)
+_LENGTHS_AN_OCTAVE = 8
+_PHASES = 16
+_FUNCTIONS_COMPARED = 8
+_FEWEST_SAMPLES = 4
+# Evidence is in natural logarithms of odds.
+_EVIDENCE_NEEDED = 3.0
+_FOR_UNLIKE_LENGTHS = 5.0  # At most. Bursts of unlike length seldom run the same code.
+_ENOUGH_SAMPLES = 32  # For each part of a split that rests on length alone.
+# Where functions run one after another, a count is only off by the samples at the boundaries.
+_VARIANCE_A_BOUNDARY = 0.35
+_SPARSE = 1.3  # Samples in a row. With more, their mean place says too little of each.
+_SAMPLES_A_PART = 3
+
+
+class BurstKind:
+    """Some bursts, of which those at the places `sampled` have samples.
+
+    `label` gives each stack the function, or the side of a site, that it counts as here. `penalty`
+    is the evidence that was spent on choosing that view.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        samples: Samples,
+        rows_of_op: Array,
+        ops: Array,
+        label: Array | None = None,
+        penalty: float = 0.0,
+    ) -> None:
+        self.graph, self.ops, self._penalty = graph, ops, penalty
+        rows = rows_of_op[ops + 1] - rows_of_op[ops]
+        self.sampled = np.flatnonzero(rows)
+        self.rows = ranges(rows_of_op[ops], rows)
+        self.samples = self._rows = samples.take(self.rows)
+        self.burst = self._burst = np.repeat(np.arange(len(self.sampled)), rows[self.sampled])
+        self._merged = np.arange(len(self.rows))
+        if label is not None:
+            self._rows, self._merged = merged(self.samples, label[self.samples.site])
+            self._burst = np.searchsorted(ops[self.sampled], self._rows.op)
+        site, _ = group_ids(self._rows.site)
+        by_count = np.argsort(np.argsort(-np.bincount(site, self._rows.count), kind="stable"))
+        self._function = np.minimum(by_count[site], _FUNCTIONS_COMPARED)
+        counts = np.zeros((len(self.sampled), self._function.max() + 1))
+        np.add.at(counts, (self._burst, self._function), self._rows.count)
+        self.shares = counts / counts.sum(axis=1)[:, None]
+        self.taken = np.bincount(self._burst, self._rows.independent)
+        self.mean = self.taken @ self.shares / self.taken.sum()
+        self.mixture = 1 - self.mean @ self.mean  # The chance that two samples differ.
+
+    def best_split(self) -> Array | None:
+        """One side of it, if the evidence is enough."""
+        if not (self.mixture and len(self.taken) > 1 and self.taken.sum() >= _FEWEST_SAMPLES):
+            return None
+        odds, side = max(_splits(self), key=lambda split: split[0])
+        return side if odds > _EVIDENCE_NEEDED + self._penalty else None
+
+    @cached_property
+    def runs_in_order(self) -> bool:
+        """Whether a sample's place in its burst says which function it finds."""
+        rows = np.flatnonzero(~np.isnan(self._rows.place))
+        weight, function = self._rows.independent[rows], self._function[rows]
+        if (total := weight.sum()) < _FEWEST_SAMPLES:
+            return False
+        lean = self._rows.place[rows] - np.average(self._rows.place[rows], weights=weight)
+        by_function = np.bincount(function, weight * lean) ** 2
+        # Places are uniform, and so have a variance of 1/12.
+        explained = 12 * (by_function / np.bincount(function, weight).clip(1)).sum()
+        by_chance = len(self.mean) - 1 + 2 * _EVIDENCE_NEEDED
+        return bool(explained > max(by_chance, 0.6 * self.mixture * total))
+
+    @cached_property
+    def noise(self) -> Array:
+        """By sampled burst: the variance of its shares, as a part of that of a single sample."""
+        at_boundaries = _VARIANCE_A_BOUNDARY / (1 - self.mixture) / self.mixture / self.taken**2
+        return np.asarray(np.minimum(1 / self.taken, at_boundaries if self.runs_in_order else 1))
+
+    @cached_property
+    def variety(self) -> tuple[float, float]:
+        """How bursts differ, from 0 (not at all) to 1 (each runs one function), and its error."""
+        several = self.taken > 1
+        if len(self.taken) < 2 or not several.any():
+            return 0.0, np.inf
+        noise, shares = self.noise[several], self.shares[several]
+        spread = ((shares - self.mean) ** 2).sum(axis=1) / self.mixture
+        weight = (1 - noise) / noise
+        variety = weight @ (spread - noise) / (weight @ (1 - noise))
+        # A rare function's count has long tails.
+        tails = 2 + np.maximum(1 / self.mixture - 3, 0) * noise
+        error = np.sqrt(weight**2 @ (tails * noise**2 * (1 - noise))) / (weight @ (1 - noise))
+        return float(np.clip(variety, 0, 1)), float(error)
+
+    @cached_property
+    def worth(self) -> Array:
+        """By sampled burst: how many independent samples of its kind it is worth."""
+        if not self.mixture:
+            return self.taken
+        variety, error = self.variety
+        variety *= variety > error
+        return np.asarray(1 / (variety + (1 - variety) * self.noise))
+
+    def weights(self) -> tuple[Array, float]:
+        """What each row of samples counts for, and how many independent samples all are worth.
+
+        Chance puts more samples into one part of the bursts than into another. Where the place
+        tells the function, that error goes once each part counts as much as it is long.
+        """
+        count, place = self._rows.count, self._rows.place
+        is_sparse = self._rows.independent.mean() < _SPARSE and not np.isnan(place).any()
+        if not (self.mixture and is_sparse and self.runs_in_order):
+            return self.samples.count, float(self.worth.sum())
+        order = np.argsort(place)
+        part = np.empty(len(order), int)
+        part[order] = np.arange(len(order)) // _SAMPLES_A_PART
+        cuts = np.arange(_SAMPLES_A_PART, len(order), _SAMPLES_A_PART)
+        length = np.diff((place[order[cuts - 1]] + place[order[cuts]]) / 2, prepend=0, append=1)
+        weight = count * (length / np.bincount(part, count))[part] * count.sum()
+        changes = np.count_nonzero(np.diff(self._function[order]))
+        weight = self.samples.count * (weight / count)[self._merged]
+        return weight, float(self.worth.sum() * max(self.mixture * len(order) / max(changes, 1), 1))
+
+    def borrowing(self, judge: Judge) -> tuple[Array, Array]:
+        """The places of the bursts that keep their own samples, and each burst's lender."""
+        lender = self.ops.copy()
+        if not self.mixture or len(self.ops) < 2:
+            return self.sampled[:0], lender
+        variety, error = self.variety
+        variety *= variety > 3 * error
+        is_open = not self.runs_in_order and abs(self.variety[0] - 0.5) < 3 * error
+        take_turns = judge.decide(Doubt.TURNS, np.array(variety >= 0.5), np.array(is_open))
+        if take_turns:  # A burst with no sample is like one of the others, not like their mean.
+            unsampled = np.setdiff1d(np.arange(len(self.ops)), self.sampled, assume_unique=True)
+            drawn = np.random.default_rng(0).choice(self.sampled, len(unsampled))
+            lender[unsampled] = self.ops[drawn]
+            return self.sampled, lender
+        surprise = self.taken * _divergence(self.shares, self.mean)
+        stands_out = surprise > np.log(len(self.taken)) + len(self.mean) + _EVIDENCE_NEEDED
+        return self.sampled[stands_out | (variety > (1 - variety) * self.noise)], lender
+
+    def patterns(self, places: Array) -> Array:
+        """A number from 0 for each of these sampled bursts, equal where their samples are."""
+        site, _ = group_ids(self.samples.site)
+        key = np.random.default_rng(0).integers(2**62, size=site.max() + 1)
+        first = offsets(self.burst, len(self.sampled))[:-1]
+        digest = np.add.reduceat(key[site] * self.samples.count, first)
+        return np.unique(digest[np.searchsorted(self.sampled, places)], return_inverse=True)[1]
+
+
+def merged(samples: Samples, site: Array) -> tuple[Samples, Array]:
+    """One row for each operation and `site`, and which of them each row of `samples` became."""
+    row, first = group_ids(samples.op, site)
+    if len(first) == len(samples):
+        return Samples(**samples.columns() | {"site": site}), np.arange(len(samples))
+    taken = np.bincount(row, samples.independent)
+    place = np.bincount(row, samples.independent * samples.place) / taken
+    count = np.bincount(row, samples.count)
+    return Samples(samples.op[first], site[first], count, place=place, taken=taken), row
+
+
+def labellings(kind: BurstKind) -> Iterator[Array]:
+    """A few fine ways to tell bursts apart, of which all those of `_splits` are coarser forms."""
+    thread, turn, length, phase = _circumstances(kind)
+    yield from (thread, phase, thread * _PHASES + phase, kind.graph.ops.site[kind.ops - 1])
+    yield (length * _LENGTHS_AN_OCTAVE).astype(int)
+    periods = [each for each in _PERIODS if 3 * each <= turn.max() + 1]
+    for period in (p for p in periods if not any(q > p and q % p == 0 for q in periods)):
+        yield from [turn % period, thread * period + turn % period][: 1 + bool(thread.any())]
+
+
+def _circumstances(kind: BurstKind) -> tuple[Array, Array, Array, Array]:
+    """By burst: its thread, its turn on that, the logarithm of its length, and its phase."""
+    thread, _ = group_ids(kind.graph.ops.thread[kind.ops])
+    turn = position_in_group(thread)
+    length = np.log2(np.maximum(kind.graph.ops.work[kind.ops], 1))
+    return thread, turn, length, turn * _PHASES // np.bincount(thread)[thread]
+
+
+def _splits(kind: BurstKind) -> Iterator[tuple[float, Array]]:
+    """For each way to tell bursts apart: the best odds that two sides differ, and one side."""
+    ops, here = kind.graph.ops, kind.ops
+    thread, turn, length, phase = _circumstances(kind)
+    yield _ordered_split(kind, (length * _LENGTHS_AN_OCTAVE).astype(int), length)
+    yield _ordered_split(kind, phase)
+    yield _free_split(kind, thread * _PHASES + phase)
+    yield _free_split(kind, thread, length)
+    yield _free_split(kind, group_ids(ops.site[here - 1])[0], length)
+    for period in (each for each in _PERIODS if 3 * each <= turn.max() + 1):
+        # Threads may be in step, or each at its own place in the period.
+        for label in [turn % period, thread * period + turn % period][: 1 + bool(thread.any())]:
+            odds, side = _free_split(kind, label)
+            yield odds - np.log(len(_PERIODS)), side
+
+
+def _ordered_split(
+    kind: BurstKind, label: Array, length: Array | None = None
+) -> tuple[float, Array]:
+    """Into the low labels and the high ones."""
+    present, counts = _counts(kind, label)
+    if len(present) < 2:
+        return -np.inf, label
+    odds = _odds(kind, label, present, counts, length) - np.log(len(present) - 1)
+    cut = int(odds.argmax())
+    return float(odds[cut]), label <= (present[cut] + present[cut + 1]) // 2
+
+
+def _free_split(kind: BurstKind, label: Array, length: Array | None = None) -> tuple[float, Array]:
+    """Into any two sets of labels. Those with no samples go with the larger."""
+    present, counts = _counts(kind, label)
+    if len(present) < 2:
+        return -np.inf, label
+    excess = counts - counts.sum(axis=1)[:, None] * kind.mean
+    telling = ((excess**2).sum(axis=0) / kind.mean).argmax()
+    order = np.argsort(counts[:, telling] / counts.sum(axis=1), kind="stable")
+    chosen = np.arange(1, len(present))
+    ways = np.cumsum(np.log((len(present) + 1 - chosen) / chosen)) + np.log(len(chosen) / 2)
+    odds = _odds(kind, label, present[order], counts[order], length) - ways
+    cut = int(odds.argmax()) + 1
+    fewer = order[:cut] if 2 * cut <= len(order) else order[cut:]
+    return float(odds[cut - 1]), np.isin(label, present[fewer])
+
+
+def _counts(kind: BurstKind, label: Array) -> tuple[Array, Array]:
+    """The labels that have samples, and a row of what those are worth by function."""
+    index, first = group_ids(label[kind.sampled])
+    columns = [np.bincount(index, kind.worth * share) for share in kind.shares.T]
+    return label[kind.sampled[first]], np.column_stack(columns)
+
+
+def _odds(
+    kind: BurstKind, label: Array, order: Array, counts: Array, length: Array | None
+) -> Array:
+    """That the labels up to each in `order` have one profile, and the others another."""
+    below = np.cumsum(counts, axis=0)
+    sides, mean = (below[:-1], (below[-1] - below[:-1]).clip(0)), below[-1] / below[-1].sum()
+    worth = [side.sum(axis=1) for side in sides]
+    fit = sum(n * _divergence(s / n[:, None], mean) for s, n in zip(sides, worth, strict=True))
+    fewer = np.minimum(*worth)
+    # A second profile fits better by chance, and more so the more functions it has.
+    odds = fit - np.log1p(fewer[:, None] * mean).sum(axis=1) / 2 * (1 - 1 / len(mean))
+    if length is not None:
+        weight = kind.worth * length[kind.sampled]
+        total = np.cumsum(np.bincount(label[kind.sampled], weight)[order])
+        octaves = np.abs(total[:-1] / worth[0] - (total[-1] - total[:-1]) / worth[1])
+        odds += (8 * octaves).clip(max=_FOR_UNLIKE_LENGTHS) * (fewer / _ENOUGH_SAMPLES).clip(max=1)
+    return np.asarray(odds)
+
+
+def _divergence(shares: Array, mean: Array) -> Array:
+    """Kullback and Leibler's, of each row from `mean`."""
+    return np.asarray((shares * np.log(np.where(shares > 0, shares / mean, 1))).sum(axis=1))

@@ -1,0 +1,168 @@
+"""What speedups leave of each class of work. Those that reach the same code multiply."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from itertools import chain, count
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from simspt.engine.cost.bursts import Bursts
+from simspt.engine.cost.profiles import Shares
+from simspt.engine.cost.stack_shares import StackShares
+from simspt.engine.scenario import Change, Target
+from simspt.graph.sites import DERIVED_KINDS
+from simspt.support.arrays import Array, group_ids, offsets, ranges
+from simspt.support.errors import InputError
+
+_GREATEST_SLOWDOWN = 1e30
+
+Key = TypeVar("Key")
+_Sites = Target | tuple[Target, ...]  # Their common time is sped up once.
+
+
+class _Reach(NamedTuple):
+    """What one speedup shortens: whole bursts, and in other bursts the shares of stacks."""
+
+    whole: Array  # Cost classes.
+    sampled: Shares  # Of cost classes in stacks.
+    everywhere: Array  # Stacks, in all classes. A subtree would have too many rows in `sampled`.
+
+
+class CostClasses:
+    """Parts of the groups of operations, sorted by group, each with an example and a rank."""
+
+    def __init__(
+        self, bursts: Bursts, example: Array, rank: Array, ops_of_visit: Callable[[Target], Array]
+    ) -> None:
+        self.bursts, self.group, self.rank = bursts, bursts.group[example], rank
+        self._example, self._ops_of_visit = example, ops_of_visit
+        self._bounds = offsets(self.group, len(bursts.example))
+
+    def spread(self, of_groups: Shares) -> Shares:
+        groups, site, share = of_groups
+        many = self._bounds[groups + 1] - self._bounds[groups]
+        return Shares(ranges(self._bounds[groups], many), site.repeat(many), share.repeat(many))
+
+    def of(self, target: Target) -> Array:
+        groups, share = self.bursts.groups_of(target.site)
+        found = self.spread(Shares(groups, groups, share)).owner
+        if target.visit is not None:
+            return np.asarray(found[np.isin(self._example[found], self._ops_of_visit(target))])
+        return found[np.isin(self.rank[found], target.ranks)] if target.ranks else found
+
+
+class WorkScales:
+    def __init__(self, classes: CostClasses, sampled: StackShares) -> None:
+        self._classes, self._sampled, self._bursts = classes, sampled, classes.bursts
+        self._reaches: dict[_Sites, _Reach] = {}
+
+    def shares(self, change: Change) -> Shares:
+        """Rows sorted by cost class: the share of its changed work that each stack has."""
+        reaches, kept = self._kept([change])
+        cost_class, stack, share = self._classes.spread(self._sampled.rows)
+        row, left = self._sampled.kept([reach.everywhere for reach in reaches], kept)
+        pieces, kept_of_piece = _pieces(reaches, kept)
+        entry, first = group_ids(np.append(cost_class, pieces.owner), np.append(stack, pieces.site))
+        share = (share * left[row[stack], 0])[first]
+        share[entry[len(stack) :]] *= kept_of_piece[:, 0]
+        cost_class, stack = cost_class[first], stack[first]
+        rows = (share > 0) & (self.scales([change])[cost_class, 0] > 0)
+        total = np.bincount(cost_class, share)[cost_class[rows]]
+        return Shares(cost_class[rows], stack[rows], share[rows] / total)
+
+    def _kept(self, changes: Sequence[Change]) -> tuple[list[_Reach], Array]:
+        """The speedups of all changes, and by speedup and change the share that it leaves."""
+        sites, cells, shares = tabulated([_by_option(change.speedups) for change in changes])
+        kept = np.ones((len(sites), len(changes)))
+        np.multiply.at(kept, cells, 1 - shares)
+        return [self._reach_of(each) for each in sites], kept
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def scales(self, changes: Sequence[Change]) -> Array:
+        """Speedups of the same code multiply. Sampled stacks each have a part of a burst."""
+        bursts, group = self._bursts, self._classes.group
+        reaches, kept = self._kept(changes)
+        by_others = np.ones((len(group), len(changes)))
+        for reach, left in zip(reaches, kept, strict=True):
+            by_others[reach.whole] *= left
+
+        row, left = self._sampled.kept([reach.everywhere for reach in reaches], kept)
+        (cost_class, stack, share), kept_of_piece = _pieces(reaches, kept)
+        before = left[row[stack]] if len(left) > 1 else 1.0
+
+        def mean_loss(power: int) -> Array:
+            loss = np.zeros_like(by_others)
+            if len(left) > 1:
+                loss = self._sampled.weighted(row, (1 - left) ** power)[group]
+            further = (1 - before * kept_of_piece) ** power - (1 - before) ** power
+            np.add.at(loss, cost_class, share[:, None] * further)
+            return loss
+
+        saved = mean_loss(1)
+        if bursts.lean:
+            error = self._sampled.error[group, None] * np.sqrt((mean_loss(2) - saved**2).clip(0))
+            saved += bursts.lean * np.sign(saved) * np.minimum(error, np.abs(saved))
+        scales = np.maximum(1 - saved, 0) * by_others
+        if not (scales <= _GREATEST_SLOWDOWN).all():
+            raise InputError("Together, these slowdowns pass the limit of 1e30 times. Give fewer.")
+        return np.asarray(scales)
+
+    def _reach_of(self, sites: _Sites) -> _Reach:
+        if sites not in self._reaches:
+            self._reaches[sites] = self._reach([sites] if isinstance(sites, Target) else sites)
+        return self._reaches[sites]
+
+    def _reach(self, targets: Sequence[Target]) -> _Reach:
+        """The targets of one option have the same ranks."""
+        bursts, first, none = self._bursts, targets[0], np.zeros(0, np.int64)
+        stacks = self._sampled.inside(*(t.site for t in targets if bursts.is_sampled[t.site]))
+        if bursts.kinds[first.site] in DERIVED_KINDS and not first.ranks:
+            return _Reach(none, Shares(none, none, none), stacks)
+        parts = (self._classes.of(t) for t in targets if not bursts.is_sampled[t.site])
+        whole = np.unique(np.concatenate([none, *parts]))
+        rows = self._classes.spread(self._sampled.rows_of(stacks))
+        chosen = ~np.isin(rows.owner, whole) if len(whole) else np.ones(len(rows.owner), bool)
+        chosen &= np.isin(self._classes.rank[rows.owner], first.ranks) if first.ranks else True
+        return _Reach(whole, Shares(*(column[chosen] for column in rows)), none)
+
+
+def _pieces(reaches: Sequence[_Reach], kept: Array) -> tuple[Shares, Array]:
+    """Each stack in each cost class that `reaches` list, and by change what they leave of it."""
+    row = np.repeat(np.arange(len(reaches)), [len(reach.sampled.owner) for reach in reaches])
+    columns = zip((row[:0],) * 3, *(reach.sampled for reach in reaches), strict=True)
+    cost_class, stack, share = map(np.concatenate, columns)
+    piece, first = group_ids(cost_class, stack)
+    kept_of_piece = kept[row[first]]
+    again = np.flatnonzero(first[piece] != np.arange(len(piece)))
+    np.multiply.at(kept_of_piece, piece[again], kept[row[again]])
+    return Shares(cost_class[first], stack[first], share[first]), kept_of_piece
+
+
+def _by_option(speedups: Sequence[tuple[Target, float]]) -> Sequence[tuple[_Sites, float]]:
+    """`speedups`, with those that one SITE option matched taken together."""
+    alone = [speedup for speedup in speedups if speedup[0].option is None]
+    if len(alone) == len(speedups):
+        return alone
+    options: dict[tuple[str, float, int], list[Target]] = defaultdict(list)
+    uses: Counter[tuple[Target, float]] = Counter()  # The same words may be applied twice.
+    for target, share in speedups:
+        if target.option is not None:
+            uses[target, share] += 1
+            options[target.option, share, uses[target, share]].append(target)
+    return [*alone, *((tuple(targets), share) for (_, share, _), targets in options.items())]
+
+
+def tabulated(
+    columns: Sequence[Sequence[tuple[Key, float]]],
+) -> tuple[list[Key], tuple[Array, Array], Array]:
+    """The distinct keys, and each pair's row and column, and its value.
+
+    A screening design names half of all sites in each change, so this is done in bulk.
+    """
+    pairs = list(chain.from_iterable(columns))
+    rows: dict[Key, int] = defaultdict(count().__next__)
+    row = np.fromiter(map(rows.__getitem__, map(itemgetter(0), pairs)), int, len(pairs))
+    column = np.repeat(np.arange(len(columns)), [len(each) for each in columns])
+    return list(rows), (row, column), np.fromiter(map(itemgetter(1), pairs), float, len(pairs))
