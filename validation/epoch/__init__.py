@@ -24,7 +24,13 @@ def measure(setup: Setup) -> Figures:
         if "epoch" in entry["path"] and "published_pop" in entry["facts"]
     }
     beyond = simspt.scale(list(published), at={"ranks": 32}).to_dict()["predictions"][0]
+    runs = simspt.compare(list(published), window="all").runs
     return {
+        "scalabilities": [
+            [100 * run[f"{name.lower()}_scalability"], theirs[f"{name} scalability"]]
+            for run, theirs in zip(runs.to_dict("records"), published.values(), strict=True)
+            for name in ("Computation", "Instruction", "IPC", "Frequency")
+        ],
         "traces": [_compared(*trace) for trace in published.items()],
         "at_32_ranks": {key: beyond[key] for key in ("predicted_s", "interval_s")},
     }
@@ -51,10 +57,12 @@ def rows(figures: Figures) -> list[Row]:
     time = max(gap / t["published_s"] for gap, t in zip(gaps, traces, strict=True))
     saved = max(gap / (t["run_s"] - t["published_s"]) for gap, t in zip(gaps, traces, strict=True))
     points = max(abs(a - b) for trace in traces for a, b in trace["efficiencies"].values())
+    counted = max(abs(a - b) for a, b in figures["scalabilities"])
     low, high = beyond["interval_s"]
     return [
         Row("Worst gap on an ideal network", f"{saved:.1%} of the effect, {time:.3%} of run time"),
         Row("Worst gap in five efficiencies", f"{points:.2f} percentage points"),
+        Row("Worst gap in four scalabilities of `compare`", f"{counted:.2f} percentage points"),
         Row(
             "`scale` at 32 ranks, unchecked",
             f"{beyond['predicted_s']:.2f} s ({low:.2f} to {high:.2f})",

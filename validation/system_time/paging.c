@@ -1,6 +1,8 @@
 /* Programs that lose time to page faults which two malloc settings remove, or to system calls.
  *
  *     paging CASE STEPS
+ *
+ * Any other case only computes. It prints its time, and that of the system.
  */
 #include <fcntl.h>
 #include <pthread.h>
@@ -88,7 +90,7 @@ int main(int count, char **arguments)
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     double system = (double)usage.ru_stime.tv_sec + 1e-6 * (double)usage.ru_stime.tv_usec;
-    if (!rank) printf("%f %f %ld\n", now() - start, system, usage.ru_minflt);
+    if (!rank) printf("elapsed %f\nsystem %f\n", now() - start, system);
 #ifdef WITH_MPI
     MPI_Finalize();
 #endif
