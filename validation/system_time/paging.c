@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 #ifdef WITH_MPI
@@ -58,7 +59,8 @@ static void *run(void *unused)
         if (is("mapped") && step % 16 == 0) use_scratch(1, 40 << 20, 8); /* Always by mmap. */
         if (is("heap") || is("mixed") || is("threads")) use_scratch(24, 100 << 10, 8);
         if (is("short")) for (int i = 0; i < 6; i++) use_scratch(4, 100 << 10, 8), solve(100000);
-        if (is("mixed") || is("calls")) copy_in(400);
+        if (is("mixed")) copy_in(400);
+        if (is("blocked")) syscall(SYS_nanosleep, &(struct timespec){0, 2000000}, NULL);
         if (is("ranks")) use_scratch(rank ? 6 : 24, 100 << 10, 8);
         if (!is("short")) solve(is("ranks") && rank ? 400000 : 600000);
 #ifdef WITH_MPI

@@ -32,6 +32,7 @@ from simspt.analysis.explain.lost_cycles import (
     on_ideal_network,
 )
 from simspt.analysis.explain.network_tolerance import network_tolerance
+from simspt.analysis.explain.paging import paging_findings
 from simspt.analysis.explain.phases import FOR_TRACKING, find_phases, mean_phases
 from simspt.analysis.explain.waiting import Waits, root_cause_table, wait_table
 from simspt.analysis.pooling import mean, mean_table, typical_note
@@ -154,6 +155,7 @@ def explain_executions(
 ) -> Explanation:
     """The mean of one execution for each recording. The list is emptied, to free memory."""
     typical, source = executions[0], executions[0].replay.describe_source()
+    paging = paging_findings(executions)
     parts: list[_Explained] = []
     by_iteration, is_pooled = [], len(executions) > 1
     while executions:
@@ -198,6 +200,7 @@ def explain_executions(
             ideal=ideal,
             in_doubt={site: why for part in parts[::-1] for site, why in part.in_doubt.items()},
             shortage=parts[0].shortage,
+            paging=paging,
             in_calls=mean(part.in_calls for part in parts),
         ),
         efficiency=mean_efficiencies([part.efficiency for part in parts], run_times),

@@ -46,6 +46,7 @@ def findings(
     lost: dict[str, float],
     ideal: EffectBounds,
     in_doubt: Mapping[str, list[str]],
+    paging: list[Diagnosis],
     shortage: CoreShortage | None,
     in_calls: Array,
 ) -> pd.DataFrame:
@@ -62,6 +63,7 @@ def findings(
         found.insert(0, _dependencies(run, path, lost, run_time / NS_PER_S))
     found += [_short_of_cores(run, shortage, lost)] if shortage else []
     found += _scattered_waiting(run, root_causes, total)
+    found += paging
     found = [finding for finding in found if finding.cost_s > _WORTH_SAYING * total]
     found.sort(key=lambda finding: -finding.cost_s)
     table = pd.DataFrame(found[:_MOST_FINDINGS] or [_all_is_well(sensitivity, lost)])

@@ -1,0 +1,73 @@
+"""Kernel time, page faults and counters in real recordings, against what the kernel says."""
+
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import simspt
+from simspt.analysis.counters import counted_totals
+from simspt.analysis.page_faults import KEEP_MEMORY
+from simspt.graph.sites import PAGE_FAULTS, SYSTEM
+
+PAGING = Path(__file__).parents[2] / "validation" / "system_time" / "paging.c"
+KEEPS = dict(setting.split("=") for setting in KEEP_MEMORY.split())
+
+
+@pytest.fixture
+def paging(recorded, compiled):
+    """A run, and the system time that the kernel gave the program."""
+
+    def run(case, steps, **env):
+        program = compiled(PAGING, "-O2", "-pthread", compiler="gcc")
+        with tempfile.TemporaryFile("w+") as output:
+            graph = recorded(program, case, steps, env=env, stdout=output.fileno())
+            output.seek(0)
+            return graph, float(re.search(r"system (\S+)", output.read())[1])
+
+    return run
+
+
+def table(run):
+    return simspt.sites(run).sites.set_index("name")
+
+
+@pytest.mark.parametrize("env", [{}, {"SIMSPT_NO_PERF": "1"}], ids=["task clock", "CPU timer"])
+def test_faults_and_calls_are_told_from_a_functions_own_work(paging, env):
+    run, system_s = paging("mixed", 160, **env)
+    sites = table(run)
+    assert sites.system_s[sites.kind == "function"].sum() == pytest.approx(system_s, rel=0.3)
+    assert sites.system_s[PAGE_FAULTS] == sites.time_s[PAGE_FAULTS] > 0.3 * system_s
+    assert sites.system_s["copy_in"] > 0.6 * sites.time_s["copy_in"]
+    assert sites.system_s["solve"] < 0.1 * sites.time_s["solve"]
+
+
+def test_explain_names_the_cause_and_a_remedy_that_works(paging):
+    first = simspt.explain(paging("heap", 100)[0]).findings.iloc[0]
+    assert (first["kind"], first["name"]) == ("page_faults", PAGE_FAULTS)
+    assert KEEP_MEMORY in first["text"]
+    assert "page_faults" not in simspt.explain(paging("heap", 100, **KEEPS)[0]).findings.kind.values
+
+
+def test_memory_that_is_touched_once_gets_no_advice_to_keep_it(paging):
+    text = simspt.explain(paging("mapped", 16)[0]).findings.text[0]
+    assert "first touches" in text
+    assert KEEP_MEMORY not in text
+
+
+def test_short_blocking_is_no_functions_work(paging):
+    sites = table(paging("blocked", 40)[0])
+    assert sites.time_s[SYSTEM] > 40 * 0.0018
+
+
+def test_counts_are_scaled_to_the_run_and_kept_apart_by_function(paging):
+    """Faults stand in for instructions, and nanoseconds for cycles."""
+    run, _ = paging("mapped", 96, SIMSPT_SOFTWARE_COUNTERS="1")
+    faults, cycles, time = counted_totals(run)
+    assert faults == pytest.approx(run.notes.provenance["page_faults"]["all"], rel=0.2)
+    assert cycles == pytest.approx(time - run.cpu_times.runnable.sum(), rel=0.1)
+    ipc = table(run).ipc
+    assert ipc["solve"] < 0.01 * faults / cycles
+    assert np.isnan(ipc[PAGE_FAULTS])
