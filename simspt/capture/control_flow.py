@@ -11,8 +11,8 @@ import networkx as nx
 import numpy as np
 
 from simspt.capture.blocks import BasicBlocks, blocks_of
-from simspt.capture.elf import Symbols
 from simspt.capture.machine_code import MachineCode
+from simspt.capture.symbols import Symbols
 from simspt.support.arrays import NONE
 
 _PACKED = re.compile(r"\w+p[sd]|v?movdq[au]\d*|v?p(?!op|ush|refetch|ause)\w+")

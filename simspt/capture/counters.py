@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simspt.capture.naming import Namer
+from simspt.capture.call_paths import PathBuilder
 from simspt.capture.trace import Trace, is_timed
 from simspt.graph.tables import Counters, CpuTimes
 from simspt.support.arrays import NONE, Array, group_ids, lookup
@@ -18,7 +18,7 @@ _SHORTEST_NS = 20_000  # A shorter count is much affected by its own readings.
 _STEADY = 0.7  # Of a function's counts, so many must also begin in it.
 
 
-def counters(trace: Trace, namer: Namer, times: CpuTimes) -> Counters:
+def counters(trace: Trace, paths: PathBuilder, times: CpuTimes) -> Counters:
     """Counts give rates, which hold for all the time that their burst was on a core.
 
     They cover only a part of it, and less where the kernel shares the counters among several users.
@@ -30,7 +30,7 @@ def counters(trace: Trace, namer: Namer, times: CpuTimes) -> Counters:
     counts, op = counts[is_usable], op[is_usable]
     if not len(op):
         return Counters.empty()
-    function = namer.functions(trace.op_rank[trace.sample_op], trace.samples["address"])
+    function, _ = paths.of_samples(trace)
     site, running = _functions(trace, function, counts, op), trace.calls.work.copy()
     running[times.op[~times.in_call]] = times.running[~times.in_call]
     whole = _summed(counts, op, np.full(len(op), NONE), running[op])

@@ -1,21 +1,17 @@
-"""Reading a binary or library: what it is linked to, and the function and line at an address."""
+"""Reading a binary or library: what it is linked to, and where its functions lie."""
 
 import re
-import shutil
-import subprocess
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from elftools.common.exceptions import ELFError
+from elftools.common.exceptions import DWARFError, ELFError
 from elftools.elf.elffile import ELFFile
 
-from simspt.support.arrays import Array, lookup, starts_run
-from simspt.support.text import demangled
+from simspt.support.arrays import Array, lookup
 
 _SYMBOL = np.dtype(
     [("name", "u4"), ("info", "u1"), ("other", "u1"), ("in", "u2"), ("at", "i8"), ("size", "i8")]
@@ -25,15 +21,6 @@ _EXECUTABLE = 1  # PF_X
 _FUNCTION_TYPES = (2, 10)  # STT_FUNC and STT_GNU_IFUNC
 _USUAL_FRAME_INDEX = bytes([1, 0x1B, 0x03, 0x3B])  # Version 1, with 32-bit relative addresses.
 _DEBUG_FOLDER = Path("/usr/lib/debug/.build-id")
-
-# What a compiler adds to the names of the copies and pieces that it makes of a function.
-_CLONE = re.compile(r"(\.(constprop|isra|part|cold|lto_priv|localalias|llvm)(\.\d+)?)+$")
-_FORTRAN_MODULE = re.compile(r"__(\w+?)_MOD_(\w+)")
-_FORTRAN_FILE = re.compile(r"\.f(or|\d\d)?$", re.IGNORECASE)
-_SYSTEM_HEADER = re.compile(r"^/usr/(include|lib)/|/include/c\+\+/|/lib/(gcc|clang)/")
-_LINE = re.compile(r"(.*):(\d+)")
-_MAIN = ("main", "MAIN__")
-_MOST_BYTES_TO_ASK = 400_000
 
 
 def build_id(path: Path | str) -> str | None:
@@ -142,6 +129,19 @@ class Functions:
         index = np.searchsorted(self.start, address, side="right") - 1
         return np.where(address < lookup(self.end, index), index, -1)
 
+    def named(self, pattern: bytes) -> Array:
+        """Those whose whole name matches. It may be stored as the end of a longer one."""
+        found = re.finditer(b"(?=(?:%s)\0)" % pattern, self.strings)
+        return np.flatnonzero(np.isin(self.name_at, [each.start() for each in found]))
+
+    def piece_at(self, address: int) -> tuple[int, int]:
+        """The start and end of its function, or of the gap between two where it has none."""
+        index = int(np.searchsorted(self.start, address, side="right")) - 1
+        if index >= 0 and address < self.end[index]:
+            return int(self.start[index]), int(self.end[index])
+        end = int(self.start[index + 1]) if index + 1 < len(self.start) else address + 4096
+        return int(self.end[index]) if index >= 0 else 0, end
+
     def name(self, index: int) -> str | None:
         at = int(self.name_at[index]) if index >= 0 else -1
         text = self.strings[at : self.strings.find(b"\0", at)] if at >= 0 else b""
@@ -177,129 +177,37 @@ def _unwound_starts(index: Any) -> Array:
     return np.asarray(starts.astype(np.int64) + index["sh_addr"])
 
 
-class _Frame(NamedTuple):
-    function: str | None
-    file: str | None
-    line: int | None
+def stub_ranges(path: str) -> Array:
+    """The starts and ends of the stubs through which other files' functions are called."""
+    with opened(path) as elf:
+        found = (elf and elf.get_section_by_name(name) for name in (".plt", ".plt.got", ".plt.sec"))
+        ranges = [(part["sh_addr"], part["sh_addr"] + part["sh_size"]) for part in found if part]
+    return np.sort(np.array(ranges, np.int64).ravel())
 
 
-@dataclass(frozen=True)
-class SourcePlace:
-    function: str | None  # None in a stripped file.
-    file: str | None
-    line: int | None
-    symbol: int  # Which of the file's functions holds the code, or -1.
-    inlined: bool = False
+def references(path: str, recorded_id: str, targets: Array) -> tuple[Array, Array]:
+    """Where x86-64 code calls or takes the address of any of `targets`, and which it is."""
+    found = [np.zeros((2, 0), np.int64)]
+    for start, content in executable_parts(path, recorded_id):
+        code = np.frombuffer(content, np.uint8)[:-4]
+        is_lea = (np.roll(code, 1) == 0x8D) & (code & 0xC7 == 5)
+        operand = 1 + np.flatnonzero(is_lea | (code & 0xFE == 0xE8) | (code & 0xF8 == 0xB8))
+        value = np.ndarray(len(code) + 1, "<i4", content, strides=1)[operand]
+        is_absolute = code[operand - 1] & 0xF8 == 0xB8
+        target = np.where(is_absolute, value, start + operand + 4 + value)
+        found.append(np.stack([start + operand, target])[:, np.isin(target, targets)])
+    at, target = np.concatenate(found, axis=1)
+    return at, target
 
 
-class Symbols:
-    def __init__(self, path: str, recorded_build_id: str) -> None:
-        self.name = Path(path).name
-        self.is_recorded_file = build_id(path) == recorded_build_id
-        self._path = path
-        self.functions = read_functions(path if self.is_recorded_file else "")
-
-    def calls(self, addresses: Array) -> list[SourcePlace]:
-        """Where each call is written, even if that function was inlined."""
-        return self._places(addresses, _written_in)
-
-    def owners(self, addresses: Array) -> list[SourcePlace]:
-        """The function whose own time each address counts towards."""
-        return self._places(addresses, _counted_in)
-
-    def inlinings(self, addresses: Array) -> list[list[_Frame]]:
-        """For each address, the places in the user's source that lead to it, outermost first."""
-        stacks = (_frames(stack) for stack in self._stacks(addresses))
-        return [frames[_written_in(frames) :][::-1] for frames in stacks]
-
-    def extents(self, sampled: Iterable[SourcePlace]) -> dict[str | int, list[int]]:
-        """The start and end of each piece of the sampled functions, by name or else by symbol."""
-        places = [place for place in sampled if place.symbol >= 0]
-        start, end = self.functions.start, self.functions.end
-        mixed = sorted({place.symbol for place in places if place.inlined})
-        extents: defaultdict[str | int, list[int]] = defaultdict(list)
-        for symbol, name in sorted({(p.symbol, p.function or "") for p in places}):
-            if symbol not in mixed:
-                extents[name or symbol] += int(start[symbol]), int(end[symbol])
-        step = 1 + int((end[mixed] - start[mixed]).sum()) // _MOST_BYTES_TO_ASK
-        address = np.array([a for i in mixed for a in range(start[i], end[i], step)], np.int64)
-        inside = self.owners(address)
-        owner = np.array([f"{place.symbol} {place.function}" for place in inside], object)
-        first = np.flatnonzero(starts_run(owner)).tolist()
-        for row, following in zip(first, [*first[1:], len(owner)], strict=False):
-            piece = int(address[row]), int(address[following - 1]) + step
-            extents[inside[row].function or inside[row].symbol] += piece
-        return extents
-
-    def _places(self, addresses: Array, choose: Callable[[list[_Frame]], int]) -> list[SourcePlace]:
-        symbols, stacks = self.functions.containing(addresses).tolist(), self._stacks(addresses)
-        found = {}
-        for symbol, stack in set(zip(symbols, stacks, strict=True)):
-            *inner, outer = _frames(stack)
-            outer = outer._replace(function=self.functions.name(symbol) or outer.function)
-            level = choose(frames := [*inner, outer])
-            name, file, line = frames[level]
-            name = name and _CLONE.sub("", name)
-            found[symbol, stack] = SourcePlace(name, file, line, symbol, level < len(inner))
-        plain = demangled({place.function for place in found.values() if place.function})
-        for key, place in found.items():
-            if place.function:
-                found[key] = replace(place, function=_as_written(plain[place.function], place.file))
-        return [found[key] for key in zip(symbols, stacks, strict=True)]
-
-    def _stacks(self, addresses: Array) -> list[str]:
-        """What addr2line says of each address."""
-        asked = "".join(f"{address:#x}\n" for address in addresses.tolist())
-        answer = _ask_addr2line(self._path, asked) if asked and self.functions.has_lines else ""
-        stacks = re.split(r"^0x[0-9a-f]+\n", answer, flags=re.MULTILINE)[1:]
-        return stacks if len(stacks) == len(addresses) else [""] * len(addresses)
-
-
-def _ask_addr2line(path: str, question: str) -> str:
-    if not shutil.which("addr2line"):
-        return ""
-    command = ["addr2line", "-afie", path]
-    done = subprocess.run(command, input=question, capture_output=True, errors="backslashreplace")
-    return "" if done.returncode else done.stdout
-
-
-def _frames(stack: str) -> list[_Frame]:
-    """From the innermost inlined function outwards; never empty."""
-    lines = stack.splitlines()
-    places = (_LINE.match(text) for text in lines[1::2])
-    frames = [
-        _Frame(name, place[1], int(place[2]) or None)
-        for name, place in zip(lines[::2], places, strict=False)
-        if place and place[1] not in ("??", "")
-    ]
-    return frames or [_Frame(None, None, None)]
-
-
-def _written_in(frames: list[_Frame]) -> int:
-    own = (i for i, frame in enumerate(frames) if not _SYSTEM_HEADER.search(frame.file or ""))
-    return next(own, len(frames) - 1)
-
-
-def _counted_in(frames: list[_Frame]) -> int:
-    """Inlined code counts in the function that holds it. But a compiler inlines much of a small
-    program into its main function, so the functions that main calls keep their names."""
-    level = len(frames) - 1
-    while level > _written_in(frames) and _is_main(frames[level:]):
-        level -= 1
-    return level
-
-
-def _is_main(frames: list[_Frame]) -> bool:
-    """A Fortran program has a name of the user's, and is all that the generated `main` calls."""
-    is_program = [frame.function for frame in frames[1:]] == ["main"]
-    return frames[0].function in _MAIN or (
-        is_program and bool(_FORTRAN_FILE.search(frames[0].file or ""))
-    )
-
-
-def _as_written(name: str, file: str | None) -> str:
-    if in_module := _FORTRAN_MODULE.fullmatch(name):
-        return f"{in_module[1]}::{in_module[2]}"
-    if file and _FORTRAN_FILE.search(file) and not name.endswith("__"):
-        return name.removesuffix("_")
-    return name
+def program_name(path: str, addresses: Array) -> str | None:
+    """That of the Fortran program in a unit with any of `addresses`, if it was built with -g."""
+    with opened(path) as elf, suppress(ELFError, DWARFError, LookupError):
+        debug = elf.get_dwarf_info() if elf and elf.has_dwarf_info(strict=True) else None
+        if debug and (ranges := debug.get_aranges()):
+            for unit in {ranges.cu_offset_at_addr(at) for at in addresses.tolist()} - {None}:
+                for entry in debug.get_CU_at(unit).get_top_DIE().iter_children():
+                    if "DW_AT_main_subprogram" in entry.attributes:
+                        name = entry.attributes["DW_AT_name"].value
+                        return str(name.decode(errors="backslashreplace"))
+    return None

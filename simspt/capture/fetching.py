@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from simspt.capture.elf import Symbols
 from simspt.capture.machine_code import Instruction, MachineCode, leading_to
 from simspt.capture.naming import Namer
+from simspt.capture.symbols import Symbols
 from simspt.capture.threads.events import Detail
 from simspt.capture.trace import Trace
 from simspt.support.arrays import Array

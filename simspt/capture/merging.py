@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from simspt.capture.building import uses_mpi_4
+from simspt.capture.call_paths import PathBuilder
 from simspt.capture.cores import cores_by_node, cpu_times
 from simspt.capture.counters import counters
 from simspt.capture.jobs import Job, find_jobs
@@ -159,8 +160,9 @@ def _assembled(
     traffic = add_traffic(trace, namer, threads, ops, draft)
     calls.kind[traffic.unknown] = OpKind.UNMODELLED
     queues = PythonQueues(ThreadEvents(trace))
-    draft.add(_samples(with_system_samples(trace), namer), wake_edges(ops, [spins, queues.links()]))
-    draft.add(times := cpu_times(trace), counters(trace, namer, times))
+    paths = PathBuilder(namer)
+    draft.add(_samples(with_system_samples(trace), paths), wake_edges(ops, [spins, queues.links()]))
+    draft.add(times := cpu_times(trace), counters(trace, paths, times), paths.table())
     about_run = len(draft.warnings)
     ops, left_alone, pools = add_threading(trace, namer, replace(ops, kind=calls.kind), draft)
     draft.warnings[about_run:about_run] = namer.warnings()  # Known only once all sites are named.
@@ -177,13 +179,13 @@ def _assembled(
     return graph, replace(traffic, stranded=stranded), [pools, queues, silent, tree]
 
 
-def _samples(trace: Trace, namer: Namer) -> Samples:
+def _samples(trace: Trace, paths: PathBuilder) -> Samples:
     """A sleep counts as the samples that it would have had. Rounding carries over to the next."""
     op, weight = trace.sample_op, trace.samples["weight"]
     period = max(trace.processes[0].sample_period_ns, 1)
-    site = namer.functions(trace.op_rank[op], trace.samples["address"])
-    site, is_system = with_page_faults(site, trace.samples, namer.sites), in_system(trace.samples)
-    group, first = group_ids(site, is_system, op)
+    site, path = paths.of_samples(trace)
+    site, is_system = with_page_faults(site, trace.samples, paths.sites), in_system(trace.samples)
+    group, first = group_ids(site, is_system, op, path)
     total = np.bincount(group, weight)
     count = np.diff((np.cumsum(total) + period // 2) // period, prepend=0)
     untaken = np.bincount(group, ~is_timed(trace.samples) * np.maximum(weight // period - 1, 0))
@@ -192,6 +194,7 @@ def _samples(trace: Trace, namer: Namer) -> Samples:
         op=op[first],
         site=site[first],
         count=count,
+        path=path[first],
         in_system=is_system[first],
         place=np.clip(at / np.maximum(trace.calls.work[op[first]], 1), 0, 1),
         taken=np.where(untaken > 0, count - untaken, 0),

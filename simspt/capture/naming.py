@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from simspt.capture.elf import Symbols
 from simspt.capture.machine_code import MachineCode
-from simspt.capture.records import ADDRESS_SYSTEM, PYTHON_ADDRESS, Process
+from simspt.capture.records import ADDRESS_SYSTEM, PYTHON_ADDRESS, PYTHON_LINE_SHIFT, Process
+from simspt.capture.symbols import Symbols
 from simspt.graph.sites import SYSTEM, SiteKind, SiteTable
 from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
 
@@ -22,7 +23,7 @@ _ARGUMENTS = re.compile(r"(?<!operator)\((?:[^()]|\([^()]*\))*\)(?: const)?$")
 
 
 @dataclass(frozen=True)
-class _Code:
+class CodePoint:
     """One address, as every process and every recording knows it."""
 
     function: str
@@ -32,6 +33,13 @@ class _Code:
     addresses: tuple[int, ...] = field(default=(), compare=False)
     offset: int | None = None  # Tells calls apart where there is no line.
     call: str | None = None
+    aliases: tuple[str, ...] = field(default=(), compare=False)  # Of the function.
+    is_nameless: bool = field(default=False, compare=False)
+    is_inlined: bool = field(default=False, compare=False)  # And so it may have no addresses.
+
+
+Place = tuple[Symbols, int] | CodePoint  # An address in a file, or else code that is in none.
+_Found = TypeVar("_Found")
 
 
 class Namer:
@@ -50,13 +58,33 @@ class Namer:
         found, which = self._resolve(rank[first], caller[first], self._call_codes)
         pair, example = group_ids(which, name[first])
         codes = [replace(found[which[row]], call=call[name[first[row]]]) for row in example]
-        return np.asarray(self._add(kind, codes)[pair][group])
+        return np.asarray(self.add(kind, codes)[pair][group])
 
     def functions(self, rank: Array, address: Array) -> Array:
         """The site of the function that each address lies in."""
+        codes, which = self.function_codes(rank, address)
+        return np.asarray(self.add("function", codes)[which])
+
+    def function_codes(self, rank: Array, address: Array) -> tuple[list[CodePoint], Array]:
+        """The same functions before they are sites, and which of them each address lies in."""
         group, first = group_ids(rank, address)
         codes, which = self._resolve(rank[first], address[first], self._function_codes)
-        return np.asarray(self._add("function", codes)[which][group])
+        return codes, which[group]
+
+    def places(self, rank: Array, address: Array) -> tuple[list[Place], Array]:
+        """The distinct places, whichever processes they are in, and which each address is."""
+        group, first = group_ids(rank, address)
+        found, which = self._resolve(
+            rank[first],
+            address[first],
+            lambda symbols, offsets: [(symbols, offset) for offset in offsets.tolist()],
+        )
+        numbers: dict[Place, int] = {}
+        number = np.array([numbers.setdefault(each, len(numbers)) for each in found], np.int64)
+        return list(numbers), number[which][group]
+
+    def code_of(self, symbols: Symbols) -> MachineCode:
+        return self._code_of(symbols.path, symbols.build_id)
 
     def machine_code(
         self, rank: Array, address: Array
@@ -88,11 +116,11 @@ class Namer:
         return [text.format(", ".join(names)) for text, names in concerns.items() if names]
 
     def _resolve(
-        self, rank: Array, address: Array, describe: Callable[[Symbols, Array], list[_Code]]
-    ) -> tuple[list[_Code], Array]:
+        self, rank: Array, address: Array, describe: Callable[[Symbols, Array], list[_Found]]
+    ) -> tuple[list[_Found | CodePoint], Array]:
         """Some codes, and which of them each row is. The rows are sorted by rank."""
         file, offset = self._locate(rank, address)
-        codes: list[_Code] = []
+        codes: list[_Found | CodePoint] = []
         which = np.zeros(len(rank), np.int64)
         for identity, number in self._files.items():
             if (rows := file == number).any():
@@ -120,81 +148,119 @@ class Namer:
                     offset[rows] = address[rows] - module.base
         return file, offset
 
-    def _call_codes(self, symbols: Symbols, returns: Array) -> list[_Code]:
+    def _call_codes(self, symbols: Symbols, returns: Array) -> list[CodePoint]:
         places = symbols.calls(returns - 1)  # Inside the call, not on the line after it.
         if any(place.function is None for place in places):
             self._stripped.add(symbols.name)
         starts = lookup(symbols.functions.start, np.array([place.symbol for place in places]), 0)
         return [
-            _Code(
+            CodePoint(
                 place.function or f"{symbols.name}+{at:#x}",
                 symbols.name,
                 place.file,
                 place.line,
                 (at,),
-                None if place.line else at - start,
+                # The bodies that were outlined from one function would all be at its start.
+                None if place.line else at - start * (not place.is_outlined),
+                aliases=place.aliases,
             )
             for at, place, start in zip(returns.tolist(), places, starts.tolist(), strict=True)
         ]
 
-    def _function_codes(self, symbols: Symbols, addresses: Array) -> list[_Code]:
+    def _function_codes(self, symbols: Symbols, addresses: Array) -> list[CodePoint]:
         places = symbols.owners(addresses)
         extents = symbols.extents(places)
+        aliases: defaultdict[str | None, set[str]] = defaultdict(set)
+        for place in set(places):
+            aliases[place.function].update(place.aliases)
         firsts = symbols.owners(np.array([min(pieces) for pieces in extents.values()], np.int64))
         codes = {
-            key: _Code(
+            key: CodePoint(
                 key if isinstance(key, str) else f"{symbols.name}+{pieces[0]:#x}",
                 symbols.name,
                 first.file,
                 first.line,
                 tuple(pieces),
+                aliases=tuple(sorted(aliases[first.function])),
+                is_nameless=not isinstance(key, str),
             )
             for (key, pieces), first in zip(extents.items(), firsts, strict=True)
         }
-        elsewhere = _Code(f"[{symbols.name}]", symbols.name)
+        elsewhere = CodePoint(f"[{symbols.name}]", symbols.name, is_nameless=True)
         return [codes.get(place.function or place.symbol, elsewhere) for place in places]
 
-    def _add(self, kind: SiteKind, codes: list[_Code]) -> Array:
-        addresses: defaultdict[_Code, dict[tuple[int, ...], None]] = defaultdict(dict)
-        for code in codes:
-            addresses[code][code.addresses] = None
-        names = _distinct_names(list(addresses), kind)
-        site = {
-            code: self.sites.add(
+    def add(self, kind: SiteKind, codes: list[CodePoint]) -> Array:
+        """The site of each. One that was added before keeps its name, and gains any new pieces."""
+        keys = [_key(code, kind) for code in codes]
+        alike: defaultdict[str, list[CodePoint]] = defaultdict(list)
+        for key, code in zip(keys, codes, strict=True):
+            alike[key].append(code)
+        chosen = {key: min(parts, key=_precedence) for key, parts in alike.items()}
+        names, aliases = _distinct_names(list(chosen.values()), kind), _aliases(codes, kind)
+        site = {}
+        for key, code in chosen.items():
+            site[key] = self.sites.add(
                 kind,
                 names[code],
-                key=_key(code, kind),
+                key=key,
                 function=code.function,
                 call=code.call,
                 file=code.file,
                 line=code.line,
                 module=code.module,
-                addresses=tuple(at for part in sorted(parts) for at in part),
             )
-            for code, parts in addresses.items()
-        }
-        return np.array([site[code] for code in codes], np.int32)
+            known, parts = self.sites[site[key]], alike[key]
+            addresses = {known.addresses, *(part.addresses for part in parts)}
+            self.sites.amend(
+                site[key],
+                addresses=_joined(addresses, 2 if kind == "function" else 1),
+                aliases=sorted({*known.aliases, *aliases[key]} - {known.name}),
+            )
+        return np.array([site[key] for key in keys], np.int32)
 
 
-def _not_native(process: Process, address: int) -> _Code:
-    if place := process.python.get(address + PYTHON_ADDRESS):  # Addresses are read as signed.
-        return _Code(place.function, Path(place.file).name, place.file, place.line)
-    return _Code(SYSTEM if address == ADDRESS_SYSTEM else UNKNOWN)
+def _precedence(code: CodePoint) -> tuple[bool, int]:
+    """A function begins on the first of the lines on which its pieces do."""
+    return code.line is None, code.line or 0
 
 
-def _key(code: _Code, kind: SiteKind) -> str:
+def _joined(lists: set[tuple[int, ...]], width: int) -> tuple[int, ...]:
+    parts = {each[at : at + width] for each in lists for at in range(0, len(each), width)}
+    return tuple(at for part in sorted(parts) for at in part)
+
+
+def _aliases(codes: list[CodePoint], kind: SiteKind) -> defaultdict[str, set[str]]:
+    """By key, what each would be called under the other names of its function."""
+    aliases: defaultdict[str, set[str]] = defaultdict(set)
+    others = {(_key(c, kind), replace(c, function=name)) for c in codes for name in c.aliases}
+    names = {} if kind == "function" else _distinct_names(list({c for _, c in others}), kind)
+    for key, other in others:
+        aliases[key].update([names[other]] if names else _spellings(other, kind)[:2])
+    return aliases
+
+
+def _not_native(process: Process, address: int) -> CodePoint:
+    """In a frame of Python, `offset` is the running line."""
+    line, number = divmod(address + PYTHON_ADDRESS, 1 << PYTHON_LINE_SHIFT)
+    if address < 0 and (place := process.python.get(number)):  # Addresses are read as signed.
+        module = Path(place.file).name
+        return CodePoint(place.function, module, place.file, place.line, offset=line or None)
+    return CodePoint(SYSTEM if address == ADDRESS_SYSTEM else UNKNOWN)
+
+
+def _key(code: CodePoint, kind: SiteKind) -> str:
     """A function's line is left out, as it depends on which of its pieces were sampled."""
-    if kind == "function" and code.addresses:
+    if kind == "function" and (code.addresses or code.is_inlined):
         return f"{code.module} {code.function}"
     folder = Path(code.file or "").parent.name if not code.addresses else ""
     place = f"{folder}/{Path(code.file or '').name} {code.line} {code.offset}"
     return f"{code.module} {code.function} {code.call} {place}"
 
 
-def _distinct_names(codes: list[_Code], kind: SiteKind) -> dict[_Code, str]:
+def _distinct_names(codes: list[CodePoint], kind: SiteKind) -> dict[CodePoint, str]:
     """The shortest spelling of each that no other shares."""
     spellings = {code: _spellings(code, kind) for code in codes}
-    names: dict[_Code, str] = {}
+    names: dict[CodePoint, str] = {}
     for level in range(len(next(iter(spellings.values()), ()))):
         uses = Counter(options[level] for options in spellings.values())
         for code, options in spellings.items():
@@ -203,7 +269,7 @@ def _distinct_names(codes: list[_Code], kind: SiteKind) -> dict[_Code, str]:
     return names
 
 
-def _spellings(code: _Code, kind: SiteKind) -> tuple[str, ...]:
+def _spellings(code: CodePoint, kind: SiteKind) -> tuple[str, ...]:
     brief = _ARGUMENTS.sub("", code.function)
     where = f" ({code.module}{f':{code.line}' * (not code.addresses and bool(code.line))})"
     if kind == "function":

@@ -20,11 +20,12 @@ from simspt.support.arrays import Array
 from simspt.support.errors import InputError
 from simspt.support.masking import masked
 
-VERSION = 2
+VERSION = 3
 OP_FLAG_SHIFT = 14
 ADDRESS_SYSTEM = 1
 SAMPLE_SLEEP, SAMPLE_FAULT, SAMPLE_MAPPING, SAMPLE_CALL = 1, 2, 3, 4
 PYTHON_ADDRESS = 1 << 63
+PYTHON_LINE_SHIFT = 16
 EVERY_PEER, OWN_ROOT, IDLE_ROOT = -2, -3, -4  # As in probe/mpi/adapter.h.
 
 _BUFFER_RECORDS = 4095
@@ -50,6 +51,7 @@ class RecordType(IntEnum):
     LOCK = 16
     PARTITION = 17
     THREADS = 32
+    PATH = 62
 
 
 class OpFlag(IntEnum):
@@ -84,7 +86,9 @@ def _layout(*words: str) -> np.dtype[np.void]:
 # Three views of the same bytes.
 MESSAGE = _layout("request", "comm", "peer", "tag", "size")
 OPERATION = _layout("caller", "start", "end", "cpu_work", "object")
-SAMPLE = _layout("address", "time", "weight", "late", "handling")
+SAMPLE = np.dtype(
+    [*_layout("address", "time", "weight", "path").descr, ("late", "i4"), ("handling", "i4")]
+)
 
 
 def has(records: Array, flag: Flag) -> Array:

@@ -58,6 +58,8 @@ class Trace:
     sample_at: Array  # How much of its operation's work came before it. NaN among merged polls.
     sampling_ns: float  # What the samples cost, which is no part of `work`.
     thread_shift: Array  # What takes the times in a thread's details to the common clock.
+    path_records: Array
+    path_rank: Array
 
     @property
     def op_rank(self) -> Array:
@@ -150,6 +152,8 @@ def read_trace(processes: Sequence[Process]) -> Trace:
         sample_at=sample_at,
         sampling_ns=float(sum(thread.sample_cost.sum() for thread in threads)),
         thread_shift=np.array([shifts[thread.rank] - origin for thread in threads]),
+        path_records=np.concatenate([thread.paths for thread in threads]),
+        path_rank=np.concatenate([np.full(len(thread.paths), thread.rank) for thread in threads]),
     )
     return trace.without(trace.calls.kind == OpKind.PAUSE)  # The probe's flushes and set-up.
 
@@ -163,6 +167,7 @@ class _ThreadFile:
     detail_op: Array
     samples: Array
     sample_op: Array
+    paths: Array
 
     @classmethod
     def of(cls, rank: int, began: int, records: Array) -> Self | None:
@@ -171,16 +176,18 @@ class _ThreadFile:
             return None
         ops, samples = records[is_op].view(OPERATION), records[is_sample].view(SAMPLE)
         op = np.cumsum(is_op)
-        is_detail = ~is_op & ~is_sample & (op < len(ops))
+        is_path = records["type"] == RecordType.PATH
+        is_detail = ~is_op & ~is_sample & ~is_path & (op < len(ops))
         if len(samples) and (last := samples["time"][-1]) > ops["end"][-1]:  # It was killed.
             last_work = (RecordType.OP, OpKind.COMPUTE, 0, 1, 0, last, last, 0, 0)
             ops = np.append(ops, np.array(last_work, OPERATION))
         sample_op = np.searchsorted(ops["end"], samples["time"])
-        return cls(rank, began, ops, records[is_detail], op[is_detail], samples, sample_op)
+        details, paths = records[is_detail], records[is_path]
+        return cls(rank, began, ops, details, op[is_detail], samples, sample_op, paths)
 
     @property
     def sample_cost(self) -> Array:
-        return np.asarray(self.samples["late"] + self.samples["handling"])
+        return np.asarray(self.samples["late"].astype(np.int64) + self.samples["handling"])
 
     def sample_at(self) -> Array:
         samples, op = self.samples, self.sample_op

@@ -189,7 +189,9 @@ def own_time_caveats(graph: Graph, what_if: Scenario) -> Iterator[Caveat]:
 
 def _matching(sites: tuple[Site, ...], pattern: str) -> list[int]:
     return _named(sites, pattern) or [
-        index for index, site in enumerate(sites) if fnmatchcase(site.name, pattern)
+        index
+        for index, site in enumerate(sites)
+        if any(fnmatchcase(n, pattern) for n in site.names)
     ]
 
 
@@ -214,7 +216,7 @@ def _derived(graph: Graph, pattern: str) -> list[int]:
 
 def _named(sites: tuple[Site, ...], name: str) -> list[int]:
     by_id = [index for index, site in enumerate(sites) if site.id == name]
-    return by_id or [index for index, site in enumerate(sites) if site.name == name]
+    return by_id or [index for index, site in enumerate(sites) if name in site.names]
 
 
 def _ranks(text: str, rank_count: int, option: str) -> tuple[int, ...]:

@@ -174,10 +174,10 @@ class _Derivation:
                 yield stack[inner[found]], function[outer[found]], function[inner[found]]
 
     def _matching(self, pattern: str) -> Array:
-        names = [site.name if site.kind == "function" else "" for site in self._stored]
-        if pattern in names:
-            return np.array([name == pattern for name in names], bool)
-        return np.array([fnmatchcase(name, pattern) for name in names], bool)
+        names = [site.names if site.kind == "function" else () for site in self._stored]
+        if any(exact := [pattern in own for own in names]):
+            return np.array(exact, bool)
+        return np.array([any(fnmatchcase(n, pattern) for n in own) for own in names], bool)
 
     @staticmethod
     def _added(frames: _Frames, add: Callable[[int], int]) -> _Frames:

@@ -96,7 +96,7 @@ def write_sspt(graph: Graph, path: PathLike) -> None:
 def site_frame(sites: Sequence[Site]) -> pd.DataFrame:
     import pandas as pd
 
-    names = [spec.name for spec in fields(Site) if spec.name != "addresses"]
+    names = [spec.name for spec in fields(Site) if spec.name not in ("addresses", "aliases")]
     return pd.DataFrame([*map(attrgetter(*names), sites)], columns=names).astype({"line": "Int64"})
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ ALL_KINDS = SITE_KINDS + DERIVED_KINDS
 SAMPLED_KINDS: tuple[SiteKind, ...] = ("function", *DERIVED_KINDS)  # They have no visits.
 SYSTEM = "[system calls and I/O]"  # The function in which a blocked thread is found.
 PAGE_FAULTS = "[page faults]"
+UNKNOWN_CALLERS = "[unknown callers]"  # The first frame of a call path that is incomplete.
 
 
 def digest_of(kind: str, key: str) -> str:
@@ -45,11 +46,17 @@ class Site:
     # Where a real delay goes, as addresses in the module's ELF file: the return addresses of a
     # call or lock, or the start and end of each piece of a function.
     addresses: tuple[int, ...] = ()
+    aliases: tuple[str, ...] = ()  # Other names that select it, such as its symbol.
 
     def __post_init__(self) -> None:
         for text in ("name", "function", "call", "file", "module"):
             object.__setattr__(self, text, legible(getattr(self, text)))
         object.__setattr__(self, "addresses", tuple(self.addresses))  # JSON gives a list.
+        object.__setattr__(self, "aliases", tuple(map(legible, self.aliases)))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.aliases
 
 
 class SiteTable:
@@ -71,6 +78,12 @@ class SiteTable:
     def call(self, call: str, caller: str | None = None) -> int:
         """The site for a kind of call in a region, for input that names no callers."""
         return self.add("call", f"{caller}:{call}" if caller else call, function=caller, call=call)
+
+    def __getitem__(self, index: int) -> Site:
+        return self._sites[index]
+
+    def amend(self, index: int, **details: Any) -> None:
+        self._sites[index] = replace(self._sites[index], **details)
 
     def freeze(self) -> tuple[Site, ...]:
         return tuple(self._sites)

@@ -165,8 +165,10 @@ EXPORT int dlclose(void *handle)
     if (!next) next = dlsym(RTLD_NEXT, "dlclose");
     bool is_recorded = simspt_is_tracing() && !simspt_self.depth;
     if (is_recorded) simspt_scan_modules();
+    simspt_begin_closing();
     int error = next(handle);
-    if (is_recorded) simspt_retire_modules();
+    if (simspt_is_tracing()) simspt_retire_modules();
+    simspt_end_closing();
     return error;
 }
 
@@ -204,6 +206,7 @@ static void amend_opened(void *library)
     if (dlinfo(library, RTLD_DI_LINKMAP, &map)) return;
     hide_absent_from(map);
     simspt_self.depth++;
+    if (simspt_sample_period) simspt_scan_modules(); /* A sample cannot. */
     for (; is_deep && map; map = map->l_next) any_import(map, rebind, library);
     simspt_self.depth--;
 }

@@ -23,11 +23,12 @@ static struct module {
     enum module_role role;
     unsigned last_scan; /* That found it loaded. */
     uintptr_t era;      /* Already shifted. */
-    bool is_part, retired, is_probe;
+    bool is_part, retired, is_probe, is_openmp;
+    const void *frame_index;
     uintptr_t code_start, code_end;
 } modules[MAX_MODULES];
 static int module_count;
-static unsigned scans, scanners;
+static unsigned scans, scanners, version;
 static bool is_locked_out;
 static uintptr_t era;
 static bool has_other_openmp;
@@ -43,6 +44,13 @@ bool simspt_is_own(uintptr_t address)
 
 /* Their threads are not followed, yet a program that uses one is parallel, and gets a run. */
 static const char *const OTHER_OPENMPS[] = {"libomp.", "libomp-", "libiomp5", "libnvomp"};
+
+static bool is_other_openmp(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(OTHER_OPENMPS); i++)
+        if (!strncmp(name, OTHER_OPENMPS[i], strlen(OTHER_OPENMPS[i]))) return true;
+    return false;
+}
 
 bool simspt_has_other_openmp(void) { return __atomic_load_n(&has_other_openmp, __ATOMIC_RELAXED); }
 
@@ -101,9 +109,7 @@ static enum module_role role_by_name(const char *path)
 {
     if (!*path) return is_python() ? MODULE_INTERPRETER : MODULE_PROGRAM; /* Whatever its name. */
     const char *name = basename(path);
-    for (size_t i = 0; i < COUNT_OF(OTHER_OPENMPS); i++)
-        if (!strncmp(name, OTHER_OPENMPS[i], strlen(OTHER_OPENMPS[i])))
-            __atomic_store_n(&has_other_openmp, true, __ATOMIC_RELAXED);
+    if (is_other_openmp(name)) __atomic_store_n(&has_other_openmp, true, __ATOMIC_RELAXED);
     for (size_t i = 0; i < COUNT_OF(ROLES); i++)
         if (!strncmp(name, ROLES[i].prefix, strlen(ROLES[i].prefix))) return ROLES[i].role;
     return MODULE_PROGRAM;
@@ -147,6 +153,7 @@ static bool append_module(struct module module)
     if (module_count == MAX_MODULES) return false;
     modules[module_count] = module;
     __atomic_store_n(&module_count, module_count + 1, __ATOMIC_RELEASE);
+    __atomic_add_fetch(&version, 1, __ATOMIC_RELEASE);
     return true;
 }
 
@@ -158,6 +165,7 @@ static void add_module(const struct dl_phdr_info *info)
         const ElfW(Phdr) *part = &info->dlpi_phdr[i];
         uintptr_t start = info->dlpi_addr + part->p_vaddr, end = start + part->p_memsz;
         if (part->p_type == PT_NOTE) read_build_id((const char *)start, part->p_memsz, build_id);
+        if (part->p_type == PT_GNU_EH_FRAME) found.frame_index = (const void *)start;
         if (part->p_type != PT_LOAD) continue;
         if (start < found.start) found.start = start;
         if (end > found.end) found.end = end;
@@ -171,6 +179,8 @@ static void add_module(const struct dl_phdr_info *info)
     found.role = simspt_is_own(found.start) ? MODULE_RUNTIME : role_by_name(info->dlpi_name);
     const char *file = basename(info->dlpi_name);
     found.is_probe = !strcmp(file, "libsimspt.so") || !strncmp(file, "adapter-", 8);
+    found.is_openmp = is_other_openmp(file) || !strncmp(file, "libgomp", 7);
+    if (found.is_probe) found.role = MODULE_RUNTIME;
     if (!append_module(found) || !simspt_is_tracing()) return;
     const char *name = *info->dlpi_name ? info->dlpi_name : simspt_program_path();
     simspt_log("module\t%zx\t%zx\t%zx\t%s\t%s", found.start + era, found.end + era,
@@ -235,6 +245,21 @@ bool simspt_is_probe(uintptr_t address)
     return module && module->is_probe;
 }
 
+bool simspt_is_plumbing(uintptr_t address)
+{
+    const struct module *module = module_at(address);
+    return module && (module->is_probe || module->is_openmp);
+}
+
+const void *simspt_frame_index(uintptr_t address)
+{
+    const struct module *module = module_at(address);
+    if (module && module->is_part) module = module_at(module->start - 1);
+    return module ? module->frame_index : NULL;
+}
+
+uint32_t simspt_modules_version(void) { return __atomic_load_n(&version, __ATOMIC_ACQUIRE); }
+
 bool simspt_is_clock(uintptr_t address)
 {
     const struct module *module = module_at(address);
@@ -252,6 +277,7 @@ void simspt_count_as_runtime(const void *function, bool whole_module)
     if (!module || module->role == MODULE_RUNTIME) return;
     if (whole_module) {
         module->role = MODULE_RUNTIME;
+        __atomic_add_fetch(&version, 1, __ATOMIC_RELEASE);
     } else if (dladdr1(function, &found, (void **)&symbol, RTLD_DL_SYMENT) && symbol) {
         struct module part = {start, start + symbol->st_size, MODULE_RUNTIME, 0, module->era, true};
         dl_iterate_phdr(add_part, &part); /* For its lock. */

@@ -6,6 +6,7 @@
  * so where one call makes operations of several names, their addresses differ by a byte or two.
  */
 #pragma once
+#include "paths.h"
 #include "threads.h"
 
 typedef uintptr_t word; /* Every argument fits one. */
@@ -19,6 +20,7 @@ struct team {
     uint64_t forked, finished; /* Keys. */
     const struct thread *leader;
     struct surroundings surroundings;
+    struct origin origin;
     int size, level;
 };
 
@@ -65,6 +67,7 @@ struct suspension {
     struct scope scope;
     struct runtime_call call;
     uintptr_t body;
+    struct continuation continuation;
 };
 
 /* One that may be deferred. It starts after `key`, and if it `is_awaited` posts the next key. */
@@ -73,6 +76,7 @@ struct task {
     uintptr_t region;
     uint64_t key, siblings, group, barriers;
     bool is_awaited, is_final;
+    struct origin origin;
 };
 
 extern THREAD_LOCAL struct scope simspt_scope;

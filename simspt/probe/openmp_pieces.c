@@ -22,7 +22,7 @@ struct task simspt_new_task(uintptr_t region, bool is_final)
     if (!family->children) family->children = simspt_new_key();
     struct task task = {
         scope->team, region, simspt_new_task_key(), family->children, scope->group,
-        scope->barriers, .is_final = is_final || family->is_final,
+        scope->barriers, .is_final = is_final || family->is_final, simspt_note_origin(),
     };
     simspt_detail(RECORD_POST, 0, task.key, 0, 0);
     return task;
@@ -82,6 +82,7 @@ struct suspension simspt_start_task(const struct task *task, struct scope scope)
     if (!outer.call.is_open) simspt_enter_runtime(&elsewhere, 0);
     simspt_scope = scope;
     simspt_body = task->region - 1;
+    simspt_continue_from(&task->origin);
     begin_piece(task->key);
     simspt_open_region(REGION_TASK, task->region, 0);
     return outer;

@@ -35,13 +35,14 @@ void simspt_resume_runtime(struct call *call, uintptr_t caller)
 
 struct suspension simspt_suspend(void)
 {
-    return (struct suspension){simspt_scope, simspt_in_runtime, simspt_body};
+    return (struct suspension){simspt_scope, simspt_in_runtime, simspt_body, simspt_continuation};
 }
 
 void simspt_restore(const struct suspension *outer)
 {
     simspt_scope = outer->scope;
     simspt_body = outer->body;
+    simspt_continuation = outer->continuation;
 }
 
 void simspt_fork(struct team *team, struct call *call, uintptr_t return_address)
@@ -54,6 +55,7 @@ void simspt_fork(struct team *team, struct call *call, uintptr_t return_address)
     if (simspt_on_fork) team->surroundings = simspt_on_fork();
     simspt_enter_runtime(call, return_address);
     simspt_detail(RECORD_POST, 0, team->forked, 0, 0);
+    team->origin = simspt_note_origin();
 }
 
 static void leave_team(uint64_t team, uintptr_t region, uint64_t awaited)
@@ -92,6 +94,7 @@ void simspt_begin_part(struct team *team)
     simspt_scope = (struct scope){team};
     simspt_body = team->region - 1;
     simspt_self.depth++;
+    simspt_continue_from(&team->origin);
     simspt_detail(RECORD_TEAM, true, team->forked, 0, (uint64_t)team->level);
     simspt_self.depth--;
     simspt_open_region(REGION_PARALLEL, team->region, leads ? 0 : team->forked);

@@ -182,7 +182,17 @@ uintptr_t simspt_as_recorded(uintptr_t address);    /* Likewise. */
 bool simspt_is_probe(uintptr_t address);            /* Likewise. */
 bool simspt_is_clock(uintptr_t address);            /* Likewise. */
 bool simspt_is_program_code(uintptr_t address);     /* Likewise. */
+bool simspt_is_plumbing(uintptr_t address);         /* Likewise: the probe's, or OpenMP's. */
+const void *simspt_frame_index(uintptr_t address);  /* Likewise: its module's .eh_frame_hdr. */
+uint32_t simspt_modules_version(void);              /* Likewise. It changes as they do. */
 void *simspt_find_next(const char *symbol);         /* The definition that the probe hides. */
+
+/* memory.c: around dlclose. */
+void simspt_begin_closing(void);
+void simspt_end_closing(void);
+
+/* unwinder.c: once, before any sample. */
+void simspt_prepare_unwinding(void);
 
 /* callers.c */
 uintptr_t simspt_find_caller(uintptr_t return_address);
@@ -190,6 +200,7 @@ uintptr_t simspt_unwind_to_program(uintptr_t from);
 uintptr_t simspt_unwind_to_frame(uintptr_t from, uintptr_t *frame_end); /* Likewise. */
 
 /* sampler.c */
+uintptr_t simspt_program_counter(const void *signal_context);
 void simspt_start_sampling(void);
 void simspt_stop_sampling(void);
 void simspt_forget_sampler(void);

@@ -1,10 +1,8 @@
 /* Naming places in Python code. */
-#include "probe.h"
+#include "frames.h"
 
 #include <pthread.h>
 #include <string.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
 #include "python.h"
 #include "python_api.h"
@@ -36,21 +34,21 @@ static struct entry {
 
 static unsigned generation = 1; /* A forked child has a log of its own. */
 
-/* Through the kernel, as a frame may be half gone when a signal comes. Returns the bytes read. */
-static size_t peek(void *into, uintptr_t from, size_t size)
+/* A frame may be half gone when a signal comes. Returns whether any of it could be read. */
+static bool peek(void *into, uintptr_t from, size_t size, struct readable *known)
 {
-    size_t in_page = 4096 - from % 4096, first = size < in_page ? size : in_page;
-    struct iovec here = {into, size};
-    struct iovec there[] = {{(void *)from, first}, {(void *)(from + first), size - first}};
-    ssize_t read = process_vm_readv(getpid(), &here, 1, there, 2, 0);
-    return read < 0 ? 0 : (size_t)read;
+    uintptr_t word;
+    size_t done = 0;
+    for (; done < size && simspt_read_word(known, from + done, &word); done += sizeof word)
+        memcpy((char *)into + done, &word, size - done < sizeof word ? size - done : sizeof word);
+    return done;
 }
 
-static uintptr_t follow(const struct path *path)
+static uintptr_t follow(const struct path *path, int hops, struct readable *known)
 {
     uintptr_t at = (uintptr_t)py.PyGILState_GetThisThreadState();
-    for (int hop = 0; at && hop < path->hops; hop++)
-        if (peek(&at, at + (uintptr_t)path->offset[hop], sizeof at) < sizeof at) return 0;
+    for (int hop = 0; at && hop < hops; hop++)
+        if (!simspt_read_word(known, at + (uintptr_t)path->offset[hop], &at)) return 0;
     return at & ~(uintptr_t)3; /* Since 3.14 the low bits are tags. */
 }
 
@@ -140,7 +138,8 @@ static int find_word(const uintptr_t *words, void *wanted)
 static void learn_layout(void *code)
 {
     uintptr_t words[CODE_WORDS] = {0};
-    peek(words, (uintptr_t)code, sizeof words);
+    struct readable known = {0};
+    peek(words, (uintptr_t)code, sizeof words, &known);
     void *name = name_of(code);
     layout.name = find_word(words, name);
     layout.file = find_word(words, attribute(code, "co_filename"));
@@ -150,7 +149,7 @@ static void learn_layout(void *code)
     layout.ascii_text = (int)text;
     layout.other_text = has_wide_copy ? 72 : 56;
     for (size_t i = 0; i < COUNT_OF(PATHS) && !layout.path; i++)
-        if (follow(&PATHS[i]) == (uintptr_t)code)
+        if (follow(&PATHS[i], PATHS[i].hops, &known) == (uintptr_t)code)
             __atomic_store_n(&layout.path, &PATHS[i], __ATOMIC_RELEASE);
 }
 
@@ -233,14 +232,15 @@ static char *put_utf8(char *end, uint32_t point)
 }
 
 /* A string holds characters of one, two or four bytes, as the bits of its state say. */
-static void peek_string(char *into, size_t size, uintptr_t string)
+static void peek_string(char *into, size_t size, uintptr_t string, struct readable *known)
 {
     uint8_t state = 0, raw[sizeof(struct python_place)] = {0};
-    peek(&state, string + 32, 1);
+    peek(&state, string + 32, 1, known);
     size_t width = state >> 2 & 7;
     if (width != 1 && width != 2 && width != 4) return;
     bool is_ascii = state & 0x40;
-    peek(raw, string + (uintptr_t)(is_ascii ? layout.ascii_text : layout.other_text), sizeof raw);
+    uintptr_t text = string + (uintptr_t)(is_ascii ? layout.ascii_text : layout.other_text);
+    peek(raw, text, sizeof raw, known);
     char *end = into;
     for (size_t at = 0; at + width <= sizeof raw && end + 5 < into + size; at += width) {
         uint32_t point = 0;
@@ -250,23 +250,43 @@ static void peek_string(char *into, size_t size, uintptr_t string)
     }
 }
 
-uintptr_t simspt_python_function(void)
+uintptr_t simspt_place_of_code(uintptr_t code, struct readable *known)
 {
-    const struct path *path = __atomic_load_n(&layout.path, __ATOMIC_ACQUIRE);
-    uintptr_t code = path && py.Py_IsInitialized() ? follow(path) : 0, words[CODE_WORDS] = {0};
-    if (!code || !peek(words, code, sizeof words)) return 0;
-    if (words[1] != (uintptr_t)py.PyCode_Type) return 0;
+    uintptr_t words[CODE_WORDS] = {0};
+    if (!peek(words, code, sizeof words, known) || words[1] != (uintptr_t)py.PyCode_Type) return 0;
+    /* One that was freed has no references, or the allocator's pointer in their place. */
+    if (!(uint32_t)words[0] || (words[0] >> 32 && py.minor < 14)) return 0;
     int line;
-    memcpy(&line, (const char *)words + path->first_line, sizeof line);
+    memcpy(&line, (const char *)words + layout.path->first_line, sizeof line);
     bool is_new;
     struct entry *entry = claim(key_of(words[layout.name], words[layout.file], line), &is_new);
     if (entry && is_new) {
-        peek_string(entry->place.function, sizeof entry->place.function, words[layout.name]);
-        peek_string(entry->place.file, sizeof entry->place.file, words[layout.file]);
-        entry->place.line = line;
+        struct python_place *place = &entry->place;
+        peek_string(place->function, sizeof place->function, words[layout.name], known);
+        peek_string(place->file, sizeof place->file, words[layout.file], known);
+        place->line = line;
         publish(entry);
     }
     return entry ? address_of(entry) : 0;
+}
+
+static const struct path *learnt_path(void)
+{
+    const struct path *path = __atomic_load_n(&layout.path, __ATOMIC_ACQUIRE);
+    return path && py.Py_IsInitialized() ? path : NULL;
+}
+
+uintptr_t simspt_python_frame(struct readable *known)
+{
+    const struct path *path = learnt_path();
+    return path ? follow(path, path->hops - 1, known) : 0;
+}
+
+uintptr_t simspt_python_function(void)
+{
+    const struct path *path = learnt_path();
+    struct readable known = {0};
+    return path ? simspt_place_of_code(follow(path, path->hops, &known), &known) : 0;
 }
 
 static void on_fork_in_child(void) { generation++; }

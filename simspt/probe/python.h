@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #define PYTHON_ADDRESS (UINT64_C(1) << 63)
+enum { PYTHON_LINE_SHIFT = 16 }; /* In a call path, a function's address holds the running line. */
 
 struct python_place {
     char function[128], file[384];
@@ -24,8 +25,19 @@ bool simspt_learn_python(void);
 /* The running function, or 0 if there is none. Safe in a signal handler. */
 uintptr_t simspt_python_function(void);
 
+/* Likewise its frame, and the function of any code object. */
+struct readable;
+uintptr_t simspt_python_frame(struct readable *known);
+uintptr_t simspt_place_of_code(uintptr_t code, struct readable *known);
+
 /* NULL for an address of native code. Safe in a signal handler. */
 const struct python_place *simspt_python_place(uintptr_t address);
+
+/* python_frames.c. Safe in a signal handler. */
+
+/* The frame's address in a call path, or 0 if it runs no code. `frame` moves on to its caller. */
+uintptr_t simspt_next_python_frame(uintptr_t *frame, struct readable *known, bool *ends_call);
+bool simspt_is_python_loop(uintptr_t function);
 
 /* gil.c: the global lock, as its own mutex and conditions show it. */
 extern const void *simspt_gil_mutex, *simspt_switch_mutex;

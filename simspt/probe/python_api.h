@@ -21,6 +21,8 @@ struct python_spec { const char *name; int size, item_size, flags; struct python
     X(void *, PyFrame_GetBack, (void *))                     \
     X(void *, PyFrame_GetCode, (void *))                     \
     X(int, PyFrame_GetLineNumber, (void *))                  \
+    X(int, PyCode_Addr2Line, (void *, int))                  \
+    X(void *, _PyEval_EvalFrameDefault, (void))              \
     X(void *, PyObject_GetAttr, (void *, void *))            \
     X(void *, PyObject_GetAttrString, (void *, const char *)) \
     X(int, PyObject_HasAttrString, (void *, const char *))   \

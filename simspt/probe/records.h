@@ -2,7 +2,7 @@
 #pragma once
 #include <stdint.h>
 
-enum { RECORDS_VERSION = 2 };
+enum { RECORDS_VERSION = 3 };
 
 /* As OpKind in graph/tables.py. */
 enum op_kind {
@@ -61,7 +61,7 @@ struct record {
     union {
         struct { uint64_t caller, start, end, cpu_work, object; } op;
         /* What it added to its burst: `late` before its handler began, and `handling` in it. */
-        struct { uint64_t address, time, weight, late, handling; } sample;
+        struct { uint64_t address, time, weight, path; uint32_t late, handling; } sample;
         struct { uint64_t request, comm; int64_t peer, tag, size; } message;
         uint64_t word[5];
     };

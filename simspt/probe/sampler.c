@@ -20,6 +20,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "paths.h"
 #include "python.h"
 
 enum {
@@ -56,8 +57,9 @@ static __thread struct sampler {
     bool looks_again; /* The coming sample is an extra one, and stands for no time. */
 } sampler __attribute__((tls_model("initial-exec")));
 
-static uintptr_t program_counter(const ucontext_t *context)
+uintptr_t simspt_program_counter(const void *signal_context)
 {
+    const ucontext_t *context = signal_context;
 #if defined __x86_64__
     return (uintptr_t)context->uc_mcontext.gregs[REG_RIP];
 #elif defined __aarch64__
@@ -100,13 +102,16 @@ static void account_for_gap(uint64_t now, uint64_t ran)
 
 void simspt_account_for_gap(uint64_t now) { account_for_gap(now, simspt_take_missed()); }
 
-static uintptr_t charged_address(uintptr_t address)
+static struct record *note_running(enum sample_kind kind, const void *context, uint64_t time,
+                                   uint64_t weight)
 {
-    uintptr_t in_python = simspt_python_function();
-    if (in_python) return in_python;
-    if (simspt_role_of(address) != MODULE_RUNTIME) return address;
-    uintptr_t caller = simspt_unwind_to_program(address);
-    return caller == address ? address : caller - 1;
+    struct call_path path;
+    simspt_find_path(context, &path);
+    uintptr_t in_python = simspt_python_function(), address = in_python ? in_python : path.charged;
+    uint64_t id = simspt_note_path(&path, address);
+    struct record *sample = note_sample(kind, address, time, weight);
+    if (sample) sample->sample.path = id;
+    return sample;
 }
 
 /* A CPU-time timer fires on the kernel's tick, however short a period it was given. */
@@ -192,11 +197,10 @@ static void take_sample(const siginfo_t *info, void *context, enum sample_kind k
     simspt_end_count(now);
     account_for_gap(now, sampler.source == CPU_TIMER ? sample_weight(info) : simspt_take_missed());
     bool looks_again = !simspt_on_sample && simspt_look_for_spin(context, is_steered());
-    uintptr_t address = charged_address(program_counter(context));
     uint64_t weight = sample_weight(info);
     struct sampled_stack stack = simspt_on_sample ? (struct sampled_stack){0}
                                                   : simspt_look_at_stack(context, !weight);
-    struct record *sample = note_sample(kind, address, now, weight);
+    struct record *sample = note_running(kind, context, now, weight);
     if (sample) sample->count = stack.digest, sample->flags = stack.keeps_counting;
     bool is_absorbed = runs_until_deadline();
     simspt_begin_count();
@@ -208,15 +212,16 @@ static void take_sample(const siginfo_t *info, void *context, enum sample_kind k
     }
     simspt_self.last_sample = simspt_now();
     if (!sample || is_absorbed) return;
-    sample->sample.late = late;
-    sample->sample.handling = simspt_self.last_sample - now;
+    sample->sample.late = (uint32_t)late;
+    uint64_t handling = simspt_self.last_sample - now;
+    sample->sample.handling = handling < INT32_MAX ? (uint32_t)handling : INT32_MAX;
 }
 
 /* It stands for no time. It tells what the samples that were missed would have found. */
 static void take_kernel_sample(void *context, enum sample_kind kind, uint64_t now)
 {
     simspt_count_missed(now, true);
-    struct record *sample = note_sample(kind, charged_address(program_counter(context)), now, 0);
+    struct record *sample = note_running(kind, context, now, 0);
     if (sample) sample->type = RECORD_KERNEL_SAMPLE;
 }
 
@@ -232,7 +237,7 @@ static void on_signal(const siginfo_t *info, void *context)
     bool in_spin = is_in_spin(self, now - late);
     bool is_work = !in_call && !in_spin && !sampler.sleeps;
     if (!is_tick) simspt_settle_missed(now, late, is_work);
-    if (in_spin && !is_extra) count_spin_sample(self, program_counter(context));
+    if (in_spin && !is_extra) count_spin_sample(self, simspt_program_counter(context));
     if (is_extra && kind != SAMPLE_PLAIN && is_work) {
         take_kernel_sample(context, kind, now);
     } else if (in_call || in_spin || is_extra) {
@@ -286,8 +291,11 @@ void simspt_charge_sleep(uintptr_t return_address, uint64_t start)
     uintptr_t sleeper = in_python ? in_python : simspt_find_caller(return_address) - 1;
     bool may_be_job = now - start >= simspt_sample_period && !simspt_on_sample && !in_python;
     uint32_t stack = may_be_job ? simspt_note_own_stack() : 0;
+    struct call_path path;
+    simspt_find_path(NULL, &path);
+    uint64_t id = simspt_note_path(&path, sleeper);
     struct record *sample = note_sample(SAMPLE_SLEEP, sleeper, now, now - start);
-    if (sample) sample->count = stack;
+    if (sample) sample->count = stack, sample->sample.path = id;
     look_at_usage();
     sampler.sleeps = false;
     self->last_sample = simspt_begin_usage(simspt_now());

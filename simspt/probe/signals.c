@@ -55,7 +55,7 @@ bool simspt_take_signal(void (*handler)(const siginfo_t *, void *))
     struct sigaction present;
     next.sigaction(SAMPLE_SIGNAL, NULL, &present);
     if (present.sa_sigaction != dispatch) {
-        simspt_unwind_to_program(0); /* It sets itself up. */
+        simspt_prepare_unwinding();
         programs = present;
         on_sample = handler;
         if (install()) return false;

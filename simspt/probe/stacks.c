@@ -1,8 +1,8 @@
 /* What a sample can tell of the jobs in a pool that makes no calls: who called the running
  * function, and whether one loop has gone on since the last sample.
  *
- * Unwinding from any instruction is not safe, so every word of the stack that points into the
- * program's code is taken for a return address. capture/fetching.py reads the code there. */
+ * Every word of the stack that points into the program's code is taken for a return address, so
+ * that calls which have just returned count too. capture/fetching.py reads the code there. */
 #include "threads.h"
 
 #include <pthread.h>

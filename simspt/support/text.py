@@ -21,7 +21,7 @@ _LEAST_USEFUL_FIRST = (
     _OUTER_SCOPE,
     _CLASS_OF_CALLER,
 )
-_MANGLED = re.compile(r"_Z\S{1,8000}")
+_MANGLED = re.compile(r"_[ZR]\S{1,8000}")
 _NAMES_AT_ONCE = 200
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from simspt.capture.control_flow import head_places, loops_of
-from simspt.capture.elf import Symbols, build_id
+from simspt.capture.elf import build_id
 from simspt.capture.machine_code import MachineCode
+from simspt.capture.symbols import Symbols
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="It reads x86 code.")
 PROGRAMS = Path(__file__).parent / "programs"

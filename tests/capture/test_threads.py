@@ -140,7 +140,7 @@ def test_standard_threads(recorded, programs, need, tmp_path):
 def test_parallel_regions(recorded, openmp):
     graph = recorded(openmp, "phases")
     assert len(graph.threads) == 3
-    assert visits(graph, "lock") == {"phases._omp_fn.0:critical": 9}
+    assert visits(graph, "lock") == {"phases:critical": 9}
     assert replays_its_span(graph)
     paid = {site: delays_paid(graph, site) for site in ("before", "inside", "serial", "*_parallel")}
     assert paid == {"before": 3, "inside": 9, "serial": 3, "*_parallel": 6}
@@ -187,7 +187,7 @@ def test_a_runtime_that_python_loads_privately(recorded, compiled):
         sys.executable, "-c", f"import ctypes as c; c.CDLL('{library}').main({arguments})"
     )
     assert len(graph.threads) == 3
-    assert visits(graph, "lock") == {"phases._omp_fn.0:critical": 9}  # And none of Python's.
+    assert visits(graph, "lock") == {"phases:critical": 9}  # And none of Python's.
 
 
 def test_thread_multiple(recorded, compiled, mpirun):

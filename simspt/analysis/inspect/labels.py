@@ -7,9 +7,9 @@ import numpy as np
 
 from simspt.analysis.inspect.binaries import SPAN, Binary
 from simspt.capture.control_flow import Loop, head_places
-from simspt.capture.elf import Symbols
 from simspt.capture.naming import Namer
 from simspt.capture.records import Module, Process
+from simspt.capture.symbols import Symbols
 from simspt.graph.sites import Site, SiteKind, SiteTable, loop_name
 
 

@@ -1,0 +1,184 @@
+"""From the addresses of call paths to the table of frames, and the function that is charged."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.capture import path_records
+from simspt.capture.frames import Level, levels_at
+from simspt.capture.naming import CodePoint, Namer
+from simspt.capture.records import ADDRESS_SYSTEM
+from simspt.capture.trace import Trace
+from simspt.graph.sites import UNKNOWN_CALLERS
+from simspt.graph.tables import CallPaths
+from simspt.support.arrays import NONE, Array, group_ids, lookup
+from simspt.support.text import legible
+
+
+class _Row(NamedTuple):
+    site: int
+    parent: int
+    line: int
+    address: int
+    is_loop: bool
+
+
+class _End(NamedTuple):
+    """Where a path has got to."""
+
+    row: int
+    named: int  # The site of its innermost frame that has a name, or NONE.
+    group: int  # That of its last frame, if that has no name.
+
+
+class PathBuilder:
+    def __init__(self, namer: Namer) -> None:
+        self._namer, self.sites = namer, namer.sites
+        self._rows: dict[_Row, int] = {}
+        self._pieces: defaultdict[int, dict[tuple[int, ...], str]] = defaultdict(dict)
+        self._parents: list[int] = []
+        self._groups: dict[tuple[str | None, int], int] = {}
+
+    def table(self) -> CallPaths:
+        columns = np.array(list(self._rows), np.int64).reshape(-1, len(_Row._fields)).T
+        return CallPaths(**dict(zip(_Row._fields, columns, strict=True)))
+
+    def of_samples(self, trace: Trace) -> tuple[Array, Array]:
+        """By sample: the function that is charged it, and its innermost row."""
+        samples, rank = trace.samples, trace.op_rank[trace.sample_op]
+        alike, first = group_ids(rank, samples["address"], samples["path"])
+        rank, address, path = rank[first], samples["address"][first], samples["path"][first]
+        path = np.where(address == ADDRESS_SYSTEM, path_records.WHOLE, path)
+        tree, leaf = path_records.address_tree(trace, rank, path, address)
+        # A stub belongs to the call that goes through it.
+        caller = lookup(tree.parent, leaf)
+        in_stub = self._are_stubs(rank, address) & (caller >= 0)
+        leaf[in_stub], address[in_stub] = caller[in_stub], tree.address[caller[in_stub]]
+        tree, leaf = _in_use(tree, leaf)
+        places, place = self._namer.places(
+            np.append(tree.rank, rank), np.append(tree.address, address)
+        )
+        place, charged = np.split(place, [len(tree.rank)])
+        number, example = path_records.merged(tree.parent, place)
+        parent, place = _renumbered(number, tree.parent[example]), place[example]
+        leaf = _renumbered(number, leaf)
+        weight = _inclusive(parent, leaf, np.bincount(alike, minlength=len(leaf)))
+        levels = levels_at(self._namer, places, np.bincount(place, weight, len(places)))
+
+        # Functions with samples are named first, so that no mere caller lengthens their names.
+        codes, which = self._namer.function_codes(rank, address)
+        is_named = np.array([not code.is_nameless for code in codes], bool)
+        named = [code for code in codes if not code.is_nameless]
+        site = np.full(len(codes), NONE)
+        site[is_named] = self._namer.add("function", named)
+        ends = self._add_rows(parent, place, levels, named)
+        site = site[which]
+        for each in np.flatnonzero(site == NONE).tolist():
+            node = leaf[each]
+            while node >= 0 and place[node] != charged[each]:
+                node = parent[node]
+            code = levels[charged[each]][-1].function
+            site[each] = self._group(code, ends[node].named if node >= 0 else NONE)
+        self._give_pieces(site[~is_named[which]], [levels[at] for at in charged[~is_named[which]]])
+        row = lookup(np.array([end.row for end in ends], np.int64), leaf)
+        return site[alike], row[alike]
+
+    def _are_stubs(self, rank: Array, address: Array) -> Array:
+        places, place = self._namer.places(rank, address)
+        found = [not isinstance(at, CodePoint) and at[0].is_stub(at[1]) for at in places]
+        return np.array(found, bool)[place]
+
+    def _add_rows(
+        self, parent: Array, place: Array, levels: list[list[Level]], sampled: list[CodePoint]
+    ) -> list[_End]:
+        used = {level for at in set(place.tolist()) for level in levels[at]}
+        own = [level for level in used if level.is_loop or not level.function.is_nameless]
+        own.sort(key=lambda level: (level.address, level.line, level.function.function))
+        found = self._namer.add("function", [level.function for level in own] + sampled).tolist()
+        site_of = {
+            level: self._in_file(level, site) for level, site in zip(own, found, strict=False)
+        }
+        steps = [[(site_of.get(level, NONE), level) for level in each] for each in levels]
+        ends: list[_End] = []
+        for above, at in zip(parent.tolist(), place.tolist(), strict=True):
+            row, named, group = ends[above] if above >= 0 else self._root(above)
+            for site, (function, _, line, address, is_loop) in steps[at]:
+                if site == NONE:
+                    site = self._group(function, named)
+                    # Nameless functions that call each other are one frame.
+                    row = self._parents[row] if group == site else row
+                named = site if not (function.is_nameless or is_loop) else named
+                group = site if function.is_nameless and not is_loop else NONE
+                row = self._row(_Row(site, row, line, address, is_loop))
+            ends.append(_End(row, named, group))
+        return ends
+
+    def _row(self, row: _Row) -> int:
+        if row not in self._rows:
+            self._rows[row] = len(self._rows)
+            self._parents.append(row.parent)
+        return self._rows[row]
+
+    def _root(self, which: int) -> _End:
+        if which == NONE:
+            return _End(NONE, NONE, NONE)
+        site = self.sites.add("function", UNKNOWN_CALLERS, function=UNKNOWN_CALLERS)
+        return _End(self._row(_Row(site, NONE, NONE, NONE, False)), NONE, NONE)
+
+    def _in_file(self, level: Level, site: int) -> int:
+        """A line is of its site's file. Static functions of one name, and #include, give others."""
+        known = self.sites[site]
+        if level.line == NONE or not level.file or legible(level.file) == known.file:
+            return site
+        return self.sites.add(
+            "function",
+            known.name,
+            key=f"{known.module} {known.function} in {Path(level.file).name}",
+            function=known.function,
+            file=level.file,
+            module=known.module,
+        )
+
+    def _group(self, code: CodePoint, caller: int) -> int:
+        """The site of a file's nameless code under a function that has a name."""
+        if (code.module, caller) not in self._groups:
+            above = self.sites[caller] if caller != NONE else None
+            name = f"{code.module} under {above.name}" if above else f"{code.module} (unnamed code)"
+            key = f"{code.module} under {above and above.module} {above and above.function}"
+            self._groups[code.module, caller] = self.sites.add(
+                "function", name, key=key, function=name, module=code.module
+            )
+        return self._groups[code.module, caller]
+
+    def _give_pieces(self, groups: Array, levels: list[list[Level]]) -> None:
+        for group, (*_, own) in zip(groups.tolist(), levels, strict=True):
+            self._pieces[group][own.function.addresses] = own.function.function
+        for group, names in self._pieces.items():
+            addresses = [at for piece in sorted(names) for at in piece]
+            self.sites.amend(group, addresses=addresses, aliases=sorted(names.values()))
+
+
+def _renumbered(number: Array, nodes: Array) -> Array:
+    return np.where(nodes < 0, nodes, lookup(number, nodes))
+
+
+def _in_use(tree: path_records.AddressTree, leaf: Array) -> tuple[path_records.AddressTree, Array]:
+    """Without the paths of samples that were left out, and of regions that had none."""
+    used, level = np.zeros(len(tree.parent), bool), leaf
+    while len(level := level[(level >= 0) & ~lookup(used, level, True)]):
+        used[level] = True
+        level = np.unique(tree.parent[level])
+    number = np.cumsum(used) - 1
+    kept = tree.rank[used], tree.address[used], _renumbered(number, tree.parent[used])
+    return path_records.AddressTree(*kept), _renumbered(number, leaf)
+
+
+def _inclusive(parent: Array, leaf: Array, count: Array) -> Array:
+    """By node, the samples at it and below it. Callers come first."""
+    total = np.bincount(leaf[leaf >= 0], count[leaf >= 0], len(parent)).tolist()
+    for node, above in reversed(list(enumerate(parent.tolist()))):
+        if above >= 0:
+            total[above] += total[node]
+    return np.array(total)
