@@ -198,7 +198,9 @@ class _Derivation:
 
     def _under(self, *functions: int) -> int:
         last = self._stored[functions[-1]]
-        site = self._table.add("under", self._under_name(*functions), **_place(last, last.line))
+        aliases = [f"under:{alias}" for alias in last.aliases if len(functions) == 1]
+        name = self._under_name(*functions)
+        site = self._table.add("under", name, aliases=aliases, **_place(last, last.line))
         self._functions[site] = functions
         return site
 
