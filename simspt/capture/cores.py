@@ -8,9 +8,9 @@ import numpy as np
 from simspt.capture.records import Process
 from simspt.capture.trace import Trace
 from simspt.graph.tables import CpuTimes
-from simspt.support.arrays import Array, ranges, starts_run
+from simspt.support.arrays import NONE, Array, lookup, ranges, starts_run
 
-_SPELL, _WOKEN, _BORN = 45, 46, 47
+_SPELL, _WOKEN, _BORN, _MOVED = 45, 46, 47, 58
 _RECORD = np.dtype(
     [("head", "u8"), *((name, "i8") for name in ("since", "until", "runnable", "blocked", "reads"))]
 )
@@ -89,6 +89,15 @@ def blocked_in_bursts(trace: Trace) -> Array:
     calls = trace.calls
     op, spells = _cut_at(off_core(trace), calls.thread, trace.burst_start, calls.start)
     return np.asarray(np.minimum(np.bincount(op, spells.blocked, len(calls.work)), calls.work))
+
+
+def core_of_bursts(trace: Trace) -> Array:
+    """By operation: the core on which its work ended, or NONE."""
+    calls, (moves, _, thread) = trace.calls, _records(trace, _MOVED)
+    when = thread + 1j * (moves["until"] + trace.thread_shift[thread])
+    latest = np.searchsorted(when, calls.thread + 1j * calls.start, "right") - 1
+    is_own = lookup(thread, latest) == calls.thread
+    return np.where(is_own, lookup(moves["since"], latest), NONE)
 
 
 def _records(trace: Trace, *types: int) -> tuple[Array, Array, Array]:

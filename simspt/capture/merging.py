@@ -9,7 +9,7 @@ import numpy as np
 
 from simspt.capture.building import uses_mpi_4
 from simspt.capture.call_paths import PathBuilder
-from simspt.capture.cores import cores_by_node, cpu_times
+from simspt.capture.cores import core_of_bursts, cores_by_node, cpu_times
 from simspt.capture.counters import counters
 from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import Traffic, add_traffic
@@ -156,6 +156,7 @@ def _assembled(
         start=calls.start,
         end=calls.end,
         visits=calls.visits,
+        core=core_of_bursts(trace),
     )
     traffic = add_traffic(trace, namer, threads, ops, draft)
     calls.kind[traffic.unknown] = OpKind.UNMODELLED

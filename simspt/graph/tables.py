@@ -250,6 +250,7 @@ class Ops(Table):
     stretch: Array = column(np.int32, NONE, "stretches", tier=Tier.ESSENTIAL)
     # The work needs its process's global lock, as Python code does.
     under_gil: Array = column(np.bool_, False, tier=Tier.ESSENTIAL)
+    core: Array = column(np.int32, NONE, tier=Tier.ADVISORY)  # Of its node, where the work ended.
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,7 +26,9 @@ class Role(IntEnum):
     USE = 1  # Starts once its resources are free.
     OFFER = 2  # Likewise, and then puts a message in a mailbox.
     TAKE = 3  # Asks a mailbox. An early ticket first lets its resource work off what is booked.
-    ACQUIRE = 4  # Starts once its lock has room and no earlier request is waiting.
+    # Starts once its lock has room and no earlier request is waiting. Or else, where threads sleep,
+    # starts when the lock that it gets was last released, and lasts until it is awake.
+    ACQUIRE = 4
     RELEASE = 5
     FLOW = 6  # Lasts longer than its cost while other flows crowd its route.
     OCCUPY = 7  # Begins a flow that only takes room on its route, and goes on after this task.
@@ -41,6 +43,7 @@ def _none(*shape: int, dtype: type = np.int32) -> Array:
 
 
 LINGER = 1.0  # How long a holder keeps a lock with turns, in order to ask again first.
+FALLING_ASLEEP = 400.0  # A wait that is over sooner needs no waking.
 
 
 class Locks(NamedTuple):
@@ -52,6 +55,10 @@ class Locks(NamedTuple):
     # By lock. The first who asked just before a release, as a holder may, goes ahead of the line.
     # That ends once the first in line has waited this long since the lock changed hands.
     turn: Array = _none(dtype=np.float64)
+    # By hold. With a latency, whoever finds the lock free takes it, and others sleep. A release
+    # then spends `waking` on the first sleeper, who tries again after `latency`.
+    latency: Array = _none(dtype=np.float64)
+    waking: Array = _none(dtype=np.float64)
 
 
 class MatchSide(NamedTuple):

@@ -28,6 +28,7 @@ from simspt.kernels.queues import (
     sort_few,
 )
 from simspt.kernels.sharing import BEHIND, TASK, ActiveFlows
+from simspt.kernels.sleeping import Dormitory, take_or_sleep, wake_next
 from simspt.kernels.switching import go_on_or_switch
 from simspt.support.arrays import NONE, Array
 
@@ -56,6 +57,7 @@ class _LoopState(NamedTuple):
     lock_task: Array
     asked: Array  # By hold.
     switched: Array  # By lock.
+    beds: Dormitory
     boxes: Mailboxes
     dealer: Dealer
     traffic: ActiveFlows
@@ -73,15 +75,24 @@ def run_event_loop(dag: TaskDag, costs: Costs) -> Outcome:
     end = state.flow_end[dag.needs[flowed, ROW]]
     flowed, end = flowed[end > 0], end[end > 0]
     order = state.order[: state.counts[_STARTED]]
+    waking, spent = _time_for_waking(dag, state.beds)
     return Outcome(
         start=state.time,
         order=order,
         partner=state.boxes.partner,
         worker=state.dealer.worker,
         rank_finish=state.rank_finish,
-        stretched=flowed,
-        duration=end - state.time[flowed],
+        stretched=np.append(flowed, waking),
+        duration=np.append(end - state.time[flowed], spent),
     )
+
+
+def _time_for_waking(dag: TaskDag, beds: Dormitory) -> tuple[Array, Array]:
+    """The tasks that spent any, and how much."""
+    roles = dag.role[: dag.tasks * beds.spent.any()]
+    tasks = np.flatnonzero((roles == Role.ACQUIRE) | (roles == Role.RELEASE))
+    spent = beds.spent[dag.needs[tasks, ROW], roles[tasks] - Role.ACQUIRE]
+    return tasks[spent > 0], spent[spent > 0]
 
 
 def _initial_state(dag: TaskDag) -> _LoopState:
@@ -104,6 +115,7 @@ def _initial_state(dag: TaskDag) -> _LoopState:
         lock_task=np.empty(holds, np.int32),
         asked=np.empty(holds),
         switched=np.zeros(len(dag.locks.capacity)),
+        beds=Dormitory.of(dag.locks),
         boxes=Mailboxes.empty(dag.queues, dag.offers.queues, dag.takes.queues),
         dealer=Dealer.of(dag.pools),
         traffic=ActiveFlows.empty(dag.flows),
@@ -202,6 +214,8 @@ def _pass_on(dag: TaskDag, costs: Costs, state: _LoopState, task: int) -> None:
         sharing.stop(state.traffic, dag.flows, dag.needs[task, ROW], start)
     elif role == Role.OCCUPY or (role == Role.FLOW and cost > 0):
         flowing = _begin_flow(dag, costs, state, task, cost)
+    elif role == Role.ACQUIRE or role == Role.RELEASE:
+        cost += state.beds.spent[dag.needs[task, ROW], int(role == Role.RELEASE)]
     _finish(dag, state, task, start if flowing else start + cost)
     for edge in range(dag.successor_start[task], dag.successor_start[task + 1]):
         entry = dag.successors[edge]
@@ -304,6 +318,9 @@ def _take_turn(dag: TaskDag, costs: Costs, state: _LoopState, key: int) -> None:
     if key >> 32 == _NO_TICKET:
         _give_ticket(state, task)
     role, row = dag.role[task], dag.needs[task, ROW]
+    if (role == Role.ACQUIRE or role == Role.RELEASE) and dag.locks.latency[row] > 0:
+        _sleep_or_wake(dag, state, task)
+        return
     if role >= Role.ENLIST:
         _deal(dag, state, task)
     elif role == Role.ACQUIRE:
@@ -322,6 +339,21 @@ def _take_turn(dag: TaskDag, costs: Costs, state: _LoopState, key: int) -> None:
             _match(dag, costs, state, role, row)
     if role == Role.ACQUIRE or role == Role.RELEASE:
         _grant(dag, state, dag.locks.lock[row])
+
+
+@step
+def _sleep_or_wake(dag: TaskDag, state: _LoopState, task: int) -> None:
+    beds, row, start = state.beds, dag.needs[task, ROW], state.now[0]
+    if dag.role[task] == Role.RELEASE:
+        awake = wake_next(beds, state.lock_lines, state.room, dag.locks, row, start)
+        if awake < np.inf:
+            _wait(state, state.lock_task[beds.woken[dag.locks.lock[row]]], awake, NONE)
+    else:
+        state.lock_task[row] = task
+        start = take_or_sleep(beds, state.lock_lines, state.room, dag.locks, row, start)
+    if start < np.inf:
+        state.time[task] = start
+        _start(state, task)
 
 
 @step

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <linux/perf_event.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -31,6 +32,7 @@ static THREAD_LOCAL struct watch {
     uint64_t off;      /* The clock less the thread's CPU time, so far. */
     uint64_t blocked;  /* Since the sums were last read. */
     long blocks;
+    int core;
     struct record *last; /* A spell that the next may join, until the buffer is flushed. */
     uint64_t flushed;
 } watch;
@@ -145,6 +147,12 @@ static bool note_switches(uint64_t head)
     return is_whole;
 }
 
+static void note_core(uint64_t now)
+{
+    int core = sched_getcpu();
+    if (core != watch.core) simspt_detail(RECORD_CORE, 0, (uint64_t)(watch.core = core), now, 0);
+}
+
 bool simspt_look_at_core(uint64_t since, uint64_t now)
 {
     if (watch.ring && watch.process != *process) return false;
@@ -158,6 +166,7 @@ bool simspt_look_at_core(uint64_t since, uint64_t now)
         simspt_detail(RECORD_WOKEN, 0, waited_since_reading(0), 0, 0);
         watch.blocked = 0;
     }
+    note_core(now);
     errno = saved_errno;
     return true;
 }
@@ -197,13 +206,14 @@ static void open_ring(void)
 
 void simspt_watch_core(void)
 {
-    watch = (struct watch){.opened = simspt_now()};
+    watch = (struct watch){.opened = simspt_now(), .core = -1};
     if (!simspt_self.buffer || simspt_cpu_clock) return;
     simspt_log_affinity();
     if (!simspt_has_true_clock()) return;
     open_ring();
     uint64_t cpu = simspt_read_clock(CLOCK_THREAD_CPUTIME_ID);
     simspt_detail(RECORD_BORN, 0, waited_since_reading(0), 0, 0);
+    note_core(0);
     watch.seen = simspt_now();
     watch.off = watch.seen - cpu;
     simspt_self.watches_core = true;

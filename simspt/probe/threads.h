@@ -46,6 +46,7 @@ enum thread_record {
     RECORD_SPELL = 45, /* off the core: from, until, runnable, blocked, reads of the clock */
     RECORD_WOKEN = 46, /* What was runnable, of the time blocked since the last of these. */
     RECORD_BORN = 47,  /* How long the thread waited for a core before it was watched. */
+    RECORD_CORE = 58,  /* The core that it has moved to, and when that was seen. */
 
     RECORD_GIL = 56,    /* kind: whether it is held from that time; then when it was asked for
                            within the call before, and the switch interval */

@@ -145,28 +145,31 @@ def test_jobs_and_added_workers_share_the_cores():
     assert predicted(graph, set={"threads": 10}) == near(1000 + 10_000 / 3)
 
 
-def contending(held, waking):
-    """Two threads work for 10 µs between 600 holds each. Most releases must wake the other."""
-    recording, free = Recording(), 0
-    for turn in range(1200):
-        thread, sync = turn % 2, {"kind": OpKind.SYNC}
-        take = recording.call(thread, "pthread_mutex_lock", free, **sync, outside=10)
-        free = recording.now[thread] + held + waking * (turn % 5 > 0)
-        release = recording.call(thread, "pthread_mutex_unlock", free, **sync, inside=held)
-        recording.add("holds", lock=0, acquire=take, release=release)
-    return on_one_node(recording, 2, ranks=[0, 0])
+def crowding(is_mpi):
+    """Two long bursts share core 0 at every step, and core 1 has a short one and then waits."""
+    recording = Recording(3)
+    for _ in range(10):
+        names = ("first", "second", "third")
+        calls = [
+            recording.call(rank, "Barrier", recording.now[rank] + 2000, **{names[rank]: time})
+            for rank, time in enumerate([2000, 2000, 500])
+        ]
+        recording.collective("BARRIER", 0, calls)
+        for op in calls[:2]:
+            spent(recording, op, running=1000, runnable=1000)
+        if not is_mpi:
+            spent(recording, calls[2], in_call=True, running=1, blocked=1500)
+    graph = on_one_node(recording, 2)
+    return replace(graph, ops=replace(graph.ops, core=graph.ops.thread // 2))
 
 
-def test_the_cost_of_a_handover_goes_with_the_contention():
-    result = simspt.predict(contending(20, 10), speedup={"inside": "100%"})
-    assert result.baseline_s * 1e6 > 1200 * (20 + 8)
-    assert result.predicted_s * 1e6 == pytest.approx(600 * (10 + 2), rel=0.1)
-    assert result.bounds_s[1] > 1.2 * result.predicted_s
+def test_threads_stay_on_a_shared_core_while_a_waiter_keeps_the_other_busy():
+    result = simspt.predict(crowding(is_mpi=True), speedup={"first": "50%"})
+    assert (result.baseline_s, result.predicted_s) == pytest.approx((20e-3, 15e-3), rel=0.01)
+    # Shared evenly, a step takes 1,250 us before and 1,250 us after.
+    assert result.bounds_s[1] == pytest.approx(20e-3, rel=0.01)
+    assert predicted(crowding(is_mpi=True), set={"cores": 3}) == pytest.approx(10_000, rel=0.01)
 
 
-def test_the_cost_of_a_handover_comes_with_the_contention():
-    result = simspt.predict(contending(0.25, 0), speedup={"inside": "-7900%"})
-    without = 1200 * (20 + 2)
-    assert result.bounds_s[0] * 1e6 == pytest.approx(without, rel=0.01)
-    assert 1.01 * without < result.predicted_s * 1e6 < without + 1200 * 3
-    assert "hot lock" in result.bounds_from[0]
+def test_threads_move_to_a_core_whose_waiter_sleeps():
+    assert predicted(crowding(is_mpi=False)) == pytest.approx(12_500, rel=0.01)

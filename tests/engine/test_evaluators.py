@@ -54,6 +54,15 @@ def random_dag(rng, *, competing=True, early=False):
     builder.add_locks(holders, releases, Locks(lock, amount, np.array([99, 2]), np.array([0, 3.0])))
     if early:
         return builder.build()
+    # A mutex at which threads sleep, and three signals. Times are long enough to fall asleep in.
+    asking, holding = (builder.tasks(13, rng.integers(0, 6, 13) * 200, FIXED) for _ in range(2))
+    takes, gives = builder.tasks(13), builder.tasks(13)
+    builder.after_end(np.append(asking, holding), np.append(takes, gives))
+    builder.after_end(np.append(takes[:10], gives[:6]), np.append(holding[:10], asking[4:10]))
+    builder.finishing(np.append(takes, gives), rng.integers(0, 3, 26))
+    latency, waking = rng.integers(1, 5, (2, 13)) * 200
+    sleeping = np.append(np.zeros(10), [1, 2, 3]), np.ones(13), np.array([1, 0, 0, 0])
+    builder.add_locks(takes, gives, Locks(*sleeping, latency=latency, waking=waking))
     enlist, dismissal, start, done = (builder.tasks(n) for n in (5, 5, 12, 12))
     work = builder.tasks(12, rng.integers(0, 4, 12), FIXED)
     for before, after in ((rng.choice(tasks, 5), enlist), (rng.choice(tasks, 12), start)):
@@ -84,7 +93,7 @@ def test_event_loop_and_frozen_order_agree_with_simpy(early):
         assert (fast.rank_finish == reference.rank_finish).all(), seed
         for outcome in (fast, reference):
             frozen, order = freeze(dag, costs, outcome)
-            start, _ = forward(frozen, order, costs.cost(frozen.weight, frozen.cost_class))
+            start, _ = forward(frozen, order, outcome.cost(frozen, costs))
             assert (start[: dag.tasks] == fast.start).all(), seed
     assert completed > 50
 

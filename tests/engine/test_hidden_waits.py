@@ -7,7 +7,7 @@ import pytest
 
 import simspt
 from simspt import GraphBuilder, Machine
-from simspt.graph.tables import AccessKind, EdgeKind, MemberSizes, OpKind
+from simspt.graph.tables import AccessKind, EdgeKind, MemberSizes, OpKind, SendMode
 from tests.engine.timed import Recording
 
 STEPS = 10
@@ -288,3 +288,15 @@ def test_varying_counts_cost_what_the_busiest_rank_moves(kind, blocks, mebibytes
     assert result.predicted_s == pytest.approx(mebibytes * MIB / 100e6, rel=0.01)
     if kind == "scatter":
         assert max(result.rank_finish_s[2:]) < 1e-4
+
+
+@pytest.mark.parametrize(("needs_sender", "gain"), [(True, 1500), (False, 0)])
+def test_a_large_buffered_message_may_need_its_senders_next_call(needs_sender, gain):
+    run = Recording()
+    for _ in range(STEPS):
+        send = run.call(0, "Bsend", make=100)
+        receive = run.call(1, "Recv", run.now[1] + 3105 * needs_sender, early=200)
+        run.barrier({"other": 3000}, {"use": 4000})
+        run.add("sends", post=send, done=send, dest=1, size=100_000, mode=SendMode.BUFFERED)
+        run.add("receives", post=receive, done=receive, source=0)
+    assert saved_us(run, other="50%") == (gain, gain, gain)

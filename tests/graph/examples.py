@@ -65,6 +65,7 @@ def every_column():
             job=np.select([op == 1, op == 10], [0, 1], -1),
             stretch=np.select([op == 1, op == 7], [0, 1], -1),
             under_gil=op == 2,
+            core=op % 2,
         ),
         members=replace(graph.members, comm=3),
         samples=replace(graph.samples, path=2, in_system=True, place=0.25, taken=2),

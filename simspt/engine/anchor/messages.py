@@ -94,6 +94,7 @@ def anchor_messages(graph: Graph, machine: Machine, ready: Array, judge: Judge) 
     late = _moved_inside_the_wait(seen, begin, explained) | _moved_when_awaited(seen, begin)
     receiver_call = np.where(late & (receives.done != NONE), receives.done, receiver_call)
     sender_call = _call_that_pushed(seen, begin, explained)
+    sender_call = np.where(seen.deferred, _call_that_unbuffered(graph, seen, judge), sender_call)
     draining_call = _call_that_drained(seen, explained)
     always = _call_always_needed(graph, seen, judge)
     draining_call = np.where(draining_call == NONE, always, draining_call)
@@ -135,6 +136,8 @@ class _Evidence:
         self.transfer = self.costs.one_way - self.costs.receive
         # A send that was over before its receive was posted went eagerly, whatever its size.
         self.rendezvous = messages.rendezvous & (self.left >= self.start[receives.post])
+        large = sends.size > fabric.eager_limit(source, sends.dest)
+        self.deferred = large & (sends.mode == SendMode.BUFFERED) & (source != sends.dest)
         self.deadline = np.minimum(self.received, np.where(self.rendezvous, self.left, np.inf))
         self.noticed = self.calls.first_after(receives.post, self.sent)
 
@@ -188,6 +191,22 @@ def _call_that_pushed(seen: _Evidence, begin: Array, explained: Array) -> Array:
     by_model = lookup(explained, seen.receives.done, np.inf)
     needed = seen.rendezvous & _between(by_model, seen.start[call], seen.deadline)
     return np.where(needed, call, NONE)
+
+
+def _call_that_unbuffered(graph: Graph, seen: _Evidence, judge: Judge) -> Array:
+    """A large buffered message may stay with its sender until that next waits after the receive."""
+    if not seen.deferred.any():
+        return np.full(len(seen.sent), NONE)
+    asked = np.maximum(seen.sent, seen.start[seen.receives.done])
+    may = seen.deferred & (seen.receives.done != NONE)
+    calls = ProgressCalls(graph, waiting=True, besides=seen.sends.post[seen.deferred])
+    may &= (call := calls.first_after(seen.sends.post, asked)) != NONE
+    stayed = seen.received >= seen.start[call]
+    witness = may & (seen.start[call] > asked + 2 * seen.transfer + CLEARLY_NS)
+    needs, is_known = vote(witness, stayed, seen.costs.latency)
+    return np.where(
+        judge.decide(Doubt.PROGRESS, needs & may & stayed, may & stayed & ~is_known), call, NONE
+    )
 
 
 def _call_that_drained(seen: _Evidence, explained: Array) -> Array:

@@ -13,9 +13,13 @@ _LOOKING = (Trait.POLLS, Trait.FLUSHES, Trait.FLUSHES_LOCALLY, Trait.LOCKS_WINDO
 class ProgressCalls:
     """With `waiting`, only those that wait or poll: a call that just posts moves nothing else."""
 
-    def __init__(self, graph: Graph, *, waiting: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, *, waiting: bool = False, besides: Array | None = None
+    ) -> None:
         ops = self.ops = graph.ops
         counts = ops.kind == OpKind.MPI
+        if besides is not None:
+            counts[besides] = False
         if waiting:
             looks = np.any([sites_that(trait, graph.sites) for trait in _LOOKING], axis=0)
             waits = np.append(lookup(looks, ops.site, False), False)

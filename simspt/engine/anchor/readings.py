@@ -18,11 +18,12 @@ class Doubt(Enum):
     POOLS = "whether work goes to whichever worker is free"
     TEAMS = "which work of an OpenMP team more threads would share"
     CORES = "whether a wait that spins gives up its core to a thread that has work"
+    BALANCING = "whether threads that share cores would move to one that falls idle"
     JOBS = "whether a long stretch of work is one job or many"
     SPINS = "who ended a spin on shared memory"
     SHORT_SPINS = "who waited for whom in spins that are shorter than the sampling period"
     CHILDREN = "whether a script waits for a background job that had already ended"
-    HANDOVERS = "how the cost of handing over a hot lock follows its contention"
+    WAKING = "how long threads would take to wake, once they wait more or less often"
     PROGRESS = "whether a message needs its partner's next MPI call"
     COLLECTIVES = "whom each member of a collective has to wait for"
     ONE_SIDED = "whether a one-sided call needs its target's next MPI call"
@@ -55,6 +56,10 @@ class Judge:
         if self._reading and self._reading.doubt is doubt:
             return np.where(is_open, self._reading.verdict, likely)
         return likely
+
+    def lean(self, doubt: Doubt) -> int:
+        """For a figure that may be too low or too high: 0, and in the other readings -1 and 1."""
+        return int(self.decide(doubt, np.array([True, False]), np.ones(2, bool)).sum()) - 1
 
 
 def is_notable(graph: Graph, time: Array) -> Array:

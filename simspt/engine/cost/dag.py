@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 
 from simspt.engine.cost.bursts import Bursts
-from simspt.engine.cost.handovers import HandoverCosts
 from simspt.engine.cost.noise import NoiseDraw
 from simspt.engine.cost.work import WorkCosts
 from simspt.engine.lower.builder import LoweredRun
@@ -75,17 +74,10 @@ class CostedDag:
         by_machine = {key: self.lowered.machine_costs(machine) for key, machine in known.items()}
         network = np.stack([by_machine[id(machine)] for machine in machines], axis=-1)
         work = self.work.costs(changes)
-        for lock in self._hot_locks:
-            lock.fill(Costs(*network), work, machines)
         table = map(np.vstack, zip(network, work, strict=True))
         if len(self._copied):
             table = map(np.vstack, ((part, part[self._copied] * self._factor) for part in table))
         return Costs(*table)
-
-    @cached_property
-    def _hot_locks(self) -> list[HandoverCosts]:
-        laid = self.lowered.handovers
-        return [HandoverCosts(self.graph, self.source, each, self.work) for each in laid]
 
     def with_noise(self, draw: NoiseDraw) -> Self:
         """The same tasks with other durations."""

@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from simspt.engine.anchor.handovers import HotLock
 from simspt.kernels.dag import (
     FIRST,
     FREE,
@@ -53,14 +52,6 @@ class Crew(NamedTuple):
     rank: Array = np.zeros(0, np.int32)
 
 
-class Handovers(NamedTuple):
-    """The cost classes of the calls that take a hot lock and that release it, by their `visits`."""
-
-    lock: HotLock
-    classes: Array
-    visits: Array
-
-
 @dataclass(frozen=True, eq=False)
 class LoweredRun:
     dag: TaskDag
@@ -72,7 +63,6 @@ class LoweredRun:
     offered: Array  # By offer: its send, or NONE.
     taking: Array  # By take: its receive, or NONE.
     crew: Crew
-    handovers: tuple[Handovers, ...] = ()
     time_slices: Array | tuple[()] = ()  # The tasks in which a spin waits for the next to end.
 
     def machine_costs(self, machine: Machine) -> tuple[Array, Array]:
@@ -188,7 +178,7 @@ class DagBuilder:
         self._claims.append((tasks, Role.USE, first, second, 0))
 
     def add_locks(self, acquires: Array, releases: Array, holds: Locks) -> None:
-        known = self._locks
+        known, sleeps = self._locks, len(holds.latency)
         row = _rows(len(known.lock), len(holds.lock))
         self._claims.append((acquires, Role.ACQUIRE, NONE, NONE, row))
         self._claims.append((releases, Role.RELEASE, NONE, NONE, row))
@@ -197,6 +187,8 @@ class DagBuilder:
             amount=_appended(known.amount, holds.amount),
             capacity=_appended(known.capacity, holds.capacity),
             turn=np.append(known.turn, holds.turn if len(holds.turn) else 0 * holds.capacity),
+            latency=np.append(known.latency, holds.latency if sleeps else 0 * holds.lock),
+            waking=np.append(known.waking, holds.waking if sleeps else 0 * holds.lock),
         )
 
     def add_flows(self, tasks: Array, flows: Flows, until: Array | None = None) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from simspt.engine.anchor import demand
 from simspt.engine.anchor.cores import recorded_cores
+from simspt.engine.anchor.placement import kept_cores
 from simspt.engine.anchor.readings import Judge
 from simspt.engine.lower.builder import Crew
 from simspt.engine.lower.links import MpiLayout
@@ -15,7 +16,7 @@ from simspt.graph.graph import Graph
 from simspt.kernels.dag import FIXED, FREE, Flows
 from simspt.machine.fabric import is_placed, place
 from simspt.machine.machine import Machine
-from simspt.support.arrays import NONE, Array, Column, group_ids, starts_run
+from simspt.support.arrays import NONE, Array, Column, group_ids, heaviest, starts_run
 
 
 class Seating(NamedTuple):
@@ -52,7 +53,7 @@ class SharedCores:
         if seats is None or not (machine.threads or self._is_crowded(seats, Crew()).any()):
             return None
         _ = self._spinning  # The judge must hear of it also where others do the lowering.
-        return seats.node.tobytes(), seats.cores.tobytes()
+        return seats.node.tobytes(), seats.cores.tobytes(), self._cores_on(machine) is None
 
     def lay(
         self,
@@ -68,7 +69,11 @@ class SharedCores:
         if seats is None or not (is_crowded := self._is_crowded(seats, crew)).any():
             return np.zeros(0, np.int32)
         node, worker_node = seats.node[graph.op_rank], seats.node[crew.rank]
-        job = graph.ops.job if len(np.unique(worker_node)) > 1 else np.full(len(node), NONE)
+        link, worker_link, capacity = node, worker_node, seats.cores
+        if (core := self._cores_on(layout.machine)) is not None:
+            link, worker_link = core, _cores_of_workers(graph, core)[crew.like]
+            capacity = np.ones(core.max() + 1)
+        job = graph.ops.job if len(np.unique(worker_link)) > 1 else np.full(len(node), NONE)
         shares = is_crowded[node] | (job != NONE)
         works, calls, spins = (
             np.flatnonzero(shares & rows) for rows in (True, call_class != FREE, self._spinning > 0)
@@ -78,17 +83,17 @@ class SharedCores:
         builder.after_end(begins, ends)
         builder.after_start(layout.call[spins], ends)
         slices = self._lay_time_slices(layout, seats, spins[waited[spins]])
-        op, nodes = np.concatenate([works, calls, spins]), np.arange(len(seats.cores))
+        op, links = np.concatenate([works, calls, spins]), np.arange(len(capacity))
         demands = demand.of_work(graph), demand.of_calls(graph, own), self._spinning
         flows = Flows(
             size=np.concatenate([demands[0][works], demands[1][calls], demands[2][spins]]),
-            route_start=np.arange(len(nodes) + 1),
-            route=nodes,
-            capacity=seats.cores,
-            domain=nodes,
-            route_of=node[op],
+            route_start=np.arange(len(links) + 1),
+            route=links,
+            capacity=capacity,
+            domain=links,
+            route_of=link[op],
             job=job[op],
-            worker_route=worker_node,
+            worker_route=worker_link,
             follows_cost=np.ones(len(op), bool),
         )
         tasks = np.concatenate([layout.work[works], layout.call[calls], begins])
@@ -115,6 +120,28 @@ class SharedCores:
         rank = np.append(recorded, crew.rank[first[thread >= len(recorded)]])
         return np.asarray(np.bincount(seats.node[rank]) > seats.cores)
 
+    def _cores_on(self, machine: Machine) -> Array | None:
+        """The recorded core of each operation holds only for the same threads on the same cores."""
+        seats = [seating(self._graph, self._source, each) for each in (machine, Machine())]
+        is_same = all(seats) and all(map(np.array_equal, *seats)) and not machine.threads
+        return self._kept if is_same else None
+
+    @cached_property
+    def _kept(self) -> Array | None:
+        return kept_cores(self._graph, self._judge)
+
     @cached_property
     def _spinning(self) -> Array:
         return demand.of_waits(self._graph, self._judge)
+
+
+def _cores_of_workers(graph: Graph, core: Array) -> Array:
+    """The one on which each did most of its jobs, or with no job, most of its work."""
+    ops, workers, jobs = graph.ops, graph.workers, np.flatnonzero(graph.ops.job != NONE)
+    usual = heaviest(ops.thread, core, ops.work)[workers.thread]
+    pair, _ = group_ids(
+        np.append(workers.pool, graph.jobs.pool[ops.job[jobs]]),
+        np.append(workers.thread, ops.thread[jobs]),
+    )
+    weight = np.append(np.zeros(len(workers)), ops.work[jobs])
+    return np.asarray(heaviest(pair, np.append(usual, core[jobs]), weight)[pair[: len(workers)]])

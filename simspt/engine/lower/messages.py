@@ -10,7 +10,7 @@ from simspt.engine.lower.builder import DagBuilder, retimed
 from simspt.engine.lower.links import MessageClasses, MpiLayout, Route, rows_of
 from simspt.graph.draft import any_in
 from simspt.graph.graph import Graph
-from simspt.graph.tables import Receives, Sends
+from simspt.graph.tables import Receives, SendMode, Sends
 from simspt.kernels.dag import FIXED, MatchSide, Role
 from simspt.machine.machine import Machine
 from simspt.support.arrays import NONE, Array, Column, group_ids, lookup
@@ -46,7 +46,9 @@ def lay_messages(layout: MpiLayout, messages: MatchedMessages) -> None:
     paired = rendezvous & ~rematched
     builder.after_end(layout.work[messages.receiver_call[paired]], first[paired])
     if len(messages.sender_call):
-        builder.after_end(lookup(layout.work, messages.sender_call[paired]), first[paired])
+        is_buffered = (sends.mode == SendMode.BUFFERED) & (sends.size > limit)
+        pushed = paired | (is_buffered & ~rematched)
+        builder.after_end(lookup(layout.work, messages.sender_call[pushed]), first[pushed])
         drains = ~rematched & (limit <= recorded_limit) & (not layout.machine.is_ideal)
         draining = lookup(layout.work, messages.draining_call[drains])
         builder.after_end(draining, lookup(layout.call, sends.done[drains]))

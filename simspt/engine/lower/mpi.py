@@ -13,18 +13,17 @@ from simspt.engine.anchor.accesses import anchor_accesses, anchor_storage
 from simspt.engine.anchor.collectives import anchor_collectives, untimed_collectives
 from simspt.engine.anchor.connections import anchor_connections, first_contacts
 from simspt.engine.anchor.groups import CollectiveGroups
-from simspt.engine.anchor.handovers import HotLock, hot_locks
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
 from simspt.engine.anchor.one_sided import remote_accesses
 from simspt.engine.anchor.processor import Interrupts, anchor_processor_time, find_interrupts
 from simspt.engine.anchor.readings import Judge
 from simspt.engine.anchor.threads import anchor_threads
+from simspt.engine.anchor.wakeups import find_sleepers
 from simspt.engine.lower.accesses import lay_accesses, lay_storage
 from simspt.engine.lower.builder import DagBuilder, LoweredRun, Variant
 from simspt.engine.lower.calls import call_classes, lay_processor_time
 from simspt.engine.lower.collectives import lay_collectives
 from simspt.engine.lower.cores import SharedCores
-from simspt.engine.lower.handovers import lay_handovers
 from simspt.engine.lower.links import Links, MpiLayout, lay_connections
 from simspt.engine.lower.messages import lay_interrupts, lay_messages
 from simspt.engine.lower.pools import lay_pools, leaves_thread, within_jobs
@@ -46,10 +45,10 @@ class MpiLowering:
         self._cores = SharedCores(graph, source, judge)
         self._own: Column = 0.0
         self._busy: Column = 0.0
-        self._waking = self._io = None
+        self._waking = self._sleepers = self._io = None
         self._teams = ResizedTeams(graph, source, judge)
         self._has_waited = np.broadcast_to(True, len(graph.ops))
-        self._interrupts, self._hot_locks = Interrupts(), list[HotLock]()
+        self._interrupts = Interrupts()
         if graph.timed:
             ready = graph.ops.start.copy()
             self._waking = anchor_threads(graph, ready)
@@ -61,7 +60,7 @@ class MpiLowering:
             self._io = anchor_storage(graph, ready, judge)
             self._busy = anchor_processor_time(graph, source, self._messages, ready)
             self._own = np.maximum(graph.ops.end - ready - graph.notes.probe_ns, 0)
-            self._hot_locks = hot_locks(graph, self._own, judge)
+            self._sleepers = find_sleepers(graph, self._own, self._waking, judge)
             self._has_waited = ready > graph.ops.start
             span = graph.ops.end.max() - graph.work_start.min()
             queues = self._messages.queueing > _NOTABLE_QUEUEING * span * graph.ranks
@@ -100,15 +99,16 @@ class MpiLowering:
         collectives = self._collectives
         if not all(fabric.is_flat for fabric in fabrics):
             collectives = replace(collectives, groups=CollectiveGroups(graph, by_ranks=True))
+        sleepers = self._sleepers if free_order else None
+        own = sleepers.own if sleepers else self._own
         cost_class = call_classes(
-            builder, graph, fabrics, self._messages, collectives, self._accesses, self._own
+            builder, graph, fabrics, self._messages, collectives, self._accesses, own
         )
-        handovers = lay_handovers(builder, self._hot_locks, cost_class)
         interrupts, computing = self._interrupts, graph.ops.work
         if len(interrupts.op):
             computing = computing - np.bincount(interrupts.op, interrupts.time, len(computing))
         work = builder.tasks(len(graph.ops), self._teams.scaled(computing, machine))
-        call = builder.tasks(len(graph.ops), self._own, cost_class)
+        call = builder.tasks(len(graph.ops), own, cost_class)
         builder.after_end(work, call)
         deals = free_order and len(graph.jobs)
         follows = ~(leaves_thread(graph) if deals else graph.opens_thread)
@@ -125,7 +125,7 @@ class MpiLowering:
             links=links,
             keeps_queueing=self._kept_network is not None,
         )
-        lay_threads(layout, self._waking, self._hot_locks)
+        lay_threads(layout, self._waking, sleepers)
         lay_processor_time(layout, self._messages, self._busy)
         lay_collectives(layout, collectives)
         lay_messages(layout, within_jobs(graph, self._messages) if deals else self._messages)
@@ -137,6 +137,6 @@ class MpiLowering:
         if links:
             links.finish()
         crew = lay_pools(layout) if deals else None
-        slices = self._cores.lay(layout, crew, self._own, cost_class, self._has_waited)
+        slices = self._cores.lay(layout, crew, own, cost_class, self._has_waited)
         lowered = builder.lowered(work=work, entry=work, call=call, crew=crew)
-        return replace(lowered, handovers=handovers, time_slices=slices)
+        return replace(lowered, time_slices=slices)

@@ -1,28 +1,27 @@
 """What orders the threads of a run besides messages: their starts, recorded edges and locks."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from simspt.engine.anchor.handovers import HotLock
 from simspt.engine.anchor.threads import first_starts, recorded_grants, start_lags, starts_thread
+from simspt.engine.anchor.wakeups import Sleepers, Wakeups
 from simspt.engine.lower.links import MpiLayout
 from simspt.graph.gil import gil_holds, switch_interval
 from simspt.graph.tables import SLICES_A_TURN, EdgeKind, Holds, OpKind
 from simspt.kernels.dag import FIXED, LINGER, Locks
-from simspt.support.arrays import Array, among, starts_run
+from simspt.support.arrays import Array, starts_run
 
 _ALL_OF_A_LOCK = 2**30
 
 
 def lay_threads(
-    layout: MpiLayout, waking: Array | None = None, hot: Sequence[HotLock] = ()
+    layout: MpiLayout, waking: Array | None = None, sleepers: Sleepers | None = None
 ) -> None:
     graph, builder, work, call = layout.graph, layout.builder, layout.work, layout.call
     edges, holds = graph.edges, graph.holds
     woken = call
-    for held, lay in ((gil_holds(graph), _lay_gil), (holds, partial(_lay_free_locks, hot))):
+    for held, lay in ((gil_holds(graph), _lay_gil), (holds, partial(_lay_free_locks, sleepers))):
         if layout.free_order and len(held):
             # A call waits for its signal, then for its mutex, and last for the global lock.
             acquires, woken = lay(layout, held), woken.copy()
@@ -37,7 +36,8 @@ def lay_threads(
     target = np.where(edges.kind == EdgeKind.WAKES, woken[edges.target], work[edges.target])
     target[starts] = builder.tasks(int(starts.sum()), start_lags(graph, starts), FIXED)
     builder.after_end(target[starts], work[edges.target[starts]])
-    if waking is not None and (slow := waking > 0).any():
+    sleeps = _lay_signals(layout, sleepers.for_signals, target) if sleepers else np.False_
+    if waking is not None and (slow := (waking > 0) & ~sleeps).any():
         wakeups = builder.tasks(int(slow.sum()), waking[slow], FIXED)
         builder.after_end(wakeups, target[slow])
         target[slow] = wakeups
@@ -65,16 +65,33 @@ def _lay_finishes(layout: MpiLayout) -> None:
     layout.builder.finishing(tasks[counts], graph.op_rank[last[counts]])
 
 
-def _lay_free_locks(hot: Sequence[HotLock], layout: MpiLayout, holds: Holds) -> Array:
-    """A hot lock lies idle while its holder wakes the next, who is asleep."""
+def _lay_free_locks(sleepers: Sleepers | None, layout: MpiLayout, holds: Holds) -> Array:
     builder = layout.builder
-    releases, acquires = builder.tasks(len(holds)), builder.tasks(len(holds))
-    wakes = among(len(layout.work), *(lock.calls[1] for lock in hot))
-    builder.after_end(np.where(wakes, layout.call, layout.work)[holds.release], releases)
+    releases, acquires = (builder.tasks(len(holds), 0.0, FIXED) for _ in range(2))
+    builder.after_end(layout.work[holds.release], releases)
     amount = np.where(holds.shared, 1, _ALL_OF_A_LOCK)
-    capacity = np.full(holds.lock.max() + 1, _ALL_OF_A_LOCK)
-    builder.add_locks(acquires, releases, Locks(holds.lock, amount, capacity))
+    locks = Locks(holds.lock, amount, np.full(holds.lock.max() + 1, _ALL_OF_A_LOCK))
+    if sleepers:
+        latency, cost = sleepers.at_locks
+        builder.after_end(releases[cost > 0], layout.call[holds.release[cost > 0]])
+        locks = locks._replace(latency=latency, waking=cost)
+    builder.add_locks(acquires, releases, locks)
     return acquires
+
+
+def _lay_signals(layout: MpiLayout, wakeups: Wakeups, woken: Array) -> Array:
+    """Each is a lock with no room until it is sent. Returns which edges these are."""
+    builder, edges, sleeps = layout.builder, layout.graph.edges, wakeups.latency > 0
+    count, source = int(sleeps.sum()), edges.source[sleeps]
+    sends, waits = (builder.tasks(count, 0.0, FIXED) for _ in range(2))
+    builder.after_end(layout.work[source], sends)
+    builder.after_end(sends, layout.call[source])
+    builder.after_end(layout.work[edges.target[sleeps]], waits)
+    builder.after_end(waits, woken[sleeps])
+    latency, cost = (each[sleeps] for each in wakeups)
+    locks = Locks(np.arange(count), np.ones(count), np.zeros(count), latency=latency, waking=cost)
+    builder.add_locks(waits, sends, locks)
+    return np.asarray(sleeps)
 
 
 def _lay_gil(layout: MpiLayout, holds: Holds) -> Array:

@@ -236,7 +236,9 @@ def _kept(responses: Responses, outputs: Outputs) -> Responses:
 
 def _write_tape(costed: CostedDag, costs: Costs, waits: WaitSums) -> Tape:
     reserve_pass(costed.dag.tasks)
-    dag, order = freeze(costed.dag, costs, run_loop(costed, costs, "fast"))
+    dag, order = freeze(costed.dag, costs, outcome := run_loop(costed, costs, "fast"))
+    if len(outcome.stretched):  # By waking, which stays where it was.
+        dag.weight[outcome.stretched] = outcome.duration
     # In order of time, few values are live at once.
     start, _ = forward(dag, order, costs.cost(dag.weight, dag.cost_class))
     order = order[np.argsort(start[order], kind="stable")]

@@ -21,6 +21,7 @@ from simspt.engine.run.simpy_resources import (
     FairLinks,
     Flow,
     Process,
+    SleepingLock,
     TurnLock,
     WorkerStore,
 )
@@ -37,7 +38,16 @@ class SimpyModel:
 
         self.dispatcher = Dispatcher(self.env, dag)
         self.resources = [simpy.Resource(self.env) for _ in range(dag.resources)]
-        self.locks = [*map(partial(TurnLock, self.env), dag.locks.capacity, dag.locks.turn)]
+        locks, sleeps = dag.locks, dag.locks.latency > 0
+        self.locks = {
+            lock: TurnLock(self.env, locks.capacity[lock], locks.turn[lock])
+            for lock in set(locks.lock[~sleeps])
+        }
+        self.futexes = {
+            lock: SleepingLock(self.env, locks.capacity[lock]) for lock in set(locks.lock[sleeps])
+        }
+        self.waking: dict[int, float] = {}  # By release.
+        self.free_since: dict[int, float] = {}  # By acquire that slept.
         self.mailboxes = _mailboxes(self.env, dag)
         self.pools = [WorkerStore(self.env) for _ in range(dag.pools.pools)]
         self.links = [FairLinks(self.env, dag.flows.capacity) for _ in range(dag.flows.domains)]
@@ -94,7 +104,7 @@ class SimpyModel:
             links, route = self.route(task)
             yield links.carry(route, size, size / self.cost.item(task)).done
         else:
-            yield self.env.timeout(self.cost.item(task))
+            yield self.env.timeout(self.cost.item(task) + self.waking.get(task, 0.0))
 
     def size(self, task: int) -> float:
         """What a flow has to move. With nothing, it just lasts its cost."""
@@ -138,12 +148,22 @@ class SimpyModel:
     def acquire(self, task: int) -> Process:
         row, locks = self.dag.needs[task, ROW], self.dag.locks
         yield self.dispatcher.turn(task)
-        yield self.locks[locks.lock[row]].ask(locks.amount[row])
+        if not (futex := self.futexes.get(locks.lock[row])):
+            yield self.locks[locks.lock[row]].ask(locks.amount[row])
+            return
+        while futex.room < locks.amount[row]:
+            yield self.env.timeout((yield futex.sleep()))
+            yield self.dispatcher.turn(task)
+            futex.is_waking, self.free_since[task] = False, futex.released
+        futex.room -= locks.amount[row]
 
     def release(self, task: int) -> Process:
         row, locks = self.dag.needs[task, ROW], self.dag.locks
         yield self.dispatcher.turn(task)
-        self.locks[locks.lock[row]].give_back(locks.amount[row])
+        if not (futex := self.futexes.get(locks.lock[row])):
+            self.locks[locks.lock[row]].give_back(locks.amount[row])
+        elif futex.give_back(locks.amount[row], locks.latency.item(row)):
+            self.waking[task] = locks.waking.item(row)
 
     def offer(self, task: int) -> Process:
         row = self.dag.needs[task, ROW]
@@ -205,6 +225,7 @@ class SimpyModel:
             np.array([event.value if event.triggered else 0.0 for event in events], float)
             for events in (self.started, self.ended)
         )
+        start[list(self.free_since)] = list(self.free_since.values())
         rank_finish = np.zeros(self.dag.ranks + 1)  # The last is for tasks of no rank.
         np.maximum.at(rank_finish, self.dag.finishes, end)
         stretched = np.flatnonzero(end != start + self.cost)

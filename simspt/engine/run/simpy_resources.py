@@ -1,6 +1,6 @@
 """What the SimPy model needs and SimPy lacks: fixed ties, fair shares and a sorted store."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ import simpy
 from simpy.resources.resource import SortedQueue
 from simpy.resources.store import StoreGet
 
-from simspt.kernels.dag import FIRST, LINGER, Role, TaskDag
+from simspt.kernels.dag import FALLING_ASLEEP, FIRST, LINGER, Role, TaskDag
 from simspt.kernels.sharing import TOLERANCE
 from simspt.support.arrays import NONE, Array
 
@@ -188,6 +188,30 @@ class TurnLock(simpy.Container):
             else:
                 self._switched = now
         self.put(amount)
+
+
+class SleepingLock:
+    """Whoever finds it free takes it, even while a sleeper is being woken for it."""
+
+    def __init__(self, env: simpy.Environment, room: int) -> None:
+        self._env, self.room, self.released = env, room, 0.0
+        self._sleepers: deque[tuple[float, simpy.Event]] = deque()
+        self.is_waking = False
+
+    def sleep(self) -> simpy.Event:
+        """Its value is how long the sleeper then takes to wake."""
+        self._sleepers.append((self._env.now, alarm := self._env.event()))
+        return alarm
+
+    def give_back(self, amount: int, latency: float) -> bool:
+        """Returns whether a thread had to be woken."""
+        self.room, self.released = self.room + amount, self._env.now
+        if self.is_waking or not self._sleepers:
+            return False
+        self.is_waking, (since, alarm) = True, self._sleepers.popleft()
+        is_asleep = self._env.now - since >= FALLING_ASLEEP
+        alarm.succeed(latency * is_asleep)
+        return is_asleep
 
 
 class WorkerStore(simpy.Store):
