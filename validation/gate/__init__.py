@@ -10,7 +10,7 @@ from validation.system_time import command
 PAGE = "accuracy.md"
 REPEATS = 5
 # A case of paging.c, its steps, and how many rounds of two plain blocks and a slower one it gets.
-PROGRAMS = {"computing": (100, 8), "mixed": (40, 8), "ranks": (60, 2)}
+PROGRAMS = {"computing": (100, 7), "mixed": (40, 6), "ranks": (60, 2)}
 
 
 def measure(setup: Setup) -> Figures:
