@@ -69,6 +69,8 @@ class Target(NamedTuple):
     visit: int | None = None
     # Sites that one SITE option matched may overlap; their common time is sped up once.
     option: str | None = None
+    # One frame of a flame graph: these stacks instead of a sampled site's, or a region's contexts.
+    within: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -206,9 +206,7 @@ class _Derivation:
 
     def _loop(self, paths: CallPaths, row: int) -> int:
         holder, line = self._stored[paths.site[row]], max(int(paths.line[row]), 0) or None
-        head = max(int(paths.address[row]), 0)
-        start = max((at for at in holder.addresses[::2] if at <= head), default=0)
-        name = loop_name(holder.file, line, holder.name, head - start)
+        name = name_of_loop(holder, int(paths.line[row]), int(paths.address[row]))
         return self._table.add("loop", name, **_place(holder, line))
 
     def _line(self, paths: CallPaths, row: int) -> int:
@@ -216,6 +214,13 @@ class _Derivation:
         if line <= 0 or not holder.file:
             return NONE
         return self._table.add("line", line_name(holder.file, line), **_place(holder, line))
+
+
+def name_of_loop(holder: Site, line: int, address: int) -> str:
+    """That of a row of the call paths."""
+    head = max(address, 0)
+    start = max((at for at in holder.addresses[::2] if at <= head), default=0)
+    return loop_name(holder.file, max(line, 0), holder.name, head - start)
 
 
 def _place(function: Site, line: int | None) -> dict[str, object]:

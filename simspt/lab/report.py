@@ -35,6 +35,7 @@ class Report(Result):
     predicted_s: float  # With the what-if. This is the run that the report describes.
     findings: list[str]
     aggregated: bool  # Whether the timeline shows shares of time instead of single operations.
+    sources: list[str]  # The files of which the page holds some lines.
     _screening: Screening | None = field(repr=False)
 
 
@@ -76,6 +77,7 @@ def report(
         predicted_s=study.explanation.predicted_s,
         findings=study.findings,
         aggregated=study.is_aggregated,
+        sources=list(dict.fromkeys(str(each.source) for each in study.listings if each.source)),
         _screening=study.screening,
         warnings=study.warnings,
     )

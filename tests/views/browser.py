@@ -44,11 +44,6 @@ _KEYS = {  # WebDriver's code for each, and Windows's.
     "ArrowDown": ("\ue015", 40),
 }
 _PATIENCE_S = 120
-_READY = """new Promise((done, fail) => {
-    addEventListener("error", (event) => fail(event.error));
-    const look = () => (document.body?.dataset.ready ? done() : setTimeout(look, 20));
-    look();
-})"""
 _NEXT_FRAME = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 _IN_VIEW = "(e.scrollIntoView({block: 'nearest'}), e.getBoundingClientRect().toJSON())"
 
@@ -81,8 +76,11 @@ class Browser:
         """Returns once the report has drawn itself."""
         self._events.clear()
         self._navigate(Path(path).resolve().as_uri(), width, height)
+        deadline = time.monotonic() + _PATIENCE_S
+        while not (self.evaluate("document.body.dataset.ready") or self.errors):
+            assert time.monotonic() < deadline, "The page never gets ready."
+            self.evaluate(_NEXT_FRAME)
         assert not self.errors, self.errors
-        self.evaluate(_READY)
 
     def on(self, selector, script):
         """The value of `script`, in which `e` is the first element that `selector` finds."""

@@ -6,7 +6,7 @@ import numpy as np
 
 import simspt
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import CallPaths, OpKind, Samples
+from simspt.graph.tables import CallPaths, Samples
 from simspt.support.arrays import NONE
 
 FREE = {"source_machine": "ideal"}
@@ -28,7 +28,7 @@ def sampled(ranks, steps=10, *, paths=True, **details):
     for site in graph.sites:
         table.add(site.kind, site.name, call=site.call)
     for rank, stacks in enumerate(ranks):
-        bursts = np.flatnonzero((graph.op_rank == rank) & (graph.ops.kind == OpKind.MPI))
+        bursts = np.flatnonzero((graph.op_rank == rank) & (graph.ops.work > 0))
         for stack, ms in stacks.items():
             path = NONE
             for name, _, line in (frame.partition(":") for frame in stack.split()):

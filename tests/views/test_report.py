@@ -1,6 +1,3 @@
-import base64
-import gzip
-import html
 import json
 import re
 
@@ -9,9 +6,9 @@ import pytest
 
 import simspt
 from simspt.analysis.report import grids, timeline
+from tests.views.looking import MS, Page
+from tests.views.runs import FREE
 
-FREE = {"source_machine": "ideal"}
-MS = 1_000_000
 CHECKED = {
     "runs": 12,
     "baseline_s": 0.04,
@@ -26,18 +23,6 @@ CHECKED = {
         }
     ],
 }
-
-
-class Page:
-    def __init__(self, path):
-        source = path.read_text()
-        packed = re.search(r'id="packed-data"[^>]*>([^<]*)', source)[1]
-        self.data = json.loads(gzip.decompress(base64.b64decode(packed)))
-        self.markup = source[source.index("<body>") : source.index("<script")].replace("<wbr>", "")
-        self.text = " ".join(html.unescape(re.sub("<[^>]*>", " ", self.markup)).split())
-
-    def cells_ms(self, chart):
-        return np.array(self.data["charts"][chart]["times"], float) / MS
 
 
 @pytest.fixture

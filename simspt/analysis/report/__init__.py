@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.explain import explain_executions
+from simspt.analysis.explain.critical_path import CriticalPath
 from simspt.analysis.explain.execution import KINDS, Execution
 from simspt.analysis.explain.iterations import find_period, iteration_table
 from simspt.analysis.pooling import mean
 from simspt.analysis.races import Races
+from simspt.analysis.report.flame import flame_graph
 from simspt.analysis.report.grids import (
     RankGrid,
     category_grid,
@@ -18,15 +21,19 @@ from simspt.analysis.report.grids import (
     shift_grid,
 )
 from simspt.analysis.report.networks import on_other_machines, uses_network
+from simspt.analysis.report.parts import leading_parts, loop_listings
 from simspt.analysis.report.sliders import Sliders
+from simspt.analysis.report.source import SourceFinder
 from simspt.analysis.report.tasks import critical_tasks
 from simspt.analysis.report.timeline import timeline_picture
 from simspt.analysis.screen import Screening, idle_tables, screen_ensemble
 from simspt.analysis.screen.experiment import Experiment, parse_response
 from simspt.analysis.screen.factors import Factor, Treatment, choose_factors
 from simspt.analysis.screen.measurement import Measurement
+from simspt.analysis.site_usage import usage_columns
+from simspt.analysis.sites import ChangedWork
 from simspt.engine.replay import Replay
-from simspt.engine.scenario import Change, Scenario
+from simspt.engine.scenario import Change, Scenario, require_kind
 from simspt.graph.tables import OpKind, RunKind
 from simspt.support import progress
 from simspt.support.arrays import Array
@@ -46,11 +53,14 @@ class Study:
     def __init__(
         self, ensemble: Ensemble, what_if: Scenario, by: str | None, path: str | None
     ) -> None:
+        if len(ensemble.typical.graph.samples):  # First, as the study may have to start again.
+            require_kind(ensemble.typical.graph, "module")
         ensemble.keep_typical_samples()
         self.replay, self.recordings = ensemble.typical, len(ensemble)
         self.screening = _screen(ensemble, by, path)
         self.leaders = _leaders(ensemble, self.screening) if self.screening else []
-        self._explain(ensemble, by if by in KINDS else None)
+        on_path = self._explain(ensemble, by if by in KINDS else None)
+        self._look_at_code(ensemble, on_path, path)
         # Taken now, as the machines that the report goes on to try have caveats of their own.
         screened = self.screening.warnings if self.screening else []
         self.warnings = list(dict.fromkeys([*screened, *ensemble.warnings]))
@@ -61,12 +71,25 @@ class Study:
         self.machine_warnings = [caveat for caveat in ensemble.warnings if caveat not in known]
         self.method = ensemble.method
 
-    def _explain(self, ensemble: Ensemble, by: str | None) -> None:
-        """All that needs an execution, whose steps are as large as the replays to come."""
+    def _look_at_code(self, ensemble: Ensemble, on_path: Array, path: str | None) -> None:
+        work = [ChangedWork(replay, change) for replay, change in ensemble]
+        self.flame = flame_graph(ensemble, work, on_path)
+        self.parts = leading_parts(ensemble, work, on_path)
+        finder = SourceFinder(self.replay.graph.notes.provenance, path)
+        self.listings = [] if self.parts is None else loop_listings(self.parts, work, finder)
+        self.usage = _usage(ensemble)
+
+    def _explain(self, ensemble: Ensemble, by: str | None) -> Array:
+        """All that needs an execution, whose steps are as large as the replays to come.
+
+        Returns each operation's computation on the critical path.
+        """
         (replay, change), *others = ensemble
         self.timelines, shift, execution = _draw(replay, change, by)
         self.shift = None if self.is_task_graph else shift
-        self.tasks = critical_tasks(ensemble, execution) if self.is_task_graph else None
+        path = CriticalPath(execution)
+        self.tasks = critical_tasks(ensemble, execution, path) if self.is_task_graph else None
+        on_path = np.bincount(path.op, path.length * path.is_work, len(replay.graph.ops))
         baselines = [other.timeline(Change()).run_time for other, _ in others]
         self.baseline_s: float = mean([self.timelines[0]["runTime"], *baselines]) / NS_PER_S
         self.explanation = explain_executions(
@@ -79,6 +102,7 @@ class Study:
             for leader in self.leaders[:_HEAT_MAPS]:
                 rows = iteration_table(execution, period, leader.id, sparse=True)
                 self.iterations[leader] = iteration_grid(rows, ranks, period.iterations)
+        return on_path
 
     @property
     def findings(self) -> list[str]:
@@ -118,6 +142,16 @@ class Study:
         in_calls, is_unmodelled = ops.end - ops.start, ops.kind == OpKind.UNMODELLED
         whole = in_calls.sum() + ops.work.sum() or 1.0
         return float(in_calls[is_unmodelled].sum() / whole) if is_unmodelled.any() else None
+
+
+def _usage(ensemble: Ensemble) -> dict[str, tuple[float, float]]:
+    """By a site's id: the share of its time in the system, and its instructions a cycle."""
+    columns = [usage_columns(bursts) for bursts in ensemble.bursts]
+    time_s = mean(bursts.site_time for bursts in ensemble.bursts) / NS_PER_S
+    share = mean(each["system_s"] for each in columns) / np.where(time_s, time_s, 1)
+    ipc = pd.DataFrame([each["ipc"] for each in columns]).mean()
+    ids = (site.id for site in ensemble.typical.graph.sites)
+    return dict(zip(ids, zip(share.tolist(), ipc.tolist(), strict=True), strict=True))
 
 
 def _screen(ensemble: Ensemble, by: str | None, path: str | None) -> Screening | None:

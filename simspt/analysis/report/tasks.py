@@ -26,8 +26,8 @@ class CriticalTasks(NamedTuple):
     time_s: float  # The rest of the run is transfers and delays.
 
 
-def critical_tasks(ensemble: Ensemble, run: Execution) -> CriticalTasks:
-    graph, path = run.graph, CriticalPath(run)
+def critical_tasks(ensemble: Ensemble, run: Execution, path: CriticalPath) -> CriticalTasks:
+    graph = run.graph
     op, start, length = (x[path.is_work] for x in (path.op, path.start, path.length))
     chosen = np.sort(np.argsort(-length, kind="stable")[:_MOST_TASKS])
     site_of_op = lookup(graph.contexts.site, graph.ops.context)

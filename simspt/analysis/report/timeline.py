@@ -134,7 +134,12 @@ def _mixes(run: Execution) -> tuple[Array, Array, Array]:
     )
     if changed:  # A speedup of one function leaves the others more of the burst.
         *keys, left = changed.functions
-        new = pd.Series(left, keys).reindex(pd.MultiIndex.from_arrays([classes[owner], site]))
+        new = (
+            pd.Series(left)
+            .groupby(keys)
+            .sum()
+            .reindex(pd.MultiIndex.from_arrays([classes[owner], site]))
+        )
         share = np.where(np.isin(site, run.graph.samples.site), new.fillna(0.0), share)
     order = np.lexsort((-share, owner))
     place = position_in_group(owner[order])

@@ -48,6 +48,9 @@ class CostClasses:
     def of(self, target: Target) -> Array:
         groups, share = self.bursts.groups_of(target.site)
         found = self.spread(Shares(groups, groups, share)).owner
+        if target.within:
+            context = self.bursts.graph.ops.context[self._example[found]]
+            return np.asarray(found[np.isin(context, target.within)])
         if target.visit is not None:
             return np.asarray(found[np.isin(self._example[found], self._ops_of_visit(target))])
         return found[np.isin(self.rank[found], target.ranks)] if target.ranks else found
@@ -117,6 +120,8 @@ class WorkScales:
     def _reach(self, targets: Sequence[Target]) -> _Reach:
         """The targets of one option have the same ranks."""
         bursts, first, none = self._bursts, targets[0], np.zeros(0, np.int64)
+        if first.within and bursts.is_sampled[first.site]:
+            return _Reach(none, Shares(none, none, none), np.array(first.within))
         stacks = self._sampled.inside(*(t.site for t in targets if bursts.is_sampled[t.site]))
         if bursts.kinds[first.site] in DERIVED_KINDS and not first.ranks:
             return _Reach(none, Shares(none, none, none), stacks)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -201,7 +202,8 @@ class WorkCosts:
 
     def _part(self, change: Change, *, derived: bool) -> Change:
         first = len(self._bursts.graph.stored_sites)
-        chosen = (each for each in change.speedups if (each[0].site >= first) == derived)
+        by_stacks = (target.site >= first or bool(target.within) for target, _ in change.speedups)
+        chosen = compress(change.speedups, (each == derived for each in by_stacks))
         return replace(change, speedups=tuple(chosen))
 
     def _slowness(self, machines: Sequence[Machine]) -> Array:

@@ -36,10 +36,12 @@ Chart = dict[str, Any]  # What charts.js draws. Its times are in nanoseconds.
 
 _ASSETS = files(__package__) / "assets"
 _SCRIPTS = (
-    *("format", "tips", "charts", "sliders"),
+    *("format", "tips", "charts", "sliders", "flame"),
     *("lanes", "picture", "gestures", "selection", "timeline", "main"),
 )
-_MOST_SITES, _MOST_REGIONS, _NAME_WIDTH = 12, 20, 56
+_MOST_SITES, _MOST_REGIONS = 12, 20
+_LABEL_WIDTH, _NAME_WIDTH, _TIP_WIDTH = 40, 56, 160
+_NOTABLE_SYSTEM = 0.05  # Of a site's time.
 # The time of a call or a lock is that of the computation before it, or under it.
 _PREPOSITIONS = {"call": "before ", "lock": "under "}
 
@@ -53,6 +55,7 @@ def render(
     data = {
         "charts": _charts(study, colours),
         "sliders": _sliders(study.sliders, commands),
+        "flame": study.flame and _flame(study.flame.frames, study.explanation.predicted_s),
         "timelines": study.timelines,
     }
     packed = json.dumps(data, separators=(",", ":"), allow_nan=False).encode()
@@ -67,6 +70,7 @@ def render(
         screening=study.screening,
         leaders=study.leaders,
         ranking=_ranking(study),
+        leading_parts=_leading_parts(study),
         regions=_regions(study.explanation.regions),
         checks=checks,
         trust=trust(study, checks),
@@ -136,7 +140,49 @@ def _ranking(study: Study) -> list[dict[str, Any]]:
     most = factors["gain_bounds_s"].str[1].astype(float)
     may_lead = factors.index.isin(most[most > 0].nlargest(_MOST_SITES).index)
     shown = factors[(factors.index < _MOST_SITES) | may_lead | factors["id"].isin(leaders)]
-    return list(shown.to_dict("records"))
+    return _factor_rows(study, shown)
+
+
+def _leading_parts(study: Study) -> dict[str, list[dict[str, Any]]]:
+    """By kind, with the kind of the best gain first."""
+    kinds = study.parts.groupby("kind", sort=False) if study.parts is not None else ()
+    return {str(kind): _factor_rows(study, rows) for kind, rows in kinds}
+
+
+def _factor_rows(study: Study, factors: pd.DataFrame) -> list[dict[str, Any]]:
+    return [row | {"usage": _usage(study, row["id"])} for row in factors.to_dict("records")]
+
+
+def _usage(study: Study, site: str) -> str:
+    """Why a site takes its time, as far as the recording tells."""
+    system_share, ipc = study.usage.get(site, (0.0, math.nan))
+    remarks = [f"{system_share:.0%} in the system"] * (system_share > _NOTABLE_SYSTEM)
+    return " · ".join(remarks + [f"{ipc:.2f} instructions a cycle"] * math.isfinite(ipc))
+
+
+def _flame(frames: pd.DataFrame, run_time_s: float) -> dict[str, Any]:
+    """What flame.js reads. Its times are in nanoseconds."""
+
+    def ns(seconds: float) -> int | None:
+        return None if math.isnan(seconds) else round(seconds * units.NS_PER_S)
+
+    def named(row: dict[str, Any], width: int) -> str:
+        return _preposition(row["kind"]) + text.printable(text.shorten(row["name"], width))
+
+    rows = [
+        {
+            "name": named(row, _TIP_WIDTH),
+            "label": named(row, _LABEL_WIDTH),
+            "place": text.printable(text.shorten(row["place"], _NAME_WIDTH)),
+            "kind": row["kind"],
+            "parent": row["parent"],
+            **{key: ns(row[f"{key}_s"]) for key in ("time", "critical", "gain", "ceiling")},
+            "bounds": [*map(ns, bounds)] if are_wide(bounds, run_time_s) else None,
+        }
+        for row in frames.to_dict("records")
+        for bounds in [(row["least_s"], row["most_s"])]
+    ]
+    return {"runTime": ns(run_time_s), "frames": rows}
 
 
 def _regions(regions: pd.DataFrame) -> list[dict[str, Any]]:

@@ -42,6 +42,9 @@ class Commands:
         }
         return self._line("predict", _what_if_words(replace(self._what_if, **rest)))
 
+    def with_remedy(self, remedy: dict[str, str]) -> str:
+        return self._line("predict", _what_if_words(self._what_if | Scenario(remedy=remedy)))
+
     def option(self, slider: Slider, cost: float) -> str:
         """A slider's setting, together with any that the what-if has for the same thing."""
         name = slider.factor.id

@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from simspt.support.text import counted, percent
+from simspt.support.text import counted, listed, percent
 from simspt.support.units import format_rate, format_seconds, format_size
 from simspt.views.bounds import not_shown, span
 from simspt.views.text import facts, say, say_command, table, time_cell
@@ -155,6 +155,8 @@ def show_machines(result: MachineList) -> None:
 def show_report(result: Report) -> None:
     say(result.findings[0])
     say(f"The report is {result.output} ({format_size(result.bytes)}). Open it in a browser.")
+    if result.sources:
+        say(f"It holds a few lines of {listed(result.sources, len(result.sources))}.")
 
 
 def show_demonstration(result: Demonstration) -> None:

@@ -166,12 +166,10 @@ function drawHeatMap(element, { times, ranksPerRow }, xAxis, where, colours, [lo
 
 /** One image with a pixel for each cell, as there may be tens of thousands. */
 function addCells(plot, shares, colours, box) {
-  const stops = colours.map(channels);
   const pixels = new ImageData(shares[0].length, shares.length);
   shares.flat().forEach((share, cell) => {
     if (share === null) return;
-    const [from, to, part] = share < 0.5 ? [stops[0], stops[1], 2 * share] : [stops[1], stops[2], 2 * share - 1];
-    pixels.data.set([...from.map((level, at) => level + part * (to[at] - level)), 255], 4 * cell);
+    pixels.data.set([...blend(colours, share), 255], 4 * cell);
   });
   const canvas = Object.assign(document.createElement("canvas"), { width: pixels.width, height: pixels.height });
   canvas.getContext("2d").putImageData(pixels, 0, 0);

@@ -34,6 +34,12 @@ function roundStep(least) {
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 const channels = (hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
 
+/** Red, green and blue at `share` of the way through three colours. */
+function blend([low, middle, high], share) {
+  const [from, to] = (share < 0.5 ? [low, middle] : [middle, high]).map(channels);
+  return from.map((level, at) => Math.round(level + (share < 0.5 ? 2 * share : 2 * share - 1) * (to[at] - level)));
+}
+
 /** Calls `draw` now, and whenever the element's width or the colour scheme changes. */
 function keepDrawn(element, draw) {
   let width = element.clientWidth;

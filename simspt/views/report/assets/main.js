@@ -9,6 +9,7 @@ function unpack(text) {
 const data = await unpack(atob(byId("packed-data").textContent));
 showTips();
 showSliders(data.sliders);
+showFlame(data.flame);
 showTimeline(data.timelines);
 showCharts(data.charts);
 document.body.dataset.ready = "yes";
