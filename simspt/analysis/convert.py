@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 _TABLES = ("operations", "messages", "collectives", "transfers", "sites")
 # Any of these asks for a replay. The other options only say how one is made.
-_PREDICTING = ("delay", "speedup", "set", "machine", "source_machine", "loggops", "noise")
+_PREDICTING = ("delay", "speedup", "remedy", "set", "machine", "source_machine", "loggops", "noise")
 _PARTS_OF_A_BURST = 1_000_000  # The samples of a changed burst, whose counts are whole numbers.
 _BYTES_A_SAMPLE = 64
 _ROUNDING = 0.01  # Nanoseconds by which unchanged work may differ after a replay.
@@ -84,6 +84,11 @@ def convert(
     if asked or (to == "perfetto" and not graph.timed):
         from simspt.analysis.ensemble import analysed
 
+        if to in ("sspt", "goal") and (options.get("remedy") or (what_if and what_if.remedy)):
+            raise InputError(
+                f"A .{to} file cannot hold a remedy. Give --remedy to the command that reads the "
+                "run, or write a timeline (.json) or a table."
+            )
         keywords = options | {"window": window or "mpi"}
         written = analysed(partial(_predicted, as_run=to == "sspt"), graph, what_if, keywords)
     else:

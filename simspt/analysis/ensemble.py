@@ -23,12 +23,13 @@ from simspt.support.files import PathLike
 
 Answer = TypeVar("Answer")
 
-WHAT_IF = ("speedup", "delay", "machine", "set")
+WHAT_IF = ("speedup", "delay", "machine", "set", "remedy")
 
 
 class NoiselessOptions(TypedDict, total=False):
     speedup: Mapping[str, str]
     delay: Mapping[str, str]
+    remedy: Mapping[str, str]
     machine: Machine | PathLike | None
     set: Mapping[str, str | float]
     source_machine: Machine | PathLike | None
@@ -90,10 +91,11 @@ class Ensemble:
         """`patterns` name derived sites; see `deriving`."""
         recordings = with_named_sites(aligned(load(run)), what_if, patterns)
         self.replays = [Replay.of(graph, options) for graph in recordings]
-        on_machine = replace(what_if, speedup={}, delay={})
+        on_machine = replace(what_if, speedup={}, delay={}, remedy={})
         machines = [replay.resolve(on_machine) for replay in self.replays]
         edits = [Scenario(speedup={site: share}) for site, share in what_if.speedup.items()]
         edits += [Scenario(delay={site: time}) for site, time in what_if.delay.items()]
+        edits += [Scenario(remedy={site: kind}) for site, kind in what_if.remedy.items()]
         code = sum((next(iter(self.resolved(edit).values())) for edit in edits), Change())
         self.changes = [code + machine for machine in machines]
         self._methods: dict[Graph, dict[Method, None]] = defaultdict(dict)

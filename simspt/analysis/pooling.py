@@ -106,7 +106,7 @@ def merged(messages: Iterable[Iterable[str]]) -> list[str]:
 
 def stored_caveats(recordings: Iterable[Graph]) -> list[str]:
     """The warnings that were made when these were read or recorded."""
-    return [Caveat(Topic.RUN, text) for text in merged(g.notes.warnings for g in recordings)]
+    return [Caveat.stored(text) for text in merged(g.notes.warnings for g in recordings)]
 
 
 def _digest(graph: Graph) -> bytes:

@@ -16,6 +16,7 @@ from simspt.cli.options import (
     Plot,
     Run,
     Top,
+    Verbose,
     command,
     kind_option,
     targets,
@@ -48,7 +49,7 @@ def info(run: Run, as_json: Json = False, csv: Csv = None) -> None:
 
     Example: simspt info melt.sspt
     """
-    emit(simspt.info(run), show_summary, as_json, csv, summary_table)
+    emit(simspt.info(run), show_summary, as_json, csv, summary_table, hints=True)
 
 
 @command("window")
@@ -105,11 +106,12 @@ def screen(
     ] = "time",
     prescreen: Annotated[bool, Option(help="First drop sites that provably cannot matter.")] = True,
     top: Annotated[int, Option(min=0, metavar="N", help="Rows to show; 0 for all.")] = 10,
+    verbose: Verbose = False,
     as_json: Json = False,
     csv: Csv = None,
     **keywords: Any,
 ) -> None:
-    """Rank code points by what speeding them up would save.
+    """Rank speedups and other remedies by what they would save.
 
     Example: simspt screen melt.sspt --by call --treatment 200us
     """
@@ -122,16 +124,20 @@ def screen(
         prescreen=prescreen,
         **keywords,
     )
-    emit(result, partial(show_screening, top=top), as_json, csv, screening_table)
+    show = partial(show_screening, top=top, verbose=verbose)
+    emit(result, show, as_json, csv, screening_table, hints=verbose)
 
 
 @command(*SHARED)
-def predict(run: Run, as_json: Json = False, csv: Csv = None, **keywords: Any) -> None:
-    """Predict the run time with delays, speedups or another machine.
+def predict(
+    run: Run, verbose: Verbose = False, as_json: Json = False, csv: Csv = None, **keywords: Any
+) -> None:
+    """Predict the run time with changed code or another machine.
 
     Example: simspt predict run.sspt --speedup 'solve*=20%' --set latency=x10
     """
-    emit(simspt.predict(run, **keywords), show_prediction, as_json, csv, prediction_table)
+    show = partial(show_prediction, verbose=verbose)
+    emit(simspt.predict(run, **keywords), show, as_json, csv, prediction_table, hints=verbose)
 
 
 @command(*SHARED)
@@ -170,6 +176,7 @@ def explain(
     ] = None,
     by: ChargedTo = None,
     top: Top = 10,
+    verbose: Verbose = False,
     as_json: Json = False,
     csv: Csv = None,
     **keywords: Any,
@@ -185,8 +192,8 @@ def explain(
     )
     asked = {"diagnosis": False, "path": path, "waits": waits, "cycles": cycles, "phases": phases}
     sections = [name for name, wanted in asked.items() if wanted or everything]
-    show = partial(show_explanation, sections=sections, top=top)
-    emit(result, show, as_json, csv, partial(explanation_table, sections=sections))
+    show = partial(show_explanation, sections=sections, top=top, verbose=verbose)
+    emit(result, show, as_json, csv, partial(explanation_table, sections=sections), hints=verbose)
 
 
 @command("source_machine", "loggops", "window")
@@ -234,7 +241,7 @@ def stability(
     emit(result, show_stability, as_json, csv, lambda result: result.unstable_sites)
 
 
-@command("delay", "speedup", "set", "machine", "source_machine", "window")
+@command("delay", "speedup", "remedy", "set", "machine", "source_machine", "window")
 def scale(
     runs: Annotated[
         list[str], Argument(metavar="RUN...", help="Three or more runs, or one Extra-P file.")

@@ -103,7 +103,7 @@ def record(
         stdout=_STANDARD_ERROR if as_json else None,
         **probe,
     )
-    emit(result, show_recording, as_json)
+    emit(result, show_recording, as_json, hints=True)
 
 
 @command()

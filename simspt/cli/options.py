@@ -19,6 +19,7 @@ COMMANDS: dict[str, Command] = {}
 _ASSIGNMENTS = {
     "delay": "main:MPI_Send=200us",
     "speedup": "solve=20%",
+    "remedy": "solve=balance",
     "set": "latency=5us",
     "param": "n=4096",
 }
@@ -98,6 +99,7 @@ Run = Annotated[
     str, Argument(metavar="RUN", help="A .sspt file, a trace, a task graph or model:NAME.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Verbose = Annotated[bool, Option("--verbose", help="Also the method, and the small print.")]
 Csv = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the main table.")]
 Plot = Annotated[
     Path | None, Option("--plot", metavar="FILE", help="Draw it: .png, .svg, .pdf, .html.")
@@ -134,6 +136,7 @@ _MANY, _NUMBER = list[str] | None, int | None
 _SHARED = (
     _what_if("delay", "SITE=TIME", "Wait at each visit.", kind=_MANY),
     _what_if("speedup", "SITE=N%", "Remove that share of its time.", kind=_MANY),
+    _what_if("remedy", "SITE=KIND", "balance, parallelise, overlap, poll or drop.", kind=_MANY),
     _what_if("set", "NAME=VALUE", "Set a machine parameter: 5us, x10 or +5us.", kind=_MANY),
     _what_if("machine", "NAME|FILE", "Target machine; see simspt machines.", _machine_names),
     _what_if(

@@ -32,7 +32,7 @@ def has_races(graph: Graph) -> bool:
 
 def run_caveats(graph: Graph, options: ReplayOptions, sampler: Sampler | None) -> Iterator[Caveat]:
     ops = graph.ops
-    yield from (Caveat(Topic.RUN, warning) for warning in graph.notes.warnings)
+    yield from map(Caveat.stored, graph.notes.warnings)
     yield from (
         Caveat(Topic.RUN, f"The trace was repaired. {each}") for each in graph.notes.repairs
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
@@ -19,11 +19,14 @@ from simspt.engine.caveats import has_races, run_caveats, target_caveats
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.dag import CostedDag
 from simspt.engine.cost.noise import Sampler, parse_noise
+from simspt.engine.cost.remedies import MovedWork, WorkMoves
+from simspt.engine.cost.serial import Activity
 from simspt.engine.cost.work import resolve
 from simspt.engine.lower import Baseline, Rules, choose_baseline
 from simspt.engine.lower.builder import LoweredRun, Variant, reserve_pass
 from simspt.engine.lower.schedule import ScheduleLowering
 from simspt.engine.options import ReplayOptions
+from simspt.engine.remedies import resolve_remedies
 from simspt.engine.run import (
     RUN_TIME_ONLY,
     Evaluator,
@@ -144,14 +147,21 @@ class Replay:
         Each is made when its turn comes, as it may be as large as this one.
         """
         sites = {t.site for change in changes for t, _ in change.speedups}
+        moving = dict.fromkeys(fix for change in changes for fix in change.moving)
+        sites |= {target.site for fix in moving for target in fix.targets}
         machines = (self.source, *(change.machine for change in changes if change.machine))
         by_machine = any(machine.site_speeds for machine in machines)
         is_sampled = by_machine or self.bursts.is_sampled[list(sites)].any()
         for reading in (*(self.bursts.other_readings if is_sampled else ()), *self._judge.others):
+            if reading.doubt is not Doubt.OVERLAP or any(change.remedies for change in changes):
+                yield reading.doubt, self._read_as(reading)
+        for reading in self.moves.other_readings(moving):
             yield reading.doubt, self._read_as(reading)
 
     def _read_as(self, reading: Reading) -> Replay:
         other = replace(self, _reading=reading)
+        if reading.doubt is Doubt.JITTER:
+            return other
         if reading in self.bursts.other_readings:
             return replace(other, _bursts=cache(partial(self.bursts.read_as, reading)))
         graph = with_waits_as_waits(self._recorded, judge := Judge(reading))
@@ -165,6 +175,17 @@ class Replay:
     @property
     def bursts(self) -> Bursts:
         return self._bursts()
+
+    @cached_property
+    def moves(self) -> WorkMoves:
+        """It holds a copy of this replay, as a circle of references would keep both in memory."""
+        plain = replace(self, sampler=None)
+
+        def activity() -> Activity:
+            timeline = plain.timeline(Change())
+            return Activity(*(getattr(timeline, name) for name in Activity._fields))
+
+        return WorkMoves(self._bursts, self.source, activity, self._reading)
 
     @property
     def sampled_sites(self) -> Array:
@@ -208,12 +229,16 @@ class Replay:
     # Batches of scenarios
 
     def resolve(self, scenario: Scenario) -> Change:
-        return resolve(scenario, self.bursts, self.source)
+        change = resolve(scenario, self.bursts, self.source)
+        if not scenario.remedy:
+            return change
+        fixes = resolve_remedies(scenario.remedy, self.graph, self.baseline.rules, self.moves)
+        return replace(change, remedies=fixes)
 
     def order_is_fixed(self, change: Change) -> bool:
         """Whether nothing competes, so that run time is convex in the durations."""
         is_mean = self.sampler is not None and not self.sampler.is_median
-        return not is_mean and self._lowering_for(change)[0]().dag.is_plain
+        return not (is_mean or change.moving) and self._lowering_for(change)[0]().dag.is_plain
 
     def run_times(self, changes: Sequence[Change]) -> Array:
         return self.responses(changes).run_time
@@ -260,7 +285,10 @@ class Replay:
 
     def costed(self, changes: Sequence[Change]) -> CostedDag:
         """`changes` must share one DAG."""
-        return CostedDag(self._lowering_for(changes[0])[0], self.bursts, self.source, changes)
+        moves = any(change.moving for change in changes)
+        moved = MovedWork(self.moves, self.source, changes) if moves else None
+        lower, _ = self._lowering_for(changes[0])
+        return CostedDag(lower, self.bursts, self.source, changes, moved)
 
     # Single scenarios in full
 
@@ -301,7 +329,9 @@ class Replay:
 
     def _variant(self, change: Change) -> Variant:
         delayed = frozenset(target.site for target, _ in change.delays)
-        return Variant(change.machine or self.source, self.options.order != "recorded", delayed)
+        calls = tuple(fix for fix in change.remedies if not fix.kind.moves_work)
+        is_free = self.options.order != "recorded"
+        return Variant(change.machine or self.source, is_free, delayed, calls)
 
     def _lowering_for(self, change: Change) -> tuple[Callable[[], LoweredRun], TapeCache]:
         variant, lowering, graph = self._variant(change), self.baseline.lowering, self.graph

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 from types import MappingProxyType
@@ -20,6 +21,7 @@ from simspt.support.files import PathLike
 _EXAMPLES = {
     "speedup": '{"solve": "20%"}',
     "delay": '{"solve": "200us"}',
+    "remedy": '{"solve": "balance"}',
     "set": '{"latency": "x10"}',
 }
 _LIMITED = re.compile(r"(.+)@(\d+(?:-\d+)?(?:, ?\d+(?:-\d+)?)*)(?::(\d+))?", re.ASCII | re.DOTALL)
@@ -40,6 +42,7 @@ class Scenario:
     delay: Mapping[str, str] = field(default_factory=dict)
     machine: Machine | PathLike | None = None
     set: Mapping[str, str | float] = field(default_factory=dict)
+    remedy: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, example in _EXAMPLES.items():
@@ -49,7 +52,8 @@ class Scenario:
             object.__setattr__(self, name, MappingProxyType(dict(given)))
 
     def __bool__(self) -> bool:
-        return bool(self.speedup or self.delay or self.set or self.machine is not None)
+        edits = self.speedup or self.delay or self.remedy
+        return bool(edits or self.set or self.machine is not None)
 
     def __or__(self, other: "Scenario") -> "Scenario":
         """Both what-ifs; where they name the same thing, `other` holds."""
@@ -58,6 +62,7 @@ class Scenario:
             {**self.delay, **other.delay},
             self.machine if other.machine is None else other.machine,
             {**self.set, **other.set},
+            {**self.remedy, **other.remedy},
         )
 
 
@@ -73,6 +78,32 @@ class Target(NamedTuple):
     within: tuple[int, ...] = ()
 
 
+class RemedyKind(StrEnum):
+    BALANCE = "balance"
+    PARALLELISE = "parallelise"
+    OVERLAP = "overlap"
+    POLL = "poll"
+    DROP = "drop"
+
+    @property
+    def moves_work(self) -> bool:
+        """The others change calls."""
+        return self in (RemedyKind.BALANCE, RemedyKind.PARALLELISE)
+
+
+class Fix(NamedTuple):
+    """A remedy, and the sites that one option gave it."""
+
+    kind: RemedyKind
+    targets: tuple[Target, ...]
+
+    @property
+    def removal(self) -> "Change":
+        """All the time of its sites, on every rank."""
+        option = f"{self.kind} {self.targets[0]}"
+        return Change(tuple((Target(target.site, option=option), 1.0) for target in self.targets))
+
+
 @dataclass(frozen=True)
 class Change:
     """A scenario whose names and units have been resolved against one run."""
@@ -80,13 +111,19 @@ class Change:
     speedups: tuple[tuple[Target, float], ...] = ()  # The share that is removed.
     delays: tuple[tuple[Target, float], ...] = ()
     machine: Machine | None = None  # None: the machine that was recorded on.
+    remedies: tuple[Fix, ...] = ()
 
     def __add__(self, other: "Change") -> "Change":
         machine = self.machine if other.machine is None else other.machine
-        return Change(self.speedups + other.speedups, self.delays + other.delays, machine)
+        remedies = tuple(dict.fromkeys(self.remedies + other.remedies))
+        return Change(self.speedups + other.speedups, self.delays + other.delays, machine, remedies)
 
     def __bool__(self) -> bool:
-        return bool(self.speedups or self.delays or self.machine is not None)
+        return bool(self.speedups or self.delays or self.remedies or self.machine is not None)
+
+    @property
+    def moving(self) -> tuple[Fix, ...]:
+        return tuple(fix for fix in self.remedies if fix.kind.moves_work)
 
 
 class UnderivedError(SimsptError):
@@ -117,7 +154,7 @@ def with_named_sites(
 ) -> list[Graph]:
     """The recordings with derived sites, if `what_if` names any or there are `patterns`."""
     needed = set(patterns)
-    for text in what_if.speedup:
+    for text in (*what_if.speedup, *what_if.remedy):
         try:
             with suppress(InputError):
                 select(recordings[0], text)

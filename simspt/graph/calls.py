@@ -25,6 +25,7 @@ class Trait(Flag):
     DRAWS = auto()  # It waits for one unit of a semaphore.
     ENDS_PHASE = auto()  # It starts or joins threads, so no pool of the caller's goes on past it.
     MEETS_TEAM = auto()  # An OpenMP barrier.
+    ONLY_MEETS = auto()  # A barrier that the program could leave out, unlike the end of a region.
     SHARES_WORK = auto()  # The work after it is the thread's share of a loop.
     FITS_TEAM = auto()  # The size of the chunk that it gets depends on the number of threads.
     WORKS_ALONE = auto()  # One thread of a team does the work after it.
@@ -59,6 +60,10 @@ _CALLS = {
     "sem_(timed|clock)?wait": Trait.DRAWS,
     "gomp_parallel.*|pthread_(create|.*join.*)|(omp_)?(fork|join)": Trait.ENDS_PHASE,
     "g?omp_barrier.*|gomp_(loop|sections)_end.*|gomp_single_copy_.*": Trait.MEETS_TEAM,
+    "(mpi_|pthread_|g?omp_|__kmpc_)?barrier(_wait|_cancel)?|gomp_(loop|sections)_end(_cancel)?": (
+        Trait.ONLY_MEETS
+    ),
+    r"!\$omp barrier.*|openmp barrier": Trait.ONLY_MEETS,
     "omp_(static|dynamic|guided)|__kmpc_end_ordered": Trait.SHARES_WORK,
     "omp_guided": Trait.FITS_TEAM,
     "omp_(single|masked)": Trait.WORKS_ALONE,

@@ -12,6 +12,7 @@ class Topic(Enum):
 
     RUN = auto()  # What was repaired, unmatched or not modelled.
     RESULT = auto()  # How to read a figure.
+    HINT = auto()  # How to record better. No figure depends on it.
     MACHINE = auto()
     ESTIMATED_MACHINE = auto()
     NOMINAL_NETWORK = auto()
@@ -24,6 +25,10 @@ class Topic(Enum):
     SIZE = auto()
 
 
+# A file keeps only the text of its warnings, so a hint is known by how it begins.
+_HINTS = ("Stripped, so ",)
+
+
 class Caveat(str):
     """A sentence that the reader of a result must know."""
 
@@ -33,6 +38,11 @@ class Caveat(str):
         caveat = super().__new__(cls, text)
         caveat.topic = topic
         return caveat
+
+    @classmethod
+    def stored(cls, text: str) -> Self:
+        """A warning that was made when a run was read or recorded."""
+        return cls(Topic.HINT if text.startswith(_HINTS) else Topic.RUN, text)
 
     def __reduce__(self) -> tuple[type, tuple[Topic, str]]:
         return Caveat, (self.topic, str(self))

@@ -23,6 +23,7 @@ from simspt.support.text import printable, shorten
 from simspt.support.units import format_seconds, format_size
 from simspt.views.bounds import span
 from simspt.views.colours import CATEGORY_COLOURS
+from simspt.views.words import loss_name
 
 Drawing = Callable[[Any, Axes], None]
 
@@ -244,7 +245,7 @@ def _explanation(result: Any, axes: Axes) -> None:
     edges, below = np.arange(len(result.ranks) + 1) - 0.5, np.zeros(len(result.ranks))
     for category, colour in CATEGORY_COLOURS.items():
         above = below + result.ranks[f"{category}_s"].to_numpy()
-        label = category.replace("_", " ")
+        label = loss_name(category)
         axes.stairs(above, edges, baseline=below, fill=True, color=colour, label=label)
         below = above
     _by_rank(axes, "Processor time")

@@ -139,7 +139,7 @@ def test_calls_far_slower_than_the_machine_raise_a_doubt():
     for latency, doubted in (("1us", False), ("1ms", True)):
         run = as_recorded(b.build(), simspt.Machine(latency=latency, bandwidth="1GB/s"))
         text = simspt.explain(run, source_machine=PLAIN).findings["text"][0]
-        assert text.startswith("Communication itself")
+        assert text.startswith("Communication takes")
         assert ("shared their cores" in text) == doubted
 
 
@@ -263,7 +263,7 @@ def test_the_default_output_fits_a_screen_and_options_open_the_detail(tmp_path, 
     monkeypatch.setenv("TERM", "dumb")
     lines = cli("explain", run).out.splitlines()
     assert len(lines) <= 24
-    assert lines[2].startswith("1. Rank 1 is late in solve")
+    assert lines[0].startswith("1. Rank 1 is late in solve")
     detail = cli("explain", run, "--all", "--iterations", "solve", "--delay", "solve@0=5ms").out
     assert max(map(len, detail.splitlines())) <= 80
     for text in ("Root cause", "5 iterations", "latency", "Simulated", "[b]smooth\\x1b[2J"):

@@ -44,7 +44,7 @@ def test_writing_is_storage_that_no_network_saves(run):
     path = result.critical_path.set_index("name").loc["main:MPI_File_write_at"]
     assert (path.communication_s, path.storage_s > 0) == (0, True)
     text = result.findings.set_index("kind").text["storage"]
-    assert text.startswith("File I/O")
+    assert text.startswith("Storage (file I/O)")
     assert ("MPI_File_write_at" in text) == ("writes 40 MiB in 20 transfers" in text)
     compared = simspt.compare(run, run).sites.set_index("name").loc["main:MPI_File_write_at"]
     assert compared.communication_s.tolist() == [0, 0]

@@ -128,7 +128,7 @@ def test_pointing_at_a_chart_tells_its_figures(show, browser, two_sides):
     show(two_sides(), **FREE)
     all_removed = "#chart-speedups polyline:last-of-type + circle"
     assert tip_at(browser, 0.5, 0.5, all_removed) == "slow\n100% off: 30 ms"
-    assert tip_at(browser, 0.75, 0.1, "#chart-ranks") == "rank 1: 25% load imbalance"
+    assert tip_at(browser, 0.75, 0.1, "#chart-ranks") == "rank 1: 25% waiting for uneven work"
     assert tip_at(browser, 0.75, 0.6, "#chart-ranks") == "rank 1: 75% computation"
     cells = "#chart-iterations image"
     assert tip_at(browser, 0.35, 0.25, cells) == "rank 0, iteration 3: 4 ms"

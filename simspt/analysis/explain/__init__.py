@@ -14,7 +14,7 @@ from simspt.analysis.explain.critical_path import CriticalPath, sensitivities
 from simspt.analysis.explain.delay_spread import DelaySpread, follow_delay, mean_spread
 from simspt.analysis.explain.doubts import of_what_if, sites_in_doubt
 from simspt.analysis.explain.execution import Execution
-from simspt.analysis.explain.findings import findings, time_in_calls
+from simspt.analysis.explain.findings import chance_findings, findings, time_in_calls
 from simspt.analysis.explain.iterations import (
     Period,
     are_alike,
@@ -202,6 +202,7 @@ def explain_executions(
             shortage=parts[0].shortage,
             paging=paging,
             in_calls=mean(part.in_calls for part in parts),
+            by_chance=chance_findings([p.root_causes for p in parts], [p.lost for p in parts]),
         ),
         efficiency=mean_efficiencies([part.efficiency for part in parts], run_times),
         lost_cycles_s=lost,

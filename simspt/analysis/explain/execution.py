@@ -108,6 +108,14 @@ class Execution:
         code, _ = group_ids(region, self.ending_call)
         return lookup(code.astype(np.int32), lookup(self.bursts.group, self.steps.op))
 
+    def who(self, thread: int) -> str:
+        """One of the timeline's threads, in words."""
+        ranks = self.timeline.threads.rank
+        own = np.flatnonzero(ranks == ranks[thread])
+        if len(own) == 1:
+            return f"rank {ranks[thread]}"
+        return f"thread {thread - own[0]}" + f" of rank {ranks[thread]}" * (self.graph.ranks > 1)
+
     def keep_only_timeline(self) -> None:
         """Give up the replay, to free memory."""
         _ = self.timeline

@@ -1,6 +1,6 @@
 """The diagnosis in sentences, the costliest first."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ _MOST_FINDINGS = 5
 _IN_CALLS = ("communication", "synchronisation", "storage")
 _ONE_RANK, _ONE_SITE, _NOTABLE_CHAIN = 0.6, 0.2, 0.1  # Shares of some waiting.
 _ALONE = 0.95  # Of a site's cost, on one rank.
+_CAUSES_WAITS = 1.1  # Times what the calls themselves take.
 _SUSPICIOUS = 10  # Times the machine's own figures.
 _short = partial(shorten, width=48)
 
@@ -49,10 +50,12 @@ def findings(
     paging: list[Diagnosis],
     shortage: CoreShortage | None,
     in_calls: Array,
+    by_chance: Container[str | None] = (),
 ) -> pd.DataFrame:
     """The figures may be means over several recordings. `run` is then the typical one.
 
     `ideal` holds the effect of a free network, and `in_doubt` is as `sites_in_doubt` gives it.
+    `by_chance` is as `chance_findings` gives it.
     """
     total, run_time = sum(lost.values()), ideal.baseline
     found = list(_overheads(run, in_calls, lost, ideal))
@@ -65,9 +68,25 @@ def findings(
     found += _scattered_waiting(run, root_causes, total)
     found += paging
     found = [finding for finding in found if finding.cost_s > _WORTH_SAYING * total]
+    found = [f for f in found if (f.id if f.kind == "waiting" else f.kind) not in by_chance]
     found.sort(key=lambda finding: -finding.cost_s)
     table = pd.DataFrame(found[:_MOST_FINDINGS] or [_all_is_well(sensitivity, lost)])
     return table.astype({"rank": "Int64"})
+
+
+def chance_findings(causes: Sequence[pd.DataFrame], lost: Sequence[dict[str, float]]) -> set[str]:
+    """From each recording's figures: the sites and overheads that cost little in most of them."""
+    by_site = (each.groupby("id")["cost_s"].sum().to_dict() for each in causes)
+    costs = [
+        sites | {kind: each[kind] for kind in _IN_CALLS} | {"communication": _on_the_wire(each)}
+        for sites, each in zip(by_site, lost, strict=True)
+    ]
+    usual = pd.DataFrame(costs).fillna(0).quantile(0.5, interpolation="lower")
+    return set(usual.index[usual < _WORTH_SAYING / 2 * min(sum(each.values()) for each in lost)])
+
+
+def _on_the_wire(lost: dict[str, float]) -> float:
+    return lost["communication"] + lost["contention"]
 
 
 def time_in_calls(run: Execution) -> Array:
@@ -189,22 +208,22 @@ def _overheads(
     total = sum(lost.values())
     for kind, by_site in zip(_IN_CALLS, in_calls / NS_PER_S, strict=True):
         site = run.ledger.table(by_site.argmax(keepdims=True)).iloc[0]
-        subject = "File I/O" if kind == "storage" else f"{kind.capitalize()} itself"
-        text = (
-            f"{subject}, without waiting, takes {percent(by_site.sum(), total)} "
-            f"of processor time, the most in {_short(site['name'])}."
-        )
+        subject, cost = kind.capitalize() + " (file I/O)" * (kind == "storage"), lost[kind]
+        text = f"{subject} takes {percent(cost, total)} of processor time"
+        text += ", with the waiting that it causes" * bool(cost > _CAUSES_WAITS * by_site.sum())
+        text += f". Its costliest call is {_short(site['name'])}." if by_site.any() else "."
         if kind == "communication":
             if lost["contention"] > _WORTH_SAYING * total:
-                text += f" Of that, {percent(lost['contention'], by_site.sum())} is contention."
+                text += f" Contention takes another {percent(lost['contention'], total)}."
+                cost += lost["contention"]
             text += _free_network(ideal) + _doubt(run)
         if kind == "storage" and by_site.any():
             text += _file_traffic(run, int(by_site.argmax()))
-        yield Diagnosis(kind, site["id"], site["name"], None, float(by_site.sum()), text)
+        yield Diagnosis(kind, site["id"], site["name"], None, cost, text)
 
 
 def _free_network(ideal: EffectBounds) -> str:
-    text = f" A free network would save {percent(-ideal.likely[0], ideal.baseline)}"
+    text = f" A free network would save {percent(-ideal.likely[0], ideal.baseline)} of the run"
     if not ideal.causes:
         return f"{text}."
     least, most = (percent(gain * NS_PER_S, ideal.baseline) for gain in ideal.gains[0])

@@ -17,7 +17,7 @@ from simspt.analysis.stability import any_order_warnings
 from simspt.engine.cost.work import delayed_ops, hastened_ops
 from simspt.engine.replay import Replay
 from simspt.engine.run import Outputs
-from simspt.engine.scenario import Change, Scenario, Target
+from simspt.engine.scenario import Change, Fix, RemedyKind, Scenario, Target
 from simspt.engine.timeline import Timeline
 from simspt.formats import Run
 from simspt.machine.targets import error_bounds
@@ -180,6 +180,7 @@ def _why_no_effect(replay: Replay, change: Change) -> list[Caveat]:
     timeline = replay.timeline(Change())
     reasons = [_speedup_reason(replay, timeline, *entry) for entry in change.speedups[:_LISTED]]
     reasons += [_delay_reason(replay, timeline, *entry) for entry in change.delays[:_LISTED]]
+    reasons += [_remedy_reason(replay, fix) for fix in change.remedies[:_LISTED]]
     if change.machine is not None:
         reasons.append(_machine_reason(replay, change))
     texts = (f"The run time does not change: {reason}." for reason in dict.fromkeys(reasons))
@@ -223,6 +224,15 @@ def _delay_reason(replay: Replay, timeline: Timeline, target: Target, delay: flo
     slack = _least_slack(timeline, ops)
     amount = f" (at least {format_time(slack)} of slack)" if slack else ""
     return f"the delay at {name} is absorbed by waiting{amount}"
+
+
+def _remedy_reason(replay: Replay, fix: Fix) -> str:
+    name = _named(replay, fix.targets[0])
+    return {
+        RemedyKind.BALANCE: f"{name} is even already, or its longest part holds nothing up",
+        RemedyKind.PARALLELISE: f"no processor is idle beside {name}, or it holds nothing up",
+        RemedyKind.DROP: f"without {name}, the waiting only moves to the next call",
+    }.get(fix.kind, f"no computation can hide the time of {name}, or it holds nothing up")
 
 
 def _machine_reason(replay: Replay, change: Change) -> str:

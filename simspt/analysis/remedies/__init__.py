@@ -1,23 +1,95 @@
 """The remedies that engineers use besides a speedup, each priced by replay."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
+
+from simspt.analysis.bounds import EffectBounds, deviations
+from simspt.analysis.designs import mean_interval
+from simspt.analysis.ensemble import Ensemble
+from simspt.analysis.pooling import mean
+from simspt.analysis.remedies.proposals import WORTHWHILE, Proposal
+from simspt.engine.replay import Replay
+from simspt.engine.scenario import Change
+from simspt.support import progress
+from simspt.support.arrays import Array
+from simspt.support.errors import DeadlockError
+from simspt.support.units import NS_PER_S
+
+_CLEARLY_MORE = 1.2  # Times the gain of a simpler remedy.
+_SURE = 0.25  # Of a worthwhile gain: what must be left of it in the least favourable reading.
 
 
 class Remedy(NamedTuple):
     id: str  # Of the leading site, where it takes several.
     name: str
-    remedy: str  # balance, overlap, overlap+poll, poll, parallelise or drop
+    remedy: str  # balance, parallelise, overlap, poll, overlap+poll or drop
     gain_s: float
     gain_bounds_s: list[float]
-    advice: str  # What to do, and what it saves.
+    advice: str  # What to do, and then the condition.
     condition: str  # What must be true of the code.
     what_if: dict[str, str]  # The `remedy` option that replays it.
 
 
-def remedy_table(remedies: Sequence[Remedy]) -> pd.DataFrame:
-    """By falling gain."""
-    rows = sorted(remedies, key=lambda remedy: -remedy.gain_s)
-    return pd.DataFrame(rows, columns=Remedy._fields)
+def price(ensemble: Ensemble, proposals: Sequence[Proposal]) -> tuple[pd.DataFrame, list[str]]:
+    """Those that surely pay on top of the what-if, by falling gain; and what their bounds cover."""
+    if not proposals:
+        return pd.DataFrame([], columns=Remedy._fields), []
+    baselines = np.array([replay.run_times([what_if])[0] for replay, what_if in ensemble])
+    baseline, gains = float(mean(baselines)), _gains(ensemble, proposals, baselines)
+    kept = [proposal for proposal in gains if _pays(proposal, gains, baseline)]
+    found = []
+    for number, (replay, what_if) in enumerate(ensemble if kept else ()):
+        changes = [what_if, *(what_if + proposal.change for proposal in kept)]
+        likely = baselines[number] - np.array([0, *(gains[each][number] for each in kept)])
+        found.append(deviations(replay, changes, likely, _one_by_one))
+    bounds = EffectBounds.of(baseline, -np.array([mean(gains[each]) for each in kept]), found)
+    sure = np.flatnonzero(bounds.gains[:, 0] * NS_PER_S > _SURE * WORTHWHILE * baseline).tolist()
+    rows = [_row(kept[row], -bounds.likely[row], bounds.gains[row]) for row in sure]
+    rows.sort(key=lambda remedy: -remedy.gain_s)
+    return pd.DataFrame(rows, columns=Remedy._fields), bounds.take(sure).causes
+
+
+def _gains(
+    ensemble: Ensemble, proposals: Sequence[Proposal], baselines: Array
+) -> dict[Proposal, Array]:
+    """By recording."""
+    gains = {}
+    with progress.stage("Pricing remedies", len(proposals)) as advance:
+        for proposal in proposals:
+            with suppress(DeadlockError):  # The program needs what the remedy would take away.
+                times = [r.run_times([what_if + proposal.change])[0] for r, what_if in ensemble]
+                gains[proposal] = baselines - times
+            advance(1)
+    return gains
+
+
+def _pays(proposal: Proposal, gains: dict[Proposal, Array], baseline: float) -> bool:
+    own = gains[proposal]
+    if len(own) > 1 and mean_interval(own)[0] <= 0:
+        return False
+    simpler = max((mean(gains[each]) for each in proposal.simpler if each in gains), default=0)
+    least = max(simpler, 0) + proposal.worthwhile * baseline
+    return bool(mean(own) > max(_CLEARLY_MORE * simpler, least))
+
+
+def _one_by_one(replay: Replay, changes: Sequence[Change]) -> Array:
+    """In a batch, each would carry cost classes for all that the others move."""
+    return np.array([replay.run_times([change])[0] for change in changes])
+
+
+def _row(proposal: Proposal, gain: float, bounds_s: Array) -> Remedy:
+    leader, kind = next(iter(proposal.what_if.items()))
+    return Remedy(
+        id=leader,
+        name=proposal.name,
+        remedy=kind,
+        gain_s=float(gain / NS_PER_S),
+        gain_bounds_s=bounds_s.tolist(),
+        advice=f"{proposal.action} {proposal.condition}",
+        condition=proposal.condition,
+        what_if=proposal.what_if,
+    )

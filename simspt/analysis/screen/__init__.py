@@ -11,8 +11,8 @@ import pandas as pd
 from simspt.analysis.designs import mean_interval
 from simspt.analysis.ensemble import Ensemble, Options, analysed
 from simspt.analysis.pooling import by_falling, mean
-from simspt.analysis.remedies import remedy_table
 from simspt.analysis.results import Result
+from simspt.analysis.screen.advice import Advisor
 from simspt.analysis.screen.experiment import Experiment, parse_response
 from simspt.analysis.screen.factors import Factor, Treatment, choose_factors, parse_treatment
 from simspt.analysis.screen.measurement import Measurement, Prescreen
@@ -106,7 +106,10 @@ def screen_ensemble(
     contender_ids = [factor.id for factor in contenders]
     synchronisations, idle_effects = idle_tables(measured)
     can_verify = experiment.response.is_run_time and not any(ensemble.changes)
-    unstable = any_order_warnings(ensemble)
+    unstable, advisor = any_order_warnings(ensemble), Advisor(measured, contenders)
+    reasons = advisor.reasons()
+    table["why"] = [reasons.get(factor, "") for factor in table.id]
+    remedies, remedy_doubts = advisor.remedies()
     return Screening(
         baseline_s=experiment.run_time / NS_PER_S,
         baseline_interval_s=interval,
@@ -119,13 +122,13 @@ def screen_ensemble(
         recordings=len(ensemble),
         aliasing_s=measured.aliasing / NS_PER_S if measured.aliasing > 0 else None,
         factors=table,
-        bounds_from=bounds.causes,
+        bounds_from=list(dict.fromkeys([*bounds.causes, *remedy_doubts])),
         interactions=interactions,
         dropped=_dropped_table(sifted),
         prescreening=sifted.note,
         synchronisations=synchronisations,
         idle_effects=idle_effects,
-        remedies=remedy_table([]),
+        remedies=remedies,
         plan=_plan_table(steps, bounds),
         verify_command=verify_command(ensemble.typical, path, steps) if can_verify else None,
         conclusion=conclusion(experiment, table[table.id.isin(contender_ids)], steps),
@@ -164,7 +167,6 @@ def _factor_table(measured: Measurement, bounds: GainBounds) -> pd.DataFrame:
             "module": [site and site.module for site in sites],
             "file": [site and site.file for site in sites],
             "line": pd.array([site and site.line for site in sites], "Int64"),
-            "why": "",
         }
     )
     if len(recordings) > 1:

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from simspt.analysis.remedies.proposals import subject
 from simspt.analysis.screen.experiment import Experiment, Speedups
 from simspt.analysis.screen.factors import Factor
 from simspt.analysis.screen.measurement import PROBE, Measurement
@@ -23,11 +24,6 @@ _WORTHWHILE = 0.01  # Of the response. A step that saves less ends the plan.
 _MATERIAL = 0.1  # Of the hold that a step's factors had. What gains less has not taken over.
 _NUDGE = -0.01  # A slight slowdown, which shows whether a factor is on the critical path.
 _MOST_OF_THE_GAIN = 0.8
-_SUBJECTS = {
-    "call": "the computation before {}",
-    "lock": "the code that holds {}",
-    "parameter": "the machine's {}",
-}
 _LOOK_FURTHER = "Try screen with another --by, or --factor latency --factor bandwidth."
 Group = Sequence[Factor]
 _short = partial(shorten, width=60)
@@ -173,9 +169,10 @@ def conclusion(experiment: Experiment, contenders: pd.DataFrame, steps: Sequence
     if are_wide(best.gain_bounds_s, experiment.baseline / NS_PER_S):
         gain += f", within bounds of {span(best.gain_bounds_s)}"
     return (
-        f"{_misleading_profile(contenders, best)}Work on {_subject(best)}: {PROBE:.0%} off its "
+        f"Work on {_subject(best)}: {PROBE:.0%} off its "
         f"time saves {gain}, and no speedup of it saves more than "
         f"{format_time(most)} ({percent(most, experiment.baseline)})."
+        f"{_misleading_profile(contenders, best)}"
     )
 
 
@@ -186,12 +183,12 @@ def _misleading_profile(contenders: pd.DataFrame, best: pd.Series) -> str:
     if largest.gain_bounds_s[1] > best.gain_s / 2:
         return ""
     saving = f"at most {format_seconds(largest.most_s)}" if largest.most_s else "nothing"
-    return f"The most time goes to {_subject(largest)}, but speeding that up saves {saving}. "
+    why = f": {largest.why}" if largest.why else ""
+    return f" The most time goes to {_subject(largest)}, but speeding that up saves {saving}{why}."
 
 
 def _subject(factor: pd.Series) -> str:
-    name = factor["id" if factor.kind == "parameter" else "name"]
-    return _SUBJECTS.get(factor.kind, "{}").format(_short(name))
+    return subject(factor.kind, factor["id" if factor.kind == "parameter" else "name"])
 
 
 def _largest(table: pd.DataFrame, column: str) -> pd.Series:

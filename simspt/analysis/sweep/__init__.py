@@ -137,7 +137,7 @@ def _grids(ensemble: Ensemble, axes: Sequence[Axis], what_if: Scenario) -> list[
         else ensemble.replays
         for axis in axes
     ]
-    on_machine = replace(what_if, speedup={}, delay={})
+    on_machine = replace(what_if, speedup={}, delay={}, remedy={})
     shape, grids = [len(axis.settings) for axis in axes], []
     for replay, code in ensemble:
         held = [replay in each for each in holders]

@@ -25,11 +25,13 @@ class Doubt(Enum):
     CHILDREN = "whether a script waits for a background job that had already ended"
     WAKING = "how long threads would take to wake, once they wait more or less often"
     PROGRESS = "whether a message needs its partner's next MPI call"
+    OVERLAP = "how far the library would move data during computation"
     COLLECTIVES = "whom each member of a collective has to wait for"
     ONE_SIDED = "whether a one-sided call needs its target's next MPI call"
     STORAGE = "whether non-blocking I/O goes on during computation"
     UNMODELLED = "what the calls that are not modelled waited for"
     BLOCKING = "whether a thread that was blocked in the system waited for another"
+    JITTER = "whether times that vary from visit to visit are uneven work or noise"
     TURNS = "whether sampled functions take turns or share each burst"
     SHARES = "the exact shares of sampled functions"
 

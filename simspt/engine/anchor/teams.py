@@ -36,7 +36,7 @@ def rescaled_pools(graph: Graph) -> Array:
 
 
 def shared_work(graph: Graph, judge: Judge) -> SharedWork:
-    stages = _Stages(graph)
+    stages = TeamStages(graph)
     op, part, stage = stages.op, stages.part, stages.stage
     work = graph.ops.work[op] * stages.is_own
 
@@ -102,7 +102,7 @@ def _nesting(graph: Graph) -> Array:
     return lookup(depth, graph.ops.context, 0)
 
 
-class _Stages:
+class TeamStages:
     def __init__(self, graph: Graph) -> None:
         self._graph, ops, depth = graph, graph.ops, _nesting(graph)
         enters = (ops.kind == OpKind.ENTER) & lookup(_regions(graph), ops.site, False)

@@ -10,6 +10,7 @@ import numpy as np
 
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.noise import NoiseDraw
+from simspt.engine.cost.remedies import MovedWork
 from simspt.engine.cost.work import WorkCosts
 from simspt.engine.lower.builder import LoweredRun
 from simspt.engine.scenario import Change
@@ -30,9 +31,10 @@ class CostedDag:
         bursts: Bursts,
         source: Machine,
         changes: Sequence[Change],
+        moved: MovedWork | None = None,
     ) -> None:
         self.graph, self.source, self.changes = bursts.graph, source, changes
-        self.work = WorkCosts(bursts, source, changes)
+        self.work, self.moved = WorkCosts(bursts, source, changes), moved
         self._lower, self._lock = lower, threading.Lock()
         # Noise adds cost classes, each a copy of another one times a factor.
         self._copied, self._factor = np.zeros(0, np.int32), np.zeros((0, 1))
@@ -50,7 +52,13 @@ class CostedDag:
         cost_class[self.lowered.work[works]] = len(dag.second_class) + self.work.of_op[works]
         second_class = np.pad(dag.second_class, (0, self.work.classes))
         dag = dag._replace(cost_class=cost_class, second_class=second_class)
+        dag = self._with_moved_work(dag, self.moved.op) if self.moved else dag
         return self._by_worker(dag) if self.work.is_dealt and len(dag.pools.start) else dag
+
+    def _with_moved_work(self, dag: TaskDag, op: Array) -> TaskDag:
+        task, weight = self.lowered.work[op], dag.weight.copy()
+        weight[task], dag.cost_class[task] = 1, len(dag.second_class) + np.arange(len(op))
+        return dag._replace(weight=weight, second_class=np.pad(dag.second_class, (0, len(op))))
 
     def _by_worker(self, dag: TaskDag) -> TaskDag:
         """A change to one rank holds for the jobs that it gets, and not for those that it had."""
@@ -74,7 +82,11 @@ class CostedDag:
         by_machine = {key: self.lowered.machine_costs(machine) for key, machine in known.items()}
         network = np.stack([by_machine[id(machine)] for machine in machines], axis=-1)
         work = self.work.costs(changes)
-        table = map(np.vstack, zip(network, work, strict=True))
+        blocks = [network, work]
+        if self.moved:
+            weight = self.lowered.dag.weight[self.lowered.work[self.moved.op]]
+            blocks.append(self.moved.costs(self.work, weight, changes))
+        table = map(np.vstack, zip(*blocks, strict=True))
         if len(self._copied):
             table = map(np.vstack, ((part, part[self._copied] * self._factor) for part in table))
         return Costs(*table)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from simspt.engine.scenario import Fix
 from simspt.kernels.dag import (
     FIRST,
     FREE,
@@ -88,6 +89,7 @@ class Variant(NamedTuple):
     machine: Machine
     free_order: bool
     delayed_sites: frozenset[int] = frozenset()
+    remedies: tuple[Fix, ...] = ()  # Those that change calls.
 
 
 class Lowering(Protocol):

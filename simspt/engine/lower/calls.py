@@ -81,7 +81,7 @@ def lay_processor_time(layout: MpiLayout, messages: MatchedMessages, measured: C
     sending, receiving = _counts(graph, messages)
     copies = layout.machine.copies or layout.source.copies
     roles = [sends.post, *([copied_in(messages), messages.receives.done] if copies else [])]
-    posted, *copied = (_Handled(graph, layout.fabrics, sends, op) for op in roles)
+    posted, *copied = (HandledMessages(graph, layout.fabrics, sends, op) for op in roles)
     both = (sending > 0) & (receiving > 0)
     keys = [*posted.counts(), *(key for role in copied for key in (*role.counts(), role.sizes()))]
     calls = np.flatnonzero(np.any([both, *(next(role.counts()) > 0 for role in copied)], axis=0))
@@ -105,7 +105,7 @@ def _counts(graph: Graph, messages: MatchedMessages) -> tuple[Array, Array]:
     return sending, np.bincount(messages.receives.done + 1, minlength=len(graph.ops) + 1)[1:]
 
 
-class _Handled:
+class HandledMessages:
     """The messages that each operation handles in one way, such as by posting their sends."""
 
     def __init__(self, graph: Graph, fabrics: Sequence[Fabric], sends: Sends, op: Array) -> None:
@@ -162,7 +162,7 @@ def _messages(
         roles = [np.append(*pair) for pair in zip(roles, more, strict=True)]
         one_sided = Sends(accesses.post, accesses.done, accesses.target, accesses.size)
         sends = Sends.concatenate([sends, one_sided])
-    handled = [_Handled(graph, fabrics, sends, op) for op in roles]
+    handled = [HandledMessages(graph, fabrics, sends, op) for op in roles]
     posted, taken, *_ = handled
     largest = np.full(len(graph.ops) + 1, NONE)
     for op in roles:

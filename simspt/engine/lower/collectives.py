@@ -147,7 +147,7 @@ def _lay_as_messages(layout: MpiLayout, groups: CollectiveGroups, chosen: Array)
     builder, links = layout.builder, layout.links
     if links is None or not chosen.any():
         return
-    ends = np.stack([layout.work, layout.call])
+    ends = np.stack([layout.work[: len(layout.call)], layout.call])
     exchange = lay_steps(builder, layout.graph, layout.machine, groups, chosen, ends)
     source, dest = (layout.graph.op_rank[op] for op in (exchange.sender, exchange.receiver))
     route = links.lay(None, source, dest, exchange.size, Legs())

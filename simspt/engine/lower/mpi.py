@@ -12,6 +12,7 @@ import numpy as np
 from simspt.engine.anchor.accesses import anchor_accesses, anchor_storage
 from simspt.engine.anchor.collectives import anchor_collectives, untimed_collectives
 from simspt.engine.anchor.connections import anchor_connections, first_contacts
+from simspt.engine.anchor.exchanges import keeps_links
 from simspt.engine.anchor.groups import CollectiveGroups
 from simspt.engine.anchor.messages import anchor_messages, matched_messages
 from simspt.engine.anchor.one_sided import remote_accesses
@@ -27,6 +28,7 @@ from simspt.engine.lower.cores import SharedCores
 from simspt.engine.lower.links import Links, MpiLayout, lay_connections
 from simspt.engine.lower.messages import lay_interrupts, lay_messages
 from simspt.engine.lower.pools import lay_pools, leaves_thread, within_jobs
+from simspt.engine.lower.remedies import ChangedCalls, moves_unaided
 from simspt.engine.lower.teams import ResizedTeams
 from simspt.engine.lower.threads import lay_threads
 from simspt.graph.graph import Graph
@@ -41,7 +43,7 @@ _NOTABLE_QUEUEING = 0.02
 
 class MpiLowering:
     def __init__(self, graph: Graph, source: Machine, judge: Judge) -> None:
-        self._graph, self._source = graph, source
+        self._graph, self._source, self._judge = graph, source, judge
         self._cores = SharedCores(graph, source, judge)
         self._own: Column = 0.0
         self._busy: Column = 0.0
@@ -74,7 +76,11 @@ class MpiLowering:
 
     def shape(self, variant: Variant) -> Hashable:
         machine = variant.machine
-        return self._network_shape(machine), self._teams.shape(machine), self._cores.shape(machine)
+        calls = None
+        if fixes := variant.remedies:
+            calls = fixes, keeps_links(self._source, machine), moves_unaided(fixes, self._judge)
+        processors = self._teams.shape(machine), self._cores.shape(machine)
+        return self._network_shape(machine), processors, calls
 
     def _network_shape(self, machine: Machine) -> Hashable:
         if without_processors(machine) == self._kept_network:
@@ -94,7 +100,7 @@ class MpiLowering:
 
     def lower(self, variant: Variant) -> LoweredRun:
         graph, builder = self._graph, DagBuilder(self._graph.ranks)
-        machine, free_order, _ = variant
+        machine, free_order = variant.machine, variant.free_order
         fabrics = Fabric(self._source, graph.ranks), Fabric(machine, graph.ranks)
         collectives = self._collectives
         if not all(fabric.is_flat for fabric in fabrics):
@@ -108,7 +114,14 @@ class MpiLowering:
         if len(interrupts.op):
             computing = computing - np.bincount(interrupts.op, interrupts.time, len(computing))
         work = builder.tasks(len(graph.ops), self._teams.scaled(computing, machine))
-        call = builder.tasks(len(graph.ops), own, cost_class)
+        changed = None
+        if fixes := variant.remedies:
+            changed = ChangedCalls(graph, fixes, unaided=moves_unaided(fixes, self._judge))
+        left, own_class, has_waited = own, cost_class, self._has_waited
+        if changed:
+            left, own_class = changed.left_in_calls(own, cost_class)
+            has_waited = has_waited & ~changed.is_gone
+        call = builder.tasks(len(graph.ops), left, own_class)
         builder.after_end(work, call)
         deals = free_order and len(graph.jobs)
         follows = ~(leaves_thread(graph) if deals else graph.opens_thread)
@@ -126,17 +139,23 @@ class MpiLowering:
             keeps_queueing=self._kept_network is not None,
         )
         lay_threads(layout, self._waking, sleepers)
-        lay_processor_time(layout, self._messages, self._busy)
-        lay_collectives(layout, collectives)
-        lay_messages(layout, within_jobs(graph, self._messages) if deals else self._messages)
-        lay_accesses(layout, self._accesses, layout.measured_on)
+        messages = within_jobs(graph, self._messages) if deals else self._messages
+        calls = meetings = layout
+        if changed:
+            calls = changed.lay(layout, messages, own, cost_class)
+            meetings = changed.for_collectives(calls, collectives)
+            messages = changed.progress(layout, messages)
+        lay_processor_time(calls, self._messages, self._busy)
+        lay_collectives(meetings, collectives)
+        lay_messages(calls, messages)
+        lay_accesses(calls, self._accesses, layout.measured_on)
         lay_interrupts(layout, self._messages, interrupts)
-        lay_connections(layout, self._contacts)
+        lay_connections(calls, self._contacts)
         if self._io:
-            lay_storage(layout, self._io)
+            lay_storage(calls, self._io)
         if links:
             links.finish()
         crew = lay_pools(layout) if deals else None
-        slices = self._cores.lay(layout, crew, own, cost_class, self._has_waited)
+        slices = self._cores.lay(layout, crew, left, own_class, has_waited)
         lowered = builder.lowered(work=work, entry=work, call=call, crew=crew)
         return replace(lowered, time_slices=slices)

@@ -108,6 +108,7 @@ class TapeCache:
     def tape(self, costed: CostedDag, waits: WaitSums) -> Tape:
         costs = costed.costs(_common_ground(costed.changes))
         key: tuple[Array, ...] = costed.work.of_op, waits.group, np.array(waits.groups)
+        key += (costed.moved.op if costed.moved else np.zeros(0),)
         key += () if costed.dag.is_plain else costs
         if self._tape is None or not all(map(np.array_equal, key, self._key)):
             self._tape, self.has_passed = None, False  # Its memory goes before the next is written.
@@ -279,6 +280,7 @@ def _common_ground(changes: Sequence[Change]) -> Change:
         tuple(speedup for speedup in middle.speedups if speedup in speedups),
         tuple(delay for delay in middle.delays if delay in delays),
         middle.machine,
+        middle.remedies,
     )
 
 

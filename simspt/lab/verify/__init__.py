@@ -134,6 +134,8 @@ def verify(
 def _check_request(asked: Scenario, is_factorial: bool, together: bool, two_homes: bool) -> None:
     if asked.set or asked.machine is not None:
         raise InputError("verify cannot change the machine. Record on the other one and compare.")
+    if asked.remedy:
+        raise InputError("verify cannot apply a remedy. Change the code, record it and compare.")
     if asked and is_factorial:
         raise InputError("--top, --by and --treatment do not go with --delay or --speedup.")
     if together and not asked:

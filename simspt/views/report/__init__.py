@@ -24,6 +24,7 @@ from simspt.views.bounds import are_wide, not_shown, span
 from simspt.views.colours import CATEGORY_COLOURS, LEADER_COLOURS
 from simspt.views.report.commands import Commands
 from simspt.views.report.trust import Checks, trust
+from simspt.views.words import loss_name, moving_imbalance
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,6 +97,8 @@ def _environment() -> jinja2.Environment:
         "time": units.format_seconds,
         "rate": units.format_rate,
         "percent": text.percent,
+        "loss": loss_name,
+        "moving_imbalance": moving_imbalance,
         "change": text.signed_percent,
         "counted": text.counted,
         "short": text.shorten,
@@ -226,7 +229,7 @@ def _label(slider: Slider, cost: float) -> str:
 
 def _charts(study: Study, colours: dict[str, str]) -> dict[str, Chart]:
     """By the id of the element that each fills."""
-    categories = [(name.replace("_", " "), colour) for name, colour in CATEGORY_COLOURS.items()]
+    categories = [(loss_name(name), colour) for name, colour in CATEGORY_COLOURS.items()]
     charts: dict[str, Chart] = {}
     charts["ranks"] = _grid("stacks", study.categories) | {"categories": categories}
     charts |= {f"iterations-{f.id}": _grid("iterations", g) for f, g in study.iterations.items()}

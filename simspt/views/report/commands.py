@@ -71,7 +71,7 @@ class Commands:
 
 def _what_if_words(what_if: Scenario) -> str:
     words = _flag("machine", what_if.machine)
-    for option in ("speedup", "delay", "set"):
+    for option in ("speedup", "delay", "remedy", "set"):
         for name, value in getattr(what_if, option).items():
             words += _flag(option, f"{name}={value}")
     return shlex.join(words)

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from simspt.support import progress
+from simspt.support.errors import Topic
 from simspt.support.outputs import write_csv
 from simspt.support.text import printable, shorten
 from simspt.support.units import format_seconds
@@ -48,8 +49,13 @@ def emit(
     csv: Path | None = None,
     main_table: Callable[[AnyResult], pd.DataFrame] | None = None,
     plot: Path | None = None,
+    *,
+    hints: bool = False,
 ) -> None:
-    """Print `result` as JSON or through `show`, after writing its main table to `csv`."""
+    """Print `result` as JSON or through `show`, after writing its main table to `csv`.
+
+    The `hints` that a run carries would otherwise follow every command.
+    """
     if csv and main_table:
         write_csv(main_table(result), csv)
     if listener := progress.listener.get():
@@ -60,7 +66,8 @@ def emit(
         show(result)
     sys.stdout.flush()
     for warning in result.warnings:
-        tell(f"warning: {advised(warning)}")
+        if hints or getattr(warning, "topic", None) is not Topic.HINT:
+            tell(f"warning: {advised(warning)}")
     if plot:  # Last, so that a failure here loses no result.
         with progress.stage("Drawing"):
             result.plot(plot)

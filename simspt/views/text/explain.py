@@ -11,6 +11,7 @@ from simspt.support.text import counted, percent
 from simspt.support.units import format_rate, format_seconds
 from simspt.views.bounds import are_wide, not_shown, span
 from simspt.views.text import say, say_rest, table, time_cell
+from simspt.views.words import loss_name, moving_imbalance
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,16 +21,23 @@ if TYPE_CHECKING:
 
 _IN_BRIEF = 3
 _ITERATION_COLUMNS = 6
+_NOTABLE = 0.005  # Of processor time.
 _UNEVEN = 0.05
-_SHORT_HEADS = ("Compute", "Imbal.", "Serial", "Sync.", "Comm.", "Cont.", "I/O", "No core")
+_SHORT_HEADS = ("Compute", "Uneven", "Serial", "Sync.", "Comm.", "Cont.", "I/O", "No core")
 
 Column = tuple[str, str, Callable[[Any], object]]  # Its heading, its side and its cell.
 
 
-def show_explanation(result: Explanation, sections: Sequence[str], top: int) -> None:
+def show_explanation(
+    result: Explanation, sections: Sequence[str], top: int, verbose: bool = False
+) -> None:
     """The sections asked for, and what else was worked out on request; or else the diagnosis."""
     extras = {"network": result.network, "iterations": result.iterations, "delay": result.delay}
     chosen = [*sections, *(name for name, extra in extras.items() if extra is not None)]
+    if not chosen or "diagnosis" in chosen:
+        for number, text in enumerate(result.findings["text"][: None if verbose else _IN_BRIEF], 1):
+            say(f"{number}. {text}", indent=3)
+        say()
     run_time, ideal = format_seconds(result.predicted_s), format_seconds(result.ideal_network_s)
     free = f", and would be {ideal} with a free network" if ideal != run_time else ""
     say(f"Run time is {run_time} on {counted(round(result.processors), 'processor')}{free}.")
@@ -37,11 +45,12 @@ def show_explanation(result: Explanation, sections: Sequence[str], top: int) -> 
     if result._recordings > 1:
         say(f"Figures are means over {result._recordings} recordings.", "dim")
     for name in chosen or ["diagnosis"]:
-        say()
+        if name != "diagnosis":
+            say()
         _SECTIONS[name](result, top)
-    if not chosen:
+    if verbose:
         say()
-        say("More: --path, --waits, --cycles, --network, --phases, --iterations SITE.", "dim")
+        say(f"Baseline machine: {result.source_machine}. Method: {result.method}.")
 
 
 def _bounds(result: Explanation) -> None:
@@ -67,26 +76,23 @@ def explanation_table(result: Explanation, sections: Sequence[str]) -> pd.DataFr
 
 
 def _diagnosis(result: Explanation, top: int) -> None:
-    for number, text in enumerate(result.findings["text"].head(_IN_BRIEF), 1):
-        say(f"{number}. {text}", indent=3)
-    say()
     _efficiency(result)
     total = result.processors * result.predicted_s
     if len(result.critical_path):
         say()
         columns = _time("Time", "time_s"), _share("Of run", "time_s", result.predicted_s)
         _print(result.critical_path, _IN_BRIEF, _name("Critical path"), *columns, count_rest=False)
-    if len(result.waits):
+    if len(waits := result.waits[result.waits["time_s"] > _NOTABLE * total]):
         say()
         columns = _time("Time", "time_s"), _share("Of all", "time_s", total)
         where = _name("Waiting in"), _plain("Pattern", "pattern", "<")
-        _print(result.waits, _IN_BRIEF, *where, *columns, count_rest=False)
+        _print(waits, _IN_BRIEF, *where, *columns, count_rest=False)
 
 
 def _efficiency(result: Explanation) -> None:
     total = sum(result.lost_cycles_s.values())
     parts = sorted(result.lost_cycles_s.items(), key=lambda part: -part[1])
-    shares = [f"{n.replace('_', ' ')} {percent(t, total)}" for n, t in parts if t > total / 2000]
+    shares = [f"{loss_name(n)} {percent(t, total)}" for n, t in parts if t > total / 2000]
     if shares:
         say(f"Processor time: {', '.join(shares)}.", indent=2)
     rates = {name: percent(value) for name, value in result.efficiency.items()}
@@ -95,6 +101,8 @@ def _efficiency(result: Explanation) -> None:
         "{serialisation} × transfer {transfer}.".format(**rates),
         indent=2,
     )
+    if note := moving_imbalance(result.lost_cycles_s, result.efficiency):
+        say(note, indent=2)
 
 
 def _path(result: Explanation, top: int) -> None:
@@ -189,7 +197,7 @@ def _cycles(result: Explanation, top: int) -> None:
         shown = result.regions[fields].sum(axis=1).sort_values(ascending=False, kind="stable").index
         regions = result.regions.loc[[*sorted(shown[:top]), *sorted(shown[top:])]]
         split(regions, ("Region", "<", lambda row: "  " * row.depth + row.name))
-    say("Serial is insufficient parallelism, and Cont. is contention.")
+    say("Uneven: waiting for uneven work. Serial: insufficient parallelism. Cont.: contention.")
 
 
 def _network(result: Explanation, top: int) -> None:

@@ -18,25 +18,40 @@ if TYPE_CHECKING:
     from simspt.analysis.stability import Stability
     from simspt.analysis.sweep import Sweep
 
+_HARDLY = 0.001  # Of the run time.
 _MOST_CRITICAL, _MOST_POINTS, _MOST_UNSTABLE = 8, 64, 15
 
 
-def show_prediction(prediction: Prediction) -> None:
+def show_prediction(prediction: Prediction, verbose: bool = False) -> None:
+    _answer(prediction)
     baseline, effect = prediction.baseline_s, prediction.effect_s
     rows = [("baseline", format_seconds(baseline, 4), "")]
     if prediction.has_what_if:
         change = signed_percent(effect, baseline)
         rows.append(("what-if", format_seconds(prediction.predicted_s, 4), change))
-    table(("", "run time", "change" * prediction.has_what_if), rows, "<>>")
     say()
+    table(("", "run time", "change" * prediction.has_what_if), rows, "<>>")
+    if prediction.distribution:
+        say()
+        _distribution(prediction)
+    if verbose:
+        say()
+        _method(prediction)
+
+
+def _answer(prediction: Prediction) -> None:
+    baseline, effect = prediction.baseline_s, prediction.effect_s
     if not prediction.has_what_if:
-        say("No what-if was given. Try --speedup, --delay, --set or --machine.")
+        say("No what-if was given. Try --speedup, --delay, --remedy, --set or --machine.")
     elif abs(effect) <= 1e-9 * baseline:
         say(f"The what-if {_hedge(prediction.bounds_s, baseline)}leaves the run time as it is.")
     else:
         verb = "adds" if effect > 0 else "saves"
         amount = f"{format_seconds(abs(effect))}, {percent(abs(effect), baseline)} of the run"
-        say(f"The what-if {verb} {amount}.")
+        if abs(effect) < _HARDLY * baseline:
+            hedge = "probably " * are_wide(prediction.bounds_s, baseline)
+            verb = f"{hedge}makes hardly any difference: it {verb}"
+        say(f"The what-if {verb} {amount}.", "bold")
     if prediction.bounds_from:
         causes, bounds = not_shown(prediction.bounds_from), span(prediction.bounds_s, 4)
         say(f"The recording {causes}, so the run may take from {bounds}.")
@@ -44,9 +59,6 @@ def show_prediction(prediction: Prediction) -> None:
         low, high = (format_seconds(limit, 4) for limit in prediction.interval_s)
         causes = " and the ".join(prediction.interval_from)
         say(f"95% interval: {low} to {high}, from the {causes}.")
-    if prediction.distribution:
-        _distribution(prediction)
-    _method(prediction)
 
 
 def _hedge(bounds_s: Sequence[float], baseline_s: float) -> str:
@@ -72,14 +84,13 @@ def _distribution(prediction: Prediction) -> None:
     if spread.extreme_value_s is not None:
         estimate = format_seconds(spread.extreme_value_s, 4)
         say(f"As a series of fork-joins, extreme-value theory expects {estimate}.")
-    say()
     rows = [
         (row.name, row.kind, percent(row.chance), format_seconds(row.critical_s))
         for row in spread.critical.head(_MOST_CRITICAL).itertuples()
     ]
     if rows:
-        table(("Site", "Kind", "Chance of being critical", "Mean on the path"), rows, "<<>>")
         say()
+        table(("Site", "Kind", "Chance of being critical", "Mean on the path"), rows, "<<>>")
 
 
 def prediction_table(prediction: Prediction) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from simspt.support.text import counted, listed, percent, shorten
@@ -14,7 +15,11 @@ if TYPE_CHECKING:
 
     from simspt.analysis.screen import Screening
 
-_PAIRS, _SYNCHRONISATIONS = 3, 5
+_PAIRS, _REASONS, _REMEDIES, _SYNCHRONISATIONS = 3, 3, 4, 5
+_SMALL = 0.01  # Of the computation, or of the response.
+_VAGUE = 0.25  # Of a figure: narrower bounds are left to --verbose.
+_NEARLY_ALL = 0.9  # Of a site.
+_MOST_SAVED = 0.6  # Of the response. Steps beyond it are a dream.
 _NAME_WIDTH = 40
 _NOTABLE = 0.001  # Of the response: smaller interactions are left to --json.
 _PAIRED_COLUMNS = {
@@ -23,15 +28,18 @@ _PAIRED_COLUMNS = {
 }
 
 
-def show_screening(result: Screening, top: int = 10) -> None:
-    _heading(result)
-    _factors(result, top)
-    _bounds(result, top)
-    _idle_effects(result, top)
-    _interactions(result)
-    _plan(result)
-    say()
+def show_screening(result: Screening, top: int = 10, verbose: bool = False) -> None:
+    """The answer comes first. `verbose` adds the method, and all that is within the noise."""
     say(result.conclusion, "bold")
+    _remedies(result, verbose)
+    _factors(result, top, verbose)
+    _reasons(result)
+    _bounds(result, top, verbose)
+    _idle_effects(result, top)
+    _interactions(result, verbose)
+    _plan(result, verbose)
+    if verbose:
+        _method(result)
 
 
 def screening_table(result: Screening) -> pd.DataFrame:
@@ -45,23 +53,60 @@ def screening_table(result: Screening) -> pd.DataFrame:
     return factors
 
 
-def _heading(result: Screening) -> None:
-    baseline = f"Run time {format_seconds(result.baseline_s)}"
-    if result.baseline_interval_s:
-        baseline += f" ({span(result.baseline_interval_s)} over {result.recordings} recordings)"
-    if result.response != "run time":
-        baseline += f"; {result.response} {format_seconds(result.response_s)}"
-    say(f"{baseline}. Replayed {counted(result.scenarios, 'scenario')}.")
-    say(f"Design: {result.design}. Method: {result.method}.", "dim")
+def _method(result: Screening) -> None:
+    say()
+    say(f"Replayed {counted(result.scenarios, 'scenario')}.")
+    say(f"Design: {result.design}. Method: {result.method}.")
     if result.prescreening:
         say(result.prescreening)
 
 
-def _factors(result: Screening, top: int) -> None:
+def _baseline(result: Screening) -> str:
+    text = f"Run time {format_seconds(result.baseline_s)}"
+    if result.baseline_interval_s:
+        text += f" ({span(result.baseline_interval_s)} over {result.recordings} recordings)"
+    if result.response != "run time":
+        text += f"; {result.response} {format_seconds(result.response_s)}"
+    return f"{text}."
+
+
+def _remedies(result: Screening, verbose: bool) -> None:
+    remedies = result.remedies if verbose else result.remedies.head(_REMEDIES)
+    if not len(remedies):
+        return
+    say()
+    say("Other remedies, each by itself:" if len(remedies) > 1 else "Another remedy:")
+    said = remedies.condition.duplicated()
+    for number, remedy in enumerate(remedies.itertuples(), 1):
+        advice = remedy.advice.removesuffix(f" {remedy.condition}" * int(said[remedy.Index]))
+        saved = f"{_time(remedy.gain_s)} ({percent(remedy.gain_s, result.baseline_s)})"
+        if verbose or _is_vague(remedy.gain_bounds_s, result):
+            saved += _within(remedy.gain_bounds_s, result)
+        say(f"{number}. Saves {saved}. {advice}", indent=3)
+        options = (f"--remedy {site}={kind}" for site, kind in remedy.what_if.items())
+        say(f"   {' '.join(options)}", "dim", indent=3)
+    say_rest(len(result.remedies) - len(remedies), "--verbose shows all")
+
+
+def _within(bounds_s: Sequence[float], result: Screening) -> str:
+    return f", within bounds of {span(bounds_s)}" * are_wide(bounds_s, result.response_s)
+
+
+def _is_vague(bounds_s: Sequence[float], result: Screening) -> bool:
+    """Whether the bounds could change a decision."""
+    low, high = bounds_s
+    return are_wide(bounds_s, result.response_s) and high - low > _VAGUE * max(high, -low)
+
+
+def _factors(result: Screening, top: int, verbose: bool) -> None:
     factors = result.factors
+    say()
+    say(_baseline(result))
     if not len(factors):
         return
     shown = factors.index < (top or len(factors))
+    if top and not verbose:
+        shown &= [not _is_noise(row, result) for row in factors.itertuples()]
     # What a profiler would put first belongs in the table, however little it gains.
     shown[factors.time_s.fillna(0).argmax()] = True
     rows = [
@@ -75,25 +120,46 @@ def _factors(result: Screening, top: int) -> None:
         )
         for row in factors[shown].itertuples()
     ]
-    say()
     table(("Id", "Factor", "Share", "Effect", "Gain", "Ceiling"), rows, "<<>>>>")
     say_rest(len(factors) - len(rows))
     has_level = ((factors.kind == "parameter") & (factors["name"] != factors.id)).any()
     treatment = result.treatment + ", or of the level given" * int(has_level)
     say(f"Share: of all computation. Effect: on the {result.response}, of {treatment}.", "dim")
     say("Gain: saved by a 10% speedup alone. Ceiling: the most that any speedup saves.", "dim")
-    if (factors.effect_s < 0).any() and result.aliasing_s:
+    if (factors.effect_s[shown] < 0).any() and result.aliasing_s:
         say(f"Effects below {format_seconds(result.aliasing_s)} may be only aliasing.", "dim")
 
 
-def _bounds(result: Screening, top: int) -> None:
+def _is_noise(row: Any, result: Screening) -> bool:
+    """A small site that can do little, or whose gain may be chance: of samples, or of one run."""
+    if row.kind == "parameter" or row.time_share >= _SMALL:
+        return False
+    least = min(row.ceiling_bounds_s[0], getattr(row, "ceiling_interval_s", (row.ceiling_s,))[0])
+    is_slight = max(row.ceiling_bounds_s[1], abs(row.effect_s)) < _SMALL * result.response_s
+    return bool(is_slight or (least <= 0 < row.ceiling_s < _SMALL * result.response_s))
+
+
+def _reasons(result: Screening) -> None:
+    factors = result.factors[result.factors.why != ""].sort_values("time_s", ascending=False)
+    unsaid = [row for row in factors.itertuples() if row.why not in result.conclusion]
+    if unsaid:
+        say()
+    for row in unsaid[:_REASONS]:
+        say(f"{_short(row.name)} gains little: {row.why}.", indent=2)
+
+
+def _bounds(result: Screening, top: int, verbose: bool) -> None:
     """A table of its own, since a factor that may gain much can be far down the ranking."""
-    in_doubt = [
-        row
-        for row in result.factors.itertuples()
-        if are_wide(row.gain_bounds_s, result.response_s)
-        or are_wide(row.ceiling_bounds_s, result.response_s)
-    ]
+
+    def is_in_doubt(row: Any) -> bool:
+        both = row.gain_bounds_s, row.ceiling_bounds_s
+        if verbose:
+            return any(are_wide(each, result.response_s) for each in both)
+        return any(_is_vague(each, result) for each in both) and (
+            row.ceiling_bounds_s[1] > 2 * _SMALL * result.response_s
+        )
+
+    in_doubt = [*filter(is_in_doubt, result.factors.itertuples())]
     if not (result.bounds_from and in_doubt):
         return
     in_doubt.sort(key=lambda row: (-row.gain_bounds_s[1], -row.ceiling_bounds_s[1]))
@@ -121,9 +187,12 @@ def _idle_effects(result: Screening, top: int) -> None:
     say_rest(len(result.synchronisations) - len(places), "--csv lists all")
 
 
-def _interactions(result: Screening) -> None:
+def _interactions(result: Screening, verbose: bool) -> None:
     pairs = result.interactions.query("kind != 'overlap'")
-    notable = pairs[pairs.effect_s.abs() > _NOTABLE * result.response_s].head(_PAIRS)
+    least = _NOTABLE * result.response_s
+    if not verbose:  # That two sites use up the same slack changes no decision.
+        pairs, least = pairs.query("kind != 'series'"), max(5 * least, result.aliasing_s or 0)
+    notable = pairs[pairs.effect_s.abs() > least].head(_PAIRS)
     if len(notable):
         say()
         say("Interactions:")
@@ -132,12 +201,26 @@ def _interactions(result: Screening) -> None:
         say(f"- {names} ({_time(pair.effect_s)}): {pair.meaning}.", indent=2)
 
 
-def _plan(result: Screening) -> None:
-    if not len(result.plan):
-        return
+def _plan(result: Screening, verbose: bool) -> None:
+    """Steps that only take all of one large site after another are the profile again."""
+    plan = result.plan
+    if not verbose:
+        is_news = (plan.speedup < _NEARLY_ALL) | plan.step.duplicated(keep=False)
+        saved_before = plan.cumulative_gain_s.shift(fill_value=0)
+        is_news &= saved_before < _MOST_SAVED * result.response_s
+        plan = plan[plan.step <= plan.step[is_news].max()]
+    if len(plan):
+        _steps(result, plan, verbose)
+    if result.verify_command:
+        say()
+        say("To check the leading speedups with real runs:")
+        say_command(result.verify_command)
+
+
+def _steps(result: Screening, plan: pd.DataFrame, verbose: bool) -> None:
     say()
     say("Plan, with the total saved after each step:")
-    for number, step in result.plan.groupby("step"):
+    for number, step in plan.groupby("step"):
         first = step.iloc[0]
         fixes = [
             f"{listed([_short(name) for name in alike.name])} by {speedup * 100:.3g}%"
@@ -150,12 +233,9 @@ def _plan(result: Screening) -> None:
             until = f", until {_short(first.takes_over)} {probably}takes over"
         saved = first.cumulative_gain_s
         total = f"{_time(saved)} ({percent(saved, result.response_s)})"
-        if are_wide(first.cumulative_gain_bounds_s, result.response_s):
-            total += f", within bounds of {span(first.cumulative_gain_bounds_s)}"
+        if verbose or _is_vague(first.cumulative_gain_bounds_s, result):
+            total += _within(first.cumulative_gain_bounds_s, result)
         say(f"{number}. Speed up {listed(fixes)}{until}: {total}.", indent=3)
-    if result.verify_command:
-        say("Check it with real runs:")
-        say_command(result.verify_command)
 
 
 def _gain(row: Any) -> str:

@@ -1,0 +1,40 @@
+"""A remedy that applies to a run, before it is priced."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from simspt.engine.scenario import Change
+from simspt.support.text import listed, shorten
+
+WORTHWHILE = 0.01  # Of the run time.
+_SMALL_RUN = 100_000  # Operations.
+_SUBJECTS = {
+    "call": "the computation before {}",
+    "lock": "the code that holds {}",
+    "parameter": "the machine's {}",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    name: str
+    what_if: dict[str, str]
+    change: Change
+    action: str
+    condition: str  # What must be true of the code.
+    simpler: Sequence["Proposal"] = ()  # It is offered only if it clearly beats these.
+    worthwhile: float = WORTHWHILE
+
+
+def most_tried(operations: int) -> int:
+    """Of each kind, since each takes a replay of its own."""
+    return 6 if operations <= _SMALL_RUN else 2
+
+
+def subject(kind: str, name: str) -> str:
+    """The computation of a site, as it reads in a sentence."""
+    return _SUBJECTS.get(kind, "{}").format(shorten(name, 60))
+
+
+def names(sites: Sequence[str]) -> str:
+    return listed([shorten(name, 48) for name in dict.fromkeys(sites)], most=3)

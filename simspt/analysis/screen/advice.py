@@ -1,0 +1,62 @@
+"""What a screening says beyond its ranking: why large factors do not pay, and other remedies."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from simspt.analysis.explain.execution import Execution
+from simspt.analysis.explain.hindrance import hindrance
+from simspt.analysis.remedies import price
+from simspt.analysis.remedies.of_calls import call_proposals
+from simspt.analysis.remedies.of_work import work_proposals
+from simspt.analysis.remedies.proposals import Proposal, most_tried
+from simspt.analysis.screen.factors import Factor
+from simspt.analysis.screen.measurement import PROBE, Measurement
+from simspt.analysis.sites import ChangedWork
+from simspt.engine.lower import Rules
+from simspt.engine.scenario import Change
+
+_LARGE = 0.05  # Of all computation.
+_POOR = 0.5  # Of the gain that its time suggests.
+
+
+class Advisor:
+    """It works on one execution of the typical recording, under the what-if."""
+
+    def __init__(self, measured: Measurement, contenders: Sequence[Factor]) -> None:
+        self._measured, self._experiment = measured, measured.experiment
+        self._sites = {f: f.target for f in contenders if f.target}
+        replay, what_if = next(iter(self._experiment.ensemble))
+        self._run = Execution(replay, what_if)
+        self._applies = self._experiment.response.is_run_time
+
+    def reasons(self) -> dict[str, str]:
+        """By id, for the largest factors that gain much less than their time suggests."""
+        work, run = self._experiment.work[0], self._run
+        large = [f for f in self._sites if f.time > _LARGE * work.work.sum()] * self._applies
+        poor = [f for f in sorted(large, key=lambda f: -f.time) if self._is_poor(f, work)]
+        return {
+            factor.id: hindrance(run, Change(((self._sites[factor], PROBE),)))
+            for factor in poor[: most_tried(len(run.graph.ops))]
+        }
+
+    def _is_poor(self, factor: Factor, work: ChangedWork) -> bool:
+        """A profile suggests its share of the run, or else its time on its busiest thread."""
+        graph, target = self._run.graph, self._sites[factor]
+        suggested = factor.time / work.work.sum() * self._experiment.run_time
+        if graph.ordered and target.ranks is None:
+            time = work.work * work.bursts.share_of(target.site)
+            suggested = max(suggested, min(np.bincount(graph.ops.thread, time).max(), factor.time))
+        return bool(
+            self._measured.gains[factor].at_probe < _POOR * PROBE * min(suggested, factor.time)
+        )
+
+    def remedies(self) -> tuple[pd.DataFrame, list[str]]:
+        run, proposals = self._run, list[Proposal]()
+        if self._applies and run.replay.baseline.rules is Rules.MPI and len(run.graph.threads) > 1:
+            targets = {factor.id: target for factor, target in self._sites.items()}
+            proposals += work_proposals(run, self._experiment.work[0], targets)
+            proposals += call_proposals(run)
+        del self._run, run  # Its timeline is as large as the replays to come.
+        return price(self._experiment.ensemble, proposals)

@@ -1,0 +1,79 @@
+"""From the words of a remedy to the sites that it changes, or to why it cannot apply there."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from simspt.engine.cost.balancing import Balancing
+from simspt.engine.cost.remedies import WorkMoves
+from simspt.engine.lower import Rules
+from simspt.engine.lower.remedies import calls_of
+from simspt.engine.scenario import Fix, RemedyKind, select
+from simspt.graph.graph import Graph
+from simspt.support.errors import InputError, suggestion
+
+
+def resolve_remedies(
+    remedies: Mapping[str, str], graph: Graph, rules: Rules, moves: WorkMoves
+) -> tuple[Fix, ...]:
+    if rules is not Rules.MPI:
+        raise InputError(
+            "A remedy changes the ranks or threads of a program, so a task graph, a schedule and "
+            "LogGOPS take none. Use a speedup."
+        )
+    fixes = []
+    for site, words in remedies.items():
+        targets = tuple(select(graph, site))
+        if targets[0].visit is not None:
+            raise InputError(f"{site}: a remedy changes every visit. Leave out the visit.")
+        kinds = [_kind(word.strip()) for word in str(words).split("+")]
+        for kind in kinds:
+            if obstacle := _obstacle(graph, moves, Fix(kind, targets), kinds):
+                raise InputError(f"{site}={words} does not apply: {obstacle}")
+            fixes.append(Fix(kind, targets))
+    return tuple(dict.fromkeys(fixes))
+
+
+def _kind(word: str) -> RemedyKind:
+    known = [kind.value for kind in RemedyKind]
+    if (word := word.lower().replace("parallelize", "parallelise")) not in known:
+        raise InputError(f"{word!r} is no remedy. {suggestion(word, known)}")
+    return RemedyKind(word)
+
+
+def _obstacle(graph: Graph, moves: WorkMoves, fix: Fix, beside: list[RemedyKind]) -> str | None:
+    if not fix.kind.moves_work:
+        return _in_calls(graph, fix, beside)
+    if not moves.time_of(fix).any():
+        return (
+            "it has no computation that could move. That of a pool is dealt out anyway, and that "
+            "under a lock stays serial."
+        )
+    move = moves.of(fix)
+    if isinstance(move, Balancing):
+        alone = "no two ranks or threads run it side by side. Try parallelise."
+        return None if len(move.op) else alone
+    if not move.to_ranks and moves.occupation.threads.max() == 1:
+        if graph.ranks > 1:
+            return "several ranks run it, and they have no threads to share it with. Try balance."
+        return "the run has only one thread that computes."
+    return None
+
+
+def _in_calls(graph: Graph, fix: Fix, beside: list[RemedyKind]) -> str | None:
+    calls = np.flatnonzero(calls_of(graph, [fix], fix.kind))
+    if fix.kind is RemedyKind.DROP:
+        none = (
+            "it is no barrier that could be left out. For the calls, see simspt sites --kind call."
+        )
+        return None if len(calls) else none
+    if not len(calls):
+        return (
+            "it is no MPI call that awaits a message or a collective outside a pool. Name the "
+            "blocking call, or the wait."
+        )
+    tables = graph.sends, graph.receives, graph.members
+    is_posted = any(np.isin(t.done[t.post != t.done], calls).any() for t in tables)
+    if fix.kind is RemedyKind.POLL and not is_posted and RemedyKind.OVERLAP not in beside:
+        return "a blocking call leaves nothing to poll for. Write overlap+poll."
+    return None

@@ -1,0 +1,19 @@
+"""One name for each kind of lost time, wherever it is shown."""
+
+# POP's load balance compares totals over the run. This is waiting, step by step.
+_LOSS_NAMES = {"load_imbalance": "waiting for uneven work"}
+_MOVING = 0.02  # Of processor time.
+
+
+def loss_name(category: str) -> str:
+    return _LOSS_NAMES.get(category, category.replace("_", " "))
+
+
+def moving_imbalance(lost_s: dict[str, float], efficiency: dict[str, float]) -> str:
+    """Why there can be waiting for uneven work where the load balance is perfect; or nothing."""
+    waiting = lost_s["load_imbalance"] / (sum(lost_s.values()) or 1)
+    by_totals = efficiency["communication"] - efficiency["parallel"]
+    return (
+        "Load balance compares totals over the run. Here the longest part moves from step to step, "
+        "which counts against serialisation."
+    ) * (waiting - by_totals > max(_MOVING, by_totals))
