@@ -70,8 +70,9 @@ def find_paging(recordings: Sequence[Graph]) -> Paging | None:
     counts = Counter[str]()
     for graph in recordings:
         counts.update(_fault_counts(graph))
-    # Huge pages make faults few, so a time that first touches cannot explain also shows repeats.
-    touches = max(counts["all"], total * recordings[0].notes.sample_period_ns / _SLOWEST_TOUCH_NS)
+    touches: float = counts["all"]
+    if touches < counts["peak_pages"] / 2:  # Huge pages make faults few, so only the time can tell.
+        touches = max(touches, total * recordings[0].notes.sample_period_ns / _SLOWEST_TOUCH_NS)
     return Paging(
         site=site,
         causes=[cause for cause in leading if cause[1] >= _NOTABLE_CAUSE],

@@ -29,7 +29,7 @@ def counters_of(ops: Ops, instructions: Counts, cycles: Counts) -> Counters:
     gap = np.maximum(ops.start - began, 0)
     work = np.where(np.isnan(ops.work), gap, ops.work)
     found = [_rates(ops, gap, counts) * work for counts in (instructions, cycles)]
-    return Counters(np.arange(len(ops)), *found).take(~np.isnan(found).all(axis=0))
+    return Counters(np.arange(len(ops)), *found).take(~(np.isnan(found[0]) & np.isnan(found[1])))
 
 
 def _rates(ops: Ops, gap: Array, counts: Counts) -> Array:
@@ -54,7 +54,7 @@ def _rates(ops: Ops, gap: Array, counts: Counts) -> Array:
     def by_op(amount: Array) -> Array:
         total = np.cumsum(amount[is_usable], dtype=float)
         steps = np.column_stack([np.append(0, total[:-1]), total]).ravel()
-        return np.diff(np.interp(edges, knots, steps)).clip(0)
+        return np.asarray(np.diff(np.interp(edges, knots, steps)).clip(0))
 
     covered = by_op(until - since)
     return np.where(covered >= 0.5, by_op(counts.value) / covered.clip(0.5), np.nan)

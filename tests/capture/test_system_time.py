@@ -10,9 +10,11 @@ import pytest
 import simspt
 from simspt.analysis.counters import counted_totals
 from simspt.analysis.page_faults import KEEP_MEMORY
+from simspt.capture.records import read_records
 from simspt.graph.sites import PAGE_FAULTS, SYSTEM
 
 PAGING = Path(__file__).parents[2] / "validation" / "system_time" / "paging.c"
+COUNTS = 67  # As in probe/usage.h.
 KEEPS = dict(setting.split("=") for setting in KEEP_MEMORY.split())
 
 
@@ -48,6 +50,7 @@ def test_explain_names_the_cause_and_a_remedy_that_works(paging):
     first = simspt.explain(paging("heap", 100)[0]).findings.iloc[0]
     assert (first["kind"], first["name"]) == ("page_faults", PAGE_FAULTS)
     assert KEEP_MEMORY in first["text"]
+    assert "mostly from fill (" in first["text"]
     assert "page_faults" not in simspt.explain(paging("heap", 100, **KEEPS)[0]).findings.kind.values
 
 
@@ -62,12 +65,26 @@ def test_short_blocking_is_no_functions_work(paging):
     assert sites.time_s[SYSTEM] > 40 * 0.0018
 
 
-def test_counts_are_scaled_to_the_run_and_kept_apart_by_function(paging):
+def multiplexed(path):
+    """As if others had the counters for three quarters of each count, and all of some."""
+    began, records = read_records(path)
+    rows = np.flatnonzero(records["type"] == COUNTS)
+    for field in ("peer", "tag", "size"):  # The time counted, and the two counts.
+        records[field][rows] //= 4
+        records[field][rows[::3]] = 0
+    return began, records
+
+
+@pytest.mark.parametrize("reader", [read_records, multiplexed])
+def test_counts_are_scaled_to_the_run_and_kept_apart_by_function(paging, reader, monkeypatch):
     """Faults stand in for instructions, and nanoseconds for cycles."""
-    run, _ = paging("mapped", 96, SIMSPT_SOFTWARE_COUNTERS="1")
+    monkeypatch.setattr("simspt.capture.trace.read_records", reader)
+    run, _ = paging("mapped", 80, SIMSPT_SOFTWARE_COUNTERS="1")
     faults, cycles, time = counted_totals(run)
     assert faults == pytest.approx(run.notes.provenance["page_faults"]["all"], rel=0.2)
     assert cycles == pytest.approx(time - run.cpu_times.runnable.sum(), rel=0.1)
     ipc = table(run).ipc
     assert ipc["solve"] < 0.01 * faults / cycles
     assert np.isnan(ipc[PAGE_FAULTS])
+    subtrees = simspt.sites(run, kind="under").sites.set_index("name")
+    assert subtrees.ipc["under:solve"] == pytest.approx(ipc["solve"])

@@ -34,7 +34,7 @@ def site_table(summaries: Sequence[RunSummary]) -> pd.DataFrame:
         "time_s": total,
         **dict(zip(PARTS, times, strict=True)),
     }
-    table = pd.DataFrame([labels[row] for row in used], columns=["id", "name", "kind"])
+    table = pd.DataFrame([labels[row] for row in used.tolist()], columns=["id", "name", "kind"])
     return _by_run(table, summaries, {name: each[used] for name, each in cells.items()})
 
 
