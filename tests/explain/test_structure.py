@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import simspt
-from simspt.graph.tables import CallPaths
 from simspt.support.arrays import pack_lanes
 from simspt.support.errors import InputError
+from tests.engine.stacks import sampled
 from tests.explain.runs import FREE, steps
 
 RANKS = 4
@@ -83,12 +83,14 @@ def test_a_what_if_changes_the_period_but_not_the_iterations(what_if, period_us)
     assert result.period.period_s * 1e6 == pytest.approx(period_us)
 
 
-def test_a_step_that_set_up_runs_is_told_by_its_caller():
-    run = long_and_short(21)
-    path = (np.arange(len(run.ops)) > len(run.ops) // 21).astype(int)
-    paths = CallPaths(site=[0, 0], line=[10, 20])
-    run = replace(run, paths=paths, ops=replace(run.ops, path=path))
-    assert simspt.explain(run, **FREE).period.iterations == 20
+@pytest.mark.parametrize(("first", "iterations"), [("setup", 20), ("run", 21)])
+def test_a_step_that_set_up_runs_is_told_by_its_callers(first, iterations):
+    callers = {
+        "main > run:9 > force": np.arange(21) > 0,
+        f"main > {first}:5 > force": np.arange(21) == 0,
+    }
+    run = sampled({path: 5e6 * is_in[None] for path, is_in in callers.items()})
+    assert simspt.explain(run, **FREE).period.iterations == iterations
 
 
 def test_a_run_that_never_repeats_has_no_period():

@@ -4,6 +4,7 @@ Iterations belong to the program, so they are counted in the run as it was recor
 changes only how long they take.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ import pandas as pd
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.pooling import mean
 from simspt.engine.scenario import select
-from simspt.graph.tables import OpKind
+from simspt.graph.tables import CallPaths, OpKind
 from simspt.support.arrays import NONE, Array, group_ids, lookup, position_in_group, starts_run
 from simspt.support.errors import InputError
 from simspt.support.memory import reserve
@@ -30,6 +31,8 @@ _USUAL = 0.85  # Bursts beyond this quantile of their code are noise or a rare e
 _WORST_MISMATCH = 0.5
 _MISMATCH_ALLOWED = 0.15  # Beyond the best, so that the shortest period wins.
 _CYCLE_GAIN = 0.03
+_EXTRA_STEPS = 3  # At most, before the loop and after it.
+_FEWEST_SAMPLES, _ALWAYS = 20, 0.95  # To tell which callers a step always has.
 _STRAYS = 0.1  # Of the iterations: how many a stalled burst may add, or a quick one take away.
 
 
@@ -55,7 +58,7 @@ def find_period(run: Execution) -> Period | None:
     if lag is None:
         return None
     ends = own[_iteration_ends(code, burst, length, lag)]
-    ends = ends[_in_the_loop(ops.path[steps.op[ends]])]
+    ends = ends[_in_the_loop(run, steps.end[ends])]
     if len(ends) < _FEWEST_ITERATIONS:
         return None
     multiples = _mismatch(code[burst], length)[lag - 1 :: lag]
@@ -85,13 +88,39 @@ def _median_s(ends: Array) -> float:
     return float(np.median(np.diff(ends))) / NS_PER_S
 
 
-def _in_the_loop(caller: Array) -> slice:
-    """Set-up and final checks often run a step's code too, but they reach it by another path."""
-    if len(caller) < _FEWEST_ITERATIONS or (caller == NONE).any():
+def _in_the_loop(run: Execution, ends: Array) -> slice:
+    """Set-up and final checks often run a step's kernel too, but from other callers."""
+    graph, steps = run.graph, run.steps
+    samples = graph.samples.take(graph.samples.path != NONE)
+    if not len(samples) or len(ends) < 2 * _EXTRA_STEPS + _FEWEST_ITERATIONS:
         return slice(None)
-    usual = np.flatnonzero(np.bincount(caller)[caller] >= _FEWEST_ITERATIONS)
-    is_loop = len(usual) > len(caller) / 2
-    return slice(usual[0], usual[-1] + 1) if is_loop else slice(None)
+    kernel = samples.take(samples.site == np.bincount(samples.site, samples.count).argmax())
+    done = np.zeros(len(graph.ops))
+    done[steps.op[~steps.is_idle]] = steps.called[~steps.is_idle]
+    iteration = np.searchsorted(ends, done[kernel.op])
+    paths, path = np.unique(kernel.path, return_inverse=True)
+    callers = [_callers(graph.paths, row) for row in paths.tolist()]
+    is_inner = (iteration >= _EXTRA_STEPS) & (iteration < len(ends) - _EXTRA_STEPS)
+    weights = np.bincount(path, kernel.independent * is_inner)
+    if weights.sum() < _FEWEST_SAMPLES:
+        return slice(None)
+    seen = Counter[int]()
+    for functions, weight in zip(callers, weights, strict=True):
+        seen.update(dict.fromkeys(functions, weight))
+    usual = {function for function, weight in seen.items() if weight >= _ALWAYS * weights.sum()}
+    # A path that the loop takes as well, as when its unwinding was cut short, says nothing.
+    is_apart = np.array([not usual <= functions for functions in callers]) & (weights == 0)
+    outside = np.setdiff1d(iteration[is_apart[path]], iteration[~is_apart[path]])
+    first = outside[outside < _EXTRA_STEPS].max(initial=-1) + 1
+    return slice(first, outside[outside >= _EXTRA_STEPS].min(initial=len(ends)))
+
+
+def _callers(paths: CallPaths, row: int) -> set[int]:
+    functions = set()
+    while row != NONE:
+        functions.add(int(paths.site[row]))
+        row = int(paths.parent[row])
+    return functions
 
 
 def mean_period(periods: Sequence[Period | None]) -> Period | None:

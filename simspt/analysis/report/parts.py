@@ -1,5 +1,6 @@
 """The modules, subtrees and loops that would save the most, and the lines of the leading loops."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from simspt.support.units import NS_PER_S
 _KINDS = ("loop", "under", "module")
 _LEADERS, _LOOPS_LISTED = 5, 3
 _MINOR = 0.01  # Of the run time, or of a loop's.
+_ALIKE = 0.9  # Of the time of a site.
 _MOST_LINES, _LINE_WIDTH = 18, 160  # Of each loop.
 
 
@@ -48,6 +50,8 @@ def leading_parts(
     weight = np.maximum(time / computation, critical / (on_path.sum() or 1.0))
     is_tried = ~wrappers(work) & (weight > _MINOR)
     is_tried[graph.stacks.first_pair :] = False
+    # A function that calls hardly anything is in the ranking already.
+    is_tried &= (kinds != "under") | (mean(each.own_time for each in work) < _ALIKE * time)
     if np.count_nonzero(time[kinds == "module"]) < 2:
         is_tried &= kinds != "module"
     order = np.argsort(-weight, kind="stable")
@@ -63,8 +67,8 @@ def leading_parts(
     table = pd.DataFrame(
         {
             **{
-                key: [getattr(each, key) for each in named]
-                for key in ("id", "name", "kind", "function")
+                key: [getattr(each, key) or "" for each in named]
+                for key in ("id", "name", "kind", "function", "line")
             },
             "site": sites,
             "factor": factors,
@@ -73,12 +77,27 @@ def leading_parts(
             "gain_s": experiment.gains([{each: PROBE} for each in factors]) / NS_PER_S,
         }
     )
-    table = by_falling(table, "gain_s", "time_s").groupby("kind").head(_LEADERS)
+    table = _without_repeats(by_falling(table, "gain_s", "time_s"), work[0])
     trials = [{factor: share} for share in (PROBE, 1.0) for factor in table["factor"]]
     ceilings = experiment.gains(trials)[len(table) :] / NS_PER_S
     bounds = experiment.bounds(trials).gains.reshape(2, -1, 2).tolist()
     table = table.assign(ceiling_s=ceilings, gain_bounds_s=bounds[0], ceiling_bounds_s=bounds[1])
     return table.drop(columns="factor")
+
+
+def _without_repeats(table: pd.DataFrame, work: ChangedWork) -> pd.DataFrame:
+    """The first few of each kind. Of loops or subtrees that nearly coincide, the first will do."""
+    time, inside = work.by_stack(work.work), work.bursts.sampled.inside
+    kept: dict[str, list[int]] = defaultdict(list)
+
+    def coincide(one: int, other: int) -> bool:
+        common = time[np.intersect1d(inside(one), inside(other))].sum()
+        return bool(common > _ALIKE * max(time[inside(one)].sum(), time[inside(other)].sum()))
+
+    for kind, site in zip(table["kind"], table["site"].tolist(), strict=True):
+        if len(kept[kind]) < _LEADERS and not any(coincide(site, each) for each in kept[kind]):
+            kept[kind].append(site)
+    return table[table["site"].isin(np.concatenate([*kept.values()]))]
 
 
 def loop_listings(

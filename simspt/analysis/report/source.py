@@ -24,9 +24,8 @@ _LARGEST_FILE = 2**22
 _LONGEST_LOOP = 400  # Lines.
 _LONGEST_PATH = 40  # Folders.
 _SLACK_S = 2  # A recording's date has whole seconds.
-_LOOP = re.compile(
-    r"^[^\"'#/!]*\b(for|while|do|loop|forall|where)\b|^\s*(#\s*pragma |!\$)omp ", re.I
-)
+_LOOP = re.compile(r"^[^\"'#/!]*\b(for|while|do|loop|forall|where)\b", re.I)
+_DIRECTIVE = re.compile(r"\s*(#\s*pragma |!\$)omp ", re.IGNORECASE)
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}")
 _LABEL = re.compile(r"^[ \d]*\d(?= )")
 # None of these ends a loop. Nested loops are often written one below the other.
@@ -106,7 +105,8 @@ def _is_loop_of(lines: list[str], head: int, function: str, file: PurePath) -> b
         begins = rf"\b(subroutine|function|program)\s+({words})\b{program}"
         return bool(re.search(begins, above, re.IGNORECASE | re.MULTILINE))
     is_defined = re.search(rf"\b(?!(?:for|while|if|switch)\b)({words})\s*[(<]", above)
-    return bool(is_defined and any(map(_LOOP.search, lines[max(head - 2, 0) : head])))
+    is_head = any(map(_LOOP.search, lines[max(head - 2, 0) : head]))
+    return bool(is_defined and (is_head or _DIRECTIVE.match(lines[head - 1])))
 
 
 def _body(lines: list[str], head: int) -> dict[int, str]:
@@ -117,7 +117,8 @@ def _body(lines: list[str], head: int) -> dict[int, str]:
     ]
     depths = [len(line) - len(line.lstrip()) for line in code]
     statements = [at for at in range(1, len(code)) if not _NOT_A_STATEMENT.match(code[at])]
-    end = next((at for at in statements if depths[at] <= depths[0]), len(code))
+    depth = depths[int(len(code) > 1 and bool(_DIRECTIVE.match(code[0])))]
+    end = next((at for at in statements if depths[at] <= depth), len(code))
     closes = end < len(code) and re.match(r"\s*(\}|end ?do|continue)", code[end], re.I)
     last = head + end - (not closes)
     return {n: lines[n - 1].expandtabs().rstrip() for n in range(head, last + 1)}

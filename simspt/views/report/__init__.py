@@ -40,7 +40,8 @@ _SCRIPTS = (
     *("format", "tips", "charts", "sliders", "flame"),
     *("lanes", "picture", "gestures", "selection", "timeline", "main"),
 )
-_MOST_SITES, _MOST_REGIONS = 12, 20
+_FEWEST_SITES, _MOST_SITES, _MOST_REGIONS = 5, 12, 20
+_MINOR = 0.01  # Of the computation, and of the run time.
 _LABEL_WIDTH, _NAME_WIDTH, _TIP_WIDTH = 40, 56, 160
 _NOTABLE_SYSTEM = 0.05  # Of a site's time.
 # The time of a call or a lock is that of the computation before it, or under it.
@@ -142,7 +143,12 @@ def _ranking(study: Study) -> list[dict[str, Any]]:
     factors, leaders = study.screening.factors, [factor.id for factor in study.leaders]
     most = factors["gain_bounds_s"].str[1].astype(float)
     may_lead = factors.index.isin(most[most > 0].nlargest(_MOST_SITES).index)
-    shown = factors[(factors.index < _MOST_SITES) | may_lead | factors["id"].isin(leaders)]
+    ceiling = factors["ceiling_bounds_s"].str[1] / (study.explanation.predicted_s or 1.0)
+    matters = (ceiling > _MINOR) | (factors["time_share"] > _MINOR)
+    is_shown = (factors.index < _FEWEST_SITES) | (
+        matters & ((factors.index < _MOST_SITES) | may_lead)
+    )
+    shown = factors[is_shown | factors["id"].isin(leaders)]
     return _factor_rows(study, shown)
 
 
@@ -170,7 +176,9 @@ def _flame(frames: pd.DataFrame, run_time_s: float) -> dict[str, Any]:
         return None if math.isnan(seconds) else round(seconds * units.NS_PER_S)
 
     def named(row: dict[str, Any], width: int) -> str:
-        return _preposition(row["kind"]) + text.printable(text.shorten(row["name"], width))
+        # A loop stands below its function, whose name would only hide what tells loops apart.
+        name = re.sub(r"^loop:.*(?=[-+]0x\w+$)", "loop at ", row["name"])
+        return _preposition(row["kind"]) + text.printable(text.shorten(name, width))
 
     rows = [
         {

@@ -1,6 +1,6 @@
 // The flame graph, with its root on top. Each frame is a button, and its name a text node.
 
-const GAIN_COLOURS = ["#eef1f4", "#fbc66b", "#ee6a47"];
+const GAIN_COLOURS = ["#d9e0e7", "#fbc66b", "#ee6a47"];
 const FRAME_HEIGHT = 20;
 const FEWEST_FOLDED = 3; // Frames that each only call the next.
 
