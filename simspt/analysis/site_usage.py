@@ -32,7 +32,11 @@ def _system_share(bursts: Bursts) -> Array:
     def total(count: Array) -> Array:
         by_op = np.bincount(samples.op, count, len(graph.ops))
         by_stack = np.bincount(stack, count, len(bursts.sampled.function))
-        return np.asarray(bursts.by_whole_site(by_op) + bursts.sampled.by_site(by_stack))
+        by_function = np.bincount(samples.site, count, len(graph.sites))
+        sampled = np.where(
+            bursts.kinds == "function", by_function, bursts.sampled.by_site(by_stack)
+        )
+        return np.asarray(bursts.by_whole_site(by_op) + sampled)
 
     return np.nan_to_num(_ratio(total(samples.count * samples.in_system), total(samples.count)))
 

@@ -66,6 +66,13 @@ def test_under_a_what_if_the_frames_are_those_of_the_changed_run(tmp_path):
     assert (frames["main solve"], frames["main plot"]) == ((15, 0, 0), (50, 5, 15))
 
 
+def test_the_frames_follow_a_remedy(tmp_path):
+    frames = frames_ms(
+        sampled([{"main solve": 8}, {"main solve": 4}]), tmp_path, remedy={"solve": "balance"}
+    )
+    assert frames["main solve"] == (120, 6, 60)
+
+
 def test_several_recordings_give_their_mean(tmp_path):
     slower = [CALLERS[0], {"main:12 plot dgemm": 9, "main:13 save": 1}]
     first, second = sampled(CALLERS, **PLACES), sampled(slower, **PLACES)
