@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.graph.graph import Graph
-from simspt.graph.sites import PAGE_FAULTS, Site
+from simspt.graph.paging import fault_counts, paging_site, repeated_share
+from simspt.graph.sites import Site
 from simspt.support.arrays import NONE, lookup
 from simspt.support.text import listed, shorten
 
@@ -17,7 +18,6 @@ KEEP_MEMORY = "MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=-1"
 _MOST_CAUSES, _NOTABLE_CAUSE = 3, 0.05
 _OFTEN = 0.3  # Of the faults.
 _FROM_DISK = 0.01  # Of the faults. Each of those takes a hundred times as long.
-_SLOWEST_TOUCH_NS = 10_000  # Of a new page.
 _RUNTIMES = re.compile(r"(libc|libm|libstdc\+\+|libc\+\+|libgfortran|ld)[-.]|libsimspt")
 _SYSTEM_HEADERS = ("/usr/include/", "/usr/lib/gcc/", "/usr/lib/llvm")
 
@@ -57,34 +57,19 @@ class Paging(NamedTuple):
 
 
 def find_paging(recordings: Sequence[Graph]) -> Paging | None:
-    """The recordings must have one table of sites."""
-    sites = recordings[0].sites
-    site = next(
-        (n for n, it in enumerate(sites) if (it.kind, it.name) == ("function", PAGE_FAULTS)), None
-    )
-    if site is None:
+    """The recordings must have one table of sites. The counts of faults are those of the first."""
+    if (site := paging_site(recordings[0])) == NONE:
         return None
     causes = sum((_causes(graph, site) for graph in recordings), Counter[str]())
     total = sum(int(graph.samples.count[graph.samples.site == site].sum()) for graph in recordings)
     leading = [(name, count / total) for name, count in causes.most_common(_MOST_CAUSES)]
-    counts = Counter[str]()
-    for graph in recordings:
-        counts.update(_fault_counts(graph))
-    touches: float = counts["all"]
-    if touches < counts["peak_pages"] / 2:  # Huge pages make faults few, so only the time can tell.
-        touches = max(touches, total * recordings[0].notes.sample_period_ns / _SLOWEST_TOUCH_NS)
+    counts = fault_counts(recordings[0])
     return Paging(
         site=site,
         causes=[cause for cause in leading if cause[1] >= _NOTABLE_CAUSE],
-        repeated=max(1 - counts["peak_pages"] / touches, 0) if counts["all"] else np.nan,
+        repeated=repeated_share(recordings[0]),
         from_disk=counts["major"] > _FROM_DISK * counts["all"],
     )
-
-
-def _fault_counts(graph: Graph) -> dict[str, int]:
-    counts = graph.notes.provenance.get("page_faults")
-    known = counts.items() if isinstance(counts, dict) else ()
-    return {key: count for key, count in known if isinstance(count, int)}
 
 
 def _causes(graph: Graph, site: int) -> Counter[str]:

@@ -18,8 +18,8 @@ from simspt.capture.records import Process, read_provenance
 from simspt.capture.silent_pools import SilentPools
 from simspt.capture.spins import add_spins
 from simspt.capture.system_time import (
-    fault_counts,
     in_system,
+    logged_faults,
     with_page_faults,
     with_system_samples,
 )
@@ -120,7 +120,7 @@ def _draft(trace: Trace, job: Job, provenance: Mapping[str, Any]) -> Draft:
     cost = np.mean([p.cost_inside_ns + p.cost_between_ns for p in processes])
     cost = cost * trace.calls.visits.sum() + trace.sampling_ns
     facts["probe_s"] = float(cost / job.ranks / 1e9)
-    draft = Draft(**facts, **fault_counts(processes))
+    draft = Draft(**facts, **logged_faults(processes))
     draft.warnings += job.warnings
     draft.warnings += _unseen_calls(first)
     draft.ignored.update(job.ignored)

@@ -43,7 +43,7 @@ def with_page_faults(site: Array, samples: Array, sites: SiteTable) -> Array:
     )
 
 
-def fault_counts(processes: Sequence[Process]) -> dict[str, dict[str, int]]:
+def logged_faults(processes: Sequence[Process]) -> dict[str, dict[str, int]]:
     """For the provenance, summed over the processes that had many."""
     lines = [fact[1:] for process in processes for fact in process.other if fact[0] == "faults"]
     totals = np.array(lines, np.int64).reshape(-1, 3).sum(axis=0).tolist()

@@ -8,20 +8,22 @@ from simspt.engine.cost.balancing import Balancing
 from simspt.engine.cost.remedies import WorkMoves
 from simspt.engine.lower import Rules
 from simspt.engine.lower.remedies import calls_of
-from simspt.engine.scenario import Fix, RemedyKind, select
+from simspt.engine.scenario import Change, Fix, RemedyKind, Target, select
 from simspt.graph.graph import Graph
+from simspt.graph.paging import paging_site, repeated_share
+from simspt.graph.sites import PAGE_FAULTS
 from simspt.support.errors import InputError, suggestion
 
 
 def resolve_remedies(
     remedies: Mapping[str, str], graph: Graph, rules: Rules, moves: WorkMoves
-) -> tuple[Fix, ...]:
+) -> Change:
     if rules is not Rules.MPI:
         raise InputError(
             "A remedy changes the ranks or threads of a program, so a task graph, a schedule and "
             "LogGOPS take none. Use a speedup."
         )
-    fixes = []
+    fixes, speedups = [], list[tuple[Target, float]]()
     for site, words in remedies.items():
         targets = tuple(select(graph, site))
         if targets[0].visit is not None:
@@ -30,8 +32,11 @@ def resolve_remedies(
         for kind in kinds:
             if obstacle := _obstacle(graph, moves, Fix(kind, targets), kinds):
                 raise InputError(f"{site}={words} does not apply: {obstacle}")
-            fixes.append(Fix(kind, targets))
-    return tuple(dict.fromkeys(fixes))
+            if kind is RemedyKind.REUSE:
+                speedups += [(target, repeated_share(graph)) for target in targets]
+            else:
+                fixes.append(Fix(kind, targets))
+    return Change(tuple(dict.fromkeys(speedups)), remedies=tuple(dict.fromkeys(fixes)))
 
 
 def _kind(word: str) -> RemedyKind:
@@ -42,6 +47,10 @@ def _kind(word: str) -> RemedyKind:
 
 
 def _obstacle(graph: Graph, moves: WorkMoves, fix: Fix, beside: list[RemedyKind]) -> str | None:
+    if fix.kind is RemedyKind.REUSE:
+        if any(target.site != paging_site(graph) for target in fix.targets):
+            return f"reusing memory saves only {PAGE_FAULTS}. Name that site."
+        return None if repeated_share(graph) > 0 else "no page is known to have faulted twice."
     if not fix.kind.moves_work:
         return _in_calls(graph, fix, beside)
     if not moves.time_of(fix).any():

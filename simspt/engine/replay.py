@@ -232,8 +232,8 @@ class Replay:
         change = resolve(scenario, self.bursts, self.source)
         if not scenario.remedy:
             return change
-        fixes = resolve_remedies(scenario.remedy, self.graph, self.baseline.rules, self.moves)
-        return replace(change, remedies=fixes)
+        rules = self.baseline.rules
+        return change + resolve_remedies(scenario.remedy, self.graph, rules, self.moves)
 
     def order_is_fixed(self, change: Change) -> bool:
         """Whether nothing competes, so that run time is convex in the durations."""

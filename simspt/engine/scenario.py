@@ -84,6 +84,7 @@ class RemedyKind(StrEnum):
     OVERLAP = "overlap"
     POLL = "poll"
     DROP = "drop"
+    REUSE = "reuse"  # Of memory. It resolves to a speedup of the page faults.
 
     @property
     def moves_work(self) -> bool:

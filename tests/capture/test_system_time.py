@@ -12,6 +12,7 @@ from simspt.analysis.counters import counted_totals
 from simspt.analysis.page_faults import KEEP_MEMORY
 from simspt.capture.records import read_records
 from simspt.graph.sites import PAGE_FAULTS, SYSTEM
+from simspt.support.errors import InputError
 
 PAGING = Path(__file__).parents[2] / "validation" / "system_time" / "paging.c"
 COUNTS = 67  # As in probe/usage.h.
@@ -52,6 +53,19 @@ def test_explain_names_the_cause_and_a_remedy_that_works(paging):
     assert KEEP_MEMORY in first["text"]
     assert "mostly from fill (" in first["text"]
     assert "page_faults" not in simspt.explain(paging("heap", 100, **KEEPS)[0]).findings.kind.values
+
+
+def test_screen_prices_reusing_memory(paging):
+    run, _ = paging("heap", 100)
+    result = simspt.screen(run)
+    faults, reuse = result.factors.set_index("name").loc[PAGE_FAULTS], result.remedies.iloc[0]
+    assert (reuse["name"], reuse["remedy"]) == (PAGE_FAULTS, "reuse")
+    assert 0.9 * faults["ceiling_s"] < reuse["gain_s"] < faults["ceiling_s"]
+    assert "fill" in reuse["advice"]
+    predicted = simspt.predict(run, remedy=reuse["what_if"])
+    assert predicted.baseline_s - predicted.predicted_s == pytest.approx(reuse["gain_s"])
+    with pytest.raises(InputError, match="saves only"):
+        simspt.predict(run, remedy={"solve": "reuse"})
 
 
 def test_memory_that_is_touched_once_gets_no_advice_to_keep_it(paging):

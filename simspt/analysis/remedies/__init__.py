@@ -26,7 +26,7 @@ _SURE = 0.25  # Of a worthwhile gain: what must be left of it in the least favou
 class Remedy(NamedTuple):
     id: str  # Of the leading site, where it takes several.
     name: str
-    remedy: str  # balance, parallelise, overlap, poll, overlap+poll or drop
+    remedy: str  # balance, parallelise, overlap, poll, overlap+poll, drop or reuse
     gain_s: float
     gain_bounds_s: list[float]
     advice: str  # What to do, and then the condition.

@@ -9,6 +9,7 @@ from simspt.analysis.explain.execution import Execution
 from simspt.analysis.explain.hindrance import hindrance
 from simspt.analysis.remedies import price
 from simspt.analysis.remedies.of_calls import call_proposals
+from simspt.analysis.remedies.of_memory import memory_proposals
 from simspt.analysis.remedies.of_work import work_proposals
 from simspt.analysis.remedies.proposals import Proposal, most_tried
 from simspt.analysis.screen.factors import Factor
@@ -58,5 +59,7 @@ class Advisor:
             targets = {factor.id: target for factor, target in self._sites.items()}
             proposals += work_proposals(run, self._experiment.work[0], targets)
             proposals += call_proposals(run)
+        if self._applies and run.replay.baseline.rules is Rules.MPI:
+            proposals += memory_proposals(self._experiment.ensemble)
         del self._run, run  # Its timeline is as large as the replays to come.
         return price(self._experiment.ensemble, proposals)

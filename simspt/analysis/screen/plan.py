@@ -13,6 +13,7 @@ from simspt.analysis.screen.experiment import Experiment, Speedups
 from simspt.analysis.screen.factors import Factor
 from simspt.analysis.screen.measurement import PROBE, Measurement
 from simspt.engine.replay import Replay
+from simspt.graph.sites import PAGE_FAULTS, SYSTEM
 from simspt.support.arrays import Array
 from simspt.support.text import listed, percent, shorten
 from simspt.support.units import NS_PER_S, format_seconds, format_time
@@ -208,8 +209,12 @@ def verify_command(replay: Replay, path: str, steps: Sequence[PlanStep]) -> str 
     enough = next(step for step in steps if step.gain >= _MOST_OF_THE_GAIN * steps[-1].gain)
     if any(factor.parameter for factor in enough.speedups):
         return None
+    # No delay can be put into the kernel.
+    speedups = {f: s for f, s in enough.speedups.items() if f.name not in (PAGE_FAULTS, SYSTEM)}
+    if not speedups:
+        return None
     words = ["simspt", "verify", f"./{path}" if path.startswith("-") else path]
-    for factor, share in enough.speedups.items():
+    for factor, share in speedups.items():
         words += ["--speedup", f"{factor.id}={share * 100:g}%"]
-    words += ["--together"] * (len(enough.speedups) > 1) + ["--window", window] * (window != "mpi")
+    words += ["--together"] * (len(speedups) > 1) + ["--window", window] * (window != "mpi")
     return shlex.join([*words, "--", *map(str, launch)])
