@@ -142,7 +142,13 @@ def report(
 
 @command("delay", "source_machine", "order")
 def verify(
-    run: Annotated[str | None, Argument(metavar="RUN", help="A recording of the program.")] = None,
+    run: Annotated[
+        str | None,
+        Argument(
+            metavar="RUN",
+            help="A recording of the program, or its binary to try inspect's factors.",
+        ),
+    ] = None,
     launch: Annotated[
         list[str] | None, Argument(metavar="-- COMMAND...", help="The command that was recorded.")
     ] = None,

@@ -187,15 +187,20 @@ def require_kind(graph: Graph, kind: str) -> None:
 
 def select(graph: Graph, text: str) -> list[Target]:
     """The sites that an id, a name or a glob stands for, with any `@ranks:visit` after it."""
-    pattern, ranks, visit = text, None, None
-    limited = _LIMITED.fullmatch(text)
-    if limited and not _named(graph.sites, text):
-        pattern, ranks = limited[1], _ranks(limited[2], graph.ranks, text)
-        visit = int(limited[3]) if limited[3] else None
-    found = _matching(graph.stored_sites, pattern) or _derived(graph, pattern)
+    pattern, ranks, visit = split_limits(graph.sites, text, graph.ranks)
+    found = matching(graph.stored_sites, pattern) or _derived(graph, pattern)
     if not found:
         raise InputError(f"No site matches {pattern}. {_advice(graph, pattern)}")
     return [Target(site, ranks, visit, text if len(found) > 1 else None) for site in found]
+
+
+def split_limits(
+    sites: tuple[Site, ...], text: str, rank_count: int
+) -> tuple[str, tuple[int, ...] | None, int | None]:
+    """The pattern, and the ranks and the visit that follow it."""
+    if not (limited := _LIMITED.fullmatch(text)) or _named(sites, text):
+        return text, None, None
+    return limited[1], _ranks(limited[2], rank_count, text), int(limited[3]) if limited[3] else None
 
 
 def select_code(graph: Graph, text: str) -> list[Target]:
@@ -227,7 +232,7 @@ def own_time_caveats(graph: Graph, what_if: Scenario) -> Iterator[Caveat]:
             )
 
 
-def _matching(sites: tuple[Site, ...], pattern: str) -> list[int]:
+def matching(sites: tuple[Site, ...], pattern: str) -> list[int]:
     return _named(sites, pattern) or [
         index
         for index, site in enumerate(sites)
@@ -251,7 +256,7 @@ def _derived(graph: Graph, pattern: str) -> list[int]:
         return [first + index for index in found]
     if names_pairs(pattern) and pattern not in stacks.pairs:
         raise UnderivedError(pattern)
-    return stacks.pairs.get(pattern) or [first + index for index in _matching(singles, pattern)]
+    return stacks.pairs.get(pattern) or [first + index for index in matching(singles, pattern)]
 
 
 def _named(sites: tuple[Site, ...], name: str) -> list[int]:
@@ -283,7 +288,7 @@ def _advice(graph: Graph, pattern: str) -> str:
     functions = (site for site in graph.stored_sites if site.kind == "function")
     if any(fnmatchcase(site.module, pattern) for site in functions if site.module):
         return f"For all the code in that file, write module:{pattern}."
-    if len(graph.paths) and all(_matching(graph.stored_sites, end) for end in pattern.split("/")):
+    if len(graph.paths) and all(matching(graph.stored_sites, end) for end in pattern.split("/")):
         return f"For a function under one of its callers, write under:{pattern}."
     return _near_names([site.name for site in graph.stored_sites], pattern, "simspt sites")
 

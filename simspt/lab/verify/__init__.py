@@ -1,16 +1,20 @@
 """`verify`: Synthetic Perturbation Tuning for real, to test what the replay predicts."""
 
 import math
+import os
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simspt.analysis.ensemble import Ensemble, analysed
+from simspt.analysis.inspect import Inspection
 from simspt.analysis.results import Result
+from simspt.capture.elf import build_id
 from simspt.capture.launching import split_command
 from simspt.capture.obstacles import only_submits
 from simspt.engine.scenario import Scenario
@@ -21,12 +25,14 @@ from simspt.lab.verify.experiment import (
     ExperimentLog,
     ExperimentPlan,
     conclude,
+    or_nan,
     pending,
     read_journal,
 )
 from simspt.lab.verify.injection import build_injector
 from simspt.lab.verify.real_runs import conduct
 from simspt.lab.verify.slurm import cpus_per_task, read_job, write_job
+from simspt.lab.verify.unrecorded import Suspects
 from simspt.machine.machine import Machine
 from simspt.support import progress
 from simspt.support.errors import InputError
@@ -46,7 +52,7 @@ class Verification(Result):
     runs: int
     rows: pd.DataFrame
     bounds_from: list[str]
-    baseline_s: float  # As replayed.
+    baseline_s: float  # As replayed. NaN without a recording, as all predictions then are.
     measured_baseline_s: float
     design: str
     max_runs: int
@@ -58,7 +64,7 @@ class Verification(Result):
 
 
 def verify(
-    run: Run | None = None,
+    run: Run | Inspection | None = None,
     what_if: Scenario | None = None,
     *,
     command: Sequence[str] | str = (),
@@ -87,6 +93,9 @@ def verify(
     the `treatment` in a factorial design. `slurm` names a folder for a job array instead, and
     `from_` reads such a folder or a journal. `mpicc` is as for `record`, and the other options are
     those of `predict`.
+
+    `run` may also be a binary, or what `inspect` found in one. Its suspects are then measured, with
+    no prediction to compare.
     """
     asked = (what_if or Scenario()) | Scenario(delay=delay or {}, speedup=speedup or {})
     is_factorial = top is not None or by is not None or treatment is not None
@@ -100,22 +109,31 @@ def verify(
     _check_request(asked, is_factorial, together, bool(slurm and journal))
     if window not in ("mpi", "all"):
         raise InputError(f"A real run cannot be cut at {window}. Use --window mpi or all.")
-    graph = _recording(run, command)
+    count, treatment = DEFAULT_TOP if top is None else top, treatment or "50%"
+    how: dict[str, Any] = {"max_runs": max_runs, "seed": seed}
+    how["stops_early"] = not all_runs and slurm is None
 
     def design(ensemble: Ensemble) -> tuple[ExperimentPlan, list[Graph]]:
         if asked:
             layout = planning.one_at_a_time(ensemble, asked, together=together)
         else:
-            count = DEFAULT_TOP if top is None else top
-            layout = planning.leaders(ensemble, count, by, treatment or "50%")
-        stops_early = not all_runs and slurm is None
-        plan = planning.make_plan(
-            ensemble, layout, command, window, max_runs=max_runs, stops_early=stops_early, seed=seed
-        )
+            layout = planning.leaders(ensemble, count, by, treatment)
+        plan = planning.make_plan(ensemble, layout, command, window, **how)
         return plan, [replay.graph for replay in ensemble.replays]
 
-    options = {"source_machine": source_machine, "window": window, "order": order}
-    plan, recordings = analysed(design, graph, None, options)
+    if binary := _binary(run):
+        _check_command(command, "./app")
+        if slurm is not None:
+            raise InputError("--slurm takes the job's size from a recording. Record a run first.")
+        suspects = Suspects(binary, by)
+        if asked:
+            chosen = suspects.named(asked, together=together)
+        else:
+            chosen = suspects.leaders(count, treatment)
+        plan, recordings = suspects.plan(chosen, command, window, **how), list[Graph]()
+    else:
+        options = {"source_machine": source_machine, "window": window, "order": order}
+        plan, recordings = analysed(design, _recording(run, command), None, options)
     progress.announce(_outline(plan))
     if dry_run:
         return _result(ExperimentLog(plan), plan)
@@ -144,8 +162,24 @@ def _check_request(asked: Scenario, is_factorial: bool, together: bool, two_home
         raise InputError("--slurm keeps its journal in its own folder. Leave out --journal.")
 
 
-def _recording(run: Run | None, command: Sequence[str]) -> Graph:
-    if run is None:
+def _binary(run: Run | Inspection | None) -> PathLike | Inspection | None:
+    if isinstance(run, str | os.PathLike):
+        return run if Path(run).is_file() and build_id(Path(run)) is not None else None
+    return run if isinstance(run, Inspection) else None
+
+
+def _check_command(command: Sequence[str], example: str) -> None:
+    if not command:
+        raise InputError(f"Give the command to run after `--`, as in -- {example}")
+    if only_submits(command):
+        raise InputError(
+            "sbatch would return before its job has run. Give sbatch --wait, or give --slurm "
+            "and the command that the batch script runs."
+        )
+
+
+def _recording(run: Run | Inspection | None, command: Sequence[str]) -> Graph:
+    if run is None or isinstance(run, Inspection):
         raise InputError("Name the recording to verify: simspt verify RUN -- mpirun -np 4 ./app")
     graph = load(run)
     provenance = graph.notes.provenance
@@ -155,14 +189,9 @@ def _recording(run: Run | None, command: Sequence[str]) -> Graph:
             f"{name} does not say where its sites are in the program. "
             "Record the program with simspt record, and verify that."
         )
-    if not command:
-        recorded = shlex.join(provenance.get("command") or ["mpirun", "-np", "4", "./app"])
-        raise InputError(f"Give the command to run after `--`, as in -- {recorded}")
-    if only_submits(command):
-        raise InputError(
-            "sbatch would return before its job has run. Give sbatch --wait, or give --slurm "
-            "and the command that the batch script runs."
-        )
+    _check_command(
+        command, shlex.join(provenance.get("command") or ["mpirun", "-np", "4", "./app"])
+    )
     for word in command:
         if MASK in word and word in provenance.get("command", ()):
             raise InputError(f"The run keeps no secrets. Put yours in place of {MASK} in {word}.")
@@ -174,9 +203,15 @@ def _outline(plan: ExperimentPlan) -> str:
     lines = [
         f"Plan: {'up to ' if plan.stops_early else ''}{counted(plan.rounds * width, 'run')}, in "
         f"{counted(plan.rounds, 'round')} of {width} ({plan.design}).",
-        f"Expected time: {format_seconds(plan.expected_s, 2)}, plus each run's start-up.",
-        *(f"  {q.what}: predicted {format_seconds(q.predicted_effect_s)}" for q in plan.questions),
     ]
+    if plan.recordings:
+        lines.append(
+            f"Expected time: {format_seconds(plan.expected_s, 2)}, plus each run's start-up."
+        )
+    for question in plan.questions:
+        effect = question.predicted_effect_s
+        predicted = "" if effect is None else f": predicted {format_seconds(effect)}"
+        lines.append(f"  {question.what}{predicted}")
     return "\n".join(lines)
 
 
@@ -191,7 +226,7 @@ def _result(log: ExperimentLog, plan: ExperimentPlan) -> Verification:
         runs=len(times),
         rows=_rows(log, plan),
         bounds_from=plan.bounds_from,
-        baseline_s=plan.treatments[0].predicted_s,
+        baseline_s=or_nan(plan.treatments[0].predicted_s),
         measured_baseline_s=baseline_s,
         design=plan.design,
         max_runs=plan.rounds * len(plan.treatments),
@@ -216,19 +251,19 @@ def _rows(log: ExperimentLog, plan: ExperimentPlan) -> pd.DataFrame:
         {
             "what": question.what,
             "analytic_effect_s": question.analytic_effect_s,
-            "predicted_effect_s": question.predicted_effect_s,
+            "predicted_effect_s": or_nan(question.predicted_effect_s),
             "measured_effect_s": conclusion.estimate.effect,
             "interval_s": [conclusion.estimate.low, conclusion.estimate.high],
             "verdict": conclusion.verdict,
             "rounds": conclusion.rounds,
-            "bounds_s": list(question.bounds_s or [question.predicted_effect_s] * 2),
+            "bounds_s": list(question.bounds_s or [or_nan(question.predicted_effect_s)] * 2),
         }
         for question, conclusion in zip(plan.questions, conclusions, strict=True)
     )
 
 
 def _doubts(log: ExperimentLog, plan: ExperimentPlan, baseline_s: float) -> list[str]:
-    doubts, recorded_s = [], plan.treatments[0].predicted_s
+    doubts, recorded_s = [], or_nan(plan.treatments[0].predicted_s)
     if log.times and any(pending(plan, log.times)):
         doubts.append("The experiment is not finished, so its verdicts are provisional.")
     if abs(baseline_s - recorded_s) > _BASELINE_TOLERANCE * recorded_s:

@@ -30,7 +30,7 @@ Recorder = Callable[[Slot, float, list[str]], None]  # Takes a run's time and wa
 @dataclass(frozen=True)
 class TreatmentCombination:
     label: str
-    predicted_s: float
+    predicted_s: float | None  # None without a recording.
     injection: str  # As the injector reads it.
     # The points that it lengthens, and those of them that every run must be seen to lengthen.
     points: list[int] = field(default_factory=list)
@@ -44,7 +44,7 @@ class Question:
     what: str
     treatments: list[int]
     signs: list[int]
-    predicted_effect_s: float
+    predicted_effect_s: float | None
     analytic_effect_s: float | None = None
     bounds_s: tuple[float, float] | None = None  # Of the effect, if the recording leaves any doubt.
 
@@ -65,8 +65,8 @@ class InjectionPoint:
 class Subject:
     """What a real run must show to count as a run of the recorded program."""
 
-    ranks: int
-    program: str
+    ranks: int  # 0 where no recording tells, so that any number will do.
+    program: str  # Empty for whichever loads the points' libraries.
     build_id: str  # Empty where the binary has none.
     is_sampled: bool
     points: list[InjectionPoint]
@@ -109,13 +109,13 @@ class ExperimentPlan:
 
     @property
     def expected_s(self) -> float:
-        return self.rounds * sum(treatment.predicted_s for treatment in self.treatments)
+        return self.rounds * sum(or_nan(each.predicted_s) for each in self.treatments)
 
     @property
     def fingerprint(self) -> str:
         """The same for plans whose runs can stand in for each other."""
         injections = [treatment.injection for treatment in self.treatments]
-        questions = [(q.what, f"{q.predicted_effect_s:.6f}") for q in self.questions]
+        questions = [(q.what, f"{or_nan(q.predicted_effect_s):.6f}") for q in self.questions]
         subject = asdict(self.subject)
         if not self.subject.is_tree:  # Stored journals are named without it.
             del subject["is_tree"]
@@ -125,7 +125,7 @@ class ExperimentPlan:
 
     def continues(self, earlier: "ExperimentPlan") -> bool:
         """Whether it is the `earlier` experiment, perhaps now predicted from more recordings."""
-        if self.recordings > earlier.recordings:
+        if self.recordings > earlier.recordings > 0:
             return self._real_runs == earlier._real_runs
         return self.fingerprint == earlier.fingerprint
 
@@ -154,6 +154,10 @@ class Conclusion:
     @property
     def is_clear(self) -> bool:
         return self.verdict != "inconclusive"
+
+
+def or_nan(predicted: float | None) -> float:
+    return np.nan if predicted is None else predicted
 
 
 def pending(plan: ExperimentPlan, times: Mapping[Slot, float]) -> Iterator[Slot]:
@@ -193,6 +197,8 @@ def _is_settled_after(
 def _look(question: Question, table: Array, risk: float) -> Conclusion:
     estimate = verdicts.estimate(table, np.array(question.signs), risk)
     baseline = float(np.median(table[:, 0])) if len(table) else 0.0
+    if question.predicted_effect_s is None:
+        return Conclusion(estimate, verdicts.weigh(estimate, baseline), len(table))
     verdict = verdicts.judge(question.predicted_effect_s, estimate, baseline, question.bounds_s)
     return Conclusion(estimate, verdict, len(table))
 

@@ -1,8 +1,10 @@
-"""Turning changes into instructions for the injector, whose source is in probe/injector/."""
+"""Turning changes to a recorded run into instructions for the injector."""
 
 import math
-import os
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +17,13 @@ from simspt.engine.cost.work import delayed_ops
 from simspt.engine.scenario import Change, Target
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
-from simspt.graph.sites import Site
+from simspt.graph.sites import DERIVED_KINDS, Site
 from simspt.graph.tables import OpKind
+from simspt.lab.verify.aims import Aim, Sighting, plan_text, treated_points
 from simspt.lab.verify.experiment import InjectionPoint, Subject, TreatmentCombination
+from simspt.lab.verify.extents import CodeFinder, Extent, united
 from simspt.lab.verify.real_runs import is_far
+from simspt.support.arrays import NONE
 from simspt.support.errors import InputError
 
 _HOT_NS = 50e6  # For each thread: a dozen samples even at the kernel's tick.
@@ -40,6 +45,8 @@ def build_injector(command: Sequence[str], subject: Subject, mpicc: str | None =
 
 def can_inject(site: Site) -> bool:
     """Whether a running program shows the injector when it is at `site`."""
+    if site.kind in DERIVED_KINDS:
+        return site.module is not None
     is_python = site.line is not None and site.function is not None and site.file is not None
     return bool(site.addresses) or site.kind == "region" or is_python
 
@@ -58,38 +65,89 @@ def describe(
     graph = recordings[0].graph
     slowed = dict.fromkeys(target for change in changes for target, _ in change.speedups)
     delayed = dict.fromkeys(target for change in changes for target, _ in change.delays)
-    targets = list(slowed | delayed)
-    slowed_kinds = {graph.sites[target.site].kind for target in slowed}
+    aims = _aims([bursts.graph for bursts in recordings], list(slowed | delayed))
+    # A site in several files may be short in any one of them.
+    uses = Counter(aim.targets for aim in aims if aim.sighting is not Sighting.CALLER)
+    is_whole = [aim.sighting is not Sighting.CALLER and uses[aim.targets] == 1 for aim in aims]
     program = _program(graph)
     subject = Subject(
         ranks=graph.ranks,
         program=program,
         build_id=_build_id(graph, program),
-        is_sampled="function" in slowed_kinds,
-        points=[_point(recordings, target.site) for target in targets],
+        is_sampled=any(aim.sighting.is_sampled for aim in aims),
+        points=[*map(partial(_point, recordings), aims, is_whole)],
         is_tree=_is_tree(graph),
     )
-    mpi_window = window == "mpi" and bool((graph.ops.kind == OpKind.INIT).any())
-    timing = bool(slowed_kinds - {"function"}) + 2 * was_crowded(graph)
-    head = f"{mpi_window:d} {timing} {len(targets)}\n"
     sure = [
-        all(_is_sure(bursts, target, point) for bursts in recordings)
-        for target, point in zip(targets, subject.points, strict=True)
+        whole and all(_is_sure(bursts, aim.targets[0], point) for bursts in recordings)
+        for aim, point, whole in zip(aims, subject.points, is_whole, strict=True)
     ]
     treatments = []
     for change, label, time_s in zip(changes, labels, predicted_s, strict=True):
-        touched = {target for target, _ in (*change.speedups, *change.delays)}
-        points = [index for index, target in enumerate(targets) if target in touched]
-        text = head + "".join(_lines(graph, targets, change))
+        text = plan_text(
+            aims,
+            change,
+            partial(_library, graph),
+            mpi_window=window == "mpi" and bool((graph.ops.kind == OpKind.INIT).any()),
+            times_work=not all(recordings[0].is_sampled[target.site] for target in slowed),
+            is_crowded=was_crowded(graph),
+        )
+        points = treated_points(aims, change)
         sure_points = [index for index in points if sure[index]]
         treatments.append(TreatmentCombination(label, time_s, text, points, sure_points))
     return subject, treatments
 
 
+def _aims(recordings: Sequence[Graph], targets: Sequence[Target]) -> list[Aim]:
+    graph, finder, aims = recordings[0], CodeFinder(recordings), list[Aim]()
+    together: dict[tuple[object, ...], dict[Target, list[Extent]]] = defaultdict(dict)
+    for target in targets:
+        sighting, extents, callers = _whereabouts(graph, finder, target.site)
+        if not extents:
+            raise InputError(
+                f"{graph.sites[target.site].name} has no place in the program's code, so nothing "
+                "can be injected there. Choose another site."
+            )
+        # What one glob matches on paths becomes one point for each file and caller.
+        apart = None if sighting in (Sighting.ON_PATH, Sighting.BENEATH) else target
+        together[sighting, target.option or target, apart, *callers][target] = extents
+    for (sighting, option, _, *callers), parts in together.items():  # type: ignore[assignment]
+        extents = [*chain(*parts.values())]
+        extents = united(extents) if sighting.needs_path else extents
+        for caller in callers or [None]:  # type: ignore[list-item]
+            index = NONE if caller is None else len(aims)
+            aims += [Aim(Sighting.CALLER, caller, tuple(parts), option)] if caller else []
+            aims += [Aim(sighting, extent, tuple(parts), option, index) for extent in extents]
+    return aims
+
+
+def _whereabouts(
+    graph: Graph, finder: CodeFinder, index: int
+) -> tuple[Sighting, list[Extent], list[Extent]]:
+    """How a site is seen, its code, and that of the callers that it must have."""
+    site = graph.sites[index]
+    match site.kind:
+        case _ if not can_inject(site):
+            return Sighting.FUNCTION, [], []
+        case "module":
+            return Sighting.MODULE, finder.module(site), []
+        case "loop" | "line":
+            return Sighting.ON_PATH, (finder.loop if site.kind == "loop" else finder.line)(site), []
+        case "under":
+            assert graph.stacks is not None
+            *outer, inner = graph.stacks.functions[index]
+            callers = finder.function(outer[0]) if outer else finder.named_callers(inner)
+            extents = finder.function(inner) if callers or not outer else []
+            return Sighting.BENEATH if callers else Sighting.ON_PATH, extents, callers
+        case "function" if callers := finder.named_callers(index):
+            return Sighting.CALLED, finder.function(index), callers
+    return Sighting(site.kind[0]), [Extent.of(site)], []
+
+
 def _is_sure(bursts: Bursts, target: Target, point: InjectionPoint) -> bool:
     """Whether every run of the recorded program reaches `target`, on its ranks and at its visit."""
     graph = bursts.graph
-    if graph.sites[target.site].kind != "function":
+    if not bursts.is_sampled[target.site]:
         return not point.visits_vary and bool(len(delayed_ops(bursts, target)))
     ranks = range(graph.ranks) if target.ranks is None else target.ranks
     time = (bursts.share_of(target.site) * graph.ops.work)[np.isin(graph.op_rank, ranks)].sum()
@@ -104,61 +162,26 @@ def _build_id(graph: Graph, module: str | None) -> str:
     return str(graph.notes.provenance.get("modules", {}).get(module, {}).get("build_id") or "")
 
 
-def _library(graph: Graph, site: Site) -> str:
-    is_named = site.module != _program(graph) or _is_tree(graph)
-    return site.module or "" if site.addresses and is_named else ""
+def _library(graph: Graph, extent: Extent) -> str:
+    is_named = extent.module != _program(graph) or _is_tree(graph)
+    return extent.module if extent.addresses and is_named else ""
 
 
 def _is_tree(graph: Graph) -> bool:
     return "programs" in graph.notes.provenance
 
 
-def _point(recordings: Sequence[Bursts], index: int) -> InjectionPoint:
-    graph = recordings[0].graph
-    site = graph.sites[index]
-    if not can_inject(site):
-        raise InputError(
-            f"{site.name} has no place in the program's code, so nothing can be injected there. "
-            "Choose another site."
-        )
-    library = _library(graph, site)
+def _point(recordings: Sequence[Bursts], aim: Aim, is_whole: bool) -> InjectionPoint:
+    graph, index = recordings[0].graph, aim.targets[0].site
+    site, library = graph.sites[index], _library(graph, aim.extent)
     build_id = max(_build_id(bursts.graph, library) for bursts in recordings)
     visits = [int(bursts.site_visits[index]) for bursts in recordings]
     vary = bool(sites_that(Trait.RETRIES, [site])[0]) or is_far(min(visits), max(visits))
-    is_hot = site.kind == "function" and all(
-        bursts.site_time[index] > _HOT_NS * len(bursts.graph.threads) for bursts in recordings
+    is_hot = (
+        is_whole
+        and aim.sighting.is_sampled
+        and all(
+            bursts.site_time[index] > _HOT_NS * len(bursts.graph.threads) for bursts in recordings
+        )
     )
     return InjectionPoint(site.name, library, build_id, math.ceil(np.mean(visits)), vary, is_hot)
-
-
-def _lines(graph: Graph, targets: Sequence[Target], change: Change) -> list[str]:
-    options = [target.option or target for target in targets]
-    lines = []
-    for target, option in zip(targets, options, strict=True):
-        site = graph.sites[target.site]
-        delay = sum(ns for delayed, ns in change.delays if delayed == target)
-        slowdown = -sum(share for slowed, share in change.speedups if slowed == target)
-        visit = -1 if target.visit is None else target.visit
-        name = site.name if site.kind == "region" else site.function or ""
-        fields = (
-            *(site.kind[0], options.index(option), float(delay), float(slowdown), visit),
-            *(site.line or 0, _numbers(_rank_bounds(target.ranks)), _numbers(site.addresses)),
-            *map(_text, (_library(graph, site), name, Path(site.file or "").name)),
-        )
-        lines.append(" ".join(map(str, fields)) + "\n")
-    return lines
-
-
-def _rank_bounds(ranks: tuple[int, ...] | None) -> list[int]:
-    if ranks is None:
-        return []
-    spans = np.split(ranks, np.flatnonzero(np.diff(ranks) > 1) + 1)
-    return [int(bound) for span in spans for bound in (span[0], span[-1])]
-
-
-def _numbers(numbers: Sequence[int]) -> str:
-    return " ".join(map(str, (len(numbers), *numbers)))
-
-
-def _text(text: str) -> str:
-    return f"{len(os.fsencode(text))}:{text}"

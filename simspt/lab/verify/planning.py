@@ -5,9 +5,10 @@ A prediction is the mean over all the recordings of the run.
 
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import compress
 from operator import add
 
 import msgspec
@@ -18,12 +19,15 @@ from simspt.analysis.designs import contrasts, resolution_four
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.explain.delay_spread import analytic_effect
 from simspt.analysis.pooling import mean
-from simspt.analysis.screen.factors import Factor, choose_factors, parse_treatment
+from simspt.analysis.screen.factors import Factor, Treatment, choose_factors, parse_treatment
+from simspt.analysis.sites import ChangedWork
 from simspt.analysis.stability import any_order_warnings
+from simspt.analysis.wrappers import wrappers
 from simspt.capture.jobs import JobPosition
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario, Target
 from simspt.graph.graph import Graph
+from simspt.graph.sites import DERIVED_KINDS
 from simspt.lab.verify import injection
 from simspt.lab.verify.experiment import ExperimentPlan, Question
 from simspt.support.arrays import Array
@@ -45,6 +49,31 @@ class TreatmentDesign:
     notes: list[str] = field(default_factory=list)
     is_factorial: bool = False
 
+    @property
+    def changes(self) -> list[Change]:
+        return [sum(compress(self.factors.values(), row), Change()) for row in self.applied]
+
+    @property
+    def labels(self) -> list[str]:
+        return [", ".join(compress(self.factors, row)) or "baseline" for row in self.applied]
+
+    @property
+    def contrasts(self) -> Iterator[tuple[str, list[int], list[int]]]:
+        """For each factor, the treatments that show its effect, and their signs."""
+        for what, applied in zip(self.factors, self.applied.T, strict=True):
+            rows = np.arange(len(applied))
+            compared = rows if self.is_factorial else rows[applied | (rows == 0)]
+            yield what, compared.tolist(), np.where(applied[compared], 1, -1).tolist()
+
+    def budget(self, max_runs: int | None) -> int:
+        width = len(self.applied)
+        if max_runs is not None and max_runs < width:
+            raise InputError(
+                f"--max-runs {max_runs} is less than one round of this experiment, which is "
+                f"{width} runs. An interval needs {2 * width} or more."
+            )
+        return max_runs or max(DEFAULT_RUNS, DEFAULT_ROUNDS * width)
+
 
 def one_at_a_time(ensemble: Ensemble, what_if: Scenario, *, together: bool) -> TreatmentDesign:
     """Each delay and speedup against the baseline, or all of them as one change."""
@@ -58,6 +87,12 @@ def one_at_a_time(ensemble: Ensemble, what_if: Scenario, *, together: bool) -> T
         if what in factors:
             raise InputError(f"{site} is checked twice as the same slowdown. Give it once.")
         factors[what] = _matching_slowdown(ensemble, site, share, notes)
+    return beside_a_baseline(factors, notes, together=together)
+
+
+def beside_a_baseline(
+    factors: dict[str, Change], notes: list[str], *, together: bool
+) -> TreatmentDesign:
     if together:
         factors = {" and ".join(factors): reduce(add, factors.values())}
     applied = np.eye(len(factors) + 1, len(factors), -1, dtype=bool)
@@ -97,26 +132,39 @@ def _of_one_kind(ensemble: Ensemble, targets: Sequence[Target]) -> list[Target]:
 
 def leaders(ensemble: Ensemble, top: int, by: str | None, treatment: str) -> TreatmentDesign:
     """The sites whose speedup gains most, in a design that keeps main effects clear of pairs."""
+    high, notes, usable = injectable(top, treatment), [], list[tuple[str, Target]]()
+    factors = choose_factors(ensemble, by, (), high)
+    if by in DERIVED_KINDS:
+        is_wrapper = wrappers([ChangedWork(*each) for each in ensemble])
+        factors = [f for f in factors if f.target and not is_wrapper[f.target.site]] or factors
+    for factor, target in _by_falling_gain(ensemble, factors):
+        if injection.can_inject(ensemble.typical.graph.sites[target.site]):
+            usable.append((factor.name, target))
+        elif len(usable) < top:
+            notes.append(f"{factor.name} is left out, as it has no place in the program's code.")
+    if not usable:
+        raise InputError("None of these sites can be injected into. Try --by call.")
+    return factorial(usable, top, high, notes)
+
+
+def injectable(top: int, treatment: str) -> Treatment:
     if top < 1:
         raise InputError(f"--top {top} leaves nothing to check. Give 1 or more.")
     high = parse_treatment(treatment)
     if high.slowdown < 0:
         raise InputError(f"A speedup cannot be injected. Use --treatment {-high.slowdown:.0%}.")
-    ranked = _by_falling_gain(ensemble, choose_factors(ensemble, by, (), high))
-    factors: dict[str, Change] = {}
-    notes = []
-    for factor, target in ranked:
-        if len(factors) == top:
-            break
-        what = f"{factor.name} {high}"
-        if not injection.can_inject(ensemble.typical.graph.sites[target.site]):
-            notes.append(f"{factor.name} is left out, as it has no place in the program's code.")
-        elif high.delay:
-            factors[what] = Change(delays=((target, high.delay),))
-        else:
-            factors[what] = Change(speedups=((target, -high.slowdown),))
-    if not factors:
-        raise InputError("None of these sites can be injected into. Try --by call.")
+    return high
+
+
+def factorial(
+    ranked: Sequence[tuple[str, Target]], top: int, high: Treatment, notes: list[str]
+) -> TreatmentDesign:
+    factors = {
+        f"{name} {high}": Change(delays=((target, high.delay),))
+        if high.delay
+        else Change(speedups=((target, -high.slowdown),))
+        for name, target in ranked[:top]
+    }
     if len(factors) < top:
         notes.append(f"This run has only {counted(len(factors), 'such site')} to check.")
     design = resolution_four(len(factors))
@@ -140,21 +188,11 @@ def make_plan(
     stops_early: bool,
     seed: int | None,
 ) -> ExperimentPlan:
-    names, width = np.array(list(layout.factors), object), len(layout.applied)
-    changes = [
-        reduce(add, (layout.factors[name] for name in names[row]), Change())
-        for row in layout.applied
-    ]
-    if max_runs is not None and max_runs < width:
-        raise InputError(
-            f"--max-runs {max_runs} is less than one round of this experiment, which is {width} "
-            f"runs. An interval needs {2 * width} or more."
-        )
+    changes, budget = layout.changes, layout.budget(max_runs)
     by_recording = [replay.run_times(changes) for replay in ensemble.replays]
     predicted = mean(by_recording) / NS_PER_S
-    labels = [", ".join(names[row]) or "baseline" for row in layout.applied]
     subject, treatments = injection.describe(
-        ensemble.bursts, changes, labels, predicted.tolist(), window
+        ensemble.bursts, changes, layout.labels, predicted.tolist(), window
     )
     everything = reduce(add, layout.factors.values())
     unstable = any_order_warnings(ensemble, [everything] * len(ensemble))
@@ -171,7 +209,7 @@ def make_plan(
             replace(question, bounds_s=(low, high) if low < high else None)
             for question, (low, high) in zip(questions, limits.tolist(), strict=True)
         ],
-        max_runs=max_runs or max(DEFAULT_RUNS, DEFAULT_ROUNDS * width),
+        max_runs=budget,
         stops_early=stops_early,
         seed=secrets.randbelow(10**9) if seed is None else seed,
         notes=layout.notes,
@@ -218,12 +256,9 @@ def _analytic_effects(replay: Replay, changes: Sequence[Change]) -> Array:
 
 def _questions(layout: TreatmentDesign, simulated: Array, analytic: Array) -> list[Question]:
     questions = []
-    for what, applied in zip(layout.factors, layout.applied.T, strict=True):
-        rows = np.arange(len(applied))
-        compared = rows if layout.is_factorial else rows[applied | (rows == 0)]
-        signs = np.where(applied[compared], 1, -1)
+    for what, compared, signs in layout.contrasts:
         both = np.column_stack([simulated, analytic])[compared]
-        by_replay, by_model = contrasts(signs[:, None], both)[0].tolist()
+        by_replay, by_model = contrasts(np.c_[signs], both)[0].tolist()
         by_model = None if math.isnan(by_model) else by_model
-        questions.append(Question(what, compared.tolist(), signs.tolist(), by_replay, by_model))
+        questions.append(Question(what, compared, signs, by_replay, by_model))
     return questions

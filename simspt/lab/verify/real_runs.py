@@ -99,7 +99,7 @@ def _run(
 
 def settings(injector: Probe, subject: Subject, folder: Path) -> dict[str, str]:
     """The environment of a run whose plan and reports are in `folder`."""
-    own = {"SIMSPT_RANKS": str(subject.ranks), "SIMSPT_INJECT": str(folder)}
+    own = {"SIMSPT_RANKS": str(subject.ranks or 1), "SIMSPT_INJECT": str(folder)}
     return injector.variables(None) | own | ({"SIMSPT_TREE": "1"} if subject.is_tree else {})
 
 
@@ -115,12 +115,17 @@ def read_run(plan: ExperimentPlan, treatment: int, folder: Path) -> tuple[float,
     """
     subject = plan.subject
     everyone = [_read_report(path, subject) for path in sorted(folder.glob("report-*"))]
-    reports = _recorded_tree(plan, everyone) if subject.is_tree else _recorded_job(plan, everyone)
+    choose = _recorded_tree if subject.is_tree else _recorded_job if subject.ranks else _longest_job
+    reports = choose(plan, everyone)
     warnings = []
     for index, point in enumerate(subject.points):
         if problem := _point_mismatch(point, index, reports):
             raise _other_program(plan, problem)
         visits = sum(report.visits[index] for report in reports)
+        if not subject.ranks and not visits:
+            warnings.append(
+                f"A run was never seen at {point.name}. This input spends little or no time there."
+            )
         if point.visits and not point.visits_vary and is_far(visits, point.visits):
             warnings.append(
                 f"Real runs visit {point.name} {'more' if visits > point.visits else 'less'} often "
@@ -151,7 +156,7 @@ def _read_report(path: Path, subject: Subject) -> ProcessReport:
             raise ValueError
         return ProcessReport(
             rank=int(rank),
-            world_size=int(size) or subject.ranks,
+            world_size=int(size) or subject.ranks or 1,
             launch=launch_name,
             arguments=arguments,
             began_ns=int(began),
@@ -209,6 +214,26 @@ def _recorded_job(plan: ExperimentPlan, everyone: list[ProcessReport]) -> list[P
     )
 
 
+def _longest_job(plan: ExperimentPlan, everyone: list[ProcessReport]) -> list[ProcessReport]:
+    """Where no recording tells which of the command's jobs is meant."""
+    subject = plan.subject
+    reports = [
+        report
+        for report in sorted(everyone, key=lambda report: report.began_ns)
+        if (_is_program(subject, report.program) if subject.program else any(report.modules))
+    ]
+    worlds = list(chain.from_iterable(launches_of(reports)))
+    whole = [w for w in worlds if [report.rank for report in w] == [*range(w[0].world_size)]]
+    if not whole:
+        problem = "only some ranks of its job reported"
+        if not worlds and subject.program:
+            problem = _mismatch(subject, everyone, worlds)
+        elif not worlds:
+            problem = f"none of its programs loaded {subject.points[0].module} and ran to its end"
+        raise _other_program(plan, problem)
+    return max(whole, key=lambda world: max(report.window_ns for report in world))
+
+
 def _is_program(subject: Subject, path: str) -> bool:
     if subject.build_id and (found := build_id(path)):  # A file on another host has none here.
         return found == subject.build_id
@@ -220,6 +245,8 @@ def _quoted(plan: ExperimentPlan) -> str:
 
 
 def _other_program(plan: ExperimentPlan, problem: str) -> InputError:
+    if not plan.recordings:
+        return InputError(f"{_quoted(plan)} does not run the inspected code: {problem}.")
     return InputError(
         f"{_quoted(plan)} is not the recorded program: {problem}. "
         "Give the command that was recorded, or record this one."
@@ -278,6 +305,8 @@ def _untreated(
             f"it never reached {points[sure[0]].name} on the ranks or at the visit asked for. "
             "Give it the input that was recorded."
         )
+    if treatment.predicted_s is None or baseline_s is None:
+        return None
     # Samples may fairly miss a function that is too brief to matter.
     is_brief = abs(treatment.predicted_s - baseline_s) < HARMLESS * baseline_s
     is_excused = is_brief and not any(points[index].visits for index in missed)

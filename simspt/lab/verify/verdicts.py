@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 from simspt.analysis.designs import contrasts
 from simspt.support.arrays import Array
 
-Verdict = Literal["confirmed", "within bounds", "refuted", "inconclusive"]
+Verdict = Literal["confirmed", "within bounds", "refuted", "matters", "harmless", "inconclusive"]
 
 TOLERANCE = 0.15  # Of the predicted effect.
 HARMLESS = 0.02  # Of the run time.
@@ -84,6 +84,14 @@ def judge(
         return likely
     allowed = _against(*bounds, measured, run_time)
     return "within bounds" if allowed == "confirmed" else allowed
+
+
+def weigh(measured: Estimate, run_time: float) -> Verdict:
+    """The verdict where nothing was predicted."""
+    if _against(0, 0, measured, run_time) == "confirmed":
+        return "harmless"
+    is_real = measured.low > 0 or measured.high < 0
+    return "matters" if is_real and abs(measured.effect) > HARMLESS * run_time else "inconclusive"
 
 
 def _against(least: float, most: float, measured: Estimate, run_time: float) -> Verdict:

@@ -23,6 +23,7 @@ struct open_point {
 static __thread struct ledger {
     double debt_ns, burst_ns;
     uint64_t working_since;
+    uint64_t sampled_at; /* By the CPU clock, or 0 if a call or a delay has come since. */
     int open_count;
     struct open_point open[MAX_OPEN];
 } ledger __attribute__((tls_model("initial-exec")));
@@ -53,6 +54,7 @@ static uint64_t own_time(void)
 
 static void pay(void)
 {
+    ledger.sampled_at = 0;
     if (ledger.debt_ns <= 0) return;
     uint64_t until = own_time() + (uint64_t)ledger.debt_ns;
     ledger.debt_ns = 0;
@@ -186,13 +188,29 @@ void simspt_on_hold(uintptr_t lock, uintptr_t caller, bool taken)
     if (taken) start_work();
 }
 
-void simspt_on_sample(uintptr_t address, uint64_t weight_ns)
+/* Samples that fall in the kernel are lost. A subtree or loop holds the system time that it causes,
+ * so there the next sample stands for them. */
+static uint64_t time_in_kernel(uint64_t weight_ns)
 {
-    if (!injector_in_window) return;
+    uint64_t before = ledger.sampled_at;
+    ledger.sampled_at = simspt_read_clock(CLOCK_THREAD_CPUTIME_ID);
+    uint64_t periods = before ? (ledger.sampled_at - before + weight_ns / 2) / weight_ns : 0;
+    return periods > 1 ? (periods - 1) * weight_ns : 0;
+}
+
+void simspt_on_sample(uintptr_t address, uint64_t weight_ns, const struct call_path *path)
+{
+    if (!injector_in_window || !weight_ns) return;
     double work = (double)weight_ns;
-    EACH_POINT(point)
-        if (point->kind == AT_FUNCTION && injector_is_at(point, address) && injector_visit(point))
-            lengthen(&work, point);
+    double system = injection.needs_paths && path ? (double)time_in_kernel(weight_ns) : 0;
+    int slowed = -1; /* The points of one option follow each other. */
+    EACH_POINT(point) {
+        if (!injector_finds(point, address, path) || !injector_visit(point)) continue;
+        if (point->option == slowed) continue;
+        slowed = point->option;
+        lengthen(&work, point);
+        if (point->kind == ON_PATH || point->kind == BENEATH) lengthen(&system, point);
+    }
     if (ledger.debt_ns > 0) pthread_setspecific(thread_exit, &ledger);
 }
 

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct plan injection;
 
@@ -35,6 +36,27 @@ static bool read_point(FILE *file, struct point *point)
         && read_text(file, &point->file);
 }
 
+static bool is_same_code(const struct point *a, const struct point *b)
+{
+    return a->address_count == b->address_count && !strcmp(a->module, b->module)
+        && !memcmp(a->addresses, b->addresses, (size_t)a->address_count * sizeof *a->addresses);
+}
+
+static bool read_path_point(FILE *file, struct point *point)
+{
+    static uint64_t next_bit = 1;
+    bool has_caller = point->kind == BENEATH || point->kind == CALLED;
+    if (!has_caller && point->kind != ON_PATH && point->kind != CALLER) return true;
+    injection.needs_paths = true;
+    point->bit = next_bit;
+    next_bit <<= 1;
+    if (!has_caller) return true;
+    if (fscanf(file, "%ld", &point->caller) != 1) return false;
+    if (point->caller < 0 || point->caller >= point - injection.points) return false;
+    point->may_be_inlined = !is_same_code(point, injection.points + point->caller);
+    return true;
+}
+
 static bool read_points(FILE *file)
 {
     int mpi_window, timing;
@@ -42,7 +64,8 @@ static bool read_points(FILE *file)
     if (fscanf(file, "%d %d %ld", &mpi_window, &timing, &count) != 3 || count < 0) return false;
     if (!(injection.points = calloc((size_t)count + 1, sizeof *injection.points))) return false;
     for (long i = 0; i < count; i++)
-        if (!read_point(file, injection.points + i)) return false;
+        if (!read_point(file, injection.points + i) || !read_path_point(file, injection.points + i))
+            return false;
     injection.mpi_window = mpi_window;
     injection.times_work = timing & 1;
     injection.is_crowded = timing & 2 && simspt_has_true_clock();

@@ -14,6 +14,16 @@ static bool is_missing(const struct point *point)
     return point->address_count && !__atomic_load_n(&point->path, __ATOMIC_ACQUIRE);
 }
 
+static void cover_module(struct point *point, const struct dl_phdr_info *info)
+{
+    for (int i = 0; i < info->dlpi_phnum; i++) {
+        const ElfW(Phdr) *part = info->dlpi_phdr + i;
+        if (part->p_type != PT_LOAD || !(part->p_flags & PF_X)) continue;
+        if (!point->addresses[1]) point->addresses[0] = (long)part->p_vaddr;
+        point->addresses[1] = (long)(part->p_vaddr + part->p_memsz);
+    }
+}
+
 /* The dynamic linker holds its lock during a search, so searches never overlap. */
 static int try_module(struct dl_phdr_info *info, size_t size, void *is_first)
 {
@@ -29,6 +39,7 @@ static int try_module(struct dl_phdr_info *info, size_t size, void *is_first)
     EACH_POINT(point) {
         if (!is_missing(point) || strcmp(point->module, name)) continue;
         point->bias = info->dlpi_addr;
+        if (point->kind == IN_MODULE) cover_module(point, info);
         __atomic_store_n(&point->path, strdup(path), __ATOMIC_RELEASE);
     }
     return 0;

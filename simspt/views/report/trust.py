@@ -15,7 +15,7 @@ from simspt.views.bounds import not_shown
 if TYPE_CHECKING:
     from simspt.analysis.report import Study
 
-VERDICTS = ("confirmed", "within bounds", "refuted", "inconclusive")
+VERDICTS = ("confirmed", "within bounds", "refuted", "matters", "harmless", "inconclusive")
 _CLOSE = 0.02  # Of the run time.
 
 

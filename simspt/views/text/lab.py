@@ -26,6 +26,8 @@ _VERDICTS = {
     "confirmed": "the real effect is within 15% of the prediction, or both are under 2% of the run",
     "within bounds": "the real effect fits another reading of the recording than the likely one",
     "refuted": "the real effect is not the predicted one; do not rely on the replay there",
+    "matters": "slowing it really moves the run time, by 2% or more",
+    "harmless": "slowing it moves the run time by under 2%",
     "inconclusive": "noise hides the answer; try a larger change or more --max-runs",
 }
 
@@ -56,6 +58,8 @@ def _verdicts(result: Verification) -> None:
     }
     if rows.analytic_effect_s.isna().all():
         del columns["Analytic"]
+    if rows.predicted_effect_s.isna().all():
+        del columns["Simulated"]
     if not result.bounds_from:
         del columns["Bounds"]
     table(list(columns), zip(*columns.values(), strict=True), f"<{'>' * (len(columns) - 2)}<")
