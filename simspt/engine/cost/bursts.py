@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from simspt.engine.anchor.readings import Doubt, Judge, Reading
-from simspt.engine.cost.profiles import Profiles, Shares, fold
+from simspt.engine.cost.profiles import Folding, Profiles, Shares
 from simspt.engine.cost.stack_shares import StackShares
 from simspt.graph.graph import Graph
 from simspt.graph.sites import DERIVED_KINDS, SAMPLED_KINDS, SiteKind
@@ -21,7 +21,9 @@ from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, range
 
 
 class Bursts:
-    def __init__(self, graph: Graph, reading: Reading | None = None) -> None:
+    def __init__(
+        self, graph: Graph, reading: Reading | None = None, foldings: list[Folding] | None = None
+    ) -> None:
         self.graph, judge = graph, Judge(reading)
         ops = graph.ops
         self.kinds = np.array([site.kind for site in graph.sites], str)
@@ -29,11 +31,11 @@ class Bursts:
         ending_call = self._ending_calls()
         holding, lock_shares = _held_locks(graph)
         keys = [ops.site, ops.context, ending_call]
-        family = np.where(ending_call < 0, ops.site, ending_call)
-        by_function = fold(graph, family, judge) if len(graph.samples) else None
-        by_stack = (
-            fold(graph, family, judge, graph.stacks) if by_function and graph.stacks else None
-        )
+        if foldings is None and len(graph.samples):
+            family = np.where(ending_call < 0, ops.site, ending_call)
+            foldings = [Folding(graph, family, by) for by in dict.fromkeys([None, graph.stacks])]
+        self._foldings = foldings
+        by_function, by_stack, *_ = *(each.profiles(judge) for each in foldings or ()), None, None
         keys += [profiles.of_op for profiles in (by_function, by_stack) if profiles]
         if len(graph.holds):
             releases = np.full(len(ops), NONE, np.int32)
@@ -67,7 +69,7 @@ class Bursts:
 
     def read_as(self, reading: Reading) -> Self:
         if reading.doubt is not Doubt.SHARES:
-            return type(self)(self.graph, reading)
+            return type(self)(self.graph, reading, self._foldings)
         leaning = copy.copy(self)
         leaning.lean = 1 if reading.verdict else -1
         return leaning

@@ -35,38 +35,48 @@ class Profiles(NamedTuple):
     precision: Array  # By profile: how many independent samples its shares are worth.
 
 
-def fold(graph: Graph, ending_site: Array, judge: Judge, stacks: Stacks | None = None) -> Profiles:
-    ops, samples = graph.ops, graph.samples.take(np.argsort(graph.samples.op, kind="stable"))
-    stack = samples.site if stacks is None else stacks.of(samples)
-    samples, _ = merged(samples, stack)
-    profile, first = group_ids(ending_site, ops.context)
-    families, members = len(first), np.argsort(profile, kind="stable")
-    bounds, rows_of_op = offsets(profile, families), offsets(samples.op, len(ops))
-    _, distinct = group_ids(profile[samples.op], samples.site)
-    is_mixed = np.bincount(profile[samples.op[distinct]], minlength=families) > 1
-    weight = samples.count.astype(float)
-    lender, precision = np.arange(len(ops)), [np.full(families, np.inf)]
-    kind_of = partial(BurstKind, graph, samples, rows_of_op)
-    see = (lambda some: [kind_of(some)]) if stacks is None else SiteContrasts(stacks, kind_of).views
-    for family in np.flatnonzero(is_mixed).tolist():
-        for views in _alike(see, members[bounds[family] : bounds[family + 1]]):
+class Folding:
+    """The kinds of burst in a recording. Finding them is slow, and no reading changes them."""
+
+    def __init__(self, graph: Graph, ending_site: Array, stacks: Stacks | None = None) -> None:
+        ops, samples = graph.ops, graph.samples.take(np.argsort(graph.samples.op, kind="stable"))
+        samples, _ = merged(samples, samples.site if stacks is None else stacks.of(samples))
+        family, first = group_ids(ending_site, ops.context)
+        families, members = len(first), np.argsort(family, kind="stable")
+        bounds, rows_of_op = offsets(family, families), offsets(samples.op, len(ops))
+        _, distinct = group_ids(family[samples.op], samples.site)
+        is_mixed = np.bincount(family[samples.op[distinct]], minlength=families) > 1
+        kind_of = partial(BurstKind, graph, samples, rows_of_op)
+        see = SiteContrasts(stacks, kind_of).views if stacks else lambda some: [kind_of(some)]
+        self._samples, self._family, self._families = samples, family.astype(np.int32), families
+        self._kinds = [
+            views
+            for each in np.flatnonzero(is_mixed).tolist()
+            for views in _alike(see, members[bounds[each] : bounds[each + 1]])
+        ]
+
+    def profiles(self, judge: Judge) -> Profiles:
+        samples, profile, count = self._samples, self._family.astype(np.int64), self._families
+        weight = samples.count.astype(float)
+        lender, precision = np.arange(len(profile)), [np.full(count, np.inf)]
+        for views in self._kinds:
             kind = views[0]
             own, lender[kind.ops] = _borrowing(views, judge)
-            number = families + np.zeros(len(kind.ops), int)
-            number[own] += 1 + kind.patterns(own)
-            profile[kind.ops], count = number, int(number.max()) + 1 - families
+            number = np.zeros(len(kind.ops), int)
+            number[own] = 1 + kind.patterns(own)
+            profile[kind.ops] = count + number
             weight[kind.rows], worth = _weights(views)
-            precision.append(np.full(count, worth))
-            families += count
-    owner = profile[samples.op]
-    entry, first = group_ids(owner, samples.site)
-    total = np.bincount(owner, weight, families)
-    share = np.bincount(entry, weight) / np.where(total > 0, total, 1)[owner[first]]
-    return Profiles(
-        np.where(total[profile[lender]] > 0, profile[lender], NONE),
-        Shares(owner[first], samples.site[first], share),
-        np.concatenate(precision),
-    )
+            precision.append(np.full(number.max() + 1, worth))
+            count += len(precision[-1])
+        owner = profile[samples.op]
+        entry, first = group_ids(owner, samples.site)
+        total = np.bincount(owner, weight, count)
+        share = np.bincount(entry, weight) / np.where(total > 0, total, 1)[owner[first]]
+        return Profiles(
+            np.where(total[profile[lender]] > 0, profile[lender], NONE),
+            Shares(owner[first], samples.site[first], share),
+            np.concatenate(precision),
+        )
 
 
 def _alike(see: Callable[[Array], Views], ops: Array) -> Iterator[Views]:
