@@ -28,7 +28,7 @@ def wrappers(recordings: Sequence[ChangedWork]) -> Array:
     # What holds tasks is the program that they all run.
     found = has_little & np.isin(kinds, ["region", "line"]) & graph.ordered
     if graph.stacks is not None:
-        found |= _holding(recordings, NEARLY_ALL) | (has_little & _passes_on(recordings[0]))
+        found |= _holding(recordings, NEARLY_ALL) | _passes_on(recordings[0], has_little)
     return np.asarray(found)
 
 
@@ -57,9 +57,16 @@ def _is_entry(site: Site) -> bool:
     return site.kind == "under" and bool(_ENTRY.fullmatch(site.name))
 
 
-def _passes_on(work: ChangedWork) -> Array:
-    """True for a subtree or loop that is hardly more than one further in."""
-    stacks, kinds, time = work.bursts.graph.stacks, work.bursts.kinds, work.site_time
+def _has_name(site: Site) -> bool:
+    return not (
+        site.module and (site.function or "").startswith((f"{site.module} ", f"{site.module}+"))
+    )
+
+
+def _passes_on(work: ChangedWork, has_little: Array) -> Array:
+    """True for a subtree or loop that is hardly more than one further in, or than its thread."""
+    graph, kinds, time = work.bursts.graph, work.bursts.kinds, work.site_time
+    stacks = graph.stacks
     assert stacks is not None
     found, by_stack = np.zeros(len(kinds), bool), work.by_stack(work.work)
     for kind in ("under", "loop"):
@@ -70,6 +77,15 @@ def _passes_on(work: ChangedWork) -> Array:
         members = stacks.members[:, sites]
         common = (members.T @ members.multiply(by_stack[:, None])).toarray()
         is_same = common >= _PASSED_ON * np.maximum.outer(time[sites], time[sites])
+        is_entry = np.array([_is_entry(graph.sites[site]) for site in sites.tolist()], bool)
+        for site in sites[is_same[is_entry].any(axis=0) & has_little[sites]].tolist():
+            inside = stacks.inside(site)  # All of a thread, which is advice if it does one thing.
+            largest = np.bincount(stacks.function[inside], by_stack[inside]).max()
+            found[site] = largest < NEARLY_ALL * time[site]
         # Sites are numbered with callers first, and the sort has kept equal ones in that order.
-        found[sites] = np.triu(is_same, 1).any(axis=1)
+        is_same = np.triu(is_same, 1)
+        # Nameless code is better known by the function that it is under.
+        is_named = np.array([_has_name(graph.sites[site]) for site in sites.tolist()], bool)
+        found[sites] |= has_little[sites] & (is_same & is_named).any(axis=1)
+        found[sites] |= ~is_named & is_same.any(axis=0)
     return found

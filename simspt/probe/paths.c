@@ -133,6 +133,7 @@ struct origin simspt_note_origin(void)
 {
     struct origin origin = {PATH_UNKNOWN};
     struct call_path path;
+    if (simspt_on_origin) return (struct origin){simspt_on_origin()};
     if (!simspt_self.buffer || !simspt_self.depth || !simspt_sample_period) return origin;
     simspt_find_path(NULL, &path);
     if (path.is_continued) origin = simspt_continuation.origin;

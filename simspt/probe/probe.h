@@ -230,7 +230,12 @@ uint32_t simspt_note_own_stack(void); /* Returns its digest. */
  * called whether or not anything is recorded; the last one from a signal handler. */
 void simspt_on_call(const struct call *call, uintptr_t caller) __attribute__((weak));
 void simspt_on_return(const struct call *call, uintptr_t caller) __attribute__((weak));
-void simspt_on_sample(uintptr_t address, uint64_t weight_ns) __attribute__((weak));
+struct call_path;
+void simspt_on_sample(uintptr_t address, uint64_t weight_ns, const struct call_path *path)
+    __attribute__((weak));
+
+/* Where a region is opened or a task made. The answer becomes the `root` of its samples' paths. */
+uint64_t simspt_on_origin(void) __attribute__((weak));
 
 /* Before _exit or exec, which run no handlers. */
 void simspt_on_last_call(bool is_exec) __attribute__((weak));

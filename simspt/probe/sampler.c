@@ -72,9 +72,9 @@ uintptr_t simspt_program_counter(const void *signal_context)
 }
 
 static struct record *note_sample(enum sample_kind kind, uintptr_t address, uint64_t time,
-                                  uint64_t weight)
+                                  uint64_t weight, const struct call_path *path)
 {
-    if (simspt_on_sample) simspt_on_sample(address, weight);
+    if (simspt_on_sample) simspt_on_sample(address, weight, path);
     uintptr_t recorded = simspt_as_recorded(address);
     return simspt_note(&(struct record){RECORD_SAMPLE, kind, .sample = {recorded, time, weight}});
 }
@@ -97,7 +97,7 @@ static void account_for_gap(uint64_t now, uint64_t ran)
     struct rusage before = look_at_usage();
     if (gap <= simspt_long_gap + ran) return;
     bool blocked = before.ru_nvcsw != sampler.usage.ru_nvcsw && !simspt_cpu_clock;
-    if (blocked) note_sample(SAMPLE_PLAIN, ADDRESS_SYSTEM, now, gap - ran);
+    if (blocked) note_sample(SAMPLE_PLAIN, ADDRESS_SYSTEM, now, gap - ran, NULL);
 }
 
 void simspt_account_for_gap(uint64_t now) { account_for_gap(now, simspt_take_missed()); }
@@ -109,7 +109,7 @@ static struct record *note_running(enum sample_kind kind, const void *context, u
     simspt_find_path(context, &path);
     uintptr_t in_python = simspt_python_function(), address = in_python ? in_python : path.charged;
     uint64_t id = simspt_note_path(&path, address);
-    struct record *sample = note_sample(kind, address, time, weight);
+    struct record *sample = note_sample(kind, address, time, weight, &path);
     if (sample) sample->sample.path = id;
     return sample;
 }
@@ -294,7 +294,7 @@ void simspt_charge_sleep(uintptr_t return_address, uint64_t start)
     struct call_path path;
     simspt_find_path(NULL, &path);
     uint64_t id = simspt_note_path(&path, sleeper);
-    struct record *sample = note_sample(SAMPLE_SLEEP, sleeper, now, now - start);
+    struct record *sample = note_sample(SAMPLE_SLEEP, sleeper, now, now - start, &path);
     if (sample) sample->count = stack, sample->sample.path = id;
     look_at_usage();
     sampler.sleeps = false;

@@ -68,11 +68,13 @@ class CodeFinder:
             for graph in recordings
             for name, found in graph.notes.provenance.get("modules", {}).items()
         }
+        self._sampled = {s for graph in recordings for s in np.unique(graph.samples.site).tolist()}
         self._symbols, self._code = cache(self._read), cache(MachineCode)
         # By the name of a function, loop or line: each function that holds it, and where.
         self._seen = defaultdict[str, defaultdict[int, set[int]]](lambda: defaultdict(set))
         self._callers = defaultdict[int, set[int]](set)
         for paths in (graph.paths for graph in recordings):
+            callers: list[int] = []  # By row: the function of the nearest frame.
             columns = paths.site, paths.parent, paths.line, paths.address, paths.is_loop
             for site, parent, line, at, is_loop in zip(*(c.tolist() for c in columns), strict=True):
                 holder = self._sites[site]
@@ -81,8 +83,10 @@ class CodeFinder:
                     names.append(line_name(holder.file, line))
                 for name in names:
                     self._seen[name][site].add(at)
-                if parent != NONE and paths.site[parent] != site:
-                    self._callers[site].add(int(paths.site[parent]))
+                caller = callers[parent] if parent != NONE else NONE
+                callers.append(caller if is_loop else site)
+                if not is_loop and caller not in (NONE, site):
+                    self._callers[site].add(caller)
 
     def module(self, site: Site) -> list[Extent]:
         """The injector finds a binary's code itself, so any piece will do."""
@@ -108,8 +112,8 @@ class CodeFinder:
         """For nameless code that another site has too, the functions that tell it apart."""
         site = self._sites[index]
         pieces = set(site.addresses[::2])
-        others = (s for s in self._sites if s.kind == "function" and s.module == site.module)
-        if not any(s.id != site.id and pieces.intersection(s.addresses[::2]) for s in others):
+        others = (self._sites[other] for other in self._sampled - {index})
+        if not any(s.module == site.module and pieces & {*s.addresses[::2]} for s in others):
             return []
         return united(each for caller in self._callers[index] for each in self.function(caller))
 

@@ -1,4 +1,4 @@
-/* Whether a sample lies in one of the plan's points. All of this is safe in a signal handler. */
+/* Whether a sample lies in one of the plan's points. Samples ask this in a signal handler. */
 #include "injector.h"
 
 #include <string.h>
@@ -75,11 +75,14 @@ bool injector_finds(const struct point *point, uintptr_t address, const struct c
     }
 }
 
-uint64_t simspt_on_origin(const struct call_path *path)
+uint64_t simspt_on_origin(void)
 {
+    if (!injection.needs_paths) return 0;
     uint64_t found = 0;
+    struct call_path path;
     injector_find_modules();
+    simspt_find_path(NULL, &path);
     EACH_POINT(point)
-        if (point->bit && is_on_path(point, path)) found |= point->bit;
+        if (point->bit && is_on_path(point, &path)) found |= point->bit;
     return found;
 }
