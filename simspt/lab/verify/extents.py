@@ -10,7 +10,7 @@ import numpy as np
 
 from simspt.capture.machine_code import MachineCode
 from simspt.capture.symbols import SourcePlace, Symbols
-from simspt.graph.deriving import loop_at
+from simspt.graph.deriving import name_of_loop
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site, line_name
 from simspt.support.arrays import NONE, ranges
@@ -78,7 +78,7 @@ class CodeFinder:
             columns = paths.site, paths.parent, paths.line, paths.address, paths.is_loop
             for site, parent, line, at, is_loop in zip(*(c.tolist() for c in columns), strict=True):
                 holder = self._sites[site]
-                names = [loop_at(holder, line, at)] if is_loop else [f"under:{holder.name}"]
+                names = [name_of_loop(holder, line, at)] if is_loop else [f"under:{holder.name}"]
                 if holder.file and line > 0 and not is_loop:
                     names.append(line_name(holder.file, line))
                 for name in names:
