@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,7 +73,8 @@ def callers_only(recordings: Sequence[Graph]) -> Array:
     sites = len(recordings[0].sites)
     on_path = among(sites, *(graph.paths.site for graph in recordings))
     is_function = np.array([site.kind == "function" for site in recordings[0].sites], bool)
-    return on_path & is_function & ~among(sites, *(graph.samples.site for graph in recordings))
+    is_sampled = among(sites, *(graph.samples.site for graph in recordings))
+    return np.asarray(on_path & is_function & ~is_sampled)
 
 
 def samples_under(graph: Graph, functions: Sequence[int]) -> int:
@@ -223,7 +224,7 @@ def name_of_loop(holder: Site, line: int, address: int) -> str:
     return loop_name(holder.file, max(line, 0), holder.name, head - start)
 
 
-def _place(function: Site, line: int | None) -> dict[str, object]:
+def _place(function: Site, line: int | None) -> dict[str, Any]:
     name = function.function or function.name
     return {"function": name, "file": function.file, "line": line, "module": function.module}
 

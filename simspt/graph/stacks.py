@@ -56,4 +56,4 @@ class Stacks:
 
 
 def key_of(samples: Samples) -> Array:
-    return (samples.path.astype(np.int64) + 1 << 32) + samples.site
+    return np.asarray(((samples.path.astype(np.int64) + 1) << 32) + samples.site)

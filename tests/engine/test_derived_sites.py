@@ -254,6 +254,15 @@ def test_small_callers_take_turns_beside_much_larger_code():
     assert -result.effect_s < 0.01 * result.baseline_s  # Their mean would save 5.5%.
 
 
+def test_places_sharpen_the_share_of_code_in_the_middle_of_its_bursts():
+    """By chance alone, a share of a fifth from 500 samples is off by 9% of itself."""
+    lengths = np.random.default_rng(0).uniform(0.18e6, 0.22e6, (1, 500))
+    paths = {f"main:{line} > f:1": lengths for line in range(1, 6)}
+    runs = [sampled(paths, seed) for seed in range(6)]
+    gains = [simspt.predict(r, speedup={"line:main.c:3": "100%"}, **IDEAL).effect_s for r in runs]
+    assert gains == pytest.approx([-lengths.sum() / 1e9] * len(runs), rel=0.05)
+
+
 def test_turns_that_samples_cannot_show_are_within_the_bounds():
     run, true = by_turns("turns at random", 50e3, lines=1)
     result = simspt.predict(run, speedup={"under:a": "75%"}, **IDEAL)

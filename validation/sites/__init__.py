@@ -59,7 +59,7 @@ def measure(setup: Setup) -> dict[str, Any]:
 
 def _gains(command: list[str], turns: int, setup: Setup) -> list[list[float]]:
     """The real changes alternate within one run, so that the processor's drift hits all alike."""
-    steps = "45" if setup.quick else "450"
+    steps = "45" if setup.quick else "660"
     unchanged, *changed = map(float, printed([*command, steps, str(turns), str(LEFT)]).split())
     simspt.record([*command, steps, str(turns)], "run.sspt", stdout=subprocess.DEVNULL)
     recording, pairs = simspt.load("run.sspt"), []

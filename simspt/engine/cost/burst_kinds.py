@@ -23,6 +23,7 @@ _ENOUGH_SAMPLES = 32  # For each part of a split that rests on length alone.
 _VARIANCE_A_BOUNDARY = 0.35
 _SPARSE = 1.3  # Samples in a row. With more, their mean place says too little of each.
 _SAMPLES_A_PART = 3
+_ORDERLY = 0.5  # How often neighbours by place differ, as a share of what chance gives.
 
 
 class BurstKind:
@@ -118,18 +119,21 @@ class BurstKind:
         Chance puts more samples into one part of the bursts than into another. Where the place
         tells the function, that error goes once each part counts as much as it is long.
         """
-        count, place = self._rows.count, self._rows.place
-        is_sparse = self._rows.independent.mean() < _SPARSE and not np.isnan(place).any()
-        if not (self.mixture and is_sparse and self.runs_in_order):
-            return self.samples.count, float(self.worth.sum())
+        count, place = self.samples.count, self.samples.place
+        is_sparse = self.samples.independent.mean() < _SPARSE and not np.isnan(place).any()
+        if not (self.mixture and is_sparse):
+            return count, float(self.worth.sum())
         order = np.argsort(place)
+        changes = np.count_nonzero(np.diff(self._function[self._merged[order]]))
+        # Code in the middle of its bursts, or at several places in them, shows no trend.
+        has_places = changes + _FEWEST_SAMPLES < _ORDERLY * self.mixture * len(order)
+        if not (has_places or self.runs_in_order):
+            return count, float(self.worth.sum())
         part = np.empty(len(order), int)
         part[order] = np.arange(len(order)) // _SAMPLES_A_PART
         cuts = np.arange(_SAMPLES_A_PART, len(order), _SAMPLES_A_PART)
         length = np.diff((place[order[cuts - 1]] + place[order[cuts]]) / 2, prepend=0, append=1)
         weight = count * (length / np.bincount(part, count))[part] * count.sum()
-        changes = np.count_nonzero(np.diff(self._function[order]))
-        weight = self.samples.count * (weight / count)[self._merged]
         return weight, float(self.worth.sum() * max(self.mixture * len(order) / max(changes, 1), 1))
 
     def borrowing(self, judge: Judge) -> tuple[Array, Array]:

@@ -78,7 +78,7 @@ class Bursts:
     def site_time(self) -> Array:
         """The computation that a speedup of each site would shorten, summed over ranks."""
         work = self.graph.ops.work
-        return self.by_whole_site(work) + self._by_sampled_site(work)
+        return np.asarray(self.by_whole_site(work) + self._by_sampled_site(work))
 
     @cached_property
     def site_visits(self) -> Array:

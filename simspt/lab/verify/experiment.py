@@ -100,6 +100,10 @@ class ExperimentPlan:
         for treatment in self.treatments:
             if not {*treatment.points, *treatment.sure_points} <= points:
                 raise ValueError(f"{treatment.label} names a point that the plan lacks.")
+        predictions = [treatment.predicted_s for treatment in self.treatments]
+        predictions += [question.predicted_effect_s for question in self.questions]
+        if any((each is None) != (self.recordings == 0) for each in predictions):
+            raise ValueError("A plan has predictions if and only if it has a recording.")
         if not self.questions or self.max_runs < len(known):
             raise ValueError("The plan has no round.")
 
