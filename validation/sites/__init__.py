@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import simspt
-from validation.common.building import printed, typical_recording, verified
+from validation.common.building import printed, verified
 from validation.common.measuring import run
 from validation.common.study import Row, Setup, at_most, progress
 
@@ -70,11 +70,11 @@ def _gains(command: list[str], turns: int, setup: Setup) -> list[list[float]]:
 
 
 def _slowdowns(command: list[str], setup: Setup) -> list[list[float]]:
-    command = [*command, "10" if setup.quick else "60", "0"]
+    command = [*command, "10" if setup.quick else "80", "0"]
     speedup = dict.fromkeys(site_names("busy"), "-400%")
     rounds = 1 if setup.quick else 9 if setup.full else 3
-    recording = typical_recording(command, 1 if setup.quick else 3)
-    found = verified(recording, command, speedup=speedup, max_runs=rounds * (1 + len(speedup)))
+    simspt.record(command, "run.sspt", repeat=2 * rounds, stdout=subprocess.DEVNULL)
+    found = verified("run.sspt", command, speedup=speedup, max_runs=rounds * (1 + len(speedup)))
     return [
         [
             row["measured_effect_s"] / found["measured_baseline_s"],
