@@ -9,12 +9,15 @@ import numpy as np
 from simspt.capture import path_records
 from simspt.capture.frames import Level, levels_at
 from simspt.capture.naming import CodePoint, Namer
-from simspt.capture.records import ADDRESS_SYSTEM
+from simspt.capture.path_records import AddressTree
+from simspt.capture.records import PATH_HAS_LEAF
 from simspt.capture.trace import Trace
 from simspt.graph.sites import UNKNOWN_CALLERS
 from simspt.graph.tables import CallPaths
 from simspt.support.arrays import NONE, Array, group_ids, lookup
 from simspt.support.text import legible
+
+_SLIGHT = 1e-3  # Of a sample.
 
 
 class _Row(NamedTuple):
@@ -47,25 +50,44 @@ class PathBuilder:
 
     def of_samples(self, trace: Trace) -> tuple[Array, Array]:
         """By sample: the function that is charged it, and its innermost row."""
+        return self.of_run(trace, np.zeros(len(trace.calls.kind), bool))[:2]
+
+    def of_run(self, trace: Trace, is_call: Array) -> tuple[Array, Array, Array]:
+        """The same, and the row of each operation that `is_call` and has a path."""
         samples, rank = trace.samples, trace.op_rank[trace.sample_op]
         alike, first = group_ids(rank, samples["address"], samples["path"])
         rank, address, path = rank[first], samples["address"][first], samples["path"][first]
-        path = np.where(address == ADDRESS_SYSTEM, path_records.WHOLE, path)
-        tree, leaf = path_records.address_tree(trace, rank, path, address)
-        # A stub belongs to the call that goes through it.
-        caller = lookup(tree.parent, leaf)
-        in_stub = self._are_stubs(rank, address) & (caller >= 0)
-        leaf[in_stub], address[in_stub] = caller[in_stub], tree.address[caller[in_stub]]
-        tree, leaf = _in_use(tree, leaf)
-        places, place = self._namer.places(
-            np.append(tree.rank, rank), np.append(tree.address, address)
+        ops = np.flatnonzero(is_call & (trace.calls.path != 0))
+        same, calls = group_ids(trace.op_rank[ops], trace.calls.path[ops])
+        tree, leaf = path_records.address_tree(
+            trace,
+            np.append(rank, trace.op_rank[ops[calls]]),
+            np.append(path, trace.calls.path[ops[calls]] | PATH_HAS_LEAF),
+            np.append(address, 0 * calls),
         )
+        # A stub belongs to the call that goes through it.
+        caller = lookup(tree.parent, leaf[: len(rank)])
+        in_stub = np.flatnonzero(self._are_stubs(rank, address) & (caller >= 0))
+        leaf[in_stub], address[in_stub] = caller[in_stub], tree.address[caller[in_stub]]
+        count = np.append(np.bincount(alike), 0 * calls)
+        site, row = self._resolved(*_in_use(tree, leaf), rank, address, count)
+        call_row = np.full(len(is_call), NONE, np.int32)
+        call_row[ops] = row[len(rank) :][same]
+        return site[alike], row[alike], call_row
+
+    def _resolved(
+        self, tree: AddressTree, leaf: Array, rank: Array, address: Array, count: Array
+    ) -> tuple[Array, Array]:
+        """The site of each charged `address`, and the row of each leaf. Theirs come first."""
+        everywhere = np.append(tree.rank, rank), np.append(tree.address, address)
+        places, place = self._namer.places(*everywhere)
         place, charged = np.split(place, [len(tree.rank)])
         number, example = path_records.merged(tree.parent, place)
         parent, place = _renumbered(number, tree.parent[example]), place[example]
         leaf = _renumbered(number, leaf)
-        weight = _inclusive(parent, leaf, np.bincount(alike, minlength=len(leaf)))
-        levels = levels_at(self._namer, places, np.bincount(place, weight, len(places)))
+        # A function that only makes calls comes last in the search for loops.
+        weight = np.bincount(place, _inclusive(parent, leaf, count + _SLIGHT), len(places))
+        levels = levels_at(self._namer, places, weight)
 
         # Functions with samples are named first, so that no mere caller lengthens their names.
         codes, which = self._namer.function_codes(rank, address)
@@ -74,16 +96,19 @@ class PathBuilder:
         site = np.full(len(codes), NONE)
         site[is_named] = self._namer.add("function", named)
         ends = self._add_rows(parent, place, levels, named)
-        site = site[which]
-        for each in np.flatnonzero(site == NONE).tolist():
+        site, nameless = site[which], np.flatnonzero(~is_named[which])
+        for each in nameless.tolist():
             node = leaf[each]
             while node >= 0 and place[node] != charged[each]:
                 node = parent[node]
+            node = node if node >= 0 else leaf[each]  # OpenMP's runtime is on no path.
             code = levels[charged[each]][-1].function
             site[each] = self._group(code, ends[node].named if node >= 0 else NONE)
-        self._give_pieces(site[~is_named[which]], [levels[at] for at in charged[~is_named[which]]])
+        self._give_pieces(site[nameless], [levels[at] for at in charged[nameless]])
         row = lookup(np.array([end.row for end in ends], np.int64), leaf)
-        return site[alike], row[alike]
+        if (leaf == path_records.LOST).any():
+            row[leaf == path_records.LOST] = self._root(path_records.LOST).row
+        return site, row
 
     def _are_stubs(self, rank: Array, address: Array) -> Array:
         places, place = self._namer.places(rank, address)
@@ -164,7 +189,7 @@ def _renumbered(number: Array, nodes: Array) -> Array:
     return np.where(nodes < 0, nodes, lookup(number, nodes))
 
 
-def _in_use(tree: path_records.AddressTree, leaf: Array) -> tuple[path_records.AddressTree, Array]:
+def _in_use(tree: AddressTree, leaf: Array) -> tuple[AddressTree, Array]:
     """Without the paths of samples that were left out, and of regions that had none."""
     used, level = np.zeros(len(tree.parent), bool), leaf
     while len(level := level[(level >= 0) & ~lookup(used, level, True)]):
@@ -172,7 +197,7 @@ def _in_use(tree: path_records.AddressTree, leaf: Array) -> tuple[path_records.A
         level = np.unique(tree.parent[level])
     number = np.cumsum(used) - 1
     kept = tree.rank[used], tree.address[used], _renumbered(number, tree.parent[used])
-    return path_records.AddressTree(*kept), _renumbered(number, leaf)
+    return AddressTree(*kept), _renumbered(number, leaf)
 
 
 def _inclusive(parent: Array, leaf: Array, count: Array) -> Array:

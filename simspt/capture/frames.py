@@ -81,8 +81,9 @@ def _function(symbols: Symbols, at: int, place: SourcePlace, first: SourcePlace)
         )
     piece = symbols.functions.piece_at(at) if symbols.is_recorded_file else ()
     if place.function:
-        details = symbols.name, first.file, first.line, () if place.is_main else piece
-        return CodePoint(place.function, *details, aliases=place.aliases, is_inlined=place.is_main)
+        is_shared = place.is_main and symbols.functions.has_lines  # With what was inlined into it.
+        details = symbols.name, first.file, first.line, () if is_shared else piece
+        return CodePoint(place.function, *details, aliases=place.aliases, is_inlined=is_shared)
     name = f"{symbols.name}+{piece[0]:#x}" if piece else f"[{symbols.name}]"
     return CodePoint(name, symbols.name, addresses=piece, is_nameless=True)
 

@@ -15,20 +15,16 @@ from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import Traffic, add_traffic
 from simspt.capture.naming import Namer
 from simspt.capture.records import Process, read_provenance
+from simspt.capture.samples import add_samples
 from simspt.capture.silent_pools import SilentPools
 from simspt.capture.spins import add_spins
-from simspt.capture.system_time import (
-    in_system,
-    logged_faults,
-    with_page_faults,
-    with_system_samples,
-)
+from simspt.capture.system_time import logged_faults
 from simspt.capture.threads import add_threading
 from simspt.capture.threads.events import ThreadEvents, tidy
 from simspt.capture.threads.gil import with_gil_switches
 from simspt.capture.threads.openmp import OpenmpPools
 from simspt.capture.threads.python_queues import PythonQueues
-from simspt.capture.trace import Trace, fold_polls, is_timed, read_trace
+from simspt.capture.trace import Trace, fold_polls, read_trace
 from simspt.capture.trees import ProcessTree
 from simspt.capture.trees.families import last_program
 from simspt.capture.trees.tidying import tidy_tree, without_lone_calls
@@ -42,8 +38,8 @@ from simspt.graph.draft import (
     wake_edges,
 )
 from simspt.graph.graph import Graph
-from simspt.graph.tables import OpKind, Ops, Samples, Threads
-from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets, starts_run
+from simspt.graph.tables import OpKind, Ops, Threads
+from simspt.support.arrays import NONE, Array, lookup, offsets, starts_run
 from simspt.support.errors import InputError
 from simspt.support.text import counted, legible
 from simspt.support.units import format_time
@@ -162,7 +158,8 @@ def _assembled(
     calls.kind[traffic.unknown] = OpKind.UNMODELLED
     queues = PythonQueues(ThreadEvents(trace))
     paths = PathBuilder(namer)
-    draft.add(_samples(with_system_samples(trace), paths), wake_edges(ops, [spins, queues.links()]))
+    ops = replace(ops, path=add_samples(trace, paths, draft))
+    draft.add(wake_edges(ops, [spins, queues.links()]))
     draft.add(times := cpu_times(trace), counters(trace, paths, times), paths.table())
     about_run = len(draft.warnings)
     ops, left_alone, pools = add_threading(trace, namer, replace(ops, kind=calls.kind), draft)
@@ -178,29 +175,6 @@ def _assembled(
     stranded = np.concatenate([traffic.stranded, left_alone])
     tree = ProcessTree(graph, trace, namer)
     return graph, replace(traffic, stranded=stranded), [pools, queues, silent, tree]
-
-
-def _samples(trace: Trace, paths: PathBuilder) -> Samples:
-    """A sleep counts as the samples that it would have had. Rounding carries over to the next."""
-    op, weight = trace.sample_op, trace.samples["weight"]
-    period = max(trace.processes[0].sample_period_ns, 1)
-    site, path = paths.of_samples(trace)
-    site, is_system = with_page_faults(site, trace.samples, paths.sites), in_system(trace.samples)
-    group, first = group_ids(site, is_system, op, path)
-    total = np.bincount(group, weight)
-    count = np.diff((np.cumsum(total) + period // 2) // period, prepend=0)
-    untaken = np.bincount(group, ~is_timed(trace.samples) * np.maximum(weight // period - 1, 0))
-    at = np.bincount(group, weight * trace.sample_at) / np.maximum(total, 1)
-    samples = Samples(
-        op=op[first],
-        site=site[first],
-        count=count,
-        path=path[first],
-        in_system=is_system[first],
-        place=np.clip(at / np.maximum(trace.calls.work[op[first]], 1), 0, 1),
-        taken=np.where(untaken > 0, count - untaken, 0),
-    ).take(count > 0)
-    return samples.take(np.argsort(samples.op, kind="stable"))
 
 
 def _is_whole(trace: Trace) -> bool:

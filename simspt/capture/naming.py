@@ -18,6 +18,7 @@ from simspt.support.arrays import NONE, Array, group_ids, lookup, offsets
 
 UNKNOWN = "[unknown code]"
 
+_PROBE = re.compile(r"libsimspt\.so|adapter-.*")  # As in probe/modules.c.
 _TOOLS = ("/bin/", "/usr/bin/", "/usr/lib/gcc/")  # Nobody builds these again to profile a script.
 _ARGUMENTS = re.compile(r"(?<!operator)\((?:[^()]|\([^()]*\))*\)(?: const)?$")
 
@@ -142,7 +143,7 @@ class Namer:
             own = address[first:last]
             for module in process.modules:
                 rows = first + np.flatnonzero((own >= module.start) & (own < module.end))
-                if len(rows):
+                if len(rows) and not _PROBE.fullmatch(Path(module.path).name):
                     identity = module.path, module.build_id
                     file[rows] = self._files.setdefault(identity, len(self._files))
                     offset[rows] = address[rows] - module.base

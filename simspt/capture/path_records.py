@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simspt.capture.records import PATH_HAS_LEAF, PATH_WHOLE
 from simspt.capture.trace import Trace
 from simspt.support.arrays import NONE, Array, group_ids
 
 LOST = -2  # The parent of a path's first frame, where the rest could not be found.
-WHOLE = 1  # The id of the empty path.
 
 _ID_BITS, _ADDRESSES = 48, 4
 _PATH = np.dtype([("head", "u4"), ("count", "u4"), ("id", "u8"), ("address", "u8", _ADDRESSES)])
@@ -26,7 +26,7 @@ def address_tree(
     trace: Trace, rank: Array, path: Array, address: Array
 ) -> tuple[AddressTree, Array]:
     """With the innermost node of each `path`, as a sample with that `address` holds it."""
-    has_leaf, named = path >> _ID_BITS != 0, path % (1 << _ID_BITS)
+    has_leaf, named = path >= PATH_HAS_LEAF, path % PATH_HAS_LEAF
     own, first = group_ids(rank[~has_leaf], named[~has_leaf], address[~has_leaf])
     leaves = np.flatnonzero(~has_leaf)[first]
     written_rank, caller, written, ids = _written(trace)
@@ -61,7 +61,7 @@ def _nodes(rank: Array, ids: Array, asked_rank: Array, asked: Array) -> Array:
     """A path is missing if the thread that wrote it could write no more."""
     group, first = group_ids(np.append(rank, asked_rank), np.append(ids, asked))
     node = first[group[len(ids) :]]
-    return np.where(asked == WHOLE, NONE, np.where(node < len(ids), node, LOST))
+    return np.where(asked == PATH_WHOLE, NONE, np.where(node < len(ids), node, LOST))
 
 
 def merged(parent: Array, label: Array) -> tuple[Array, Array]:

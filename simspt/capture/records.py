@@ -26,6 +26,7 @@ ADDRESS_SYSTEM = 1
 SAMPLE_SLEEP, SAMPLE_FAULT, SAMPLE_MAPPING, SAMPLE_CALL = 1, 2, 3, 4
 PYTHON_ADDRESS = 1 << 63
 PYTHON_LINE_SHIFT = 16
+PATH_WHOLE, PATH_HAS_LEAF = 1, 1 << 48  # As in probe/paths.h.
 EVERY_PEER, OWN_ROOT, IDLE_ROOT = -2, -3, -4  # As in probe/mpi/adapter.h.
 
 _BUFFER_RECORDS = 4095
@@ -52,6 +53,7 @@ class RecordType(IntEnum):
     PARTITION = 17
     THREADS = 32
     PATH = 62
+    CALL_PATH = 63
 
 
 class OpFlag(IntEnum):

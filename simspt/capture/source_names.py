@@ -29,7 +29,7 @@ _FORTRAN = (
 )
 _EXTERNAL = re.compile(r"[a-z](\w*[a-z0-9])?_")
 _OTHER_LANGUAGE = re.compile(r"\.(c|cc|cpp|cxx|cu|h|hh|hpp|rs)$", re.IGNORECASE)
-_HASHES = re.compile(r"::h[0-9a-f]{16}$|(?<=\w)\[[0-9a-f]{8,16}\]|\[abi:\w+\]|^__GI_|@@?\w[\w.]*$")
+_HASHES = re.compile(r"::h[0-9a-f]{16}$|(?<=\w)\[[0-9a-f]{4,16}\]|\[abi:\w+\]|^__GI_|@@?\w[\w.]*$")
 
 
 class SourceName(NamedTuple):

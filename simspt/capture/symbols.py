@@ -167,7 +167,7 @@ class Symbols:
     @cached_property
     def _outline_references(self) -> tuple[Array, Array]:
         starts = self.functions.start[
-            self.functions.named(UNNAMED_OUTLINE.pattern.encode() + b".*?")
+            self.functions.named(rb"(?:%s)[^\0]*" % UNNAMED_OUTLINE.pattern.encode())
         ]
         at, target = references(self.path, self.build_id, starts)
         self._stacks(at)

@@ -1,13 +1,14 @@
 """All threads' records as columns, on one clock: the stage between the files and the graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from simspt.capture.records import (
     ADDRESS_SYSTEM,
+    MESSAGE,
     OP_FLAG_SHIFT,
     OPERATION,
     SAMPLE,
@@ -43,6 +44,10 @@ class Calls:
     work: Array
     start: Array
     end: Array
+    path: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # Its id, or 0.
+
+    def __post_init__(self) -> None:
+        self.path = self.path if len(self.path) else np.zeros(len(self.kind), np.int64)
 
 
 @dataclass
@@ -58,8 +63,8 @@ class Trace:
     sample_at: Array  # How much of its operation's work came before it. NaN among merged polls.
     sampling_ns: float  # What the samples cost, which is no part of `work`.
     thread_shift: Array  # What takes the times in a thread's details to the common clock.
-    path_records: Array
-    path_rank: Array
+    path_records: Array = field(default_factory=lambda: np.zeros(0, MESSAGE))
+    path_rank: Array = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @property
     def op_rank(self) -> Array:
@@ -168,6 +173,7 @@ class _ThreadFile:
     samples: Array
     sample_op: Array
     paths: Array
+    call_path: Array
 
     @classmethod
     def of(cls, rank: int, began: int, records: Array) -> Self | None:
@@ -182,8 +188,13 @@ class _ThreadFile:
             last_work = (RecordType.OP, OpKind.COMPUTE, 0, 1, 0, last, last, 0, 0)
             ops = np.append(ops, np.array(last_work, OPERATION))
         sample_op = np.searchsorted(ops["end"], samples["time"])
+        call_path = np.where(ops["kind"] == OpKind.MPI, ops["object"], 0)
+        ops["object"] -= call_path
+        has_path = is_detail & (records["type"] == RecordType.CALL_PATH)
+        call_path[op[has_path]] = records["request"][has_path]
+        is_detail &= ~has_path
         details, paths = records[is_detail], records[is_path]
-        return cls(rank, began, ops, details, op[is_detail], samples, sample_op, paths)
+        return cls(rank, began, ops, details, op[is_detail], samples, sample_op, paths, call_path)
 
     @property
     def sample_cost(self) -> Array:
@@ -217,6 +228,7 @@ class _ThreadFile:
             work=np.clip(work, 0, gap).astype(float),
             start=(ops["start"] + shift).astype(float),
             end=(ops["end"] + shift).astype(float),
+            path=self.call_path,
         )
 
 

@@ -3,12 +3,15 @@
 
 #include <string.h>
 
+#include "paths.h"
+
 enum {
     /* With less than this between polls, the thread only waits. Locks are retried with back-off. */
     POLL_GAP_NS = 250,
     RETRY_GAP_NS = 1000,
     NEXT_SPIN_NS = 5000, /* So much work between polls of memory means that a spin was over. */
     INTERRUPT_NS = 50000,
+    NOTABLE_CALL_NS = 5000, /* Its call path is worth a record. */
     SHORT_SPIN = 16, /* In polls. A loop may well test this many requests between its chunks. */
     LONG_SPIN = 1000,
 };
@@ -59,6 +62,12 @@ void simspt_discount_setup(struct visit *visit)
     simspt_self.setting_up = false;
 }
 
+/* The first unwinding is slow, and the many short processes of a build would each pay for it. */
+static bool has_path(const struct call *call)
+{
+    return call->kind == OP_MPI || (call->is_common && simspt_self.was_sampled);
+}
+
 bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_address)
 {
     struct thread *self = &simspt_self;
@@ -73,6 +82,7 @@ bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_addre
     if (!simspt_is_parallel() && !call->is_common) simspt_set_parallel(true);
     visit->call = call;
     visit->caller = return_address ? simspt_as_recorded(simspt_find_caller(return_address)) : 0;
+    visit->path = return_address && has_path(call) ? simspt_path_of_call(return_address) : 0;
     if (self->setting_up) simspt_discount_setup(visit);
     self->outcome = OP_PLAIN;
     if (simspt_on_call && return_address) simspt_on_call(call, visit->caller);
@@ -190,6 +200,9 @@ void simspt_leave(const struct visit *visit, uint64_t object)
     uint64_t end = simspt_now();
     if (self->watches_core && simspt_look_at_core(visit->start, end)) end = simspt_now();
     end = simspt_begin_usage(end);
+    if (visit->call->kind == OP_MPI) object = visit->path;
+    else if (visit->path && end - visit->start > NOTABLE_CALL_NS)
+        simspt_note(&(struct record){RECORD_CALL_PATH, .word = {visit->path}});
     struct record op = {
         RECORD_OP, visit->call->kind, (uint16_t)(visit->call->id | outcome << OP_FLAG_SHIFT), 1,
         .op = {visit->caller, visit->start, end, visit->cpu_work, object},

@@ -19,9 +19,18 @@ static bool is_mapped(uintptr_t page)
     return was_read;
 }
 
+/* An emulator may check the request first, and so would find every page. */
+static bool can_tell(void)
+{
+    static int answer;
+    if (!__atomic_load_n(&answer, __ATOMIC_RELAXED))
+        __atomic_store_n(&answer, is_mapped(1) ? -1 : 1, __ATOMIC_RELAXED);
+    return answer > 0;
+}
+
 bool simspt_try_pages(struct readable *known, uintptr_t at, size_t size)
 {
-    if (at < PAGE_BYTES || at + size < at) return false;
+    if (at < PAGE_BYTES || at + size < at || !can_tell()) return false;
     for (uintptr_t page = at / PAGE_BYTES; page <= (at + size - 1) / PAGE_BYTES; page++) {
         uintptr_t *slot = &known->pages[page % COUNT_OF(known->pages)];
         if (*slot != page && !is_mapped(page * PAGE_BYTES)) return false;

@@ -6,7 +6,7 @@
 #include "frames.h"
 #include "python.h"
 
-enum { MOST_STEPS = 1500, ADDRESSES_A_RECORD = 4 };
+enum { MOST_STEPS = 4000, ADDRESSES_A_RECORD = 4 };
 
 THREAD_LOCAL struct continuation simspt_continuation;
 
@@ -15,7 +15,7 @@ struct walk {
     uintptr_t python;  /* The next frame of it. */
     uint64_t seen;     /* A bit for each frame so far, by its hash. */
     int programs;      /* The frames up to the last that is not a runtime's. */
-    bool last_was_new, is_full;
+    bool has_program, last_was_new, is_full;
 };
 
 /* Recursion would make paths long, and nearly every one different. So a frame that has come before
@@ -32,7 +32,7 @@ static void add_frame(struct walk *walk, uintptr_t address, bool is_programs)
     if (!is_new && !is_needed) return;
     if ((walk->is_full = path->count == MOST_PATH_FRAMES)) return;
     path->frames[path->count++] = address;
-    if (is_programs) walk->programs = path->count;
+    if (is_programs) walk->programs = path->count, walk->has_program = true;
 }
 
 /* Those that one call of the interpreter's loop is running, or else all that are left. */
@@ -50,10 +50,10 @@ static bool ends_walk(struct walk *walk, const struct cursor *cursor)
 {
     struct frame_facts facts = cursor->step.facts;
     uintptr_t mark = simspt_continuation.stack_mark;
-    bool has_left_body = facts.is_plumbing && walk->programs && mark
+    bool has_left_body = facts.is_plumbing && walk->has_program && mark
         && cursor->registers.at[DWARF_SP] >= mark;
     /* A worker that is between two of the program's functions has only the runtime's frames. */
-    walk->path->is_continued = has_left_body || (facts.is_outermost && mark && !walk->programs);
+    walk->path->is_continued = has_left_body || (facts.is_outermost && mark && !walk->has_program);
     if (walk->path->is_continued) walk->path->root = simspt_continuation.origin.path;
     else if (facts.is_outermost) walk->path->root = PATH_WHOLE;
     return has_left_body || facts.is_outermost;
@@ -67,19 +67,24 @@ __attribute__((noinline)) void simspt_find_path(const void *context, struct call
     struct walk walk = {path, simspt_python_frame(&cursor.readable)};
     bool in_python = walk.python, is_charged = false;
     path->charged = cursor.address, path->root = PATH_UNKNOWN, path->count = 0;
+    path->returns = in_python ? MOST_RETURNS + 1 : 0;
     for (int left = MOST_STEPS; left-- && !walk.is_full && !ends_walk(&walk, &cursor);) {
         struct frame_facts facts = cursor.step.facts;
         bool is_runtimes = facts.role == MODULE_RUNTIME;
         if (!is_charged && !is_runtimes) path->charged = cursor.address, is_charged = true;
         if (in_python && facts.role == MODULE_INTERPRETER) {
+            walk.programs = path->count, walk.has_program = true;
             if (facts.runs_python) add_python_frames(&walk, &cursor.readable, false);
         } else if (!facts.is_plumbing && !facts.is_signal) {
             add_frame(&walk, cursor.address, !is_runtimes && facts.role != MODULE_LOADER);
         }
         if (!simspt_step_out(&cursor)) break;
+        if (facts.is_signal) path->returns = MOST_RETURNS;
+        if (path->returns++ < MOST_RETURNS)
+            path->return_at[path->returns - 1] = cursor.registers.at[DWARF_SP] - sizeof(uintptr_t);
     }
     /* What starts a process or a thread is the same in every path. */
-    if (path->root != PATH_UNKNOWN && walk.programs) path->count = walk.programs;
+    if (path->root != PATH_UNKNOWN && walk.has_program) path->count = walk.programs;
     if (!path->is_continued) add_python_frames(&walk, &cursor.readable, true);
     if (walk.is_full) path->root = PATH_UNKNOWN;
 }

@@ -5,19 +5,24 @@
 #pragma once
 #include "probe.h"
 
-enum { RECORD_PATH = 62 }; /* An id, then up to four addresses that lead on from it. */
+enum {
+    RECORD_PATH = 62,  /* An id, then up to four addresses that lead on from it. */
+    RECORD_CALL_PATH,  /* The id of a call's path. That of an MPI call is its object instead. */
+};
 
 enum { PATH_UNKNOWN, PATH_WHOLE }; /* The ids of the empty paths that all others begin with. */
 enum { PATH_ID_BITS = 48 };
 #define PATH_HAS_LEAF (UINT64_C(1) << PATH_ID_BITS) /* Else the sample's address follows it. */
 
-enum { MOST_PATH_FRAMES = 200 };
+enum { MOST_PATH_FRAMES = 200, MOST_RETURNS = 37 };
 
 struct call_path {
     uintptr_t charged; /* The innermost address outside the runtimes, or else the innermost. */
     uint64_t root;     /* The id of what lies beyond the frames. */
     int count;
     bool is_continued; /* By the path that opened its OpenMP region, or made its task. */
+    int returns;       /* If there are no more than fit, those on the stack decide the path. */
+    uintptr_t return_at[MOST_RETURNS];
     uintptr_t frames[MOST_PATH_FRAMES]; /* Innermost first, each within its instruction. */
 };
 
@@ -36,6 +41,9 @@ void simspt_find_path(const void *signal_context, struct call_path *path);
 /* These need depth > 0. The first returns a sample's `path`, given its `address`. */
 uint64_t simspt_note_path(const struct call_path *path, uintptr_t address);
 struct origin simspt_note_origin(void);
+
+/* paths_of_calls.c. Within a call. It says that the thread was setting up if it took long. */
+uint64_t simspt_path_of_call(uintptr_t caller);
 
 __attribute__((always_inline)) static inline void simspt_continue_from(const struct origin *origin)
 {

@@ -38,6 +38,7 @@ struct visit {
     struct call *call;
     uintptr_t caller; /* As it is recorded. */
     uint64_t start, cpu_work;
+    uint64_t path;    /* The id of its call path, or 0. */
 };
 
 enum { POLL_SITES = 8 };
@@ -60,7 +61,7 @@ struct thread {
     const struct call *polling; /* The last call, if it was a poll that failed. */
     uint64_t clock_reads; /* By the program, since the last call. */
     bool reads_cpu_clock; /* Some were of a clock that stands still off the core. */
-    bool watches_core;
+    bool watches_core, was_sampled;
     uint64_t yielded;    /* Likewise, its time in sched_yield after a failed poll. */
     uint64_t lost, lost_at; /* What unrecorded samples cost, and the last one's time. */
     unsigned spin_samples, in_probe; /* Of its latest spins, and those of them in the probe. */
@@ -222,6 +223,7 @@ bool simspt_look_for_spin(const void *signal_context, bool can_look_again);
 /* stacks.c */
 void simspt_find_stack(void); /* As a thread begins. The others are safe in a signal handler. */
 uintptr_t simspt_top_of_stack(uintptr_t at); /* 0 if `at` is on none that is known. */
+uintptr_t simspt_end_of_stack(uintptr_t at); /* Likewise, with the frames that start a thread. */
 struct sampled_stack { uint32_t digest; bool keeps_counting; };
 struct sampled_stack simspt_look_at_stack(const void *signal_context, bool is_second_look);
 uint32_t simspt_note_own_stack(void); /* Returns its digest. */

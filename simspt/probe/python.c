@@ -270,23 +270,10 @@ uintptr_t simspt_place_of_code(uintptr_t code, struct readable *known)
     return entry ? address_of(entry) : 0;
 }
 
-static const struct path *learnt_path(void)
-{
-    const struct path *path = __atomic_load_n(&layout.path, __ATOMIC_ACQUIRE);
-    return path && py.Py_IsInitialized() ? path : NULL;
-}
-
 uintptr_t simspt_python_frame(struct readable *known)
 {
-    const struct path *path = learnt_path();
-    return path ? follow(path, path->hops - 1, known) : 0;
-}
-
-uintptr_t simspt_python_function(void)
-{
-    const struct path *path = learnt_path();
-    struct readable known = {0};
-    return path ? simspt_place_of_code(follow(path, path->hops, &known), &known) : 0;
+    const struct path *path = __atomic_load_n(&layout.path, __ATOMIC_ACQUIRE);
+    return path && py.Py_IsInitialized() ? follow(path, path->hops - 1, known) : 0;
 }
 
 static void on_fork_in_child(void) { generation++; }

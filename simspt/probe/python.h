@@ -22,10 +22,7 @@ uintptr_t simspt_python_user(void);
 /* Under the global lock. Returns whether samples can now name functions. */
 bool simspt_learn_python(void);
 
-/* The running function, or 0 if there is none. Safe in a signal handler. */
-uintptr_t simspt_python_function(void);
-
-/* Likewise its frame, and the function of any code object. */
+/* The running frame and the function of a code object, or 0. Safe in a signal handler. */
 struct readable;
 uintptr_t simspt_python_frame(struct readable *known);
 uintptr_t simspt_place_of_code(uintptr_t code, struct readable *known);
@@ -37,7 +34,8 @@ const struct python_place *simspt_python_place(uintptr_t address);
 
 /* The frame's address in a call path, or 0 if it runs no code. `frame` moves on to its caller. */
 uintptr_t simspt_next_python_frame(uintptr_t *frame, struct readable *known, bool *ends_call);
-bool simspt_is_python_loop(uintptr_t function);
+uintptr_t simspt_python_function(void); /* The one that is running, or 0. */
+uintptr_t simspt_python_loop(void);     /* The interpreter's function that runs them all. */
 
 /* gil.c: the global lock, as its own mutex and conditions show it. */
 extern const void *simspt_gil_mutex, *simspt_switch_mutex;

@@ -60,7 +60,15 @@ uintptr_t simspt_next_python_frame(uintptr_t *frame, struct readable *known, boo
     return place ? place | running_line(known, own, code, place) << PYTHON_LINE_SHIFT : 0;
 }
 
-bool simspt_is_python_loop(uintptr_t function)
+uintptr_t simspt_python_function(void)
 {
-    return function == (uintptr_t)py._PyEval_EvalFrameDefault;
+    enum { MOST_STUBS = 3 };
+    struct readable known = {0};
+    uintptr_t frame = simspt_python_frame(&known), address = 0;
+    bool ends_call;
+    for (int left = MOST_STUBS; left-- && frame && !address;)
+        address = simspt_next_python_frame(&frame, &known, &ends_call);
+    return address & (PYTHON_ADDRESS | ((1 << PYTHON_LINE_SHIFT) - 1));
 }
+
+uintptr_t simspt_python_loop(void) { return (uintptr_t)py._PyEval_EvalFrameDefault; }

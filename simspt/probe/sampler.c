@@ -106,6 +106,7 @@ static struct record *note_running(enum sample_kind kind, const void *context, u
                                    uint64_t weight)
 {
     struct call_path path;
+    simspt_self.was_sampled = true;
     simspt_find_path(context, &path);
     uintptr_t in_python = simspt_python_function(), address = in_python ? in_python : path.charged;
     uint64_t id = simspt_note_path(&path, address);

@@ -10,7 +10,7 @@
 
 extern void *__libc_stack_end;
 
-static THREAD_LOCAL struct { uintptr_t bottom, top; } own;
+static THREAD_LOCAL struct { uintptr_t bottom, top, end; } own;
 
 void simspt_find_stack(void)
 {
@@ -23,10 +23,11 @@ void simspt_find_stack(void)
     if (!pthread_getattr_np(pthread_self(), &attributes)) {
         if (!pthread_attr_getstack(&attributes, &bottom, &size)) {
             own.bottom = (uintptr_t)bottom;
+            own.end = own.bottom + size;
             /* The routine's frames begin just above this one. Further up lie thread-local
              * variables, of which the probe's keep changing. */
             own.top = (uintptr_t)__builtin_frame_address(0) + FIRST_FRAMES_BYTES;
-            if (own.top > own.bottom + size) own.top = own.bottom + size;
+            if (own.top > own.end) own.top = own.end;
         }
         pthread_attr_destroy(&attributes);
     }
@@ -39,6 +40,11 @@ uintptr_t simspt_top_of_stack(uintptr_t at)
     uintptr_t top = (uintptr_t)__libc_stack_end;
     if (own.bottom <= at && at < own.top) return own.top;
     return at < top && top - at < MAIN_STACK_BYTES ? top : 0;
+}
+
+uintptr_t simspt_end_of_stack(uintptr_t at)
+{
+    return own.bottom <= at && at < own.end ? own.end : simspt_top_of_stack(at);
 }
 
 #if defined __x86_64__

@@ -34,6 +34,19 @@ static bool look_up_rules(uintptr_t address, struct readable *known, struct fram
     return simspt_can_read(known, (uintptr_t)index, 1) && simspt_find_rules(index, address, rules);
 }
 
+/* A compiler moves the loop's cold code to a nameless function, which begins in the loop's frame. */
+static bool is_python_loop(const struct frame_rules *rules, struct readable *known)
+{
+    enum { PROLOGUE_BYTES = 96 };
+    struct frame_rules first, loop;
+    uintptr_t start = simspt_python_loop();
+    if (rules->function == start) return true;
+    return start && look_up_rules(start + PROLOGUE_BYTES, known, &loop)
+        && look_up_rules(rules->function, known, &first) && loop.base_register == DWARF_SP
+        && first.base_register == DWARF_SP && first.base.value == loop.base.value
+        && first.base.value > PROLOGUE_BYTES;
+}
+
 static bool abridge(const struct frame_rules *rules, struct frame_step *step)
 {
     step->offset = rules->base.value;
@@ -59,7 +72,8 @@ static bool work_out_step(uintptr_t address, bool is_call, struct readable *know
     if (has_rules) {
         step->facts.is_outermost = rules.saved[DWARF_PC].how == LOST;
         step->facts.is_signal = rules.is_signal;
-        step->facts.runs_python = simspt_is_python_loop(rules.function);
+        step->facts.runs_python =
+            step->facts.role == MODULE_INTERPRETER && is_python_loop(&rules, known);
         step->method = abridge(&rules, step) ? BY_STEP : BY_RULES;
         /* Assembly often has the directives that begin and end an entry, and none between. */
         if (rules.is_blank && simspt_makes_frame(rules.function, known)) step->method = BY_CODE;
@@ -93,7 +107,7 @@ static void enter_stack(struct cursor *cursor)
 {
     uintptr_t pointer = cursor->registers.at[DWARF_SP];
     cursor->readable.low = pointer;
-    cursor->readable.high = simspt_top_of_stack(pointer);
+    cursor->readable.high = simspt_end_of_stack(pointer);
 }
 
 void simspt_begin_unwinding(struct cursor *cursor, const void *context)
@@ -106,7 +120,8 @@ void simspt_begin_unwinding(struct cursor *cursor, const void *context)
         cursor->registers.at[i] = ((const ucontext_t *)context)->uc_mcontext.gregs[IN_CONTEXT[i]];
     memset(cursor->readable.pages, 0, sizeof cursor->readable.pages);
     enter_stack(cursor);
-    cursor->modules_version = simspt_closings() << 32 | simspt_modules_version();
+    cursor->modules_version = simspt_closings() << 32 ^ simspt_modules_version();
+    cursor->modules_version += simspt_python_loop();
     cursor->address = cursor->registers.at[DWARF_PC];
     cursor->step = find_step(cursor->address, false, cursor);
 }

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.capture.records import ADDRESS_SYSTEM, SAMPLE, SAMPLE_CALL, RecordType
+from simspt.capture.records import ADDRESS_SYSTEM, PATH_HAS_LEAF, SAMPLE, SAMPLE_CALL, RecordType
 from simspt.capture.trace import Trace
 from simspt.capture.trees.channels import streams_of
 from simspt.capture.trees.events import ChannelUse, Deed, TreeEvents
@@ -70,6 +70,7 @@ def _as_computation(trace: Trace, dropped: Array) -> Trace:
     added["type"], added["kind"] = RecordType.SAMPLE, SAMPLE_CALL * has_caller
     added["address"] = np.where(has_caller, calls.caller[op] - 1, ADDRESS_SYSTEM)
     added["time"], added["weight"] = calls.end[op], weight[op]
+    added["path"] = calls.path[op] | PATH_HAS_LEAF * (has_caller & (calls.path[op] != 0))
     place = np.searchsorted(trace.sample_op, op, "right")
     is_own = dropped[trace.detail_op] & np.isin(trace.details["type"], list(Deed))
     is_own &= trace.details["type"] != Deed.FILE
