@@ -82,7 +82,8 @@ bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_addre
     if (!simspt_is_parallel() && !call->is_common) simspt_set_parallel(true);
     visit->call = call;
     visit->caller = return_address ? simspt_as_recorded(simspt_find_caller(return_address)) : 0;
-    visit->path = return_address && has_path(call) ? simspt_path_of_call(return_address) : 0;
+    bool needs_path = return_address && has_path(call);
+    visit->path = needs_path ? simspt_recall_path(return_address, false).id : 0;
     if (self->setting_up) simspt_discount_setup(visit);
     self->outcome = OP_PLAIN;
     if (simspt_on_call && return_address) simspt_on_call(call, visit->caller);

@@ -22,7 +22,7 @@ struct task simspt_new_task(uintptr_t region, bool is_final)
     if (!family->children) family->children = simspt_new_key();
     struct task task = {
         scope->team, region, simspt_new_task_key(), family->children, scope->group,
-        scope->barriers, .is_final = is_final || family->is_final, simspt_note_origin(),
+        scope->barriers, .is_final = is_final || family->is_final, simspt_note_origin(region),
     };
     simspt_detail(RECORD_POST, 0, task.key, 0, 0);
     return task;

@@ -55,7 +55,7 @@ void simspt_fork(struct team *team, struct call *call, uintptr_t return_address)
     if (simspt_on_fork) team->surroundings = simspt_on_fork();
     simspt_enter_runtime(call, return_address);
     simspt_detail(RECORD_POST, 0, team->forked, 0, 0);
-    team->origin = simspt_note_origin();
+    team->origin = simspt_note_origin(team->region);
 }
 
 static void leave_team(uint64_t team, uintptr_t region, uint64_t awaited)

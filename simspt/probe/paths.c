@@ -134,22 +134,19 @@ uint64_t simspt_note_path(const struct call_path *path, uintptr_t address)
     return write_path(path, 0) | PATH_HAS_LEAF;
 }
 
-struct origin simspt_note_origin(void)
+struct origin simspt_note_origin(uintptr_t region)
 {
     struct origin origin = {PATH_UNKNOWN};
-    struct call_path path;
     if (simspt_on_origin) return (struct origin){simspt_on_origin()};
-    if (!simspt_self.buffer || !simspt_self.depth || !simspt_sample_period) return origin;
-    simspt_find_path(NULL, &path);
+    if (!simspt_self.depth) return origin;
+    struct recalled_path path = simspt_recall_path(region, true);
     if (path.is_continued) origin = simspt_continuation.origin;
-    uint64_t part = 1;
-    for (int i = 0; i < path.count; i++) part = id_after(part, path.frames[i]);
     /* Tasks that make tasks are a recursion too. */
     for (size_t i = 0; i < COUNT_OF(origin.parts); i++)
-        if (origin.parts[i] == (uint32_t)part) return origin;
+        if (origin.parts[i] == path.part) return origin;
     for (size_t i = COUNT_OF(origin.parts); --i;) origin.parts[i] = origin.parts[i - 1];
-    origin.parts[0] = (uint32_t)part;
-    origin.path = write_path(&path, 0);
+    origin.parts[0] = path.part;
+    origin.path = path.id;
     return origin;
 }
 

@@ -40,10 +40,11 @@ extern THREAD_LOCAL struct continuation simspt_continuation;
 void simspt_find_path(const void *signal_context, struct call_path *path);
 /* These need depth > 0. The first returns a sample's `path`, given its `address`. */
 uint64_t simspt_note_path(const struct call_path *path, uintptr_t address);
-struct origin simspt_note_origin(void);
+struct origin simspt_note_origin(uintptr_t region);
 
-/* paths_of_calls.c. Within a call. It says that the thread was setting up if it took long. */
-uint64_t simspt_path_of_call(uintptr_t caller);
+/* paths_of_calls.c. Within a call. A path that is not needed may be unknown, if time is short. */
+struct recalled_path { uint64_t id; uint32_t part; bool is_continued; };
+struct recalled_path simspt_recall_path(uintptr_t caller, bool is_needed);
 
 __attribute__((always_inline)) static inline void simspt_continue_from(const struct origin *origin)
 {
