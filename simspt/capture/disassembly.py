@@ -21,8 +21,8 @@ _COUNTS = re.compile(r"mov\w*|cmov\w+|set\w+|lea|add|adc|sub|inc|dec|and|shl|cmp
 _FENCE = re.compile(r"lock (or|add) \w+ ptr \[rsp[^]]*\], 0")
 
 _YIELDS = ("sched_yield", "pthread_yield", "thrd_yield")
-_SLEEPS = ("sleep", "usleep", "nanosleep", "clock_nanosleep")
-_CALLS = (*_YIELDS, *_SLEEPS, "__errno_location")
+SLEEPS = ("sleep", "usleep", "nanosleep", "clock_nanosleep")
+_CALLS = (*_YIELDS, *SLEEPS, "__errno_location")
 
 _Loop = dict[int, Instruction]
 
@@ -79,10 +79,10 @@ def _loops_around(code: MachineCode, address: int) -> Iterator[_Loop]:
 
 
 def _idles(code: MachineCode, loop: _Loop, delays: bool) -> bool:
-    inputs = _inputs(code, loop)
-    origins = {at: _origins(inputs, at) for at in loop}
+    inputs = inputs_of(code, loop)
+    origins = {at: origins_of(inputs, at) for at in loop}
     carried = {at for at in loop if at in origins[at]}
-    sleeps = {at for at, each in loop.items() if code.calls_one_of(_SLEEPS, each)}
+    sleeps = {at for at, each in loop.items() if code.calls_one_of(SLEEPS, each)}
     varying = {at for at in loop if origins[at] & (carried | sleeps)}
     if not all(_COUNTS.fullmatch(loop[at].name) for at in carried):
         return False
@@ -100,7 +100,7 @@ def _idles(code: MachineCode, loop: _Loop, delays: bool) -> bool:
     return (watches and (relaxes or not exits & varying)) or (delays and pauses)
 
 
-def _inputs(code: MachineCode, loop: _Loop) -> dict[int, set[tuple[str, int]]]:
+def inputs_of(code: MachineCode, loop: _Loop) -> dict[int, set[tuple[str, int]]]:
     """By instruction: each value that it reads, and an instruction that may have written it."""
     found: dict[int, set[tuple[str, int]]] = {at: set() for at in loop}
     for writer in (each for each in loop.values() if not _is_fence(each)):
@@ -116,7 +116,7 @@ def _inputs(code: MachineCode, loop: _Loop) -> dict[int, set[tuple[str, int]]]:
     return found
 
 
-def _origins(inputs: dict[int, set[tuple[str, int]]], at: int) -> set[int]:
+def origins_of(inputs: dict[int, set[tuple[str, int]]], at: int) -> set[int]:
     """All the instructions on whose results one depends."""
     found: set[int] = set()
     for reader in (pending := [at]):

@@ -28,6 +28,7 @@ from simspt.capture.trace import Trace, fold_polls, read_trace
 from simspt.capture.trees import ProcessTree
 from simspt.capture.trees.families import last_program
 from simspt.capture.trees.tidying import tidy_tree, without_lone_calls
+from simspt.capture.wait_loops import add_wait_loops
 from simspt.graph.draft import (
     Draft,
     any_in,
@@ -135,8 +136,10 @@ def _assembled(
 ) -> tuple[Graph, Traffic, list[OpenmpPools | PythonQueues | SilentPools | ProcessTree]]:
     namer = Namer(trace.processes, draft.sites)
     trace, spins = add_spins(trace, namer)
+    trace, spins = add_wait_loops(trace, namer, spins)
     silent = SilentPools(trace, namer, spins)
     trace, spins = silent.trace, silent.links
+    queues = PythonQueues(ThreadEvents(trace))
     processes, calls = trace.processes, trace.calls
     hosts = np.unique([process.host for process in processes], return_inverse=True)[1]
     threads = Threads(trace.thread_rank * (processes[0].rank is not None), hosts[trace.thread_rank])
@@ -156,7 +159,6 @@ def _assembled(
     )
     traffic = add_traffic(trace, namer, threads, ops, draft)
     calls.kind[traffic.unknown] = OpKind.UNMODELLED
-    queues = PythonQueues(ThreadEvents(trace))
     paths = PathBuilder(namer)
     ops = replace(ops, path=add_samples(trace, paths, draft))
     draft.add(wake_edges(ops, [spins, queues.links()]))

@@ -56,7 +56,7 @@ _CALLS = {
     "mpi_win_flush_local(_all)?": Trait.COMPLETES_LOCALLY | Trait.FLUSHES_LOCALLY,
     "mpi_(win_complete|(wait|test)(all|any|some)?)": Trait.COMPLETES_LOCALLY,
     "mpi_win_sync": Trait.LOOKS_AT_MEMORY,
-    "pthread_(?!spin).*|sem_.*|futex_.*": Trait.SLEEPS,
+    "pthread_(?!spin).*|sem_.*|futex_.*|.*wait loop": Trait.SLEEPS,
     "sem_(timed|clock)?wait": Trait.DRAWS,
     "gomp_parallel.*|pthread_(create|.*join.*)|(omp_)?(fork|join)": Trait.ENDS_PHASE,
     "g?omp_barrier.*|gomp_(loop|sections)_end.*|gomp_single_copy_.*": Trait.MEETS_TEAM,
@@ -81,6 +81,9 @@ _CALLS = {
     ),
 }
 INCIDENTAL_WAIT = "background job"  # What a shell's wait is called if it may have been for another.
+# No calls, but loops that went on until another thread had done something.
+WAIT_LOOP = "wait loop"
+LIKELY_WAIT_LOOP, POSSIBLE_WAIT_LOOP = f"likely {WAIT_LOOP}", f"possible {WAIT_LOOP}"
 
 BARRIERS = (Kind.BARRIER, Kind.THREAD_BARRIER)
 FROM_ROOT = (Kind.BCAST, Kind.SCATTER)

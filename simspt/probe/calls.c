@@ -56,6 +56,8 @@ static uint64_t note_pause(uint64_t start, uint64_t cpu_work)
 
 void simspt_discount_setup(struct visit *visit)
 {
+    /* The pause takes the burst, which would then look like no work between two polls. */
+    if (visit->start - simspt_self.burst_start > NEXT_SPIN_NS) simspt_self.polling = NULL;
     visit->start = note_pause(visit->start, visit->cpu_work);
     visit->cpu_work = 0;
     simspt_self.burst_start = visit->start;

@@ -13,6 +13,8 @@ enum role {
     KEEP_BOOKS,
 };
 
+enum { SAME_LOOK_NS = 50000 };
+
 static struct watched {
     const char *module, *type, *method;
     enum role role;
@@ -38,6 +40,7 @@ static struct watched {
     METHOD(FUTURES, "Future", "set_result", SET),
     METHOD(FUTURES, "Future", "set_exception", SET),
     METHOD(FUTURES, "Future", "cancel", SET),
+    METHOD(FUTURES, "Future", "done", LOOK),
     METHOD(FUTURES, "Future", "result", WAIT),
     METHOD(FUTURES, "Future", "exception", WAIT),
     {FUTURES, "DoneAndNotDoneFutures", "__new__", COLLECT, {.name = "wait", .kind = OP_SYNC}},
@@ -106,14 +109,21 @@ static void note_finished(void *futures)
     py.Py_DecRef(each);
 }
 
-/* An event that is found set ends a loop of calls that time out, which thus waited for it. */
+/* Only an answer that has turned true can end a loop. So can those that are asked with it. */
 static void *look(struct call *call, void *function, void *arguments, void *keywords)
 {
+    static THREAD_LOCAL struct { void *awaited[32]; uint64_t since; } own;
     struct visit visit;
+    void *object = argument(arguments, 0);
+    void **slot = &own.awaited[(uintptr_t)object * 0x9e3779b97f4a7c15 >> 59];
     void *result = py.PyObject_Call(function, arguments, keywords);
-    if (simspt_self.polling && result && result != py._Py_FalseStruct && enter(&visit, call)) {
-        note(WAIT, argument(arguments, 0), NULL, 0);
+    if (!result || result == py._Py_FalseStruct) return *slot = object, result;
+    bool goes_on = own.since == simspt_self.burst_start && simspt_now() - own.since < SAME_LOOK_NS;
+    if ((*slot == object || goes_on) && enter(&visit, call)) {
+        note(WAIT, object, NULL, 0);
         leave(&visit, WAIT, true, 0);
+        own.since = simspt_self.burst_start;
+        if (*slot == object) *slot = NULL;
     }
     return result;
 }

@@ -8,6 +8,7 @@ import numpy as np
 from simspt.capture.elf import dynamic_names, imports
 from simspt.capture.records import ADDRESS_SYSTEM, OpFlag
 from simspt.capture.threads.events import Act, Detail, ThreadEvents
+from simspt.graph.calls import WAIT_LOOP
 from simspt.graph.tables import Edges, OpKind
 from simspt.support.units import format_time
 
@@ -70,6 +71,7 @@ def _timeouts(events: ThreadEvents) -> Iterator[str]:
     is_last = np.diff(waits.op, append=-1) != 0
     kept = (calls.outcome == OpFlag.POLL_FAILED) & (calls.kind == OpKind.SYNC)
     kept[waits.op[is_last & (waits.kind != 0)]] = True
+    kept &= ~np.char.endswith(events.trace.names, WAIT_LOOP)[calls.name]
     longest = np.bincount(calls.thread[kept], (calls.end - calls.start)[kept]).max(initial=0)
     if longest > _NOTABLE * calls.end.max():
         yield (

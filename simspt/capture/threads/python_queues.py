@@ -52,11 +52,15 @@ class PythonQueues:
         for (key, _), use in sorted(latest.items(), key=lambda each: _moment(each[1])):
             self._uses[key].append(use)
         self._links = [link for each in self._uses.values() for link in _links(each)]
+        # A call may have got what came while it waited for the global lock again.
+        source, target = self.links()
+        late = (calls.start[source] > calls.end[target]) & (source != NONE)
+        np.maximum.at(calls.end, target[late], calls.start[source[late]])
+        calls.start[target[late] + 1] = calls.end[target[late]]
 
     def links(self) -> Pairs:
         source, target = np.array(self._links, np.int64).reshape(-1, 2).T
-        calls = self._events.calls  # What came during the wait for the global lock holds that up.
-        return source, target + (calls.start[source] > calls.end[target]) * (source != NONE)
+        return source, target
 
     def marked_in(self, graph: Graph) -> Graph:
         """`graph` with the pools. It may have gained computation and lost its threads' ends."""

@@ -22,6 +22,8 @@ class Doubt(Enum):
     JOBS = "whether a long stretch of work is one job or many"
     SPINS = "who ended a spin on shared memory"
     SHORT_SPINS = "who waited for whom in spins that are shorter than the sampling period"
+    WAIT_LOOPS = "whether a loop that sleeps, times out or tests a flag waits for another thread"
+    LOOP_ENDS = "who ended a loop that sleeps, times out or tests a flag"
     CHILDREN = "whether a script waits for a background job that had already ended"
     WAKING = "how long threads would take to wake, once they wait more or less often"
     PROGRESS = "whether a message needs its partner's next MPI call"

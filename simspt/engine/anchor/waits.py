@@ -12,6 +12,7 @@ from simspt.engine.anchor.polling import with_settled_polls
 from simspt.engine.anchor.pools import with_settled_pools
 from simspt.engine.anchor.readings import Doubt, Judge, is_notable
 from simspt.engine.anchor.spins import with_settled_spins
+from simspt.engine.anchor.wait_loops import with_settled_wait_loops
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import AccessKind, EdgeKind, Edges, OpKind
@@ -25,6 +26,7 @@ def with_waits_as_waits(graph: Graph, judge: Judge) -> Graph:
         _with_settled_fetches,
         _with_settled_syncs,
         with_settled_spins,
+        with_settled_wait_loops,
         with_settled_children,
         _without_unmodelled_time,
         with_settled_blocking,

@@ -1,0 +1,163 @@
+"""Stretches in which a thread only naps and looks, or computes in a loop that watches a flag."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from simspt.capture.fetching import stack_addresses
+from simspt.capture.records import SAMPLE_SLEEP, OpFlag
+from simspt.capture.threads.events import Act, Detail, ThreadEvents
+from simspt.capture.trace import Trace, is_timed
+from simspt.capture.trees.events import Deed
+from simspt.capture.wait_loops.exits import LoopExits
+from simspt.capture.wait_loops.repeats import LoopExit, Repeat
+from simspt.graph.tables import OpKind
+from simspt.support.arrays import NONE, Array, among, group_ids, starts_run
+
+_SHORTEST_NAP_NS = 50_000
+_AWAKE, _AWAKE_NS = 0.5, 2e6  # A turn computes for at most this share of its nap, and this time.
+_AT_ONCE_NS = 100_000
+_FEWEST_SAMPLES = 12
+_STRAYS = 3  # So many samples in a row may miss the loop that a thread is in.
+_MEANINGFUL = (Detail.POST, Detail.AWAIT, Detail.BARRIER, Detail.OPEN, Detail.CLOSE, Deed.CHANNEL)
+
+
+class IdleCalls:
+    """The operations that a loop may repeat without getting anything done."""
+
+    def __init__(self, trace: Trace, linked: Array) -> None:
+        calls, events = trace.calls, ThreadEvents(trace)
+        self.trace, count = trace, len(calls.kind)
+        waits = events.details(Detail.CONDITION)
+        is_last = np.diff(waits.op, append=NONE) != 0
+        self.failed = (calls.outcome == OpFlag.POLL_FAILED) & (calls.kind == OpKind.SYNC)
+        self.failed[waits.op[is_last & (waits.kind != 0)]] = True
+        self.tries = np.maximum(np.bincount(waits.op, minlength=count), calls.visits).clip(1)
+        is_method = self.named("lock.acquire", "lock.release") & (events.act != 0)
+        locks = np.isin(events.act, (Act.TAKE, Act.SHARE, Act.RELEASE)) | is_method
+        self.lock = np.where(locks, events.address(np.arange(count)), 0)
+        self.for_gil = self.named("take_gil")
+        self.ends_thread = np.roll(starts_run(calls.thread), -1)
+        self.is_idle = (calls.kind == OpKind.COMPUTE) | self.for_gil | self.failed | locks
+        noted = trace.detail_op[np.isin(trace.details["type"], _MEANINGFUL)]
+        self.is_idle &= ~among(count, linked, noted) & ~self.ends_thread
+        self._busy = np.append(0, np.cumsum(~self.is_idle))
+        self._in_calls = np.append(0, np.cumsum(calls.end - calls.start))
+        samples = trace.samples
+        self._times = calls.thread[trace.sample_op] + 1j * samples["time"]
+        self._sampled = np.append(0, np.cumsum(samples["weight"]))
+
+    def named(self, *names: str) -> Array:
+        return np.asarray(np.isin(self.trace.names, names)[self.trace.calls.name])
+
+    def look(self, repeat: Repeat) -> float:
+        """When a loop found that it was over. Python code first needs the global lock."""
+        start, end = self.trace.calls.start[repeat.last], self.trace.calls.end[repeat.last]
+        waits = self.for_gil[repeat.last] and start < repeat.ended + _AT_ONCE_NS
+        return float(end if waits else repeat.ended)
+
+    def are_all(self, first: Array, end: Array) -> Array:
+        return np.asarray(self._busy[first] >= self._busy[end])
+
+    def only_looks(self, ops: tuple[Array, Array], since: Array, until: Array, nap: Array) -> Array:
+        """Whether a thread did next to nothing between two times, which enclose the calls `ops`.
+
+        Samples leave out the time for which a busy host kept it from its core.
+        """
+        awake = until - since - (self._in_calls[ops[1]] - self._in_calls[ops[0]])
+        if period := self.trace.processes[0].sample_period_ns:
+            thread = self.trace.calls.thread[ops[1]]
+            low, high = (
+                np.searchsorted(self._times, thread + 1j * t, "right") for t in (since, until)
+            )
+            sampled = self._sampled[np.maximum(high, low)] - self._sampled[low]
+            awake = np.minimum(awake, sampled)
+        return np.asarray(awake <= np.maximum(_AWAKE * nap, min(_AWAKE_NS, 3 * period)))
+
+
+def napping(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
+    """Sleeps, or waits that time out, which follow each other at one place."""
+    trace, calls, samples = idle.trace, idle.trace.calls, idle.trace.samples
+    sleeps = np.flatnonzero(samples["kind"] == SAMPLE_SLEEP)
+    waits = np.flatnonzero(idle.failed & idle.is_idle)
+    op, is_call = (
+        np.append(trace.sample_op[sleeps], waits),
+        np.repeat([0, 1], [len(sleeps), len(waits)]),
+    )
+    until = np.append(samples["time"][sleeps], calls.end[waits])
+    length = np.append(samples["weight"][sleeps], (calls.end - calls.start)[waits])
+    turns = np.append(np.ones(len(sleeps), int), idle.tries[waits])
+    address = np.append(samples["address"][sleeps], calls.caller[waits] - (calls.caller[waits] > 0))
+    # Polls that were merged lie among the sleeps, and a slow one is no nap.
+    is_nap = length > _SHORTEST_NAP_NS * turns * (1 + 9 * is_call)
+    is_nap &= ~(is_call.astype(bool) & np.isin(op, trace.sample_op[sleeps]) & (turns > 1))
+    rows = np.flatnonzero(is_nap)[np.lexsort((until[is_nap], op[is_nap]))]
+    if not len(rows):
+        return
+    op, is_call, until, length, turns, address = (
+        each[rows] for each in (op, is_call, until, length, turns, address)
+    )
+    thread, since, after = calls.thread[op], until - length, np.roll(op + is_call, 1)
+    place, exit_ = exits.at(trace.op_rank[op], address, naps=True)
+    goes_on = ~starts_run(thread) & ~starts_run(place) & ~starts_run(is_call)
+    goes_on &= idle.are_all(after, op)
+    goes_on &= idle.only_looks((after, op), np.roll(until, 1), since, length / turns)
+    first = np.flatnonzero(~goes_on)
+    last, has_peers = np.append(first[1:], len(op)) - 1, _have_peers(thread, place)
+    for a, b, count in zip(first, last, np.add.reduceat(turns, first), strict=True):
+        times = since[a], until[b] - length[b] / turns[b], until[b]
+        how = {"in_calls": bool(is_call[a]), "has_peers": bool(has_peers[a])}
+        code = place[a], address[a], LoopExit(exit_[a])
+        yield Repeat(thread[a], *code, count, *times, op[a], op[b], **how)
+
+
+def computing(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
+    """Samples in a row, with no call between them, whose stacks lead through such a loop."""
+    trace, calls, samples = idle.trace, idle.trace.calls, idle.trace.samples
+    is_call = (calls.kind != OpKind.COMPUTE) & ~idle.for_gil | ~idle.is_idle
+    stretch = (np.cumsum(is_call) - is_call)[trace.sample_op]
+    has_company = np.bincount(trace.thread_rank)[trace.op_rank[trace.sample_op]] > 1
+    is_long = np.bincount(stretch)[stretch] >= _FEWEST_SAMPLES
+    rows = np.flatnonzero(is_long & has_company & ~is_timed(samples))
+    if not len(rows):
+        return
+    row, address = stack_addresses(trace, rows)
+    place, exit_ = exits.at(trace.op_rank[trace.sample_op[row]], address, naps=False)
+    order = np.lexsort((row, place))
+    order = order[exit_[order] >= LoopExit.ASKS]
+    if not len(order):
+        return
+    row, address, place, exit_ = (each[order] for each in (row, address, place, exit_))
+    op, time, period = trace.sample_op[row], samples["time"], trace.processes[0].sample_period_ns
+    begins = starts_run(place) | starts_run(stretch[row]) | (row - np.roll(row, 1) > _STRAYS)
+    begins |= np.diff(np.cumsum(samples["kind"] == SAMPLE_SLEEP)[row], prepend=0) > 0
+    first, has_peers = np.flatnonzero(begins), _have_peers(calls.thread[op], place)
+    for a, b in zip(first, np.append(first[1:], len(row)) - 1, strict=True):
+        if row[b] - row[a] < _FEWEST_SAMPLES:
+            continue
+        began = max(time[row[a]] - period / 2, calls.start[op[a]] - calls.work[op[a]])
+        last, ended = _end_of(idle, row[b])
+        yield Repeat(
+            *(calls.thread[op[a]], place[a], address[a], LoopExit(exit_[a]), row[b] - row[a]),
+            *(min(began, time[row[a]]), time[row[b]] - period, ended, op[a], last),
+            computes=True,
+            has_peers=bool(has_peers[a]),
+        )
+
+
+def _end_of(idle: IdleCalls, row: int) -> tuple[int, float]:
+    """The operation and the time at which a loop ended, from its last sample."""
+    calls, samples, op = idle.trace.calls, idle.trace.samples[row : row + 2], idle.trace.sample_op
+    last, limit = int(op[row]), op[row + 1] if len(samples) > 1 else len(calls.kind) - 1
+    while last < limit and calls.kind[last] == OpKind.COMPUTE and idle.is_idle[last]:
+        last += 1
+    if last < limit or len(samples) == 1:
+        return last, calls.start[last]
+    before, after = samples["time"]
+    ended = after - (samples["weight"][1] if is_timed(samples)[1] else (after - before) / 2)
+    last = int(op[row] + np.searchsorted(calls.start[op[row] : last], ended))
+    return last, min(ended, calls.start[last])
+
+
+def _have_peers(thread: Array, place: Array) -> Array:
+    return np.asarray(np.bincount(place[group_ids(place, thread)[1]])[place] > 1)
