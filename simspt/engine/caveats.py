@@ -9,7 +9,7 @@ from simspt.engine.anchor.network import recorded_nodes
 from simspt.engine.cost.noise import Sampler
 from simspt.engine.lower import Baseline, Rules
 from simspt.engine.lower.teams import resizing_caveats
-from simspt.engine.options import ReplayOptions
+from simspt.engine.options import ReplayOptions, StallRemedy
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
 from simspt.machine.fabric import Fabric
@@ -51,7 +51,20 @@ def run_caveats(graph: Graph, options: ReplayOptions, sampler: Sampler | None) -
             "ranks). No delay passes through them, and no speedup shortens the waiting in them; "
             "simspt info lists them.",
         )
-    if options.after_stall and has_races(graph):
+    loosened, pinned = options.after_stall or StallRemedy()
+    if loosened:
+        yield Caveat(
+            Topic.STALL,
+            f"The replay stalled where jobs at {listed(loosened)} waited for later jobs, so those "
+            "waits are left out. If a job really needs a later one, the program could deadlock.",
+        )
+    if pinned:
+        yield Caveat(
+            Topic.STALL,
+            f"The replay stalled when the jobs at {listed(pinned)} moved, so they stay on the "
+            "threads that ran them. That can hide a gain, or the effect of `threads`.",
+        )
+    if options.after_stall and options.order == "recorded" and has_races(graph):
         yield Caveat(
             Topic.STALL,
             "Deciding wildcards and locks again stalled, since later calls keep their recorded "

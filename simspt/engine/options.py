@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from simspt.engine.cost.noise import NoiseSpec
 from simspt.machine.machine import Machine
@@ -15,6 +15,13 @@ Answer = TypeVar("Answer")
 
 MOST_SAMPLES = 100_000
 _CHOICES = {"order": ("auto", "recorded", "free"), "engine": ("auto", "simpy", "fast")}
+
+
+class StallRemedy(NamedTuple):
+    """The pools that gave way, by name. With none, the whole order did."""
+
+    loosened: tuple[str, ...] = ()  # Their jobs do not wait for later ones.
+    pinned: tuple[str, ...] = ()  # Their jobs stay where they ran.
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,7 @@ class ReplayOptions:
     noise: str | NoiseSpec | None = None
     samples: int | None = None
     seed: int = 0
-    after_stall: bool = False  # Why the order is the recorded one; `in_one_order` sets it.
+    after_stall: StallRemedy | None = None  # Only `in_one_order` sets it.
 
     def __post_init__(self) -> None:
         for keyword, problem in self._problems():
@@ -62,9 +69,22 @@ class ReplayOptions:
 
 def in_one_order(analyse: Callable[[ReplayOptions], Answer], options: ReplayOptions) -> Answer:
     """The one handler of stalls. It starts again, so that no result mixes two kinds of order."""
-    try:
-        return analyse(options)
-    except StalledError:
-        if options.order == "recorded":
-            raise
-    return analyse(replace(options, order="recorded", after_stall=True))
+    while True:
+        try:
+            return analyse(options)
+        except StalledError as stall:
+            if options.order == "recorded":
+                raise
+            options = _giving_way(options, set(stall.pools))
+
+
+def _giving_way(options: ReplayOptions, blocked: set[str]) -> ReplayOptions:
+    """No more than is needed, so that the other pools and the locks stay free."""
+    loosened, pinned = map(set, options.after_stall or StallRemedy())
+    if fresh := blocked - loosened - pinned:
+        loosened |= fresh
+    elif blocked - pinned:
+        loosened, pinned = loosened - blocked, pinned | blocked
+    else:
+        return replace(options, order="recorded", after_stall=StallRemedy())
+    return replace(options, after_stall=StallRemedy(tuple(sorted(loosened)), tuple(sorted(pinned))))

@@ -14,6 +14,7 @@ from simspt.engine.anchor.cores import without_waits_for_cores
 from simspt.engine.anchor.polls import with_single_polls
 from simspt.engine.anchor.pools import with_inferred_pools
 from simspt.engine.anchor.readings import Doubt, Judge, Reading
+from simspt.engine.anchor.stalled_pools import with_remedy
 from simspt.engine.anchor.waits import with_waits_as_waits
 from simspt.engine.caveats import has_races, run_caveats, target_caveats
 from simspt.engine.cost.bursts import Bursts
@@ -103,6 +104,7 @@ class Replay:
         with about_option("window"):
             trimmed = trim(with_inferred_pools(graph), options.window)
         recorded = with_single_polls(without_waits_for_cores(trimmed))
+        recorded = with_remedy(recorded, options.after_stall)
         _reserve_memory(recorded, lowered=graph.ordered)
         graph = with_waits_as_waits(recorded, judge := Judge())
         with about_option("noise"):

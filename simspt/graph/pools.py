@@ -59,6 +59,12 @@ def with_pools(graph: Graph, pools: Pools, takes: Takes, staying: Array | None =
     )
 
 
+def pool_names(graph: Graph) -> list[str]:
+    """They are the same in every recording of a program."""
+    sites = graph.pools.site.tolist()
+    return ["a pool with no call" if site == NONE else graph.sites[site].name for site in sites]
+
+
 def without_pools(graph: Graph, dropped: Array) -> Graph:
     """The work of the `dropped` pools stays on the threads that ran it."""
     if not dropped.any():

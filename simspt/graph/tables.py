@@ -325,6 +325,8 @@ class Holds(Table):
     release: Array = column(np.int32, refers_to="ops")
     site: Array = column(np.int32, NONE, "sites")
     shared: Array = column(np.bool_, False)
+    # How many can share it at once, as with a semaphore. 0 means any number.
+    room: Array = column(np.int32, 0, tier=Tier.ESSENTIAL)
 
 
 @dataclass(frozen=True, eq=False)

@@ -123,10 +123,11 @@ static struct channel newly_opened(int file)
 }
 
 /* Opening a FIFO waits for its other end. That it is one shows only afterwards. */
-static void after_open(int file, uint64_t began, uintptr_t return_address)
+static void after_open(int file, const char *path, uint64_t began, uintptr_t return_address)
 {
     static struct call call = COMMON_CALL("open");
     struct visit visit;
+    if (file >= 0 && !strcmp(path, "/dev/null")) simspt_note_null_device(file);
     struct channel channel = newly_opened(file);
     uint64_t took = channel.key ? simspt_now() - began : 0;
     if (!channel.key || !simspt_enter_common(&visit, &call, return_address)) return;
@@ -140,7 +141,7 @@ static void after_open(int file, uint64_t began, uintptr_t return_address)
         preamble;                                                     \
         uint64_t began = simspt_follows_tree() ? simspt_now() : 0;    \
         type result = NEXT(name) arguments;                           \
-        if (began) after_open(descriptor, began, RETURN_ADDRESS);     \
+        if (began) after_open(descriptor, path, began, RETURN_ADDRESS); \
         return result;                                                \
     }
 

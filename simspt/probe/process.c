@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,6 +37,13 @@ bool simspt_follows_tree(void) { return !simspt_self.depth && simspt_self.begun 
 bool simspt_is_own_process(void) { return getpid() == own_pid; }
 
 bool simspt_is_vforked(void) { return unforked && *unforked && !simspt_is_own_process(); }
+
+/* A shell gives a background job that for its input, which tells it where all ignore SIGINT. */
+void simspt_note_null_device(int file)
+{
+    if (role != PROCESS_WRAPPER || !inherits || !simspt_is_own_process()) return;
+    if ((fcntl(file, F_GETFL) & O_ACCMODE) == O_RDONLY) simspt_log("detached");
+}
 
 static void mark_as_own(void)
 {

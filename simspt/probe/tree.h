@@ -51,6 +51,7 @@ enum channel_use {
 bool simspt_follows_tree(void); /* False in a rank, in a launcher and inside a wrapped call. */
 bool simspt_is_own_process(void); /* False after vfork, or a fork that the probe did not see. */
 bool simspt_is_vforked(void);
+void simspt_note_null_device(int file); /* It has just been opened. */
 
 /* children.c. Entering and leaving keep errno. */
 bool simspt_enter_common(struct visit *visit, struct call *call, uintptr_t return_address);

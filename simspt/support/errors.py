@@ -75,6 +75,8 @@ class DeadlockError(InputError):
 class StalledError(DeadlockError):
     """The same in a run that was recorded, so that its recorded order may yet get through."""
 
+    pools: tuple[str, ...] = ()  # The names of those in which a job is blocked.
+
 
 class ProgramError(SimsptError):
     """A launched program failed; its status becomes ours."""

@@ -102,6 +102,23 @@ def test_idle_threads_do_not_hide_a_gain(run, way):
     assert found.baseline_s - found.predicted_s > 0.5 * time_in(graph, "long")
 
 
+@pytest.mark.parametrize("room", [1, 2])
+def test_jobs_pass_a_semaphore_as_they_come(run, room):
+    graph = run(f"room for {room}")
+    assert in_sequence(graph, "short", set={"threads": 1}) == pytest.approx(1, abs=0.02)
+    assert 0.98 / room < in_sequence(graph, "short", set={"threads": 8}) < 1.25 / room
+    recorded = simspt.predict(graph, speedup={"short": f"-{SLOWER}00%"}, order="recorded")
+    assert recorded.predicted_s / SLOWER > 0.98 / room * time_in(graph, "short")
+
+
+@pytest.mark.parametrize(("way", "share"), [("needing", 1), ("relay", 0.75)])
+def test_a_pool_that_stalls_leaves_the_others_free(run, way, share):
+    """Each of two pools has two long jobs. Those that wait through another thread stay apart."""
+    graph = run(way)
+    assert in_sequence(graph, "long", set={"threads": 1}) == pytest.approx(share, abs=0.03)
+    assert any("stalled" in text for text in simspt.predict(graph, set={"threads": 1}).warnings)
+
+
 def test_work_at_a_queue_of_its_own_stays(run):
     assert in_sequence(run("own_queues"), "short") == pytest.approx(1, abs=0.02)
 

@@ -112,11 +112,23 @@ def test_steps_that_may_need_each_other_widen_the_bounds(recorded, tree, tmp_pat
     assert 1e3 * result.bounds_s[1] == about(190)
 
 
-def test_a_background_job_that_ended_early_may_not_have_been_awaited(recorded, tree):
+@pytest.mark.parametrize(
+    ("signals", "shell"), [("default", "sh"), ("ignore", "sh"), ("ignore", "bash")]
+)
+def test_a_background_job_that_ended_early_may_not_have_been_awaited(
+    recorded, tree, signals, shell
+):
     line = f"{tree} work first 50 & {tree} work second 150; {tree} work third 50; wait"
-    shell = "env", "--default-signal=INT,QUIT", "sh"  # The tests may be a background job too.
-    result = predicted(recorded(*shell, "-c", line), speedup={"second": "100%"})
+    graph = recorded("env", f"--{signals}-signal=INT,QUIT", shell, "-c", line)
+    result = predicted(graph, speedup={"second": "100%"})
     assert [1e3 * time for time in result.bounds_s] == [about(55), about(105)]
+
+
+def test_jobs_that_a_deaf_shell_awaits_leave_no_doubt(recorded, tree):
+    line = f"{tree} work first 50 & {tree} work second 150 & wait; {tree} work third 50"
+    graph = recorded("env", "--ignore-signal=INT,QUIT", "sh", "-c", line)
+    result = predicted(graph, speedup={"second": "100%"})
+    assert [1e3 * time for time in result.bounds_s] == [about(105)] * 2
 
 
 def test_a_child_that_runs_out_of_time_saves_nothing(recorded, tree):

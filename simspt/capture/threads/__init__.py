@@ -13,9 +13,10 @@ from simspt.capture.threads.locks import condition_links, read_holds
 from simspt.capture.threads.openmp import OpenmpPools
 from simspt.capture.threads.ordered import turn_links, with_timely_passes
 from simspt.capture.threads.python_locks import settle_python_locks
+from simspt.capture.threads.semaphores import take_semaphore_holds
 from simspt.capture.trace import Trace
 from simspt.graph.draft import Draft, wake_edges
-from simspt.graph.tables import Contexts, Ops
+from simspt.graph.tables import Contexts, Holds, Ops
 from simspt.support.arrays import NONE, Array, group_ids, lookup, starts_run
 from simspt.support.text import counted
 
@@ -31,12 +32,13 @@ def add_threading(
     ops = add_gil(events, namer, ops, draft)
     draft.add(wake_edges(ops, [settle_python_locks(events, ops, draft.sites.freeze())]))
     held = read_holds(events, namer)
+    limited = take_semaphore_holds(events, ops, held.holds.lock.max(initial=NONE) + 1)
     keyed, turns = links.keyed_links(events), turn_links(events)
     stated = keyed, turns, links.joins(events), links.semaphores(events)
     edges = wake_edges(ops, [*stated, condition_links(events, held)])
     edges = edges.take(group_ids(edges.target, edges.source)[1])  # Each of them once.
     barriers, stranded = links.barriers(events)
-    draft.add(barriers, edges, held.holds)
+    draft.add(barriers, edges, Holds.concatenate([held.holds, limited]))
     draft.warnings += thread_caveats(events, edges)
     if abandoned := _abandoned(events):
         draft.provenance["abandoned_threads"] = abandoned

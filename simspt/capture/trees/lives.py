@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from signal import SIGALRM, SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM
 
 import numpy as np
@@ -63,6 +64,7 @@ class Lives:
             self._add(program, process, index.get(process.parent, NONE))  # type: ignore[arg-type]
         self._add_unfollowed()
         self._find_reaps()
+        self._find_jobs_of_deaf_shells()
 
     def _deeds(self, deed: Deed) -> list[list[int]]:
         found = self._events.deeds(deed)
@@ -129,6 +131,20 @@ class Lives:
             if found := waiting[self.of_program[program], pid, handle]:
                 life = found.pop(0)
                 life.reap, life.signal, life.any_would_do = op, signal, bool(any_would_do)
+
+    def _find_jobs_of_deaf_shells(self) -> None:
+        """All children of a shell that ignores SIGINT do so too, so other signs must tell its jobs.
+
+        It gives a job no input, and goes on to start more while that runs.
+        """
+        for parent in [life for life in self.all if life.in_background or not life.exited]:
+            children = sorted(parent.children, key=lambda child: child.spawn)
+            if not all(child.in_background for child in children if child.exited):
+                continue
+            for child, following in zip_longest(children, children[1:]):
+                facts = (fact for each in child.programs for fact in self._processes[each].other)
+                is_overtaken = following is not None and following.spawn < child.reap
+                child.in_background = is_overtaken or ["detached"] in facts
 
     def endings(self) -> Iterator[tuple[int, int]]:
         """The calls that each wait needed. A process that was killed did not hold it up."""

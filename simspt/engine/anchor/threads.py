@@ -80,5 +80,11 @@ def recorded_grants(graph: Graph, holds: Holds) -> tuple[Array, Array]:
     behind = np.concatenate([written, writer_after[reader]])
     same_lock = lookup(lock, ahead) == lock[behind]
     ahead, behind = order[ahead[same_lock]], order[behind[same_lock]]
+    if len(limited := order[holds.room[order] > 0]):
+        # With room for n, each grant follows the release that is n places earlier.
+        freed = limited[np.lexsort((*(t[limited] for t in when[:1]), holds.lock[limited]))]
+        place = np.arange(len(limited)) - holds.room[limited]
+        is_full = lookup(holds.lock[freed], place.clip(NONE)) == holds.lock[limited]
+        ahead, behind = np.append(ahead, freed[place[is_full]]), np.append(behind, limited[is_full])
     between_threads = ops.thread[holds.acquire[ahead]] != ops.thread[holds.acquire[behind]]
     return ahead[between_threads], behind[between_threads]

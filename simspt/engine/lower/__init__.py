@@ -25,6 +25,7 @@ from simspt.support.text import listed
 _MODELLED = (
     "accesses",
     "cpu_times",
+    "holds.room",
     "member_sizes",
     "pools",
     "workers",

@@ -69,8 +69,9 @@ def _lay_free_locks(sleepers: Sleepers | None, layout: MpiLayout, holds: Holds) 
     builder = layout.builder
     releases, acquires = (builder.tasks(len(holds), 0.0, FIXED) for _ in range(2))
     builder.after_end(layout.work[holds.release], releases)
-    amount = np.where(holds.shared, 1, _ALL_OF_A_LOCK)
-    locks = Locks(holds.lock, amount, np.full(holds.lock.max() + 1, _ALL_OF_A_LOCK))
+    capacity = np.full(holds.lock.max() + 1, _ALL_OF_A_LOCK)
+    np.minimum.at(capacity, holds.lock, np.where(holds.room > 0, holds.room, _ALL_OF_A_LOCK))
+    locks = Locks(holds.lock, np.where(holds.shared, 1, capacity[holds.lock]), capacity)
     if sleepers:
         latency, cost = sleepers.at_locks
         builder.after_end(releases[cost > 0], layout.call[holds.release[cost > 0]])

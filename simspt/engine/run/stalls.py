@@ -4,6 +4,7 @@ import numpy as np
 
 from simspt.engine.lower.builder import LoweredRun
 from simspt.graph.graph import Graph
+from simspt.graph.pools import pool_names
 from simspt.graph.tables import ANY
 from simspt.kernels.dag import Outcome
 from simspt.support.arrays import NONE, Array, lookup, starts_run
@@ -15,9 +16,13 @@ _LISTED = 4
 
 def check_finished(graph: Graph, lowered: LoweredRun, outcome: Outcome) -> None:
     if len(outcome.order) < lowered.dag.tasks:
-        raise (StalledError if graph.ordered else DeadlockError)(
-            _describe_stall(graph, lowered, outcome)
-        )
+        entered, blocked = _blocked(graph, lowered, outcome)
+        if not graph.ordered:
+            raise DeadlockError(_describe_stall(graph, entered, blocked))
+        stall, job = StalledError(_describe_stall(graph, entered, blocked)), graph.ops.job[blocked]
+        names = pool_names(graph)
+        stall.pools = tuple(sorted({names[pool] for pool in graph.jobs.pool[job[job != NONE]]}))
+        raise stall
     if not graph.ordered and len(graph.sends) > len(graph.receives):
         unreceived = np.setdiff1d(np.arange(len(graph.sends)), outcome.partner)
         raise InputError(_unreceived(graph, unreceived))
@@ -42,13 +47,18 @@ def _unreceived(graph: Graph, sends: Array) -> str:
     )
 
 
-def _describe_stall(graph: Graph, lowered: LoweredRun, outcome: Outcome) -> str:
+def _blocked(graph: Graph, lowered: LoweredRun, outcome: Outcome) -> tuple[Array, Array]:
+    """Whether each call was entered, and the operations that could not go on."""
     started = np.zeros(lowered.dag.tasks, bool)
     started[outcome.order] = True
     entered, returned = lookup(started, lowered.entry, False), lookup(started, lowered.call, True)
     blocked = np.flatnonzero(entered & ~returned)
     if not len(blocked):
         blocked = np.flatnonzero(~lookup(started, lowered.work, True))
+    return entered, blocked
+
+
+def _describe_stall(graph: Graph, entered: Array, blocked: Array) -> str:
     blocked = blocked[starts_run(graph.ops.thread[blocked])]
     waits = [
         f"{graph.describe_op(op)} awaits {_awaited(graph, op, entered)}" for op in blocked[:_LISTED]

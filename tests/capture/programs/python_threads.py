@@ -133,6 +133,32 @@ def hand_over_in_every_way():
         handed_over(getattr(made, give), getattr(made, take))
 
 
+def limited(room):
+    """The first job comes to the semaphore last."""
+    semaphore = threading.Semaphore(room)
+
+    def job(number):
+        time.sleep(0.03 * (number == 0))
+        with semaphore:
+            short()
+
+    with futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(job, range(12)))
+
+
+def needing(relay):
+    """The first job waits for the second, in a relay through the main thread."""
+    asked, answered = threading.Event(), threading.Event()
+    with futures.ThreadPoolExecutor(2) as pool:
+        pool.submit(lambda: (answered.wait(), long()))
+        pool.submit(lambda: (short(), (asked if relay else answered).set(), long()))
+        if relay:
+            asked.wait()
+            answered.set()
+    with ThreadPool(2) as pool:
+        pool.map(call, [long, long], 1)
+
+
 def looks():
     import inspect
 
@@ -166,6 +192,10 @@ WAYS = {
     "Lock": lambda: in_turn(threading.Lock()),
     "RLock": lambda: in_turn(threading.RLock()),
     "signals": hand_over_in_every_way,
+    "room for 1": lambda: limited(1),
+    "room for 2": lambda: limited(2),
+    "needing": lambda: needing(relay=False),
+    "relay": lambda: needing(relay=True),
     "serial": first,
     "looks": looks,
 }
