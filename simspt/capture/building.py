@@ -179,6 +179,7 @@ def libraries_of(binary: Path) -> dict[str, Path]:
 
 def build_core(flags: Sequence[str] = (), plug_in: Sequence[Path] = ()) -> Path:
     """The part of the probe that is preloaded. It needs no MPI. `plug_in` defines its hooks."""
+    flags = [*flags, "-static-libgcc"]  # One library less for every process to load.
     return _build_library([*sorted(PROBE_FOLDER.glob("*.c")), *plug_in], None, flags)
 
 

@@ -26,6 +26,7 @@ from simspt.capture.records import (
     RecordType,
     read_processes,
     read_records,
+    why_stopped,
 )
 from simspt.capture.trees.families import trees_among
 from simspt.support.errors import InputError
@@ -35,7 +36,7 @@ from simspt.support.text import counted
 # share of what the busiest job does. The threshold is kept within these bounds.
 _NOTABLE_SHARE = 0.1
 _NOTABLE_NS = (50e6, 1e9)
-_NO_SPACE = "The probe could not write the files of some process. Is the disk full?"
+_UNWRITTEN = "The probe could not write the files of some process."
 
 
 _Member = TypeVar("_Member", bound=JobMember)
@@ -137,8 +138,12 @@ def find_jobs(folders: Sequence[Path]) -> list[Job]:
     worlds = [job.processes for job in jobs if not job.fault] + [tree[:1] for tree in trees]
     jobs += programs
     _note_positions(jobs, worlds)
-    if jobs and failed.pop(_NO_SPACE, []):  # Most likely the helper of a script.
-        jobs[0].warnings.append(_NO_SPACE)
+    if unwritten := failed.pop(_UNWRITTEN, []):
+        problem = f"{_UNWRITTEN} {why_stopped(unwritten)}"
+        if jobs:  # Most likely the helper of a script.
+            jobs[0].warnings.append(problem)
+        else:
+            failed[problem] = unwritten
     jobs += [Job(processes, fault) for fault, processes in failed.items()]
     if not jobs:
         raise NothingRecordedError("Only processes that MPI spawned were recorded.")
@@ -193,7 +198,7 @@ def _fault(process: Process) -> str | None:
             "unrecorded."
         )
     if process.stopped and not names:
-        return _NO_SPACE
+        return _UNWRITTEN
     if not _uses_mpi(process):
         return None
     if names & {"MPI_Init", "MPI_Init_thread", "MPI_Session_init"}:

@@ -14,7 +14,7 @@ from simspt.capture.counters import counters
 from simspt.capture.jobs import Job, find_jobs
 from simspt.capture.messages import Traffic, add_traffic
 from simspt.capture.naming import Namer
-from simspt.capture.records import Process, read_provenance
+from simspt.capture.records import Process, read_provenance, why_stopped
 from simspt.capture.samples import add_samples
 from simspt.capture.silent_pools import SilentPools
 from simspt.capture.spins import add_spins
@@ -192,6 +192,7 @@ def _as_partial(whole: Graph, trace: Trace, stranded: Array) -> Graph:
     reason = "the probe could write no more" if stopped else "the program did not finish"
     span, dropped = format_time(graph.span_ns or 0), len(whole.ops) - len(graph.ops)
     warning = f"This run is partial, as {reason}. It covers the first {span}."
+    warning += f" {why_stopped(trace.processes)}" * stopped
     repair = f"Cut the partial run at a consistent point, dropping {counted(dropped, 'operation')}."
     provenance = {**graph.notes.provenance, "partial": True}
     notes = replace(graph.notes, provenance=provenance, warnings=(warning, *graph.notes.warnings))

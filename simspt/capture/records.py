@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import IntEnum, IntFlag
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ PATH_WHOLE, PATH_HAS_LEAF = 1, 1 << 48  # As in probe/paths.h.
 EVERY_PEER, OWN_ROOT, IDLE_ROOT = -2, -3, -4  # As in probe/mpi/adapter.h.
 
 _BUFFER_RECORDS = 4095
+_NO_DESCRIPTOR = ".emfile"  # Beside a log, as making a file needs none.
 _PROVENANCE = "simspt.json"
 
 
@@ -167,6 +169,7 @@ class Process(JobMember):
     spawned: bool = False
     exited: bool = False
     stopped: bool = False  # It could write no more.
+    lacked_descriptor: bool = False  # That was why.
     clock: str = ""  # Equal where processes read the same monotonic clock.
     to_calendar_ns: int = 0
     cpu_ns: int | None = None
@@ -185,6 +188,12 @@ class Process(JobMember):
         return Path(self.modules[0].path).name if self.modules else "a program"
 
 
+def why_stopped(processes: Iterable[Process]) -> str:
+    if any(process.lacked_descriptor for process in processes):
+        return "The program used up its file descriptors. Raise their limit with ulimit -n."
+    return "Is the disk full?"
+
+
 def read_processes(folders: Iterable[Path]) -> list[Process]:
     """Every process that left records, in the folders and those below them."""
     files: defaultdict[str, dict[str, Path]] = defaultdict(dict)
@@ -197,7 +206,11 @@ def read_processes(folders: Iterable[Path]) -> list[Process]:
         stem: _read_log(log, [path for _, path in sorted(files[stem].items())])
         for stem, log in sorted(logs.items())
     }
+    real = cache(lambda path: os.path.realpath(path) if path.startswith("/") else path)
     for process in sorted(found.values(), key=lambda process: process.began_ns):
+        process.modules = [each._replace(path=real(each.path)) for each in process.modules]
+        if process.log.with_suffix(_NO_DESCRIPTOR).exists():
+            process.stopped = process.lacked_descriptor = True
         if parent := found.get(process.forked_from):
             _inherit(process, parent)
     return [p for p in found.values() if p.calls or p.stopped or (p.thread_files and p.modules)]
@@ -207,7 +220,7 @@ def _inherit(child: Process, parent: Process) -> None:
     """What the parent had logged before the fork, the child does not log again."""
     child.modules = parent.modules + child.modules
     child.calls, child.python = parent.calls | child.calls, parent.python | child.python
-    child.other += [fact for fact in parent.other if fact[0] == "region"]
+    child.other += [fact for fact in parent.other if fact[0] in ("region", "quota")]
     child.arguments = parent.arguments
     if not child.cost_between_ns:
         child.cost_inside_ns, child.cost_between_ns = parent.cost_inside_ns, parent.cost_between_ns

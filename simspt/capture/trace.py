@@ -17,6 +17,7 @@ from simspt.capture.records import (
     Process,
     RecordType,
     read_records,
+    why_stopped,
 )
 from simspt.graph.tables import OpKind
 from simspt.support.arrays import Array, starts_run
@@ -131,7 +132,7 @@ def read_trace(processes: Sequence[Process]) -> Trace:
         if (thread := _ThreadFile.of(rank, *read_records(path)))
     ]
     if len({thread.rank for thread in threads}) < len(processes):
-        raise InputError("A process could record nothing. Is the disk full?")
+        raise InputError(f"A process could record nothing. {why_stopped(processes)}")
     # A first alignment, by the calendar. Processes that share a clock move together.
     to_calendar = {process.clock: process.to_calendar_ns for process in processes}
     shifts = [to_calendar[process.clock] for process in processes]

@@ -83,10 +83,10 @@ void simspt_log_quotas(const char *root, char *groups)
     }
 }
 
-void simspt_log_cores(void)
+void simspt_log_cores(bool inherits_quota)
 {
     char groups[4096];
     if (!sched_getaffinity(0, sizeof of_process, of_process)) log_set("cores", of_process);
-    if (simspt_read_file("/proc/self/cgroup", groups, sizeof groups))
+    if (!inherits_quota && simspt_read_file("/proc/self/cgroup", groups, sizeof groups))
         simspt_log_quotas("/sys/fs/cgroup", groups);
 }

@@ -3,7 +3,7 @@
  * The kernel writes each switch of the thread into a ring, which costs a call nothing. It does not
  * say when a blocked thread was woken, so the scheduler's sum of all waiting is read now and then.
  * Where the ring is forbidden or has overflowed, that sum and the CPU clock stand in for it. */
-#include "threads.h"
+#include "tree.h"
 
 #include <errno.h>
 #include <linux/perf_event.h>
@@ -21,11 +21,13 @@ enum {
     JOINED_NS = 50000,      /* Spells that are closer than this make one record. */
     ROUNDING_NS = 20000,
     OTHER_CLOCK_NS = 1000000,
+    BRIEF_LIFE_NS = 4000000, /* A ring would cost a process that ends so soon too much. */
 };
 
 static THREAD_LOCAL struct watch {
     struct perf_event_mmap_page *ring;
     pid_t process;
+    bool lacks_ring_yet;
     uint64_t opened;
     uint64_t seen;     /* All before this time is on record. */
     uint64_t waited;   /* For a core, so far. */
@@ -153,8 +155,19 @@ static void note_core(uint64_t now)
     if (core != watch.core) simspt_detail(RECORD_CORE, 0, (uint64_t)(watch.core = core), now, 0);
 }
 
+static void open_ring(void);
+
 bool simspt_look_at_core(uint64_t since, uint64_t now)
 {
+    if (watch.lacks_ring_yet && (simspt_is_parallel() || now > watch.opened + BRIEF_LIFE_NS)) {
+        if (!simspt_is_own_process()) return false;
+        int saved_errno = errno;
+        watch.lacks_ring_yet = false;
+        open_ring();
+        note_sums(since, now);
+        errno = saved_errno;
+        return true;
+    }
     if (watch.ring && watch.process != *process) return false;
     uint64_t head = watch.ring ? __atomic_load_n(&watch.ring->data_head, __ATOMIC_ACQUIRE) : 0;
     if (watch.ring ? head == watch.ring->data_tail : now < watch.seen + READ_AFTER_NS) return false;
@@ -210,7 +223,8 @@ void simspt_watch_core(void)
     if (!simspt_self.buffer || simspt_cpu_clock) return;
     simspt_log_affinity();
     if (!simspt_has_true_clock()) return;
-    open_ring();
+    watch.lacks_ring_yet = !simspt_self.number && !simspt_is_launched();
+    if (!watch.lacks_ring_yet) open_ring();
     uint64_t cpu = simspt_read_clock(CLOCK_THREAD_CPUTIME_ID);
     simspt_detail(RECORD_BORN, 0, waited_since_reading(0), 0, 0);
     note_core(0);

@@ -10,13 +10,14 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 static char stem[PATH_MAX - 32], log_path[PATH_MAX];
 static bool tracing;
 
-/* The lines with which a process begins, when it has one thread, are written together. */
+/* The lines with which a process of one thread begins, or ends, are written together. */
 static struct { bool is_on; size_t length; char text[4096]; } held;
 
 bool simspt_is_tracing(void) { return __atomic_load_n(&tracing, __ATOMIC_RELAXED); }
@@ -24,10 +25,15 @@ bool simspt_is_tracing(void) { return __atomic_load_n(&tracing, __ATOMIC_RELAXED
 const char *simspt_file_stem(void) { return stem; }
 
 /* Writing past `ulimit -f` would kill the program with SIGXFSZ. */
-bool simspt_may_grow_to(uint64_t bytes)
+static uint64_t largest_file(void)
 {
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) || bytes <= limit.rlim_cur) return true;
+    return getrlimit(RLIMIT_FSIZE, &limit) ? RLIM_INFINITY : limit.rlim_cur;
+}
+
+bool simspt_may_grow_to(uint64_t bytes)
+{
+    if (bytes <= largest_file()) return true;
     errno = EFBIG;
     return false;
 }
@@ -35,17 +41,27 @@ bool simspt_may_grow_to(uint64_t bytes)
 /* Files are opened for each write, as programs close descriptors that they do not know. */
 bool simspt_append(const char *path, const char *line, size_t length)
 {
-    int file = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+    long file = syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
     if (file < 0) return false;
-    bool written = simspt_may_grow_to((uint64_t)lseek(file, 0, SEEK_END) + length)
-        && write(file, line, length) == (ssize_t)length;
-    close(file);
+    bool fits = largest_file() == RLIM_INFINITY
+        || simspt_may_grow_to((uint64_t)lseek((int)file, 0, SEEK_END) + length);
+    bool written = fits && syscall(SYS_write, file, line, length) == (long)length;
+    syscall(SYS_close, file);
     return written;
+}
+
+/* The log cannot be opened to say so, but an empty file can be made. */
+static void note_lack_of_descriptors(void)
+{
+    char path[PATH_MAX];
+    strcpy(stpcpy(path, stem), ".emfile");
+    mknod(path, S_IFREG | 0666, 0);
 }
 
 void simspt_give_up(const char *reason)
 {
     if (!__atomic_exchange_n(&tracing, false, __ATOMIC_RELAXED)) return;
+    if (errno == EMFILE) note_lack_of_descriptors(), reason = "no file descriptor is left";
     if (errno == ENOENT && !simspt_is_parallel()) return; /* It has outlived the recording. */
     const char *parts[] = {
         "simspt: warning: recording stops here and the program goes on: cannot write ", stem,
@@ -71,11 +87,14 @@ void simspt_log_text(const char *line, size_t length)
     errno = saved_errno;
 }
 
+void simspt_hold_log(void) { held.is_on = true; }
+
 void simspt_release_log(void)
 {
     bool was_on = held.is_on;
     held.is_on = false;
-    if (was_on) simspt_log_text(held.text, held.length);
+    if (was_on && held.length) simspt_log_text(held.text, held.length);
+    held.length = 0;
 }
 
 void simspt_log(const char *format, ...)

@@ -183,8 +183,9 @@ static void add_module(const struct dl_phdr_info *info)
     if (found.is_probe) found.role = MODULE_RUNTIME;
     if (!append_module(found) || !simspt_is_tracing()) return;
     const char *name = *info->dlpi_name ? info->dlpi_name : simspt_program_path();
+    bool is_relative = *name != '/' && strchr(name, '/'); /* Links are followed after the run. */
     simspt_log("module\t%zx\t%zx\t%zx\t%s\t%s", found.start + era, found.end + era,
-               (size_t)info->dlpi_addr + era, build_id, realpath(name, path) ? path : name);
+               (size_t)info->dlpi_addr + era, build_id, is_relative && realpath(name, path) ? path : name);
 }
 
 /* The dynamic linker holds its lock during a scan, so scans never overlap. */

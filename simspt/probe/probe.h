@@ -120,6 +120,7 @@ void simspt_end_thread(void);   /* Runs by itself when a thread exits. */
 bool simspt_find_folder(char *folder, size_t size);
 bool simspt_append(const char *path, const char *line, size_t length);
 bool simspt_open_log(bool inherits); /* Lines are held back until they are released. */
+void simspt_hold_log(void);          /* Again. Only while there is one thread. */
 void simspt_release_log(void);
 void simspt_close_log(bool keep);
 bool simspt_is_tracing(void);
@@ -156,7 +157,7 @@ uint64_t simspt_waited_for_core(void); /* So far, or UINT64_MAX where the kernel
 
 /* affinity.c */
 bool simspt_read_file(const char *path, char *text, size_t size);
-void simspt_log_cores(void);
+void simspt_log_cores(bool inherits_quota);
 void simspt_log_affinity(void); /* The thread's, if it is not that of its process. */
 void simspt_log_quotas(const char *root, char *groups);
 

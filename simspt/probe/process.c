@@ -73,7 +73,7 @@ static void begin_process(void)
         if (role == PROCESS_WRAPPER) simspt_log("wrapper");
         simspt_log("bursts\t%s\t%llu", simspt_cpu_clock ? "cpu" : "wall",
                    (unsigned long long)simspt_sample_period);
-        simspt_log_cores();
+        simspt_log_cores(inherits);
         simspt_log_job();
     }
     if (!inherits) simspt_scan_modules();
@@ -189,12 +189,14 @@ static void end_process(void)
     if (state != RUNNING || !simspt_is_own_process()) return;
     simspt_scan_modules();
     note_exit();
+    if (threads_begun == 1 && is_in_tree() && !simspt_is_parallel()) simspt_hold_log();
     simspt_end_thread();
     simspt_self.depth = 1;
     if (is_wanted()) {
         simspt_log_faults();
         simspt_log("exited\t%llu\t%llu", (unsigned long long)simspt_now(),
                    (unsigned long long)simspt_read_clock(CLOCK_PROCESS_CPUTIME_ID));
+        simspt_release_log();
     } else {
         simspt_close_log(false);
     }

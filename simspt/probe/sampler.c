@@ -320,7 +320,8 @@ static bool start_task_clock(pid_t thread)
     int file = (int)syscall(SYS_perf_event_open, &event, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
     if (file < 0) return false;
     file = simspt_set_aside(file);
-    if (fcntl(file, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, thread})
+    if (file < FIRST_OWN_DESCRIPTOR /* The program may need the few that it can have. */
+        || fcntl(file, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, thread})
         || fcntl(file, F_SETSIG, SAMPLE_SIGNAL) || fcntl(file, F_SETFL, O_ASYNC)) {
         close(file);
         return false;

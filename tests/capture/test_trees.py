@@ -186,3 +186,17 @@ def test_every_command_takes_a_tree(recorded, tree, cli, tmp_path, need):
         assert cli(*words, "run.sspt").status == 0
     check = ["--speedup", "first=-200%", "--max-runs", "4", "--", "make", "-sj2"]
     assert cli("verify", "run.sspt", *check).status in (0, 1)
+
+
+def test_a_program_with_few_descriptors_keeps_them_all(recorded, tree):
+    graph = recorded("sh", "-c", f"ulimit -n 4; exec {tree} alone 90 30")
+    assert (graph.notes.warnings, gain_ms(graph, first="100%")) == ((), about(90))
+
+
+def test_a_lack_of_descriptors_is_named(capfd):
+    hoard = "import os\ntry:\n while os.dup(0): pass\nexcept OSError: sum(range(10**7))"
+    simspt.record(
+        ["sh", "-c", 'ulimit -n 60; exec "$0" -ISc "$1"', sys.executable, hoard], "run.sspt"
+    )
+    assert "no file descriptor is left" in capfd.readouterr().err
+    assert "ulimit -n" in simspt.load("run.sspt").notes.warnings[0]
