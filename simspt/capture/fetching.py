@@ -16,7 +16,7 @@ from simspt.capture.naming import Namer
 from simspt.capture.symbols import Symbols
 from simspt.capture.threads.events import Detail
 from simspt.capture.trace import Trace
-from simspt.support.arrays import Array, ranges
+from simspt.support.arrays import Array
 
 _MOST_PLACES = 150  # In one file.
 _MOST_INSTRUCTIONS = 1500  # Of a worker's function.
@@ -53,16 +53,6 @@ def job_sources(trace: Trace, namer: Namer) -> Array:
         digests = stacks["digest"][(of_frames.reshape(-1, width) == each).any(axis=1)]
         source = np.maximum(source, each * np.isin(samples["count"], digests))
     return np.asarray(source)
-
-
-def stack_addresses(trace: Trace, rows: Array) -> tuple[Array, Array]:
-    """Pairs of one of these samples and an address: its own, or that of a call on its stack."""
-    stacks = trace.details[trace.details["type"] == Detail.FRAMES].view(_FRAMES)
-    stacks, digest = stacks[np.argsort(stacks["digest"])], trace.samples["count"][rows]
-    first, end = (np.searchsorted(stacks["digest"], digest, side) for side in ("left", "right"))
-    frames = stacks["address"][ranges(first, end - first)]
-    row = np.repeat(rows, (end - first) * frames.shape[1])[frames.ravel() > 0]
-    return np.append(rows, row), np.append(trace.samples["address"][rows], frames[frames > 0] - 1)
 
 
 def _sources_at(namer: Namer, rank: Array, address: Array, weight: Array) -> Array:

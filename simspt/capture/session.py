@@ -97,7 +97,8 @@ class Probe:
         """Returns the exit status. With `local_folder`, each host writes there first."""
         note_launch(folder, command[0])
         if local_folder is None:
-            status = launch(command, [self.core], {**env, **self.variables(folder)}, stdout)
+            variables = {**self.variables(folder), "SIMSPT_BEGAN_NS": str(time.monotonic_ns())}
+            status = launch(command, [self.core], {**env, **variables}, stdout)
             if status:
                 _await_stragglers(folder)
             return status

@@ -113,6 +113,7 @@ void simspt_overwrite(void *place, const void *content, size_t size); /* Even if
 /* process.c */
 extern EXPORT int simspt_rank, simspt_world_size; /* The size is 0 until MPI has given it. */
 extern bool simspt_cpu_clock;
+extern bool simspt_began_late; /* The run is long enough to have its samples in any case. */
 bool simspt_begin_thread(void); /* False in a launcher, or in a rank's forked child. */
 void simspt_end_thread(void);   /* Runs by itself when a thread exits. */
 

@@ -15,7 +15,9 @@
 
 __thread struct thread simspt_self;
 int simspt_rank, simspt_world_size;
-bool simspt_cpu_clock;
+bool simspt_cpu_clock, simspt_began_late;
+
+enum { SHORT_RUN_NS = 200000000 };
 
 static enum { UNLOADED, FORKED, RUNNING, OFF } state;
 static int threads_begun;
@@ -67,6 +69,8 @@ static void begin_process(void)
     const char *clock = getenv("SIMSPT_CLOCK"), *period = getenv("SIMSPT_SAMPLE_NS");
     simspt_cpu_clock = clock && !strcmp(clock, "cpu");
     simspt_sample_period = period ? strtoull(period, NULL, 10) : 0;
+    const char *began = is_launched ? NULL : getenv("SIMSPT_BEGAN_NS");
+    simspt_began_late = began && simspt_now() > strtoull(began, NULL, 10) + SHORT_RUN_NS;
     simspt_rank = simspt_rank_from_launcher();
     mark_as_own();
     if (simspt_open_log(inherits)) {

@@ -28,7 +28,18 @@ def about(ms):
 
 @pytest.mark.parametrize("python", PYTHONS)
 @pytest.mark.parametrize(
-    "way", ["flag", "locked", "get_until_flag", "is_set", "join", "all_alive", "future", "busy"]
+    "way",
+    [
+        "flag",
+        "locked",
+        "get_until_flag",
+        "is_set",
+        "join",
+        "all_alive",
+        "future",
+        "busy",
+        "stepping",
+    ],
 )
 def test_a_python_loop_waits_for_what_it_polls(recorded, programs, python, way):
     graph = recorded(python, "-IS", programs / "wait_loops.py", way)
@@ -43,18 +54,19 @@ def test_a_python_loop_that_ends_by_itself_gains_nothing(recorded, programs, way
 
 @on_x86
 @pytest.mark.parametrize(
-    ("way", "level", "least"),
+    ("way", "level", "is_sure"),
     [
-        ("computing", "-O2", 0),
-        ("reading_a_clock", "-O0", 0),
-        ("locked", "-O2", 100),
-        ("condition", "-O0", 100),
-        ("semaphore", "-O2", 100),
+        ("computing", "-O2", False),
+        ("reading_a_clock", "-O0", False),
+        ("locked", "-O2", True),
+        ("condition", "-O0", True),
+        ("semaphore", "-O2", True),
     ],
 )
-def test_a_c_loop_waits_for_its_flag(recorded, compiled, way, level, least):
+def test_a_c_loop_waits_for_its_flag(recorded, compiled, way, level, is_sure):
     graph = recorded(compiled("wait_loops.c", level, "-pthread", compiler="gcc"), way)
-    assert gains_ms(graph)[:2] == [about(100), about(least)]
+    likely, least, _ = gains_ms(graph)
+    assert (likely, least > 50) == (about(100), is_sure)
 
 
 @on_x86
@@ -72,6 +84,7 @@ def test_a_c_loop_that_ends_by_itself_gains_nothing(recorded, compiled, way):
         ("while any(t.is_alive() for t in threads): sleep(1)", LoopExit.WATCHES),
         ("while True:\n  n = len(results)\n  if n == 4: break\n  sleep(1)", LoopExit.WATCHES),
         ("while not done: step(); sleep(1)", LoopExit.ASKS),
+        ("while not done: sleep(jobs.get())", LoopExit.ASKS),
         ("while has_more(): sleep(1)", LoopExit.ASKS),
         ("for _ in range(9):\n  if done: break\n  sleep(1)", LoopExit.ASKS),
         ("while jobs: jobs = [j for j in jobs if not j.done()]; sleep(1)", LoopExit.ASKS),

@@ -125,17 +125,18 @@ class _LoopJudge:
         others += [each for each in causes[1:] if each.sign is best.sign is Sign.RESTED]
         others = [each for each in others if each.thread != repeat.thread]
         polls = len(locks) > 0 or bool(idle.failed[inner].any())
-        name = self._name(repeat, signed, polls, is_alone=signed == 1 and not others)
+        name = self._name(repeat, best.sign, polls, is_alone=signed == 1 and not others)
         caller = repeat.address + (repeat.address > 0)  # As if a call returned there.
         return WaitLoop(repeat, op, caller, name, [best, *others]) if name else None
 
-    def _name(self, repeat: Repeat, signed: int, polls: bool, is_alone: bool) -> str | None:
+    def _name(self, repeat: Repeat, sign: Sign, polls: bool, is_alone: bool) -> str | None:
         if repeat.exit is LoopExit.WATCHES:
             is_fine = repeat.ended - repeat.last_turn < _COARSE * self._span
             return WAIT_LOOP if is_alone and is_fine and not repeat.computes else LIKELY_WAIT_LOOP
-        asks = repeat.exit is LoopExit.ASKS
+        asks, signed = repeat.exit is LoopExit.ASKS, sign >= Sign.CHANGED_FUNCTION
+        if repeat.computes:
+            name = LIKELY_WAIT_LOOP if sign >= Sign.RESTED else POSSIBLE_WAIT_LOOP
+            return name if signed and not repeat.has_peers else None
         if signed and (polls or (asks and not repeat.has_peers)):
             return LIKELY_WAIT_LOOP
-        if repeat.computes or (repeat.has_peers and not asks):
-            return None
-        return POSSIBLE_WAIT_LOOP if signed or asks else None
+        return POSSIBLE_WAIT_LOOP if asks or (signed and not repeat.has_peers) else None

@@ -1,10 +1,11 @@
 """Stretches in which a thread only naps and looks, or computes in a loop that watches a flag."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
-from simspt.capture.fetching import stack_addresses
+from simspt.capture.path_records import address_tree
 from simspt.capture.records import SAMPLE_SLEEP, OpFlag
 from simspt.capture.threads.events import Act, Detail, ThreadEvents
 from simspt.capture.trace import Trace, is_timed
@@ -12,12 +13,13 @@ from simspt.capture.trees.events import Deed
 from simspt.capture.wait_loops.exits import LoopExits
 from simspt.capture.wait_loops.repeats import LoopExit, Repeat
 from simspt.graph.tables import OpKind
-from simspt.support.arrays import NONE, Array, among, group_ids, starts_run
+from simspt.support.arrays import NONE, Array, among, group_ids, lookup, starts_run
 
-_SHORTEST_NAP_NS = 50_000
+_SHORTEST_NAP_NS, _SHORTEST_WAIT_NS = 50_000, 500_000
 _AWAKE, _AWAKE_NS = 0.5, 2e6  # A turn computes for at most this share of its nap, and this time.
 _AT_ONCE_NS = 100_000
 _FEWEST_SAMPLES = 12
+_DEEPEST = 12  # Frames between a sample and a loop that is looked for.
 _STRAYS = 3  # So many samples in a row may miss the loop that a thread is in.
 _MEANINGFUL = (Detail.POST, Detail.AWAIT, Detail.BARRIER, Detail.OPEN, Detail.CLOSE, Deed.CHANNEL)
 
@@ -79,27 +81,28 @@ def napping(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
     """Sleeps, or waits that time out, which follow each other at one place."""
     trace, calls, samples = idle.trace, idle.trace.calls, idle.trace.samples
     sleeps = np.flatnonzero(samples["kind"] == SAMPLE_SLEEP)
-    waits = np.flatnonzero(idle.failed & idle.is_idle)
-    op, is_call = (
-        np.append(trace.sample_op[sleeps], waits),
-        np.repeat([0, 1], [len(sleeps), len(waits)]),
-    )
-    until = np.append(samples["time"][sleeps], calls.end[waits])
-    length = np.append(samples["weight"][sleeps], (calls.end - calls.start)[waits])
-    turns = np.append(np.ones(len(sleeps), int), idle.tries[waits])
-    address = np.append(samples["address"][sleeps], calls.caller[waits] - (calls.caller[waits] > 0))
+    sleeps = sleeps[samples["weight"][sleeps] > _SHORTEST_NAP_NS]
+    lasted = calls.end - calls.start
     # Polls that were merged lie among the sleeps, and a slow one is no nap.
-    is_nap = length > _SHORTEST_NAP_NS * turns * (1 + 9 * is_call)
-    is_nap &= ~(is_call.astype(bool) & np.isin(op, trace.sample_op[sleeps]) & (turns > 1))
-    rows = np.flatnonzero(is_nap)[np.lexsort((until[is_nap], op[is_nap]))]
-    if not len(rows):
+    is_wait = idle.failed & idle.is_idle & (lasted > _SHORTEST_WAIT_NS * idle.tries)
+    is_wait &= ~among(len(lasted), trace.sample_op[sleeps]) | (idle.tries == 1)
+    waits, slept = np.flatnonzero(is_wait), samples[sleeps]
+    if not len(waits) + len(sleeps):
         return
-    op, is_call, until, length, turns, address = (
-        each[rows] for each in (op, is_call, until, length, turns, address)
+    call = calls.caller[waits] - (calls.caller[waits] > 0)
+    of_sleeps = (
+        *(trace.sample_op[sleeps], 0 * sleeps, slept["time"], slept["weight"], 1 + 0 * sleeps),
+        *(slept["path"], *_sleepers(trace, exits, sleeps)),
     )
+    of_waits = (
+        *(waits, 1 + 0 * waits, calls.end[waits], lasted[waits], idle.tries[waits]),
+        *(call, call, *exits.at(trace.op_rank[waits], call, naps=True)),
+    )
+    columns = [*map(np.append, of_sleeps, of_waits)]
+    order = np.lexsort((columns[2], columns[0]))
+    op, is_call, until, length, turns, path, address, place, exit_ = (c[order] for c in columns)
     thread, since, after = calls.thread[op], until - length, np.roll(op + is_call, 1)
-    place, exit_ = exits.at(trace.op_rank[op], address, naps=True)
-    goes_on = ~starts_run(thread) & ~starts_run(place) & ~starts_run(is_call)
+    goes_on = ~np.any([starts_run(each) for each in (thread, path, address, is_call)], axis=0)
     goes_on &= idle.are_all(after, op)
     goes_on &= idle.only_looks((after, op), np.roll(until, 1), since, length / turns)
     first = np.flatnonzero(~goes_on)
@@ -121,7 +124,7 @@ def computing(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
     rows = np.flatnonzero(is_long & has_company & ~is_timed(samples))
     if not len(rows):
         return
-    row, address = stack_addresses(trace, rows)
+    row, address = map(np.concatenate, zip(*_frames(trace, rows), strict=True))
     place, exit_ = exits.at(trace.op_rank[trace.sample_op[row]], address, naps=False)
     order = np.lexsort((row, place))
     order = order[exit_[order] >= LoopExit.ASKS]
@@ -143,6 +146,29 @@ def computing(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
             computes=True,
             has_peers=bool(has_peers[a]),
         )
+
+
+def _frames(trace: Trace, rows: Array) -> Iterator[tuple[Array, Array]]:
+    """From the innermost on: those of the samples that have such a frame, and its address."""
+    if not len(rows):
+        return
+    samples, rank = trace.samples[rows], trace.op_rank[trace.sample_op[rows]]
+    tree, node = address_tree(trace, rank, samples["path"], samples["address"])
+    for _ in range(_DEEPEST):
+        yield rows[node >= 0], tree.address[node[node >= 0]]
+        node = lookup(tree.parent, np.maximum(node, NONE))
+
+
+def _sleepers(trace: Trace, exits: LoopExits, rows: Array) -> tuple[Array, Array, Array]:
+    """The address, loop and exit of each sleep. One in a helper lies in a loop of its caller's."""
+    rank = trace.op_rank[trace.sample_op]
+    place, exit_ = np.zeros(len(rank), np.int64), np.full(len(rank), LoopExit.UNKNOWN)
+    for depth, (row, at) in enumerate(islice(_frames(trace, rows), 2)):
+        loop, found = exits.at(rank[row], at, naps=True)
+        is_open = (exit_[row] == LoopExit.UNKNOWN) & ((found != LoopExit.UNKNOWN) | (depth == 0))
+        place[row[is_open]] = loop[is_open]
+        exit_[row[is_open]] = np.minimum(found[is_open], LoopExit.WATCHES - depth)
+    return trace.samples["address"][rows], place[rows], exit_[rows]
 
 
 def _end_of(idle: IdleCalls, row: int) -> tuple[int, float]:

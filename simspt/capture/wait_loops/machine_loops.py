@@ -18,6 +18,12 @@ _CLOCKS = (
     *("clock_gettime", "gettimeofday", "time", "clock", "omp_get_wtime", "MPI_Wtime"),
     *(f"_ZNSt6chrono3_V212{kind}_clock3nowEv" for kind in ("steady", "system")),
 )
+_LOCKS = ("pthread_mutex_lock", "pthread_spin_lock", "GOMP_critical_start", "omp_set_lock")
+_HANDS_OVER = (
+    *("pthread_cond_wait", "pthread_cond_signal", "pthread_cond_broadcast", "pthread_barrier_wait"),
+    *("sem_wait", "sem_post", "read", "write", "syscall", "GOMP_barrier", "__kmpc_barrier"),
+    "_ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE",
+)
 _ON_STACK = re.compile(r"\[r[sb]p\b")
 _FIXED = re.compile(r"\[\d+\]")
 _NARROW = re.compile(r"\b(byte|dword) ptr")
@@ -77,7 +83,9 @@ class MachineLoops:
         fixed = set(filter(_FIXED.fullmatch, flags))
         if not (flags or (asks and naps)) or (fixed == flags != set() and fixed <= stores):
             return LoopExit.UNKNOWN if resumes and not counts else LoopExit.OWN
-        if counts or asks:  # Without naps, that is work which can be cancelled.
+        others = _HANDS_OVER if naps else (*_HANDS_OVER, *_LOCKS)
+        # Without naps, that is work which can be cancelled, or which comes in jobs.
+        if counts or asks or any(code.calls_one_of(others, each) for each in called):
             return LoopExit.ASKS if naps else LoopExit.OWN
         may_set = fixed != flags and not all(map(_FIXED.fullmatch, stores))
         return LoopExit.WATCHES if is_whole and not may_set else LoopExit.ASKS

@@ -142,10 +142,13 @@ def _exit(loop: _SourceLoop, naps: bool) -> LoopExit:
     if max(exits, key=lambda each: each or 0, default=None) in (None, LoopExit.OWN):
         return LoopExit.OWN
     is_counted = isinstance(loop, ast.For) or LoopExit.OWN in exits
-    if is_counted and not naps:  # Work that can be cancelled.
-        return LoopExit.OWN
+    called = _called([loop])
+    blocks = len([*filter(_NAPS.fullmatch, called)]) - naps + ("put" in called)
+    has_lock = any(isinstance(node, ast.With) for node in _within(loop))
+    if not naps and (is_counted or blocks or has_lock or LoopExit.ASKS in exits):
+        return LoopExit.OWN  # Work that can be cancelled, or that comes in jobs.
     known = (_NAPS, _CLOCKS, _OBSERVES, _REPORTS)
-    does_more = any(not any(each.fullmatch(name) for each in known) for name in _called([loop]))
+    does_more = blocks > 0 or any(not any(each.fullmatch(n) for each in known) for n in called)
     return LoopExit.ASKS if is_counted or does_more or LoopExit.ASKS in exits else LoopExit.WATCHES
 
 

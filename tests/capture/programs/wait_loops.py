@@ -137,6 +137,16 @@ def busy():
         pass
 
 
+def step():
+    return sum(range(1000))
+
+
+def stepping():
+    started(produce, finish)
+    while not done:
+        step()
+
+
 def in_passing():
     pending = futures.ThreadPoolExecutor(1).submit(produce)
     for _ in range(50):
