@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import simspt
+from simspt.support.errors import InputError
 
 
 @pytest.fixture(scope="module")
@@ -188,15 +189,16 @@ def test_every_command_takes_a_tree(recorded, tree, cli, tmp_path, need):
     assert cli("verify", "run.sspt", *check).status in (0, 1)
 
 
-def test_a_program_with_few_descriptors_keeps_them_all(recorded, tree):
-    graph = recorded("sh", "-c", f"ulimit -n 4; exec {tree} alone 90 30")
-    assert (graph.notes.warnings, gain_ms(graph, first="100%")) == ((), about(90))
+def test_a_program_with_few_descriptors_keeps_them_all(recorded, tree, capfd):
+    command = "sh", "-c", f"ulimit -n 8; ls /proc/self/fd; {tree} alone 90 30"
+    plain = subprocess.run(command, capture_output=True, text=True, close_fds=False).stdout
+    assert gain_ms(recorded(*command), first="100%") == about(90)
+    assert len(capfd.readouterr().out.split()) <= len(plain.split())
 
 
 def test_a_lack_of_descriptors_is_named(capfd):
     hoard = "import os\ntry:\n while os.dup(0): pass\nexcept OSError: sum(range(10**7))"
-    simspt.record(
-        ["sh", "-c", 'ulimit -n 60; exec "$0" -ISc "$1"', sys.executable, hoard], "run.sspt"
-    )
+    command = ["sh", "-c", 'ulimit -n 60; exec "$0" -ISc "$1"', sys.executable, hoard]
+    with pytest.raises(InputError, match="used up its file descriptors"):
+        simspt.record(command, "run.sspt")
     assert "no file descriptor is left" in capfd.readouterr().err
-    assert "ulimit -n" in simspt.load("run.sspt").notes.warnings[0]

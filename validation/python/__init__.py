@@ -7,6 +7,7 @@ from statistics import median
 from typing import NamedTuple
 
 import simspt
+from validation.common.building import recorded
 from validation.common.study import Row, Setup
 
 PAGE = "accuracy.md"
@@ -48,7 +49,7 @@ def measure(setup: Setup) -> dict[str, list[float]]:
 def _round(change: Change) -> tuple[float, float]:
     command = [change.python, "-I", str(PROGRAM), change.case, change.kind]
     before = float(subprocess.check_output([*command, "2", "1"]))
-    simspt.record([*command, "2", "1"], "run.sspt")
+    recorded([*command, "2", "1"])
     after = float(subprocess.check_output([*command, str(change.workers), str(change.share)]))
     found = simspt.predict(
         "run.sspt", speedup={"changed": f"{1 - change.share:.0%}"}, set={"threads": change.workers}
