@@ -165,6 +165,7 @@ bool simspt_look_at_core(uint64_t since, uint64_t now)
         watch.lacks_ring_yet = false;
         open_ring();
         note_sums(since, now);
+        note_core(now);
         errno = saved_errno;
         return true;
     }

@@ -16,7 +16,9 @@ def changed(ms):
     """Each function does its own work, as samples name only the innermost."""
     ms *= share
     if kind == "sleep":
-        time.sleep(ms / 1e3)
+        naps = max(int(share), 1)  # A slowdown also multiplies the time by which a sleep overruns.
+        for _ in range(naps):
+            time.sleep(ms / naps / 1e3)
     elif kind == "hashlib":
         hashlib.pbkdf2_hmac("sha256", b"a", b"b", int(ms * 3500))
     else:
