@@ -109,6 +109,15 @@ static void note_finished(void *futures)
     py.Py_DecRef(each);
 }
 
+/* A thread asks its own event whether it has started. */
+static bool is_asked_by_threading(void)
+{
+    simspt_self.depth++;
+    const struct python_place *place = simspt_python_place(simspt_python_caller(0));
+    simspt_self.depth--;
+    return place && !strcmp(basename(place->file), "threading.py");
+}
+
 /* Only an answer that has turned true can end a loop. So can those that are asked with it. */
 static void *look(struct call *call, void *function, void *arguments, void *keywords)
 {
@@ -119,11 +128,12 @@ static void *look(struct call *call, void *function, void *arguments, void *keyw
     void *result = py.PyObject_Call(function, arguments, keywords);
     if (!result || result == py._Py_FalseStruct) return *slot = object, result;
     bool goes_on = own.since == simspt_self.burst_start && simspt_now() - own.since < SAME_LOOK_NS;
-    if ((*slot == object || goes_on) && enter(&visit, call)) {
+    bool was_awaited = *slot == object;
+    if (was_awaited) *slot = NULL;
+    if ((was_awaited || goes_on) && !is_asked_by_threading() && enter(&visit, call)) {
         note(WAIT, object, NULL, 0);
         leave(&visit, WAIT, true, 0);
         own.since = simspt_self.burst_start;
-        if (*slot == object) *slot = NULL;
     }
     return result;
 }

@@ -89,7 +89,8 @@ class _LoopJudge:
             succeeds = calls.outcome[op] in (OpFlag.POLL_SUCCEEDED, OpFlag.ENDS_SPIN)
             succeeds |= bool(calls.name[op] == calls.name[repeat.last] and repeat.in_calls)
             is_retry = succeeds and not idle.failed[op] and calls.caller[op] in calls.caller[tried]
-            has_turns = repeat.in_calls or repeat.turns >= _FEWEST_NAPS[repeat.exit]
+            has_turns = repeat.exit >= LoopExit.ASKS and repeat.turns >= _FEWEST_NAPS[repeat.exit]
+            has_turns |= repeat.in_calls
             if is_retry or (self._is_look[op] and has_turns and not repeat.computes):
                 loop = WaitLoop(repeat, op, calls.caller[op], "")
                 return loop if self._is_prompt(repeat, op) else None

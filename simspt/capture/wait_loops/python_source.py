@@ -52,15 +52,16 @@ class PythonSources:
     def _function(self, place: PythonPlace) -> ast.AST | None:
         module = self._parsed(place.file)
         names = [name for name in place.function.split(".") if not name.startswith("<")]
-        if module is None or not names:
+        if module is None or place.function == "<module>":
             return module
-        named = (
+        around = [
             node
             for node in ast.walk(module)
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == names[-1]
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+            if names[-1:] in ([], [node.name])  # A comprehension has no name of its own.
             if any(_holds(part, place.line) for part in (node, *node.decorator_list))
-        )
-        return next(named, None)
+        ]
+        return around[-1] if around else None if names else module
 
 
 def _parsed(file: str) -> ast.Module | None:

@@ -155,9 +155,9 @@ def in_passing():
 
 
 def counted():
-    started(produce)
-    for _ in range(39):
-        time.sleep(NAP)
+    thread = started(produce)
+    [time.sleep(NAP) for _ in range(45)]
+    thread.join()
 
 
 def timed():
