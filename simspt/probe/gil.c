@@ -177,6 +177,7 @@ static void look_for_gil(const char *condition, uintptr_t return_address)
     const char *mutex = condition + sizeof(pthread_cond_t);
     if (mutex + sizeof(pthread_mutex_t) != taken || !simspt_find_python()) return;
     dropped = condition;
+    simspt_spares_samples = true;
     own.known = true;
     simspt_gil_mutex = mutex;
     simspt_switch_mutex = taken + sizeof(pthread_cond_t);

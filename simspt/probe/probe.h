@@ -113,7 +113,8 @@ void simspt_overwrite(void *place, const void *content, size_t size); /* Even if
 /* process.c */
 extern EXPORT int simspt_rank, simspt_world_size; /* The size is 0 until MPI has given it. */
 extern bool simspt_cpu_clock;
-extern bool simspt_began_late; /* The run is long enough to have its samples in any case. */
+/* The process began late in a run, which so has samples enough, or runs Python, whose are dear. */
+extern bool simspt_spares_samples;
 bool simspt_begin_thread(void); /* False in a launcher, or in a rank's forked child. */
 void simspt_end_thread(void);   /* Runs by itself when a thread exits. */
 

@@ -15,7 +15,7 @@
 
 __thread struct thread simspt_self;
 int simspt_rank, simspt_world_size;
-bool simspt_cpu_clock, simspt_began_late;
+bool simspt_cpu_clock, simspt_spares_samples;
 
 enum { SHORT_RUN_NS = 200000000 };
 
@@ -70,7 +70,7 @@ static void begin_process(void)
     simspt_cpu_clock = clock && !strcmp(clock, "cpu");
     simspt_sample_period = period ? strtoull(period, NULL, 10) : 0;
     const char *began = is_launched ? NULL : getenv("SIMSPT_BEGAN_NS");
-    simspt_began_late = began && simspt_now() > strtoull(began, NULL, 10) + SHORT_RUN_NS;
+    simspt_spares_samples |= began && simspt_now() > strtoull(began, NULL, 10) + SHORT_RUN_NS;
     simspt_rank = simspt_rank_from_launcher();
     mark_as_own();
     if (simspt_open_log(inherits)) {

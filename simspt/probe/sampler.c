@@ -25,7 +25,7 @@
 
 enum {
     FIRST_SAMPLES = 500,  /* So many are taken at the shortest period, whatever they cost. */
-    FEW_SAMPLES = 16,     /* Likewise in a process that began late in its tree. */
+    FEW_SAMPLES = 16,     /* Likewise in a process that spares them. */
     MANY_SAMPLES = 3000,
     USUAL_PERIODS = 2,    /* The period after that many, in shortest ones, */
     MOST_PERIODS = 4,     /* and the longest. */
@@ -141,7 +141,7 @@ static void fire_after(uint64_t gap)
 static uint64_t next_period(void)
 {
     uint64_t taken = sampler.fired++, periods = taken < MANY_SAMPLES ? 1 : USUAL_PERIODS;
-    if (taken >= (simspt_began_late ? FEW_SAMPLES : FIRST_SAMPLES)) {
+    if (taken >= (simspt_spares_samples ? FEW_SAMPLES : FIRST_SAMPLES)) {
         uint64_t affordable = 1 + COSTS_A_PERIOD * (sampler.cost / taken) / simspt_sample_period;
         if (affordable > periods) periods = affordable < MOST_PERIODS ? affordable : MOST_PERIODS;
     }
