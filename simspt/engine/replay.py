@@ -104,7 +104,7 @@ class Replay:
         with about_option("window"):
             trimmed = trim(with_inferred_pools(graph), options.window)
         recorded = with_single_polls(without_waits_for_cores(trimmed))
-        recorded = with_remedy(recorded, options.after_stall)
+        recorded = with_remedy(recorded, *options.after_stall or ())
         _reserve_memory(recorded, lowered=graph.ordered)
         graph = with_waits_as_waits(recorded, judge := Judge())
         with about_option("noise"):

@@ -38,8 +38,9 @@ def collapsed(trace: Trace, loops: Sequence[WaitLoop], links: Pairs) -> tuple[Tr
     marks += [(each.repeat.last, each.repeat.ended) for each in loops]
     keys = calls.thread + 1j * calls.end
     for _, cause in causes:
-        last = np.searchsorted(calls.thread, cause.thread, "right") - 1
-        marks.append((min(np.searchsorted(keys, cause.thread + 1j * cause.time), last), cause.time))
+        final = int(np.searchsorted(calls.thread, cause.thread, "right")) - 1
+        during = int(np.searchsorted(keys, cause.thread + 1j * cause.time))
+        marks.append((min(during, final), cause.time))
     op, time = np.array([op for op, _ in marks]), np.array([time for _, time in marks])
     time = np.clip(time, clock.began[op], calls.start[op])
     given = np.array([NONE] * len(loops) + [e.op for e in loops] + [c.op for _, c in causes])

@@ -108,10 +108,20 @@ def napping(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
     first = np.flatnonzero(~goes_on)
     last, has_peers = np.append(first[1:], len(op)) - 1, _have_peers(thread, place)
     for a, b, count in zip(first, last, np.add.reduceat(turns, first), strict=True):
-        times = since[a], until[b] - length[b] / turns[b], until[b]
-        how = {"in_calls": bool(is_call[a]), "has_peers": bool(has_peers[a])}
-        code = place[a], address[a], LoopExit(exit_[a])
-        yield Repeat(thread[a], *code, count, *times, op[a], op[b], **how)
+        yield Repeat(
+            thread=thread[a],
+            place=place[a],
+            address=address[a],
+            exit=LoopExit(exit_[a]),
+            turns=count,
+            began=since[a],
+            last_turn=until[b] - length[b] / turns[b],
+            ended=until[b],
+            first=op[a],
+            last=op[b],
+            in_calls=bool(is_call[a]),
+            has_peers=bool(has_peers[a]),
+        )
 
 
 def computing(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
@@ -141,8 +151,16 @@ def computing(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
         began = max(time[row[a]] - period / 2, calls.start[op[a]] - calls.work[op[a]])
         last, ended = _end_of(idle, row[b])
         yield Repeat(
-            *(calls.thread[op[a]], place[a], address[a], LoopExit(exit_[a]), row[b] - row[a]),
-            *(min(began, time[row[a]]), time[row[b]] - period, ended, op[a], last),
+            thread=calls.thread[op[a]],
+            place=place[a],
+            address=address[a],
+            exit=LoopExit(exit_[a]),
+            turns=row[b] - row[a],
+            began=min(began, time[row[a]]),
+            last_turn=time[row[b]] - period,
+            ended=ended,
+            first=op[a],
+            last=last,
             computes=True,
             has_peers=bool(has_peers[a]),
         )
