@@ -35,9 +35,7 @@ def about(ms):
         "get_until_flag",
         "is_set",
         "join",
-        "all_alive",
         "future",
-        "busy",
         "stepping",
     ],
 )

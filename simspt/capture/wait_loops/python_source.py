@@ -26,7 +26,7 @@ _SourceLoop = ast.While | ast.For
 
 class PythonSources:
     def __init__(self) -> None:
-        self._parsed = cache(_parsed)
+        self._parsed, self._functions = cache(_parsed), cache(_functions)
 
     def exit_of(self, place: PythonPlace, *, naps: bool) -> LoopExit:
         """A place with the first line of its function stands for any loop in that."""
@@ -56,8 +56,7 @@ class PythonSources:
             return module
         around = [
             node
-            for node in ast.walk(module)
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+            for node in self._functions(module)
             if names[-1:] in ([], [node.name])  # A comprehension has no name of its own.
             if any(_holds(part, place.line) for part in (node, *node.decorator_list))
         ]
@@ -72,6 +71,11 @@ def _parsed(file: str) -> ast.Module | None:
             return ast.parse(Path(file).read_bytes())
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def _functions(module: ast.Module) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+    statements = _within(module, (ast.expr,))
+    return [each for each in statements if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)]
 
 
 def _holds(node: ast.stmt | ast.expr, line: int) -> bool:
