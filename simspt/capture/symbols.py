@@ -132,10 +132,9 @@ class Symbols:
             inlined = level < len(frames) - 1
             if not function:
                 return SourcePlace(None, file, line, symbol, inlined)
-            name, *details = self._completed(names[function, file], function, symbol)
-            return SourcePlace(
-                name, file, line, symbol, inlined, *details, _is_main(frames[level:])
-            )
+            name, aliases, is_outlined = self._completed(names[function, file], function, symbol)
+            is_main = _is_main(frames[level:])
+            return SourcePlace(name, file, line, symbol, inlined, aliases, is_outlined, is_main)
 
         found = {
             key: [place(key[0], frames, level) for level in levels]

@@ -134,7 +134,10 @@ static uintptr_t load(struct rehearsal *run, uintptr_t address)
     return simspt_read_word(run->known, address, &value) ? value : 0;
 }
 
-static void push(struct rehearsal *run, uintptr_t value) { store(run, run->at[DWARF_SP] -= 8, value); }
+static void push(struct rehearsal *run, uintptr_t value)
+{
+    store(run, run->at[DWARF_SP] -= 8, value);
+}
 
 static uintptr_t pop(struct rehearsal *run) { return load(run, (run->at[DWARF_SP] += 8) - 8); }
 

@@ -105,7 +105,8 @@ static uint64_t write_path(const struct call_path *path, int skipped)
 {
     uint64_t id = path->root, known = id;
     int unwritten = path->count;
-    for (int i = path->count; i-- > skipped;) id = id_after(id, simspt_as_recorded(path->frames[i]));
+    for (int i = path->count; i-- > skipped;)
+        id = id_after(id, simspt_as_recorded(path->frames[i]));
     if (__atomic_load_n(slot_of(id), __ATOMIC_RELAXED) == id + generation) return id;
     id = path->root;
     for (int i = path->count; i-- > skipped;) {

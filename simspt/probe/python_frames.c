@@ -5,7 +5,8 @@
 
 /* Byte offsets in a frame, from this minor version on. */
 static const struct frame_layout { int minor, previous, code, instruction, owner; } LAYOUTS[] = {
-    {14, 8, 0, 56, 74}, {12, 8, 0, 56, 70}, {11, 48, 32, 56, 68}, {10, 24, 32, 96}, {0, 24, 32, 104},
+    {14, 8, 0, 56, 74}, {12, 8, 0, 56, 70}, {11, 48, 32, 56, 68},
+    {10, 24, 32, 96}, {0, 24, 32, 104},
 };
 
 enum { OWNED_BY_C = 3, SIZE_IN_OBJECT = 16, SIZE_IN_TYPE = 32, LINE_BITS = 24 };
@@ -33,7 +34,8 @@ static int running_instruction(struct readable *known, uintptr_t frame, uintptr_
 }
 
 /* The interpreter's function only reads the code's table, from its start. */
-static uint64_t running_line(struct readable *known, uintptr_t frame, uintptr_t code, uintptr_t place)
+static uint64_t running_line(struct readable *known, uintptr_t frame, uintptr_t code,
+                             uintptr_t place)
 {
     static uint64_t lines[1 << 10]; /* key << LINE_BITS | line */
     int instruction = running_instruction(known, frame, code);

@@ -34,7 +34,7 @@ static bool look_up_rules(uintptr_t address, struct readable *known, struct fram
     return simspt_can_read(known, (uintptr_t)index, 1) && simspt_find_rules(index, address, rules);
 }
 
-/* A compiler moves the loop's cold code to a nameless function, which begins in the loop's frame. */
+/* A compiler moves the loop's cold code to a function that begins in the loop's frame. */
 static bool is_python_loop(const struct frame_rules *rules, struct readable *known)
 {
     enum { PROLOGUE_BYTES = 96 };
