@@ -32,7 +32,7 @@ def main() -> int:
     how = parser.add_mutually_exclusive_group().add_argument
     how("--quick", action="store_true", help="tiny inputs, to see that it runs; writes nothing")
     how("--full", action="store_true", help="every peer, schedule and round; takes hours")
-    how("--program", action="append", help="the effects of this program only; writes nothing")
+    how("--program", action="append", help="only this program or command; writes nothing")
     how("--redraw", action="store_true", help="measure nothing; write the recorded figures again")
     parser.add_argument("--seeds", type=seed_list, help="other generated cases, such as 1-40,57")
     parser.add_argument("--keep", type=Path, help="a folder that keeps generated cases for reuse")
@@ -41,8 +41,8 @@ def main() -> int:
         print(parser.format_usage())
         print(*(f"{name:14}{summary}" for name, summary in studies.items()), sep="\n")
         return 0
-    if arguments.program and arguments.study != "effects":
-        parser.error("only the study `effects` takes --program")
+    if arguments.program and arguments.study not in ("effects", "inspection"):
+        parser.error("only the studies `effects` and `inspection` take --program")
     if (arguments.seeds or arguments.keep) and arguments.study not in ("generated", "threads"):
         parser.error("only the studies `generated` and `threads` take --seeds and --keep")
     if arguments.redraw:
