@@ -12,7 +12,7 @@ from simspt.capture.naming import CodePoint, Namer
 from simspt.capture.path_records import AddressTree
 from simspt.capture.records import PATH_HAS_LEAF
 from simspt.capture.trace import Trace
-from simspt.graph.sites import UNKNOWN_CALLERS
+from simspt.graph.sites import UNKNOWN_CALLERS, Site, SiteTable
 from simspt.graph.tables import CallPaths
 from simspt.support.arrays import NONE, Array, group_ids, lookup
 from simspt.support.text import legible
@@ -167,14 +167,9 @@ class PathBuilder:
         )
 
     def _group(self, code: CodePoint, caller: int) -> int:
-        """The site of a file's nameless code under a function that has a name."""
         if (code.module, caller) not in self._groups:
             above = self.sites[caller] if caller != NONE else None
-            name = f"{code.module} under {above.name}" if above else f"{code.module} (unnamed code)"
-            key = f"{code.module} under {above and above.module} {above and above.function}"
-            self._groups[code.module, caller] = self.sites.add(
-                "function", name, key=key, function=name, module=code.module
-            )
+            self._groups[code.module, caller] = add_nameless(self.sites, code.module, above)
         return self._groups[code.module, caller]
 
     def _give_pieces(self, groups: Array, levels: list[list[Level]]) -> None:
@@ -183,6 +178,13 @@ class PathBuilder:
         for group, names in self._pieces.items():
             addresses = [at for piece in sorted(names) for at in piece]
             self.sites.amend(group, addresses=addresses, aliases=sorted(names.values()))
+
+
+def add_nameless(sites: SiteTable, module: str | None, above: Site | None) -> int:
+    """The site of a file's nameless code under a function that has a name."""
+    name = f"{module} under {above.name}" if above else f"{module} (unnamed code)"
+    key = f"{module} under {above and above.module} {above and above.function}"
+    return sites.add("function", name, key=key, function=name, module=module)
 
 
 def _renumbered(number: Array, nodes: Array) -> Array:

@@ -102,6 +102,18 @@ def test_ids_are_those_of_a_recording(planted, recorded, mpirun, flags):
     ]
     assert busy.id.iloc[0] == result.factors.id[0]
     assert set(busy.id) <= set(result.factors.id)
+    loops = simspt.sites(graph, kind="loop").sites
+    loops = loops[(loops.module == program.name) & (loops.time_s > 0.02 * profile.time_s.max())]
+    assert len(loops) >= 4
+    assert set(loops.id) <= set(result.factors.id)
+
+
+def test_nameless_code_is_grouped_as_in_a_recording(need, recorded, tmp_path):
+    data = tmp_path / "data"
+    data.write_bytes(Path(__file__).read_bytes().hex().encode() * 300)
+    profile = simspt.sites(recorded(need("pigz"), "-9p2", data), kind="function").sites
+    assert profile.name[0].endswith(" under deflate")
+    assert profile.id[0] in set(simspt.inspect("pigz").factors.id[:5])
 
 
 def test_fortran_passes_its_rank_by_reference(built, recorded, mpirun):

@@ -3,19 +3,24 @@
 import shlex
 import shutil
 import sys
-from collections import Counter
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 import simspt
+from simspt.analysis.inspect import inspection_of
 from simspt.analysis.inspect.binaries import binaries_of
+from simspt.analysis.inspect.call_graph import CallGraph
+from simspt.analysis.inspect.estimate import StaticProfile
+from simspt.analysis.inspect.factors import Ranking
 from simspt.analysis.inspect.labels import Labeller
+from simspt.analysis.inspect.routines import Routine
 from simspt.analysis.inspect.symbols import FunctionIndex
 from validation.applications.changes import LAUNCHER, water
 from validation.common.building import executable
-from validation.common.measuring import run, timed_simspt
+from validation.common.measuring import run
 from validation.common.study import Figures, Row, Setup, progress
 
 PAGE = "accuracy.md"
@@ -63,16 +68,16 @@ def _tried(command: list[str], is_tuned: bool) -> Figures:
     program = next(word for word in reversed(command) if shutil.which(word))
     run([sys.executable, "-m", "simspt", "record", "-o", "run.sspt", "--", *command])
     leading = simspt.screen("run.sspt").factors.head(_LEADING)
-    timing = timed_simspt("inspect", program)
-    rankings = {
-        "inspect": [row["id"] for row in timing.answer["factors"]],
-        "size": _by_size(program),
-    }
+    began = time.perf_counter()
+    binaries, warnings = binaries_of(program, libraries=True)
+    estimate = StaticProfile(CallGraph(FunctionIndex(binaries)))
+    factors, seconds = inspection_of(estimate, None, warnings).factors, time.perf_counter() - began
+    rankings = {"inspect": factors.id.tolist(), "size": _by_size(estimate)}
     progress(program)
     return {
         "program": Path(program).name,
         "is_tuned": is_tuned,
-        "seconds": timing.seconds,
+        "seconds": seconds,
         "leading": [
             {"name": site.name}
             | {
@@ -84,14 +89,14 @@ def _tried(command: list[str], is_tuned: bool) -> Figures:
     }
 
 
-def _by_size(program: str) -> list[str]:
-    """The functions of the same files, under the same names."""
-    index = FunctionIndex(binaries := binaries_of(program, True)[0])
-    starts = sorted(index.ends, key=lambda start: start - index.ends[start])[:200]
-    sizes: Counter[str] = Counter()
-    for start, site in zip(starts, Labeller(binaries).functions(starts), strict=True):
-        sizes[site.id] += index.ends[start] - start
-    return [site for site, _ in sizes.most_common()]
+def _by_size(estimate: StaticProfile) -> list[str]:
+    """The same functions, with nameless code in the same groups."""
+
+    def bytes_by_block(routine: Routine) -> np.ndarray:
+        return np.diff(routine.addresses, prepend=routine.start - routine.binary.base) * 1.0
+
+    ranking = Ranking(estimate, Labeller(estimate.graph.index.binaries), bytes_by_block)
+    return [each.site.id for each in ranking.functions()]
 
 
 def _row(label: str, cases: list[Figures], target: str = "") -> Row:

@@ -9,8 +9,6 @@ from simspt.analysis.inspect.call_graph import CallGraph
 from simspt.analysis.inspect.estimate import StaticProfile
 from simspt.analysis.inspect.factors import Ranking, Suspect
 from simspt.analysis.inspect.labels import Labeller
-from simspt.analysis.inspect.locks import mark_locked
-from simspt.analysis.inspect.ranks import mark_alone
 from simspt.analysis.inspect.reasons import reasons
 from simspt.analysis.inspect.symbols import FunctionIndex
 from simspt.analysis.results import Result
@@ -45,15 +43,17 @@ def inspect(binary: PathLike, *, kind: str | None = None, libraries: bool = True
     if kind is not None and kind not in KINDS:
         raise InputError(f"inspect ranks no sites of the kind {kind!r}. {suggestion(kind, KINDS)}")
     binaries, warnings = binaries_of(binary, libraries)
-    graph = CallGraph(FunctionIndex(binaries))
-    wrappers = mark_locked(graph)
-    mark_alone(graph)
-    estimate, labels = StaticProfile(graph), Labeller(binaries)
+    return inspection_of(StaticProfile(CallGraph(FunctionIndex(binaries))), kind, warnings)
+
+
+def inspection_of(estimate: StaticProfile, kind: str | None, warnings: list[str]) -> Inspection:
+    graph, binaries = estimate.graph, estimate.graph.index.binaries
+    labels = Labeller(binaries)
     ranking, suspects = Ranking(estimate, labels), []
     if kind in (None, "function"):
         suspects += ranking.functions()
     if kind in (None, "lock"):
-        suspects += ranking.locks(wrappers)
+        suspects += ranking.locks()
     if kind in (None, "loop"):
         weight = 1.0 if kind else _LOOP_DISCOUNT
         suspects += [each._replace(score=each.score * weight) for each in ranking.loops()]

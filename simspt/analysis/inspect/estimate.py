@@ -1,5 +1,6 @@
 """How often each function is entered, and in what setting, estimated through the call graph."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,12 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from simspt.analysis.inspect.call_graph import CallGraph
+from simspt.analysis.inspect.locks import mark_locked
 from simspt.analysis.inspect.meanings import Purpose
 from simspt.analysis.inspect.odds import USUAL_TURNS
+from simspt.analysis.inspect.ranks import mark_alone
 from simspt.analysis.inspect.routines import Routine, Transfer, Way
 from simspt.support.arrays import NONE, Array
 
-_STEP_TURNS = 4.0  # A loop that synchronises is likely to be the program's main loop.
+_STEP_TURNS = 4.0  # The outermost loop that synchronises is likely to be the program's main loop.
 _CHORE_TURNS = 4.0  # One that handles text is not.
 _SERIAL_WEIGHT = 4.0  # While one rank or thread works, the others wait.
 _THREADS = 4.0
@@ -25,7 +28,9 @@ _UNREACHED = 1e-3  # The entries of a function that nothing is seen to call.
 _SURE_COUNT, _DAMPING = 4096.0, 0.65
 _FEW_TARGETS = 4  # A pointer with more says nothing of the setting in which they run.
 _ROUNDS = 80
+_RARE = 0.01  # Of a function's entries.
 _OF_ONE_THREAD = ("locked", "one_thread")  # These settings do not pass to code that runs elsewhere.
+_FRAMED = (Way.CALL, Way.TEAM)
 _ELSEWHERE = (Way.TEAM, Way.THREAD, Way.ADDRESS)
 
 
@@ -50,8 +55,10 @@ class _CallEdge(NamedTuple):
 
 class StaticProfile:
     def __init__(self, graph: CallGraph) -> None:
-        self.graph = graph
+        self.graph, self.lock_wrappers = graph, mark_locked(graph)
+        mark_alone(graph)
         self._stepping = {s: self._loops_with_steps(r) for s, r in graph.routines.items()}
+        self._in_steps = self._called_in_steps()
         self._runs = {start: self._block_runs(r) for start, r in graph.routines.items()}
         self._node = {start: node for node, start in enumerate(graph.routines)}
         self._pointers: dict[int, int] = {}  # They are nodes too, after the functions.
@@ -64,6 +71,9 @@ class StaticProfile:
         flow = runs * self._entries[self._caller]
         inflow = np.maximum(seeds + np.bincount(self._callee, flow, self._size), 1e-300)
         self._settings = self._settings_by_node(share := flow / inflow[self._callee])
+        self._share, self._edges_into = share, defaultdict[int, list[int]](list)
+        for row in np.flatnonzero(share > _RARE).tolist():
+            self._edges_into[self._edges[row].callee].append(row)
         self._totals = self._costs_with_callees(runs)
         self._likely = self._likely_calls(share, seeds / inflow)
         self._paths = nx.single_source_dijkstra_path(self._likely, NONE)
@@ -73,6 +83,17 @@ class StaticProfile:
     def _loops_with_steps(self, routine: Routine) -> set[int]:
         steps = filter(self.graph.is_step, routine.transfers)
         return {loop for step in steps for loop in routine.around(step.block)}
+
+    def _called_in_steps(self) -> set[int]:
+        graph = self.graph
+        called = {
+            each.callee
+            for start, routine in graph.routines.items()
+            for each in routine.transfers
+            if each.callee in graph.routines
+            and self._stepping[start] & {*routine.around(each.block)}
+        }
+        return {start for layer in nx.bfs_layers(graph.direct, list(called)) for start in layer}
 
     def _block_runs(self, routine: Routine) -> Array:
         """In one call of the function."""
@@ -85,7 +106,7 @@ class StaticProfile:
         stepping, turns = self._stepping[routine.start], [1.0] * (len(routine.loops) + 1)
         for index, (loop, fixed) in enumerate(zip(routine.loops, routine.turns, strict=True)):
             own = _CHORE_TURNS if index in chores else USUAL_TURNS
-            if index in stepping and loop.parent == NONE:
+            if index in stepping and loop.parent == NONE and routine.start not in self._in_steps:
                 own = USUAL_TURNS * _STEP_TURNS
             if fixed:  # A loop whose count is not stated may well have a large one too.
                 own = min(fixed, (own * fixed) ** 0.5)
@@ -189,6 +210,31 @@ class StaticProfile:
         edges = filter(None, (self._likely.edges[step]["edge"] for step in steps))
         return [(each.routine, each.call) for each in edges if each.routine]
 
+    def named_callers(self, start: int) -> dict[int | None, float]:
+        """The nearest calls in functions with names, and the share of its entries under each.
+
+        A jump leaves no frame, and a new thread has no callers.
+        """
+        found: defaultdict[int | None, float] = defaultdict(float)
+        level = {self._node[start]: 1.0}
+        for _ in range(_ROUNDS):
+            above: defaultdict[int, float] = defaultdict(float)
+            for node, part in level.items():
+                found[None] += part * (node not in self._edges_into)
+                for row in self._edges_into.get(node, ()):
+                    caller, _, _, by, call = self._edges[row]
+                    share = part * float(self._share[row])
+                    if call and call.way is Way.THREAD:
+                        found[None] += share
+                    elif by and call and call.way in _FRAMED and by.start in self.graph.index.names:
+                        found[by.binary.base + by.addresses[call.block]] += share
+                    else:
+                        above[caller] += share
+            level = {node: part for node, part in above.items() if part > _RARE**2}
+        whole = sum(found.values())
+        shares = {call: part / whole for call, part in found.items() if part > _RARE * whole}
+        return shares or {None: 1.0}
+
     def depth(self, routine: Routine, block: int) -> int:
         """The loops around a block, with those around the likeliest calls that lead to it."""
         return routine.depth(block) + sum(by.depth(x.block) for by, x in self.chain(routine.start))
@@ -215,8 +261,6 @@ class StaticProfile:
         inherited = Setting(*self._settings[self._node[routine.start]])
         serial = np.full(len(routine.costs), min(sum(inherited[:3]), 1.0))
         serial[[*routine.locked, *routine.alone]] = 1.0
-        if self.has_teams:
-            serial += inherited.in_step * (1 - max(inherited.in_team, inherited.in_thread))
         work = self.runs(routine) * routine.costs * self.entries(routine.start)
         return np.asarray(work * (1 + (_SERIAL_WEIGHT - 1) * serial))
 

@@ -1,8 +1,9 @@
 """The functions, loops and locks that are likely to matter, and the calls that synchronise."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from simspt.analysis.inspect.labels import Labeller
 from simspt.analysis.inspect.meanings import lock_sort
 from simspt.analysis.inspect.routines import Routine, Transfer, Way
 from simspt.graph.sites import Site
+from simspt.support.arrays import Array
 
 MOST_FACTORS = 200  # Of each kind. Naming an address costs far more than weighing it.
 _NEGLIGIBLE = 1e-3  # Of a function's work.
@@ -38,24 +40,42 @@ class Suspect(NamedTuple):
 
 
 class Ranking:
-    def __init__(self, estimate: StaticProfile, labels: Labeller) -> None:
+    def __init__(
+        self,
+        estimate: StaticProfile,
+        labels: Labeller,
+        weigh: Callable[[Routine], Array] | None = None,
+    ) -> None:
+        """`weigh` gives each block of a function another weight than its estimated work."""
         self._estimate, self._labels = estimate, labels
         self._routines = routines = estimate.graph.routines
-        self._weights = {start: estimate.weights(each) for start, each in routines.items()}
+        self._weights = {start: (weigh or estimate.weights)(r) for start, r in routines.items()}
         totals = {start: float(each.sum()) for start, each in self._weights.items()}
         self._whole = sum(totals.values()) or 1.0
-        self._leading = sorted(totals, key=lambda start: -totals[start])[:MOST_FACTORS]
+        self._leading = sorted(filter(totals.get, totals), key=lambda start: -totals[start])
+        del self._leading[2 * MOST_FACTORS :]
 
     def functions(self) -> list[Suspect]:
         """Block by block, as a recording gives code that was inlined in `main` its own name."""
-        spots = [
-            Spot(self._routines[start], block, shares[block])
-            for start in self._leading
-            if (shares := self._weights[start] / self._whole).any()
-            for block in np.flatnonzero(shares >= shares.max() * _NEGLIGIBLE).tolist()
-        ]
+        spots = []
+        for start in self._leading:
+            shares = self._weights[start] / self._whole
+            blocks = np.flatnonzero(shares >= shares.max() * _NEGLIGIBLE).tolist()
+            spots += [Spot(self._routines[start], block, shares[block]) for block in blocks]
         sites = self._labels.functions([spot.address for spot in spots])
-        return _merged(Suspect(site, x.score, x) for site, x in zip(sites, spots, strict=True))
+        nameless = {
+            x.routine.start for x, site in zip(spots, sites, strict=True) if _is_nameless(site)
+        }
+        callers = {start: self._estimate.named_callers(start) for start in nameless}
+        self._labels.look_up_calls(sorted({at for each in callers.values() for at in each if at}))
+        parts, group = [], cache(self._labels.nameless)
+        for site, spot in zip(sites, spots, strict=True):
+            if spot.routine.start not in callers:
+                parts.append(Suspect(site, spot.score, spot))
+            for call, share in callers.get(spot.routine.start, {}).items():
+                part = spot._replace(score=spot.score * share)
+                parts.append(Suspect(group(site, call), part.score, part))
+        return _merged(parts)
 
     def loops(self) -> list[Suspect]:
         """Each with the loops inside it. Its spot is its head's."""
@@ -77,13 +97,13 @@ class Ranking:
             if named.get((spot.routine.start, spot.routine.loops[at].parent)) != site.id
         )
 
-    def locks(self, wrappers: dict[int, tuple[int, Transfer]]) -> list[Suspect]:
+    def locks(self) -> list[Suspect]:
         """Each with all the work that is done while it is held."""
         spots, returns, sorts = [], [], []
         for start, routine in self._routines.items():
             weights = self._estimate.weights_with_callees(routine) if routine.locked else ()
             for block, take in routine.locked.items():
-                owner, call = wrappers.get(take.callee or 0, (start, take))
+                owner, call = self._estimate.lock_wrappers.get(take.callee or 0, (start, take))
                 by, last = (
                     (routine, take) if call.way is Way.TAIL else (self._routines[owner], call)
                 )
@@ -127,6 +147,10 @@ class Ranking:
             yield routine, call
 
 
+def _is_nameless(site: Site) -> bool:
+    return site.name.startswith(f"{site.module}+0x")
+
+
 def _merged(parts: Iterable[Suspect], most: int = MOST_FACTORS) -> list[Suspect]:
     """One for each site, by falling score."""
     by_id: defaultdict[str, list[Suspect]] = defaultdict(list)
@@ -139,6 +163,7 @@ def _merged(parts: Iterable[Suspect], most: int = MOST_FACTORS) -> list[Suspect]
             {part.site.addresses for part in same if part.site.module == heaviest.site.module}
         )
         site = replace(heaviest.site, addresses=tuple(at for each in pieces for at in each))
+        site = replace(site, aliases=tuple(sorted({x for p in same for x in p.site.aliases})))
         spots = tuple(part.spot for part in same)
         merged.append(Suspect(site, float(sum(x.score for x in spots)), heaviest.spot, spots))
     return sorted(merged, key=lambda each: -each.score)[:most]

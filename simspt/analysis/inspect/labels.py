@@ -1,13 +1,16 @@
 """The sites of a program's code, named by the rules that name those of a recording."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from simspt.analysis.inspect.binaries import SPAN, Binary
+from simspt.capture.call_paths import add_nameless
 from simspt.capture.control_flow import Loop, head_places
-from simspt.capture.naming import Namer
+from simspt.capture.naming import CodePoint, Namer
 from simspt.capture.records import Module, Process
 from simspt.capture.symbols import Symbols
 from simspt.graph.sites import Site, SiteKind, SiteTable, loop_name
@@ -18,6 +21,7 @@ class Labeller:
 
     def __init__(self, binaries: Sequence[Binary]) -> None:
         self._binaries, self._table = binaries, SiteTable()
+        self._frames: dict[int, Site] = {}
         modules = [
             Module(each.base, each.base + SPAN, each.base, each.code.build_id, each.code.path)
             for each in binaries
@@ -27,6 +31,25 @@ class Labeller:
     def functions(self, addresses: Sequence[int]) -> list[Site]:
         at = np.array(addresses, np.int64)
         return self._sites(self.namer.functions(0 * at, at).tolist() if len(at) else [])
+
+    def nameless(self, piece: Site, call: int | None) -> Site:
+        """The site that holds a function without a name, under the named code at `call`."""
+        above = None if call is None else self._frames[call]
+        index = add_nameless(self._table, piece.module, above)
+        return replace(self._table[index], addresses=piece.addresses, aliases=(piece.name,))
+
+    def look_up_calls(self, calls: Sequence[int]) -> None:
+        """Name the innermost function at each, inlined or not, for `nameless`."""
+        at, codes = np.array(calls, np.int64), []
+        if not len(at):
+            return
+        places, which = self.namer.places(0 * at, at)
+        in_files = [place for place in places if not isinstance(place, CodePoint)]
+        for symbols, rows in groupby(in_files, lambda place: place[0]):
+            for *_, place in symbols.frames(np.array([offset for _, offset in rows])):
+                codes.append(CodePoint(place.function or "", symbols.name, is_inlined=True))
+        sites = self._sites(self.namer.add("function", codes)[which].tolist())
+        self._frames = dict(zip(calls, sites, strict=True))
 
     def callers(self, kind: SiteKind, returns: Sequence[int], calls: Sequence[str]) -> list[Site]:
         if not returns:

@@ -18,7 +18,7 @@ USUAL_TURNS = 16.0
 _CALL_COST = 20.0  # Of a callee, as long as only its caller is known.
 _LONGEST_FAILURE = 16  # In blocks, from a failed check to the end of the program.
 _FAILURE_ODDS = 1e-3
-_COSTS = {r"v?(div|sqrt)[sp][sd]|i?div": 8.0, r"v?(add|sub|mul|fn?m\w+)[sp][sd]": 2.0, "nop": 0.0}
+_COSTS = {r"v?(div|sqrt)[sp][sd]|i?div": 8.0, r"v?(add|sub|mul|fn?m\w+)[sp][sd]": 4.0, "nop": 0.0}
 _STEP = re.compile(r"(\w+|\w+ ptr \[[^]]+\]), (0x\w+|\d+)")
 
 

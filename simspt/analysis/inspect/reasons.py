@@ -18,14 +18,16 @@ _Step = tuple[Routine, Transfer]
 def reasons(estimate: StaticProfile, labels: Labeller, suspects: Sequence[Suspect]) -> list[str]:
     chains = [estimate.chain(each.spot.routine.start) for each in suspects]
     loops = [next((s for s in chain if s[0].depth(s[1].block)), None) for chain in chains]
+    heaviest = labels.functions([each.spot.address for each in suspects])
     asked = [by.binary.base + by.addresses[call.block] for by, call in filter(None, loops)]
     names = iter(labels.functions(asked))
     texts = []
-    for suspect, chain, outermost in zip(suspects, chains, loops, strict=True):
+    for suspect, own, chain, outermost in zip(suspects, heaviest, chains, loops, strict=True):
         driver = shorten(next(names).name, _NAME_WIDTH) if outermost else ""
-        texts.append(
-            " ".join([_loops(suspect, chain, driver), *_setting(estimate, suspect, chain)])
-        )
+        parts = [_loops(suspect, chain, driver), *_setting(estimate, suspect, chain)]
+        if suspect.site.kind == "function" and own.id != suspect.site.id:
+            parts.insert(0, f"Its heaviest part is {own.name}.")
+        texts.append(" ".join(parts))
     return texts
 
 
