@@ -19,7 +19,7 @@ from simspt.support.files import PathLike
 from simspt.support.text import legible
 
 KINDS = ("function", "loop", "lock")
-_LOOP_DISCOUNT = 0.01  # Among the other kinds, a loop mostly repeats its function.
+_AHEAD_OF_LOOPS = 20  # A loop mostly repeats its function, so it must not displace another.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,7 +55,8 @@ def inspection_of(estimate: StaticProfile, kind: str | None, warnings: list[str]
     if kind in (None, "lock"):
         suspects += ranking.locks()
     if kind in (None, "loop"):
-        weight = 1.0 if kind else _LOOP_DISCOUNT
+        ahead = sorted((each.score for each in suspects), reverse=True)[:_AHEAD_OF_LOOPS]
+        weight = min(filter(None, ahead), default=1.0)
         suspects += [each._replace(score=each.score * weight) for each in ranking.loops()]
     suspects.sort(key=lambda each: -each.score)
     factors = _frame(estimate, suspects).assign(

@@ -12,6 +12,7 @@ from simspt.support import progress
 
 _WORD = 8
 _FEW_USERS = 8
+_LONGEST_CHAIN = 50
 _STEPS = (Purpose.MEETS, Purpose.FORKS)
 
 
@@ -103,7 +104,7 @@ class CallGraph:
 
     def step_call(self, transfer: Transfer, side: int) -> str:
         """The first (0) or last (-1) call by which it does."""
-        for _ in range(len(self.routines)):  # Calls may be recursive.
+        for _ in range(_LONGEST_CHAIN):  # Calls may be recursive.
             if transfer.meaning or not transfer.callee:
                 break
             steps = list(filter(self.is_step, self.routines[transfer.callee].transfers))

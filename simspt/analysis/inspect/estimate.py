@@ -22,7 +22,7 @@ _CHORE_TURNS = 4.0  # One that handles text is not.
 _SERIAL_WEIGHT = 4.0  # While one rank or thread works, the others wait.
 _THREADS = 4.0
 _ODDS = {Way.COLD: 1e-3, Way.ADDRESS: 0.1}
-_UNREACHED = 1e-3  # The entries of a function that nothing is seen to call.
+_UNREACHED = 1e-6  # The entries of a function that nothing is seen to call.
 # Errors multiply along a chain of guesses, so past this only a power of a count is believed. That
 # also bounds the cycles that calls through pointers close.
 _SURE_COUNT, _DAMPING = 4096.0, 0.65

@@ -82,7 +82,7 @@ class Ranking:
         found = []
         for start in self._leading:
             routine, shares = self._routines[start], self._weights[start] / self._whole
-            inside, first = [0.0] * len(routine.loops), {}
+            inside, first = [0.0] * len(routine.loops), dict[int, int]()
             for block in routine.order:
                 for loop in routine.around(block):
                     inside[loop] += shares[block]

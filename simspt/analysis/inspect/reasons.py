@@ -35,10 +35,8 @@ def _loops(suspect: Suspect, chain: list[_Step], driver: str) -> str:
     routine, block, _ = suspect.spot
     own, above = routine.depth(block), sum(by.depth(call.block) for by, call in chain)
     if not own + above:
-        return "It lies in no loop."
-    subject = {"loop": "It is", "lock": "The work under it is"}.get(
-        suspect.site.kind, "Its work is"
-    )
+        return f"It {'is taken' if suspect.site.kind == 'lock' else 'lies'} in no loop."
+    subject = {"loop": "It is", "lock": "It is taken"}.get(suspect.site.kind, "Its work is")
     text = f"{subject} {counted(own + above, 'loop')} deep"
     if not above:
         return f"{text}."
