@@ -97,6 +97,7 @@ class Replay:
     _recorded: Graph  # Before any of its work was found to be waiting.
     _judge: Judge
     _reading: Reading | None = None  # None for the likely one.
+    _likely_moves: WorkMoves | None = None  # Where this reading has the same stages.
     _dags: _Latest[tuple[Callable[[], LoweredRun], TapeCache]] = field(default_factory=_Latest)
 
     @classmethod
@@ -164,6 +165,8 @@ class Replay:
         other = replace(self, _reading=reading)
         if reading.doubt is Doubt.JITTER:
             return other
+        if reading.doubt is Doubt.SHARES:
+            other = replace(other, _likely_moves=self.moves)
         if reading in self.bursts.other_readings:
             return replace(other, _bursts=cache(partial(self.bursts.read_as, reading)))
         graph = with_waits_as_waits(self._recorded, judge := Judge(reading))
@@ -187,7 +190,12 @@ class Replay:
             timeline = plain.timeline(Change())
             return Activity(*(getattr(timeline, name) for name in Activity._fields))
 
-        return WorkMoves(self._bursts, self.source, activity, self._reading)
+        return self._likely_moves or WorkMoves(self._bursts, self.source, activity, self._reading)
+
+    @property
+    def doubt(self) -> Doubt | None:
+        """What this reading settles otherwise than the likely one."""
+        return self._reading.doubt if self._reading else None
 
     @property
     def sampled_sites(self) -> Array:

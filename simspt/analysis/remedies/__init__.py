@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from simspt.analysis.designs import mean_interval
 from simspt.analysis.ensemble import Ensemble
 from simspt.analysis.pooling import mean
 from simspt.analysis.remedies.proposals import WORTHWHILE, Proposal
+from simspt.engine.anchor.readings import Doubt
 from simspt.engine.replay import Replay
-from simspt.engine.scenario import Change
+from simspt.engine.scenario import Change, RemedyKind
 from simspt.support import progress
 from simspt.support.arrays import Array
 from simspt.support.errors import DeadlockError
@@ -34,18 +36,22 @@ class Remedy(NamedTuple):
     what_if: dict[str, str]  # The `remedy` option that replays it.
 
 
-def price(ensemble: Ensemble, proposals: Sequence[Proposal]) -> tuple[pd.DataFrame, list[str]]:
-    """Those that surely pay on top of the what-if, by falling gain; and what their bounds cover."""
+def price(
+    ensemble: Ensemble, proposals: Sequence[Proposal], baselines: Array
+) -> tuple[pd.DataFrame, list[str]]:
+    """Those that surely pay on top of the what-if, by falling gain; and what their bounds cover.
+
+    `baselines` are the run times of the recordings under the what-if.
+    """
     if not proposals:
         return pd.DataFrame([], columns=Remedy._fields), []
-    baselines = np.array([replay.run_times([what_if])[0] for replay, what_if in ensemble])
     baseline, gains = float(mean(baselines)), _gains(ensemble, proposals, baselines)
     kept = [proposal for proposal in gains if _pays(proposal, gains, baseline)]
     found = []
     for number, (replay, what_if) in enumerate(ensemble if kept else ()):
         changes = [what_if, *(what_if + proposal.change for proposal in kept)]
         likely = baselines[number] - np.array([0, *(gains[each][number] for each in kept)])
-        found.append(deviations(replay, changes, likely, _one_by_one))
+        found.append(deviations(replay, changes, likely, partial(_one_by_one, likely)))
     bounds = EffectBounds.of(baseline, -np.array([mean(gains[each]) for each in kept]), found)
     sure = np.flatnonzero(bounds.gains[:, 0] * NS_PER_S > _SURE * WORTHWHILE * baseline).tolist()
     rows = [_row(kept[row], -bounds.likely[row], bounds.gains[row]) for row in sure]
@@ -60,9 +66,11 @@ def _gains(
     gains = {}
     with progress.stage("Pricing remedies", len(proposals)) as advance:
         for proposal in proposals:
-            with suppress(DeadlockError):  # The program needs what the remedy would take away.
-                times = [r.run_times([what_if + proposal.change])[0] for r, what_if in ensemble]
-                gains[proposal] = baselines - times
+            simpler = max((mean(gains.get(each, [0])) for each in proposal.simpler), default=0)
+            if proposal.at_stake > _CLEARLY_MORE * simpler:
+                with suppress(DeadlockError):  # The program needs what the remedy would take away.
+                    times = [r.run_times([base + proposal.change])[0] for r, base in ensemble]
+                    gains[proposal] = baselines - times
             advance(1)
     return gains
 
@@ -76,9 +84,25 @@ def _pays(proposal: Proposal, gains: dict[Proposal, Array], baseline: float) -> 
     return bool(mean(own) > max(_CLEARLY_MORE * simpler, least))
 
 
-def _one_by_one(replay: Replay, changes: Sequence[Change]) -> Array:
+def _one_by_one(likely: Array, reading: Replay, changes: Sequence[Change]) -> Array:
     """In a batch, each would carry cost classes for all that the others move."""
-    return np.array([replay.run_times([change])[0] for change in changes])
+    times = likely.copy()
+    for row, change in enumerate(changes):
+        if _concerns(reading.doubt, change):
+            times[row] = reading.run_times([change])[0]
+    return times
+
+
+def _concerns(doubt: Doubt | None, change: Change) -> bool:
+    kinds = {fix.kind for fix in change.remedies}
+    match doubt:
+        case Doubt.JITTER:
+            return RemedyKind.BALANCE in kinds
+        case Doubt.OVERLAP:
+            return bool(kinds & {RemedyKind.OVERLAP, RemedyKind.POLL})
+        case Doubt.SHARES | Doubt.TURNS:
+            return bool(change.speedups or change.moving or change.machine)
+    return True
 
 
 def _row(proposal: Proposal, gain: float, bounds_s: Array) -> Remedy:

@@ -1,9 +1,11 @@
 """Where overlapping communication, polling for it or dropping a barrier applies."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from simspt.analysis.explain.critical_path import CriticalPath
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.remedies.hideable import hideable_groups
 from simspt.analysis.remedies.proposals import WORTHWHILE, Proposal, most_tried, names, subject
@@ -21,27 +23,34 @@ _CAN_POLL = "The computation must be cut into pieces that are much shorter than 
 _NO_FORWARDING = ", and no call may send what an earlier one receives"
 
 
-def call_proposals(run: Execution) -> Iterator[Proposal]:
-    graph, timeline = run.graph, run.timeline
-    in_call, most = timeline.call_end - timeline.call_start, most_tried(len(graph.ops))
-    taken = [target.site for fix in run.change.remedies for target in fix.targets]
-
-    def costliest(groups: Sequence[Array], calls: Array) -> list[Array]:
-        """None can save more than the time that its calls take on all threads."""
-        time = np.bincount(graph.ops.site[calls] + 1, in_call[calls], len(graph.sites) + 1)[1:]
-        groups = [
-            g[np.argsort(-time[g], kind="stable")] for g in groups if not np.isin(g, taken).any()
-        ]
-        groups = [g for g in groups if time[g].sum() > WORTHWHILE * timeline.run_time]
-        return sorted(groups, key=lambda group: -time[group].sum())[:most]
-
-    meets = barriers(graph)
-    for sites in costliest(_barrier_sites(run, meets), meets):
+def call_proposals(run: Execution, path: CriticalPath) -> Iterator[Proposal]:
+    meets = barriers(run.graph)
+    for sites, _ in _costliest(run, path, _barrier_sites(run, meets)):
         yield _drop(run, sites)
-    if graph.ranks > 1:
-        awaits = completions(graph) & ~meets
-        for sites in costliest(hideable_groups(run, awaits), awaits):
-            yield from _overlaps(run, sites, awaits & np.isin(graph.ops.site, sites))
+    if run.graph.ranks > 1:
+        awaits = completions(run.graph) & ~meets
+        for sites, at_stake in _costliest(run, path, hideable_groups(run, awaits)):
+            calls = awaits & np.isin(run.graph.ops.site, sites)
+            yield from _overlaps(run, sites, calls, at_stake)
+
+
+def _costliest(
+    run: Execution, path: CriticalPath, groups: Sequence[Array]
+) -> list[tuple[Array, float]]:
+    """Each with what its calls take on the critical path, or on one thread if that is more."""
+    ops, timeline = run.graph.ops, run.timeline
+    in_call = timeline.call_end - timeline.call_start
+    by_site = np.bincount(ops.site + 1, in_call, len(run.graph.sites) + 1)[1:]
+    taken = [target.site for fix in run.change.remedies for target in fix.targets]
+    least, found = WORTHWHILE * timeline.run_time, []
+    for sites in groups:
+        if by_site[sites].sum() > least and not np.isin(sites, taken).any():
+            calls = np.isin(ops.site, sites)
+            on_path = path.length[calls[path.op] & ~path.is_work].sum()
+            at_stake = max(on_path, np.bincount(timeline.thread[calls], in_call[calls]).max())
+            found.append((sites[np.argsort(-by_site[sites], kind="stable")], float(at_stake)))
+    found.sort(key=lambda group: -group[1])
+    return [group for group in found if group[1] > least][: most_tried(len(ops))]
 
 
 def _proposal(
@@ -85,7 +94,7 @@ def _drop(run: Execution, sites: Array) -> Proposal:
     return _proposal(run, sites, [RemedyKind.DROP], action, f"{check}: {needs}.")
 
 
-def _overlaps(run: Execution, sites: Array, calls: Array) -> Iterator[Proposal]:
+def _overlaps(run: Execution, sites: Array, calls: Array, at_stake: float) -> Iterator[Proposal]:
     """Where a program computes between posting and waiting, what follows needs the data."""
     graph, timeline, name = run.graph, run.timeline, _names(run, sites)
     exchange, op, until = find_exchanges(graph, calls)
@@ -104,7 +113,7 @@ def _overlaps(run: Execution, sites: Array, calls: Array) -> Iterator[Proposal]:
     until, first = np.unique(until, return_index=True)
     beside = ranges(op[first] + 1, until - op[first])
     work = (timeline.work_end - timeline.work_start)[beside]
-    if work.sum() <= WORTHWHILE * timeline.run_time:
+    if min(work.sum(), at_stake) <= _WORTH_A_REWRITE * timeline.run_time:
         return
     site = run.ledger.table(np.array([run.ledger.charge_work(beside, work).argmax()])).iloc[0]
     code = subject(site["kind"], site["name"]) if isinstance(site["id"], str) else "the computation"
@@ -118,7 +127,7 @@ def _overlaps(run: Execution, sites: Array, calls: Array) -> Iterator[Proposal]:
     yield (plain := _proposal(run, sites, [RemedyKind.OVERLAP], action, condition))
     if needs_calls:
         kinds, action = [RemedyKind.OVERLAP, RemedyKind.POLL], f"{action} Meanwhile {_POLLING}."
-        yield _proposal(run, sites, kinds, action, condition, plain)
+        yield replace(_proposal(run, sites, kinds, action, condition, plain), at_stake=at_stake)
 
 
 def _needs_calls(run: Execution, calls: Array) -> bool:

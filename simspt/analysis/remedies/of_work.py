@@ -23,10 +23,10 @@ _DIVISIBLE = "The work must be divisible, and moving its data is not counted."
 
 
 def work_proposals(
-    run: Execution, work: ChangedWork, targets: Mapping[str, Target]
+    run: Execution, path: CriticalPath, work: ChangedWork, targets: Mapping[str, Target]
 ) -> Iterator[Proposal]:
     """`targets` go by id. None can save more than its time on the path, less an even share."""
-    path, graph = CriticalPath(run), run.graph
+    graph = run.graph
     on_path = np.bincount(path.op, path.length * path.is_work, len(graph.ops))
     at_stake = work.by_site(on_path) - work.site_time / len(graph.threads)
     hopeful = [

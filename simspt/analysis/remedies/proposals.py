@@ -1,5 +1,6 @@
 """A remedy that applies to a run, before it is priced."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ class Proposal:
     condition: str  # What must be true of the code.
     simpler: Sequence["Proposal"] = ()  # It is offered only if it clearly beats these.
     worthwhile: float = WORTHWHILE
+    at_stake: float = math.inf  # It will hardly save more than this.
 
 
 def most_tried(operations: int) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from simspt.analysis.explain.critical_path import CriticalPath
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.explain.hindrance import hindrance
 from simspt.analysis.remedies import price
@@ -57,9 +58,11 @@ class Advisor:
         run, proposals = self._run, list[Proposal]()
         if self._applies and run.replay.baseline.rules is Rules.MPI and len(run.graph.threads) > 1:
             targets = {factor.id: target for factor, target in self._sites.items()}
-            proposals += work_proposals(run, self._experiment.work[0], targets)
-            proposals += call_proposals(run)
+            path = CriticalPath(run)
+            proposals += work_proposals(run, path, self._experiment.work[0], targets)
+            proposals += call_proposals(run, path)
+            del path
         if self._applies and run.replay.baseline.rules is Rules.MPI:
             proposals += memory_proposals(self._experiment.ensemble)
         del self._run, run  # Its timeline is as large as the replays to come.
-        return price(self._experiment.ensemble, proposals)
+        return price(self._experiment.ensemble, proposals, self._experiment.run_times)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _PAIRS, _REASONS, _REMEDIES, _SYNCHRONISATIONS = 3, 3, 4, 5
 _SMALL = 0.01  # Of the computation, or of the response.
 _VAGUE = 0.25  # Of a figure: narrower bounds are left to --verbose.
+_MATERIAL = 0.03  # Of the response. So are those of a ceiling that span less.
 _NEARLY_ALL = 0.9  # Of a site.
 _MOST_SAVED = 0.6  # Of the response. Steps beyond it are a dream.
 _NAME_WIDTH = 40
@@ -155,9 +156,10 @@ def _bounds(result: Screening, top: int, verbose: bool) -> None:
         both = row.gain_bounds_s, row.ceiling_bounds_s
         if verbose:
             return any(are_wide(each, result.response_s) for each in both)
-        return any(_is_vague(each, result) for each in both) and (
-            row.ceiling_bounds_s[1] > 2 * _SMALL * result.response_s
+        is_material = (
+            row.ceiling_bounds_s[1] - row.ceiling_bounds_s[0] > _MATERIAL * result.response_s
         )
+        return _is_vague(row.gain_bounds_s, result) or (is_material and _is_vague(both[1], result))
 
     in_doubt = [*filter(is_in_doubt, result.factors.itertuples())]
     if not (result.bounds_from and in_doubt):
