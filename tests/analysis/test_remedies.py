@@ -151,12 +151,15 @@ def test_threads_are_balanced_within_each_fork():
 def test_a_hybrid_run_is_balanced_over_threads_and_ranks():
     b = simspt.GraphBuilder(2)
     for rank, times in enumerate([(8, 4), (3, 1)]):
+        b.compute(rank, "2ms", name="plan")
         helper = b.thread(rank)
         for thread, time in zip((rank, helper), times, strict=True):
             b.compute(thread, f"{time}ms", name="solve")
         b.join(rank, helper)
     b.collective("allreduce")
-    assert saved(b.build(), {"solve": "balance"}) == pytest.approx(4 * MS)
+    found = offered(b.build())
+    assert found["solve", "balance"].gain_s == pytest.approx(4 * MS)
+    assert found["plan", "parallelise"].gain_s == pytest.approx(1 * MS, rel=0.01)
 
 
 @pytest.mark.parametrize(("beside", "left"), [(0, 3), (2, 4.5)])

@@ -1,5 +1,6 @@
 """Where balancing, or running a serial part in parallel, applies."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -19,6 +20,8 @@ from simspt.support.text import counted
 _MOST_OF_IT = 0.5  # Of the site's time.
 _FEW_BUSY = 0.25  # Of the other processors, beside a serial part.
 _UNEVEN = 1.02
+# A tracer's name for an OpenMP construct that is parallel already, or is the runtime's own work.
+_OF_OPENMP = re.compile(r"!\$omp (?!master|masked|single)")
 _DIVISIBLE = "The work must be divisible, and moving its data is not counted."
 
 
@@ -41,7 +44,8 @@ def work_proposals(
     for site_id in hopeful[: 2 * most_tried(len(graph.ops))]:
         if proposal := _balance(run, site_id, targets[site_id]):
             balances.append(proposal)
-        if proposal := proposal or _parallelise(run, site_id, targets[site_id]):
+            yield proposal
+        if proposal := _parallelise(run, site_id, targets[site_id]):
             yield proposal
     if len(balances) > 1:
         yield _all_together(balances)
@@ -91,10 +95,15 @@ def _all_together(balances: list[Proposal]) -> Proposal:
 
 def _parallelise(run: Execution, site_id: str, target: Target) -> Proposal | None:
     fix, moves = Fix(RemedyKind.PARALLELISE, (target,)), run.replay.moves
+    if _OF_OPENMP.match(run.graph.sites[target.site].name):
+        return None
     if fix in run.change.remedies or not (time := moves.time_of(fix)).any():
         return None
-    move = moves.of(fix)
+    move, shared = moves.of(fix), moves.of(fix._replace(kind=RemedyKind.BALANCE))
     assert isinstance(move, Parallelising)
+    assert isinstance(shared, Balancing)
+    if shared.threads and time[shared.threads.op].sum() > _MOST_OF_IT * time.sum():
+        return None  # Threads share it already, however unevenly.
     count, beside = (
         np.average(each, weights=time[move.op])
         for each in (move.processors(run.machine), move.beside)
