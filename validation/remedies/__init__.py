@@ -58,7 +58,7 @@ CASES = {
 
 
 def measure(setup: Setup) -> Figures:
-    """A shared host only ever slows a run, so the quickest of each kind counts."""
+    """The speed of a shared host drifts, so runs without and with a remedy take turns."""
     setup.need("cc", "mpicc", "mpirun", "unshare", "ip", "tc")
     names = list(CASES)[:1] if setup.quick else CASES
     return {"cases": [measure_case(name, 1 if setup.quick else ROUNDS) for name in names]}
@@ -72,21 +72,27 @@ def measure_case(name: str, rounds: int) -> Figures:
     command = [*NETWORKS[case.network] * is_mpi, *process, *case.arguments.split(), "work=count"]
     simspt.record(command, "run.sspt", repeat=rounds, stdout=subprocess.DEVNULL)
     recordings, fix = simspt.load("run.sspt").recordings, case.remedy.split("+")[-1]
-    output = building.printed([*command, f"fix={fix}", f"rounds={2 * rounds}"])
+    output = building.printed([*command, f"fix={fix}", f"rounds={5 * rounds}"])
     before, after = (
         [*map(float, re.findall(rf"{when} (\d+)", output))] for when in ("before", "after")
     )
-    quickest = min(recordings, key=lambda run: simspt.predict(run).baseline_s)
     source = simspt.calibrate(NETWORKS[case.network]).machine if case.calibrated else None
-    screening = simspt.screen(quickest, source_machine=source)
-    offered = screening.remedies
-    is_it = (offered.remedy == case.remedy) & (offered.what_if.map(len) == 1)
-    promised = offered.gain_s[is_it & offered["name"].map(lambda name: case.site in name)].sum()
     return {
         "case": name,
-        "promised": float(promised) / screening.baseline_s,
-        "saved": 1 - min(after) / min(before),
+        "promised": median(_promise(case, run, source) for run in recordings),
+        "saved": median(1 - new / old for old, new in zip(before, after, strict=True)),
     }
+
+
+def _promise(case: Case, run: simspt.Graph, source: simspt.Machine | None) -> float:
+    """As a share of the run time. It is 0 if the remedy is not offered."""
+    screening = simspt.screen(run, source_machine=source)
+    gains = (
+        row.gain_s
+        for row in screening.remedies.itertuples()
+        if (row.remedy, len(row.what_if)) == (case.remedy, 1) and case.site in row.name
+    )
+    return float(sum(gains)) / screening.baseline_s
 
 
 def _errors(figures: Figures) -> list[float]:
