@@ -20,7 +20,7 @@ from simspt.support.text import legible
 _SLIGHT = 1e-3  # Of a sample.
 
 
-class _Row(NamedTuple):
+class _PathRow(NamedTuple):
     site: int
     parent: int
     line: int
@@ -39,14 +39,14 @@ class _End(NamedTuple):
 class PathBuilder:
     def __init__(self, namer: Namer) -> None:
         self._namer, self.sites = namer, namer.sites
-        self._rows: dict[_Row, int] = {}
+        self._rows: dict[_PathRow, int] = {}
         self._pieces: defaultdict[int, dict[tuple[int, ...], str]] = defaultdict(dict)
         self._parents: list[int] = []
         self._groups: dict[tuple[str | None, int], int] = {}
 
     def table(self) -> CallPaths:
-        columns = np.array(list(self._rows), np.int64).reshape(-1, len(_Row._fields)).T
-        return CallPaths(**dict(zip(_Row._fields, columns, strict=True)))
+        columns = np.array(list(self._rows), np.int64).reshape(-1, len(_PathRow._fields)).T
+        return CallPaths(**dict(zip(_PathRow._fields, columns, strict=True)))
 
     def of_samples(self, trace: Trace) -> tuple[Array, Array]:
         """By sample: the function that is charged it, and its innermost row."""
@@ -136,11 +136,11 @@ class PathBuilder:
                     row = self._parents[row] if group == site else row
                 named = site if not (function.is_nameless or is_loop) else named
                 group = site if function.is_nameless and not is_loop else NONE
-                row = self._row(_Row(site, row, line, address, is_loop))
+                row = self._row(_PathRow(site, row, line, address, is_loop))
             ends.append(_End(row, named, group))
         return ends
 
-    def _row(self, row: _Row) -> int:
+    def _row(self, row: _PathRow) -> int:
         if row not in self._rows:
             self._rows[row] = len(self._rows)
             self._parents.append(row.parent)
@@ -150,7 +150,7 @@ class PathBuilder:
         if which == NONE:
             return _End(NONE, NONE, NONE)
         site = self.sites.add("function", UNKNOWN_CALLERS, function=UNKNOWN_CALLERS)
-        return _End(self._row(_Row(site, NONE, NONE, NONE, False)), NONE, NONE)
+        return _End(self._row(_PathRow(site, NONE, NONE, NONE, False)), NONE, NONE)
 
     def _in_file(self, level: Level, site: int) -> int:
         """A line is of its site's file. Static functions of one name, and #include, give others."""
