@@ -142,7 +142,8 @@ static uint64_t next_period(void)
 {
     uint64_t taken = sampler.fired++, periods = taken < MANY_SAMPLES ? 1 : USUAL_PERIODS;
     if (taken >= (simspt_spares_samples ? FEW_SAMPLES : FIRST_SAMPLES)) {
-        uint64_t affordable = 1 + COSTS_A_PERIOD * (sampler.cost / taken) / simspt_sample_period;
+        uint64_t costs = COSTS_A_PERIOD * (1 + simspt_spares_samples);
+        uint64_t affordable = 1 + costs * (sampler.cost / taken) / simspt_sample_period;
         if (affordable > periods) periods = affordable < MOST_PERIODS ? affordable : MOST_PERIODS;
     }
     return periods * simspt_sample_period;
