@@ -188,7 +188,7 @@ def add_nameless(sites: SiteTable, module: str | None, above: Site | None) -> in
 
 
 def _renumbered(number: Array, nodes: Array) -> Array:
-    return np.where(nodes < 0, nodes, lookup(number, nodes))
+    return np.where(nodes < 0, nodes, lookup(number, np.maximum(nodes, NONE)))
 
 
 def _in_use(tree: AddressTree, leaf: Array) -> tuple[AddressTree, Array]:
