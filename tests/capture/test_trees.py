@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import simspt
+from simspt.engine.anchor.readings import Doubt
 from simspt.support.errors import InputError
 
 
@@ -129,7 +130,8 @@ def test_jobs_that_a_deaf_shell_awaits_leave_no_doubt(recorded, tree):
     line = f"{tree} work first 50 & {tree} work second 150 & wait; {tree} work third 50"
     graph = recorded("env", "--ignore-signal=INT,QUIT", "sh", "-c", line)
     result = predicted(graph, speedup={"second": "100%"})
-    assert [1e3 * time for time in result.bounds_s] == [about(105)] * 2
+    assert 1e3 * result.predicted_s == about(105)
+    assert Doubt.CHILDREN.value not in result.bounds_from
 
 
 def test_a_child_that_runs_out_of_time_saves_nothing(recorded, tree):
