@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import simspt
-from validation.common.building import printed, verified
+from validation.common.building import printed, typical_recording, verified
 from validation.common.measuring import run
 from validation.common.study import Row, Setup, at_most, progress
 
@@ -59,10 +59,11 @@ def measure(setup: Setup) -> dict[str, Any]:
 
 def _gains(command: list[str], turns: int, setup: Setup) -> list[list[float]]:
     """The real changes alternate within one run, so that the processor's drift hits all alike."""
-    steps = "45" if setup.quick else "660"
-    unchanged, *changed = map(float, printed([*command, steps, str(turns), str(LEFT)]).split())
-    simspt.record([*command, steps, str(turns)], "run.sspt", stdout=subprocess.DEVNULL)
-    recording, pairs = simspt.load("run.sspt"), []
+    steps = 45 if setup.quick else 450
+    output = printed([*command, str(3 * steps), str(turns), str(LEFT)])
+    unchanged, *changed = map(float, output.split())
+    recording = typical_recording([*command, str(steps), str(turns)], 1 if setup.quick else 3)
+    pairs = []
     for site, time in zip(site_names("busy") + site_names("idle"), changed, strict=True):
         found = simspt.predict(recording, speedup={site: f"{1 - LEFT:.0%}"})
         pairs.append([1 - time / unchanged, -found.effect_s / found.baseline_s])

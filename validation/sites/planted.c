@@ -4,7 +4,8 @@
  *     planted STEPS TURNS [LEFT]
  *
  * With TURNS the workers swap these roles at every step. With LEFT, the steps go through all the
- * changes in turn, each of which leaves that share of one piece, and their median times are printed.
+ * changes in turn, each of which leaves that share of one piece, and prints the lower quartile of its
+ * steps' times, since whatever disturbs a step only lengthens it.
  */
 #include <pthread.h>
 #include <stdio.h>
@@ -97,14 +98,14 @@ static int rising(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static void print_medians(void) {
+static void print_quartiles(void) {
     int rounds = (steps - 1) / CHANGES;
     double lengths[rounds];
     for (int change = 0; change < CHANGES; change++) {
         for (int round = 0; round < rounds; round++)
             lengths[round] = times[round * CHANGES + change + 1] - times[round * CHANGES + change];
         qsort(lengths, rounds, sizeof *lengths, rising);
-        printf("%.9f\n", lengths[rounds / 2]);
+        printf("%.9f\n", lengths[rounds / 4]);
     }
 }
 
@@ -155,5 +156,5 @@ int main(int count, char **words) {
     steps = atoi(words[1]), takes_turns = atoi(words[2]);
     if (count > 3) left = atof(words[3]);
     times = calloc(steps, sizeof *times);
-    if (!run() && count > 3) print_medians();
+    if (!run() && count > 3) print_quartiles();
 }
