@@ -105,7 +105,7 @@ class Bursts:
     def by_site(self, time: Array, kind: SiteKind, *, innermost: bool = False) -> Array:
         """Charge a time for each operation to sites; regions include those inside them."""
         if kind in SAMPLED_KINDS and not innermost:
-            return self._by_sampled_site(time) * (self.kinds == kind)
+            return np.where(self.kinds == kind, self._by_sampled_site(time), 0.0)
         shares = self.group_shares(kind, innermost)
         by_group = np.bincount(self.group, time, len(self.example))
         charged = by_group[shares.owner] * shares.share

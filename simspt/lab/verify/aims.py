@@ -14,7 +14,7 @@ from simspt.support.errors import InputError
 _MOST_ON_PATHS = 64  # A word holds a bit for each.
 
 
-class Sighting(StrEnum):
+class Trigger(StrEnum):
     """How the injector sees that the program is at a point."""
 
     CALL = "c"
@@ -40,7 +40,7 @@ class Sighting(StrEnum):
 class Aim:
     """One point, which stands for `targets`. Points of one `option` slow common time once."""
 
-    sighting: Sighting
+    trigger: Trigger
     extent: Extent
     targets: tuple[Target, ...]
     option: object
@@ -56,7 +56,7 @@ def plan_text(
     times_work: bool,
     is_crowded: bool,
 ) -> str:
-    if sum(aim.sighting.needs_path for aim in aims) > _MOST_ON_PATHS:
+    if sum(aim.trigger.needs_path for aim in aims) > _MOST_ON_PATHS:
         raise InputError(
             f"An experiment can watch {_MOST_ON_PATHS} subtrees, loops and lines. Name fewer."
         )
@@ -67,7 +67,7 @@ def plan_text(
         delay = sum(ns for delayed, ns in change.delays if delayed == target)
         slowdown = -sum(share for slowed, share in change.speedups if slowed == target)
         fields = (
-            *(aim.sighting, options.index(aim.option), float(delay), float(slowdown)),
+            *(aim.trigger, options.index(aim.option), float(delay), float(slowdown)),
             *(-1 if target.visit is None else target.visit, extent.line),
             *(_numbers(_rank_bounds(target.ranks)), _numbers(extent.addresses)),
             *map(_text, (library_of(extent), extent.function, extent.file)),
@@ -82,7 +82,7 @@ def treated_points(aims: Sequence[Aim], change: Change) -> list[int]:
     return [
         index
         for index, aim in enumerate(aims)
-        if aim.targets[0] in touched and aim.sighting is not Sighting.CALLER
+        if aim.targets[0] in touched and aim.trigger is not Trigger.CALLER
     ]
 
 

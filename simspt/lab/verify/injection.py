@@ -19,7 +19,7 @@ from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.sites import DERIVED_KINDS, Site
 from simspt.graph.tables import OpKind
-from simspt.lab.verify.aims import Aim, Sighting, plan_text, treated_points
+from simspt.lab.verify.aims import Aim, Trigger, plan_text, treated_points
 from simspt.lab.verify.experiment import InjectionPoint, Subject, TreatmentCombination
 from simspt.lab.verify.extents import CodeFinder, Extent, united
 from simspt.lab.verify.real_runs import is_far
@@ -67,14 +67,14 @@ def describe(
     delayed = dict.fromkeys(target for change in changes for target, _ in change.delays)
     aims = _aims([bursts.graph for bursts in recordings], list(slowed | delayed))
     # A site in several files may be short in any one of them.
-    uses = Counter(aim.targets for aim in aims if aim.sighting is not Sighting.CALLER)
-    is_whole = [aim.sighting is not Sighting.CALLER and uses[aim.targets] == 1 for aim in aims]
+    uses = Counter(aim.targets for aim in aims if aim.trigger is not Trigger.CALLER)
+    is_whole = [aim.trigger is not Trigger.CALLER and uses[aim.targets] == 1 for aim in aims]
     program = _program(graph)
     subject = Subject(
         ranks=graph.ranks,
         program=program,
         build_id=_build_id(graph, program),
-        is_sampled=any(aim.sighting.is_sampled for aim in aims),
+        is_sampled=any(aim.trigger.is_sampled for aim in aims),
         points=[*map(partial(_point, recordings), aims, is_whole)],
         is_tree=_is_tree(graph),
     )
@@ -102,46 +102,46 @@ def _aims(recordings: Sequence[Graph], targets: Sequence[Target]) -> list[Aim]:
     graph, finder, aims = recordings[0], CodeFinder(recordings), list[Aim]()
     together: dict[tuple[object, ...], dict[Target, list[Extent]]] = defaultdict(dict)
     for target in targets:
-        sighting, extents, callers = _whereabouts(graph, finder, target.site)
+        trigger, extents, callers = _whereabouts(graph, finder, target.site)
         if not extents:
             raise InputError(
                 f"{graph.sites[target.site].name} has no place in the program's code, so nothing "
                 "can be injected there. Choose another site."
             )
         # What one glob matches on paths becomes one point for each file and caller.
-        apart = None if sighting in (Sighting.ON_PATH, Sighting.BENEATH) else target
-        together[sighting, target.option or target, apart, *callers][target] = extents
-    for (sighting, option, _, *callers), parts in together.items():  # type: ignore[assignment]
+        apart = None if trigger in (Trigger.ON_PATH, Trigger.BENEATH) else target
+        together[trigger, target.option or target, apart, *callers][target] = extents
+    for (trigger, option, _, *callers), parts in together.items():  # type: ignore[assignment]
         extents = [*chain(*parts.values())]
-        extents = united(extents) if sighting.needs_path else extents
+        extents = united(extents) if trigger.needs_path else extents
         for caller in callers or [None]:  # type: ignore[list-item]
             index = NONE if caller is None else len(aims)
-            aims += [Aim(Sighting.CALLER, caller, tuple(parts), option)] if caller else []
-            aims += [Aim(sighting, extent, tuple(parts), option, index) for extent in extents]
+            aims += [Aim(Trigger.CALLER, caller, tuple(parts), option)] if caller else []
+            aims += [Aim(trigger, extent, tuple(parts), option, index) for extent in extents]
     return aims
 
 
 def _whereabouts(
     graph: Graph, finder: CodeFinder, index: int
-) -> tuple[Sighting, list[Extent], list[Extent]]:
+) -> tuple[Trigger, list[Extent], list[Extent]]:
     """How a site is seen, its code, and that of the callers that it must have."""
     site = graph.sites[index]
     match site.kind:
         case _ if not can_inject(site):
-            return Sighting.FUNCTION, [], []
+            return Trigger.FUNCTION, [], []
         case "module":
-            return Sighting.MODULE, finder.module(site), []
+            return Trigger.MODULE, finder.module(site), []
         case "loop" | "line":
-            return Sighting.ON_PATH, (finder.loop if site.kind == "loop" else finder.line)(site), []
+            return Trigger.ON_PATH, (finder.loop if site.kind == "loop" else finder.line)(site), []
         case "under":
             assert graph.stacks is not None
             *outer, inner = graph.stacks.functions[index]
             callers = finder.function(outer[0]) if outer else finder.named_callers(inner)
             extents = finder.function(inner) if callers or not outer else []
-            return Sighting.BENEATH if callers else Sighting.ON_PATH, extents, callers
+            return Trigger.BENEATH if callers else Trigger.ON_PATH, extents, callers
         case "function" if callers := finder.named_callers(index):
-            return Sighting.CALLED, finder.function(index), callers
-    return Sighting(site.kind[0]), [Extent.of(site)], []
+            return Trigger.CALLED, finder.function(index), callers
+    return Trigger(site.kind[0]), [Extent.of(site)], []
 
 
 def _is_sure(bursts: Bursts, target: Target, point: InjectionPoint) -> bool:
@@ -179,7 +179,7 @@ def _point(recordings: Sequence[Bursts], aim: Aim, is_whole: bool) -> InjectionP
     vary = bool(sites_that(Trait.RETRIES, [site])[0]) or is_far(min(visits), max(visits))
     is_hot = (
         is_whole
-        and aim.sighting.is_sampled
+        and aim.trigger.is_sampled
         and all(
             bursts.site_time[index] > _HOT_NS * len(bursts.graph.threads) for bursts in recordings
         )

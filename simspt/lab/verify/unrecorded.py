@@ -10,7 +10,7 @@ from simspt.capture import elf
 from simspt.engine.scenario import Change, Scenario, Target, matching, split_limits
 from simspt.graph.sites import Site
 from simspt.lab.verify import planning
-from simspt.lab.verify.aims import Aim, Sighting, plan_text, treated_points
+from simspt.lab.verify.aims import Aim, Trigger, plan_text, treated_points
 from simspt.lab.verify.experiment import (
     ExperimentPlan,
     InjectionPoint,
@@ -114,7 +114,7 @@ class Suspects:
                 change,
                 library_of,
                 mpi_window=uses_mpi and window == "mpi",
-                times_work=any(aim.sighting is Sighting.LOCK for aim in aims),
+                times_work=any(aim.trigger is Trigger.LOCK for aim in aims),
                 is_crowded=False,
             )
             return TreatmentCombination(label, None, text, treated_points(aims, change))
@@ -125,7 +125,7 @@ class Suspects:
                 ranks=0,
                 program=program,
                 build_id=elf.build_id(path) or "" if program else "",
-                is_sampled=any(aim.sighting.is_sampled for aim in aims),
+                is_sampled=any(aim.trigger.is_sampled for aim in aims),
                 points=[*map(point, aims)],
             ),
             design=layout.design,
@@ -141,7 +141,7 @@ class Suspects:
 
 
 def _aim(site: Site, target: Target) -> Aim:
-    aim = Aim(Sighting(site.kind[0]), Extent.of(site), (target,), target.option or target)
+    aim = Aim(Trigger(site.kind[0]), Extent.of(site), (target,), target.option or target)
     if site.kind == "loop":
-        return replace(aim, sighting=Sighting.ON_PATH, extent=united([aim.extent])[0])
+        return replace(aim, trigger=Trigger.ON_PATH, extent=united([aim.extent])[0])
     return aim
