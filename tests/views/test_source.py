@@ -90,6 +90,7 @@ def test_a_long_loop_gives_only_a_few_short_lines(kernel, tmp_path, cli):
         ("a.c", KERNEL, 3, "solve [omp region 1]", [3, 4, 5, 6]),
         ("a.cpp", KERNEL, 3, "ns::Grid<float>::solve(int) const", [3, 4, 5, 6]),
         ("a.c", KERNEL.replace("    for", "#pragma omp for\n    for"), 3, "solve", [3, 4, 5, 6, 7]),
+        ("a.cpp", KERNEL, 3, "solve(int)::{lambda(int)#1}::operator()(int) const", [3, 4, 5, 6]),
         ("a.F", FORTRAN, 2, "solve", [2, 3, 4, 5, 6]),
         ("a.py", "def solve():\n\tfor x in y:\n\t\tf(x)\n\treturn 1\n", 2, "solve", [2, 3]),
         ("a.c", KERNEL, 1, "solve", None),  # No loop begins there.
@@ -97,6 +98,7 @@ def test_a_long_loop_gives_only_a_few_short_lines(kernel, tmp_path, cli):
         ("a.c", KERNEL, 99, "solve", None),
         ("a.c", KERNEL, 3, "other", None),
         ("a.c", KERNEL, 3, "for", None),
+        ("a.c", KERNEL, 3, "solve or any other guess", None),
         ("a.c", KERNEL, 3, ".*", None),
         ("a.c", KERNEL + "\0", 3, "solve", None),
         ("a.c", KERNEL + " " * 2**22, 3, "solve", None),

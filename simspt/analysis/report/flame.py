@@ -17,7 +17,7 @@ from simspt.support import progress
 from simspt.support.arrays import NONE, Array
 from simspt.support.units import NS_PER_S
 
-_MOST_FRAMES, _DEEPEST = 800, 200
+_FEWEST_FRAMES, _MOST_FRAMES, _DEEPEST = 3, 800, 200
 _NARROWEST = 0.001  # Of all computation, and of that on the critical path.
 # The budget: operations replayed for each figure, and the fewest and most frames that it buys.
 _OPERATIONS, _FEWEST_PRICED, _MOST_PRICED = 20_000_000, 24, 256
@@ -50,6 +50,8 @@ def flame_graph(ensemble: Ensemble, work: Sequence[ChangedWork], on_path: Array)
     weight = np.maximum(time / time[ROOT], critical / (critical[ROOT] or 1.0))
     shown = np.argsort(-weight, kind="stable")[:_MOST_FRAMES]
     shown = _shallow(tree, np.sort(shown[weight[shown] >= _NARROWEST]))
+    if len(shown) < _FEWEST_FRAMES:
+        return None
     row_of_frame = np.full(len(weight) + 1, NONE)
     row_of_frame[shown] = np.arange(len(shown))
     parent = row_of_frame[np.array(tree.parent)[shown]]

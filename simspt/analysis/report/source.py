@@ -98,8 +98,8 @@ def _is_loop_of(lines: list[str], head: int, function: str, file: PurePath) -> b
     name, above = function[:1000], "\n".join(lines[:head])
     while _BRACKETED.search(name):
         name = _BRACKETED.sub(" ", name)
-    # An outlined region or a lambda has words of its own after those of the function around it.
-    words = "|".join(re.findall(r"[A-Za-z_]\w*", name)) or "(?!)"
+    # The last word may be that of a lambda, which the source does not spell.
+    words = "|".join(re.findall(r"\b(?!const\b)[A-Za-z_]\w*", name)[-2:]) or "(?!)"
     if file.suffix.lower() in _FORTRAN:  # Any statement about arrays is a loop there.
         program = r"|^\s*program\b" * name.lower().startswith("main")
         begins = rf"\b(subroutine|function|program)\s+({words})\b{program}"
