@@ -2,7 +2,7 @@
 
 import shlex
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import pytest
 
@@ -17,7 +17,7 @@ MARKUP = "</script><b>x"
 CHARTS = "[...document.querySelectorAll('.chart')]"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def lammps(need, tmp_path_factory):
     tmp_path = tmp_path_factory.mktemp("lammps")
     launch = [need("mpirun"), "--oversubscribe", "--mca", "mpi_yield_when_idle", "1", "-np", "2"]
@@ -46,11 +46,18 @@ def sliders(browser):
     )
 
 
+@cache
+def reported(run, folder):
+    """Once for all browsers, as real runs take a while."""
+    return simspt.report(run, folder / f"{run.name}.html"), simspt.screen(run).conclusion
+
+
 @pytest.mark.parametrize("name", ["lammps", "otf2", "tasks"])
-def test_zooming_and_sliding(name, request, show, browser, cli):
+def test_zooming_and_sliding(name, request, browser, cli, tmp_path_factory):
     run = request.getfixturevalue(name)
-    result = show(run)
-    assert text(browser, ".lead") == simspt.screen(run).conclusion
+    result, conclusion = reported(run, tmp_path_factory.getbasetemp())
+    browser.open(result.output)
+    assert text(browser, ".lead") == conclusion
     assert browser.evaluate(f"{CHARTS}.every(e => e.querySelector('circle, rect, image'))")
     assert not browser.evaluate(
         f"{CHARTS}.some(e => /NaN/.test(e.innerHTML.replace(/href=\\S*/g, '')))"
@@ -78,6 +85,7 @@ def test_zooming_and_sliding(name, request, show, browser, cli):
     assert text(browser, "#predicted").startswith("≈")
     exact = cli(*shlex.split(text(browser, "#command"))[1:], "--json").json["predicted_s"]
     assert predicted_s(browser) == pytest.approx(exact, rel=0.01)
+    assert (browser.errors, browser.requests) == ([], [])
 
 
 def test_sliders_together_follow_the_closed_form(show, browser, two_sides):

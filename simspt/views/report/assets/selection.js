@@ -38,7 +38,7 @@ class SpanSelection {
   mark(picture, span, wait = null) {
     Object.assign(this, { picture, span, wait });
     const sentence = (each) =>
-      `${capitalised(picture.view.rows[each.row])}: ${picture.lanes.describe(each).filter(Boolean).join(" · ")}`;
+      `${capitalised(picture.view.rows[each.row])}: ${picture.lanes.describe(each).filter(Boolean).join(" · ").replace("into · ", "into ")}`;
     byId("selected").textContent = span ? [wait, span].filter(Boolean).map(sentence).join("\n→ ") : "";
     const cause = span && picture.lanes.cause(span);
     Object.assign(byId("follow"), { hidden: !cause, textContent: cause ? `Go to ${picture.view.rows[cause.row]}` : "" });
