@@ -61,7 +61,7 @@ class Leaves:
         if self._kind == "function":
             return self._work.by_stack(by_op)
         if self._kind == "call":
-            return self._work.bursts.by_site(by_op, "call")[self._site]
+            return np.asarray(self._work.bursts.by_site(by_op, "call")[self._site])
         return np.bincount(self._work.bursts.graph.ops.context + 1, by_op, len(self.frame) + 1)[1:]
 
     def targets(self, chosen: Array) -> list[Target]:

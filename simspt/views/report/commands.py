@@ -36,11 +36,10 @@ class Commands:
     def predict(self, sliders: list[Slider] | None = None) -> str:
         """Without the settings of `sliders`, which `option` gives, as a name may come only once."""
         moved = {slider.factor.id for slider in sliders or ()}
-        rest = {
-            part: {k: v for k, v in getattr(self._what_if, part).items() if k not in moved}
-            for part in ("speedup", "set")
-        }
-        return self._line("predict", _what_if_words(replace(self._what_if, **rest)))
+        speedup = {site: by for site, by in self._what_if.speedup.items() if site not in moved}
+        settings = {name: to for name, to in self._what_if.set.items() if name not in moved}
+        rest = replace(self._what_if, speedup=speedup, set=settings)
+        return self._line("predict", _what_if_words(rest))
 
     def with_remedy(self, remedy: dict[str, str]) -> str:
         return self._line("predict", _what_if_words(self._what_if | Scenario(remedy=remedy)))
