@@ -36,7 +36,8 @@ def page(tmp_path):
 
 def test_the_figures_of_a_known_run(page, two_sides):
     report = page(two_sides(), **FREE)
-    assert "slow 57.1% 10.0% 25.0% quick 42.9% 0.0% 0.0%" in report.text
+    assert "slow 57.1% 10.0% 25.0% quick It saves little, as it runs on rank 1" in report.text
+    assert "busy in slow. 42.9% 0.0% 0.0%" in report.text
     assert '"doubtful">Machine' in page(two_sides()).markup  # Its network is only assumed.
     assert "Parallel efficiency is 87.5%" in report.text
     assert "quick in 10 ms +4 ms -3 ms" in report.text
