@@ -315,7 +315,7 @@ def test_the_command(cli, saved_run, tmp_path):
     text = cli("screen", saved_run, "--response", "all").out
     assert "A: meet, idle" in text
     assert "\x1b" not in text
-    assert text.splitlines()[-1].startswith("Work on =a")
+    assert text.splitlines()[0].startswith("Work on =a")
 
 
 @pytest.mark.parametrize(
@@ -357,7 +357,7 @@ def test_factors_that_multiply_strengthen_a_slowdown_and_weaken_a_speedup(treatm
 
 
 def test_advice_on_a_parameter_leaves_out_the_level_that_was_tried(cli):
-    printed = cli("screen", "model:halo,work=1us", "--factor", "latency=1ms").out
+    printed = cli("screen", "model:halo,work=1us", "--factor", "latency=1ms", "--verbose").out
     assert "or of the level given" in printed
     assert "Speed up latency by" in printed
     assert "Work on the machine's latency:" in printed

@@ -63,7 +63,7 @@ def _gains(
     ensemble: Ensemble, proposals: Sequence[Proposal], baselines: Array
 ) -> dict[Proposal, Array]:
     """By recording."""
-    gains = {}
+    gains: dict[Proposal, Array] = {}
     with progress.stage("Pricing remedies", len(proposals)) as advance:
         for proposal in proposals:
             simpler = max((mean(gains.get(each, [0])) for each in proposal.simpler), default=0)

@@ -207,7 +207,9 @@ def _plan(result: Screening, verbose: bool) -> None:
     """Steps that only take all of one large site after another are the profile again."""
     plan = result.plan
     if not verbose:
-        is_news = (plan.speedup < _NEARLY_ALL) | plan.step.duplicated(keep=False)
+        is_news = (plan.speedup < _NEARLY_ALL) | (
+            plan.step.duplicated(keep=False) & (plan.step == 1)
+        )
         saved_before = plan.cumulative_gain_s.shift(fill_value=0)
         is_news &= saved_before < _MOST_SAVED * result.response_s
         plan = plan[plan.step <= plan.step[is_news].max()]
