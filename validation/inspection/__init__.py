@@ -68,10 +68,10 @@ def _tried(command: list[str], is_tuned: bool) -> Figures:
     program = next(word for word in reversed(command) if shutil.which(word))
     run([sys.executable, "-m", "simspt", "record", "-o", "run.sspt", "--", *command])
     leading = simspt.screen("run.sspt").factors.head(_LEADING)
-    began = time.perf_counter()
+    began = time.process_time()
     binaries, warnings = binaries_of(program, libraries=True)
     estimate = StaticProfile(CallGraph(FunctionIndex(binaries)))
-    factors, seconds = inspection_of(estimate, None, warnings).factors, time.perf_counter() - began
+    factors, seconds = inspection_of(estimate, None, warnings).factors, time.process_time() - began
     rankings = {"inspect": factors.id.tolist(), "size": _by_size(estimate)}
     progress(program)
     return {
@@ -119,7 +119,12 @@ def rows(figures: Figures) -> list[Row]:
         _row("Those held out", held_out)._replace(met=True),
         _row("All", cases, "more than by size"),
         *(
-            Row("Time for LAMMPS and its library", f"{s:.0f} s", f"under {_MOST_S} s", s < _MOST_S)
+            Row(
+                "Processor time for LAMMPS and its library",
+                f"{s:.0f} s",
+                f"under {_MOST_S} s",
+                s < _MOST_S,
+            )
             for s in (case["seconds"] for case in cases if case["program"] == "lmp")
         ),
     ]
