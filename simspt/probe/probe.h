@@ -220,8 +220,9 @@ extern uint64_t simspt_long_gap;      /* So long without a sample, a thread was 
 enum { SAMPLE_SIGNAL = SIGURG }; /* Ignored by default, so one that outlives an exec is harmless. */
 bool simspt_take_signal(void (*on_sample)(const siginfo_t *, void *context));
 
-/* spins.c. Safe in a signal handler. Returns whether it wants another look at once. */
-bool simspt_look_for_spin(const void *signal_context, bool can_look_again);
+/* spins.c. Safe in a signal handler. Returns how soon it wants another look, or 0. */
+enum { SECOND_LOOK_NS = 20000 };
+uint64_t simspt_look_for_spin(const void *signal_context, bool can_look_again);
 
 /* stacks.c */
 void simspt_find_stack(void); /* As a thread begins. The others are safe in a signal handler. */

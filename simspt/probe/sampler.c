@@ -32,7 +32,6 @@ enum {
     COSTS_A_PERIOD = 50,  /* Samples may take one part in so many of the time. */
     LEAST_GAP_NS = 40000, /* The timer repeats its last gap while the thread is in the kernel. */
     LONG_GAP_PERIODS = 8,
-    SECOND_LOOK_NS = 20000,
     LONGEST_INTERRUPT_NS = 50000,
     JUST_POLLED_NS = 3000,
     NOTABLE_SLEEP_NS = 20000000,
@@ -199,7 +198,7 @@ static void take_sample(const siginfo_t *info, void *context, enum sample_kind k
 {
     simspt_end_count(now);
     account_for_gap(now, sampler.source == CPU_TIMER ? sample_weight(info) : simspt_take_missed());
-    bool looks_again = !simspt_on_sample && simspt_look_for_spin(context, is_steered());
+    uint64_t next_look = simspt_on_sample ? 0 : simspt_look_for_spin(context, is_steered());
     uint64_t weight = sample_weight(info);
     struct sampled_stack stack = simspt_on_sample ? (struct sampled_stack){0}
                                                   : simspt_look_at_stack(context, !weight);
@@ -207,9 +206,9 @@ static void take_sample(const siginfo_t *info, void *context, enum sample_kind k
     if (sample) sample->count = stack.digest, sample->flags = stack.keeps_counting;
     bool is_absorbed = runs_until_deadline();
     simspt_begin_count();
-    if (looks_again) {
+    if (next_look) {
         sampler.looks_again = true;
-        fire_after(SECOND_LOOK_NS);
+        fire_after(next_look);
     } else {
         draw_next_sample();
     }

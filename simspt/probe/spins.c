@@ -57,6 +57,7 @@ enum {
     LOOP_BYTES = 64,
     VICINITY_BYTES = 256,
     LEAST_SHARE = 12,   /* One in so many of the samples in its vicinity. */
+    SURE_LOOK_NS = 80000,
     MOST_LOOKS = 3,     /* After one sample. */
     ENOUGH_VISITS = 16, /* To an address beside a known spin. */
 };
@@ -82,6 +83,7 @@ static THREAD_LOCAL struct sighting {
     uintptr_t address; /* 0 outside the program's own code. */
     uint64_t state, burst;
     int looks; /* How many more may follow at once. */
+    bool is_repeat; /* It found the thread exactly where the one before did. */
 } last;
 
 static THREAD_LOCAL uintptr_t known_spin;
@@ -133,26 +135,30 @@ static bool compare_with_last(uintptr_t address, uint64_t state)
     return true;
 }
 
-bool simspt_look_for_spin(const void *context, bool can_look_again)
+uint64_t simspt_look_for_spin(const void *context, bool can_look_again)
 {
     const mcontext_t *machine = &((const ucontext_t *)context)->uc_mcontext;
     uintptr_t address = (uintptr_t)machine->gregs[REG_RIP];
     enum module_role role = simspt_role_of(address);
     struct sighting now = {
-        role == MODULE_PROGRAM ? address : 0, state_of(machine), simspt_self.burst_start, 0,
+        role == MODULE_PROGRAM ? address : 0, state_of(machine), simspt_self.burst_start, 0, false,
     };
     if (has_company()) {
         bool follows = last.address && last.burst == now.burst && (last.looks || !can_look_again);
-        bool is_settled = follows && compare_with_last(address, now.state);
-        if (now.address && can_look_again && !is_settled)
+        /* On a slow host, the timer can strike again before the thread has run at all. */
+        now.is_repeat = follows && can_look_again && !last.is_repeat && address == last.address
+            && now.state == last.state;
+        if (now.is_repeat)
+            now.looks = 1;
+        else if (!(follows && compare_with_last(address, now.state)) && now.address && can_look_again)
             now.looks = follows ? last.looks - 1 : deserves_look(address) * MOST_LOOKS;
     }
     last = now;
-    return now.looks;
+    return !now.looks ? 0 : now.is_repeat ? SURE_LOOK_NS : SECOND_LOOK_NS;
 }
 #else
-bool simspt_look_for_spin(const void *context, bool can_look_again)
+uint64_t simspt_look_for_spin(const void *context, bool can_look_again)
 {
-    return (void)context, (void)can_look_again, false;
+    return (void)context, (void)can_look_again, 0;
 }
 #endif
