@@ -15,14 +15,14 @@
 
 /* The kernel's clocks of the calling thread that count its ticks: all, and those in user code. */
 enum { CLOCK_OF_TICKS = -4, CLOCK_OF_USER_TICKS = -3 };
-enum { SMALLEST_PAGE = 4096, NOTABLE_FAULTS = 1000 };
+enum { SMALLEST_PAGE = 4096, NOTABLE_FAULTS = 1000, FEW_SWITCHES = 2 };
 
 THREAD_LOCAL uint64_t simspt_sample_due = UINT64_MAX;
 
 static THREAD_LOCAL struct {
     volatile uint64_t set_at; /* By the CPU clock, which stands still whenever the timer does. */
     uint64_t gap, counted, untaken;
-    long faults;
+    long faults, switches;
     struct record *last; /* That of the latest miss, until the buffer is flushed. */
     uint64_t flushed;
 } missed;
@@ -65,8 +65,9 @@ bool simspt_are_ticks_harmless(void)
     return *rest && 100 * major + strtol(rest + 1, NULL, 10) >= FIRST_RELEASE;
 }
 
-void simspt_expect_sample(uint64_t gap)
+void simspt_expect_sample(uint64_t gap, long switches)
 {
+    missed.switches = switches;
     missed.set_at = kernel_clock(CLOCK_THREAD_CPUTIME_ID);
     missed.gap = gap;
     missed.counted = 0;
@@ -85,6 +86,8 @@ static void note_missed(uint64_t now, uint64_t count, bool is_work)
     uint64_t faults = (uint64_t)(faults_in(&usage) - missed.faults);
     uint64_t system = (uint64_t)(usage.ru_stime.tv_sec * 1000000 + usage.ru_stime.tv_usec) * 1000;
     missed.faults = faults_in(&usage);
+    /* Each switch moves the timer against the CPU clock, so that the miss may lie in a call. */
+    if (!faults && usage.ru_nvcsw > missed.switches + FEW_SWITCHES) return;
     missed.untaken += time;
     struct record miss = {RECORD_MISSED, .word = {now, time, faults, system}};
     struct record *noted = simspt_note(&miss);

@@ -13,7 +13,7 @@ enum usage_record {
 extern THREAD_LOCAL uint64_t simspt_sample_due; /* A thread that runs beyond it has missed one. */
 void simspt_watch_kernel(void);
 bool simspt_are_ticks_harmless(void);
-void simspt_expect_sample(uint64_t gap);
+void simspt_expect_sample(uint64_t gap, long switches);
 void simspt_count_missed(uint64_t now, bool is_work);
 void simspt_settle_missed(uint64_t now, uint64_t late, bool is_work); /* The sample has come. */
 uint64_t simspt_take_missed(void); /* The work in the kernel since this was last asked. */

@@ -121,3 +121,25 @@ def test_packets_that_interrupted_computation_go_with_the_slow_link(longer, on_a
     result = simspt.predict(graph, set={"bandwidth": "x1e6"}, source_machine=slow)
     assert result.baseline_s == pytest.approx(graph.span_ns / 1e9)
     assert result.predicted_s == pytest.approx(40 * on_a_fast_link * 1e-6, rel=1e-3)
+
+
+def test_with_no_quiet_burst_to_compare_interrupts_go_into_the_bounds():
+    """Each of 20 bursts of 900 us runs while the message before it is still leaving."""
+    slow = Machine(latency="1us", bandwidth="50MB/s", eager_limit="1MB")
+    entry, posts, takes = 900e3 * np.arange(1, 21), np.arange(1, 21), np.arange(21, 41)
+    arrival = entry + 901e3
+    graph = assemble(
+        Threads(np.arange(2)),
+        Ops(
+            np.repeat([0, 1], [21, 20]),
+            np.array(OpKind.MPI),
+            start=np.concatenate([[0], entry, [0], arrival[:-1]]),
+            end=np.concatenate([[0], entry, arrival]),
+        ),
+        sites=(),
+        sends=Sends(posts, posts, 1, 45_000),
+        receives=Receives(takes, takes, 0),
+    )
+    result = simspt.predict(graph, set={"bandwidth": "x1e6"}, source_machine=slow)
+    assert result.predicted_s == pytest.approx(20 * 900e-6, rel=1e-3)
+    assert result.bounds_s[0] == pytest.approx(900e-6 + 19 * 600e-6, rel=1e-3)

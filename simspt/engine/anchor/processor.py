@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.engine.anchor.messages import MatchedMessages
+from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.graph.graph import Graph
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
@@ -47,7 +48,9 @@ def copied_in(messages: MatchedMessages) -> Array:
     return np.where(messages.rendezvous & (sends.done != NONE), sends.done, sends.post)
 
 
-def find_interrupts(graph: Graph, machine: Machine, messages: MatchedMessages) -> Interrupts:
+def find_interrupts(
+    graph: Graph, machine: Machine, messages: MatchedMessages, judge: Judge
+) -> Interrupts:
     """Bursts that are longer than their like while a message of their thread is still leaving."""
     ops, sends = graph.ops, messages.sends
     wire = (
@@ -57,7 +60,10 @@ def find_interrupts(graph: Graph, machine: Machine, messages: MatchedMessages) -
     if not len(slow):
         return Interrupts()
     received = lookup(ops.end, messages.receives.done, np.inf)
-    gone = np.minimum(received, ops.start[sends.post] + 2 * messages.crossing)
+    # A send returns once the kernel has its bytes, which may be before any have left.
+    handed_over = ops.end[copied_in(messages)]
+    gone = np.maximum(ops.start[sends.post] + 2 * messages.crossing, handed_over + wire)
+    gone = np.minimum(received, gone)
     slow = slow[np.argsort(sends.post[slow], kind="stable")]
     op = np.flatnonzero((ops.work > _LEAST_NS) & ~graph.opens_thread)
     message = lookup(slow, np.searchsorted(sends.post[slow], op) - 1)
@@ -66,11 +72,32 @@ def find_interrupts(graph: Graph, machine: Machine, messages: MatchedMessages) -
     overlap = np.clip(gone[message] - graph.work_start[op], 0, work) * is_own
     group, _ = group_ids(ops.thread[op], ops.site[op], ops.context[op])
     busy, quiet = overlap > _LEAST_NS, overlap == 0
+    busy_count, quiet_count = (np.bincount(group, each)[group] for each in (busy, quiet))
     usual = median_by(group, work, quiet)
     longer = median_by(group, work, busy) - usual
-    fewest = np.minimum(np.bincount(group, busy), np.bincount(group, quiet))[group]
+    # Samples find some of the interrupts in the kernel.
+    in_system = np.bincount(group, busy * _system_share(graph)[op] * work)[group] / busy_count.clip(
+        1
+    )
     # More than that is other work, which happens to follow the sends.
-    is_plausible = longer < median_by(group, overlap, busy) / 3
-    is_clear = longer > 2 * median_by(group, np.abs(work - usual), quiet)
-    found = busy & (fewest >= _FEWEST_BURSTS) & is_plausible & is_clear
-    return Interrupts(op[found], np.minimum(longer, overlap)[found], message[found])
+    most = median_by(group, overlap, busy) / 3
+    is_clear = (longer > 2 * median_by(group, np.abs(work - usual), quiet)) & (quiet_count > 0)
+    is_clear &= longer < most + in_system
+    may = busy & (busy_count >= _FEWEST_BURSTS)
+    is_open, time = may & (quiet_count < _FEWEST_BURSTS), longer * is_clear
+    if is_open.any():
+        likely = np.where(is_clear & (in_system > longer / 4), longer, np.minimum(in_system, most))
+        guesses = 0, likely, np.maximum(likely, most)
+        time = np.where(is_open, guesses[1 + judge.lean(Doubt.INTERRUPTS)], time)
+    found = may & (time > 0)
+    return Interrupts(op[found], np.minimum(time, overlap)[found], message[found])
+
+
+def _system_share(graph: Graph) -> Array:
+    """By operation."""
+    samples = graph.samples
+    in_system, whole = (
+        np.bincount(samples.op, count, len(graph.ops))
+        for count in (samples.count * samples.in_system, samples.count)
+    )
+    return np.asarray(in_system / whole.clip(1))

@@ -28,6 +28,7 @@ class Doubt(Enum):
     WAKING = "how long threads would take to wake, once they wait more or less often"
     PROGRESS = "whether a message needs its partner's next MPI call"
     OVERLAP = "how far the library would move data during computation"
+    INTERRUPTS = "how much the packets of its slow network lengthened computation"
     COLLECTIVES = "whom each member of a collective has to wait for"
     ONE_SIDED = "whether a one-sided call needs its target's next MPI call"
     STORAGE = "whether non-blocking I/O goes on during computation"

@@ -58,7 +58,7 @@ class MpiLowering:
             self._collectives = anchor_collectives(graph, source, ready, judge)
             self._accesses = anchor_accesses(graph, source, ready, judge)
             self._contacts = anchor_connections(graph, source, ready)
-            self._interrupts = find_interrupts(graph, source, self._messages)
+            self._interrupts = find_interrupts(graph, source, self._messages, judge)
             self._io = anchor_storage(graph, ready, judge)
             self._busy = anchor_processor_time(graph, source, self._messages, ready)
             self._own = np.maximum(graph.ops.end - ready - graph.notes.probe_ns, 0)
