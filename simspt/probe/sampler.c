@@ -30,7 +30,6 @@ enum {
     USUAL_PERIODS = 2,    /* The period after that many, in shortest ones, */
     MOST_PERIODS = 4,     /* and the longest. */
     COSTS_A_PERIOD = 50,  /* Samples may take one part in so many of the time. */
-    MANY_SWITCHES = 6,    /* For each sample. */
     LEAST_GAP_NS = 40000, /* The timer repeats its last gap while the thread is in the kernel. */
     LONG_GAP_PERIODS = 8,
     LONGEST_INTERRUPT_NS = 50000,
@@ -149,22 +148,9 @@ static uint64_t next_period(void)
     return periods * simspt_sample_period;
 }
 
-/* The task clock is set anew at each switch of its thread, which is dear in a virtual machine. */
-static bool leaves_it_to_ticks(void)
-{
-    bool switches = (uint64_t)sampler.usage.ru_nvcsw > MANY_SWITCHES * sampler.fired;
-    if (!switches || sampler.fired < FIRST_SAMPLES || !sampler.has_ticks) return false;
-    if (fcntl(sampler.handle, F_GETSIG) == SAMPLE_SIGNAL) close(sampler.handle);
-    sampler.source = CPU_TIMER;
-    sampler.period = simspt_sample_period;
-    sampler.looks_again = false;
-    simspt_sample_due = UINT64_MAX;
-    return true;
-}
-
 static void draw_next_sample(void)
 {
-    if (!is_steered() || leaves_it_to_ticks()) return;
+    if (!is_steered()) return;
     if (sampler.looks_again) sampler.rest -= sampler.rest > SECOND_LOOK_NS ? SECOND_LOOK_NS : 0;
     sampler.looks_again = false;
     sampler.period = next_period();
@@ -244,8 +230,7 @@ static void take_kernel_sample(void *context, enum sample_kind kind, uint64_t no
 static void on_signal(const siginfo_t *info, void *context)
 {
     struct thread *self = &simspt_self;
-    if (sampler.source == NO_TIMER || (sampler.source == CPU_TIMER && info->si_code != SI_TIMER))
-        return;
+    if (sampler.source == NO_TIMER) return;
     int saved_errno = errno;
     bool in_call = self->depth++;
     bool is_tick = info->si_code == SI_TIMER, is_extra = is_tick && sampler.source == TASK_CLOCK;

@@ -122,9 +122,9 @@ class SharedCores:
 
     def _cores_on(self, machine: Machine) -> Array | None:
         """The recorded core of each operation holds only for the same threads on the same cores."""
-        seats = [seating(self._graph, self._source, each) for each in (machine, Machine())]
-        is_same = all(seats) and all(map(np.array_equal, *seats)) and not machine.threads
-        return self._kept if is_same else None
+        now, before = (seating(self._graph, self._source, each) for each in (machine, Machine()))
+        is_same = now and before and all(map(np.array_equal, now, before))
+        return self._kept if is_same and not machine.threads else None
 
     @cached_property
     def _kept(self) -> Array | None:
