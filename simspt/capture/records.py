@@ -88,7 +88,7 @@ def _layout(*words: str) -> np.dtype[np.void]:
 
 
 # Three views of the same bytes.
-MESSAGE = _layout("request", "comm", "peer", "tag", "size")
+MESSAGE: np.dtype = _layout("request", "comm", "peer", "tag", "size")
 OPERATION = _layout("caller", "start", "end", "cpu_work", "object")
 SAMPLE = np.dtype(
     [*_layout("address", "time", "weight", "path").descr, ("late", "i4"), ("handling", "i4")]
