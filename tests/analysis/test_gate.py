@@ -149,3 +149,12 @@ def test_frames_are_tidy(tmp_path):
         assert frame.time_s.dtype == float
     by_run = result.sites.pivot(index="name", columns="run", values="time_s")
     assert by_run.loc["solve", result.runs.name].tolist() == pytest.approx([0.1, 0.1, 0.05])
+
+
+@pytest.mark.parametrize(("work", "failed"), [("1.1ms", True), ("1.04ms", False), ("1ms", False)])
+def test_models_need_no_repeats(work, failed):
+    runs = "model:halo,ranks=4", f"model:halo,ranks=4,work={work}"
+    result = simspt.compare(runs, fail_above="5%", source_machine="ideal")
+    assert result.change_interval == pytest.approx([float(work[:-2]) - 1] * 2)
+    assert result.failed == failed
+    assert not any("cannot fail" in text for text in result.warnings)

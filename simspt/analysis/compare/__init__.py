@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from simspt.analysis.compare.conclusion import conclusion
-from simspt.analysis.compare.conditions import may_drift, unlike_conditions
+from simspt.analysis.compare.conditions import are_exact, may_drift, unlike_conditions
 from simspt.analysis.compare.significance import DRIFT, Verdict, outliers, relative_change
 from simspt.analysis.compare.summaries import ReplayedRun, RunSummary
 from simspt.analysis.compare.tracking import phase_table, site_table
@@ -78,13 +78,16 @@ def compare(
     summaries = [*map(RunSummary, replayed, is_outlier)]
     before, after = summaries[0], summaries[-1]
     change = relative_change(before.times_s, after.times_s, DRIFT * may_drift(before, after))
+    if not (change.interval or options.get("noise")) and are_exact(before, after):
+        change = change.exactly()
     facts = _with_scalabilities(pd.DataFrame([summary.facts for summary in summaries]))
     sites = site_table(summaries)
     warnings = [*_of_replays(replayed), *_of_outliers(replayed, is_outlier)]
     warnings += _little_in_common(sites, len(runs))
     if limit is not None:
         warnings += unlike_conditions(before, after)
-        warnings += [Caveat(Topic.RESULT, _NO_REPEATS)] * int(facts["recordings"].max() == 1)
+        if not change.interval and facts["recordings"].max() == 1:
+            warnings.append(Caveat(Topic.RESULT, _NO_REPEATS))
     return Comparison(
         change=change.likely,
         change_interval=change.interval,

@@ -26,7 +26,7 @@ def conclusion(runs: pd.DataFrame, sites: pd.DataFrame, change: RelativeChange) 
 
 
 def _significance(change: RelativeChange) -> str:
-    if not change.interval:
+    if not change.interval or change.interval[0] == change.interval[1]:
         return ""
     low, high = (signed_percent(end, 1) for end in change.interval)
     finding = "within the noise" if change.verdict == "unclear" else f"surely {change.verdict}"

@@ -25,6 +25,12 @@ def may_drift(before: RunSummary, after: RunSummary) -> bool:
     return min(ends) - max(starts) <= _LEAST_OVERLAP * (max(ends) - min(starts))
 
 
+def are_exact(*runs: RunSummary) -> bool:
+    """Whether all are program models, whose times hold no chance."""
+    facts = [part.provenance for run in runs for part in run.parts]
+    return all(each.get("format") == "model" and not each.get("predicted") for each in facts)
+
+
 def unlike_conditions(before: RunSummary, after: RunSummary) -> list[Caveat]:
     """For a gate, which blames the code for any change."""
     unlike = ["number of ranks"] * (before.facts["ranks"] != after.facts["ranks"])

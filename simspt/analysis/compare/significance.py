@@ -14,6 +14,7 @@ DRIFT = 0.02
 _FEWEST_WITH_AN_OUTLIER, _RUNS_AN_OUTLIER = 4, 5
 _OUTLIER_RISK = 0.005  # That a run among normal ones is taken for an outlier.
 _LEAST_OUTLIER = 0.05
+_DIGITS = 12  # Sums of equal times can differ in their last digits.
 
 
 class RelativeChange(NamedTuple):
@@ -26,6 +27,11 @@ class RelativeChange(NamedTuple):
     def verdict(self) -> Verdict:
         low, high = self.interval or (0, 0)
         return "slower" if low > 0 else "faster" if high < 0 else "unclear"
+
+    def exactly(self) -> "RelativeChange":
+        """Where there is no noise."""
+        change = round(self.likely, _DIGITS)
+        return self if np.isnan(change) else self._replace(interval=(change, change))
 
 
 def relative_change(before: Array, after: Array, drift: float = 0.0) -> RelativeChange:
@@ -47,8 +53,7 @@ def relative_change(before: Array, after: Array, drift: float = 0.0) -> Relative
         pooled = spread @ (counts - 1) / (counts.sum() - 2) * (1 / counts).sum()
         errors *= max(pooled / errors.sum(), 1)
     margin = np.hypot(stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(errors.sum()), drift)
-    # Sums of equal times can differ in their last digits.
-    low, high = np.round(ratio * np.exp([-margin, margin]) - 1, 12).tolist()
+    low, high = np.round(ratio * np.exp([-margin, margin]) - 1, _DIGITS).tolist()
     return RelativeChange(ratio - 1, (low, high))
 
 
