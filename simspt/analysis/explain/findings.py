@@ -25,6 +25,7 @@ _IN_CALLS = ("communication", "synchronisation", "storage")
 _ONE_RANK, _ONE_SITE, _NOTABLE_CHAIN = 0.6, 0.2, 0.1  # Shares of some waiting.
 _ALONE = 0.95  # Of a site's cost, on one rank.
 _CAUSES_WAITS = 1.1  # Times what the calls themselves take.
+_SAID_ALREADY = 0.8  # Of an overhead.
 _SUSPICIOUS = 10  # Times the machine's own figures.
 _short = partial(shorten, width=48)
 
@@ -62,6 +63,8 @@ def findings(
     # Tasks that depend on none wait only for a worker, and not for each other.
     if run.graph.kind is not RunKind.TASKS or len(run.graph.edges):
         found[:0] = _lateness(run, root_causes, sensitivity, in_doubt, total, run_time / NS_PER_S)
+    if _told_by_locks(run, root_causes, found, lost):
+        found = [finding for finding in found if finding.kind != "synchronisation"]
     if not run.graph.ordered and not len(run.graph.sends) and len(path):
         found.insert(0, _dependencies(run, path, lost, run_time / NS_PER_S))
     found += [_short_of_cores(run, shortage, lost)] if shortage else []
@@ -72,6 +75,15 @@ def findings(
     found.sort(key=lambda finding: -finding.cost_s)
     table = pd.DataFrame(found[:_MOST_FINDINGS] or [_all_is_well(sensitivity, lost)])
     return table.astype({"rank": "Int64"})
+
+
+def _told_by_locks(
+    run: Execution, causes: pd.DataFrame, found: Sequence[Diagnosis], lost: dict[str, float]
+) -> bool:
+    """Whether synchronisation is the waiting for locks again, which has findings that say more."""
+    said = [each.id for each in found if each.cost_s > _WORTH_SAYING * sum(lost.values())]
+    held = causes["cost_s"][causes["lock"].notna() & causes["id"].isin(said)].sum()
+    return bool(held > _SAID_ALREADY * lost["synchronisation"] > 0 and _waits_for_a_lock(run.steps))
 
 
 def chance_findings(causes: Sequence[pd.DataFrame], lost: Sequence[dict[str, float]]) -> set[str]:

@@ -16,6 +16,7 @@ from simspt.support.text import listed, shorten
 
 _MOST = 0.9  # Of some time: those that have this much of it stand for all.
 _FEW = 3
+_NOTABLE = 0.25  # Of the longest wait.
 _WAIT = ["lane", "site", "pattern", "awaited"]
 
 
@@ -40,12 +41,30 @@ def hindrance(run: Execution, speedup: Change) -> str:
     own = waits[waits["lane"].isin(_lanes_of(run, threads))]
     if not len(own := own if len(own) else waits):
         return ""
-    site, pattern = own.groupby(["site", "pattern"])["time"].sum().idxmax()
-    own = own[(own["site"] == site) & (own["pattern"] == pattern)]
+    places = [rows for _, rows in own.groupby(["site", "pattern"])]
+    own, *others = sorted(places, key=lambda rows: -rows["time"].sum())
     where = _crowd(run, threads)
     if saved[run.graph.ops.job != NONE].sum() > saved.sum() / 2:
         where = _Crowd("the workers of a pool", False)
+    elif others and (apart := _apart(faster, threads, own, others[0])):
+        return f"it runs on {where.words}, and {apart}"
     return f"it runs on {where.words}, which {_waiting(faster, own, threads, where.is_one)}"
+
+
+def _apart(run: Execution, threads: Array, first: pd.DataFrame, second: pd.DataFrame) -> str:
+    """Who waits where, if some of `threads` wait in one place and the others in another."""
+    if second["time"].sum() < _NOTABLE * first["time"].sum():
+        return ""
+    thread, crowds = lookup(run.timeline.thread, run.steps.op), []
+    for waits in (first, second):
+        lanes = _most_of(np.bincount(waits["lane"], waits["time"]))
+        crowds.append(np.intersect1d(threads, thread[np.isin(run.steps.lane, lanes)]))
+    if not all(map(len, crowds)) or len(np.intersect1d(*crowds)):
+        return ""
+    return ", while ".join(
+        f"{_crowd(run, crowd).words} {_waiting(run, waits, crowd, len(crowd) == 1)}"
+        for crowd, waits in zip(crowds, (first, second), strict=True)
+    )
 
 
 def _waits(run: Execution) -> "pd.Series[float]":
