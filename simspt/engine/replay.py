@@ -187,8 +187,7 @@ class Replay:
         plain = replace(self, sampler=None)
 
         def activity() -> Activity:
-            timeline = plain.timeline(Change())
-            return Activity(*(getattr(timeline, name) for name in Activity._fields))
+            return Activity.of(plain.timeline(Change()))
 
         return self._likely_moves or WorkMoves(self._bursts, self.source, activity, self._reading)
 

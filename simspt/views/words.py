@@ -1,4 +1,6 @@
-"""One name for each kind of lost time, wherever it is shown."""
+"""One name for each kind of lost time and of site, wherever it is shown."""
+
+from simspt.support.text import shorten
 
 # POP's load balance compares totals over the run. This is waiting, step by step.
 _LOSS_NAMES = {"load_imbalance": "waiting for uneven work"}
@@ -17,3 +19,13 @@ def moving_imbalance(lost_s: dict[str, float], efficiency: dict[str, float]) -> 
         "Load balance compares totals over the run. Here the longest part moves from step to step, "
         "which counts against serialisation."
     ) * (waiting - by_totals > max(_MOVING, by_totals))
+
+
+def subject(kind: str, name: str, width: int = 60) -> str:
+    """The computation of a site, as it reads in a sentence."""
+    forms = {
+        "call": "the computation before {}",
+        "lock": "the code that holds {}",
+        "parameter": "the machine's {}",
+    }
+    return forms.get(kind, "{}").format(shorten(name, width))

@@ -114,3 +114,73 @@ def test_a_stall_in_one_recording_of_three_is_no_finding():
     assert simspt.explain(stalled, **FREE).findings.kind[0] == "waiting"
     result = simspt.explain(replace(even, repeats=(even, stalled)), **FREE)
     assert list(result.findings.kind) == ["none"]
+
+
+def test_ranks_that_wait_in_different_places_are_told_apart():
+    b = simspt.GraphBuilder(2)
+    for _ in range(6):
+        b.compute(1, "8ms", name="force")
+        b.send(1, 0, 8)
+        for rank in range(2):
+            b.compute(rank, "2ms", name="interior")
+        b.recv(0, 1, name="forces")
+        b.compute(0, "4ms", name="output")
+        b.collective("barrier", name="meet")
+    reason = why(b.build(), "interior")
+    assert "rank 0 waits in forces for rank 1, busy in force" in reason
+    assert "rank 1 waits in meet for rank 0, busy in output" in reason
+
+
+def test_the_waiting_for_a_lock_is_one_finding():
+    b = simspt.GraphBuilder(1)
+    crew = [b.thread(0) for _ in range(2)]
+    for thread in crew * 30:
+        b.compute(thread, "1ms", name="hash")
+        with b.lock(thread, "table"):
+            b.compute(thread, "2ms", name="insert")
+    b.join(0, *crew)
+    findings = simspt.explain(b.build(), **FREE).findings
+    assert findings.text[0].startswith("The lock table is held through insert")
+    assert "synchronisation" not in list(findings.kind)
+
+
+def test_a_plan_by_call_speaks_of_the_computation_before_it(cli, tmp_path):
+    b = simspt.GraphBuilder(2)
+    b.compute(0, "10ms")
+    b.send(0, 1, 8, name="give")
+    b.compute(1, "6ms")
+    b.recv(1, 0, name="take")
+    b.build().save(run := tmp_path / "run.sspt")
+    text = " ".join(cli("screen", run, "--by", "call", "--source-machine", "ideal").out.split())
+    assert "Speed up the computation before give by 40%, until the computation before take" in text
+    assert "The computation before take gains little" in text
+
+
+def test_the_real_check_leaves_out_a_site_that_gains_nothing():
+    graph = coupled(fluid=8)
+    graph = replace(graph, notes=replace(graph.notes, provenance={"command": ["./app"]}))
+    result = simspt.screen(graph, **FREE)
+    contacts = result.factors.set_index("name").id["contacts"]
+    assert result.verify_command == f"simspt verify RUN.sspt --speedup {contacts}=57% -- ./app"
+
+
+def test_a_large_run_gets_the_same_answers_from_fewer_replays(monkeypatch):
+    p = simspt.Program(4)
+    for _ in range(3):
+        p.compute("1ms", 1 + (p.rank == 3), name="solve")
+        for to, source in p.neighbours(2):
+            p.sendrecv(to, source, "200kB", name="halo")
+        p.collective("barrier")
+        p.compute("1ms", 1.0 * (p.rank == 0), name="plan")
+        p.compute("600us", 1.0 * (p.rank == 1), name="log")
+        p.collective("allreduce", 8)
+    monkeypatch.setattr("simspt.analysis.screen.experiment._SMALL_GRAPH", 0)
+    quick = simspt.screen(p.build())
+    for module in ("measurement", "plan"):
+        monkeypatch.setattr(f"simspt.analysis.screen.{module}.pays_throughout", lambda *_: False)
+    full = simspt.screen(p.build())
+    ceilings = quick.factors.set_index("name").ceiling_s
+    assert ceilings[["plan", "log"]].tolist() == pytest.approx([1.2e-3, 0], abs=1e-5)
+    assert quick.factors.ceiling_s.tolist() == pytest.approx(full.factors.ceiling_s.tolist())
+    assert quick.plan.speedup.tolist() == full.plan.speedup.tolist()
+    assert quick.scenarios < full.scenarios

@@ -291,7 +291,7 @@ def test_intervals_across_recordings():
 def test_the_verify_command_survives_a_shell(tmp_path):
     launch = ["mpirun", "-np", "2", "./my app", "$(date)", "it's"]
     path = tmp_path / "two words.sspt"
-    replace(branches(10, 8).build(), notes=Notes(provenance={"command": launch})).save(path)
+    replace(branches(10, 10).build(), notes=Notes(provenance={"command": launch})).save(path)
     result = screen(path)
     a, b = result.factors.id
     changes = ["--speedup", f"{a}=100%", "--speedup", f"{b}=100%", "--together"]

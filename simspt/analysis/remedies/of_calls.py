@@ -8,7 +8,7 @@ import numpy as np
 from simspt.analysis.explain.critical_path import CriticalPath
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.remedies.hideable import hideable_groups
-from simspt.analysis.remedies.proposals import WORTHWHILE, Proposal, most_tried, names, subject
+from simspt.analysis.remedies.proposals import WORTHWHILE, Proposal, most_tried, names
 from simspt.engine.anchor.exchanges import barriers, completions, find_exchanges
 from simspt.engine.anchor.groups import CollectiveGroups
 from simspt.engine.anchor.messages import eager_limits, needs_receiver
@@ -16,6 +16,7 @@ from simspt.engine.scenario import Change, Fix, RemedyKind, Target
 from simspt.graph.tables import OpKind
 from simspt.support.arrays import NONE, Array, among, group_ids, lookup, ranges
 from simspt.support.units import format_time
+from simspt.views.words import subject
 
 _WORTH_A_REWRITE = 0.03  # Of the run time. Any overlap gains a little, as it absorbs noise.
 _POLLING = "call MPI_Test often, since the library moves this data only inside MPI calls"

@@ -7,7 +7,7 @@ import numpy as np
 
 from simspt.analysis.explain.critical_path import CriticalPath
 from simspt.analysis.explain.execution import Execution
-from simspt.analysis.remedies.proposals import WORTHWHILE, Proposal, most_tried, names, subject
+from simspt.analysis.remedies.proposals import WORTHWHILE, Proposal, most_tried, names
 from simspt.analysis.sites import ChangedWork
 from simspt.engine.anchor.stages import Parts
 from simspt.engine.cost.balancing import Balancing
@@ -16,6 +16,7 @@ from simspt.engine.scenario import Change, Fix, RemedyKind, Target
 from simspt.graph.sites import PAGE_FAULTS, SYSTEM
 from simspt.support.arrays import Array
 from simspt.support.text import counted
+from simspt.views.words import subject
 
 _MOST_OF_IT = 0.5  # Of the site's time.
 _FEW_BUSY = 0.25  # Of the other processors, beside a serial part.

@@ -9,11 +9,6 @@ from simspt.support.text import listed, shorten
 
 WORTHWHILE = 0.01  # Of the run time.
 _SMALL_RUN = 100_000  # Operations.
-_SUBJECTS = {
-    "call": "the computation before {}",
-    "lock": "the code that holds {}",
-    "parameter": "the machine's {}",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +26,6 @@ class Proposal:
 def most_tried(operations: int) -> int:
     """Of each kind, since each takes a replay of its own."""
     return 6 if operations <= _SMALL_RUN else 2
-
-
-def subject(kind: str, name: str) -> str:
-    """The computation of a site, as it reads in a sentence."""
-    return _SUBJECTS.get(kind, "{}").format(shorten(name, 60))
 
 
 def names(sites: Sequence[str]) -> str:

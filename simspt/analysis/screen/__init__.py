@@ -106,6 +106,7 @@ def screen_ensemble(
     contender_ids = [factor.id for factor in contenders]
     synchronisations, idle_effects = idle_tables(measured)
     can_verify = experiment.response.is_run_time and not any(ensemble.changes)
+    check = verify_command(ensemble.typical, path, steps, experiment.run_time)
     unstable, advisor = any_order_warnings(ensemble), Advisor(measured, contenders)
     reasons = advisor.reasons()
     table["why"] = [reasons.get(factor, "") for factor in table.id]
@@ -130,7 +131,7 @@ def screen_ensemble(
         idle_effects=idle_effects,
         remedies=remedies,
         plan=_plan_table(steps, bounds),
-        verify_command=verify_command(ensemble.typical, path, steps) if can_verify else None,
+        verify_command=check if can_verify else None,
         conclusion=conclusion(experiment, table[table.id.isin(contender_ids)], steps),
         _contenders=contender_ids,
         warnings=[*ensemble.warnings, *unstable],

@@ -16,6 +16,7 @@ from simspt.analysis.remedies.proposals import Proposal, most_tried
 from simspt.analysis.screen.factors import Factor
 from simspt.analysis.screen.measurement import PROBE, Measurement
 from simspt.analysis.sites import ChangedWork
+from simspt.engine.cost.serial import Activity
 from simspt.engine.lower import Rules
 from simspt.engine.scenario import Change
 
@@ -59,6 +60,8 @@ class Advisor:
         if self._applies and run.replay.baseline.rules is Rules.MPI and len(run.graph.threads) > 1:
             targets = {factor.id: target for factor, target in self._sites.items()}
             path = CriticalPath(run)
+            if not (run.change or run.replay.sampler):
+                run.replay.moves.observe(Activity.of(run.timeline))
             proposals += work_proposals(run, path, self._experiment.work[0], targets)
             proposals += call_proposals(run, path)
             del path

@@ -1,5 +1,6 @@
 """The screening of a run: which factors can matter, their effects and gains, and their pairs."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -21,6 +22,7 @@ _RUNS_IF_CHEAP, _RUNS_OTHERWISE = 1024, 64
 _LEADERS = 8  # As many as have clear pairs in 64 runs.
 _NEGLIGIBLE = 1e-4  # Of run time.
 _ALWAYS_MEASURED = 128  # However small they are: so many cost little.
+_STRAIGHT = 0.02
 PROBE = 0.1  # The speedup that `gain_s` stands for.
 _MOST_PAIRS = 28
 _MEANINGS = {
@@ -210,6 +212,10 @@ def _measure_gains(experiment: Experiment, factors: Sequence[Factor]) -> dict[Fa
 def _search_for_peaks(experiment: Experiment, curves: dict[Factor, Curve]) -> None:
     """Under contention too much speedup can hurt, so look along the whole range."""
     stride = 5 if experiment.is_cheap and len(curves) <= 32 else 25
+    if not experiment.is_cheap:
+        _extend(experiment, curves, {factor: [100] for factor in curves})
+        probe = round(100 * PROBE)
+        curves = {f: c for f, c in curves.items() if not pays_throughout(c[probe], c[100])}
     _extend(experiment, curves, {factor: range(stride, 101, stride) for factor in curves})
     uneven = [factor for factor, curve in curves.items() if _falls(curve, experiment.baseline)]
     for finer in (5, 1):
@@ -217,6 +223,11 @@ def _search_for_peaks(experiment: Experiment, curves: dict[Factor, Curve]) -> No
         near = {f: range(max(0, p - stride), min(100, p + stride), finer) for f, p in peaks.items()}
         _extend(experiment, curves, near)
         stride = finer
+
+
+def pays_throughout(at_probe: float, in_full: float) -> bool:
+    """Whether the gain goes on at its first rate, which spares a large run the points between."""
+    return at_probe > 0 and math.isclose(in_full * PROBE, at_probe, rel_tol=_STRAIGHT)
 
 
 def _falls(curve: Curve, baseline: float) -> bool:

@@ -3,21 +3,20 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from simspt.analysis.remedies.proposals import subject
 from simspt.analysis.screen.experiment import Experiment, Speedups
 from simspt.analysis.screen.factors import Factor
-from simspt.analysis.screen.measurement import PROBE, Measurement
+from simspt.analysis.screen.measurement import PROBE, Measurement, pays_throughout
 from simspt.engine.replay import Replay
 from simspt.graph.sites import PAGE_FAULTS, SYSTEM
 from simspt.support.arrays import Array
-from simspt.support.text import listed, percent, shorten
+from simspt.support.text import listed, percent
 from simspt.support.units import NS_PER_S, format_seconds, format_time
 from simspt.views.bounds import are_wide, span
+from simspt.views.words import subject
 
 _MOST_STEPS = 4
 _CANDIDATES_IF_CHEAP, _CANDIDATES_OTHERWISE = 32, 8
@@ -25,9 +24,9 @@ _WORTHWHILE = 0.01  # Of the response. A step that saves less ends the plan.
 _MATERIAL = 0.1  # Of the hold that a step's factors had. What gains less has not taken over.
 _NUDGE = -0.01  # A slight slowdown, which shows whether a factor is on the critical path.
 _MOST_OF_THE_GAIN = 0.8
+_STANDS_OUT = 0.15  # Of the run time. Real runs soon show so large a change.
 _LOOK_FURTHER = "Try screen with another --by, or --factor latency --factor bandwidth."
 Group = Sequence[Factor]
-_short = partial(shorten, width=60)
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,12 @@ def _pruned(experiment: Experiment, done: Speedups, group: Group) -> tuple[Group
 
 def _knee(experiment: Experiment, done: Speedups, group: Group) -> float:
     """The share beyond which more speedup pays less than half as well as at first."""
-    half_rate = _extra_gains(experiment, done, [(group, PROBE)])[0] / PROBE / 2
+    at_probe = _extra_gains(experiment, done, [(group, PROBE)])[0]
+    half_rate = at_probe / PROBE / 2
+    if not experiment.is_cheap and pays_throughout(
+        at_probe, _extra_gains(experiment, done, [(group, 1.0)])[0]
+    ):
+        return 1.0
 
     def best_of(percents: Array) -> int:
         gains = _extra_gains(experiment, done, [(group, p / 100) for p in percents.tolist()])
@@ -142,7 +146,7 @@ def conclusion(experiment: Experiment, contenders: pd.DataFrame, steps: Sequence
 
     if steps and len(group := steps[0].factors) > 1:
         together = experiment.gains([dict.fromkeys(group, PROBE)])[0]
-        names = listed([_short(factor.subject) for factor in group])
+        names = listed([subject(factor.kind, factor.subject) for factor in group])
         return (
             f"Work on {names} together, as they mask each other: "
             f"{PROBE:.0%} off their time saves {saving(together)}."
@@ -196,17 +200,21 @@ def _largest(table: pd.DataFrame, column: str) -> pd.Series:
     return table.loc[table[column].idxmax()]
 
 
-def verify_command(replay: Replay, path: str, steps: Sequence[PlanStep]) -> str | None:
-    """One joint check of the steps that bring most of the gain, if the run can be launched again.
+def verify_command(
+    replay: Replay, path: str, steps: Sequence[PlanStep], run_time: float
+) -> str | None:
+    """One joint check of the first steps, if the run can be launched again.
 
-    One large change stands out from noise in fewer real runs than several small ones.
+    It takes no more of them than stand out from noise, since later steps speed up sites that gain
+    nothing as yet, and their slowdown would swamp that of the site to work on.
     """
     provenance, window = replay.graph.notes.provenance, replay.options.window
     launch = provenance.get("command")
     is_real = not provenance.get("predicted")  # Or the command runs another program.
     if not (steps and is_real and isinstance(launch, list | tuple)):
         return None
-    enough = next(step for step in steps if step.gain >= _MOST_OF_THE_GAIN * steps[-1].gain)
+    least = min(_MOST_OF_THE_GAIN * steps[-1].gain, _STANDS_OUT * run_time)
+    enough = next(step for step in steps if step.gain >= least)
     if any(factor.parameter for factor in enough.speedups):
         return None
     # No delay can be put into the kernel.

@@ -34,6 +34,10 @@ class WorkMoves:
         self._reading = reading
         self._known: dict[Fix, Balancing | Parallelising] = {}
 
+    def observe(self, activity: Activity) -> None:
+        """Take that of the unchanged run from whoever has replayed it already."""
+        self._activity = lambda: activity
+
     def of(self, fix: Fix) -> Balancing | Parallelising:
         if found := self._known.get(fix):
             return found

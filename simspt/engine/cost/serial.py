@@ -23,6 +23,10 @@ class Activity(NamedTuple):
     ready: Array
     call_end: Array
 
+    @classmethod
+    def of(cls, timeline: object) -> "Activity":
+        return cls(*(getattr(timeline, name) for name in cls._fields))
+
 
 class Occupation:
     """How many processors of each rank are busy at each moment."""
@@ -38,6 +42,10 @@ class Occupation:
             np.concatenate([self.awake, -self.awake, ones, -ones]),
         )
         self._of_all = _integral(moments, step)
+        self.threads = np.ones(graph.ranks)  # That work side by side.
+        self._by_rank: tuple[Array, Array] | None = None
+        if len(graph.threads) == graph.ranks and not len(graph.jobs):
+            return
         self._by_rank = moments, busy = _integral(moments + shift, step)
         length = np.diff(moments)
         level = np.rint(np.diff(busy) / length).astype(int)
@@ -46,13 +54,14 @@ class Occupation:
         rank, level, length = rank[order], level[order], length[order]
         through = np.cumsum(length)
         through -= np.maximum.accumulate((through - length) * starts_run(rank))
-        self.threads = np.ones(graph.ranks)  # That work side by side.
         np.maximum.at(self.threads, rank, level * (through > _SUSTAINED * self._span / 2))
 
     def beside(self, op: Array, *, of_all_ranks: bool) -> Array:
         """How many others are busy, on average, during the work of each of `op`."""
         shift = 0 if of_all_ranks else self.graph.op_rank[op] * self._span
         curve = self._of_all if of_all_ranks else self._by_rank
+        if curve is None:  # Each rank is one thread.
+            return np.zeros(len(op))
         start, end = self.times.work_start[op], self.times.work_end[op]
         busy = np.interp(end + shift, *curve) - np.interp(start + shift, *curve)
         return np.asarray((busy / np.maximum(end - start, 1e-3) - self.awake[op]).clip(0))

@@ -9,6 +9,7 @@ from simspt.support.text import counted, listed, percent, shorten
 from simspt.support.units import format_seconds
 from simspt.views.bounds import are_wide, not_shown, span
 from simspt.views.text import say, say_command, say_rest, table, time_cell
+from simspt.views.words import subject
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -146,7 +147,9 @@ def _reasons(result: Screening) -> None:
     if unsaid:
         say()
     for row in unsaid[:_REASONS]:
-        say(f"{_short(row.name)} gains little: {row.why}.", indent=2)
+        text = _subject(result, row.name)
+        text = text if text == _short(row.name) else text[0].upper() + text[1:]
+        say(f"{text} gains little: {row.why}.", indent=2)
 
 
 def _bounds(result: Screening, top: int, verbose: bool) -> None:
@@ -227,14 +230,14 @@ def _steps(result: Screening, plan: pd.DataFrame, verbose: bool) -> None:
     for number, step in plan.groupby("step"):
         first = step.iloc[0]
         fixes = [
-            f"{listed([_short(name) for name in alike.name])} by {speedup * 100:.3g}%"
+            f"{listed([_subject(result, name) for name in alike.name])} by {speedup * 100:.3g}%"
             for speedup, alike in step.groupby("speedup", sort=False)
         ]
         ceilings = result.factors.ceiling_bounds_s[result.factors.id.isin(step.id)]
         probably = "probably " * any(are_wide(each, result.response_s) for each in ceilings)
         until = f", until that {probably}stops paying" if first.speedup < 1 else ""
         if isinstance(first.takes_over, str):
-            until = f", until {_short(first.takes_over)} {probably}takes over"
+            until = f", until {_subject(result, first.takes_over)} {probably}takes over"
         saved = first.cumulative_gain_s
         total = f"{_time(saved)} ({percent(saved, result.response_s)})"
         if verbose or _is_vague(first.cumulative_gain_bounds_s, result):
@@ -250,6 +253,12 @@ def _gain(row: Any) -> str:
 
 def _time(seconds: float) -> str:
     return time_cell(seconds) if seconds else "0"
+
+
+def _subject(result: Screening, name: str) -> str:
+    """A call's name alone would read as advice to speed up the call."""
+    sites = result.factors[(result.factors["name"] == name) & (result.factors.kind != "parameter")]
+    return subject(next(iter(sites.kind), ""), name, _NAME_WIDTH)
 
 
 def _short(name: str) -> str:
