@@ -59,7 +59,7 @@ def _apart(run: Execution, threads: Array, first: pd.DataFrame, second: pd.DataF
     for waits in (first, second):
         lanes = _most_of(np.bincount(waits["lane"], waits["time"]))
         crowds.append(np.intersect1d(threads, thread[np.isin(run.steps.lane, lanes)]))
-    if not all(map(len, crowds)) or len(np.intersect1d(*crowds)):
+    if not all(map(len, crowds)) or len(np.intersect1d(crowds[0], crowds[1])):
         return ""
     return ", while ".join(
         f"{_crowd(run, crowd).words} {_waiting(run, waits, crowd, len(crowd) == 1)}"
