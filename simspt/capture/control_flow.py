@@ -17,6 +17,7 @@ from simspt.support.arrays import NONE
 
 _PACKED = re.compile(r"\w+p[sd]|v?movdq[au]\d*|v?p(?!op|ush|refetch|ause)\w+")
 _LONGEST_REMAINDER, _SHORT_LOOP = 6, 4  # In blocks.
+_MANY_WAYS = 8
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,8 @@ def nested_loops(blocks: BasicBlocks) -> list[tuple[Loop, set[int]]]:
     A loop is a set of blocks that all lead to each other, and the loops inside it are those that
     remain without its heads. That gives the natural loops, and also those with two ways in.
     """
-    flow = _cyclic_part(blocks)
     found: list[tuple[Loop, set[int]]] = []
-    pending = [(NONE, members) for members in _cycles(flow)]
+    pending = [(NONE, members) for members in _cycles(blocks, _spanned(blocks))]
     ways_in = _ways_in(blocks) if pending else {}
     for parent, members in pending:
         entered = sorted(b for b in members if not members.issuperset(ways_in.get(b, ())))
@@ -75,9 +75,7 @@ def nested_loops(blocks: BasicBlocks) -> list[tuple[Loop, set[int]]]:
         ]
         loop = Loop(blocks.start(head), parent, _pieces(blocks, members), tuple(tests))
         if len(members) > 1:
-            rest = members - heads
-            inside = nx.DiGraph((a, b) for a in rest for b in blocks.following[a] if b in rest)
-            pending += [(len(found), inner) for inner in _cycles(inside)]
+            pending += [(len(found), inner) for inner in _cycles(blocks, members - heads)]
         if pending[-1][0] != len(found):
             loop = _with_remainder(blocks, loop, members, found[parent] if parent >= 0 else None)
         found.append((loop, members))
@@ -112,20 +110,29 @@ def _is_packed(name: str) -> bool:
     return bool(_PACKED.fullmatch(name))
 
 
-def _cyclic_part(blocks: BasicBlocks) -> nx.DiGraph:
+def _spanned(blocks: BasicBlocks) -> set[int]:
     """Every block of a cycle lies within the span of some jump backwards."""
-    spanned: set[int] = set()
-    for block, ways in enumerate(blocks.following):
-        if ways and min(ways) <= block:
-            spanned.update(range(min(ways), block + 1))
-    flow = nx.DiGraph()
-    flow.add_edges_from((a, b) for a in spanned for b in blocks.following[a] if b in spanned)
-    return flow
+    spanned, lowest = set(), len(blocks)
+    for block in reversed(range(len(blocks))):
+        lowest = min([lowest, *blocks.following[block]])
+        if lowest <= block:
+            spanned.add(block)
+    return spanned
 
 
-def _cycles(flow: nx.DiGraph) -> list[set[int]]:
+def _cycles(blocks: BasicBlocks, members: set[int]) -> list[set[int]]:
+    """The computed gotos of an interpreter all lead to all its cases, so they share one hub."""
+    flow, hubs = nx.DiGraph(), dict[tuple[int, ...], int]()
+    for block in members:
+        source, ways = block, blocks.following[block]
+        if len(ways) > _MANY_WAYS:
+            source = hubs.setdefault(tuple(ways), -1 - len(hubs))
+            ways = [] if source in flow else ways
+            flow.add_edge(block, source)
+        flow.add_edges_from([(source, to) for to in ways if to in members])
     groups = nx.strongly_connected_components(flow)
-    return sorted((g for g in groups if len(g) > 1 or flow.has_edge(min(g), min(g))), key=min)
+    cycles = (g & members for g in groups if len(g) > 1 or flow.has_edge(min(g), min(g)))
+    return sorted(cycles, key=min)
 
 
 def _ways_in(blocks: BasicBlocks) -> dict[int, list[int]]:
