@@ -25,9 +25,10 @@ from simspt.support.arrays import NONE, Array, group_ids, lookup
 
 _MISSED, _KERNEL_SAMPLE = 66, 68
 _MISS = np.dtype(
-    [("head", "u8"), *((name, "i8") for name in ("time", "weight", "faults", "system", "unused"))]
+    [("head", "u8"), *((name, "i8") for name in ("time", "weight", "faults", "system", "pages"))]
 )
-_LONGEST_FAULT_NS = 50_000
+_LONGEST_FAULT_NS = 50_000  # Of a small page.
+_MANY_PAGES, _NEAR_MISSES = 256, 4
 _FEW_TICKS_NS = 40e6
 
 
@@ -83,13 +84,28 @@ def _in_kernel(trace: Trace) -> tuple[Array, Array, Array]:
         return trace.samples[:0], op, np.zeros(0)
     thread = calls.thread[op]
     ticks, tick_op = trace.in_bursts(_KERNEL_SAMPLE, SAMPLE, "time")
-    lender = _lenders(trace, misses, op, ticks, tick_op)
+    is_paging = _could_be_faults(misses, thread)
+    lender = _lenders(trace, misses, op, is_paging, ticks, tick_op)
     added = _as_neighbours(trace, misses, op)
+    added["kind"] = np.where(is_paging, SAMPLE_FAULT, SAMPLE_CALL)
     added[lender != NONE] = ticks[lender[lender != NONE]]
     added["type"], added["time"] = RecordType.SAMPLE, misses["time"]
     added["weight"] = misses["weight"] * _credit(misses, thread)[thread]
     at = calls.work[op] - (calls.start[op] - misses["time"]) - added["weight"] / 2
     return added, op, np.where(calls.visits[op] > 1, np.nan, at.clip(0))
+
+
+def _could_be_faults(misses: Array, thread: Array) -> Array:
+    """Interrupts take samples away too, and a stray fault falls between most of them, if only in
+    the probe's own buffer. A few faults take long only where they move much memory."""
+    found = misses["faults"] * _LONGEST_FAULT_NS > misses["weight"]
+    few = np.flatnonzero(misses["pages"])
+    pages, thread = misses["pages"][few], thread[few]
+    for step in range(1, _NEAR_MISSES + 1):
+        moved = np.abs(pages[step:] - pages[:-step]) >= _MANY_PAGES
+        first = np.flatnonzero(moved & (thread[step:] == thread[:-step]))
+        found[few[first]] = found[few[first + step]] = True
+    return np.asarray(found)
 
 
 def _credit(misses: Array, thread: Array) -> Array:
@@ -100,13 +116,15 @@ def _credit(misses: Array, thread: Array) -> Array:
     return np.where(missed > 2 * system + _FEW_TICKS_NS, system / missed, 1)
 
 
-def _lenders(trace: Trace, misses: Array, op: Array, ticks: Array, tick_op: Array) -> Array:
+def _lenders(
+    trace: Trace, misses: Array, op: Array, is_paging: Array, ticks: Array, tick_op: Array
+) -> Array:
     """For each miss a tick of its thread, alike in having faults, and if possible in its burst."""
     calls, count = trace.calls, len(op)
     both = np.append(op, tick_op)
     thread, time = calls.thread[both], np.append(misses["time"], ticks["time"])
     around = np.searchsorted((thread + 1j * time)[:count], (thread + 1j * time)[count:])
-    has_faults = np.append(misses["faults"] > 0, False)
+    has_faults = np.append(is_paging, False)
     has_faults = np.append(has_faults[:-1], has_faults[around] | (ticks["kind"] == SAMPLE_FAULT))
     weight = np.append(misses["weight"], np.zeros(len(ticks)))
     lender = np.full(count, NONE)
@@ -131,7 +149,7 @@ def _nearest(group: Array, time: Array, weight: Array, is_marked: Array) -> Arra
 
 
 def _as_neighbours(trace: Trace, misses: Array, op: Array) -> Array:
-    """Without a tick, the place is that of the next sample, and the faults tell the kind."""
+    """Without a tick, the place is that of the next sample."""
     rows = np.flatnonzero(~is_timed(trace.samples))
     samples, sample_op = trace.samples[rows], trace.sample_op[rows]
     after = np.searchsorted(sample_op + 1j * samples["time"], op + 1j * misses["time"])
@@ -142,6 +160,4 @@ def _as_neighbours(trace: Trace, misses: Array, op: Array) -> Array:
     added = np.zeros(len(op), SAMPLE)
     added["address"] = ADDRESS_SYSTEM
     added[is_known] = samples[row[is_known]]
-    is_paging = misses["faults"] * _LONGEST_FAULT_NS > misses["weight"]
-    added["kind"] = np.where(is_paging, SAMPLE_FAULT, SAMPLE_CALL)
     return added

@@ -15,7 +15,7 @@
 
 /* The kernel's clocks of the calling thread that count its ticks: all, and those in user code. */
 enum { CLOCK_OF_TICKS = -4, CLOCK_OF_USER_TICKS = -3 };
-enum { SMALLEST_PAGE = 4096, NOTABLE_FAULTS = 1000, FEW_SWITCHES = 2 };
+enum { SMALLEST_PAGE = 4096, NOTABLE_FAULTS = 1000, FEW_SWITCHES = 2, LONGEST_FAULT_NS = 50000 };
 
 THREAD_LOCAL uint64_t simspt_sample_due = UINT64_MAX;
 
@@ -75,6 +75,14 @@ void simspt_expect_sample(uint64_t gap, long switches)
     missed.untaken = 0;
 }
 
+static uint64_t resident_pages(void)
+{
+    char sizes[128];
+    bool is_read = simspt_read_file("/proc/self/statm", sizes, sizeof sizes);
+    const char *second = is_read ? strchr(sizes, ' ') : NULL;
+    return second ? strtoull(second, NULL, 10) : 0;
+}
+
 static void note_missed(uint64_t now, uint64_t count, bool is_work)
 {
     uint64_t time = (count - missed.counted) * missed.gap;
@@ -89,7 +97,9 @@ static void note_missed(uint64_t now, uint64_t count, bool is_work)
     /* Each switch moves the timer against the CPU clock, so that the miss may lie in a call. */
     if (!faults && usage.ru_nvcsw > missed.switches + FEW_SWITCHES) return;
     missed.untaken += time;
-    struct record miss = {RECORD_MISSED, .word = {now, time, faults, system}};
+    /* So few faults explain the time only if they were of huge pages. */
+    uint64_t resident = faults && faults * LONGEST_FAULT_NS <= time ? resident_pages() : 0;
+    struct record miss = {RECORD_MISSED, .word = {now, time, faults, system, resident}};
     struct record *noted = simspt_note(&miss);
     if (noted) missed.flushed = simspt_self.buffer->flushed;
     missed.last = noted;

@@ -10,12 +10,12 @@ import pytest
 import simspt
 from simspt.analysis.counters import counted_totals
 from simspt.analysis.page_faults import KEEP_MEMORY
-from simspt.capture.records import read_records
+from simspt.capture.records import SAMPLE, SAMPLE_FAULT, read_records
 from simspt.graph.sites import PAGE_FAULTS, SYSTEM
 from simspt.support.errors import InputError
 
 PAGING = Path(__file__).parents[2] / "validation" / "system_time" / "paging.c"
-COUNTS = 67  # As in probe/usage.h.
+MISSED, KERNEL_SAMPLE, COUNTS = 66, 68, 67  # As in probe/usage.h.
 KEEPS = dict(setting.split("=") for setting in KEEP_MEMORY.split())
 
 
@@ -77,6 +77,27 @@ def test_memory_that_is_touched_once_gets_no_advice_to_keep_it(paging):
 def test_short_blocking_is_no_functions_work(paging):
     sites = table(paging("blocked", 40)[0])
     assert sites.time_s[SYSTEM] > 40 * 0.0018
+
+
+def test_a_few_faults_take_long_if_their_pages_are_huge(recorded, compiled):
+    sites = table(recorded(compiled("huge_pages.c", compiler="gcc")))
+    assert sites.time_s[PAGE_FAULTS] > 0.85 * sites.system_s[sites.kind == "function"].sum() > 0
+
+
+def interrupted(path):
+    """As if interrupts took all the kernel's time, with one stray fault between any two."""
+    began, records = read_records(path)
+    records.view(np.int64).reshape(len(records), -1)[records["type"] == MISSED, 3::2] = 1, 5000
+    records.view(SAMPLE)["kind"][records["type"] == KERNEL_SAMPLE] = SAMPLE_FAULT
+    return began, records
+
+
+def test_stray_faults_do_not_make_interrupts_page_faults(paging, monkeypatch):
+    monkeypatch.setattr("simspt.capture.trace.read_records", interrupted)
+    run, system_s = paging("heap", 100)
+    sites = table(run)
+    assert PAGE_FAULTS not in sites.index
+    assert sites.system_s[sites.kind == "function"].sum() > 0.5 * system_s
 
 
 def multiplexed(path):
