@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.capture import path_records
-from simspt.capture.frames import Level, levels_at
+from simspt.capture.frames import Level, as_left, levels_at
 from simspt.capture.naming import CodePoint, Namer
 from simspt.capture.path_records import AddressTree
 from simspt.capture.records import PATH_HAS_LEAF
+from simspt.capture.tail_calls import TailCalls
 from simspt.capture.trace import Trace
 from simspt.graph.sites import UNKNOWN_CALLERS, Site, SiteTable
 from simspt.graph.tables import CallPaths
@@ -87,7 +88,10 @@ class PathBuilder:
         leaf = _renumbered(number, leaf)
         # A function that only makes calls comes last in the search for loops.
         weight = np.bincount(place, _inclusive(parent, leaf, count + _SLIGHT), len(places))
-        levels = levels_at(self._namer, places, weight)
+        left, parent, place, number = TailCalls(self._namer.code_of).restored(places, parent, place)
+        leaf = _renumbered(number, leaf)
+        levels = levels_at(self._namer, [*places, *left], np.append(weight, np.zeros(len(left))))
+        levels[len(places) :] = map(as_left, levels[len(places) :])
 
         # Functions with samples are named first, so that no mere caller lengthens their names.
         codes, which = self._namer.function_codes(rank, address)

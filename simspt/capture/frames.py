@@ -1,7 +1,7 @@
 """What the source has at each address of a call path: functions, inlined calls, loops and lines."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.capture.naming import CodePoint, Namer, Place
+from simspt.capture.python_loops import loops_by_file
 from simspt.capture.symbols import SourcePlace, Symbols
 from simspt.support.arrays import NONE, Array
 
@@ -39,10 +40,14 @@ def levels_at(namer: Namer, places: Sequence[Place], weight: Array) -> list[list
     """For each place, outermost first. `weight` is of the samples at it or below it."""
     levels: dict[int, list[Level]] = {}
     by_file: defaultdict[Symbols, dict[int, int]] = defaultdict(dict)
+    scripts = Counter[str]()
+    for place, samples in zip(places, weight.tolist(), strict=True):
+        if isinstance(place, CodePoint) and place.file:
+            scripts[place.file] += samples
+    loops = loops_by_file(scripts)
     for row, place in enumerate(places):
         if isinstance(place, CodePoint):
-            function = replace(place, offset=None)
-            levels[row] = [Level(function, place.file, place.offset or NONE, NONE)]
+            levels[row] = _not_native(place, loops.get(place.file or "", []))
         else:
             by_file[place[0]][row] = place[1]
     for symbols, rows in by_file.items():
@@ -52,14 +57,30 @@ def levels_at(namer: Namer, places: Sequence[Place], weight: Array) -> list[list
     return [levels[row] for row in range(len(places))]
 
 
+def as_left(levels: list[Level]) -> list[Level]:
+    """From those at a function's start, the frame that it left by a tail call at some line."""
+    return [next(level for level in levels if not level.is_loop)._replace(line=NONE)]
+
+
+def is_runtime(symbols: Symbols) -> bool:
+    return bool(_RUNTIME.fullmatch(symbols.name)) or not symbols.path.startswith("/")
+
+
+def _not_native(place: CodePoint, loops: list[range]) -> list[Level]:
+    """A loop that begins above a function only defines it."""
+    function, line = replace(place, offset=None), place.offset or NONE
+    heads = [loop.start for loop in loops if line in loop and loop.start >= (place.line or 0)]
+    around = [Level(function, place.file, head, NONE, True) for head in heads]
+    return [*around, Level(function, place.file, line, NONE)]
+
+
 def _in_file(namer: Namer, symbols: Symbols, address: Array, weight: Array) -> list[list[Level]]:
-    is_runtime = _RUNTIME.fullmatch(symbols.name) or not symbols.path.startswith("/")
-    symbols = symbols.without_lines() if is_runtime else symbols
+    symbols = symbols.without_lines() if is_runtime(symbols) else symbols
     symbols.look_up(address)
     stacks = symbols.frames(address)
     outer = sorted({stack[0].symbol for stack in stacks} - {NONE})
     firsts = dict(zip(outer, symbols.frames(symbols.functions.start[outer]), strict=True))
-    nests = _loops_at(namer, symbols, address, weight * (not is_runtime))
+    nests = _loops_at(namer, symbols, address, weight * (not is_runtime(symbols)))
     found = []
     for at, stack, loops in zip(address.tolist(), stacks, nests, strict=True):
         levels = []

@@ -83,23 +83,25 @@ class MachineCode:
 
     def decoded(self, start: int, end: int) -> list[Decoded]:
         """Every instruction in a piece of code. A byte that begins none is named `.byte`."""
-        content = self._bytes(start, end - start)
+        content = self.bytes_at(start, end - start)
         return list(self._sweeper.disasm_lite(content, start)) if content else []
 
     def slot_behind(self, address: int) -> int | None:
         """The pointer through which a stub of the linker's at that address jumps, if it is one."""
-        stub = _STUB.match(self._bytes(address))
+        stub = _STUB.match(self.bytes_at(address))
         if not stub:
             return None
         return address + stub.end() + int.from_bytes(stub[1], "little", signed=True)
 
-    def _bytes(self, at: int, size: int = _LONGEST_INSTRUCTION) -> bytes:
+    def bytes_at(self, at: int, size: int = _LONGEST_INSTRUCTION) -> bytes:
         inside = ((at - start, part) for start, part in self._parts if 0 <= at - start < len(part))
         offset, part = next(inside, (0, b""))
         return part[offset : offset + size]
 
     def _instruction(self, at: int) -> Instruction | None:
-        for _, size, name, operands in self._decoder.disasm_lite(self._bytes(at) or b"\xcc", at, 1):
+        for _, size, name, operands in self._decoder.disasm_lite(
+            self.bytes_at(at) or b"\xcc", at, 1
+        ):
             if found := _RELATIVE.search(operands):
                 operands = operands.replace(
                     found[0], f"[{at + size + int(found[1] + found[2], 0)}]"
@@ -111,7 +113,7 @@ class MachineCode:
     def _effect(self, each: Instruction) -> Effect:
         if each.name == "call":
             return Effect(frozenset(), _LOST_IN_A_CALL, frozenset())
-        full = next(self._decoder.disasm(self._bytes(each.at), each.at, 1))
+        full = next(self._decoder.disasm(self.bytes_at(each.at), each.at, 1))
         reads, writes = (
             {whole_register(full.reg_name(r)) for r in some} for some in full.regs_access()
         )

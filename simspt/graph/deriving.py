@@ -103,8 +103,8 @@ class _Derivation:
         is_loop = paths.is_loop[row]
 
         own = _Frames(np.arange(stacks), self._function)
-        modules = self._added(own, self._module)
         self._calls = _Frames(stack, paths.site[row]).where(~is_loop)
+        modules = self._added(own._replace(site=self._running()), self._module)
         # What is charged a sample may be on no path, as page faults are not.
         is_on_path = among(stacks, stack[~is_loop & (paths.site[row] == self._function[stack])])
         self._calls = _joined([own.where(~is_on_path & bool(len(paths))), self._calls])
@@ -179,6 +179,17 @@ class _Derivation:
         if any(exact := [pattern in own for own in names]):
             return np.array(exact, bool)
         return np.array([any(fnmatchcase(n, pattern) for n in own) for own in names], bool)
+
+    def _running(self) -> Array:
+        """By stack, the function whose code ran. The one that is charged may be a caller of it, as
+        for libm or for an extension of Python."""
+        names = ["", *(site.module or "" for site in self._stored)]  # So that 0 is no module.
+        module, charged = np.unique(names, return_inverse=True)[1][1:], self._function
+        stack, function = self._calls
+        is_on_path = among(len(charged), stack[module[function] == module[charged[stack]]])
+        leaf = self._calls.innermost(len(charged))
+        is_passed_on = is_on_path & (module[charged] > 0) & (lookup(module, leaf, 0) > 0)
+        return np.where(is_passed_on, leaf, charged)
 
     @staticmethod
     def _added(frames: _Frames, add: Callable[[int], int]) -> _Frames:

@@ -175,7 +175,8 @@ def test_python_frames_and_native_ones_interleave(recorded, programs):
     paths = {names_to(run, row): row for row in run.samples.path}
     packing = [path for path in paths if "deflate" in path]
     assert {path[1:3] for path in packing} == {("step", "pack")}
-    lines = run.paths.line[rows_to(run, paths[packing[0]])]
+    rows = rows_to(run, paths[packing[0]])
+    lines = run.paths.line[rows][~run.paths.is_loop[rows]]
     assert lines[2] == line_of(programs / "paths.py", "# packs")
     called_back = [path for path in paths if "compare" in path]
     assert called_back

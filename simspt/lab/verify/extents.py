@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from simspt.capture.symbols import SourcePlace, Symbols
 from simspt.graph.deriving import name_of_loop
 from simspt.graph.graph import Graph
 from simspt.graph.sites import Site, line_name
-from simspt.support.arrays import NONE, ranges
+from simspt.graph.tables import CallPaths
+from simspt.support.arrays import NONE, among, lookup, ranges
 from simspt.support.errors import InputError
 from simspt.support.text import legible
 
@@ -73,7 +74,9 @@ class CodeFinder:
         # By the name of a function, loop or line: each function that holds it, and where.
         self._seen = defaultdict[str, defaultdict[int, set[int]]](lambda: defaultdict(set))
         self._callers = defaultdict[int, set[int]](set)
+        self._stand_ins = defaultdict[str, set[Extent]](set)
         for paths in (graph.paths for graph in recordings):
+            self._note_hidden_code(paths)
             callers: list[int] = []  # By row: the function of the nearest frame.
             columns = paths.site, paths.parent, paths.line, paths.address, paths.is_loop
             for site, parent, line, at, is_loop in zip(*(c.tolist() for c in columns), strict=True):
@@ -88,6 +91,28 @@ class CodeFinder:
                 if not is_loop and caller not in (NONE, site):
                     self._callers[site].add(caller)
 
+    def _note_hidden_code(self, paths: CallPaths) -> None:
+        """A loop in Python is seen by its lines, and a function that ends in a tail call by the
+        instructions that called it."""
+        is_start = (paths.line == NONE) & (paths.address != NONE) & ~paths.is_loop
+        for row in np.flatnonzero(is_start).tolist():
+            is_start[row] = paths.address[row] in self._sites[paths.site[row]].addresses[::2]
+        goes_on = lookup(paths.address, paths.parent) != paths.address
+        is_left = is_start & among(len(paths), paths.parent[goes_on])
+        for row in np.flatnonzero(is_left).tolist():
+            caller = paths.parent[row]
+            while caller != NONE and (is_left[caller] or paths.is_loop[caller]):
+                caller = paths.parent[caller]
+            if caller != NONE and (at := int(paths.address[caller])) != NONE:
+                call = Extent(self._sites[paths.site[caller]].module or "", (at, at + 1))
+                self._stand_ins[f"under:{self._sites[paths.site[row]].name}"].add(call)
+        for row in np.flatnonzero((paths.address == NONE) & ~paths.is_loop).tolist():
+            holder, loop = self._sites[paths.site[row]], paths.parent[row]
+            line = replace(Extent.of(holder), function="", line=int(paths.line[row]))
+            while loop != NONE and paths.is_loop[loop]:
+                self._stand_ins[name_of_loop(holder, int(paths.line[loop]), NONE)].add(line)
+                loop = paths.parent[loop]
+
     def module(self, site: Site) -> list[Extent]:
         """The injector finds a binary's code itself, so any piece will do."""
         functions = [s for s in self._sites if s.kind == "function" and s.module == site.module]
@@ -99,6 +124,7 @@ class CodeFinder:
         """With its inlined copies, and the bodies that OpenMP has outlined from it."""
         site = self._sites[index]
         found = [Extent.of(site)] if site.addresses else []
+        found += self._stand_ins[f"under:{site.name}"]
         for holder, seen in self._seen[f"under:{site.name}"].items():
             function = self._sites[holder]
             if max(seen) != NONE:
@@ -133,6 +159,8 @@ class CodeFinder:
         """With the copies that a compiler has made of it."""
         from simspt.capture.control_flow import head_places, loops_of
 
+        if lines := self._stand_ins[site.name]:
+            return sorted(lines, key=astuple)
         found = []
         for holder, heads in self._seen[site.name].items():
             symbols = self._symbols(self._sites[holder].module)

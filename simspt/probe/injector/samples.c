@@ -63,11 +63,21 @@ static bool is_called_directly(const struct point *point, const struct call_path
     return frame < path->count ? holds(caller, path->frames[frame]) : is_in_origin(caller, path);
 }
 
+/* A sample in libm or in an extension of Python is charged to a caller, which may be in another
+ * module. What is charged and is on no path, as OpenMP's runtime, was running itself. */
+static uintptr_t running_at(uintptr_t charged, const struct call_path *path)
+{
+    if (!path || !path->count) return charged;
+    bool is_on_path = charged & PYTHON_ADDRESS;
+    for (int i = 0; i < path->count; i++) is_on_path |= path->frames[i] == charged;
+    return is_on_path ? path->frames[0] : charged;
+}
+
 bool injector_finds(const struct point *point, uintptr_t address, const struct call_path *path)
 {
     switch (point->kind) {
     case AT_FUNCTION: return injector_is_at(point, address);
-    case IN_MODULE: return holds(point, address);
+    case IN_MODULE: return holds(point, running_at(address, path));
     case CALLED: return path && holds(point, address) && is_called_directly(point, path);
     case ON_PATH:
     case BENEATH: return path && is_on_path(point, path);
