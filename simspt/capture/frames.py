@@ -14,7 +14,10 @@ from simspt.capture.symbols import SourcePlace, Symbols
 from simspt.support.arrays import NONE, Array
 
 # Their time is charged to their callers, so nobody asks for their lines.
-_RUNTIME = re.compile(r"(ld|lib(c|m|mvec|pthread|gcc_s|stdc\+\+|c\+\+|gfortran))(-[\w.-]+)?\.so.*")
+_RUNTIME = re.compile(
+    r"(ld|lib(c|m|mvec|pthread|gcc_s|stdc\+\+|c\+\+|gfortran))(-[\w.-]+)?\.so.*"
+    r"|(lib)?python3\.\d+t?(\.so.*)?"
+)
 # Loops are sought in the functions that most samples lie under, up to so much code in a file.
 _MOST_LOOP_BYTES = 400_000
 

@@ -93,9 +93,8 @@ def lookup(values: Array, index: Array, missing: Any = NONE) -> Array:
     """`values[index]`, with `missing` wherever the index is negative."""
     if values.dtype.kind == "u" and missing < 0:
         values = values.astype(np.int64)
-    return np.where(
-        index >= 0, values[index] if len(values) else np.zeros(1, values.dtype), missing
-    )
+    found = values[np.maximum(index, 0)] if len(values) else np.zeros(1, values.dtype)
+    return np.where(index >= 0, found, missing)
 
 
 def among(count: int, *rows: Array) -> Array:

@@ -118,7 +118,7 @@ def test_plug_ins_that_are_closed_keep_their_names(recorded, compiled, host):
     names = ["first", "other"]
     plug_ins = [compiled("library.c", f"-DWORK={name}", *SHARED, compiler="gcc") for name in names]
     run = recorded(host, "close", *plug_ins)
-    sampled = [run.sites[site].name for site in run.samples.site]
+    sampled = dict.fromkeys(run.sites[site].name for site in run.samples.site)
     assert [name for name in sampled if name in [*names, "[unknown code]"]] == names
 
 

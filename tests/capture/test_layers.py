@@ -38,6 +38,6 @@ def test_the_probe_reaches_the_injector_only_through_its_own_hooks(tmp_path, nee
     defined = {name for name, kind in injector if kind not in "Uwv"}
     used = {(name, kind) for name, kind in probe if name in defined}
     header = (PROBE_FOLDER / "probe.h").read_text()
-    hooks = re.findall(r"(simspt_\w+)[^;\n]*__attribute__\(\(weak\)\);", header)
+    hooks = re.findall(r"(simspt_\w+)[^;\n]*\s+__attribute__\(\(weak\)\);", header)
     assert "simspt_on_call" in hooks
     assert used == {(hook, "w") for hook in hooks}

@@ -68,6 +68,7 @@ def every_column():
             core=op % 2,
         ),
         members=replace(graph.members, comm=3),
+        holds=replace(graph.holds, room=2),
         samples=replace(graph.samples, path=2, in_system=True, place=0.25, taken=2),
         cpu_times=tables.CpuTimes(
             op=[1, 2],

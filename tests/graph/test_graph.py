@@ -113,6 +113,7 @@ def test_a_graph_names_what_a_replay_may_not_ignore():
             "ops.job",
             "ops.stretch",
             "ops.under_gil",
+            "holds.room",
             "cpu_times",
             "pools",
             "workers",

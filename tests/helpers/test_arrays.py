@@ -41,3 +41,7 @@ def test_no_rows_give_no_rows():
     none = np.zeros(0, int)
     results = [*group_ids(none), position_in_group(none), ranges(none, none), lookup(none, none)]
     assert [len(result) for result in results] == [0] * 5
+
+
+def test_any_negative_index_is_missing():
+    assert lookup(np.array([7]), np.array([0, -1, -2]), 5).tolist() == [7, 5, 5]

@@ -63,7 +63,9 @@ def judged(figures: Figures, widest: float) -> list[Row]:
         median = np.median([each.error_ms / each.run_ms for each in answered])
         worst = max(answered, key=lambda each: each.error_ms / each.allowance_ms)
         gains = f"{worst.predicted_ms:.0f} ms predicted, {worst.real_ms:.0f} ms real"
+        as_shares = np.mean([each.at_real_speed.is_right for each in answered])
         found += [
+            Row("Right as shares of run time, which cancels the host's speed", f"{as_shares:.1%}"),
             Row("Median error", f"{median:.1%} of run time"),
             Row(
                 "The worst case", f"{gains}, in a run of {worst.run_ms:.0f} ms (seed {worst.seed})"

@@ -49,6 +49,10 @@ class Outcome(NamedTuple):
         return not self.failure and self.error_ms <= self.allowance_ms
 
     @property
+    def at_real_speed(self) -> "Outcome":
+        return self._replace(predicted_ms=self.predicted_ms * self.run_ms / self.recorded_ms)
+
+    @property
     def is_bounded(self) -> bool:
         beyond = max(self.least_ms - self.real_ms, self.real_ms - self.most_ms)
         return not self.failure and beyond <= self.allowance_ms
