@@ -29,7 +29,8 @@ _MISS = np.dtype(
 )
 _LONGEST_FAULT_NS = 50_000  # Of a small page.
 _MANY_PAGES, _NEAR_MISSES = 256, 4
-_FEW_TICKS_NS = 40e6
+_FEW_TICKS_NS, _LONGEST_TICK_NS = 40e6, 10e6
+_TAKEN_BY_HOST = 0.1  # Of a thread's work, at most.
 
 
 def in_system(samples: Array) -> Array:
@@ -91,6 +92,10 @@ def _in_kernel(trace: Trace) -> tuple[Array, Array, Array]:
     added[lender != NONE] = ticks[lender[lender != NONE]]
     added["type"], added["time"] = RecordType.SAMPLE, misses["time"]
     added["weight"] = misses["weight"] * _credit(misses, thread)[thread]
+    calling = calls.thread[tick_op[ticks["kind"] == SAMPLE_CALL]]
+    backed = _backed(trace, thread, added["weight"] * ~is_paging, calling)
+    added["weight"] = added["weight"] * np.where(is_paging, 1, backed[thread])
+    added, op, misses = (each[added["weight"] > 0] for each in (added, op, misses))
     at = calls.work[op] - (calls.start[op] - misses["time"]) - added["weight"] / 2
     return added, op, np.where(calls.visits[op] > 1, np.nan, at.clip(0))
 
@@ -114,6 +119,14 @@ def _credit(misses: Array, thread: Array) -> Array:
     np.maximum.at(system, thread, misses["system"])
     missed = np.bincount(thread, misses["weight"]).clip(1)
     return np.where(missed > 2 * system + _FEW_TICKS_NS, system / missed, 1)
+
+
+def _backed(trace: Trace, thread: Array, missed: Array, calling: Array) -> Array:
+    """By thread. A busy hypervisor takes some samples away too, but leaves no tick in a call."""
+    work = np.bincount(trace.calls.thread, trace.calls.work)
+    missed, ticks = np.bincount(thread, missed, len(work)), np.bincount(calling, None, len(work))
+    shown = np.maximum(ticks * _LONGEST_TICK_NS, missed - _TAKEN_BY_HOST * work)
+    return np.asarray(np.minimum(shown / missed.clip(1), 1))
 
 
 def _lenders(

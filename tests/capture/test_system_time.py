@@ -100,6 +100,11 @@ def test_stray_faults_do_not_make_interrupts_page_faults(paging, monkeypatch):
     assert sites.system_s[sites.kind == "function"].sum() > 0.5 * system_s
 
 
+def test_arithmetic_has_next_to_no_system_time(recorded, compiled):
+    sites = table(recorded(compiled("arithmetic.c", compiler="gcc")))
+    assert sites.system_s["multiply"] < 0.03 * sites.time_s["multiply"]
+
+
 def multiplexed(path):
     """As if others had the counters for three quarters of each count, and all of some."""
     began, records = read_records(path)
