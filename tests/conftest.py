@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -13,6 +14,11 @@ SHARED = Path(__file__).parents[2] / "shared"
 os.environ.setdefault("OMPI_ALLOW_RUN_AS_ROOT", "1")
 os.environ.setdefault("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
 os.environ["SIMSPT_DEBUG"] = "1"
+
+
+def pytest_collection_finish():
+    """Or every full collection would walk all of the tests and their imports again."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

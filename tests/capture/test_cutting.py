@@ -35,7 +35,7 @@ def test_any_truncation_is_cut_consistently(parts, tmp_path, seed):
 
 def test_a_damaged_log_is_named(parts, tmp_path):
     copy = shutil.copytree(parts, tmp_path / "parts")
-    log = next(copy.glob("*.log"))
+    log = next(log for log in copy.glob("*.log") if "cost\t" in log.read_text())
     log.write_text(log.read_text().replace("cost\t", "cost\tx"))
     with pytest.raises(simspt.SimsptError, match=rf"{log.name}, line \d+, is damaged"):
         simspt.load(copy)
