@@ -43,7 +43,6 @@ def _none(*shape: int, dtype: type = np.int32) -> Array:
 
 
 LINGER = 1.0  # How long a holder keeps a lock with turns, in order to ask again first.
-FALLING_ASLEEP = 400.0  # A wait that is over sooner needs no waking.
 
 
 class Locks(NamedTuple):
@@ -59,6 +58,7 @@ class Locks(NamedTuple):
     # then spends `waking` on the first sleeper, who tries again after `latency`.
     latency: Array = _none(dtype=np.float64)
     waking: Array = _none(dtype=np.float64)
+    patience: Array = _none(dtype=np.float64)  # One that waited less for it is still awake.
 
 
 class MatchSide(NamedTuple):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.kernels.dag import FALLING_ASLEEP, Locks
+from simspt.kernels.dag import Locks
 from simspt.kernels.jit import step
 from simspt.kernels.queues import Lines, join, leave
 from simspt.support.arrays import NONE, Array
@@ -52,7 +52,7 @@ def wake_next(
         return np.inf
     leave(lines, lock)
     beds.woken[lock] = sleeper
-    if now - beds.since[sleeper] < FALLING_ASLEEP:
+    if now - beds.since[sleeper] < locks.patience[row]:
         return now
     beds.spent[row, 1] = locks.waking[row]
     return float(now + locks.latency[row])

@@ -60,9 +60,11 @@ def random_dag(rng, *, competing=True, early=False):
     builder.after_end(np.append(asking, holding), np.append(takes, gives))
     builder.after_end(np.append(takes[:10], gives[:6]), np.append(holding[:10], asking[4:10]))
     builder.finishing(np.append(takes, gives), rng.integers(0, 3, 26))
-    latency, waking = rng.integers(1, 5, (2, 13)) * 200
+    latency, waking, patience = rng.integers(1, 5, (3, 13)) * 200
     sleeping = np.append(np.zeros(10), [1, 2, 3]), np.ones(13), np.array([1, 0, 0, 0])
-    builder.add_locks(takes, gives, Locks(*sleeping, latency=latency, waking=waking))
+    builder.add_locks(
+        takes, gives, Locks(*sleeping, latency=latency, waking=waking, patience=patience)
+    )
     enlist, dismissal, start, done = (builder.tasks(n) for n in (5, 5, 12, 12))
     work = builder.tasks(12, rng.integers(0, 4, 12), FIXED)
     for before, after in ((rng.choice(tasks, 5), enlist), (rng.choice(tasks, 12), start)):

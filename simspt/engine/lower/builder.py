@@ -191,6 +191,7 @@ class DagBuilder:
             turn=np.append(known.turn, holds.turn if len(holds.turn) else 0 * holds.capacity),
             latency=np.append(known.latency, holds.latency if sleeps else 0 * holds.lock),
             waking=np.append(known.waking, holds.waking if sleeps else 0 * holds.lock),
+            patience=np.append(known.patience, holds.patience if sleeps else 0 * holds.lock),
         )
 
     def add_flows(self, tasks: Array, flows: Flows, until: Array | None = None) -> None:

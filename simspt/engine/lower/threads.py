@@ -13,6 +13,7 @@ from simspt.kernels.dag import FIXED, LINGER, Locks
 from simspt.support.arrays import Array, starts_run
 
 _ALL_OF_A_LOCK = 2**30
+_FALLING_ASLEEP_NS = 1_000.0  # A wait that is over sooner needs no waking.
 
 
 def lay_threads(
@@ -75,7 +76,9 @@ def _lay_free_locks(sleepers: Sleepers | None, layout: MpiLayout, holds: Holds) 
     if sleepers:
         latency, cost = sleepers.at_locks
         builder.after_end(releases[cost > 0], layout.call[holds.release[cost > 0]])
-        locks = locks._replace(latency=latency, waking=cost)
+        # Quick holds were merged, and each of them is over sooner than their sum.
+        patience = _FALLING_ASLEEP_NS * layout.graph.ops.visits[holds.release].clip(1)
+        locks = locks._replace(latency=latency, waking=cost, patience=patience)
     builder.add_locks(acquires, releases, locks)
     return acquires
 
@@ -91,7 +94,7 @@ def _lay_signals(layout: MpiLayout, wakeups: Wakeups, woken: Array) -> Array:
     builder.after_end(waits, woken[sleeps])
     latency, cost = (each[sleeps] for each in wakeups)
     locks = Locks(np.arange(count), np.ones(count), np.zeros(count), latency=latency, waking=cost)
-    builder.add_locks(waits, sends, locks)
+    builder.add_locks(waits, sends, locks._replace(patience=np.full(count, _FALLING_ASLEEP_NS)))
     return np.asarray(sleeps)
 
 

@@ -162,7 +162,7 @@ class SimpyModel:
         yield self.dispatcher.turn(task)
         if not (futex := self.futexes.get(locks.lock[row])):
             self.locks[locks.lock[row]].give_back(locks.amount[row])
-        elif futex.give_back(locks.amount[row], locks.latency.item(row)):
+        elif futex.give_back(locks.amount[row], locks.latency.item(row), locks.patience.item(row)):
             self.waking[task] = locks.waking.item(row)
 
     def offer(self, task: int) -> Process:

@@ -10,7 +10,7 @@ import simpy
 from simpy.resources.resource import SortedQueue
 from simpy.resources.store import StoreGet
 
-from simspt.kernels.dag import FALLING_ASLEEP, FIRST, LINGER, Role, TaskDag
+from simspt.kernels.dag import FIRST, LINGER, Role, TaskDag
 from simspt.kernels.sharing import TOLERANCE
 from simspt.support.arrays import NONE, Array
 
@@ -203,13 +203,13 @@ class SleepingLock:
         self._sleepers.append((self._env.now, alarm := self._env.event()))
         return alarm
 
-    def give_back(self, amount: int, latency: float) -> bool:
+    def give_back(self, amount: int, latency: float, patience: float) -> bool:
         """Returns whether a thread had to be woken."""
         self.room, self.released = self.room + amount, self._env.now
         if self.is_waking or not self._sleepers:
             return False
         self.is_waking, (since, alarm) = True, self._sleepers.popleft()
-        is_asleep = self._env.now - since >= FALLING_ASLEEP
+        is_asleep = self._env.now - since >= patience
         alarm.succeed(latency * is_asleep)
         return is_asleep
 
