@@ -16,8 +16,8 @@ from simspt.engine.scenario import Change, Scenario, require_kind
 from simspt.formats import OutputFormat, Run, find_writer, load
 from simspt.formats.tables import TimedGraph, Times
 from simspt.graph.graph import Graph
+from simspt.graph.profile_tables import Samples
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import Samples
 from simspt.graph.thread_names import is_profiled
 from simspt.graph.weights import refuse_weights
 from simspt.graph.window import trim

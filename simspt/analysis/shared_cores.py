@@ -10,7 +10,7 @@ from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 from simspt.engine.timeline import Timeline
 from simspt.graph.graph import Graph
-from simspt.graph.tables import CpuTimes
+from simspt.graph.profile_tables import CpuTimes
 from simspt.support.arrays import Array
 
 

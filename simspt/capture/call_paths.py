@@ -12,8 +12,8 @@ from simspt.capture.path_records import AddressTree
 from simspt.capture.records import PATH_HAS_LEAF
 from simspt.capture.tail_calls import TailCalls
 from simspt.capture.trace import Trace
+from simspt.graph.profile_tables import CallPaths
 from simspt.graph.sites import UNKNOWN_CALLERS, Site, SiteTable
-from simspt.graph.tables import CallPaths
 from simspt.support.arrays import NONE, Array, group_ids, lookup
 from simspt.support.text import legible
 

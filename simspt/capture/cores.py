@@ -8,7 +8,7 @@ import numpy as np
 
 from simspt.capture.records import Process
 from simspt.capture.trace import Trace, search_by_thread
-from simspt.graph.tables import CpuTimes
+from simspt.graph.profile_tables import CpuTimes
 from simspt.support.arrays import NONE, Array, ranges, starts_run
 
 _SPELL, _WOKEN, _BORN, _MOVED = 45, 46, 47, 58

@@ -4,7 +4,7 @@ import numpy as np
 
 from simspt.capture.call_paths import PathBuilder
 from simspt.capture.trace import Trace, is_timed
-from simspt.graph.tables import Counters, CpuTimes
+from simspt.graph.profile_tables import Counters, CpuTimes
 from simspt.support.arrays import NONE, Array, group_ids, lookup
 
 _COUNTS = 67

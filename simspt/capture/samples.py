@@ -6,8 +6,8 @@ from simspt.capture.call_paths import PathBuilder
 from simspt.capture.system_time import in_system, with_page_faults, with_system_samples
 from simspt.capture.trace import Trace, is_timed
 from simspt.graph.draft import Draft
+from simspt.graph.profile_tables import CallPaths, Samples
 from simspt.graph.sites import UNKNOWN_CALLERS, SiteTable
-from simspt.graph.tables import CallPaths, Samples
 from simspt.support.arrays import NONE, Array, group_ids, lookup
 from simspt.support.text import percent
 

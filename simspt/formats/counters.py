@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.graph.tables import Counters, Ops
+from simspt.graph.profile_tables import Counters
+from simspt.graph.tables import Ops
 from simspt.support.arrays import Array, starts_run
 
 _LINE_BYTES = 64

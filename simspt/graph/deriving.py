@@ -10,9 +10,9 @@ import numpy as np
 
 from simspt.graph.graph import Graph
 from simspt.graph.places import PlaceNames
+from simspt.graph.profile_tables import CallPaths
 from simspt.graph.sites import Site, SiteKind, SiteTable, digest_of
 from simspt.graph.stacks import Stacks, key_of
-from simspt.graph.tables import CallPaths
 from simspt.support.arrays import NONE, Array, among, group_ids, lookup, starts_run
 from simspt.support.errors import InputError
 

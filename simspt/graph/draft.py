@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from simspt.graph.columns import Table
 from simspt.graph.graph import Graph
 from simspt.graph.recording import TABLES, Notes
 from simspt.graph.sites import SiteTable
@@ -22,7 +23,6 @@ from simspt.graph.tables import (
     Receives,
     RunKind,
     Sends,
-    Table,
     Threads,
 )
 from simspt.support.arrays import (

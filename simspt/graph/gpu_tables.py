@@ -5,7 +5,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from simspt.graph.tables import CollectiveKind, Table, Tier, column
+from simspt.graph.columns import Table, Tier, column
+from simspt.graph.tables import CollectiveKind
 from simspt.support.arrays import NONE, Array
 
 BUFFERED_BYTES = 4 << 20  # NCCL's buffer. Beyond it, a sender needs its receiver.

@@ -17,11 +17,12 @@ from typing import Any
 
 import numpy as np
 
+from simspt.graph.columns import Table
 from simspt.graph.cuts import find_cuts, last_call, pool_homes, stretch_homes
 from simspt.graph.graph import Graph
 from simspt.graph.recording import TABLES, Notes
 from simspt.graph.sites import Site
-from simspt.graph.tables import Ops, RunKind, Stretches, Table, Threads
+from simspt.graph.tables import Ops, RunKind, Stretches, Threads
 from simspt.support.arrays import NONE, Array, lookup, offsets, ranges, starts_run
 from simspt.support.memory import SHORTER_RUN, reserve
 from simspt.support.text import counted

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from simspt.graph.columns import Table
 from simspt.graph.draft import assemble
 from simspt.graph.graph import Graph
+from simspt.graph.profile_tables import Counters
 from simspt.graph.recording import TABLES, Notes
 from simspt.graph.sites import Site
-from simspt.graph.tables import ANY, CollectiveKind, Contexts, Counters, OpKind, Ops, Table, Threads
+from simspt.graph.tables import ANY, CollectiveKind, Contexts, OpKind, Ops, Threads
 from simspt.support.arrays import NONE, Array, lookup
 from simspt.support.errors import InputError, suggestion
 from simspt.support.memory import reserve

@@ -10,11 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from simspt.graph import gpu_tables, tables
+from simspt.graph import gpu_tables, profile_tables, tables
 from simspt.graph.calls import Trait, sites_that
+from simspt.graph.columns import Table, Tier, refuse_rows
 from simspt.graph.sites import SITE_KINDS, Site
 from simspt.graph.stacks import Stacks
-from simspt.graph.tables import ANY, AccessKind, OpKind, RunKind, Tier, refuse_rows
+from simspt.graph.tables import ANY, AccessKind, OpKind, RunKind
 from simspt.support.arrays import NONE, Array, among, group_ids, is_one_of, lookup, starts_run
 from simspt.support.errors import InputError
 from simspt.support.masking import masked, masked_line
@@ -61,11 +62,11 @@ class RecordedRun:
     members: tables.Members = field(default_factory=tables.Members.empty)
     edges: tables.Edges = field(default_factory=tables.Edges.empty)
     holds: tables.Holds = field(default_factory=tables.Holds.empty)
-    samples: tables.Samples = field(default_factory=tables.Samples.empty)
+    samples: profile_tables.Samples = field(default_factory=profile_tables.Samples.empty)
     origins: tables.Origins = field(default_factory=tables.Origins.empty)
-    cpu_times: tables.CpuTimes = field(default_factory=tables.CpuTimes.empty)
-    counters: tables.Counters = field(default_factory=tables.Counters.empty)
-    paths: tables.CallPaths = field(default_factory=tables.CallPaths.empty)
+    cpu_times: profile_tables.CpuTimes = field(default_factory=profile_tables.CpuTimes.empty)
+    counters: profile_tables.Counters = field(default_factory=profile_tables.Counters.empty)
+    paths: profile_tables.CallPaths = field(default_factory=profile_tables.CallPaths.empty)
     pools: tables.Pools = field(default_factory=tables.Pools.empty)
     workers: tables.Workers = field(default_factory=tables.Workers.empty)
     jobs: tables.Jobs = field(default_factory=tables.Jobs.empty)
@@ -239,15 +240,15 @@ class RecordedRun:
                 digest.update(np.ascontiguousarray(values).view(np.uint8).data)
         return digest.hexdigest()
 
-    def filled(self) -> dict[str, tables.Table]:
+    def filled(self) -> dict[str, Table]:
         """The tables that have rows."""
         return {name: table for name in TABLES if len(table := getattr(self, name))}
 
 
-TABLES: dict[str, type[tables.Table]] = {
+TABLES: dict[str, type[Table]] = {
     part.name: part.type
     for part in fields(RecordedRun)
-    if isinstance(part.type, type) and issubclass(part.type, tables.Table)
+    if isinstance(part.type, type) and issubclass(part.type, Table)
 }
 # Of every table and column, named as in "ops" and "ops.job".
 TIERS = {name: table.tier for name, table in TABLES.items()} | {

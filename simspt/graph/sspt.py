@@ -17,9 +17,10 @@ import numpy as np
 import pyarrow as pa
 
 from simspt.graph import migration
+from simspt.graph.columns import Table, Tier
 from simspt.graph.recording import TABLES, TIERS, Notes
 from simspt.graph.sites import Site
-from simspt.graph.tables import RunKind, Table, Tier
+from simspt.graph.tables import RunKind
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError
 from simspt.support.files import PathLike

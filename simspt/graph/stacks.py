@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from simspt.graph.profile_tables import Samples
 from simspt.graph.sites import Site
-from simspt.graph.tables import Samples
 from simspt.support.arrays import Array, offsets
 from simspt.support.matrices import sparse
 

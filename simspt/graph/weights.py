@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from simspt.graph.graph import Graph
-from simspt.graph.tables import CollectiveKind, Counters, CpuTimes
+from simspt.graph.profile_tables import Counters, CpuTimes
+from simspt.graph.tables import CollectiveKind
 from simspt.support.arrays import NONE, Array, among, lookup
 from simspt.support.errors import InputError
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from simspt.graph.draft import any_in, renumber, without_collectives
 from simspt.graph.graph import Graph
+from simspt.graph.profile_tables import Counters, CpuTimes, Samples
 from simspt.graph.tables import (
     Accesses,
-    Counters,
-    CpuTimes,
     EdgeKind,
     Edges,
     Holds,
@@ -22,7 +21,6 @@ from simspt.graph.tables import (
     OpKind,
     Ops,
     Receives,
-    Samples,
     Sends,
     Stretches,
 )

@@ -8,7 +8,7 @@ from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 from simspt.graph.graph import Graph
-from simspt.graph.tables import Samples
+from simspt.graph.profile_tables import Samples
 from simspt.growth.casting import cast
 from simspt.growth.copying import Copier
 from simspt.growth.evidence import RunEvidence

@@ -13,7 +13,7 @@ import numpy as np
 
 from simspt.engine.cost.bursts import Bursts
 from simspt.graph.graph import Graph
-from simspt.graph.tables import Samples
+from simspt.graph.profile_tables import Samples
 from simspt.support.arrays import NONE, Array, among, group_ids, lookup, offsets
 
 _SAMPLES_A_BURST, _SAMPLES_A_FUNCTION = 30, 20  # The least in all, for a law of its own.

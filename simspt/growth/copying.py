@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simspt.graph.tables import Jobs, Members, Ops, Samples, Threads, Workers
+from simspt.graph.profile_tables import Samples
+from simspt.graph.tables import Jobs, Members, Ops, Threads, Workers
 from simspt.growth.script import RankScript, anchor_of, moved
 from simspt.growth.traffic import Carrier
 from simspt.growth.wiring import Placed

@@ -10,7 +10,8 @@ from simspt.engine.lower.mpi import MpiLowering
 from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
 from simspt.graph.graph import Graph
-from simspt.graph.tables import CpuTimes, OpKind
+from simspt.graph.profile_tables import CpuTimes
+from simspt.graph.tables import OpKind
 from simspt.graph.weights import refuse_weights
 from simspt.graph.window import trim
 from simspt.growth.obstacles import refusal

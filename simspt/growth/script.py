@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from simspt.graph.calls import Trait, sites_that
+from simspt.graph.columns import Table, column
 from simspt.graph.graph import Graph
-from simspt.graph.tables import Table, column
 from simspt.growth.obstacles import refusal, site_name
 from simspt.growth.pattern import RunPattern
 from simspt.growth.traffic import Carrier, function_of_sites

@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from simspt.graph.columns import Table, column
 from simspt.graph.graph import Graph
-from simspt.graph.tables import ANY, CollectiveKind, Table, column
+from simspt.graph.tables import ANY, CollectiveKind
 from simspt.support.arrays import NONE, Array, among, group_ids, starts_run
 
 _SPARSE = 0.5  # An all-to-all with fewer of its blocks filled is an exchange among neighbours.

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from simspt.graph.graph import Graph
-from simspt.graph.tables import Samples
+from simspt.graph.profile_tables import Samples
 from simspt.growth.components import Components, WorkPieces
 from simspt.growth.copying import Copier
 from simspt.growth.grid import Grid

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import simspt
+from simspt.graph.profile_tables import Samples
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import Samples
 from simspt.machine.machine import with_settings
 from simspt.machine.parameters import RATES, TIMES
 from simspt.machine.targets import retuned

@@ -11,9 +11,10 @@ import simspt
 from simspt.engine.cost.profiles import Folding
 from simspt.engine.streaming import drift, survey
 from simspt.graph.parts import LongRun, in_parts
+from simspt.graph.profile_tables import Samples
 from simspt.graph.run_files import write_sspt
 from simspt.graph.sites import Site
-from simspt.graph.tables import OpKind, Samples
+from simspt.graph.tables import OpKind
 from simspt.machine.machine import Machine
 from simspt.support.errors import InputError, TooLargeError
 from tests.graph import long_runs

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import simspt
+from simspt.graph.profile_tables import Samples
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import Samples
 from simspt.support.errors import InputError
 from tests.engine.test_pools import in_turn, threaded
 from tests.explain.runs import FREE, as_recorded, random_program

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from simspt.graph.draft import assemble
+from simspt.graph.profile_tables import CallPaths, Samples
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import CallPaths, CollectiveKind, Members, OpKind, Ops, Samples, Threads
+from simspt.graph.tables import CollectiveKind, Members, OpKind, Ops, Threads
 
 PERIOD = 1e6
 

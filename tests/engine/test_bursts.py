@@ -5,8 +5,9 @@ import pytest
 
 import simspt
 from simspt.graph.draft import assemble
+from simspt.graph.profile_tables import Samples
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import CollectiveKind, Members, OpKind, Ops, Samples, Threads
+from simspt.graph.tables import CollectiveKind, Members, OpKind, Ops, Threads
 
 PERIOD = 1e6
 RUN = 500e6

@@ -7,8 +7,8 @@ import pytest
 import simpy
 
 import simspt
+from simspt.graph.profile_tables import CallPaths
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import CallPaths
 from tests.engine.stacks import placed, sampled
 
 # Milliseconds in the one burst of each of two ranks, and the derived sites that hold them.

@@ -7,8 +7,9 @@ import pytest
 
 import simspt
 from simspt.graph.pools import Takes, with_pools
+from simspt.graph.profile_tables import Counters
 from simspt.graph.program import Program
-from simspt.graph.tables import Counters, OpKind, PoolKind, Pools, Threads
+from simspt.graph.tables import OpKind, PoolKind, Pools, Threads
 from simspt.growth import growth_of
 from simspt.support.errors import InputError
 from tests.engine.timed import Recording

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import simspt
+from simspt.graph.profile_tables import Samples
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import Samples
 
 # Each burst: its region, and the samples of each function in it. A sample is 1 ms.
 BURSTS = [("first", {"fa": 20, "fb": 30, "g": 50}), ("second", {"fa": 60, "g": 40})]

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from simspt.graph import gpu_tables, tables
+from simspt.graph import gpu_tables, profile_tables, tables
 from simspt.graph.builder import GraphBuilder
 from simspt.graph.draft import assemble
+from simspt.graph.profile_tables import Samples
 from simspt.graph.recording import TABLES, Notes
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import OpKind, Ops, Origins, Receives, Samples, Sends, Threads
+from simspt.graph.tables import OpKind, Ops, Origins, Receives, Sends, Threads
 
 
 def every_table():
@@ -72,7 +73,7 @@ def every_column():
         members=replace(graph.members, comm=3, only_waits=True),
         holds=replace(graph.holds, room=2),
         samples=replace(graph.samples, path=2, in_system=True, place=0.25, taken=2),
-        cpu_times=tables.CpuTimes(
+        cpu_times=profile_tables.CpuTimes(
             op=[1, 2],
             in_call=[False, True],
             running=[1200, 600],
@@ -81,7 +82,7 @@ def every_column():
             blocked=[0, 5400],
             before_end=[0, 300],
         ),
-        counters=tables.Counters(
+        counters=profile_tables.Counters(
             op=[1, 10],
             instructions=[4000, np.nan],
             cycles=[2000, 900],
@@ -90,7 +91,7 @@ def every_column():
             flops=[10, 20],
             site=[-1, function],
         ),
-        paths=tables.CallPaths(
+        paths=profile_tables.CallPaths(
             site=[0, function, function],
             parent=[-1, 0, 1],
             line=[-1, 4, 5],

@@ -11,10 +11,11 @@ import simspt
 from simspt import GraphBuilder
 from simspt.analysis.pooling import aligned
 from simspt.engine import lower
+from simspt.graph.columns import Tier
 from simspt.graph.draft import assemble
 from simspt.graph.recording import TABLES
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import OpKind, Ops, Receives, Sends, Threads, Tier
+from simspt.graph.tables import OpKind, Ops, Receives, Sends, Threads
 from simspt.support.arrays import NONE
 from simspt.support.errors import InputError
 from tests.graph.examples import every_column, every_table, ping

@@ -15,9 +15,10 @@ import pytest
 
 import simspt
 from simspt.graph import sspt
+from simspt.graph.columns import Tier
 from simspt.graph.recording import TABLES, Notes
 from simspt.graph.sspt import MAGIC, reading_sspt, writing_sspt
-from simspt.graph.tables import OpKind, Ops, Origins, RunKind, Threads, Tier
+from simspt.graph.tables import OpKind, Ops, Origins, RunKind, Threads
 from simspt.support.errors import InputError
 from tests.graph.examples import assert_same_graph, every_column, every_table, ping
 

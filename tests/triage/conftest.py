@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import simspt
+from simspt.graph.profile_tables import Counters
 from simspt.graph.recording import Notes
-from simspt.graph.tables import Counters, OpKind, Threads
+from simspt.graph.tables import OpKind, Threads
 
 STEPS = 8
 SITES = {"flux": 3e6, "update": 2e6, "solve": 1e6}

@@ -7,8 +7,8 @@ import pytest
 
 import simspt
 from simspt.graph.parts import in_parts
+from simspt.graph.profile_tables import CpuTimes, Samples
 from simspt.graph.sites import Site
-from simspt.graph.tables import CpuTimes, Samples
 
 ON_NODE_2 = np.array([1, 1, 1, 1, 1.5, 1.5, 1, 1])
 EVERYWHERE = dict.fromkeys(("flux", "update", "solve"), ON_NODE_2)

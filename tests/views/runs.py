@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 import simspt
+from simspt.graph.profile_tables import CallPaths, Samples
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import CallPaths, Samples
 from simspt.support.arrays import NONE
 
 FREE = {"source_machine": "ideal"}

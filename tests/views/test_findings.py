@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import simspt
+from simspt.graph.profile_tables import Counters
 from simspt.graph.sites import PAGE_FAULTS
-from simspt.graph.tables import Counters
 from tests.views.looking import text
 from tests.views.runs import FREE, sampled
 

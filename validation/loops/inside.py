@@ -19,7 +19,7 @@ def timed(goal: Path, general: bool) -> Timing:
 def bytes_an_operation(goal: Path) -> dict[str, float]:
     """Of what must be in memory together, however the schedule was lowered."""
     from simspt.engine.scenario import Change
-    from simspt.graph.tables import Table
+    from simspt.graph.columns import Table
 
     replay = _replay(goal)
     graph, lowered = replay.graph, replay.costed([Change()]).lowered

@@ -19,7 +19,8 @@ from simspt.analysis.gpu.steps import TrainingSteps
 from simspt.analysis.pooling import mean
 from simspt.engine.scenario import Target, select
 from simspt.graph.graph import Graph
-from simspt.graph.tables import CallPaths, OpKind, Samples
+from simspt.graph.profile_tables import CallPaths, Samples
+from simspt.graph.tables import OpKind
 from simspt.support.arrays import NONE, Array, group_ids, lookup, position_in_group, starts_run
 from simspt.support.errors import InputError
 from simspt.support.memory import reserve

@@ -14,7 +14,8 @@ from simspt.graph.draft import renumber, with_inserted
 from simspt.graph.graph import Graph
 from simspt.graph.parts import joined
 from simspt.graph.pools import without_pools
-from simspt.graph.tables import Edges, OpKind, Ops, Samples, Stretches
+from simspt.graph.profile_tables import Samples
+from simspt.graph.tables import Edges, OpKind, Ops, Stretches
 from simspt.graph.window import between_times
 from simspt.support.arrays import NONE, Array, among, group_ids, lookup, starts_run
 

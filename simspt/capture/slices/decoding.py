@@ -16,13 +16,14 @@ from simspt.capture.slices.ranges import Slice, ThreadRange, UncuttableError
 from simspt.capture.threads.caveats import ThreadFigures
 from simspt.capture.threads.events import ThreadEvents
 from simspt.capture.trace import search_by_thread, trace_of
+from simspt.graph.columns import Table
 from simspt.graph.draft import Draft, renumber
 from simspt.graph.graph import Graph
 from simspt.graph.parts import SHARED, as_echoes
 from simspt.graph.recording import Notes
 from simspt.graph.sites import Site
 from simspt.graph.sspt import Packed, packed
-from simspt.graph.tables import Contexts, OpKind, Table, Threads
+from simspt.graph.tables import Contexts, OpKind, Threads
 from simspt.graph.totals import Totals
 from simspt.support.arrays import NONE, Array, among, group_ids, offsets, ranges, starts_run
 

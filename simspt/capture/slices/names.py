@@ -13,9 +13,11 @@ from simspt.capture.samples import note_incomplete
 from simspt.capture.slices.decoding import DecodedSlice
 from simspt.capture.slices.placeholders import Caller
 from simspt.capture.threads import RegionTree
+from simspt.graph.columns import Table
 from simspt.graph.draft import Draft
+from simspt.graph.profile_tables import Samples
 from simspt.graph.sites import PAGE_FAULTS, SITE_KINDS, SiteKind
-from simspt.graph.tables import Contexts, Samples, Table
+from simspt.graph.tables import Contexts
 from simspt.support.arrays import NONE, Array
 
 _PathKey = tuple[int, ...]  # A rank, a sample's address and a path; or a rank and a call's path.

@@ -9,8 +9,8 @@ from simspt.capture.call_paths import PathBuilder
 from simspt.capture.naming import CodeFiles, Namer
 from simspt.capture.records import Process
 from simspt.capture.trace import Trace
+from simspt.graph.profile_tables import CallPaths
 from simspt.graph.sites import SiteKind, SiteTable
-from simspt.graph.tables import CallPaths
 from simspt.support.arrays import NONE, Array, group_ids
 
 

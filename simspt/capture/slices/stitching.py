@@ -21,13 +21,14 @@ from simspt.capture.naming import CodeFiles, Namer
 from simspt.capture.path_records import WrittenPaths
 from simspt.capture.slices.decoding import DecodedSlice, PackedPart
 from simspt.capture.slices.names import Numbering, RunNames
+from simspt.graph.columns import Table
 from simspt.graph.graph import Graph
 from simspt.graph.parts import SHARED
 from simspt.graph.recording import TABLES, Notes
 from simspt.graph.run_files import write_recording
 from simspt.graph.sites import Site
 from simspt.graph.sspt import Packed, SsptWriter, packed, unpacked, writing_sspt
-from simspt.graph.tables import RunKind, Table
+from simspt.graph.tables import RunKind
 from simspt.graph.totals import Totals
 from simspt.support.arrays import NONE, Array
 from simspt.support.errors import SimsptError

@@ -11,7 +11,8 @@ from simspt.capture.trees.events import as_pairs, joined
 from simspt.graph.draft import Pairs, renumber, wake_edges
 from simspt.graph.graph import Graph
 from simspt.graph.pools import rearranged
-from simspt.graph.tables import CpuTimes, Edges, OpKind, Ops, Threads
+from simspt.graph.profile_tables import CpuTimes
+from simspt.graph.tables import Edges, OpKind, Ops, Threads
 from simspt.support.arrays import NONE, Array, among, group_ids, lookup, ranges
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from simspt.graph.columns import Table, column
 from simspt.graph.gpu_tables import DeviceWorkKind
 from simspt.graph.graph import Graph
-from simspt.graph.tables import CollectiveKind, Table, column
+from simspt.graph.tables import CollectiveKind
 from simspt.machine.gpu import NVLINK_STEP_NS, Gpu, LinkFigure, gpu_presets, preset_of_device
 from simspt.machine.group_transfers import USUAL_GPUS_PER_NODE, gloo_time, link_rate, nccl_time
 from simspt.machine.machine import Machine

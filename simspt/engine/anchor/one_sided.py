@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from simspt.graph.calls import Trait, sites_that
+from simspt.graph.columns import Table, column
 from simspt.graph.graph import Graph
-from simspt.graph.tables import Accesses, AccessKind, Table, column
+from simspt.graph.tables import Accesses, AccessKind
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
 from simspt.machine.parameters import ONE_SIDED

@@ -9,9 +9,10 @@ import numpy as np
 from simspt.engine.anchor.messages import raise_to
 from simspt.engine.anchor.readings import Doubt, Judge, is_notable
 from simspt.graph.calls import Trait, sites_that
+from simspt.graph.columns import Table, column
 from simspt.graph.draft import last_entries
 from simspt.graph.graph import Graph
-from simspt.graph.tables import Accesses, AccessKind, Table, column
+from simspt.graph.tables import Accesses, AccessKind
 from simspt.machine.machine import Machine
 from simspt.machine.storage import Storage, fair_shares, fit_storage
 from simspt.support.arrays import NONE, Array, among, group_ids, lookup, median_by

@@ -9,7 +9,7 @@ from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.engine.cost.circumstances import Circumstances
 from simspt.engine.cost.splits import BurstSplit, SampleTally, divergence
 from simspt.graph.graph import Graph
-from simspt.graph.tables import Samples
+from simspt.graph.profile_tables import Samples
 from simspt.support.arrays import Array, among, group_ids, offsets, ranges
 
 _FUNCTIONS_COMPARED = 8

@@ -18,7 +18,7 @@ from simspt.engine.anchor.memory import Neighbours, memory_facts, occupancy, wei
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.cost.memory import MemoryModel
 from simspt.graph.graph import Graph
-from simspt.graph.tables import Samples
+from simspt.graph.profile_tables import Samples
 from simspt.graph.window import trim
 from simspt.machine.machine import Machine
 from simspt.support.arrays import NONE, Array

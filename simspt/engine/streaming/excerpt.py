@@ -8,7 +8,8 @@ import numpy as np
 from simspt.engine.anchor.transfers import seldom_awaited
 from simspt.graph.draft import any_in, renumber, without_collectives
 from simspt.graph.graph import Graph
-from simspt.graph.tables import Jobs, MemberSizes, Pools, Samples, Stretches, Workers
+from simspt.graph.profile_tables import Samples
+from simspt.graph.tables import Jobs, MemberSizes, Pools, Stretches, Workers
 from simspt.support.arrays import NONE, Array, among, group_ids, lookup
 
 _EXAMPLES = 32  # Of each size of message, and of each size and kind of collective.

@@ -10,8 +10,8 @@ from simspt.engine.anchor.readings import Judge
 from simspt.engine.cost.bursts import ending_calls, families
 from simspt.engine.cost.profiles import Folding, Profiles, Shares
 from simspt.graph.graph import Graph
+from simspt.graph.profile_tables import Samples
 from simspt.graph.stacks import Stacks
-from simspt.graph.tables import Samples
 from simspt.support.arrays import NONE, Array, group_ids, lookup
 
 _ENOUGH = 16  # Samples of one family of bursts in one part.

@@ -21,8 +21,9 @@ from simspt.engine.cost.splits import BurstSplit
 from simspt.engine.streaming.profiles import family_keys
 from simspt.graph.graph import Graph
 from simspt.graph.parts import SHARED
+from simspt.graph.profile_tables import Samples
 from simspt.graph.stacks import Stacks
-from simspt.graph.tables import OpKind, Ops, Samples
+from simspt.graph.tables import OpKind, Ops
 from simspt.support.arrays import NONE, Array, among, distinct, group_ids, lookup
 
 MOST_SAMPLED_BURSTS = 100_000

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from simspt.graph.columns import Table, column
 from simspt.graph.draft import match_messages
 from simspt.graph.graph import Graph
 from simspt.graph.tables import (
@@ -18,8 +19,6 @@ from simspt.graph.tables import (
     OpKind,
     RunKind,
     SendMode,
-    Table,
-    column,
 )
 from simspt.kernels.goal import CALC, FIRST_COLLECTIVE_TAG, RECV, SEND
 from simspt.machine.fabric import collective_messages

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.graph.tables import Table, column
+from simspt.graph.columns import Table, column
 from simspt.support.arrays import NONE, Array, is_one_of
 
 

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from simspt.graph.tables import Table, column
+from simspt.graph.columns import Table, column
 from simspt.support.arrays import NONE, Array, Column
 
 

@@ -9,8 +9,8 @@ from simspt.formats.gpu import runtime
 from simspt.formats.otf2.calls import Otf2Calls
 from simspt.formats.otf2.gpu_definitions import TRACER_SYNCS, LabelKind
 from simspt.formats.otf2.stream_work import label_of
+from simspt.graph.columns import Table, column
 from simspt.graph.draft import closed_pairs
-from simspt.graph.tables import Table, column
 from simspt.kernels.traces import Nesting
 from simspt.support.arrays import NONE, Array, lookup, offsets
 

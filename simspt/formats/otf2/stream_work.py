@@ -10,8 +10,8 @@ from simspt.formats.otf2.archive import Archive, StreamRecords
 from simspt.formats.otf2.calls import definition_rows
 from simspt.formats.otf2.gpu_definitions import LabelKind
 from simspt.formats.otf2.library import KIND
+from simspt.graph.columns import Table, column
 from simspt.graph.draft import Draft, closed_pairs
-from simspt.graph.tables import Table, column
 from simspt.support.arrays import NONE, Array, group_ids, is_one_of, lookup
 
 _IGNORED = "GPU stream events"

@@ -13,8 +13,9 @@ from simspt.formats.nesting import Nested, Region, RegionEvents, nest
 from simspt.formats.paraver import vocabulary as words
 from simspt.formats.paraver.records import Events, Records, States
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, Labels, Type
+from simspt.graph.columns import Table, column
 from simspt.graph.sites import Site, SiteTable
-from simspt.graph.tables import OpKind, Table, Threads, column
+from simspt.graph.tables import OpKind, Threads
 from simspt.kernels.paraver import bisect_moments
 from simspt.kernels.traces import STATE_STEP, Nesting, nest_states
 from simspt.support.arrays import NONE, Array, group_ids, offsets, starts_run

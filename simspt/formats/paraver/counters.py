@@ -6,7 +6,8 @@ from simspt.formats.counters import Counts, counters_of
 from simspt.formats.paraver.calls import in_order
 from simspt.formats.paraver.records import Events
 from simspt.formats.paraver.vocabulary import Labels, Type
-from simspt.graph.tables import Counters, Ops
+from simspt.graph.profile_tables import Counters
+from simspt.graph.tables import Ops
 from simspt.support.arrays import starts_run
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, READINGS, Type
 from simspt.formats.streams import MAX_RANKS, Columns, line_chunks, scanned
+from simspt.graph.columns import Table, column
 from simspt.graph.draft import Draft
-from simspt.graph.tables import Table, Threads, column
+from simspt.graph.tables import Threads
 from simspt.kernels import paraver as scanner
 from simspt.support.arrays import Array
 from simspt.support.errors import InputError

@@ -8,8 +8,9 @@ import numpy as np
 from simspt.formats.paraver.calls import ParaverCalls, find_moments, in_order
 from simspt.formats.paraver.records import Events
 from simspt.formats.paraver.vocabulary import CHANNEL_OF, MPI_TYPES, Labels, Type
+from simspt.graph.profile_tables import Samples
 from simspt.graph.sites import SiteTable
-from simspt.graph.tables import OpKind, Samples
+from simspt.graph.tables import OpKind
 from simspt.support.arrays import NONE, Array, group_ids, lookup
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from simspt.engine.anchor.gpus import job_size
 from simspt.formats.gpu.ranks.collectives import BLOCKWISE
+from simspt.graph.columns import Table
 from simspt.graph.gpu_tables import GroupTransfers
 from simspt.graph.graph import Graph
-from simspt.graph.tables import CollectiveKind, Members, Table
+from simspt.graph.tables import CollectiveKind, Members
 from simspt.growth.training.groups import meetings, spans_job
 from simspt.support.arrays import (
     NONE,

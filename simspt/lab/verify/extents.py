@@ -12,8 +12,8 @@ from simspt.capture.machine_code import MachineCode
 from simspt.capture.symbols import SourcePlace, Symbols
 from simspt.graph.graph import Graph
 from simspt.graph.places import PlaceNames, file_in
+from simspt.graph.profile_tables import CallPaths
 from simspt.graph.sites import Site
-from simspt.graph.tables import CallPaths
 from simspt.support.arrays import NONE, among, lookup, ranges
 from simspt.support.errors import InputError
 from simspt.support.text import legible

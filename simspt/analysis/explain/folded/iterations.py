@@ -8,7 +8,8 @@ import numpy as np
 from simspt.analysis.explain.folded.episodes import PartEpisode
 from simspt.analysis.explain.iterations import LaneSteps, Period, TimedSamples, period_in
 from simspt.analysis.explain.keyed_sums import KeyedSums
-from simspt.graph.tables import CallPaths, OpKind
+from simspt.graph.profile_tables import CallPaths
+from simspt.graph.tables import OpKind
 from simspt.support.arrays import NONE, Array, lookup, starts_run
 
 _TYPICAL_STEPS = 400_000

@@ -11,7 +11,8 @@ from simspt.formats.gpu.lanes import CallTree
 from simspt.formats.gpu.ranks.descriptions import CallDescription, describe, kind_named
 from simspt.formats.gpu.ranks.gloo import GLOO_CALLS, POSTS, gloo_posts
 from simspt.formats.gpu.runtime import GRAPH_LAUNCHES
-from simspt.graph.tables import CollectiveKind, Table, column
+from simspt.graph.columns import Table, column
+from simspt.graph.tables import CollectiveKind
 from simspt.support.arrays import NONE, Array, among, lookup
 
 # A kernel's own name: what its template or its parameters mention does not count.

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from simspt.graph.columns import Table, column
 from simspt.graph.gpu_tables import CLOCK_SKEW_NS
-from simspt.graph.tables import Table, column
 from simspt.support.arrays import NONE, Array, distinct, lookup
 
 _DRIFT = 50e-6  # Of two hosts' clocks, at worst.
