@@ -35,7 +35,8 @@ _NO_TICKET = 2**31 - 1
 _JUST_UNDER = 1 - 2**-53
 
 
-def run_event_loop(dag: TaskDag, costs: Costs) -> Outcome:
+def run_event_loop(dag: TaskDag, costs: Costs, *, only_starts: bool = False) -> Outcome:
+    """With `only_starts`, the outcome does not say which tasks were stretched."""
     state = LoopState.of(dag, costs)
     # What is None is left out of the compiled loop. Most MPI runs never need the arbiters.
     has_arbiters = len(dag.locks.lock) or len(dag.pools.worker_pool) or len(dag.pools.start)
@@ -47,8 +48,9 @@ def run_event_loop(dag: TaskDag, costs: Costs) -> Outcome:
     while _run(state, links, arbiters, state.counts[STARTED] + _TASKS_A_CALL):
         pass
     none = np.zeros(0, np.int64), np.zeros(0)
-    flowed = links.stretched(dag, state.time) if links else none
-    stretched, lasted = map(np.append, flowed, arbiters.stretched(dag) if arbiters else none)
+    flowed = links.stretched(dag, state.time) if links and not only_starts else none
+    woken = arbiters.stretched(dag) if arbiters and not only_starts else none
+    stretched, lasted = map(np.append, flowed, woken)
     return Outcome(
         start=state.time,
         order=state.order[: state.counts[STARTED]],

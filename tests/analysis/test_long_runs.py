@@ -9,7 +9,7 @@ import pytest
 
 import simspt
 from simspt.engine.cost.profiles import Folding
-from simspt.engine.streaming import drift, survey
+from simspt.engine.streaming import drift, part_strands, survey
 from simspt.graph.parts import LongRun, in_parts
 from simspt.graph.profile_tables import Samples
 from simspt.graph.run_files import write_sspt
@@ -147,12 +147,37 @@ def test_a_pool_is_told_from_a_fixed_partition_by_the_whole_run(pattern):
     assert parts.predicted_s == pytest.approx(whole.predicted_s, rel=0.02)
 
 
-def test_threads_that_drift_apart_are_replayed_whole():
+@pytest.fixture
+def no_strands(monkeypatch):
+    """As for threads that compete for more than locks."""
+    monkeypatch.setattr(part_strands, "_MOST_STRANDS", 0)
+
+
+@pytest.mark.usefixtures("only_parts")
+@pytest.mark.parametrize("what_if", [{"speedup": {"solve": "90%"}}, {"delay": {"add": "9us"}}])
+def test_threads_that_drift_apart_meet_at_their_lock_as_in_the_whole_run(what_if):
+    parts, whole = both(simspt.predict, example(long_runs.shifts), 300, **what_if)
+    assert parts.baseline_s == pytest.approx(whole.baseline_s, rel=0.002)  # Ties may differ.
+    assert parts.predicted_s == pytest.approx(whole.predicted_s, rel=0.002)
+
+
+@pytest.mark.usefixtures("only_parts")
+def test_a_remedy_at_the_threads_own_pace_is_as_in_step_where_none_drifts(monkeypatch):
+    run, remedy = in_parts(example(long_runs.mutex), 700), {"solve": "balance"}
+    found = simspt.predict(run, remedy=remedy)
+    monkeypatch.setattr(part_strands, "_MOST_STRANDS", 0)
+    in_step = simspt.predict(run, remedy=remedy)
+    assert found.predicted_s != in_step.predicted_s
+    assert found.predicted_s == pytest.approx(in_step.predicted_s, rel=0.01)
+
+
+@pytest.mark.usefixtures("no_strands")
+def test_other_threads_that_drift_apart_are_replayed_whole():
     parts, whole = both(simspt.predict, example(long_runs.shifts), 300, speedup={"solve": "90%"})
     assert parts.predicted_s == whole.predicted_s
 
 
-@pytest.mark.usefixtures("only_parts")
+@pytest.mark.usefixtures("only_parts", "no_strands")
 def test_or_else_the_bounds_cover_the_drift():
     parts, whole = both(simspt.predict, example(long_runs.shifts), 300, speedup={"solve": "90%"})
     assert parts.predicted_s > 1.1 * whole.predicted_s
@@ -160,7 +185,7 @@ def test_or_else_the_bounds_cover_the_drift():
     assert "drift" in parts.bounds_from[0]
 
 
-@pytest.mark.usefixtures("only_parts")
+@pytest.mark.usefixtures("only_parts", "no_strands")
 @pytest.mark.parametrize("engine", ["fast", "simpy"])
 def test_the_bounds_of_a_drift_reach_down_to_threads_that_never_meet(engine):
     graph = example(long_runs.shifts)

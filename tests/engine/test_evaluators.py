@@ -9,6 +9,8 @@ from simspt.kernels import event_loop
 from simspt.kernels.dag import FIXED, FREE, Costs, Flows, Locks, MatchSide, Role
 from simspt.kernels.event_loop import run_event_loop
 from simspt.kernels.passes import forward, freeze, latest_times, topological_order
+from simspt.kernels.strand_loop import Braid, run_strands
+from simspt.kernels.strands import write_strands
 from simspt.kernels.tape import LANES, WaitSums, write_tape
 
 CLASSES = 6
@@ -104,6 +106,50 @@ def test_event_loop_and_frozen_order_agree_with_simpy(early, arbiters, seeds, mo
             start, _ = forward(frozen, order, outcome.cost(frozen, costs))
             assert (start[: dag.tasks] == fast.start).all(), seed
     assert completed > seeds / 3
+
+
+def threads_at_locks(rng, threads=4, holds=12):
+    """A read-write lock, a semaphore and a mutex with sleepers, between random dependencies."""
+    builder, count = DagBuilder(3), threads * holds
+    builder.cost_classes(4, None)
+    outside, entered, inside, left = (
+        builder.tasks(count, rng.integers(0, 4, count), rng.integers(0, CLASSES, count))
+        for _ in range(4)
+    )
+    gives, takes, lock = builder.tasks(count), builder.tasks(count), rng.integers(0, 3, count)
+    latency, waking, patience = rng.integers([[1], [0], [0]], 3, (3, count)) * (lock == 2)
+    builder.after_end(
+        np.concatenate([outside, outside, takes, entered, inside, inside, gives[waking > 0]]),
+        np.concatenate([takes, entered, entered, inside, gives, left, left[waking > 0]]),
+    )
+    builder.after_end(left[:-threads], outside[threads:])
+    for wait in (builder.after_end, builder.after_start):
+        later = rng.integers(8, count, 4)
+        wait(inside[later - rng.integers(1, 8, 4)], outside[later])
+    builder.finishing(left[-8:], rng.integers(0, 3, 8))
+    amount = np.where(lock == 0, rng.choice([1, 99], count), 1)
+    locks = Locks(lock, amount, np.array([99, 2, 1]), latency=latency, waking=waking)
+    builder.add_locks(takes, gives, locks._replace(patience=patience))
+    return builder.build()
+
+
+def test_strands_agree_with_simpy():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        dag, costs = threads_at_locks(rng), random_costs(rng)
+        strands = write_strands(dag)
+        assert len(strands.first) < dag.tasks / 8
+        slower = dag._replace(locks=dag.locks._replace(latency=dag.locks.latency * (1 + seed % 2)))
+        found = run_strands(Braid.of(strands.steps, [strands]), costs, 1 + seed % 2)
+        assert (found == SimpyModel(slower, costs).run().rank_finish).all(), seed
+
+
+def test_strands_know_what_they_cannot_replay():
+    rng = np.random.default_rng(0)
+    assert write_strands(random_dag(rng)) is None
+    dag = threads_at_locks(rng)
+    strands = write_strands(dag._replace(locks=dag.locks._replace(capacity=np.zeros(3, np.int32))))
+    assert run_strands(Braid.of(strands.steps, [strands]), random_costs(rng)) is None
 
 
 def test_each_lane_of_the_tape_agrees_with_the_event_loop():

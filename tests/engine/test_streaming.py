@@ -16,6 +16,7 @@ from simspt.engine.streaming import StreamedReplay, drift, passes, shelf
 from simspt.graph.graph import Graph
 from simspt.graph.parts import in_parts
 from simspt.graph.tables import Members, OpKind
+from simspt.kernels import strand_loop
 from simspt.machine.machine import Machine
 from tests.engine.programs import random_program, with_timestamps
 from tests.graph import long_runs
@@ -53,10 +54,23 @@ def test_a_fixed_order_gives_the_answers_of_the_whole(pattern, is_timed):
     assert finishes(streamed, CODE) == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.parametrize("is_timed", [False, True])
+@pytest.mark.parametrize("pattern", [long_runs.mutex, long_runs.shifts])
+def test_threads_at_their_own_pace_give_the_answers_of_the_whole(pattern, is_timed, monkeypatch):
+    monkeypatch.setattr(shelf, "_MOST_MAPPED_BYTES", 0)
+    monkeypatch.setattr(strand_loop, "_TURNS_A_CALL", 100)
+    graph = example(pattern, False)
+    untied = graph.ops.work * np.random.default_rng(0).uniform(1, 1.01, len(graph.ops))
+    graph = graph.with_op_columns(work=untied)
+    whole, streamed = both(long_runs.timed(graph) if is_timed else graph, order="free")
+    assert finishes(streamed, CODE) == pytest.approx(finishes(whole, CODE), rel=1e-9)
+
+
 @pytest.mark.parametrize("pattern", [long_runs.master, long_runs.mutex])
-def test_a_free_order_is_within_half_a_per_cent(pattern, monkeypatch):
+def test_a_free_order_in_step_is_within_half_a_per_cent(pattern, monkeypatch):
     monkeypatch.setattr(drift, "available", lambda: (0, "the test"))
     whole, streamed = both(example(pattern, True), order="free")
+    streamed.keep_in_step()
     expected = finishes(whole, CODE).max(axis=1)
     assert finishes(streamed, CODE).max(axis=1) == pytest.approx(expected, rel=0.005)
 

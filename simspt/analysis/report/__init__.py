@@ -59,6 +59,7 @@ class Study:
         self.iterations: dict[Factor, RankGrid] = {}
         self.replay, self.recordings = ensemble.typical, len(ensemble)
         if isinstance(self.replay, StreamedReplay):
+            self.replay.keep_in_step()
             self.replay.keep_readings()
         self.screening = _screen(ensemble, by, path)
         self.leaders = _leaders(ensemble, self.screening) if self.screening else []

@@ -82,8 +82,13 @@ def find_sleepers(graph: Graph, own: Array, waking: Array) -> Sleepers | None:
     return Sleepers(at_locks, for_signals, np.where(among(len(ops), *replayed), plain, own))
 
 
+def wake_factor(judge: Judge) -> float:
+    """All that the readings of WAKING change. A long run applies it to the DAGs that it has."""
+    return float(_DOUBT ** judge.lean(Doubt.WAKING))
+
+
 def with_settled_latency(sleepers: Sleepers, judge: Judge) -> Sleepers:
-    factor = _DOUBT ** judge.lean(Doubt.WAKING)
+    factor = wake_factor(judge)
     at_locks, for_signals = (each._replace(latency=each.latency * factor) for each in sleepers[:2])
     return Sleepers(at_locks, for_signals, sleepers.own)
 

@@ -22,6 +22,8 @@ from simspt.kernels.dag import Costs, Outcome
 from simspt.kernels.event_loop import run_event_loop
 from simspt.kernels.passes import forward, freeze, topological_order
 from simspt.kernels.schedule_loop import run_schedule
+from simspt.kernels.strand_loop import Braid, run_strands
+from simspt.kernels.strands import write_strands
 from simspt.kernels.tape import LANES, NO_WAITS, Tape, WaitSums, write_tape
 from simspt.support.arrays import NONE, Array
 from simspt.support.progress import stage
@@ -34,6 +36,9 @@ Answer = TypeVar("Answer")
 # Up to this many tasks in all, exact answers from the event loop take about a second.
 _CHEAP_TASKS = 10_000_000
 _FEW_SCENARIOS = 4
+_WORTH_STRANDS = (
+    1_000_000  # Tasks in all the scenarios. Fewer would not repay compiling their loop.
+)
 _CACHED_SLOTS, _SLOTS_A_RANK = 256, 8  # A tape with more is worth sorting.
 _LARGEST_FOR_THREADS = 8_000_000  # Operations and messages. Each event loop has its own state.
 _SMALLEST_FOR_THREADS = 1_000  # Below it, threads would only take turns at Python's lock.
@@ -49,17 +54,35 @@ class TapeCache:
         self._tape: Tape | None = None
         self._key: tuple[Array, ...] = ()
         self.has_passed = False  # Whether spot checks have vouched for it in some batch.
+        self._braid: Braid | None = None
+        self._braid_key: tuple[Array, ...] = ()
+
+    def braid(self, costed: CostedDag) -> Braid | None:
+        """The DAG as strands, where that pays. Writing them costs about as much as one replay."""
+        dag, key = costed.dag, _classes_of_work(costed)
+        if not (self._braid_key and all(map(np.array_equal, key, self._braid_key))):
+            scenarios = len(costed.changes)
+            if scenarios < 2 or scenarios * dag.tasks < _WORTH_STRANDS or not len(dag.locks.lock):
+                return None
+            self._braid, self._braid_key = None, key
+            reserve_pass(dag.tasks)
+            if strands := write_strands(dag):
+                self._braid = Braid.of(strands.steps, [strands])
+        return self._braid
 
     def tape(self, costed: CostedDag, waits: WaitSums, ground: Change | None = None) -> Tape:
         """Of the order under `ground`, or else under what all the changes share."""
         costs = costed.costs(_common_ground(costed.changes) if ground is None else ground)
-        key: tuple[Array, ...] = costed.work.of_op, waits.group, np.array(waits.groups)
-        key += (costed.moved.op if costed.moved else np.zeros(0),)
+        key: tuple[Array, ...] = *_classes_of_work(costed), waits.group, np.array(waits.groups)
         key += () if costed.dag.is_plain else costs
         if self._tape is None or not all(map(np.array_equal, key, self._key)):
             self._tape, self.has_passed = None, False  # Its memory goes before the next is written.
             self._tape, self._key = _write_tape(costed, costs, waits), key
         return self._tape
+
+
+def _classes_of_work(costed: CostedDag) -> tuple[Array, Array]:
+    return costed.work.of_op, costed.moved.op if costed.moved else np.zeros(0)
 
 
 def choose_evaluator(
@@ -76,8 +99,11 @@ def choose_evaluator(
     changes, waits = costed.changes, _wait_sums(costed, outputs.groups)
 
     def one_by_one(some: Sequence[Change]) -> Responses:
+        needs_tasks = options.engine == "simpy" or schedule or waits.groups or costed.shares_memory
+        braid = None if needs_tasks else tapes.braid(costed)
+
         def replay(change: Change) -> Responses:
-            return _kept(_one(costed, change, waits, options.engine, schedule), outputs)
+            return _kept(_one(costed, change, waits, options.engine, schedule, braid), outputs)
 
         return _gathered(replay, some, len(some), loop_jobs(costed.graph, options))
 
@@ -125,7 +151,12 @@ def loop_method(engine: str) -> Method:
 
 
 def run_loop(
-    costed: CostedDag, costs: Costs, engine: str, streamed: StreamingDag | None = None
+    costed: CostedDag,
+    costs: Costs,
+    engine: str,
+    streamed: StreamingDag | None = None,
+    *,
+    only_starts: bool = False,
 ) -> Outcome:
     """One scenario through SimPy or the compiled event loop. A stall is an error."""
     tasks = (streamed.dag, streamed.costs) if streamed else (costed.dag, costs)
@@ -134,7 +165,7 @@ def run_loop(
 
         outcome = SimpyModel(*tasks).run()
     else:
-        outcome = run_event_loop(*tasks)
+        outcome = run_event_loop(*tasks, only_starts=only_starts and not streamed)
     outcome = streamed.folded(outcome) if streamed else outcome
     check_finished(costed.graph, costed.lowered, outcome)
     return outcome
@@ -187,6 +218,7 @@ def _one(
     waits: WaitSums,
     engine: str,
     schedule: ScheduleLowering | None,
+    braid: Braid | None,
 ) -> Responses:
     waiter = np.flatnonzero(waits.group != NONE)
     finish, method = None, Method(Evaluator.SCHEDULE_LOOP)
@@ -195,9 +227,13 @@ def _one(
     if schedule and engine != "simpy" and not len(waiter) and schedule.is_classic(change, machine):
         work = Costs(*(column.ravel() for column in costed.work.costs([change])))
         finish = run_schedule(schedule.flat(), schedule.figures(machine), costed.work.of_op, work)
-    if finish is None:  # If the schedule stalled, the general loop says why.
+    elif braid:
+        finish, method = run_strands(braid, costed.costs(change)), loop_method(engine)
+    if finish is None:  # If one of those stalled, the general loop says why.
         costs = costed.costs(change)
-        outcome = run_loop(costed, costs, engine, costed.streamed(change, costs))
+        outcome = run_loop(
+            costed, costs, engine, costed.streamed(change, costs), only_starts=not len(waiter)
+        )
         finish, method = outcome.rank_finish, loop_method(engine)
         if len(waiter):
             end = outcome.start + outcome.cost(costed.dag, costs)

@@ -27,7 +27,6 @@ from simspt.engine.replay import Replay
 from simspt.engine.run import RUN_TIME_ONLY, Outputs, Responses
 from simspt.engine.run.cluster import Cluster
 from simspt.engine.scenario import Change, Scenario, select, with_named_sites
-from simspt.engine.streaming.drift import prefer_whole
 from simspt.engine.streaming.errors import WholeRunError
 from simspt.engine.streaming.partwise import DRIFTING, PartTimeline, PartwiseReplay, trial_of
 from simspt.engine.streaming.passes import Batch, Passes
@@ -46,6 +45,7 @@ __all__ = ["PartTimeline", "StreamedReplay"]
 _FEW_SCENARIOS = 4
 _ANSWERS_KEPT = 32
 _MOST_SCENARIOS = 1024  # In one pass.
+_MOST_AT_OWN_PACE = 64  # Their costs in all the parts are held at once.
 _MOST_TIMES = 4_000_000  # In a frontier.
 _NEEDS_THE_WHOLE = {"noise": "Noise", "loggops": "LogGOPS", "memory_from": "A second occupancy"}
 
@@ -75,8 +75,6 @@ class StreamedReplay(PartwiseReplay):
         survey = Survey.of(run, options.threads)
         with about_option("window"):
             survey.check_window(options.window)
-        if survey.drifts and options.order != "recorded":
-            prefer_whole(run)
         (graph,) = with_named_sites([survey.excerpt], what_if or Scenario(), patterns)
         named = None if options.source_machine is None else resolve_machine(options.source_machine)
         seen = trim_part(graph, options.window, survey.edges) if options.window == "mpi" else None
@@ -239,6 +237,7 @@ class StreamedReplay(PartwiseReplay):
 
     def _in_passes(self, rows: Array) -> list[Array]:
         size = int(np.clip(_MOST_TIMES // len(self.run.threads), 1, _MOST_SCENARIOS))
+        size = min(size, _MOST_AT_OWN_PACE) if self._has_own_pace else size
         return [rows[first : first + size] for first in range(0, len(rows), size)]
 
     def _forecast(self, change: Change) -> Responses:
@@ -252,7 +251,7 @@ class StreamedReplay(PartwiseReplay):
 
     def _answer(self, batch: Batch) -> Responses:
         """A small batch keeps nothing, and answers at once what its bounds ask about samples."""
-        if len(batch.later) > _FEW_SCENARIOS or self._passes.has_kept:
+        if len(batch.later) > _FEW_SCENARIOS or self._passes.has_kept or self._has_own_pace:
             return self._evaluate(batch)
         answers, reading, order = self._learned.answers, self._reading, self.options.order
         is_of_samples = reading is not None and reading.doubt in SAMPLING_DOUBTS

@@ -1,7 +1,7 @@
 """Threads that compete, with nothing to keep them together.
 
 In a replay, one may get parts ahead of another. They then meet in other operations than those that
-share a part, which only the whole run can show.
+share a part. own_pace.py shows that for locks, and for anything else only the whole run can.
 """
 
 import numpy as np
@@ -31,10 +31,10 @@ def without_rivals(dag: TaskDag) -> TaskDag:
     return dag._replace(locks=locks._replace(lock=own, **by_hold))
 
 
-def unbound_work(part: Graph) -> Array:
-    """By thread, its work if it is at a busy lock and hardly waits for anything else."""
+def unbound_work(part: Graph, competes: Array) -> Array:
+    """By thread, its work if it `competes` for a busy lock and hardly waits for anything else."""
     ops, threads = part.ops, len(part.threads)
-    if not (competes := at_busy_locks(part)).any():
+    if not competes.any():
         return np.zeros(threads)
     waits = np.concatenate([part.edges.target, part.receives.post, part.members.post])
     is_unbound = np.bincount(ops.thread[waits], minlength=threads) <= threads

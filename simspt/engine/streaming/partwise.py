@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from simspt.engine.anchor.readings import Doubt, Reading
+from simspt.engine.anchor.readings import Doubt, Judge, Reading
+from simspt.engine.anchor.wakeups import wake_factor
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.replay import Replay
 from simspt.engine.run import Method, Responses, in_turn
@@ -16,7 +17,9 @@ from simspt.engine.streaming.crossing import RunningWaits, cross_part, least_exa
 from simspt.engine.streaming.drift import NOTABLE_DRIFT, prefer_whole
 from simspt.engine.streaming.errors import WholeRunError
 from simspt.engine.streaming.frontier import Frontier
+from simspt.engine.streaming.own_pace import at_own_pace
 from simspt.engine.streaming.part_replay import PartReplay, Resumed
+from simspt.engine.streaming.part_strands import NoStrandsError
 from simspt.engine.streaming.passes import Batch, Cast, Passes
 from simspt.engine.streaming.players import FullPlayer, Player
 from simspt.engine.streaming.survey import MOST_AT_ONCE
@@ -52,6 +55,7 @@ class _Learned:
     tried: set[tuple[object, ...]] = field(default_factory=set)
     caveats: dict[object, list[Caveat]] = field(default_factory=dict)
     drifts: bool = False
+    in_step: bool = False  # Whether threads are kept so even at busy locks.
     waits: RunningWaits | None = None
     foreseen: dict[Change, None] = field(default_factory=dict)
     # By order and reading, the answers to those.
@@ -86,6 +90,11 @@ class PartwiseReplay(Replay):
     def in_part(self, part: PartReplay, change: Change) -> Change:
         """`change` with its visits counted from that part's beginning."""
         return self._passes.in_part(part.number, change)
+
+    def keep_in_step(self) -> None:
+        """For an analysis of timelines. They go part by part, and all its answers have to agree."""
+        self._learned.in_step = True
+        self._check_survey()
 
     def timelines(
         self,
@@ -181,7 +190,12 @@ class PartwiseReplay(Replay):
             changes, self.options, self._reading, self.source, is_sampled, later, keeps=keeps
         )
 
+    def _check_survey(self) -> None:
+        if self._passes.survey.drifts and self.options.order != "recorded":
+            prefer_whole(self.run)
+
     def _frontier(self, scenarios: int) -> Frontier:
+        self._check_survey()
         return Frontier(self._passes.survey, scenarios, in_step=self._reading != DRIFTING)
 
     def _check_drift(self, frontier: Frontier) -> None:
@@ -210,7 +224,34 @@ class PartwiseReplay(Replay):
             likely = replace(self, _reading=None)
             likely._evaluate(likely._batch(changes, is_sampled))
 
+    @property
+    def _has_own_pace(self) -> bool:
+        """Whether to try a replay of all parts at once."""
+        survey, options = self._passes.survey, self.options
+        is_possible = options.order != "recorded" and options.engine != "simpy"
+        is_possible &= not (survey.repeats_itself or self._reading == DRIFTING)
+        return is_possible and survey.has_busy_lock and not self._learned.in_step
+
     def _evaluate(self, batch: Batch) -> Responses:
+        try:
+            found = self._at_own_pace(batch) if self._has_own_pace else self._in_step(batch)
+        except NoStrandsError:
+            self._learned.in_step = not self._learned.tried
+            found = self._in_step(batch)
+        if batch.reading is None:
+            for is_sampled in {False, batch.is_sampled}:
+                self._learned.tried.update(trial_of(each, is_sampled) for each in batch.changes)
+        return found
+
+    def _at_own_pace(self, batch: Batch) -> Responses:
+        batch, factor = replace(batch, as_strands=True), 1.0
+        if self.doubt is Doubt.WAKING:
+            batch, factor = replace(batch, reading=None), wake_factor(Judge(batch.reading))
+        casts = ((changes, cast) for _, changes, cast in self._casts(batch))
+        file, jobs = self._passes.step_file, self.options.threads
+        return at_own_pace(casts, file, self.run.ranks, jobs, factor)
+
+    def _in_step(self, batch: Batch) -> Responses:
         origin = [*range(len(batch.changes)), *(row for _, row in batch.asides)]
         frontier, methods = self._frontier(len(origin)), dict[Method, None]()
 
@@ -235,10 +276,8 @@ class PartwiseReplay(Replay):
                 del player
             frontier.forget(number)
         finish = frontier.rank_finish
-        if batch.reading is None:
+        if batch.reading is None or self._has_own_pace:
             self._check_drift(frontier)
-            for is_sampled in {False, batch.is_sampled}:
-                self._learned.tried.update(trial_of(each, is_sampled) for each in batch.changes)
         return Responses(finish.max(axis=1), finish, finish[:, :0], least_exact(methods))
 
 

@@ -16,6 +16,7 @@ from simspt.engine.run import Outputs
 from simspt.engine.scenario import Change, Target
 from simspt.engine.streaming.errors import WholeRunError
 from simspt.engine.streaming.part_replay import OF_BURSTS, PartReplay, replay_of_part
+from simspt.engine.streaming.part_strands import StepFile
 from simspt.engine.streaming.players import BY_RANK, FullPlayer, KeptForm, KeptPlayer, Player
 from simspt.engine.streaming.shelf import Item, Shelf
 from simspt.engine.streaming.summed import BurstSums, FoldedGroups, SumsOfRows, rows_of
@@ -44,6 +45,7 @@ class Batch:
     keeps: bool = True  # Otherwise so few replays are needed that a tape would not pay.
     # Further rows: each is one of `changes`, in another reading of the samples.
     asides: Sequence[tuple[Reading, int]] = ()
+    as_strands: bool = False
 
     @cached_property
     def machines(self) -> tuple[list[Machine], Array]:
@@ -76,6 +78,7 @@ class Passes:
         self.sampled_sites: set[int] = set()
         self.keeps_readings = False  # Whether the other readings are asked often enough for that.
         self._shelf, self._outside = Shelf(), set[int]()
+        self.step_file = StepFile(Shelf(), sum(survey.run.sizes))
         self._kept: defaultdict[Hashable, list[_Kept]] = defaultdict(list)
         self._sums: dict[int, Callable[[], BurstSums]] = {}
         self._visits: dict[int, Array] = {}
@@ -103,7 +106,8 @@ class Passes:
             return []
         reading = batch.reading if batch.reading in self.open[number] else None
         is_likely = reading is None or reading.doubt in SAMPLING_DOUBTS
-        key = number, batch.options.order == "recorded", None if is_likely else reading
+        is_recorded = batch.options.order == "recorded"
+        key = number, is_recorded, batch.as_strands, None if is_likely else reading
         if found := self._from_shelf(self._kept[key], batch, changes, reading):
             return found
         if (replay := self.replay(number, batch.options, reading)) is None:
@@ -218,7 +222,8 @@ class Passes:
             self._sums[replay.number] = lambda: sums[None]().sums
         for each in range(shape.max() + 1):
             alike = [machines[row] for row in np.flatnonzero(shape == each)]
-            if (form := KeptForm.of(replay, bursts, rows, alike)) is None:
+            file = self.step_file if batch.as_strands else None
+            if (form := KeptForm.of(replay, bursts, rows, alike, file)) is None:
                 return []
             if form.tape is None:
                 self.contested.update(alike)

@@ -21,8 +21,9 @@ from simspt.engine.run import (
 )
 from simspt.engine.scenario import Change
 from simspt.engine.streaming.part_replay import PartDag, PartReplay, Resumed, Seams
+from simspt.engine.streaming.part_strands import NoStrandsError, PartStrands, StepFile
 from simspt.engine.streaming.summed import in_rows
-from simspt.kernels.dag import FIRST, SECOND, Role, TaskDag
+from simspt.kernels.dag import FIRST, SECOND, Costs, Locks, Role, TaskDag
 from simspt.kernels.tape import LANES, NO_WAITS, VECTOR, Tape
 from simspt.machine.machine import Machine
 from simspt.support.arrays import NONE, Array, group_ids
@@ -68,6 +69,9 @@ class Player(Protocol):
     def play(self, changes: Sequence[Resumed]) -> Responses:
         """With the finish times that `lay_seams` adds to those of the ranks."""
 
+    def strands(self, changes: Sequence[Resumed], file: StepFile) -> tuple[PartStrands, Costs]:
+        """For a replay of all parts at once. The costs have a column for each change."""
+
 
 class FullPlayer(NamedTuple):
     """It takes any change."""
@@ -94,13 +98,19 @@ class FullPlayer(NamedTuple):
     def play(self, changes: Sequence[Resumed]) -> Responses:
         return self.replay.responses(changes, self.outputs)
 
+    def strands(self, changes: Sequence[Resumed], file: StepFile) -> tuple[PartStrands, Costs]:
+        if (costed := self.replay.costed(changes)).shares_memory:
+            raise NoStrandsError
+        return file.add(self.replay, costed), costed.cost_table(changes)
+
 
 class KeptForm(NamedTuple):
     """All that replays a part on some machines. Its work has a class for each of `rows_of`."""
 
     seams: Seams
-    dag: TaskDag  # With a tape, it has no tasks.
+    dag: TaskDag  # With a tape or strands, it has no tasks.
     tape: Tape | None
+    strands: PartStrands | None
     file_rows: Array
     costs: list[tuple[Array, Array]]  # By machine.
     sharing: Sharing
@@ -112,21 +122,25 @@ class KeptForm(NamedTuple):
         bursts: Bursts,
         rows: tuple[Array, Array],
         machines: Sequence[Machine],
+        file: StepFile | None = None,
     ) -> "KeptForm | None":
-        """The machines share a DAG. None if their costs would be larger than that."""
+        """The machines share a DAG. None if their costs would be larger than that.
+
+        With a `file`, it is kept as strands.
+        """
         lowered = replay.lowered(Change(machine=machines[0]))
         if len(machines) * len(lowered.dag.second_class) > _MOST_COSTS:
             return None
         alike = machines[0].changed(node_speeds=())
         costed = CostedDag(lambda: lowered, in_rows(bursts, rows), alike, [Change()])
-        dag, tape = costed.dag, None
-        if dag.is_plain:
-            tape = TapeCache().tape(costed, NO_WAITS)
+        dag, strands = costed.dag, file.add(replay, costed) if file else None
+        tape = TapeCache().tape(costed, NO_WAITS) if dag.is_plain and not file else None
+        if tape or strands:
             emptied: dict[str, Any] = dict.fromkeys(_BY_TASK, np.zeros(0, np.int32))
-            dag = dag._replace(**emptied)
+            dag = dag._replace(**emptied, locks=Locks())
         costs = [*map(lowered.machine_costs, machines)]
         files = np.unique(rows[0][lowered.file_work.op])
-        return cls(replay.seams, dag, tape, files, costs, Sharing.of(lowered, costs))
+        return cls(replay.seams, dag, tape, strands, files, costs, Sharing.of(lowered, costs))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -175,6 +189,12 @@ class KeptPlayer:
         blocks = in_threads(on_tape, range(0, len(changes), lanes), threads)
         finish = np.concatenate([*blocks])
         return Responses(finish.max(axis=1), finish, finish[:, :0], (Method(Evaluator.TAPE),))
+
+    def strands(self, changes: Sequence[Resumed], file: StepFile) -> tuple[PartStrands, Costs]:
+        costed = self._costed(changes)
+        assert self.form.strands
+        row_of = self._row_of(costed)
+        return self.form.strands, Costs(*(each[row_of] for each in costed.cost_table(changes)))
 
     def _places_of(self, changes: Sequence[Change]) -> list[tuple[int, int]]:
         """By change: its machine's `id`, which is quick to hash, and its place."""

@@ -9,10 +9,15 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import IO, TypeVar
 
+import numpy as np
+
+from simspt.support.arrays import Array
+
 Item = TypeVar("Item")
 
 MEMORY_BYTES = 30_000_000
 _SPARE_DISK_BYTES = 2**30
+_MOST_MAPPED_BYTES = 300_000_000
 _CACHE_LINE = 64
 
 
@@ -37,6 +42,25 @@ class Shelf:
             except OSError:
                 return None
         return lambda: pickle.loads(outline, buffers=self._read(start, sizes))
+
+    def put(self, words: Array) -> int | None:
+        """Where in `mapped` they begin. None if there is no room."""
+        with self._lock:
+            try:
+                return self._write([words.data.cast("B")]) // words.itemsize
+            except OSError:
+                return None
+
+    def mapped(self) -> tuple[Array, Callable[[], None]]:
+        """The file as words, and what lets go of the pages that were read, if they may be many."""
+        assert self._file
+        mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+
+        def give_back() -> None:
+            if len(mapped) > _MOST_MAPPED_BYTES:
+                mapped.madvise(mmap.MADV_DONTNEED)
+
+        return np.frombuffer(mapped, np.int64, len(mapped) // 8), give_back
 
     def _write(self, pieces: list[memoryview]) -> int:
         start, size = self._written, sum(_padded(len(piece)) for piece in pieces) + 1

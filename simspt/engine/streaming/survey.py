@@ -11,7 +11,7 @@ from simspt.engine.anchor.waits import with_waits_as_waits
 from simspt.engine.caveats import LeftOut, has_races
 from simspt.engine.run import in_threads
 from simspt.engine.streaming.crews import Asking, LongCrews, Queue, askings
-from simspt.engine.streaming.drift import NOTABLE_DRIFT, unbound_work
+from simspt.engine.streaming.drift import NOTABLE_DRIFT, at_busy_locks, unbound_work
 from simspt.engine.streaming.echoes import LastHolds, call_keys, with_echoed
 from simspt.engine.streaming.errors import WholeRunError
 from simspt.engine.streaming.excerpt import excerpt
@@ -46,6 +46,7 @@ class _Findings(NamedTuple):
     left_out: LeftOut
     sampled: SampledPart | None
     has_races: bool
+    has_busy_lock: bool
     unbound_work: Array
     excerpt: Graph
 
@@ -60,7 +61,7 @@ class Survey:
         self.holds: list[LastHolds] = []  # Those of earlier parts that it has to wait for.
         self.last_echo: dict[int, int] = {}  # By call, the last part that echoes it.
         self.left_out, self._excerpts = LeftOut(), list[Graph]()
-        self.has_races = False
+        self.has_races = self.has_busy_lock = False
         self._unbound_work, self._work_in_step = np.zeros(len(run.threads)), 0.0
         self._last_holds: LastHolds | None = None
         self._filling: dict[str, int] = {}
@@ -173,6 +174,7 @@ class Survey:
             raise WholeRunError("A recording under a budget")
         echo = np.flatnonzero(ops.echo != NONE)
         share = _EXCERPT_OPERATIONS * len(ops) // sum(self.run.sizes)
+        competes = at_busy_locks(part)
         return _Findings(
             counts=own_operations(part),
             echoes=call_keys(ops.thread[echo], ops.echo[echo]),
@@ -185,7 +187,8 @@ class Survey:
             sampled=None if self._sampled is None else SampledPart.of(_settled(part)),
             askings=[] if self.repeats_itself else list(askings(part, number)),
             has_races=has_races(part),
-            unbound_work=unbound_work(part),
+            has_busy_lock=bool(competes.any()),
+            unbound_work=unbound_work(part, competes),
             left_out=LeftOut.of(part),
             excerpt=excerpt(part, share, from_start=bool((ops.kind == OpKind.INIT).any())),
         )
@@ -211,6 +214,7 @@ class Survey:
             self.crews.add(*asking)
         self.left_out = LeftOut(*np.add(self.left_out, found.left_out).tolist())
         self.has_races |= found.has_races
+        self.has_busy_lock |= found.has_busy_lock
         self._unbound_work += found.unbound_work
         self._work_in_step += found.unbound_work.max()
         self._excerpts.append(found.excerpt)

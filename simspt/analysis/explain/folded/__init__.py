@@ -85,6 +85,7 @@ class LongExecution:
             raise WholeRunError("Following a delay")
         if max(replay.run.weights) > 1:
             raise WholeRunError("Explaining parts that stand for others")
+        replay.keep_in_step()
         self.replay, self.change, self.by = replay, change, by
         self.graph, self.machine = replay.graph, change.machine or replay.source
         self._watched = {name: [t.site for t in select(self.graph, name)] for name in watched}
