@@ -8,6 +8,7 @@ from simspt.capture.call_paths import PathBuilder
 from simspt.capture.communicators import Handles
 from simspt.capture.cores import core_of_bursts, cpu_times
 from simspt.capture.counters import counters
+from simspt.capture.deadlines import add_deadlines
 from simspt.capture.messages import add_traffic
 from simspt.capture.naming import Namer
 from simspt.capture.samples import add_samples
@@ -35,7 +36,8 @@ class Assembly:
             trace, spins = add_spins(trace, namer)
             trace, spins = add_wait_loops(trace, namer, spins)
             self.silent = SilentPools(trace, namer, spins)
-        self._draft, self.trace = draft, (trace := self.silent.trace)
+            trace, links, deadlines = add_deadlines(self.silent.trace, namer, self.silent.links)
+        self._draft, self.trace = draft, trace
         queues = PythonQueues(ThreadEvents(trace))
         processes, calls = trace.processes, trace.calls
         hosts = np.unique([process.host for process in processes], return_inverse=True)[1]
@@ -59,7 +61,7 @@ class Assembly:
         draft.add(file_accesses(trace))
         calls.kind[self.traffic.unknown] = OpKind.UNMODELLED
         ops = replace(ops, path=add_samples(trace, paths, draft), kind=calls.kind)
-        draft.add(wake_edges(ops, [self.silent.links, queues.links()]))
+        draft.add(wake_edges(ops, [links, queues.links()]), deadlines)
         draft.add(times := cpu_times(trace), counters(trace, paths, times), paths.table())
         self.ops, left_alone, openmp, self.figures = add_threading(trace, namer, ops, draft)
         self.stranded = np.concatenate([self.traffic.stranded, left_alone])

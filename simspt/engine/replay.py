@@ -181,7 +181,7 @@ class Replay(OneReading):
         baseline = choose_baseline(graph, self.source, self.options.loggops, judge)
         if reading.doubt in (Doubt.GROWTH, Doubt.ABSENT_RANKS):
             other = replace(other, _bursts=cache(partial(self.bursts.with_work_of, graph)))
-        if reading.doubt in (Doubt.POLLS, Doubt.WAIT_LOOPS, Doubt.LOADER):
+        if reading.doubt in (Doubt.POLLS, Doubt.WAIT_LOOPS, Doubt.DEADLINES, Doubt.LOADER):
             other = replace(other, _bursts=cache(partial(Bursts, graph)))
         return replace(other, graph=weighed(graph), baseline=baseline, _dags=Latest())
 

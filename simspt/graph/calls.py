@@ -61,7 +61,7 @@ _CALLS = {
     "mpi_win_flush_local(_all)?": Trait.COMPLETES_LOCALLY | Trait.FLUSHES_LOCALLY,
     "mpi_(win_complete|(wait|test)(all|any|some)?)": Trait.COMPLETES_LOCALLY,
     "mpi_win_sync": Trait.LOOKS_AT_MEMORY,
-    "pthread_(?!spin).*|(sem|futex|mtx|cnd|thrd)_.*|.*wait loop": Trait.SLEEPS,
+    "pthread_(?!spin).*|(sem|futex|mtx|cnd|thrd)_.*|.*(wait loop|deadline)": Trait.SLEEPS,
     "sem_(timed|clock)?wait": Trait.DRAWS,
     "gomp_parallel.*|(pthread|thrd)_(create|.*join.*)|(omp_)?(fork|join)": Trait.ENDS_PHASE,
     "g?omp_barrier.*|gomp_(loop|sections)_end.*|gomp_single_copy_.*": Trait.MEETS_TEAM,
@@ -88,6 +88,8 @@ INCIDENTAL_WAIT = "background job"  # What a shell's wait is called if it may ha
 # No calls, but loops that went on until another thread had done something.
 WAIT_LOOP = "wait loop"
 LIKELY_WAIT_LOOP, POSSIBLE_WAIT_LOOP = f"likely {WAIT_LOOP}", f"possible {WAIT_LOOP}"
+# No calls either, but sleeps until a set time.
+DEADLINE, POSSIBLE_DEADLINE = "deadline", "possible deadline"
 
 BARRIERS = (Kind.BARRIER, Kind.THREAD_BARRIER)
 FROM_ROOT = (Kind.BCAST, Kind.SCATTER)

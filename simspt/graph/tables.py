@@ -204,6 +204,8 @@ class Edges(Table):
     lag: Array = column(np.float64, np.nan, tier=Tier.ESSENTIAL)
     in_doubt: Array = column(np.bool_, False, tier=Tier.ESSENTIAL)  # A reader inferred it.
     is_likely: Array = column(np.bool_, True, tier=Tier.ESSENTIAL)  # Or else only for the bounds.
+    # The call waits for a time of day, which was worked out as the source was entered.
+    is_deadline: Array = column(np.bool_, False, tier=Tier.ESSENTIAL)
 
 
 @dataclass(frozen=True, eq=False)

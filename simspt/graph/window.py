@@ -223,7 +223,7 @@ def _apply(graph: Graph, cut: _Cut, window: str) -> Graph:
         "members": members,
         "holds": holds,
         "accesses": _inside(cut, accesses),
-        "edges": _edges(graph.edges, cut, kept),
+        "edges": _edges(_with_later_origins(graph, cut, kept), cut, kept),
         "samples": _samples(graph, ops, new_index),
         "cpu_times": _usage(graph.cpu_times, graph.ops, ops, new_index),
         "counters": _usage(graph.counters, graph.ops, ops, new_index),
@@ -327,6 +327,20 @@ def _holds(graph: Graph, cut: _Cut) -> Holds:
     release = np.minimum(holds.release, last[thread[holds.release]])
     kept = (release > holds.acquire) & ~cut.before[release]
     return replace(holds, release=release).take(kept)
+
+
+def _with_later_origins(graph: Graph, cut: _Cut, kept: Array) -> Edges:
+    """A deadline that was set before the window counts from its thread's first call inside."""
+    ops, edges = graph.ops, graph.edges
+    rows = np.flatnonzero(edges.is_deadline & cut.before[edges.source] & kept[edges.target])
+    if not len(rows):
+        return edges
+    inside, source, lag = np.flatnonzero(kept & ~cut.before), edges.source.copy(), edges.lag.copy()
+    first = lookup(np.append(inside, len(kept) - 1), np.searchsorted(inside, source[rows]))
+    rows, first = (each[first < edges.target[rows]] for each in (rows, first))
+    lag[rows] -= np.maximum(ops.start[first], cut.opens[first]) - ops.start[source[rows]]
+    source[rows] = first
+    return replace(edges, source=source, lag=lag.clip(0))
 
 
 def _edges(edges: Edges, cut: _Cut, kept: Array) -> Edges:

@@ -15,6 +15,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "deadlines.h"
+
 int __open_2(const char *, int), __open64_2(const char *, int);
 int close_range(unsigned, unsigned, int);
 void closefrom(int);
@@ -118,6 +120,7 @@ void simspt_forget_descriptor(int file)
 {
     if (0 <= file && file < REMEMBERED) known[file].uses_left = 0;
     simspt_forget_file(file);
+    simspt_forget_timer_file(file);
 }
 
 void simspt_note_channel(enum channel_use use, uint64_t key, uint64_t second, uint64_t third)

@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "deadlines.h"
+
 enum { ARGUMENTS = 6, LAST_ERRNO = 4095 };
 
 /* Returns a failure as minus its errno. */
@@ -37,6 +39,8 @@ static long futex(const long *word, uintptr_t return_address)
     struct visit visit;
     bool recorded =
         (waits || wakes) && simspt_enter_sync(&visit, waits ? &wait : &wake, return_address);
+    const struct timespec *limit = waits ? (const struct timespec *)word[3] : NULL;
+    uint64_t since = limit ? simspt_now() : 0;
     long result = enter_kernel(SYS_futex, word);
     if (recorded) {
         bool failed = result < 0 && result != -EAGAIN;
@@ -44,6 +48,8 @@ static long futex(const long *word, uintptr_t return_address)
         uint64_t object = simspt_object(waits ? ACT_DRAW : ACT_GIVE, (uintptr_t)word[0], 0);
         simspt_leave(&visit, failed ? 0 : object);
     }
+    if (limit && result == -ETIMEDOUT && command == FUTEX_WAIT_BITSET)
+        simspt_note_timed_wait(since, limit, simspt_self.depth, return_address);
     errno = saved_errno;
     return result;
 }

@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "deadlines.h"
 #include "python.h"
 #include "python_api.h"
 
@@ -164,6 +165,7 @@ void simspt_before_gil_wait(const void *condition)
     int saved_errno = errno;
     own.is_in_line = true;
     in_line++;
+    simspt_forget_clock_read();
     if (is_recorded()) begin_wait();
     errno = saved_errno;
 }

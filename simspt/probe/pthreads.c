@@ -7,6 +7,7 @@
 #include <semaphore.h>
 #include <stddef.h>
 
+#include "deadlines.h"
 #include "python.h"
 
 #if __GLIBC_PREREQ(2, 30)
@@ -44,7 +45,7 @@
     X(RELEASE, pthread_rwlock_unlock, PLAIN(pthread_rwlock_t))                                \
     X(WAIT, pthread_cond_wait, (pthread_cond_t *object, pthread_mutex_t *mutex),              \
       (object, mutex))                                                                        \
-    X(WAIT, pthread_cond_timedwait,                                                           \
+    X(TIMED_WAIT, pthread_cond_timedwait,                                                     \
       (pthread_cond_t *object, pthread_mutex_t *mutex, const struct timespec *until),         \
       (object, mutex, until))                                                                 \
     X(SIGNAL, pthread_cond_signal, PLAIN(pthread_cond_t))                                     \
@@ -53,7 +54,7 @@
     X(GIVE, sem_post, PLAIN(sem_t))                                                           \
     X(DRAW, sem_wait, PLAIN(sem_t))                                                           \
     X(DRAW, sem_trywait, PLAIN(sem_t))                                                        \
-    X(DRAW, sem_timedwait, TIMED(sem_t))                                                      \
+    X(TIMED_DRAW, sem_timedwait, TIMED(sem_t))                                                \
     X(JOIN, pthread_join, (pthread_t object, void **value), (object, value))                  \
     X(JOIN, pthread_tryjoin_np, (pthread_t object, void **value), (object, value))            \
     X(JOIN, pthread_timedjoin_np,                                                             \
@@ -67,7 +68,7 @@
     X(TAKE, mtx_timedlock, TIMED(pthread_mutex_t))                                      \
     X(RELEASE, mtx_unlock, PLAIN(pthread_mutex_t))                                      \
     X(WAIT, cnd_wait, (pthread_cond_t *object, pthread_mutex_t *mutex), (object, mutex)) \
-    X(WAIT, cnd_timedwait,                                                              \
+    X(TIMED_WAIT, cnd_timedwait,                                                        \
       (pthread_cond_t *object, pthread_mutex_t *mutex, const struct timespec *until),   \
       (object, mutex, until))                                                           \
     X(SIGNAL, cnd_signal, PLAIN(pthread_cond_t))                                        \
@@ -78,8 +79,8 @@
     X(TAKE, pthread_mutex_clocklock, CLOCKED(pthread_mutex_t))          \
     X(TAKE, pthread_rwlock_clockwrlock, CLOCKED(pthread_rwlock_t))      \
     X(SHARE, pthread_rwlock_clockrdlock, CLOCKED(pthread_rwlock_t))     \
-    X(DRAW, sem_clockwait, CLOCKED(sem_t))                              \
-    X(WAIT, pthread_cond_clockwait,                                     \
+    X(TIMED_DRAW, sem_clockwait, CLOCKED(sem_t))                        \
+    X(TIMED_WAIT, pthread_cond_clockwait,                               \
       (pthread_cond_t *object, pthread_mutex_t *mutex, clockid_t clock, \
        const struct timespec *until),                                   \
       (object, mutex, clock, until))
@@ -192,6 +193,21 @@ enum { CONDITION_FLAGS = offsetof(pthread_cond_t, __data.__mutex) / 4 };
 #define DRAW(real) \
     SHARED(ACT_DRAW, real) SYNC(true, real, polled(!result) ? drawn(object, RETURN_ADDRESS) : 0)
 #define JOIN(real) SYNC(true, real, polled(!result) ? simspt_object(ACT_JOIN, object, 0) : 0)
+
+/* `ran_out` may look at `failure`. */
+#define UNTIL(real, ran_out)                                                        \
+    __extension__({                                                                 \
+        uint64_t since = simspt_now();                                              \
+        int failure = real;                                                         \
+        if (ran_out) simspt_note_timed_wait(since, until, depth, RETURN_ADDRESS);   \
+        failure;                                                                    \
+    })
+#define TIMED_WAIT(real)           \
+    int depth = simspt_self.depth; \
+    WAIT(UNTIL(real, failure && failure != EINVAL && !is_of_gil(mutex)))
+#define TIMED_DRAW(real)           \
+    int depth = simspt_self.depth; \
+    DRAW(UNTIL(real, failure && errno == ETIMEDOUT))
 
 /* Python's conditions hand a global lock around, and its semaphores are locks. */
 static bool is_interpreter(uintptr_t address)

@@ -50,7 +50,8 @@ struct visit;
 bool simspt_enter_python(struct visit *visit, struct call *call, uintptr_t caller);
 void simspt_leave_python(const struct visit *visit, uint64_t object);
 
-/* python_locks.c, python_queues.c. Under the global lock. */
+/* python_locks.c, python_queues.c, python_timers.c. Under the global lock. */
+void simspt_watch_asyncio(void *base_events);
 void simspt_watch_python_locks(void);
 bool simspt_watch_python_modules(void); /* Those imported since. Returns whether any are to come. */
 

@@ -36,6 +36,8 @@ struct python_spec { const char *name; int size, item_size, flags; struct python
     X(void *, PyDict_GetItem, (void *, void *))              \
     X(void *, PyDict_GetItemString, (void *, const char *))  \
     X(void *, PySys_GetObject, (const char *))               \
+    X(double, PyFloat_AsDouble, (void *))                    \
+    X(void *, PyObject_CallFunctionObjArgs, (void *, ...))   \
     X(long, PyLong_AsLong, (void *))                         \
     X(const char *, PyUnicode_AsUTF8, (void *))              \
     X(void *, PyUnicode_InternFromString, (const char *))    \

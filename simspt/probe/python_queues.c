@@ -207,6 +207,7 @@ static void watch(const char *name, void *module)
         void *owner = each->type ? simspt_python_attribute(module, each->type) : module;
         simspt_wrap_function(owner, each->method, on_method, each);
     }
+    if (!strcmp(name, "asyncio.base_events")) simspt_watch_asyncio(module);
     if (strcmp(name, "_queue")) return;
     void *type = simspt_python_attribute(module, "SimpleQueue");
 #define REPLACE(name, act) next_##name = simspt_replace_method(type, #name, on_##name);
@@ -218,7 +219,7 @@ bool simspt_watch_python_modules(void)
     /* A module is ready once it has defined `last`. */
     static struct { const char *name, *last; void *key; bool is_watched; } awaited[] = {
         {"threading", "Thread"}, {"_queue", "SimpleQueue"}, {"queue", "LifoQueue"},
-        {FUTURES, "Executor"},
+        {FUTURES, "Executor"}, {"asyncio.base_events", "BaseEventLoop"},
     };
     void *modules = py.PySys_GetObject("modules");
     bool any_left = false;

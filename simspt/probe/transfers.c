@@ -15,6 +15,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "deadlines.h"
+
 /* A read of nothing is not the end of a channel, and a peek takes nothing from it. */
 #define FROM(takes) (takes) ? file : -1, -1
 #define TO -1, file
@@ -54,27 +56,32 @@
       (int from, off64_t *from_at, int to, off64_t *to_at, size_t size, unsigned flags),           \
       (from, from_at, to, to_at, size, flags), from, to)
 
-/* X(name, what it is recorded as, parameters, arguments, whether it is more than a sleep) */
+/* In nanoseconds, or negative for ever. */
+#define MS (ms * INT64_C(1000000))
+#define SPEC (time ? (int64_t)simspt_nanoseconds(time) : -1)
+#define VAL (time ? (int64_t)((uint64_t)time->tv_sec * 1000000 + (uint64_t)time->tv_usec) * 1000 : -1)
+
+/* X(name, what it is recorded as, parameters, arguments, whether it is more than a sleep, time-out) */
 #define EACH_POLL(X)                                                                              \
-    X(poll, poll, (struct pollfd *files, nfds_t count, int ms), (files, count, ms), count)        \
+    X(poll, poll, (struct pollfd *files, nfds_t count, int ms), (files, count, ms), count, MS)    \
     X(__poll_chk, poll, (struct pollfd *files, nfds_t count, int ms, size_t room),                \
-      (files, count, ms, room), count)                                                            \
+      (files, count, ms, room), count, MS)                                                        \
     X(ppoll, ppoll,                                                                               \
       (struct pollfd *files, nfds_t count, const struct timespec *time, const sigset_t *mask),    \
-      (files, count, time, mask), count || mask)                                                  \
+      (files, count, time, mask), count || mask, SPEC)                                            \
     X(select, select, (int count, fd_set *in, fd_set *out, fd_set *odd, struct timeval *time),    \
-      (count, in, out, odd, time), count)                                                         \
+      (count, in, out, odd, time), count, VAL)                                                    \
     X(pselect, pselect,                                                                           \
       (int count, fd_set *in, fd_set *out, fd_set *odd, const struct timespec *time,              \
        const sigset_t *mask),                                                                     \
-      (count, in, out, odd, time, mask), count || mask)                                           \
+      (count, in, out, odd, time, mask), count || mask, SPEC)                                     \
     X(epoll_wait, epoll_wait, (int file, struct epoll_event *events, int count, int ms),          \
-      (file, events, count, ms), true)                                                            \
+      (file, events, count, ms), true, MS)                                                        \
     X(epoll_pwait, epoll_pwait,                                                                   \
       (int file, struct epoll_event *events, int count, int ms, const sigset_t *mask),            \
-      (file, events, count, ms, mask), true)                                                      \
-    X(sigsuspend, sigsuspend, (const sigset_t *mask), (mask), true)                               \
-    X(pause, pause, (void), (), true)
+      (file, events, count, ms, mask), true, MS)                                                  \
+    X(sigsuspend, sigsuspend, (const sigset_t *mask), (mask), true, -1)                           \
+    X(pause, pause, (void), (), true, -1)
 
 ssize_t __read_chk(int, void *, size_t, size_t), __recv_chk(int, void *, size_t, size_t, int);
 int __poll_chk(struct pollfd *, nfds_t, int, size_t);
@@ -134,6 +141,7 @@ bool simspt_before_close(struct visit *visit, struct call *call, int file, uintp
 #define ON_FILE_sendmsg ON_FILE_recv
 
 /* An eventfd's count is the data of a plain read or write. */
+#define FIRST(first, ...) first
 #define SECOND(first, second, ...) second
 
 #define TRANSFER(function, name, parameters, arguments, ...)                               \
@@ -143,10 +151,13 @@ bool simspt_before_close(struct visit *visit, struct call *call, int file, uintp
         struct transfer it;                                                                \
         bool recorded = simspt_before_transfer(&it, &call, __VA_ARGS__, RETURN_ADDRESS);   \
         struct file_call on_file = simspt_before_file(ON_FILE_##name);                     \
+        int timer = strcmp(#name, "read") ? -1 : FIRST arguments;                          \
+        uint64_t since = simspt_is_timer_file(timer) ? simspt_now() : 0;                   \
         ssize_t bytes = NEXT(function) arguments;                                          \
         simspt_after_file(&on_file, bytes, RETURN_ADDRESS);                                \
         if (!strcmp(#name, "read") || !strcmp(#name, "write"))                             \
             it.data = (const void *)(uintptr_t)SECOND arguments;                           \
+        if (since && bytes > 0) simspt_note_ticks(timer, since, it.data);                  \
         if (recorded) simspt_after_transfer(&it, bytes);                                   \
         return bytes;                                                                      \
     }
@@ -175,14 +186,19 @@ static void leave_poll(const struct visit *visit, int ready)
     simspt_leave_common(visit);
 }
 
-#define POLL(function, name, parameters, arguments, waits)                             \
+#define POLL(function, name, parameters, arguments, waits, limit)                      \
     EXPORT int function parameters                                                     \
     {                                                                                  \
         static struct call call = COMMON_CALL(#name);                                  \
         struct visit visit;                                                            \
+        int64_t timeout = simspt_self.depth ? 0 : limit;                               \
+        bool sleeps = !(waits) && timeout > 0;                                         \
         bool recorded = (waits) && simspt_enter_common(&visit, &call, RETURN_ADDRESS); \
+        uint64_t since = sleeps ? simspt_begin_sleep() : timeout ? simspt_now() : 0;   \
         int ready = NEXT(function) arguments;                                          \
         if (recorded) leave_poll(&visit, ready);                                       \
+        if (timeout) simspt_note_poll(since, timeout, !ready, RETURN_ADDRESS);         \
+        if (sleeps) simspt_charge_sleep(RETURN_ADDRESS, since);                        \
         return ready;                                                                  \
     }
 EACH_POLL(POLL)

@@ -14,6 +14,7 @@ from simspt.support.arrays import NONE, Array, group_ids, starts_run
 ACT_SHIFT, _EXTRA_SHIFT = 48, 52
 PYTHON_LOCK = 2047  # In place of what is left in a semaphore.
 _SHARED_OBJECT = 3
+_AT_ONCE_NS = 200_000
 _DETAIL = np.dtype(
     {
         "names": ["type", "kind", "key", "second", "third", "fourth", "fifth"],
@@ -166,6 +167,7 @@ def _with_one_wait_a_loop(events: ThreadEvents) -> Trace:
     again = (np.diff(waits.op) == 1) & (np.diff(waits.key) == 0)
     again &= np.diff(calls.caller[waits.op]) == 0
     again &= np.diff(calls.thread[waits.op]) == 0
+    again &= (waits.kind[:-1] == 0) | (calls.work[waits.op[1:]] < _AT_ONCE_NS)  # Or it keeps time.
     if not again.any():
         return events.trace
     loop = np.cumsum(np.append(True, ~again))

@@ -30,6 +30,7 @@ class Doubt(Enum):
     SHORT_SPINS = "who waited for whom in spins that are shorter than the sampling period"
     WAIT_LOOPS = "whether a loop that sleeps, times out or tests a flag waits for another thread"
     LOOP_ENDS = "who ended a loop that sleeps, times out or tests a flag"
+    DEADLINES = "whether a sleep lasts until a deadline or for a fixed time"
     CHILDREN = "whether a script waits for a background job that had already ended"
     FUTEXES = "who needed a latch, a semaphore or an atomic flag that was ready in time"
     WAKING = "how long threads would take to wake, once they wait more or less often"

@@ -7,6 +7,7 @@ import numpy as np
 from simspt.engine.anchor.absent_ranks import with_settled_absences
 from simspt.engine.anchor.blocking import with_settled_blocking
 from simspt.engine.anchor.children import with_settled_children
+from simspt.engine.anchor.deadlines import with_settled_deadlines
 from simspt.engine.anchor.futexes import with_settled_futexes
 from simspt.engine.anchor.leeway import with_settled_growth
 from simspt.engine.anchor.loaders import with_settled_loaders
@@ -32,6 +33,7 @@ def _with_all_settled(graph: Graph, judge: Judge) -> Graph:
     for rule in (
         with_settled_growth,
         with_settled_loaders,
+        with_settled_deadlines,
         _with_settled_edges,
         with_settled_absences,
         with_settled_polls,

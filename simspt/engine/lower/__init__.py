@@ -27,6 +27,7 @@ _MODELLED = (
     "cpu_times",
     "device_work",
     "edges.in_doubt",
+    "edges.is_deadline",
     "edges.is_likely",
     "edges.lag",
     "group_transfers",

@@ -38,7 +38,7 @@ from simspt.kernels.dag import Costs, TaskDag
 from simspt.machine.machine import Machine
 from simspt.support.arrays import NONE, Array
 
-OF_BURSTS: tuple[Doubt, ...] = (Doubt.POLLS, Doubt.WAIT_LOOPS, Doubt.LOADER)
+OF_BURSTS: tuple[Doubt, ...] = (Doubt.POLLS, Doubt.WAIT_LOOPS, Doubt.DEADLINES, Doubt.LOADER)
 
 
 class Seams(NamedTuple):

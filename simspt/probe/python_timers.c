@@ -1,0 +1,55 @@
+/* The timers of asyncio. Its loop sleeps only until the next, so the sleeps alone do not show them. */
+#include "deadlines.h"
+
+#include "python.h"
+#include "python_api.h"
+
+static void *tasks;
+
+/* 0 if the timer does not say. */
+static uint64_t due_time(void *timer)
+{
+    void *when = simspt_python_attribute(timer, "_when");
+    double seconds = when ? py.PyFloat_AsDouble(when) : 0;
+    if (seconds < 0) py.PyErr_Clear();
+    return 0 < seconds && seconds < 1e9 ? (uint64_t)(seconds * 1e9 + 0.5) : 0;
+}
+
+static uintptr_t running_task(void *loop)
+{
+    void *ask = simspt_python_attribute(tasks, "current_task");
+    void *task = ask ? py.PyObject_CallFunctionObjArgs(ask, loop, NULL) : NULL;
+    if (!task) return py.PyErr_Clear(), 0;
+    py.Py_DecRef(task);
+    return task == py._Py_NoneStruct ? 0 : (uintptr_t)task;
+}
+
+static void *on_call_at(const void *unused, void *function, void *arguments, void *keywords)
+{
+    (void)unused;
+    void *timer = py.PyObject_Call(function, arguments, keywords);
+    uint64_t due = timer ? due_time(timer) : 0;
+    if (due) {
+        uintptr_t task = running_task(py.PyTuple_GetItem(arguments, 0));
+        simspt_set_loop_timer((uintptr_t)timer, due, task, simspt_python_user());
+    }
+    return timer;
+}
+
+static void *on_run(const void *unused, void *function, void *arguments, void *keywords)
+{
+    (void)unused;
+    void *timer = py.PyTuple_Size(arguments) ? py.PyTuple_GetItem(arguments, 0) : NULL;
+    uint64_t due = due_time(timer);
+    if (due) simspt_fire_loop_timer((uintptr_t)timer, due);
+    return py.PyObject_Call(function, arguments, keywords);
+}
+
+void simspt_watch_asyncio(void *base_events)
+{
+    tasks = simspt_python_attribute(base_events, "tasks");
+    void *events = simspt_python_attribute(base_events, "events");
+    if (simspt_wrap_function(simspt_python_attribute(events, "TimerHandle"), "_run", on_run, NULL))
+        simspt_wrap_function(simspt_python_attribute(base_events, "BaseEventLoop"), "call_at",
+                             on_call_at, NULL);
+}
