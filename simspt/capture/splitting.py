@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.capture.trace import Calls, Trace, is_timed
-from simspt.support.arrays import Array, lookup
+from simspt.support.arrays import Array, lookup, starts_run
 
 
 class UnseenCalls(NamedTuple):
@@ -27,6 +27,10 @@ class BurstClock:
         calls, samples = trace.calls, trace.samples
         self.trace = trace
         self.began = trace.burst_start
+        # A thread's first burst is known only by its work, which leaves the samples' cost out.
+        is_first = starts_run(calls.thread)[trace.sample_op]
+        cost = (samples["late"] + samples["handling"])[is_first]
+        np.subtract.at(self.began, trace.sample_op[is_first], cost.astype(float))
         # The stretch of time that each sample fills.
         self.since = samples["time"] - samples["late"] - samples["weight"] * is_timed(samples)
         self.until = samples["time"] + samples["handling"]

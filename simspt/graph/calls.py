@@ -16,6 +16,8 @@ class Trait(Flag):
     POLLS = auto()  # It returns at once, whether or not its message has come.
     RETRIES = auto()  # Timing decides how often a program makes it.
     TAKES_FIRST = auto()  # Of several requests, it completes whichever is done first.
+    TAKES_ANY = auto()  # Likewise of the results of jobs, in Python.
+    RELAYS = auto()  # A library's thread makes it for a result that it has just received.
     MAY_NOT_WAIT = auto()  # A collective whose kind and size do not say whom each member needs.
     WAITS_IN_PART = auto()  # A barrier in which some members may wait though others do not.
     USES_STORAGE = auto()  # Whatever of its time is not waiting belongs to the file system.
@@ -75,6 +77,9 @@ _CALLS = {
     "omp_sections": Trait.RUNS_SECTIONS,
     "gomp_ordered_start|__kmpc_ordered": Trait.TAKES_TURN,
     "omp_end_work": Trait.ENDS_WORK,
+    r"as_completed|wait for first|imap_unordered|(simple)?queue\.get|semaphore\.acquire"
+    "|epoll_p?wait|poll|read": Trait.TAKES_ANY,
+    r"future\.set_(result|exception)|imap(unordered)?iterator\._set": Trait.RELAYS,
     "spin": Trait.SPINS,
     "store": Trait.STORES,
     "(pthread_cond|cnd)_(timed|clock)?wait|futex_.*": Trait.RETRIES,

@@ -206,6 +206,8 @@ class Edges(Table):
     is_likely: Array = column(np.bool_, True, tier=Tier.ESSENTIAL)  # Or else only for the bounds.
     # The call waits for a time of day, which was worked out as the source was entered.
     is_deadline: Array = column(np.bool_, False, tier=Tier.ESSENTIAL)
+    # Replay sets it where the target takes whichever source with that number comes next.
+    mailbox: Array = column(np.int32, NONE, tier=Tier.ADVISORY)
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,6 +53,7 @@ static void note_set(enum timer_kind kind, uint64_t key, uintptr_t caller, uint6
 /* Failed polls that are merged lose their times, so the next is merged with none before it. */
 static void note_due(uint64_t key, uint64_t since, uint64_t until, uint64_t ticks)
 {
+    if (simspt_self.watches_core) simspt_look_at_core(since, simspt_now());
     simspt_note(&(struct record){RECORD_TIMER_DUE, .word = {key, since, until, ticks}});
     simspt_self.poll_sites = 0;
 }
@@ -200,8 +201,9 @@ EXPORT int timerfd_settime(int file, int flags, const struct itimerspec *value,
     int failed = next(file, flags, value, before), saved_errno = errno;
     if (failed || file >= TIMER_FILES || simspt_self.depth || !is_recording()) return failed;
     struct itimerspec set = {0};
+    uint64_t now = simspt_now(); /* First, so that no tick comes before it seems due. */
     timerfd_gettime(file, &set);
-    uint64_t now = simspt_now(), length = simspt_nanoseconds(&set.it_value);
+    uint64_t length = simspt_nanoseconds(&set.it_value);
     uint64_t interval = simspt_nanoseconds(&set.it_interval);
     timer_files[file] = (struct timer_file){now + length, interval};
     simspt_self.depth++;

@@ -31,6 +31,7 @@ struct python_spec { const char *name; int size, item_size, flags; struct python
     X(void *, PyObject_Call, (void *, void *, void *))       \
     X(void *, PyObject_Repr, (void *))                       \
     X(void *, PySequence_Tuple, (void *))                    \
+    X(ssize_t, PyObject_Size, (void *))                      \
     X(ssize_t, PyTuple_Size, (void *))                       \
     X(void *, PyTuple_GetItem, (void *, ssize_t))            \
     X(void *, PyDict_GetItem, (void *, void *))              \

@@ -10,7 +10,7 @@
 /* Up to WAIT, as PythonCall in capture/threads/events.py. */
 enum role {
     PUT, GET, TASK_DONE, JOIN, SET, WAIT, COLLECT, LOOK, RUN_CALLBACKS, DRAW, GIVE, MEET,
-    KEEP_BOOKS,
+    KEEP_BOOKS, PASS_ON, TAKE_NEXT,
 };
 
 enum { SAME_LOOK_NS = 50000 };
@@ -23,6 +23,7 @@ static struct watched {
 #define METHOD(module, type, method, role) \
     {module, type, method, role, {.name = type "." method, .kind = OP_SYNC}}
 #define FUTURES "concurrent.futures._base"
+#define POOL "multiprocessing.pool"
     METHOD("threading", "Event", "set", SET),
     METHOD("threading", "Event", "wait", WAIT),
     METHOD("threading", "Event", "is_set", LOOK),
@@ -43,6 +44,14 @@ static struct watched {
     METHOD(FUTURES, "Future", "done", LOOK),
     METHOD(FUTURES, "Future", "result", WAIT),
     METHOD(FUTURES, "Future", "exception", WAIT),
+    METHOD("asyncio.locks", "Semaphore", "release", KEEP_BOOKS),
+    METHOD("asyncio.queues", "Queue", "get_nowait", KEEP_BOOKS),
+    {"asyncio.tasks", NULL, "_wait", KEEP_BOOKS, {.name = "asyncio.wait", .kind = OP_SYNC}},
+    METHOD(POOL, "IMapIterator", "_set", PASS_ON),
+    METHOD(POOL, "IMapUnorderedIterator", "_set", PASS_ON),
+    {POOL, "IMapUnorderedIterator", "__next__", TAKE_NEXT,
+     {.name = "imap_unordered", .kind = OP_SYNC}},
+    {POOL, "IMapIterator", "__next__", TAKE_NEXT, {.name = "imap", .kind = OP_SYNC}},
     {FUTURES, "DoneAndNotDoneFutures", "__new__", COLLECT, {.name = "wait", .kind = OP_SYNC}},
     {FUTURES, NULL, "_yield_finished_futures", COLLECT, {.name = "as_completed", .kind = OP_SYNC}},
 };
@@ -138,6 +147,38 @@ static void *look(struct call *call, void *function, void *arguments, void *keyw
     return result;
 }
 
+/* An iterator's results are known by their numbers, so each is like a future of its own. */
+static void note_result(enum role role, void *iterator, long number)
+{
+    note(role, (void *)((uintptr_t)iterator ^ (uintptr_t)(number + 1) << ACT_SHIFT), NULL, 0);
+}
+
+static long length_of(void *items)
+{
+    ssize_t length = items ? py.PyObject_Size(items) : 0;
+    if (length < 0) py.PyErr_Clear();
+    return length < 0 ? 0 : (long)length;
+}
+
+static long number_of_result(const struct watched *method, void *arguments)
+{
+    void *iterator = argument(arguments, 0), *number = argument(arguments, 1);
+    if (method->role == TAKE_NEXT)
+        return count_in(iterator, "_index") - length_of(simspt_python_attribute(iterator, "_items"));
+    if (!number || strstr(method->type, "Unordered")) return count_in(iterator, "_index");
+    long given = py.PyLong_AsLong(number);
+    if (given < 0) py.PyErr_Clear();
+    return given;
+}
+
+/* Futures that are left over show that `wait` was content with the first. */
+static struct call *call_of(struct watched *method, void *arguments)
+{
+    static struct call for_first = {.name = "wait for first", .kind = OP_SYNC};
+    bool is_wait = method->role == COLLECT && method->type;
+    return is_wait && length_of(argument(arguments, 2)) ? &for_first : &method->call;
+}
+
 static void *on_method(const void *data, void *function, void *arguments, void *keywords)
 {
     struct watched *method = (struct watched *)data;
@@ -147,11 +188,12 @@ static void *on_method(const void *data, void *function, void *arguments, void *
     if (role == SET && setting) note(SET, argument(arguments, 0), NULL, 0); /* A waiter's event. */
     if (role == LOOK) return look(&method->call, function, arguments, keywords);
     if (role == GET) end_job();
-    if (role == RUN_CALLBACKS || !enter(&visit, &method->call))
+    if (role == RUN_CALLBACKS || !enter(&visit, call_of(method, arguments)))
         return py.PyObject_Call(function, arguments, keywords);
     void *object = argument(arguments, 0), *item = argument(arguments, 1);
     if (role == COLLECT) note_finished(method->type ? item : object);
     if (role == SET) note(SET, object, NULL, 0), setting = &visit;
+    long number = role == PASS_ON || role == TAKE_NEXT ? number_of_result(method, arguments) : 0;
     void *result = py.PyObject_Call(function, arguments, keywords);
     if (role == SET && setting != &visit) return result;
     setting = NULL;
@@ -159,6 +201,9 @@ static void *on_method(const void *data, void *function, void *arguments, void *
     bool is_futures = !strcmp(method->module, FUTURES); /* It also raises what its job raised. */
     bool succeeded = is_futures || (result && (role == GET || result != py._Py_FalseStruct));
     uint64_t act = 0;
+    if (role == PASS_ON || (role == TAKE_NEXT && result))
+        note_result(role == PASS_ON ? SET : WAIT, object, number);
+    succeeded |= role == TAKE_NEXT || role == KEEP_BOOKS;
     if (role == GET && (result || !simspt_self.polling)) note(GET, object, result, !result);
     if (succeeded) {
         if (role == PUT) note(PUT, object, item, count_in(object, "maxsize"));
@@ -220,6 +265,8 @@ bool simspt_watch_python_modules(void)
     static struct { const char *name, *last; void *key; bool is_watched; } awaited[] = {
         {"threading", "Thread"}, {"_queue", "SimpleQueue"}, {"queue", "LifoQueue"},
         {FUTURES, "Executor"}, {"asyncio.base_events", "BaseEventLoop"},
+        {"asyncio.locks", "BoundedSemaphore"}, {"asyncio.queues", "LifoQueue"},
+        {"asyncio.tasks", "_wait"}, {POOL, "ThreadPool"},
     };
     void *modules = py.PySys_GetObject("modules");
     bool any_left = false;

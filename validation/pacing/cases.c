@@ -17,7 +17,7 @@
 #include <mpi.h>
 #endif
 
-enum { TURNS = 20, MS = 1000000, PERIOD = 12 * MS, STEPS_A_MS = 400000 };
+enum { TURNS = 20, MS = 1000000, PERIOD = 12 * MS, STEPS_A_MS = 550000 };
 
 static double share;
 static const char *way;
@@ -130,7 +130,9 @@ int main(int count, char **words)
     return MPI_Finalize();
 #endif
     pthread_t thread;
-    if (is("producer") || is("condition")) {
+    if (is("changed") || is("other")) {
+        (is("other") ? other : changed)(is("other") ? share : 1);
+    } else if (is("producer") || is("condition")) {
         pthread_create(&thread, NULL, loop, NULL);
         for (int turn = 0; is("producer") && turn < TURNS; turn++) sem_wait(&ready), other(5);
         pthread_join(thread, NULL);

@@ -128,5 +128,7 @@ async def async_polling():
         await asyncio.sleep(0.004)
 
 
+began = time.perf_counter()
 if running := globals()[sys.argv[1]]():
     asyncio.run(running)
+print(time.perf_counter() - began)

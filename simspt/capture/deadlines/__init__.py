@@ -101,25 +101,31 @@ def _within_later_waits(plain: _Deadlines, is_ticker: Array, counts: Array) -> _
 def _places(trace: Trace, found: _Deadlines) -> tuple[Array, Array, Array]:
     """Each one's operation, whether it is that one's call, and whether no wait loop has taken it."""
     calls, middle = trace.calls, (found.since + found.until) / 2
-    op = search_by_thread(calls.thread, calls.end, found.thread, middle).clip(max=len(calls.end) - 1)
+    op = search_by_thread(calls.thread, calls.end, found.thread, middle).clip(
+        max=len(calls.end) - 1
+    )
     start, end, length = calls.start[op], calls.end[op], found.until - found.since
-    in_call = start < middle
+    in_call, began = start < middle, BurstClock(trace).began[op]
     is_call = (calls.outcome[op] == OpFlag.POLL_FAILED) | (end - start < length + _AROUND_NS)
     is_call &= (calls.kind[op] == OpKind.SYNC) & (calls.visits[op] == 1) & (length > 0)
-    is_work = (found.until < start + _AROUND_NS) & (found.since > trace.burst_start[op] - _AROUND_NS)
+    is_work = (found.until < start + _AROUND_NS) & (found.since > began - _AROUND_NS)
     is_work &= calls.work[op] >= length / 2
     is_loop = np.char.endswith(trace.names, WAIT_LOOP)[calls.name[op]]
     is_intact = np.where(in_call, is_call, is_work) & ~is_loop & (calls.thread[op] == found.thread)
     return op, in_call, is_intact
 
 
-def _spliced(trace: Trace, found: _Deadlines, op: Array, in_call: Array) -> tuple[Trace, Array, Edges]:
+def _spliced(
+    trace: Trace, found: _Deadlines, op: Array, in_call: Array
+) -> tuple[Trace, Array, Edges]:
     """With an operation for each origin and each sleep. Also where the old ones are now."""
     trace = replace(trace, names=[*trace.names, DEADLINE, POSSIBLE_DEADLINE])
     clock, calls = BurstClock(trace), trace.calls
     wait, first = group_ids(op, found.since, found.until)
     is_work = np.bincount(wait, found.certainty > Certainty.POSSIBLE)[wait] == 0
-    since, until = (np.clip(t, clock.began[op], calls.start[op]) for t in (found.since, found.until))
+    since, until = (
+        np.clip(t, clock.began[op], calls.start[op]) for t in (found.since, found.until)
+    )
     sleeps = first[~in_call[first]]
     kept = sleeps[is_work[sleeps]]  # They stay work, between two operations with no call.
     counts = np.flatnonzero(~np.isnan(found.origin))
@@ -138,10 +144,13 @@ def _spliced(trace: Trace, found: _Deadlines, op: Array, in_call: Array) -> tupl
             end=until[sleeps],
         ),
     )
-    new = _apart(UnseenCalls(*map(np.concatenate, zip(*parts, strict=True))))
-    order = np.lexsort((new.end, new.start, new.op))
-    is_asleep = _are_asleep(trace, found.take(sleeps[~is_work[sleeps]]))
-    trace, moved, added = clock.split(UnseenCalls(*(column[order] for column in new)))
+    new = UnseenCalls(*map(np.concatenate, zip(*parts, strict=True)))
+    is_origin = np.arange(len(new.op)) < len(each)  # A turn begins as the one before it ends.
+    order = np.lexsort((is_origin, new.end, new.start, new.op))
+    clock = BurstClock(
+        trace.with_samples(~_are_asleep(trace, found.take(sleeps[~is_work[sleeps]])))
+    )
+    trace, moved, added = clock.split(_apart(UnseenCalls(*(column[order] for column in new))))
     added, calls = added[np.argsort(order)], trace.calls
     target = moved[op]
     target[sleeps] = added[len(none) :]
@@ -160,7 +169,7 @@ def _spliced(trace: Trace, found: _Deadlines, op: Array, in_call: Array) -> tupl
         is_deadline=np.array(True),
     )
     is_ordered = (source < target) | (calls.thread[source] != calls.thread[target])
-    return trace.with_samples(~is_asleep), moved, edges.take(is_ordered)
+    return trace, moved, edges.take(is_ordered)
 
 
 def _in_bursts(clock: BurstClock, thread: Array, time: Array) -> tuple[Array, Array]:
@@ -174,12 +183,9 @@ def _in_bursts(clock: BurstClock, thread: Array, time: Array) -> tuple[Array, Ar
 
 def _apart(new: UnseenCalls) -> UnseenCalls:
     """What would begin inside a sleep follows it instead."""
-    order = np.lexsort((new.end, new.start, new.op))
-    reached = np.maximum.accumulate((new.op + 1j * new.end)[order]).imag
-    start, end = np.empty((2, len(order)))
-    earliest = np.where(starts_run(new.op[order]), -np.inf, np.roll(reached, 1))
-    start[order], end[order] = np.maximum(new.start[order], earliest), reached
-    return new._replace(start=start, end=end)
+    reached = np.maximum.accumulate(new.op + 1j * new.end).imag
+    earliest = np.where(starts_run(new.op), -np.inf, np.roll(reached, 1))
+    return new._replace(start=np.maximum(new.start, earliest), end=reached)
 
 
 def _are_asleep(trace: Trace, sleeps: _Deadlines) -> Array:

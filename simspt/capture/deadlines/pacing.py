@@ -143,9 +143,13 @@ class SleepSeries:
         timers, asked = self._timers, self._timers.asked
         is_chosen = _is_round(asked, below=_AT_ONCE_NS / 2 * (self._spread < _AT_ONCE_NS / 2))
         may_be = self._knows_time & (~is_chosen | (self._is_coarse and len(asked) >= _FEWEST))
-        starts = np.column_stack([self._starts[:, :-1], np.tile(self._starts[0, :-1], (len(asked), 1))])
+        starts = np.column_stack(
+            [self._starts[:, :-1], np.tile(self._starts[0, :-1], (len(asked), 1))]
+        )
         ahead = self._due[:, None] - starts
-        is_whole = (np.abs(ahead - np.rint(ahead / _MS) * _MS) < _EXACT_NS / 2) & ~is_chosen[:, None]
+        is_whole = (np.abs(ahead - np.rint(ahead / _MS) * _MS) < _EXACT_NS / 2) & ~is_chosen[
+            :, None
+        ]
         is_steady = len(asked) >= _FEWEST and self._spread < _AT_ONCE_NS / 2 and not self._is_coarse
         if not may_be.any() or is_steady:
             return None

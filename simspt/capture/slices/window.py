@@ -23,7 +23,19 @@ from simspt.graph.tables import OpKind
 from simspt.support.arrays import Array
 
 NEVER = np.iinfo(np.int64).max
-_NOTES_ON_BURSTS = (45, 46, 47, 58, 66, 67, 68, 74, 90, 91, 92)  # Of cores, files, timers and so on.
+_NOTES_ON_BURSTS = (
+    45,
+    46,
+    47,
+    58,
+    66,
+    67,
+    68,
+    74,
+    90,
+    91,
+    92,
+)  # Of cores, files, timers and so on.
 _CUTTABLE = {
     *range(RecordType.LOCK),
     RecordType.PATH,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.engine.anchor.asks import Asks, at_counters, at_mutexes, at_semaphores, of_a_master
+from simspt.engine.anchor.collectors import with_result_handlers
 from simspt.engine.anchor.dealing import with_loose_ends
 from simspt.engine.anchor.event_loops import with_event_loops
 from simspt.engine.anchor.readings import Doubt, Judge
@@ -69,7 +70,7 @@ def with_inferred_pools(
     for finder in range(len(_FINDERS)):
         if spells := _spells(graph, finder):
             graph = with_pools(graph, *spells.pools((signs or Spells.signs)(spells)))
-    return with_event_loops(graph)
+    return with_result_handlers(with_event_loops(graph))
 
 
 def all_spells(graph: Graph) -> Iterator["Spells"]:

@@ -7,6 +7,7 @@ import numpy as np
 from simspt.engine.anchor.absent_ranks import with_settled_absences
 from simspt.engine.anchor.blocking import with_settled_blocking
 from simspt.engine.anchor.children import with_settled_children
+from simspt.engine.anchor.collectors import with_settled_collectors
 from simspt.engine.anchor.deadlines import with_settled_deadlines
 from simspt.engine.anchor.futexes import with_settled_futexes
 from simspt.engine.anchor.leeway import with_settled_growth
@@ -46,6 +47,7 @@ def _with_all_settled(graph: Graph, judge: Judge) -> Graph:
         with_settled_blocking,
         with_settled_jobs,
         with_settled_pools,
+        with_settled_collectors,
         with_settled_futexes,
     ):
         graph = rule(graph, judge)

@@ -109,7 +109,8 @@ def _signals(graph: Graph, sleeps: Array) -> Array:
     ops, edges = graph.ops, graph.edges
     in_task = lookup(graph.pools.kind[graph.jobs.pool] != PoolKind.QUEUE, ops.job, False)
     may_sleep = sleeps & ~in_task & ~among(len(ops), graph.members.done) & ~graph.opens_thread
-    return np.asarray((edges.kind == EdgeKind.WAKES) & may_sleep[edges.target] & ~edges.is_deadline)
+    is_signal = (edges.kind == EdgeKind.WAKES) & ~edges.is_deadline & (edges.mailbox == NONE)
+    return np.asarray(is_signal & may_sleep[edges.target])
 
 
 def _at_locks(graph: Graph, own: Array, is_mutex: Array) -> _Seen:

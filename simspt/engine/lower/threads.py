@@ -6,6 +6,7 @@ import numpy as np
 
 from simspt.engine.anchor.threads import first_starts, start_lags, starts_thread
 from simspt.engine.anchor.wakeups import Sleepers, Wakeups
+from simspt.engine.lower.collectors import lay_collectors
 from simspt.engine.lower.links import MpiLayout
 from simspt.graph.gil import gil_holds, switch_interval
 from simspt.graph.grants import recorded_grants
@@ -38,6 +39,7 @@ def lay_threads(
     target = np.where(edges.kind == EdgeKind.WAKES, woken[edges.target], work[edges.target])
     target[starts] = builder.tasks(int(starts.sum()), start_lags(graph, starts), FIXED)
     builder.after_end(target[starts], work[edges.target[starts]])
+    target = lay_collectors(layout, target)
     sleeps = _lay_signals(layout, sleepers.for_signals, target) if sleepers else np.False_
     if waking is not None and (slow := (waking > 0) & ~sleeps).any():
         wakeups = builder.tasks(int(slow.sum()), waking[slow], FIXED)
