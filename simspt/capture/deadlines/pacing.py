@@ -17,17 +17,17 @@ _MOSTLY = 0.7
 _FALLS = -0.5  # The correlation of lengths that make up for the work before them.
 
 
-class Certainty(IntEnum):
+class Evidence(IntEnum):
     FIXED = 0
     POSSIBLE = 1
     LIKELY = 2
     SURE = 3
 
 
-class Pace(NamedTuple):
+class Pacing(NamedTuple):
     """By sleep."""
 
-    certainty: Array
+    evidence: Array
     origin: Array  # When the clock was read from which its deadline counts.
     period: float = np.nan  # Where each turn has a deadline of its own, so long after it began.
 
@@ -48,9 +48,9 @@ class SleepSeries:
         self._spread = float(np.median(np.abs(asked - np.median(asked))))
         self._error = 1.1 * _MS if self._is_coarse else max(_EXACT_NS, self._spread / 10)
 
-    def pace(self) -> Pace:
+    def pace(self) -> Pacing:
         asked = self._timers.asked
-        fixed = Pace(np.full(len(asked), Certainty.FIXED), self._timers.set_at)
+        fixed = Pacing(np.full(len(asked), Evidence.FIXED), self._timers.set_at)
         if not self._knows_time.any():
             return fixed
         if len(asked) > 1 and np.ptp(asked) < 2:
@@ -60,9 +60,9 @@ class SleepSeries:
             return self._irregular() or fixed
         pace = min(fits, key=lambda fit: fit[0])[1]
         if self._is_coarse:  # Whole milliseconds fit more easily.
-            most = Certainty.SURE if len(asked) > 2 * _FEWEST else Certainty.LIKELY
-            most = most if self._falls() else Certainty.POSSIBLE
-            pace = pace._replace(certainty=np.minimum(pace.certainty, most))
+            most = Evidence.SURE if len(asked) > 2 * _FEWEST else Evidence.LIKELY
+            most = most if self._falls() else Evidence.POSSIBLE
+            pace = pace._replace(evidence=np.minimum(pace.evidence, most))
         return pace
 
     def _falls(self) -> bool:
@@ -73,7 +73,7 @@ class SleepSeries:
         ranks = (np.unique(each, return_inverse=True)[1] for each in (awake, asked))
         return bool(np.corrcoef(*ranks)[0, 1] < _FALLS)
 
-    def _of_one_length(self) -> Pace | None:
+    def _of_one_length(self) -> Pacing | None:
         """C that counts in whole milliseconds asks for the same if its work is steady."""
         timers = self._timers
         if not self._is_coarse or timers.caller[0] < 0 or (timers.kind != TimerKind.RELATIVE).any():
@@ -81,10 +81,10 @@ class SleepSeries:
         for start in self._starts[:, :-1].T[::-1]:
             is_in_turn = ~(start < self._woke) & ~np.isnan(start)
             if is_in_turn.all() and not np.ptp((self._reads[:, 0] - start) // _MS):
-                return Pace(self._knows_time * Certainty.POSSIBLE, start)
+                return Pacing(self._knows_time * Evidence.POSSIBLE, start)
         return None
 
-    def _on_grid(self) -> tuple[float, Pace] | None:
+    def _on_grid(self) -> tuple[float, Pacing] | None:
         """Deadlines that are whole periods apart, and by how much they usually miss that."""
         due, steps = self._due, np.diff(self._due)
         if len(due) < _FEWEST or (shortest := np.quantile(steps, 0.1)) < 4 * self._error:
@@ -95,13 +95,13 @@ class SleepSeries:
         follows = (miss < self._error) & (turns > 0)
         if follows.mean() < _MOSTLY:
             return None
-        begins = np.append(True, ~follows)
+        begins, misfit = np.append(True, ~follows), np.median(miss)
         run, first = np.cumsum(begins) - 1, np.flatnonzero(begins)
         if self._is_coarse:  # Their errors do not add up, as those of turns would.
             period = steps[follows].sum() / turns[follows].sum()
             drift = due - due[first][run] - np.append(0, np.cumsum(turns)) * period
             drift += np.append(0, np.cumsum(turns))[first][run] * period
-            if np.ptp(drift) > 1.5 * self._error:
+            if (misfit := np.ptp(drift)) > 2 * self._error:
                 return None
         ahead = due[first, None] - self._starts[first, :-1]
         is_origin = np.abs(ahead - np.rint(ahead / period).clip(1) * period) < self._error
@@ -110,11 +110,11 @@ class SleepSeries:
         origin = np.where(is_origin.any(axis=1), found, due[first] - period)
         # A helper may serve fixed sleeps too.
         is_alone = (np.bincount(run) == 1)[run] & _is_round(self._timers.asked)
-        certainty = np.where(is_alone & ~self._is_coarse, Certainty.FIXED, Certainty.SURE)
-        pace = Pace(certainty, np.minimum(origin[run], self._timers.set_at))
-        return float(np.median(miss)) * (not self._is_coarse), pace
+        evidence = np.where(is_alone & ~self._is_coarse, Evidence.FIXED, Evidence.SURE)
+        pace = Pacing(evidence, np.minimum(origin[run], self._timers.set_at))
+        return float(misfit), pace
 
-    def _by_turn(self) -> tuple[float, Pace] | None:
+    def _by_turn(self) -> tuple[float, Pacing] | None:
         """Deadlines that are each one period after some reading of the clock."""
         if len(self._due) < _FEWEST:
             return None
@@ -129,16 +129,18 @@ class SleepSeries:
         # A steady loop fits the readings of earlier turns nearly as well.
         best = np.argmax(usual <= usual.min() + (self._error if self._is_coarse else _EXACT_NS))
         miss = np.nan_to_num(np.abs(ahead - periods[best]), nan=np.inf)
+        miss[:, -1] += _EXACT_NS / 2  # A reading just after the last sleep goes before its end.
         origin, miss = self._starts[np.arange(len(miss)), miss.argmin(axis=1)], miss.min(axis=1)
         if (miss < self._error).sum() < max(_FEWEST, _MOSTLY * len(miss)):
             return None
         is_fixed = (miss >= self._error) & _is_round(self._timers.asked) & (not self._is_coarse)
         origin = np.where(miss < self._error, origin, self._due - periods[best])
-        certainty = np.where(is_fixed, Certainty.FIXED, Certainty.SURE)
-        pace = Pace(certainty, np.minimum(origin, self._timers.set_at), periods[best])
-        return float(np.median(miss)) + self._is_coarse, pace
+        evidence = np.where(is_fixed, Evidence.FIXED, Evidence.SURE)
+        pace = Pacing(evidence, np.minimum(origin, self._timers.set_at), periods[best])
+        spread = np.ptp((self._due - origin)[miss < self._error])
+        return float(spread if self._is_coarse else np.median(miss)), pace
 
-    def _irregular(self) -> Pace | None:
+    def _irregular(self) -> Pacing | None:
         """A single deadline, or a timetable. People write those in whole milliseconds."""
         timers, asked = self._timers, self._timers.asked
         is_chosen = _is_round(asked, below=_AT_ONCE_NS / 2 * (self._spread < _AT_ONCE_NS / 2))
@@ -162,11 +164,11 @@ class SleepSeries:
         first = np.nan_to_num(np.fmin.reduce(self._starts[0, :2]), nan=timers.set_at[0])
         is_likely = timers.kind == TimerKind.ABSOLUTE
         is_likely |= len(asked) > 2 * _FEWEST and self._falls()
-        certainty = np.select(
+        evidence = np.select(
             [is_shown & (votes >= _FEWEST), is_shown, may_be & is_likely, may_be],
-            [Certainty.SURE, Certainty.LIKELY, Certainty.LIKELY, Certainty.POSSIBLE],
+            [Evidence.SURE, Evidence.LIKELY, Evidence.LIKELY, Evidence.POSSIBLE],
         )
-        return Pace(certainty, np.where(is_shown, found, first))
+        return Pacing(evidence, np.where(is_shown, found, first))
 
 
 def _is_round(length: Array, below: float = 0.0) -> Array:
@@ -174,7 +176,7 @@ def _is_round(length: Array, below: float = 0.0) -> Array:
     return np.asarray((np.ceil((length - 2) / 1e5) * 1e5 - length) <= 2 + below)
 
 
-def skipped_sleeps(timers: Timers, reads: Array, pace: Pace) -> tuple[Array, Array, Array]:
+def skipped_sleeps(timers: Timers, reads: Array, pace: Pacing) -> tuple[Array, Array, Array]:
     """Turns that took longer than their period: the sleep after each, and its beginning and end.
 
     Every turn reads the clock equally often, so they show in the readings between two sleeps.
@@ -187,6 +189,6 @@ def skipped_sleeps(timers: Timers, reads: Array, pace: Pace) -> tuple[Array, Arr
     begins = column[row] + (turn + 1) * each
     row, begins = (column[begins < count[row]] for column in (row, begins))
     began, ended = reads[row, begins], reads[row, begins - each]
-    is_long = (ended - began > pace.period) & (pace.certainty[row] >= Certainty.LIKELY)
+    is_long = (ended - began > pace.period) & (pace.evidence[row] >= Evidence.LIKELY)
     is_long &= (row == 0) | (count[row] % each == 0)
     return row[is_long], began[is_long], ended[is_long]

@@ -65,7 +65,7 @@ def _first_rows(results: Results, chosen: Array) -> Array:
 
 
 def _loops(graph: Graph, results: Results) -> Iterator[tuple[Array, Array]]:
-    """The calls that begin each handler and end the last, and the edges that only tell who is next."""
+    """The calls that begin each handler and end the last, and the edges that it can do without."""
     ops, target = graph.ops, graph.edges.target[results.edge]
     is_any = calls_that_do(graph, Trait.TAKES_ANY) & ~_named(graph, "Semaphore.acquire")
     noticed = _first_rows(results, results.is_final & is_any[target])
