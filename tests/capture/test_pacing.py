@@ -8,7 +8,7 @@ import pytest
 
 import simspt
 from simspt.capture.building import build_program
-from simspt.capture.deadlines.pacing import Evidence, SleepSeries, skipped_sleeps
+from simspt.capture.deadlines.pacing import DeadlineSign, SleepSeries, skipped_sleeps
 from simspt.capture.deadlines.timers import TimerKind, Timers
 
 PROGRAMS = Path(__file__).parents[2] / "validation" / "pacing"
@@ -40,14 +40,14 @@ def pace_of(ask, work=WORK):
 
 def test_deadlines_on_a_grid_count_from_the_first_turn():
     pace, _ = pace_of(lambda turn, _, now: 1e9 + (turn + 1) * PERIOD - now)
-    assert set(pace.evidence) == {Evidence.SURE}
+    assert set(pace.sign) == {DeadlineSign.SURE}
     assert set(pace.origin) == {1e9}
 
 
 @pytest.mark.parametrize("unit", [1, 1e3, MS])
 def test_the_rest_of_a_period_counts_from_its_own_turn(unit):
     pace, reads = pace_of(lambda _, began, now: (16 * MS // unit - (now - began) // unit) * unit)
-    assert set(pace.evidence) == {Evidence.SURE}
+    assert set(pace.sign) == {DeadlineSign.SURE}
     assert pace.origin.tolist() == reads[:, 1].tolist()
 
 
@@ -61,17 +61,17 @@ def test_turns_that_overran_still_have_their_deadlines():
 @pytest.mark.parametrize(
     ("ask", "work", "expected"),
     [
-        (lambda *_: 5 * MS, WORK, Evidence.FIXED),
-        (lambda *_: PERIOD, WORK * 0 + 5 * MS, Evidence.FIXED),
+        (lambda *_: 5 * MS, WORK, DeadlineSign.FIXED),
+        (lambda *_: PERIOD, WORK * 0 + 5 * MS, DeadlineSign.FIXED),
         # The same as a period of 10 ms that is counted in whole milliseconds.
-        (lambda *_: 5 * MS, WORK * 0 + 5.5 * MS, Evidence.POSSIBLE),
-        (lambda turn, *_: WORK[turn - 7] + 17, WORK, Evidence.POSSIBLE),
-        (lambda turn, _, now: 1e9 + (12 * turn + turn**2 + 12) * MS - now, WORK, Evidence.SURE),
-        (lambda _, began, now: began + 50 * MS - now, WORK[:1], Evidence.LIKELY),
+        (lambda *_: 5 * MS, WORK * 0 + 5.5 * MS, DeadlineSign.POSSIBLE),
+        (lambda turn, *_: WORK[turn - 7] + 17, WORK, DeadlineSign.POSSIBLE),
+        (lambda turn, _, now: 1e9 + (12 * turn + turn**2 + 12) * MS - now, WORK, DeadlineSign.SURE),
+        (lambda _, began, now: began + 50 * MS - now, WORK[:1], DeadlineSign.LIKELY),
     ],
 )
 def test_what_the_lengths_of_sleeps_show(ask, work, expected):
-    assert set(pace_of(ask, work)[0].evidence) == {expected}
+    assert set(pace_of(ask, work)[0].sign) == {expected}
 
 
 def gains_ms(graph, speedup, **options):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.capture.deadlines.pacing import Evidence, SleepSeries, skipped_sleeps
+from simspt.capture.deadlines.pacing import DeadlineSign, SleepSeries, skipped_sleeps
 from simspt.capture.deadlines.timers import SET, ClockReads, TimerKind, Timers, read_timers
 from simspt.capture.naming import Namer
 from simspt.capture.records import OpFlag
@@ -32,7 +32,7 @@ class _Deadlines(NamedTuple):
     due: Array
     setter: Array
     origin: Array  # NaN for a wait that is only part of a later one.
-    evidence: Array
+    sign: Array
 
     def take(self, rows: Array) -> "_Deadlines":
         return _Deadlines(*(column[rows] for column in self))
@@ -65,7 +65,7 @@ def _find(trace: Trace, timers: Timers, is_ticker: Array) -> _Deadlines:
     due, is_set = timers.set_at + timers.asked, timers.kind >= TimerKind.OF_LOOP
     plain = _Deadlines(
         *(timers.thread, timers.caller, timers.since, timers.until, due, timers.setter),
-        *(timers.set_at, np.full(len(due), Evidence.SURE)),
+        *(timers.set_at, np.full(len(due), DeadlineSign.SURE)),
     )
     found, clock, is_plain = [], ClockReads(trace), is_set & ~is_ticker
     rows = np.flatnonzero((timers.kind != TimerKind.PERIODIC) & ~is_ticker)
@@ -76,9 +76,9 @@ def _find(trace: Trace, timers: Timers, is_ticker: Array) -> _Deadlines:
             continue  # There may be one for each of very many tasks.
         reads = clock.before(series.setter, series.set_at, _READS)
         pace = SleepSeries(series, reads).pace()
-        paced = plain.take(own)._replace(origin=pace.origin, evidence=pace.evidence)
-        found.append(paced.take(pace.evidence > Evidence.FIXED))
-        is_plain[own[pace.evidence >= Evidence.LIKELY]] = False
+        paced = plain.take(own)._replace(origin=pace.origin, sign=pace.sign)
+        found.append(paced.take(pace.sign > DeadlineSign.FIXED))
+        is_plain[own[pace.sign >= DeadlineSign.LIKELY]] = False
         if not np.isnan(pace.period):
             row, began, ended = skipped_sleeps(series, reads, pace)
             times = {"since": ended, "until": ended, "due": began + pace.period, "origin": began}
@@ -122,7 +122,7 @@ def _spliced(
     trace = replace(trace, names=[*trace.names, DEADLINE, POSSIBLE_DEADLINE])
     clock, calls = BurstClock(trace), trace.calls
     wait, first = group_ids(op, found.since, found.until)
-    is_work = np.bincount(wait, found.evidence > Evidence.POSSIBLE)[wait] == 0
+    is_work = np.bincount(wait, found.sign > DeadlineSign.POSSIBLE)[wait] == 0
     since, until = (
         np.clip(t, clock.began[op], calls.start[op]) for t in (found.since, found.until)
     )
@@ -164,8 +164,8 @@ def _spliced(
         target=target,
         kind=np.array(EdgeKind.WAKES),
         lag=np.maximum(woke - calls.start[source], 0),
-        in_doubt=found.evidence < Evidence.SURE,
-        is_likely=found.evidence > Evidence.POSSIBLE,
+        in_doubt=found.sign < DeadlineSign.SURE,
+        is_likely=found.sign > DeadlineSign.POSSIBLE,
         is_deadline=np.array(True),
     )
     is_ordered = (source < target) | (calls.thread[source] != calls.thread[target])

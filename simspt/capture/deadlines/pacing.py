@@ -17,7 +17,7 @@ _MOSTLY = 0.7
 _FALLS = -0.5  # The correlation of lengths that make up for the work before them.
 
 
-class Evidence(IntEnum):
+class DeadlineSign(IntEnum):
     FIXED = 0
     POSSIBLE = 1
     LIKELY = 2
@@ -27,7 +27,7 @@ class Evidence(IntEnum):
 class Pacing(NamedTuple):
     """By sleep."""
 
-    evidence: Array
+    sign: Array
     origin: Array  # When the clock was read from which its deadline counts.
     period: float = np.nan  # Where each turn has a deadline of its own, so long after it began.
 
@@ -50,7 +50,7 @@ class SleepSeries:
 
     def pace(self) -> Pacing:
         asked = self._timers.asked
-        fixed = Pacing(np.full(len(asked), Evidence.FIXED), self._timers.set_at)
+        fixed = Pacing(np.full(len(asked), DeadlineSign.FIXED), self._timers.set_at)
         if not self._knows_time.any():
             return fixed
         if len(asked) > 1 and np.ptp(asked) < 2:
@@ -60,9 +60,9 @@ class SleepSeries:
             return self._irregular() or fixed
         pace = min(fits, key=lambda fit: fit[0])[1]
         if self._is_coarse:  # Whole milliseconds fit more easily.
-            most = Evidence.SURE if len(asked) > 2 * _FEWEST else Evidence.LIKELY
-            most = most if self._falls() else Evidence.POSSIBLE
-            pace = pace._replace(evidence=np.minimum(pace.evidence, most))
+            most = DeadlineSign.SURE if len(asked) > 2 * _FEWEST else DeadlineSign.LIKELY
+            most = most if self._falls() else DeadlineSign.POSSIBLE
+            pace = pace._replace(sign=np.minimum(pace.sign, most))
         return pace
 
     def _falls(self) -> bool:
@@ -81,7 +81,7 @@ class SleepSeries:
         for start in self._starts[:, :-1].T[::-1]:
             is_in_turn = ~(start < self._woke) & ~np.isnan(start)
             if is_in_turn.all() and not np.ptp((self._reads[:, 0] - start) // _MS):
-                return Pacing(self._knows_time * Evidence.POSSIBLE, start)
+                return Pacing(self._knows_time * DeadlineSign.POSSIBLE, start)
         return None
 
     def _on_grid(self) -> tuple[float, Pacing] | None:
@@ -110,8 +110,8 @@ class SleepSeries:
         origin = np.where(is_origin.any(axis=1), found, due[first] - period)
         # A helper may serve fixed sleeps too.
         is_alone = (np.bincount(run) == 1)[run] & _is_round(self._timers.asked)
-        evidence = np.where(is_alone & ~self._is_coarse, Evidence.FIXED, Evidence.SURE)
-        pace = Pacing(evidence, np.minimum(origin[run], self._timers.set_at))
+        sign = np.where(is_alone & ~self._is_coarse, DeadlineSign.FIXED, DeadlineSign.SURE)
+        pace = Pacing(sign, np.minimum(origin[run], self._timers.set_at))
         return float(misfit), pace
 
     def _by_turn(self) -> tuple[float, Pacing] | None:
@@ -135,8 +135,8 @@ class SleepSeries:
             return None
         is_fixed = (miss >= self._error) & _is_round(self._timers.asked) & (not self._is_coarse)
         origin = np.where(miss < self._error, origin, self._due - periods[best])
-        evidence = np.where(is_fixed, Evidence.FIXED, Evidence.SURE)
-        pace = Pacing(evidence, np.minimum(origin, self._timers.set_at), periods[best])
+        sign = np.where(is_fixed, DeadlineSign.FIXED, DeadlineSign.SURE)
+        pace = Pacing(sign, np.minimum(origin, self._timers.set_at), periods[best])
         spread = np.ptp((self._due - origin)[miss < self._error])
         return float(spread if self._is_coarse else np.median(miss)), pace
 
@@ -164,11 +164,11 @@ class SleepSeries:
         first = np.nan_to_num(np.fmin.reduce(self._starts[0, :2]), nan=timers.set_at[0])
         is_likely = timers.kind == TimerKind.ABSOLUTE
         is_likely |= len(asked) > 2 * _FEWEST and self._falls()
-        evidence = np.select(
+        sign = np.select(
             [is_shown & (votes >= _FEWEST), is_shown, may_be & is_likely, may_be],
-            [Evidence.SURE, Evidence.LIKELY, Evidence.LIKELY, Evidence.POSSIBLE],
+            [DeadlineSign.SURE, DeadlineSign.LIKELY, DeadlineSign.LIKELY, DeadlineSign.POSSIBLE],
         )
-        return Pacing(evidence, np.where(is_shown, found, first))
+        return Pacing(sign, np.where(is_shown, found, first))
 
 
 def _is_round(length: Array, below: float = 0.0) -> Array:
@@ -189,6 +189,6 @@ def skipped_sleeps(timers: Timers, reads: Array, pace: Pacing) -> tuple[Array, A
     begins = column[row] + (turn + 1) * each
     row, begins = (column[begins < count[row]] for column in (row, begins))
     began, ended = reads[row, begins], reads[row, begins - each]
-    is_long = (ended - began > pace.period) & (pace.evidence[row] >= Evidence.LIKELY)
+    is_long = (ended - began > pace.period) & (pace.sign[row] >= DeadlineSign.LIKELY)
     is_long &= (row == 0) | (count[row] % each == 0)
     return row[is_long], began[is_long], ended[is_long]
