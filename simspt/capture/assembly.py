@@ -63,7 +63,9 @@ class Assembly:
         ops = replace(ops, path=add_samples(trace, paths, draft), kind=calls.kind)
         draft.add(wake_edges(ops, [links, queues.links()]), deadlines)
         draft.add(times := cpu_times(trace), counters(trace, paths, times), paths.table())
-        self.ops, left_alone, openmp, self.figures = add_threading(trace, namer, ops, draft)
+        self.ops, left_alone, openmp, self.figures = add_threading(
+            trace, namer, ops, draft, deadlines
+        )
         self.stranded = np.concatenate([self.traffic.stranded, left_alone])
         self._pools = openmp, queues, self.silent
 

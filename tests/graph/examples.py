@@ -118,7 +118,11 @@ def every_column():
             weight=[20, 3], shortest=0.9, mean=1.1, longest=[1.5, 2], since=[0, 5], until=[4, 9]
         ),
         edges=replace(
-            graph.edges, lag=[np.nan, 5], in_doubt=[False, True], is_likely=[True, False]
+            graph.edges,
+            lag=[np.nan, 5],
+            in_doubt=[False, True],
+            is_likely=[True, False],
+            is_deadline=[False, True],
         ),
         device_work=gpu_tables.DeviceWork(
             op=[10], kind=gpu_tables.DeviceWorkKind.COPY, launch=6, bytes=64, flops=8, precision=2

@@ -97,7 +97,7 @@ def test_a_version_2_file_opens_whole():
     assert_same_graph(graph, every_column())
     for name, table in TABLES.items():
         for column, spec in table.specs().items():
-            is_of_replay = column in ("echo", "echoed", "stored", "done_later", "turns")
+            is_of_replay = column in ("echo", "echoed", "stored", "done_later", "turns", "mailbox")
             if (table.tier, spec.tier) != (Tier.CORE, Tier.CORE) and not is_of_replay:
                 assert not spec.is_default(getattr(getattr(graph, name), column)), (name, column)
 

@@ -16,7 +16,7 @@ from simspt.capture.threads.python_locks import settle_python_locks
 from simspt.capture.threads.semaphores import take_semaphore_holds
 from simspt.capture.trace import Trace
 from simspt.graph.draft import Draft, wake_edges
-from simspt.graph.tables import Contexts, Holds, Ops
+from simspt.graph.tables import Contexts, Edges, Holds, Ops
 from simspt.support.arrays import NONE, Array, group_ids, lookup, starts_run
 from simspt.support.text import counted
 
@@ -24,7 +24,7 @@ _OPENMP_NAMES = ("", "omp_parallel", "omp_task")
 
 
 def add_threading(
-    trace: Trace, namer: Namer, ops: Ops, draft: Draft
+    trace: Trace, namer: Namer, ops: Ops, draft: Draft, deadlines: Edges
 ) -> tuple[Ops, Array, OpenmpPools, ThreadFigures]:
     """Returns `ops` with their regions, those that left a barrier too soon, and pools to mark."""
     events = ThreadEvents(trace)
@@ -41,7 +41,12 @@ def add_threading(
     draft.add(barriers, edges, Holds.concatenate([held.holds, limited]))
     if abandoned := _abandoned(events):
         draft.provenance["abandoned_threads"] = abandoned
-    return ops, stranded, OpenmpPools(events, keyed, turns), thread_figures(events, edges)
+    return (
+        ops,
+        stranded,
+        OpenmpPools(events, keyed, turns),
+        thread_figures(events, edges, deadlines),
+    )
 
 
 def _abandoned(events: ThreadEvents) -> list[int]:

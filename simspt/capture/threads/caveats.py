@@ -30,12 +30,12 @@ class ThreadFigures(NamedTuple):
     work_ns: float
 
 
-def thread_figures(events: ThreadEvents, edges: Edges) -> ThreadFigures:
+def thread_figures(events: ThreadEvents, edges: Edges, deadlines: Edges) -> ThreadFigures:
     calls, samples = events.calls, events.trace.samples
     starts = edges.take((events.act[edges.target] == Act.BEGIN) & (events.rank[edges.target] == 0))
     return ThreadFigures(
         signals=len(events.doing(Act.SIGNAL)),
-        failed_ns=_in_failed_waits(events),
+        failed_ns=_in_failed_waits(events, deadlines),
         starts=len(starts),
         starting_ns=(calls.start[starts.target] - calls.start[starts.source]).sum(),
         blocked_ns=samples["weight"][samples["address"] == ADDRESS_SYSTEM].sum(),
@@ -93,11 +93,12 @@ def _own_waits(names: Sequence[str]) -> Iterator[str]:
         )
 
 
-def _in_failed_waits(events: ThreadEvents) -> Array:
+def _in_failed_waits(events: ThreadEvents, deadlines: Edges) -> Array:
     calls, waits = events.calls, events.details(Detail.CONDITION)
     is_last = np.diff(waits.op, append=-1) != 0
     kept = (calls.outcome == OpFlag.POLL_FAILED.value) & (calls.kind == OpKind.SYNC.value)
     kept[waits.op[is_last & (waits.kind != 0)]] = True
+    kept[deadlines.target] = False
     op = np.flatnonzero(kept)
     op = op[~np.char.endswith(events.trace.names, WAIT_LOOP)[calls.name[op]]]
     threads = len(events.trace.thread_rank)

@@ -1,6 +1,6 @@
 // A wait for a future, a wait in the kernel that ends in a sleep, and a future that is ready.
 #include <future>
-#include <poll.h>
+#include <sys/syscall.h>
 #include <simspt.h>
 #include <unistd.h>
 
@@ -22,7 +22,8 @@ int main()
     asked.set_value();
     answered.get_future().wait();
     simspt_point("use");
-    poll(nullptr, 0, 100);
+    timespec unseen = {0, 100000000};
+    syscall(SYS_nanosleep, &unseen, nullptr);
     tidy(20);
     again.get();
     simspt_point("use again");
