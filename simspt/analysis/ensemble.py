@@ -13,7 +13,7 @@ from simspt.analysis.pooling import aligned, mean
 from simspt.engine.cost.bursts import Bursts
 from simspt.engine.options import ReplayOptions, in_one_order
 from simspt.engine.replay import Replay
-from simspt.engine.run import RUN_TIME_ONLY, Method, Outputs, Responses, loop_method
+from simspt.engine.run import RUN_TIME_ONLY, Evaluator, Method, Outputs, Responses, loop_method
 from simspt.engine.scenario import Change, Scenario, deriving, own_time_caveats, with_named_sites
 from simspt.engine.streaming import StreamedReplay
 from simspt.engine.streaming.errors import in_parts_or_whole
@@ -150,6 +150,11 @@ class Ensemble:
         each = (r.describe_method(self._methods[r.graph]) for r in self.replays)
         method = "; ".join(dict.fromkeys(each))
         return f"{method}, mean of {len(self)} recordings" if len(self) > 1 else method
+
+    @property
+    def has_used_a_tape(self) -> bool:
+        used = {method.evaluator for each in self._methods.values() for method in each}
+        return not used.isdisjoint((Evaluator.TAPE, Evaluator.FROZEN_TAPE))
 
     @property
     def warnings(self) -> list[Caveat]:

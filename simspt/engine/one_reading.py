@@ -203,8 +203,13 @@ class OneReading:
         if self.sampler and self.sampler.depends_on_scenario:
             return np.arange(len(changes))
         numbers: dict[Hashable, int] = {}
-        shapes = (self.baseline.lowering.shape(self._variant(change)) for change in changes)
-        return np.array([numbers.setdefault(shape, len(numbers)) for shape in shapes], int)
+        variants = [*map(self._variant, changes)]
+        keys = [(id(each.machine), *each[1:]) for each in variants]  # A machine is slow to hash.
+        found = {
+            key: numbers.setdefault(self.baseline.lowering.shape(variant), len(numbers))
+            for key, variant in dict(zip(keys, variants, strict=True)).items()
+        }
+        return np.array([found[key] for key in keys], int)
 
     def _evaluator(
         self, changes: Sequence[Change], outputs: Outputs, batch_of: Array

@@ -76,7 +76,8 @@ def write_strands(dag: TaskDag) -> Strands | None:
         return None
     head = np.flatnonzero(tasks.strand != NONE)
     tasks.strand[head], first = np.arange(len(head)), np.empty(len(head), np.int64)
-    steps = np.empty(4 * dag.tasks + 10 * len(dag.locks.lock) + len(dag.successors), np.int64)
+    words = 2 * dag.tasks + 7 * len(dag.locks.lock) + len(head) + tasks.waits[head].sum()
+    steps = np.empty(words + np.count_nonzero(dag.finishes != NONE), np.int64)
     length, written = _write(tasks, head, first, steps)
     if written < dag.tasks:  # The others wait for each other in a circle.
         return None

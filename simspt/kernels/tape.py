@@ -15,6 +15,7 @@ from simspt.support.arrays import NONE, Array, flat
 
 LANES, VECTOR = 32, 8  # Scenarios that are best played at once, and those that cost as much as one.
 _STEPS_A_CALL = 1 << 22
+_SELDOM = 64  # Where fewer than one task in so many finishes, striking some out does not pay.
 _TO, _A, _B, _PRICE = range(4)
 _ZERO = 0  # The slot that holds time 0.
 _WAITING = -1  # In place of a cost class: add `t[a] - t[b]` to the sum numbered `to`.
@@ -128,7 +129,8 @@ def write_tape(
     tasks = _TapedTasks(
         dag.weight, dag.cost_class, dag.finishes.copy(), dag.successor_start, dag.successors
     )
-    _keep_last_of_ranks(tasks, order, dag.finishes.copy())
+    if np.count_nonzero(dag.finishes != NONE) > dag.tasks // _SELDOM:
+        _keep_last_of_ranks(tasks, order, dag.finishes.copy())
     _write(tasks, order, waits, writer, most_slots)
     steps, slots = writer.counts[_STEPS], int(writer.counts[_SLOTS])
     if slots > most_slots:

@@ -73,11 +73,17 @@ def _deviations(
 
 
 def _in_some_parts(
-    run: StreamedReplay, what_if: Change, proposals: Sequence[Proposal], baseline: float
+    run: StreamedReplay,
+    what_if: Change,
+    proposals: Sequence[Proposal],
+    baseline: float,
+    *,
+    expects_one: bool = False,
 ) -> tuple[list[Proposal], EffectBounds]:
     """Each remedy would lower a whole long run anew, so a few evenly spread parts stand for it.
 
     The bounds include how uncertain the differences between those leave their mean.
+    The other readings are left out unless some remedy pays, as the first part suggests.
     """
     gains, found = np.zeros((_PARTS_PRICED, len(proposals))), []
     for number, row in enumerate(gains):
@@ -85,7 +91,9 @@ def _in_some_parts(
         length = part.run_times([what_if])
         own = _gains([(part, what_if)], proposals, length)
         row[:] = [own[each][0] if each in own else 0.0 for each in proposals]
-        moved = _deviations(part, what_if, length[0], {each: own[each][0] for each in own})
+        expects_one |= number == 0 and any(_pays(each, own, length[0]) for each in own)
+        firsts = {each: own[each][0] for each in own}
+        moved = _deviations(part, what_if, length[0], firsts) if expects_one else {}
         tried, scale = [each in own for each in proposals], baseline / max(length[0], 1)
         found.append({doubt: np.zeros((len(row), 2)) for doubt in moved})
         for doubt, by in moved.items():
@@ -96,6 +104,8 @@ def _in_some_parts(
     bounds.by_doubt[Doubt.OTHER_PARTS] = mean_interval(gains) - mean(gains)[:, None]
     means = dict(zip(proposals, mean(gains)[:, None], strict=True))
     rows = [row for row, each in enumerate(proposals) if _pays(each, means, baseline)]
+    if rows and not expects_one:
+        return _in_some_parts(run, what_if, proposals, baseline, expects_one=True)
     return [proposals[row] for row in rows], bounds.take(rows)
 
 

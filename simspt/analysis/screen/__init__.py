@@ -134,7 +134,7 @@ def screen_ensemble(
         response=experiment.response.name,
         response_s=experiment.baseline / NS_PER_S,
         treatment=str(treatment),
-        design=measured.design.name,
+        design=measured.design_name,
         method=ensemble.method,
         scenarios=experiment.scenarios,
         recordings=len(ensemble),

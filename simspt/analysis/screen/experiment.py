@@ -1,6 +1,7 @@
 """Replaying a run with some of its factors changed, and measuring one response in it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import compress, islice
@@ -27,6 +28,7 @@ from simspt.machine.machine import Machine
 from simspt.support import progress
 from simspt.support.arrays import NONE, Array
 from simspt.support.errors import InputError
+from simspt.support.memory import keeping_freed_memory
 
 Speedups = Mapping[Factor, float]  # The share of its time that each factor loses.
 Retuning = Mapping[Factor, Callable[[Machine], Machine]]
@@ -34,9 +36,9 @@ Trial = tuple[Change, Retuning]  # A change of the code, and those of machine pa
 _BATCH = 256
 _SMALL_GRAPH = 20_000
 _ROUNDING = 1e-11
-# These readings only stretch work. Factors under that share are tried in them all together, and
-# each one's gain changes as their joint gain does.
-_MINOR, _FEW_MINOR = {Doubt.MEMORY: 0.01, Doubt.GROWTH: 0.001}, 8
+# These readings only stretch work or waking. Factors under that share are tried in them together,
+# and each one's gain changes as their joint gain does.
+_MINOR, _FEW_MINOR = {Doubt.MEMORY: 0.01, Doubt.GROWTH: 0.001, Doubt.WAKING: 0.001}, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +109,11 @@ class Experiment:
         return replay.operations * samples <= _SMALL_GRAPH
 
     @property
+    def replays_each(self) -> bool:
+        """Whether every scenario so far took a replay of its own, and that of a large run."""
+        return not (self.is_cheap or self.ensemble.has_used_a_tape)
+
+    @property
     def takes_passes(self) -> bool:
         """Whether each batch goes through the parts of a long run, however small it is."""
         return isinstance(self.ensemble.typical, StreamedReplay)
@@ -142,6 +149,11 @@ class Experiment:
         """Every column of the response, or of another, by recording and run of a design."""
         trials = self.treating(levels, factors, treatment)
         return self._measure("Running the design", trials, len(levels), response)
+
+    def run_alone(self, factors: Sequence[Factor], treatment: Treatment) -> Array:
+        """Likewise, with a run for each factor in which only it is treated."""
+        trials = (next(self.treating(np.ones((1, 1)), [factor], treatment)) for factor in factors)
+        return self._measure("Treating single factors", trials, len(factors))
 
     def foresee(
         self, levels: Array, factors: Sequence[Factor], treatment: Treatment, response: Response
@@ -232,7 +244,11 @@ class Experiment:
     ) -> Array:
         # A design for thousands of factors is too large to hold as changes all at once.
         waiting, parts = iter(trials), []
-        with progress.stage(label, count) as advance:
+        is_long = count > _BATCH and not self.takes_passes  # Those keep it already.
+        with (
+            progress.stage(label, count) as advance,
+            keeping_freed_memory() if is_long else nullcontext(),
+        ):
             while batch := list(islice(waiting, _BATCH)):
                 parts.append(
                     [

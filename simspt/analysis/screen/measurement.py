@@ -22,7 +22,10 @@ from simspt.support.units import NS_PER_S
 _RUNS_IF_CHEAP, _RUNS_OTHERWISE = 1024, 64
 _LEADERS = 8  # As many as have clear pairs in 64 runs.
 _NEGLIGIBLE = 1e-4  # Of run time.
-_ALWAYS_MEASURED = 128  # However small they are: so many cost little.
+# By whether the order is fixed or the run is small, so that scenarios cost little.
+_ALWAYS_MEASURED = {True: 128, False: 16}  # However small they are.
+_MOST_IN_A_DESIGN = {True: 256, False: 32}  # It takes two to four runs for each factor.
+_WORTH_A_SEARCH = 0.01  # Of run time. A site of a large run with less has no peak that matters.
 _STRAIGHT = 0.02
 PROBE = 0.1  # The speedup that `gain_s` stands for.
 _MOST_PAIRS = 28
@@ -77,10 +80,15 @@ class Measurement:
         self.prescreen, kept, off_path = sifted, sifted.kept, sifted.off_path
         # A fraction's earliest columns are the least aliased, so they go to the largest factors.
         kept.sort(key=lambda factor: -factor.time if factor.target else -np.inf)
-        self.design = _design(experiment, len(kept))
+        most = _MOST_IN_A_DESIGN[_costs_little(experiment)]
+        self.design, self._alone = _design(experiment, len(kept[:most])), kept[most:]
         # By recording, run of the design, and column of the response.
-        self.responses = experiment.run(self.design.levels, kept, treatment)
-        estimates = experiment.tidy(contrasts(self.design.levels, mean(self.responses)))
+        self.responses = experiment.run(self.design.levels, kept[:most], treatment)
+        self._singly = self.responses[:, :0]
+        if self._alone:
+            self._singly = experiment.run_alone(self._alone, treatment) - self.responses[:, :1]
+        estimates = contrasts(self.design.levels, mean(self.responses))
+        estimates = experiment.tidy(np.concatenate([estimates, mean(self._singly)]))
         self.effects = dict(zip(kept, estimates, strict=True))  # Means, by column of the response.
         self.effects |= dict.fromkeys(off_path, np.zeros(self.responses.shape[-1]))
         self.gains = dict.fromkeys(kept, Gain(np.nan, np.nan, np.nan))
@@ -88,18 +96,24 @@ class Measurement:
         self.gains |= _measure_gains(experiment, kept)
 
     @property
+    def design_name(self) -> str:
+        others = f", and {counted(len(self._alone), 'smaller factor')} one at a time"
+        return self.design.name + others * bool(self._alone)
+
+    @property
     def aliasing(self) -> float:
         """In a fraction, the size up to which an effect may be only higher interactions."""
         if self.design.has_clear_pairs:
             return np.nan
-        return lenth_margin(np.array([self.effects[factor][0] for factor in self.prescreen.kept]))
+        designed = self.prescreen.kept[: self.design.factors]
+        return lenth_margin(np.array([self.effects[factor][0] for factor in designed]))
 
     def by_recording(self) -> Array:
         """Effect, gain and ceiling by recording and factor. Ceilings are at the mean's speedup."""
         experiment, kept = self.experiment, self.prescreen.kept
         figures = np.zeros((len(self.responses), len(self.effects), 3))
         effects = contrasts(self.design.levels, self.responses[..., 0].T)
-        figures[:, : len(kept), 0] = experiment.tidy(effects).T
+        figures[:, : len(kept), 0] = experiment.tidy(np.hstack([effects.T, self._singly[..., 0]]))
         for row, factor in enumerate(kept):
             shares = PROBE, self.gains[factor].ceiling_speedup
             for column, share in enumerate(shares, 1):
@@ -124,6 +138,10 @@ class Measurement:
         return _pair_table(self, [p for p in found if abs(p[2]) > experiment.rounding])
 
 
+def _costs_little(experiment: Experiment) -> bool:
+    return experiment.is_cheap or all(r.order_is_fixed(c) for r, c in experiment.ensemble)
+
+
 def _design(experiment: Experiment, factors: int) -> Design:
     return choose_design(factors, _RUNS_IF_CHEAP if experiment.is_cheap else _RUNS_OTHERWISE)
 
@@ -134,11 +152,14 @@ def _prescreen(
     """Find the factors that provably cannot matter, before any experiment is spent on them.
 
     Both proofs need run time to be the longest path through one fixed graph. A factor is off the
-    path if it is so in every recording.
+    path if it is so in every recording. In another order, all that a tiny site adds to its own
+    time is chance, on which a large run spends no replays.
     """
-    if not experiment.is_convex(factors):
+    typical, is_convex = experiment.ensemble.typical, experiment.is_convex(factors)
+    is_of_sites = experiment.response.is_run_time and not any(f.parameter for f in factors)
+    if not is_convex and (experiment.is_cheap or typical.sampler or not is_of_sites):
         return Prescreen(list(factors))
-    if isinstance(experiment.ensemble.typical, StreamedReplay):  # No one part knows the slack.
+    if not is_convex or isinstance(typical, StreamedReplay):  # No one part knows the slack.
         tiny = _tiny(experiment, max(1 + treatment.slowdown, 1), factors, treatment)
         return Prescreen([factor for factor in factors if factor not in tiny], tiny=tiny)
     # No run of any design is faster than the first of these, or has a longer path than the second.
@@ -189,11 +210,11 @@ def _tiny(
     experiment: Experiment, stretch: float, factors: Sequence[Factor], treatment: Treatment
 ) -> dict[Factor, float]:
     """A path can gain or lose no more than the whole of a site's time, or of its delays."""
-    if len(factors) <= _ALWAYS_MEASURED:
+    if len(factors) <= (always := _ALWAYS_MEASURED[_costs_little(experiment)]):
         return {}
     growth = max(1, treatment.slowdown)
     bounds = {f: max(f.time * stretch * growth, f.visits * treatment.delay) for f in factors}
-    smallest = sorted(bounds, key=bounds.__getitem__)[:-_ALWAYS_MEASURED]
+    smallest = sorted(bounds, key=bounds.__getitem__)[:-always]
     return {f: bounds[f] for f in smallest if bounds[f] < _NEGLIGIBLE * experiment.run_time}
 
 
@@ -219,7 +240,14 @@ def _search_for_peaks(experiment: Experiment, curves: dict[Factor, Curve]) -> No
     if not experiment.is_cheap:
         _extend(experiment, curves, {factor: [100] for factor in curves})
         probe = round(100 * PROBE)
-        curves = {f: c for f, c in curves.items() if not pays_throughout(c[probe], c[100])}
+        least = _WORTH_A_SEARCH * experiment.baseline * experiment.replays_each
+        curves = {
+            factor: curve
+            for factor, curve in curves.items()
+            if not (
+                pays_throughout(curve[probe], curve[100]) or (factor.target and factor.time < least)
+            )
+        }
     _extend(experiment, curves, {factor: range(stride, 101, stride) for factor in curves})
     uneven = [factor for factor, curve in curves.items() if _falls(curve, experiment.baseline)]
     for finer in (5, 1):

@@ -121,6 +121,11 @@ def _knee(experiment: Experiment, done: Speedups, group: Group) -> float:
         gains = _extra_gains(experiment, done, [(group, p / 100) for p in percents.tolist()])
         return int(percents[np.argmax(gains - half_rate * percents / 100)])
 
+    if experiment.replays_each:  # Unless the gain has a second knee, this finds the same.
+        best = best_of(np.array([10, 30, 50, 70, 90, 100]))
+        for stride in (10, 5, 2, 1):
+            best = best_of(np.array([max(best - stride, 1), best, min(best + stride, 100)]))
+        return best / 100
     # Most sites pay all the way; fine steps at the far end spare them a second batch.
     rough = best_of(coarse)
     if rough > 90:

@@ -147,12 +147,13 @@ class WorkScales:
             np.add.at(loss, cost_class, share[:, None] * further)
             return loss
 
-        saved = mean_loss(1)
-        if bursts.lean:
+        is_sampled = len(left) > 1 or len(cost_class)
+        saved = mean_loss(1) if is_sampled else np.zeros(1)
+        if bursts.lean and is_sampled:
             error = self._sampled.error[group, None] * np.sqrt((mean_loss(2) - saved**2).clip(0))
             saved += bursts.lean * np.sign(saved) * np.minimum(error, np.abs(saved))
-        scales = np.maximum(1 - saved, 0) * by_others
-        if not (scales <= _GREATEST_SLOWDOWN).all():
+        scales = np.maximum(1 - saved, 0) * by_others if is_sampled else by_others
+        if not scales.max(initial=0) <= _GREATEST_SLOWDOWN:
             raise InputError("Together, these slowdowns pass the limit of 1e30 times. Give fewer.")
         return np.asarray(scales)
 

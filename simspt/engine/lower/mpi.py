@@ -6,6 +6,7 @@ awaits has arrived, and costs what the recording leaves after that.
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -99,7 +100,8 @@ class MpiLowering:
         if machine.topology.kind != "switch":  # The sizes of flows depend on all of it.
             return without_processors(machine)
         protocols = [
-            (each.eager_limit, each.one_sided) for each in (machine, machine.node or machine)
+            (min(each.eager_limit, self._largest), len(self._graph.accesses) and each.one_sided)
+            for each in (machine, machine.node or machine)
         ]
         return (
             machine.structure,
@@ -108,6 +110,14 @@ class MpiLowering:
             machine.copies,
             machine.is_ideal,
         )
+
+    @cached_property
+    def _largest(self) -> float:
+        """No message is as large, even in a collective, so all higher eager limits are alike."""
+        graph = self._graph
+        blocks = max(each.size.max(initial=0) for each in (graph.members, graph.member_sizes))
+        single = max(each.size.max(initial=0) for each in (graph.sends, graph.accesses))
+        return max(float(blocks) * graph.ranks**2, float(single)) + 1
 
     def lower(self, variant: Variant) -> LoweredRun:
         graph, builder = self._graph, DagBuilder(self._graph.ranks)

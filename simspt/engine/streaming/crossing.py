@@ -13,7 +13,11 @@ from simspt.support.arrays import Array
 
 
 def cross_part(
-    frontier: Frontier, part: PartReplay, changes: list[Change], groups: Array | None = None
+    frontier: Frontier,
+    part: PartReplay,
+    changes: list[Change],
+    groups: Array | None = None,
+    rows: Array | None = None,
 ) -> Responses:
     """The changes share a DAG. Returns what the part gave in its last repetition."""
     found: list[Responses] = []
@@ -22,9 +26,35 @@ def cross_part(
         found[:] = [part.responses(resumed, Outputs(True, groups))]
         return found[0].rank_finish
 
-    rows, sharing = np.arange(len(changes)), FullPlayer(part).sharing(changes)
+    rows, sharing = (
+        np.arange(len(changes)) if rows is None else rows,
+        FullPlayer(part).sharing(changes),
+    )
     frontier.cross(part.number, rows, changes, part.seams, sharing, play)
     return found[0]
+
+
+class RunningTimes:
+    """The run time under some changes, which need not share a DAG. Parts come in turn."""
+
+    def __init__(self, frontier: Frontier, changes: Sequence[Change]) -> None:
+        self.frontier, self.changes = frontier, [*changes]
+        self._methods: dict[Method, None] = {}
+
+    def add(self, part: PartReplay, changes: list[Change]) -> list[Change]:
+        """`changes` have their visits counted in that part. Returns those with no fixed order."""
+        shape, contested = part.batches(changes), []
+        for rows in (np.flatnonzero(shape == each) for each in np.unique(shape)):
+            alike = [changes[row] for row in rows]
+            found = cross_part(self.frontier, part, alike, rows=rows)
+            self._methods.update(dict.fromkeys(found.methods))
+            contested += [each for each in alike if not part.order_is_fixed(each)]
+        self.frontier.forget(part.number)
+        return contested
+
+    def responses(self) -> Responses:
+        finish = self.frontier.rank_finish
+        return Responses(finish.max(axis=1), finish, finish[:, :0], least_exact(self._methods))
 
 
 class RunningWaits:

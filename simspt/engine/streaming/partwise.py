@@ -13,7 +13,7 @@ from simspt.engine.cost.bursts import Bursts
 from simspt.engine.replay import Replay
 from simspt.engine.run import Method, Responses, in_turn
 from simspt.engine.scenario import Change
-from simspt.engine.streaming.crossing import RunningWaits, cross_part, least_exact
+from simspt.engine.streaming.crossing import RunningTimes, RunningWaits, least_exact
 from simspt.engine.streaming.drift import NOTABLE_DRIFT, prefer_whole
 from simspt.engine.streaming.errors import WholeRunError
 from simspt.engine.streaming.frontier import Frontier
@@ -105,10 +105,15 @@ class PartwiseReplay(Replay):
         """Each part's in turn. Let go of one before asking for the next.
 
         Another change can be replayed `beside` it, which spares making the parts ready again.
+        If that is one of the foreseen changes, they all are.
         `prepare` is shown each part first, in the thread that makes them ready.
         """
-        frontier, other, found = self._frontier(1), self._frontier(1), list[PartTimeline]()
-        both = self._batch(changes := [change, beside or change], self.is_sampled(changes))
+        foreseen, key = self._learned.foreseen, (self.options.order, self._reading)
+        forecasts = beside in foreseen and key not in self._learned.forecasts
+        others = [*foreseen] if forecasts else [beside] if beside else []
+        frontier, other = self._frontier(1), RunningTimes(self._frontier(len(others)), others)
+        both = self._batch(changes := [change, *others], self.is_sampled(changes))
+        found = list[PartTimeline]()
         waits = self._learned.waits
         if waits and (self._reading or not waits.can_follow(change, self.options.order)):
             waits = None
@@ -118,15 +123,13 @@ class PartwiseReplay(Replay):
                 return None
             if prepare:
                 prepare(part)
-            own, theirs = (self.in_part(part, each) for each in changes)
-            if beside:
-                cross_part(other, part, [theirs])
-                self._note_contest(part, theirs)
-            other.forget(number)
+            own, *theirs = (self.in_part(part, each) for each in changes)
+            contested = other.add(part, theirs) + [own] * (not part.order_is_fixed(own))
             if self._reading is None:
-                self._passes.listen(number, part, both, [own, theirs])
-            self._note_contest(part, own)
-            return part, own, float(other.rank_finish.max())
+                self._passes.listen(number, part, both, [own, *theirs])
+                machines = (each.machine or self.source for each in contested if not each.remedies)
+                self._passes.contested.update(machines)
+            return part, own, other.responses().run_time[others.index(beside)] if beside else 0.0
 
         def play(part: PartReplay, so_far: float, changes: Sequence[Resumed]) -> Array:
             timeline, exits = part.with_exits(changes[0])
@@ -149,7 +152,9 @@ class PartwiseReplay(Replay):
                     yield found.pop()
                 advance(1)
         self._check_drift(frontier)
-        self._check_drift(other)
+        self._check_drift(other.frontier)
+        if forecasts:
+            self._learned.forecasts[key] = other.responses()
         if waits:
             waits.is_complete = True
         if self._reading is None:
@@ -177,10 +182,6 @@ class PartwiseReplay(Replay):
             raise WholeRunError("Idle time in parts that stand for others")
         frontier = self._frontier(len(changes))
         return RunningWaits(frontier, changes, group_of_site, self.options.order)
-
-    def _note_contest(self, part: PartReplay, change: Change) -> None:
-        if self._reading is None and not change.remedies and not part.order_is_fixed(change):
-            self._passes.contested.add(change.machine or self.source)
 
     def _batch(
         self, changes: Sequence[Change], is_sampled: bool, later: Sequence[Change] = ()

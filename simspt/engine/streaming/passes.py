@@ -17,7 +17,14 @@ from simspt.engine.scenario import Change, Target
 from simspt.engine.streaming.errors import WholeRunError
 from simspt.engine.streaming.part_replay import OF_BURSTS, PartReplay, replay_of_part
 from simspt.engine.streaming.part_strands import StepFile
-from simspt.engine.streaming.players import BY_RANK, FullPlayer, KeptForm, KeptPlayer, Player
+from simspt.engine.streaming.players import (
+    BY_RANK,
+    FullPlayer,
+    KeptForm,
+    KeptPlayer,
+    LanePlayer,
+    Player,
+)
 from simspt.engine.streaming.shelf import Item, Shelf
 from simspt.engine.streaming.summed import BurstSums, FoldedGroups, SumsOfRows, rows_of
 from simspt.engine.streaming.survey import Survey
@@ -255,7 +262,12 @@ class Passes:
             left &= ~has
         if left.any():
             return []
-        cast: Cast = [(rows, self._player(each, batch, reading)) for rows, each in chosen]
+        players = [self._player(each, batch, reading) for _, each in chosen]
+        if batch.asides and len(chosen) == 1 and players[0].form.tape:
+            players *= len(changes)
+            players += [self._player(chosen[0][1], batch, other) for other, _ in batch.asides]
+            return [(np.arange(len(players)), LanePlayer(players))]
+        cast: Cast = [(rows, player) for (rows, _), player in zip(chosen, players, strict=True)]
         for row, (other, like) in enumerate(batch.asides, len(changes)):
             each = next(each for rows, each in chosen if like in rows)
             cast.append((np.array([row]), self._player(each, batch, other)))

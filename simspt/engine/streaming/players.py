@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
@@ -187,14 +187,16 @@ class KeptPlayer:
             return tape.play(costed.cost_table(changes[first : first + lanes]), row_of)[0].T
 
         blocks = in_threads(on_tape, range(0, len(changes), lanes), threads)
-        finish = np.concatenate([*blocks])
-        return Responses(finish.max(axis=1), finish, finish[:, :0], (Method(Evaluator.TAPE),))
+        return _from_tape(np.concatenate([*blocks]))
 
     def strands(self, changes: Sequence[Resumed], file: StepFile) -> tuple[PartStrands, Costs]:
-        costed = self._costed(changes)
         assert self.form.strands
-        row_of = self._row_of(costed)
-        return self.form.strands, Costs(*(each[row_of] for each in costed.cost_table(changes)))
+        return self.form.strands, self.costs(changes)
+
+    def costs(self, changes: Sequence[Resumed]) -> Costs:
+        """By class of the form."""
+        row_of = self._row_of(costed := self._costed(changes))
+        return Costs(*(each[row_of] for each in costed.cost_table(changes)))
 
     def _places_of(self, changes: Sequence[Change]) -> list[tuple[int, int]]:
         """By change: its machine's `id`, which is quick to hash, and its place."""
@@ -225,3 +227,29 @@ class KeptPlayer:
         _, of_files = np.unique(work.of_op[costed.lowered.file_work.op], return_inverse=True)
         rows = np.arange(-of_machine, 0), work.of_op[self.row], work.classes + of_files
         return np.asarray(np.concatenate(rows) + of_machine, np.int32)
+
+
+class LanePlayer(NamedTuple):
+    """A few scenarios on one tape, each in its own reading of the samples. They cost one play."""
+
+    players: Sequence[KeptPlayer]  # By scenario.
+
+    @property
+    def seams(self) -> Seams:
+        return self.players[0].seams
+
+    def sharing(self, changes: Sequence[Change]) -> Sharing:
+        return self.players[0].sharing(changes)
+
+    def play(self, changes: Sequence[Resumed]) -> Responses:
+        tape = self.players[0].form.tape
+        assert tape
+        columns = (each.costs([change]) for each, change in zip(self.players, changes, strict=True))
+        return _from_tape(tape.play(Costs(*map(np.hstack, zip(*columns, strict=True))))[0].T)
+
+    def strands(self, changes: Sequence[Resumed], file: StepFile) -> NoReturn:
+        raise NoStrandsError
+
+
+def _from_tape(finish: Array) -> Responses:
+    return Responses(finish.max(axis=1), finish, finish[:, :0], (Method(Evaluator.TAPE),))
