@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import simspt
+from simspt.analysis.screen import experiment, measurement
 from simspt.graph.recording import Notes
 
 MS = 1e-3
@@ -177,6 +178,33 @@ def test_thousands_of_sites():
     assert list(result.factors.name[:20]) == [f"busy{site}" for site in range(19, -1, -1)]
     assert list(result.factors.effect_s[:20]) == pytest.approx(np.arange(119, 99, -1) * 0.1 * MS)
     assert (result.dropped.query("reason == 'tiny'").bound_s >= 1e-6).all()
+
+
+def test_factors_beyond_the_design_take_one_run_each(monkeypatch):
+    monkeypatch.setitem(measurement._MOST_IN_A_DESIGN, True, 4)
+    builder = simspt.GraphBuilder(1)
+    for site in range(1, 41):
+        builder.compute(0, f"{site}ms", name=f"s{site}")
+    result = screen(builder)
+    assert result.design == "2^4 full factorial, and 36 smaller factors one at a time"
+    assert list(result.factors.effect_s) == pytest.approx(np.arange(40, 0, -1) * 0.1 * MS)
+
+
+def test_a_large_run_in_a_free_order_spends_few_replays(monkeypatch):
+    """`long` pays until its thread is as quick as the other, at 63%."""
+    monkeypatch.setattr(experiment, "_SMALL_GRAPH", 0)
+    builder = simspt.GraphBuilder(1)
+    other = builder.thread(0)
+    for site in range(200):
+        builder.compute(0, "1ns", name=f"speck{site}")
+    for thread, time, name in ((0, "100ms", "long"), (other, "37ms", "short")):
+        builder.compute(thread, time, name=name)
+        with builder.lock(thread, "table"):
+            builder.compute(thread, "1us")
+    result = screen(builder, order="free")
+    assert list(result.dropped.reason) == ["tiny"] * 186
+    assert (result.plan.name[0], result.plan.speedup[0]) == ("long", 0.63)
+    assert result.scenarios < 300
 
 
 def test_pairs_among_the_leaders_of_a_fraction_are_clear():
