@@ -12,9 +12,9 @@ from simspt.graph.profile_tables import CpuTimes
 from simspt.support.arrays import NONE, Array, ranges, starts_run
 
 _SPELL, _WOKEN, _BORN, _MOVED = 45, 46, 47, 58
-_RECORD = np.dtype(
-    [("head", "u8"), *((name, "i8") for name in ("since", "until", "runnable", "blocked", "reads"))]
-)
+_STOLEN = 1
+_WORDS = "since", "until", "runnable", "blocked", "reads"
+_RECORD = np.dtype([("type", "u1"), ("kind", "u1"), ("rest", "V6"), *((n, "i8") for n in _WORDS)])
 # Work that reads the clock this often runs until a deadline.
 _MANY_READS, _MOST_NS_A_READ = 6, 5_000.0
 _AT_ONCE_NS = 20_000.0
@@ -72,7 +72,7 @@ def _allowance(process: Process) -> _Allowance:
 def cpu_times(trace: Trace) -> CpuTimes:
     """A row for each burst that did not run throughout, and for each spell within a call."""
     calls, began = trace.calls, trace.burst_start
-    spells = off_core(trace)
+    spells = off_core(trace, with_stolen=True)
     bursts = _of_bursts(trace, began, *_cut_at(spells, calls.thread, began, calls.start))
     inside = _of_calls(trace, *_cut_at(spells, calls.thread, calls.start, calls.end))
     times = CpuTimes.concatenate([bursts, inside])
@@ -104,8 +104,11 @@ def _records(trace: Trace, *types: int) -> tuple[Array, Array, Array]:
     return details.view(_RECORD), details["type"], trace.calls.thread[trace.detail_op[rows]]
 
 
-def off_core(trace: Trace) -> _OffCore:
-    """Blocked spells end in a wait for a core, of which the probe gives the sum over a few."""
+def off_core(trace: Trace, *, with_stolen: bool = False) -> _OffCore:
+    """Blocked spells end in a wait for a core, of which the probe gives the sum over a few.
+
+    Of the time that a hypervisor stole, only the burst or the call is known.
+    """
     records, kind, thread = _records(trace, _SPELL, _WOKEN)
     is_spell = kind == _SPELL
     window = np.cumsum(starts_run(thread) | np.roll(~is_spell, 1))
@@ -121,7 +124,7 @@ def off_core(trace: Trace) -> _OffCore:
         blocked=blocked - woken,
         reads=records["reads"],
     )
-    return spells.take(is_spell)
+    return spells.take(is_spell & (with_stolen | (records["kind"] != _STOLEN)))
 
 
 def _cut_at(spells: _OffCore, thread: Array, start: Array, end: Array) -> tuple[Array, _OffCore]:
@@ -161,7 +164,9 @@ def _of_bursts(trace: Trace, began: Array, op: Array, spells: _OffCore) -> CpuTi
     has_deadline = (reads >= _MANY_READS) & (running < _MOST_NS_A_READ * reads)
     # Such work is lengthened only by the spell in which its deadline passes. That may be anywhere.
     needed = np.minimum(spells.runnable / 2, spells.since - began[op])
-    overdue = total((spells.runnable - needed) * (calls.start[op] - spells.until < _AT_ONCE_NS))
+    ends_burst = calls.start[op] - spells.until < _AT_ONCE_NS
+    chance = ends_burst * spells.runnable / np.maximum(spells.until - spells.since, 1)
+    overdue = total((spells.runnable - needed) * chance)
     absorbed = has_deadline * np.maximum(runnable - overdue, 0)
     runnable, blocked = runnable - absorbed, blocked + absorbed
     runnable[first_row] += born["since"]

@@ -70,6 +70,16 @@ static bool has_path(const struct call *call)
     return call->kind == OP_MPI || (call->is_common && simspt_self.was_sampled);
 }
 
+/* The look at the CPU clock counts as the burst's, as it would be much of a brief call. */
+static void end_burst_on_core(struct thread *self, struct visit *visit)
+{
+    simspt_look_at_core(self->burst_start, visit->start);
+    bool is_long = visit->start > self->burst_start + LONG_STRETCH_NS;
+    if (!is_long && (visit->start < self->stolen_due || self->polling)) return;
+    simspt_look_for_stolen_time(self->burst_start, visit->start);
+    visit->start = simspt_now();
+}
+
 bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_address)
 {
     struct thread *self = &simspt_self;
@@ -78,7 +88,7 @@ bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_addre
     visit->cpu_work = cpu_now() - self->cpu_burst_start;
     visit->start = simspt_now();
     if (self->is_gathering) simspt_end_transfers();
-    if (self->watches_core) simspt_look_at_core(self->burst_start, visit->start);
+    if (self->watches_core) end_burst_on_core(self, visit);
     simspt_end_usage(visit->start);
     if (visit->start - self->last_sample > simspt_long_gap) simspt_account_for_gap(visit->start);
     if (!__atomic_load_n(&call->id, __ATOMIC_ACQUIRE)) name_call(call);
@@ -204,6 +214,8 @@ void simspt_leave(const struct visit *visit, uint64_t object)
     uint64_t end = simspt_now();
     if (self->watches_core && simspt_look_at_core(visit->start, end)) end = simspt_now();
     end = simspt_begin_usage(end);
+    if (self->watches_core && end > visit->start + LONG_STRETCH_NS)
+        simspt_look_for_stolen_time(visit->start, end);
     if (visit->call->kind == OP_MPI) object = visit->path;
     else if (visit->path && end - visit->start > NOTABLE_CALL_NS)
         simspt_note(&(struct record){RECORD_CALL_PATH, .word = {visit->path}});

@@ -2,7 +2,8 @@
  *
  * The kernel writes each switch of the thread into a ring, which costs a call nothing. It does not
  * say when a blocked thread was woken, so the scheduler's sum of all waiting is read now and then.
- * Where the ring is forbidden or has overflowed, that sum and the CPU clock stand in for it. */
+ * Where the ring is forbidden or has overflowed, that sum and the CPU clock stand in for it.
+ * A hypervisor takes the core with no switch, but the CPU clock stands still meanwhile. */
 #include "tree.h"
 
 #include <errno.h>
@@ -21,8 +22,12 @@ enum {
     JOINED_NS = 50000,      /* Spells that are closer than this make one record. */
     ROUNDING_NS = 20000,
     OTHER_CLOCK_NS = 1000000,
+    LEAST_STOLEN_NS = 60000, /* A sample between the readings of two clocks takes less. */
+    ERROR_OF_SPELL_NS = 5000,
     BRIEF_LIFE_NS = 4000000, /* A ring would cost a process that ends so soon too much. */
 };
+
+enum { STOLEN = 1 }; /* The kind of a spell that lies somewhere between its two times. */
 
 static THREAD_LOCAL struct watch {
     struct perf_event_mmap_page *ring;
@@ -33,6 +38,7 @@ static THREAD_LOCAL struct watch {
     uint64_t waited;   /* For a core, so far. */
     uint64_t off;      /* The clock less the thread's CPU time, so far. */
     uint64_t blocked;  /* Since the sums were last read. */
+    uint64_t error;    /* How far the spells since the last look at the CPU clock may miss `off`. */
     long blocks;
     int core;
     struct record *last; /* A spell that the next may join, until the buffer is flushed. */
@@ -67,6 +73,11 @@ static uint64_t less(uint64_t time, uint64_t part) { return time > part ? time -
 
 static uint64_t least_of(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
+static uint64_t reads_of_wall_clock(void)
+{
+    return simspt_self.reads_cpu_clock ? 0 : simspt_self.clock_reads;
+}
+
 static void note_spell(uint64_t from, uint64_t until, uint64_t runnable, uint64_t blocked)
 {
     const struct thread *self = &simspt_self;
@@ -76,8 +87,9 @@ static void note_spell(uint64_t from, uint64_t until, uint64_t runnable, uint64_
         last->word[2] += runnable;
         return;
     }
-    uint64_t reads = self->reads_cpu_clock ? 0 : self->clock_reads;
-    struct record spell = {RECORD_SPELL, .word = {from, until, runnable, blocked, reads}};
+    struct record spell = {
+        RECORD_SPELL, .word = {from, until, runnable, blocked, reads_of_wall_clock()},
+    };
     last = simspt_note(&spell);
     watch.last = blocked ? NULL : last;
     if (last) watch.flushed = self->buffer->flushed;
@@ -110,7 +122,12 @@ static void note_sums(uint64_t since, uint64_t now)
     watch.last = NULL;
     watch.off = now - cpu;
     watch.seen = now;
-    watch.blocked = 0;
+    watch.blocked = watch.error = 0;
+}
+
+static uint64_t ring_head(void)
+{
+    return __atomic_load_n(&watch.ring->data_head, __ATOMIC_ACQUIRE);
 }
 
 static void close_ring(void)
@@ -142,6 +159,7 @@ static bool note_switches(uint64_t head)
             note_spell(left, time, preempted ? length : 0, preempted ? 0 : length);
             *(preempted ? &watch.waited : &watch.blocked) += length;
             watch.off += length;
+            watch.error += ERROR_OF_SPELL_NS;
             watch.seen = time;
         }
     }
@@ -170,7 +188,7 @@ bool simspt_look_at_core(uint64_t since, uint64_t now)
         return true;
     }
     if (watch.ring && watch.process != *process) return false;
-    uint64_t head = watch.ring ? __atomic_load_n(&watch.ring->data_head, __ATOMIC_ACQUIRE) : 0;
+    uint64_t head = watch.ring ? ring_head() : 0;
     if (watch.ring ? head == watch.ring->data_tail : now < watch.seen + READ_AFTER_NS) return false;
     int saved_errno = errno;
     if (!simspt_self.polling) watch.last = NULL; /* Each burst and each call has its own. */
@@ -183,6 +201,39 @@ bool simspt_look_at_core(uint64_t since, uint64_t now)
     note_core(now);
     errno = saved_errno;
     return true;
+}
+
+/* Whether it is mostly a hypervisor that stops the CPU clock. Some kernels do so in interrupts. */
+static bool has_stolen_time(void)
+{
+    enum { IN_INTERRUPTS = 5, IN_STEAL = 7 };
+    static THREAD_LOCAL enum { UNKNOWN, NO, YES } answer;
+    if (answer == UNKNOWN) {
+        char text[256] = "cpu ", *rest = text + strlen(text);
+        uint64_t ticks[IN_STEAL + 1];
+        int saved_errno = errno;
+        simspt_read_file("/proc/stat", text, sizeof text);
+        for (size_t i = 0; i < COUNT_OF(ticks); i++) ticks[i] = strtoull(rest, &rest, 10);
+        errno = saved_errno;
+        answer = ticks[IN_STEAL] > ticks[IN_INTERRUPTS] ? YES : NO;
+    }
+    return answer == YES;
+}
+
+/* What no switch explains goes to the stretch that has just ended, if that was long. */
+void simspt_look_for_stolen_time(uint64_t since, uint64_t now)
+{
+    simspt_self.stolen_due = now + READ_AFTER_NS;
+    if (!watch.ring || watch.process != *process) return;
+    uint64_t cpu = simspt_read_clock(CLOCK_THREAD_CPUTIME_ID), off = simspt_now() - cpu;
+    if (ring_head() != watch.ring->data_tail) return;
+    uint64_t stolen = least_of(less(off, watch.off + watch.error), now - since);
+    watch.off = off;
+    watch.error = 0;
+    if (now < since + LONG_STRETCH_NS || stolen < LEAST_STOLEN_NS || !has_stolen_time()) return;
+    simspt_note(&(struct record){
+        RECORD_SPELL, STOLEN, .word = {since, now, stolen, 0, reads_of_wall_clock()},
+    });
 }
 
 static bool can_tell_forks(void)

@@ -63,6 +63,7 @@ struct thread {
     uint64_t clock_reads; /* By the program, since the last call. */
     bool reads_cpu_clock; /* Some were of a clock that stands still off the core. */
     bool watches_core, was_sampled;
+    uint64_t stolen_due; /* When to look for stolen time again, however short the stretches are. */
     uint64_t yielded;    /* Likewise, its time in sched_yield after a failed poll. */
     uint64_t lost, lost_at; /* What unrecorded samples cost, and the last one's time. */
     bool has_transfers, is_gathering; /* Of files: ever, and since the last call. */
@@ -160,6 +161,8 @@ void simspt_watch_core(void); /* As a thread begins, also in a forked child. */
 void simspt_stop_watching_core(void);
 /* As a burst or a call ends. Returns whether there was anything to do. */
 bool simspt_look_at_core(uint64_t since, uint64_t now);
+enum { LONG_STRETCH_NS = 200000 }; /* A hypervisor may have made such a burst or call long. */
+void simspt_look_for_stolen_time(uint64_t since, uint64_t now); /* After looking at the core. */
 bool simspt_has_true_clock(void); /* The kernel's times say nothing about one that is faked. */
 uint64_t simspt_waited_for_core(void); /* So far, or UINT64_MAX where the kernel does not say. */
 

@@ -36,6 +36,15 @@ def test_one_busy_core_predicts_quiet_ones(recorded, crowd, monkeypatch, forbidd
     assert 0.16 * 0.9 < result.baseline_s < 0.2 * 1.1
 
 
+@pytest.mark.parametrize(("in_interrupts", "seconds"), [(0, 0.04), (900, 0.1)])
+def test_time_that_a_hypervisor_steals_is_no_work(
+    recorded, compiled, tmp_path, in_interrupts, seconds
+):
+    (stat := tmp_path / "stat").write_text(f"cpu  500 0 90 800 3 {in_interrupts} 7 40 0 0\n")
+    run = recorded(compiled("stolen.c", "-O1", "-pthread", "-rdynamic", compiler="gcc"), stat)
+    assert simspt.predict(run).baseline_s == pytest.approx(seconds, rel=0.25)
+
+
 def test_work_until_a_deadline_is_not_shortened(recorded, crowd):
     run = recorded("sh", "-c", f"{shlex.join(map(str, crowd))} deadline; true")
     assert run.notes.provenance["cores"] == [1]  # The shell had more, but hardly used them.

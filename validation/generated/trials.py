@@ -8,6 +8,8 @@ from contextlib import chdir
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 import simspt
 from validation.common.measuring import run
 from validation.generated.cases import Case
@@ -15,7 +17,7 @@ from validation.generated.cases import Case
 # A gain is right within the larger of these shares, of the real gain and of the run time.
 OF_GAIN, OF_RUN = 0.1, 0.02
 LARGE, NOTHING = 0.05, 0.005  # Shares of run time. The second is what rounds to 0%.
-MOST_PAIRS = 6
+PAIRS = 6
 _LIMIT = {"MPIEXEC_TIMEOUT": "120"}  # Both launchers end a job that hangs.
 
 
@@ -28,7 +30,7 @@ class Outcome(NamedTuple):
     change: str
     run_ms: float = 0
     real_ms: float = 0
-    doubt_ms: float = 0  # How far the second shortest real runs are from the shortest.
+    doubt_ms: float = 0  # How far apart the real runs are that count.
     one_pair_ms: float = 0  # The gain in the first pair of real runs alone.
     recorded_ms: float = 0
     predicted_ms: float = 0
@@ -113,19 +115,19 @@ def built(case: Case, folder: Path) -> list[str]:
 
 
 def real_gain(case: Case, command: list[str], kept: Path) -> dict[str, float]:
-    """From the shortest run of each kind, since a busy host only adds time."""
+    """From the shorter half of each kind of run. A busy host adds time, and the shortest is luck."""
     if not kept.exists():
-        words = [*command, case.function, 1 - case.speedup, MOST_PAIRS]
+        words = [*command, case.function, 1 - case.speedup, PAIRS]
         printed, _ = run(words, env=os.environ | _LIMIT).answer
         pairs = re.findall(r"^pair (\S+) (\S+)$", printed, re.MULTILINE)
         kept.write_text(json.dumps([[1e3 * float(time) for time in pair] for pair in pairs]))
     first, *_ = times = json.loads(kept.read_text())
-    before, after = map(sorted, zip(*times, strict=True))
-    doubt = max(before[1] - before[0], after[1] - after[0])
+    shorter = np.sort(times, axis=0)[: (len(times) + 1) // 2]
+    before, after = shorter.mean(axis=0).tolist()
     return _rounded(
-        run_ms=before[0],
-        real_ms=before[0] - after[0],
-        doubt_ms=doubt,
+        run_ms=before,
+        real_ms=before - after,
+        doubt_ms=float(np.ptp(shorter, axis=0).max()),
         one_pair_ms=first[0] - first[1],
     )
 

@@ -1,6 +1,6 @@
 /* What every generated program shares.
  *
- * With no arguments, a program runs once. With FUNCTION FACTOR MOST_PAIRS, it runs in pairs, as it
+ * With no arguments, a program runs once. With FUNCTION FACTOR PAIRS, it runs in pairs, as it
  * is and with that function's work multiplied, and prints the seconds that each pair took. */
 #include <math.h>
 #include <stdio.h>
@@ -13,7 +13,7 @@
 #define APART __attribute__((noipa))
 #endif
 
-enum { LEAST_PAIRS = 3, ROUNDS_PER_US = 530 };
+enum { ROUNDS_PER_US = 530 };
 
 static const char *const functions[] = {"solve", "pack", "update", "smooth", "filler"};
 static double factors[] = {1, 1, 1, 1, 1};
@@ -43,23 +43,18 @@ static inline double hashed(unsigned key) {
 static void set_up(void), run(void), finish(void);
 static double timed_run(void);
 
-/* A busy host only adds time, so pairs go on until the shortest run of each kind has a twin. */
+/* The two kinds of run take turns at coming first, as the host's speed drifts. */
 static void compare(char **argv, int prints) {
-    int chosen = 0, most_pairs = atoi(argv[3]);
+    int chosen = 0, pairs = atoi(argv[3]);
     while (strcmp(argv[1], functions[chosen]))
         if (++chosen == sizeof functions / sizeof *functions) abort();
-    double *factor = &factors[chosen], changed = atof(argv[2]);
-    double least[2] = {INFINITY, INFINITY}, second[2] = {INFINITY, INFINITY}, took[2];
-    for (int pair = 1; pair <= most_pairs; pair++) {
+    double *factor = &factors[chosen], changed = atof(argv[2]), took[2];
+    for (int pair = 1; pair <= pairs; pair++) {
         for (int turn = 0; turn < 2; turn++) {
             int is_changed = (pair + turn) % 2;
             *factor = is_changed ? changed : 1;
             took[is_changed] = timed_run();
-            second[is_changed] = fmin(second[is_changed], fmax(least[is_changed], took[is_changed]));
-            least[is_changed] = fmin(least[is_changed], took[is_changed]);
         }
         if (prints) printf("pair %.6f %.6f\n", took[0], took[1]), fflush(stdout);
-        double doubt = fmax(second[0] - least[0], second[1] - least[1]);
-        if (pair >= LEAST_PAIRS && doubt < 0.01 * fmax(least[0], least[1])) break;
     }
 }

@@ -12,6 +12,7 @@ from simspt.engine.anchor.collectives import MatchedCollectives, anchor_collecti
 from simspt.engine.anchor.connections import FirstContacts, anchor_connections
 from simspt.engine.anchor.message_waits import anchor_messages
 from simspt.engine.anchor.messages import MatchedMessages
+from simspt.engine.anchor.needed_calls import NeededCalls, anchor_needed_calls
 from simspt.engine.anchor.one_sided import RemoteAccesses
 from simspt.engine.anchor.processor import Interrupts, anchor_processor_time, find_interrupts
 from simspt.engine.anchor.readings import Judge
@@ -41,6 +42,7 @@ class AnchoredCalls:
     contacts: FirstContacts
     interrupts: Interrupts
     on_files: FileTransfers
+    needed_calls: NeededCalls
     sleepers: Sleepers | None
     # By operation.
     busy: Column  # While it waited.
@@ -68,6 +70,7 @@ def _anchor_the_rest(
     interrupts = find_interrupts(graph, source, pairs.messages, judge)
     on_files = anchor_storage(graph, source, ready, judge)
     busy = anchor_processor_time(graph, source, pairs.messages, ready)
+    needed_calls = anchor_needed_calls(graph, ready, judge)
     own = flat(np.maximum(graph.ops.end - ready - graph.notes.probe_ns, 0))
     return AnchoredCalls(
         waking=pairs.waking,
@@ -77,6 +80,7 @@ def _anchor_the_rest(
         contacts=contacts,
         interrupts=interrupts,
         on_files=on_files,
+        needed_calls=needed_calls,
         sleepers=find_sleepers(graph, own, pairs.waking),
         busy=busy,
         own=own,

@@ -15,7 +15,7 @@ from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.graph.calls import BARRIER_LIKE, ROOTED, Trait, sites_that
 from simspt.graph.gpu_tables import CLOCK_SKEW_NS
 from simspt.graph.graph import Graph
-from simspt.graph.tables import ANY
+from simspt.graph.tables import ANY, CollectiveKind
 from simspt.kernels.searching import search_by_group
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
@@ -56,7 +56,7 @@ def anchor_collectives(
     awaits = np.where(_waits_as_meant(seen, judge), groups.awaited, NOBODY)
     holds_sender = _waits_for_receivers(seen, judge)
     waits_for = np.where(holds_sender, groups.awaited_by_senders, awaits)
-    holds_branch = _waits_in_tree(seen, waits_for, judge)
+    holds_branch = _waits_in_tree(seen, waits_for, judge) | _waits_in_scan(seen)
     waits_for = np.where(holds_branch, EVERYONE, waits_for)
     driver = _driving_calls(seen)
     driven = _waits_for_drivers(seen, waits_for, driver, judge)
@@ -73,6 +73,9 @@ def anchor_collectives(
     begin[late] = start[latecomer]
     waits = waits_for != NOBODY
     waits[held] = True
+    idle = np.flatnonzero(waits & _moved_when_awaited(seen, begin, driver))
+    holder, held = np.append(holder, members.done[idle]), np.append(held, idle)
+    begin[idle] = seen.awaited[idle]
     transfer = np.clip(seen.left - begin, 0, seen.model) * waits
     raise_to(ready, np.where(waits, members.done, NONE), begin + transfer)
     found = CollectiveWaits(holds_sender, holds_branch, driver, driven, holder, held)
@@ -146,6 +149,17 @@ def _waits_in_tree(seen: _Entries, awaits: Array, judge: Judge) -> Array:
     )
 
 
+def _waits_in_scan(seen: _Entries) -> Array:
+    """A member sends to the higher ranks, and some libraries keep it until they take that."""
+    members = seen.members
+    if not (may := (members.kind == CollectiveKind.SCAN) & (members.size > SURELY_EAGER)).any():
+        return np.asarray(may)
+    everyone = seen.groups.largest(seen.entered)[members.collective]
+    stayed = seen.left >= everyone
+    witness = may & seen.shows(everyone, seen.groups.latest(seen.groups.awaited, seen.entered))
+    return np.asarray(may & stayed & vote(witness, stayed, seen.site, seen.rank)[0])
+
+
 def _may_wait_in_tree(groups: CollectiveGroups, awaits: Array, is_large: Array) -> Array:
     return np.asarray((awaits == ROOT) & is_large & (groups.count > 2)[groups.members.collective])
 
@@ -192,6 +206,16 @@ def _waits_for_drivers(seen: _Entries, awaits: Array, driver: Array, judge: Judg
     likely = np.where(is_known, own, np.where(any_known, at_site, by_size))
     is_open = ~is_known & ~(at_site & seen.is_large & (awaits == EVERYONE))
     return judge.decide(Doubt.COLLECTIVES, likely & could, is_open & could)
+
+
+def _moved_when_awaited(seen: _Entries, begin: Array, driver: Array) -> Array:
+    """The data had a head start on the wait, and yet that took as long as without one."""
+    members = seen.members
+    rows = np.flatnonzero((members.post != members.done) & (driver == members.done))
+    model, waited = seen.model[rows], seen.left[rows] - seen.awaited[rows]
+    head_start = np.minimum(seen.awaited[rows] - begin[rows], model)
+    gained = model - waited
+    return among(len(members), rows[(head_start > NOTICEABLE_NS) & (gained < head_start / 2)])
 
 
 def _senders_to(seen: _Entries, chosen: Array) -> tuple[Array, Array]:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.engine.anchor.messages import raise_to
+from simspt.engine.anchor.messages import CLEARLY_NS, raise_to
+from simspt.engine.anchor.peers import peers_of
+from simspt.engine.anchor.progress import ProgressCalls
 from simspt.graph.calls import ALL_TO_ALL, FROM_ROOT, TO_ROOT
 from simspt.graph.draft import any_in
 from simspt.graph.gil import gil_holds
@@ -25,6 +27,7 @@ from simspt.support.arrays import (
 
 # No library makes a sender wait for its receiver with fewer bytes, and most do with more.
 _NEVER_WAITS, _MOSTLY_WAITS = 256, 4096
+_LONGEST_SAMPLE_NS = 100_000.0
 _MOST_OF_MEMBERS = 16  # Spells of other members that count against one call, the latest first.
 
 Pairs = tuple[Array, Array]
@@ -118,7 +121,22 @@ def _held_up(graph: Graph) -> Pairs:
     call, spell = map(np.concatenate, zip(*found, strict=True))
     since = np.maximum(spells.since[spell], began[call])
     op, row = np.unique(call, return_inverse=True)
-    return op, _covered(row, since - began[call], spells.until[spell] - began[call], len(op))
+    time = _covered(row, since - began[call], spells.until[spell] - began[call], len(op))
+    return op, _after_needed_calls(graph, op, time, ops.end[op] - began[op] - time)
+
+
+def _after_needed_calls(graph: Graph, op: Array, time: Array, running: Array) -> Array:
+    """A call that ran long without an end may have needed a peer's call, so it ends after that."""
+    ops, is_long = graph.ops, running > CLEARLY_NS
+    if not is_long.any():
+        return time
+    peers = peers_of(graph, among(len(ops), op[is_long]))
+    row = np.searchsorted(op, peers.call)
+    calls = ProgressCalls(graph, waiting=True)
+    needed, _ = calls.first_in_row(calls.last_entered(peers.beside, ops.end[peers.call]), CLEARLY_NS)
+    waits = (needed != NONE) & (running[row] > peers.leeway + _LONGEST_SAMPLE_NS)
+    np.minimum.at(time, row[waits], (ops.end[peers.call] - ops.start[needed])[waits])
+    return time
 
 
 def _members_beside(members: Members, is_chosen: Array) -> Array:

@@ -50,7 +50,7 @@ def anchor_messages(graph: Graph, machine: Machine, ready: Array, judge: Judge) 
     sender_call = _call_that_unbuffered(graph, seen, deferred, judge)
     sender_call[rows] = _call_that_pushed(large, began, by_model, calls)
     draining_call = _call_always_needed(graph, seen, messages.sends, judge)
-    drained, call = _calls_that_drained(seen, explained, calls)
+    drained, call = _calls_that_drained(seen, ~seen.rendezvous & ~deferred, explained, calls)
     draining_call[drained] = call
 
     begin[late] = np.maximum(seen.sent[late], start[receiver_call[late]])
@@ -203,11 +203,11 @@ def _call_that_unbuffered(graph: Graph, seen: _Evidence, deferred: Array, judge:
 
 
 def _calls_that_drained(
-    seen: _Evidence, explained: Array, calls: ProgressCalls
+    seen: _Evidence, is_eager: Array, explained: Array, calls: ProgressCalls
 ) -> tuple[Array, Array]:
     """The eager sends that had filled the buffers, and the receiver's call that unblocked each."""
     ops, unblocked = calls.ops, lookup(explained, seen.send_done, np.inf) + seen.transfer
-    rows = np.flatnonzero(~seen.rendezvous & (unblocked + NOTICEABLE_NS < seen.left))
+    rows = np.flatnonzero(is_eager & (unblocked + NOTICEABLE_NS < seen.left))
     seen, unblocked = seen.take(rows), unblocked[rows]
     # Buffers may be freed in batches, many calls after the one that noticed the message.
     latest = calls.last_entered(seen.receive_post, seen.left)

@@ -48,7 +48,11 @@ def _stops_at_success(loops: PollingLoops) -> Array:
     """With what follows them, loops that succeed do less than those that give up."""
     ops = loops.graph.ops
     work = loops.work + ops.work[loops.last] * loops.timed_out
-    work = work + lookup(ops.work, _next_burst(loops), 0.0)
+    following = _next_burst(loops)
+    # The call with which loops give up may be made after a success too, and then ends at once.
+    blocks = np.isin(lookup(ops.site, following), ops.site[loops.last[loops.timed_out]])
+    beyond = np.where(blocks & ~loops.timed_out & (following + 1 < len(ops)), following + 1, NONE)
+    work = work + lookup(ops.work, following, 0.0) + lookup(ops.work, beyond, 0.0)
     stops, limits = (loops.by_place(each) for each in (~loops.timed_out, loops.timed_out))
     stopped, spent = np.zeros((2, len(loops.site)))
     for typical, each in ((stopped, ~loops.timed_out), (spent, loops.timed_out)):

@@ -44,6 +44,15 @@ class ProgressCalls:
         place = search_by_group(self._bounds, starts, thread, time, "right")
         return self._at(place - 1, place == self._bounds.take(thread))
 
+    def first_in_row(self, call: Array, gap: float) -> tuple[Array, Array]:
+        """Of calls less than `gap` apart, the first, and how long its thread was away before."""
+        ops, calls = self.ops, self.calls
+        away = ops.start[calls] - np.roll(self._ends, 1)
+        away[self._bounds[:-1][np.diff(self._bounds) > 0]] = np.inf
+        opens = np.flatnonzero(away >= gap)
+        place = lookup(opens, np.searchsorted(calls[opens], call, "right") - 1)
+        return lookup(calls, place), lookup(away, place, 0.0)
+
     def last_end_before(self, op: Array) -> Array:
         """When the call before each operation ended, on its thread."""
         call, thread = op - 1, self.ops.thread

@@ -14,7 +14,7 @@ SMALL_BYTES = 1024
 ENOUGH = 5  # Samples for a median that one interruption cannot move.
 _MOST_AWAITED = 3000
 _MANY = 20
-_RARELY = 0.25
+_RARELY, _AT_ONCE = 0.25, 0.1
 _FAR_SLOWER, _QUICKEST = 1.5, 8  # Than the quickest one in so many.
 _NAP_NS = 40_000.0  # The kernel lets no sleep end much sooner.
 _SHARED_MEMORY_EAGER_LIMITS = {"Open MPI": 4040.0, "MPICH": 8192.0}
@@ -146,10 +146,20 @@ class Transfers:
             away += during * (ops.start[op] - np.maximum(previous_end[op], begin)).clip(0)
             during &= previous_end[op] > begin
             op = op - during
-        watched &= ~during & (away <= margin) & ~self._naps
+        watched &= ~during & (away <= margin) & ~self._naps & ~self._was_pushed(begin)
+        # The messages that open and end an epoch wait behind its data.
+        of_windows = sites_that(Trait.WAITS_IN_PART, graph.sites)
+        watched &= ~lookup(of_windows, ops.site[self.sends.post], False)
         watched &= ~self._held_up(watched, duration)
         # Among many, the few that were awaited at all may be just those that something held up.
         return np.asarray(watched & (watched.sum() >= min(ENOUGH, len(watched) / _MANY)))
+
+    def _was_pushed(self, begin: Array) -> Array:
+        """The message came as soon as its sender awaited it, so it may have set out only then."""
+        done = self.sends.done
+        awaited = lookup(self.graph.ops.start, np.where(done == self.sends.post, NONE, done), np.inf)
+        left = self.received - awaited
+        return np.asarray((left >= 0) & (left < _AT_ONCE * (awaited - begin - _LEAST_WAIT_NS)))
 
     def _held_up(self, watched: Array, duration: Array) -> Array:
         """Where few of a sort are seen from start to end, a mishap may be why.

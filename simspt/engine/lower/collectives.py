@@ -31,7 +31,9 @@ def lay_collectives(layout: MpiLayout, collectives: MatchedCollectives) -> None:
     awaits = np.where(holds_sender, groups.awaited_by_senders, collectives.awaits)
     # The ideal network moves data by itself.
     seen = None if layout.machine.is_ideal else collectives.seen
-    awaits = np.where(seen.holds_branch & is_large, EVERYONE, awaits) if seen else awaits
+    if seen:
+        is_no_smaller = is_large | ~groups.is_large(layout.source)
+        awaits = np.where(seen.holds_branch & is_no_smaller, EVERYONE, awaits)
     awaits = awaits * joins
     waits = awaits != NOBODY
     if seen:

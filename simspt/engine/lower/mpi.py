@@ -17,6 +17,7 @@ from simspt.engine.anchor.exchanges import keeps_links
 from simspt.engine.anchor.groups import CollectiveGroups
 from simspt.engine.anchor.messages import matched_messages
 from simspt.engine.anchor.naps import find_naps
+from simspt.engine.anchor.needed_calls import NeededCalls
 from simspt.engine.anchor.one_sided import remote_accesses
 from simspt.engine.anchor.processor import Interrupts
 from simspt.engine.anchor.readings import Judge
@@ -58,12 +59,13 @@ class MpiLowering:
         self._waking = self._sleepers = self._naps = None
         self._teams = ResizedTeams(graph, source, judge)
         self._has_waited = np.broadcast_to(True, len(graph.ops))
-        self._interrupts = Interrupts()
+        self._interrupts, self._needed_calls = Interrupts(), NeededCalls()
         if graph.timed:
             found = anchor_calls(graph, source, judge)
             self._waking, self._messages = found.waking, found.messages
             self._collectives, self._accesses = found.collectives, found.accesses
             self._contacts, self._interrupts = found.contacts, found.interrupts
+            self._needed_calls = found.needed_calls
             self._busy, self._own, self._has_waited = found.busy, found.own, found.has_waited
             self._sleepers = found.sleepers and with_settled_latency(found.sleepers, judge)
             self._naps = find_naps(graph, found.own, judge)
@@ -181,6 +183,8 @@ class MpiLowering:
         lay_accesses(calls, self._accesses, layout.measured_on)
         lay_interrupts(layout, self._messages, interrupts)
         lay_connections(calls, self._contacts)
+        if not machine.is_ideal:  # That network moves data by itself.
+            builder.after_end(work[self._needed_calls.needed], calls.call[self._needed_calls.call])
         if links:
             links.finish()
         crew = lay_pools(layout) if deals else None

@@ -1,0 +1,96 @@
+"""The other ranks that an MPI call deals with, any of whose later calls it may need."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from simspt.engine.anchor.messages import CLEARLY_NS
+from simspt.graph.calls import Trait, sites_that
+from simspt.graph.graph import Graph
+from simspt.graph.tables import OpKind
+from simspt.support.arrays import NONE, Array, lookup, offsets, ranges
+
+_SLOWEST_NS_PER_BYTE = 1.0  # To copy or reduce, with page faults.
+_MOST_MEMBERS = 16  # Among more, some member always enters a call just in time.
+
+
+class Peers(NamedTuple):
+    """A row for each message, access or other member that a call completes."""
+
+    call: Array
+    beside: Array  # An operation of the peer's thread.
+    since: Array  # From when on a call of the peer could do what is needed.
+    role: Array
+    size: Array
+
+    def take(self, rows: Array) -> "Peers":
+        return Peers(*(column[rows] for column in self))
+
+    @property
+    def copying(self) -> Array:
+        """By row, the longest that its call's own data could keep the processor busy."""
+        _, call = np.unique(self.call, return_inverse=True)
+        return np.asarray(_SLOWEST_NS_PER_BYTE * np.bincount(call, self.size)[call])
+
+    @property
+    def leeway(self) -> Array:
+        """A call that lasts longer than this, once it has what it awaited, is still waiting."""
+        return CLEARLY_NS + self.copying
+
+
+def peers_of(graph: Graph, is_chosen: Array) -> Peers:
+    """For the chosen operations. Whom a job deals with, or a wildcard, can change in replay."""
+    ops = graph.ops
+    found = [
+        (call, beside, since, np.full(len(call), role), size)
+        for role, (call, beside, since, size) in enumerate(_dealings(graph, is_chosen))
+    ]
+    peers = Peers(*map(np.concatenate, zip(*found, strict=True)))
+    is_fixed = (ops.job[peers.call] == NONE) & (ops.job[peers.beside] == NONE)
+    is_fixed &= graph.op_rank[peers.call] != graph.op_rank[peers.beside]
+    uses_storage = lookup(sites_that(Trait.USES_STORAGE, graph.sites), ops.site[peers.call], False)
+    return peers.take(is_fixed & (ops.kind[peers.call] == OpKind.MPI) & ~uses_storage)
+
+
+def _dealings(graph: Graph, is_chosen: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+    start, receives = graph.ops.start, graph.receives
+    is_settled = (receives.send != NONE) & ~(receives.any_source & (graph.ranks > 2))
+    some = receives.take(is_settled & lookup(is_chosen, receives.done, False))
+    sends = graph.sends.take(some.send)
+    yield some.done, sends.post, start[sends.post], sends.size
+
+    sent_in = lookup(graph.sends.done, receives.send)
+    some = receives.take(is_settled & lookup(is_chosen, sent_in, False))
+    sends = graph.sends.take(some.send)
+    yield sends.done, some.post, start[sends.post], sends.size
+
+    yield _accesses(graph, is_chosen)
+    yield _other_members(graph, is_chosen)
+
+
+def _accesses(graph: Graph, is_chosen: Array) -> tuple[Array, Array, Array, Array]:
+    """A flush or an unlock with nothing to complete may ask the target of the access before it."""
+    ops, rows = graph.ops, graph.accesses.take(graph.accesses.target != NONE)
+    rows = rows.take(np.argsort(rows.post, kind="stable"))
+    chosen = np.flatnonzero(is_chosen) if len(rows) else rows.post
+    flushes = chosen[lookup(sites_that(Trait.FLUSHES, graph.sites), ops.site[chosen], False)]
+    before = np.searchsorted(rows.post, flushes) - 1
+    is_own = lookup(ops.thread, lookup(rows.post, before)) == ops.thread[flushes]
+    is_own &= lookup(rows.done, before) != flushes
+    completed = rows.take(lookup(is_chosen, rows.done, False))
+    call = np.append(completed.done, flushes[is_own])
+    target = np.append(completed.target, rows.target[before[is_own]])
+    opening, first = np.zeros(graph.ranks, int), graph.thread_starts[::-1]
+    opening[graph.op_rank[first]] = first
+    return call, opening[target], ops.start[call], np.append(completed.size, 0 * flushes[is_own])
+
+
+def _other_members(graph: Graph, is_chosen: Array) -> tuple[Array, Array, Array, Array]:
+    members = graph.members
+    row = np.flatnonzero(lookup(is_chosen, members.done, False) & ~members.only_waits)
+    bounds = offsets(members.collective, members.collective.max(initial=NONE) + 1)
+    first, count = bounds[members.collective[row]], np.diff(bounds)[members.collective[row]]
+    count = count * (count <= _MOST_MEMBERS)
+    own, other = members.take(row.repeat(count)), members.take(ranges(first, count))
+    return own.done, other.post, graph.ops.start[own.post], np.maximum(own.size, other.size)

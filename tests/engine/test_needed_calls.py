@@ -1,0 +1,125 @@
+"""Calls that need a later call of their peer. Each gain is worked out by hand, in microseconds."""
+
+import pytest
+
+import simspt
+from simspt.graph.tables import SendMode
+from tests.engine.test_cores import spent
+from tests.engine.test_hidden_waits import STEPS, saved_us
+from tests.engine.timed import Recording
+
+
+def pushed(late_steps=0):
+    """A partitioned message leaves only once its sender waits, 3,000 us after it was ready."""
+    run = Recording()
+    for step in range(STEPS):
+        send, post = run.call(0, "Pready"), run.call(1, "Start")
+        sent = run.call(0, "Wait", produce=3000)
+        done = run.call(1, "Wait", run.now[0], other=3500 if step < late_steps else 500)
+        run.add("sends", post=send, done=sent, dest=1, size=8)
+        run.add("receives", post=post, done=done, source=0)
+        run.barrier({}, {"consume": 1000})
+    return run
+
+
+def test_a_message_may_leave_only_when_its_sender_waits():
+    assert saved_us(pushed(), produce="50%") == (1500, 1500, 1500)
+    assert saved_us(pushed(), other="50%") == (0, 0, 0)
+
+
+def test_such_a_wait_is_no_latency_of_the_network():
+    graph = pushed().graph()
+    result = simspt.predict(graph, speedup={"produce": "50%"})
+    assert result.baseline_s - result.predicted_s == pytest.approx(STEPS * 1500e-6, rel=0.02)
+
+
+def test_the_calls_that_showed_the_need_speak_for_those_that_came_late():
+    assert saved_us(pushed(late_steps=STEPS // 2), other="80%") == (250, 250, 250)
+
+
+def acknowledged(preempted=0):
+    """A synchronous send ends only when its receiver, which posted long ago, comes to wait."""
+    run = Recording()
+    for _ in range(STEPS):
+        post, send = run.call(1, "Irecv"), run.call(0, "Issend", pack=10)
+        done = run.call(1, "Wait", overlap=4000)
+        sent = run.call(0, "Wait", run.now[1])
+        run.add("sends", post=send, done=sent, dest=1, size=8, mode=SendMode.SYNCHRONOUS)
+        run.add("receives", post=post, done=done, source=0)
+        if preempted:
+            spent(run, sent, in_call=True, runnable=preempted, before_end=2000)
+        run.barrier({"consume": 1000}, {})
+    return run
+
+
+@pytest.mark.parametrize("preempted", [0, 500])
+def test_a_wait_for_a_core_in_the_midst_of_it_does_not_hide_the_need(preempted):
+    run = acknowledged(preempted)
+    assert saved_us(run, overlap="75%") == (3000, 3000, 3000)
+    assert simspt.predict(run.graph()).baseline_s == pytest.approx(STEPS * 5010e-6, rel=0.005)
+
+
+def test_a_long_copy_is_no_wait_though_the_peer_calls_mpi_as_it_ends():
+    run = Recording()
+    for _ in range(STEPS):
+        send = run.call(0, "Bsend", run.now[0] + 900)
+        done = run.call(1, "Recv", run.now[0], other=890)
+        run.add("sends", post=send, done=send, dest=1, size=10**6, mode=SendMode.BUFFERED)
+        run.add("receives", post=done, done=done, source=0)
+        run.barrier({"consume": 1000}, {})
+    assert saved_us(run, other="90%") == (0, 0, 0)
+
+
+def test_a_call_that_waited_only_once_may_have_been_stalled():
+    run = Recording()
+    for step in range(STEPS):
+        taken = run.call(1, "Recv", other=20_000 if step == 5 else 100)
+        send = run.call(0, "Send", run.now[1] if step == 5 else 0, produce=50)
+        run.add("sends", post=send, done=send, dest=1, size=8)
+        run.add("receives", post=taken, done=taken, source=0)
+        run.barrier({"consume": 1000}, {})
+    likely, _, most = saved_us(run, other="50%").expected
+    assert (likely, most) == pytest.approx((1000, 1000), abs=25)
+
+
+@pytest.mark.parametrize("blocks", [True, False])
+def test_the_first_rank_of_a_scan_may_wait_for_the_next(blocks):
+    """The ranks take turns at being slow, so only a scan that blocks keeps them in step."""
+    run = Recording()
+    for step in range(STEPS):
+        work = [{"short": 1000}, {"long": 1500}][:: 1 - 2 * (step % 2)]
+        come = [now + sum(each.values()) for now, each in zip(run.now, work, strict=True)]
+        first = run.call(0, "Scan", come[1] * blocks, **work[0])
+        run.collective("SCAN", 2000, [first, run.call(1, "Scan", come[0], **work[1])])
+    run.barrier()
+    assert saved_us(run, short="-100%") == (-500 if blocks else -550,) * 3
+    assert saved_us(run, short="50%") == (250 * (not blocks),) * 3
+
+
+@pytest.mark.parametrize(("waited", "gain"), [(200, 400), (0, 200)])
+def test_a_collective_whose_wait_took_its_whole_time_did_not_overlap(waited, gain):
+    """Its data takes 200 us on the machine, and the work beside it 400."""
+    run = Recording()
+    for _ in range(STEPS):
+        posts = [run.call(rank, "Ibcast") for rank in (0, 1)]
+        dones = [run.call(r, "Wait", run.now[r] + 400 + waited, overlap=400) for r in (0, 1)]
+        run.collective("BCAST", 2 * 10**6, posts, dones, root=0)
+        run.barrier()
+    machine = simspt.Machine(latency="100ns", bandwidth="10GB/s")
+    result = simspt.predict(run.graph(), speedup={"overlap": "100%"}, source_machine=machine)
+    assert (result.baseline_s - result.predicted_s) * 1e6 / STEPS == pytest.approx(gain, abs=25)
+
+
+def test_a_fixed_number_of_polls_is_work_though_the_same_wait_follows_either_way():
+    run = Recording()
+    for step in range(STEPS):
+        late = step % 2
+        send, post = run.call(0, "Send", produce=5000 if late else 2900), run.call(1, "Irecv")
+        run.call(1, "Test", chunk=500)
+        run.call(1, "Test", visits=7 if late else 4, chunk=3500 if late else 2000)
+        done = None if late else run.call(1, "Test", chunk=500)
+        wait = run.call(1, "Wait", run.now[0], **({} if late else {"rest": 1000}))
+        run.add("sends", post=send, done=send, dest=1, size=8)
+        run.add("receives", post=post, done=wait if late else done, source=0)
+        run.barrier({}, {"consume": 2000})
+    assert saved_us(run, produce="90%").expected[0] == pytest.approx(500, abs=25)
