@@ -12,7 +12,7 @@ from simspt.graph.profile_tables import CpuTimes
 from simspt.support.arrays import NONE, Array, ranges, starts_run
 
 _SPELL, _WOKEN, _BORN, _MOVED = 45, 46, 47, 58
-_STOLEN = 1
+_SWITCHED, _SAMPLED = 0, 2
 _WORDS = "since", "until", "runnable", "blocked", "reads"
 _RECORD = np.dtype([("type", "u1"), ("kind", "u1"), ("rest", "V6"), *((n, "i8") for n in _WORDS)])
 # Work that reads the clock this often runs until a deadline.
@@ -36,6 +36,7 @@ class _OffCore(NamedTuple):
     until: Array
     runnable: Array
     blocked: Array
+    sampling: Array
     reads: Array  # Of the clock, in the burst that it lay in.
 
     def take(self, rows: Array) -> "_OffCore":
@@ -72,7 +73,7 @@ def _allowance(process: Process) -> _Allowance:
 def cpu_times(trace: Trace) -> CpuTimes:
     """A row for each burst that did not run throughout, and for each spell within a call."""
     calls, began = trace.calls, trace.burst_start
-    spells = off_core(trace, with_stolen=True)
+    spells = off_core(trace, of_any_kind=True)
     bursts = _of_bursts(trace, began, *_cut_at(spells, calls.thread, began, calls.start))
     inside = _of_calls(trace, *_cut_at(spells, calls.thread, calls.start, calls.end))
     times = CpuTimes.concatenate([bursts, inside])
@@ -104,10 +105,11 @@ def _records(trace: Trace, *types: int) -> tuple[Array, Array, Array]:
     return details.view(_RECORD), details["type"], trace.calls.thread[trace.detail_op[rows]]
 
 
-def off_core(trace: Trace, *, with_stolen: bool = False) -> _OffCore:
+def off_core(trace: Trace, *, of_any_kind: bool = False) -> _OffCore:
     """Blocked spells end in a wait for a core, of which the probe gives the sum over a few.
 
-    Of the time that a hypervisor stole, only the burst or the call is known.
+    Besides switches there are samples within calls, and the time that a hypervisor stole, of which
+    only the burst or the call is known.
     """
     records, kind, thread = _records(trace, _SPELL, _WOKEN)
     is_spell = kind == _SPELL
@@ -122,9 +124,10 @@ def off_core(trace: Trace, *, with_stolen: bool = False) -> _OffCore:
         until=(records["until"] + shift).astype(float),
         runnable=records["runnable"] + woken,
         blocked=blocked - woken,
+        sampling=(records["until"] - records["since"]) * (records["kind"] == _SAMPLED),
         reads=records["reads"],
     )
-    return spells.take(is_spell & (with_stolen | (records["kind"] != _STOLEN)))
+    return spells.take(is_spell & (of_any_kind | (records["kind"] == _SWITCHED)))
 
 
 def _cut_at(spells: _OffCore, thread: Array, start: Array, end: Array) -> tuple[Array, _OffCore]:
@@ -134,9 +137,8 @@ def _cut_at(spells: _OffCore, thread: Array, start: Array, end: Array) -> tuple[
     part, whole = ranges(first, count), _OffCore(*(np.repeat(column, count) for column in spells))
     since, until = np.maximum(whole.since, start[part]), np.minimum(whole.until, end[part])
     share = (until - since) / np.maximum(whole.until - whole.since, 1)
-    pieces = whole._replace(
-        since=since, until=until, runnable=whole.runnable * share, blocked=whole.blocked * share
-    )
+    amounts = {name: getattr(whole, name) * share for name in ("runnable", "blocked", "sampling")}
+    pieces = whole._replace(since=since, until=until, **amounts)
     kept = (share > 0) & (thread[part] == whole.thread)
     return part[kept], pieces.take(kept)
 
@@ -185,5 +187,6 @@ def _of_calls(trace: Trace, op: Array, spells: _OffCore) -> CpuTimes:
         running=running,
         runnable=spells.runnable,
         blocked=spells.blocked,
+        sampling=spells.sampling,
         before_end=calls.end[op] - spells.until,
     )

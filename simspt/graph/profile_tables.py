@@ -38,7 +38,8 @@ class CpuTimes(Table):
     system: Array = column(np.float64, 0.0)  # The part of `running` that was in the kernel.
     runnable: Array = column(np.float64, 0.0)  # Waiting for a core.
     blocked: Array = column(np.float64, 0.0)
-    # A call may have a row for each spell off the core, in order: how long before its end that was.
+    sampling: Array = column(np.float64, 0.0)  # The part of a call's `running` that a sample took.
+    # A call may have a row for each such spell: how long before its end that was.
     before_end: Array = column(np.float64, 0.0)
 
 

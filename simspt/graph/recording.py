@@ -355,7 +355,7 @@ def _check_holds(run: RecordedRun) -> None:
 
 def _check_usage(run: RecordedRun) -> None:
     times = run.cpu_times
-    spent = np.array([times.running, times.system, times.runnable, times.blocked, times.before_end])
+    spent = np.array([each for each in times.columns().values() if each.dtype == float])
     is_time = np.isfinite(spent) & (spent >= 0)
     refuse_rows(~is_time.all(0), "cpu_times", "has a negative or missing time")
     too_long = times.system > times.running

@@ -216,6 +216,8 @@ void simspt_leave(const struct visit *visit, uint64_t object)
     end = simspt_begin_usage(end);
     if (self->watches_core && end > visit->start + LONG_STRETCH_NS)
         simspt_look_for_stolen_time(visit->start, end);
+    if (self->resumed_at > visit->start && self->watches_core && outcome != OP_POLL_FAILED)
+        simspt_note_sample_in_call(visit->start, end);
     if (visit->call->kind == OP_MPI) object = visit->path;
     else if (visit->path && end - visit->start > NOTABLE_CALL_NS)
         simspt_note(&(struct record){RECORD_CALL_PATH, .word = {visit->path}});

@@ -27,7 +27,8 @@ enum {
     BRIEF_LIFE_NS = 4000000, /* A ring would cost a process that ends so soon too much. */
 };
 
-enum { STOLEN = 1 }; /* The kind of a spell that lies somewhere between its two times. */
+/* A stolen spell lies somewhere between its two times. One in a sample leaves no core. */
+enum spell_kind { SWITCHED, STOLEN, SAMPLED };
 
 static THREAD_LOCAL struct watch {
     struct perf_event_mmap_page *ring;
@@ -88,7 +89,7 @@ static void note_spell(uint64_t from, uint64_t until, uint64_t runnable, uint64_
         return;
     }
     struct record spell = {
-        RECORD_SPELL, .word = {from, until, runnable, blocked, reads_of_wall_clock()},
+        RECORD_SPELL, SWITCHED, .word = {from, until, runnable, blocked, reads_of_wall_clock()},
     };
     last = simspt_note(&spell);
     watch.last = blocked ? NULL : last;
@@ -234,6 +235,15 @@ void simspt_look_for_stolen_time(uint64_t since, uint64_t now)
     simspt_note(&(struct record){
         RECORD_SPELL, STOLEN, .word = {since, now, stolen, 0, reads_of_wall_clock()},
     });
+}
+
+/* Of a call's samples, the last is the one that can have kept it from ending. */
+void simspt_note_sample_in_call(uint64_t start, uint64_t end)
+{
+    uint64_t since = simspt_self.struck_at, until = simspt_self.resumed_at;
+    if (until > end) return;
+    if (since < start) since = start;
+    simspt_note(&(struct record){RECORD_SPELL, SAMPLED, .word = {since, until}});
 }
 
 static bool can_tell_forks(void)

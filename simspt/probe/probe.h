@@ -66,6 +66,7 @@ struct thread {
     uint64_t stolen_due; /* When to look for stolen time again, however short the stretches are. */
     uint64_t yielded;    /* Likewise, its time in sched_yield after a failed poll. */
     uint64_t lost, lost_at; /* What unrecorded samples cost, and the last one's time. */
+    uint64_t struck_at, resumed_at; /* When that one began and ended. */
     bool has_transfers, is_gathering; /* Of files: ever, and since the last call. */
     unsigned spin_samples, in_probe; /* Of its latest spins, and those of them in the probe. */
 };
@@ -163,6 +164,7 @@ void simspt_stop_watching_core(void);
 bool simspt_look_at_core(uint64_t since, uint64_t now);
 enum { LONG_STRETCH_NS = 200000 }; /* A hypervisor may have made such a burst or call long. */
 void simspt_look_for_stolen_time(uint64_t since, uint64_t now); /* After looking at the core. */
+void simspt_note_sample_in_call(uint64_t start, uint64_t end);
 bool simspt_has_true_clock(void); /* The kernel's times say nothing about one that is faked. */
 uint64_t simspt_waited_for_core(void); /* So far, or UINT64_MAX where the kernel does not say. */
 

@@ -252,7 +252,8 @@ static void on_signal(const siginfo_t *info, void *context)
         take_kernel_sample(context, kind, now);
     } else if (in_call || in_spin || is_extra) {
         if (!is_extra) draw_next_sample(), simspt_count_next_burst();
-        self->lost += late + simspt_now() - now;
+        self->struck_at = now - late, self->resumed_at = simspt_now();
+        self->lost += self->resumed_at - self->struck_at;
         self->lost_at = now;
     } else {
         take_sample(info, context, kind, now, late);

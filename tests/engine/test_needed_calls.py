@@ -1,11 +1,15 @@
 """Calls that need a later call of their peer. Each gain is worked out by hand, in microseconds."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
 import simspt
 from simspt.graph.tables import SendMode
 from tests.engine.test_cores import spent
-from tests.engine.test_hidden_waits import STEPS, saved_us
+from tests.engine.test_hidden_waits import FAST, STEPS, saved_us
 from tests.engine.timed import Recording
 
 
@@ -123,3 +127,33 @@ def test_a_fixed_number_of_polls_is_work_though_the_same_wait_follows_either_way
         run.add("receives", post=post, done=wait if late else done, source=0)
         run.barrier({}, {"consume": 2000})
     assert saved_us(run, produce="90%").expected[0] == pytest.approx(500, abs=25)
+
+
+@pytest.mark.parametrize(
+    ("mpi", "gains"), [("Open MPI v4", (0, 0, 2000)), ("MPICH", (2000, 0, 2000))]
+)
+def test_where_no_root_came_early_its_library_says_whether_it_would_wait(mpi, gains):
+    run = Recording(provenance={"mpi": mpi})
+    for _ in range(STEPS):
+        root = run.call(0, "Scatter", produce=4000)
+        run.collective(
+            "SCATTER", 312, [root, run.call(1, "Scatter", run.now[0], other=3990)], root=0
+        )
+        run.barrier({"consume": 3000}, {})
+    graph = run.graph()
+    graph = replace(graph, threads=replace(graph.threads, node=np.zeros(2)))
+    assert saved_us(SimpleNamespace(graph=lambda: graph), produce="50%") == gains
+
+
+@pytest.mark.parametrize("struck", ["send", "receive"])
+def test_a_sample_that_held_up_a_call_is_no_part_of_the_run(struck):
+    run = Recording()
+    for _ in range(STEPS):
+        send = run.call(0, "Send", run.now[0] + 100 + 60 * (struck == "send"), produce=100)
+        calls = {"send": send, "receive": run.call(1, "Recv", run.now[1] + 161)}
+        run.add("sends", post=send, done=send, dest=1, size=8)
+        run.add("receives", post=calls["receive"], done=calls["receive"], source=0)
+        spent(run, calls[struck], in_call=True, running=61, sampling=60)
+        run.barrier({}, {"consume": 100})
+    result = simspt.predict(run.graph(), source_machine=FAST)
+    assert result.baseline_s == pytest.approx(STEPS * 203e-6, rel=0.02)

@@ -115,7 +115,7 @@ def built(case: Case, folder: Path) -> list[str]:
 
 
 def real_gain(case: Case, command: list[str], kept: Path) -> dict[str, float]:
-    """From the shorter half of each kind of run. A busy host adds time, and the shortest is luck."""
+    """From the shorter half of each kind. A busy host adds time, and the shortest run is luck."""
     if not kept.exists():
         words = [*command, case.function, 1 - case.speedup, PAIRS]
         printed, _ = run(words, env=os.environ | _LIMIT).answer

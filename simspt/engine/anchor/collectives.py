@@ -9,7 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from simspt.engine.anchor.groups import EVERYONE, NEVER, NOBODY, ROOT, CollectiveGroups
-from simspt.engine.anchor.messages import CLEARLY_NS, NOTICEABLE_NS, SURELY_EAGER, raise_to
+from simspt.engine.anchor.messages import (
+    CLEARLY_NS,
+    NOTICEABLE_NS,
+    SURELY_EAGER,
+    awaits_answer,
+    raise_to,
+)
 from simspt.engine.anchor.progress import ProgressCalls, vote
 from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.graph.calls import BARRIER_LIKE, ROOTED, Trait, sites_that
@@ -56,7 +62,7 @@ def anchor_collectives(
     awaits = np.where(_waits_as_meant(seen, judge), groups.awaited, NOBODY)
     holds_sender = _waits_for_receivers(seen, judge)
     waits_for = np.where(holds_sender, groups.awaited_by_senders, awaits)
-    holds_branch = _waits_in_tree(seen, waits_for, judge) | _waits_in_scan(seen)
+    holds_branch = _waits_in_tree(seen, waits_for, judge) | _waits_in_scan(seen, judge)
     waits_for = np.where(holds_branch, EVERYONE, waits_for)
     driver = _driving_calls(seen)
     driven = _waits_for_drivers(seen, waits_for, driver, judge)
@@ -92,6 +98,8 @@ class _Entries:
         self.awaited = lookup(ops.start, members.done, np.inf)
         self.model = groups.member_time(machine)[groups.member_class]
         self.is_large = groups.is_large(machine)
+        is_local = np.ptp(graph.threads.node) == 0 and machine.latency_ns < CLEARLY_NS / 2
+        self.is_answered = is_local & awaits_answer(graph, members.size)
         self.site, self.rank = ops.site[members.post], graph.op_rank[members.post]
         self.octave = np.frexp(members.size)[1]
 
@@ -128,7 +136,7 @@ def _waits_for_receivers(seen: _Entries, judge: Judge) -> Array:
     stayed = seen.left >= last_entry
     witness = sends & seen.shows(last_entry, seen.entered)
     waits, is_known = vote(witness, stayed, members.kind, seen.octave, members.post == members.done)
-    likely = np.where(is_known, waits, seen.is_large) & sends & stayed
+    likely = np.where(is_known, waits, seen.is_large | seen.is_answered) & sends & stayed
     is_open = ~is_known & (members.size > SURELY_EAGER) & (members.size < _SURELY_LARGE)
     # In a tree, a sender needs only some of the others, and not always the root.
     is_open |= likely & (seen.groups.count > 2)[members.collective] & ~witness
@@ -149,7 +157,7 @@ def _waits_in_tree(seen: _Entries, awaits: Array, judge: Judge) -> Array:
     )
 
 
-def _waits_in_scan(seen: _Entries) -> Array:
+def _waits_in_scan(seen: _Entries, judge: Judge) -> Array:
     """A member sends to the higher ranks, and some libraries keep it until they take that."""
     members = seen.members
     if not (may := (members.kind == CollectiveKind.SCAN) & (members.size > SURELY_EAGER)).any():
@@ -157,7 +165,10 @@ def _waits_in_scan(seen: _Entries) -> Array:
     everyone = seen.groups.largest(seen.entered)[members.collective]
     stayed = seen.left >= everyone
     witness = may & seen.shows(everyone, seen.groups.latest(seen.groups.awaited, seen.entered))
-    return np.asarray(may & stayed & vote(witness, stayed, seen.site, seen.rank)[0])
+    waits, is_known = vote(witness, stayed, seen.site, seen.rank)
+    may &= stayed & (np.diff(members.collective, append=NONE) == 0)  # The last sends nothing.
+    likely = np.where(is_known, waits, seen.is_large | seen.is_answered)
+    return judge.decide(Doubt.COLLECTIVES, may & likely, may & ~is_known)
 
 
 def _may_wait_in_tree(groups: CollectiveGroups, awaits: Array, is_large: Array) -> Array:

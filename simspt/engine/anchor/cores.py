@@ -1,4 +1,7 @@
-"""Time that a thread spent runnable but off a core, which is waiting wherever it fell."""
+"""Time that a thread spent runnable but off a core, which is waiting wherever it fell.
+
+A sample that strikes a call holds it up in the same way.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.engine.anchor.messages import CLEARLY_NS, raise_to
-from simspt.engine.anchor.peers import peers_of
+from simspt.engine.anchor.peers import is_one_sided, peers_of
 from simspt.engine.anchor.progress import ProgressCalls
 from simspt.graph.calls import ALL_TO_ALL, FROM_ROOT, TO_ROOT
 from simspt.graph.draft import any_in
@@ -34,7 +37,7 @@ Pairs = tuple[Array, Array]
 
 
 class _Preemptions(NamedTuple):
-    """Waits for a core within calls."""
+    """Waits for a core, and samples, within calls."""
 
     op: Array
     since: Array
@@ -63,7 +66,7 @@ def without_waits_for_cores(graph: Graph) -> Graph:
     All calls are entered as recorded, so whatever waited for another still ends after its entry.
     """
     ops, times = graph.ops, graph.cpu_times
-    if not times.runnable.any():
+    if not (times.runnable.any() or times.sampling.any()):
         return graph
     bursts = times.take(~times.in_call)
     op, row = np.unique(bursts.op, return_inverse=True)
@@ -81,9 +84,9 @@ def without_waits_for_cores(graph: Graph) -> Graph:
 def _held_up(graph: Graph) -> Pairs:
     """Calls, and how long each or a partner lacked a core, once all it awaited was under way."""
     ops, members, times = graph.ops, graph.members, graph.cpu_times
-    times = times.take(times.in_call & (times.runnable > 0))
+    times = times.take(times.in_call & (times.runnable + times.sampling > 0))
     until = ops.end[times.op] - times.before_end
-    spells = _Preemptions(times.op, until - times.runnable, until)
+    spells = _Preemptions(times.op, until - times.runnable - times.sampling, until)
     if not len(times):
         return times.op, times.runnable
 
@@ -133,7 +136,9 @@ def _after_needed_calls(graph: Graph, op: Array, time: Array, running: Array) ->
     peers = peers_of(graph, among(len(ops), op[is_long]))
     row = np.searchsorted(op, peers.call)
     calls = ProgressCalls(graph, waiting=True)
-    needed, _ = calls.first_in_row(calls.last_entered(peers.beside, ops.end[peers.call]), CLEARLY_NS)
+    needed, _ = calls.first_in_row(
+        calls.last_entered(peers.beside, ops.end[peers.call]), CLEARLY_NS
+    )
     waits = (needed != NONE) & (running[row] > peers.leeway + _LONGEST_SAMPLE_NS)
     np.minimum.at(time, row[waits], (ops.end[peers.call] - ops.start[needed])[waits])
     return time
@@ -159,6 +164,10 @@ def _partners(graph: Graph) -> Iterator[tuple[Array, Array, bool]]:
     row = np.flatnonzero(may_wait)
     yield done[row], receives.post[row], True
     yield done[row], receives.done[row], True
+    if (graph.accesses.target != NONE).any():
+        peers = peers_of(graph, is_one_sided(graph))
+        serving = ProgressCalls(graph).last_entered(peers.beside, graph.ops.end[peers.call])
+        yield peers.call, serving, False
     wakes = graph.edges.take(graph.edges.kind == EdgeKind.WAKES)
     yield wakes.target, wakes.source, True
     for holds in (graph.holds, gil_holds(graph)):

@@ -10,6 +10,7 @@ from simspt.engine.anchor.messages import (
     NOTICEABLE_NS,
     SURELY_EAGER,
     MatchedMessages,
+    awaits_answer,
     matched_messages,
     measure_legs,
     raise_to,
@@ -22,7 +23,6 @@ from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine, MessageCosts
 from simspt.support.arrays import NONE, Array, Column, among, lookup
 
-_OPEN_MPI_FRAGMENT = 4096
 _FEWEST_WITNESSES = 8
 
 
@@ -220,10 +220,7 @@ def _calls_that_drained(
 
 
 def _call_always_needed(graph: Graph, seen: _Evidence, sends: Sends, judge: Judge) -> Array:
-    """Some libraries end an eager send only in a call of its receiver, whether it came late or not.
-
-    Open MPI's shared memory does so for all but the smallest.
-    """
+    """Some libraries end an eager send only in a call of its receiver, early or late."""
     ops, found = graph.ops, np.full(len(sends), NONE, np.int32)
     may = ~seen.rendezvous & (sends.size > SURELY_EAGER) & (sends.done != NONE)
     rows = np.flatnonzero(may & (sends.mode == SendMode.STANDARD))
@@ -240,9 +237,8 @@ def _call_always_needed(graph: Graph, seen: _Evidence, sends: Sends, judge: Judg
     says[rows], octave = stayed, np.frexp(sends.size - 1)[1]
     needs, is_known = (each[rows] for each in vote(witness, says, octave, seen.latency))
     node, thread = graph.threads.node, ops.thread
-    is_open_mpi = "Open MPI" in str(graph.notes.provenance.get("mpi"))
-    is_usual = is_open_mpi & (node[thread[some.send_post]] == node[thread[call]])
-    is_usual &= (sends.size[rows] <= _OPEN_MPI_FRAGMENT) & (some.latency < CLEARLY_NS / 2)
+    is_usual = node[thread[some.send_post]] == node[thread[call]]
+    is_usual &= awaits_answer(graph, sends.size[rows]) & (some.latency < CLEARLY_NS / 2)
     likely = np.where(is_known, needs, is_usual) & may & stayed
     found[rows] = np.where(judge.decide(Doubt.PROGRESS, likely, likely & ~is_known), call, NONE)
     return found

@@ -16,6 +16,7 @@ from simspt.support.arrays import NONE, Array, Column
 NOTICEABLE_NS = 2_000.0
 CLEARLY_NS = 10_000.0  # And by this much before it may speak for other calls.
 SURELY_EAGER = 256  # No library makes a send of so few bytes wait while it has buffers.
+_OPEN_MPI_FRAGMENT = 4096
 
 
 class Legs(NamedTuple):
@@ -54,6 +55,12 @@ class MatchedMessages:
 def needs_receiver(sends: Sends, eager_limit: Column) -> Array:
     large = (sends.size > eager_limit) & (sends.mode == SendMode.STANDARD)
     return np.asarray(large | (sends.mode == SendMode.SYNCHRONOUS))
+
+
+def awaits_answer(graph: Graph, size: Array) -> Array:
+    """Within a node, Open MPI ends all but a tiny eager send only in a call of its receiver."""
+    is_open_mpi = "Open MPI" in str(graph.notes.provenance.get("mpi"))
+    return np.asarray(is_open_mpi & (size > SURELY_EAGER) & (size <= _OPEN_MPI_FRAGMENT))
 
 
 def eager_limits(graph: Graph, machine: Machine, sends: Sends) -> Column:

@@ -9,7 +9,7 @@ from simspt.engine.anchor.messages import CLEARLY_NS
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
-from simspt.support.arrays import NONE, Array, lookup, offsets, ranges
+from simspt.support.arrays import NONE, Array, among, lookup, offsets, ranges
 
 _SLOWEST_NS_PER_BYTE = 1.0  # To copy or reduce, with page faults.
 _MOST_MEMBERS = 16  # Among more, some member always enters a call just in time.
@@ -69,21 +69,29 @@ def _dealings(graph: Graph, is_chosen: Array) -> Iterator[tuple[Array, Array, Ar
     yield _other_members(graph, is_chosen)
 
 
+def is_one_sided(graph: Graph) -> Array:
+    """By operation, whether it may have to be served by the target of an access."""
+    asks = sites_that(Trait.FLUSHES, graph.sites) | sites_that(Trait.LOCKS_WINDOW, graph.sites)
+    done = graph.accesses.done[graph.accesses.target != NONE]
+    return np.asarray(lookup(asks, graph.ops.site, False) | among(len(graph.ops), done))
+
+
 def _accesses(graph: Graph, is_chosen: Array) -> tuple[Array, Array, Array, Array]:
-    """A flush or an unlock with nothing to complete may ask the target of the access before it."""
+    """A lock asks the target of the next access, and a flush of nothing that of the last."""
     ops, rows = graph.ops, graph.accesses.take(graph.accesses.target != NONE)
+    if not len(rows):
+        return rows.post, rows.post, ops.start[:0], rows.size
     rows = rows.take(np.argsort(rows.post, kind="stable"))
-    chosen = np.flatnonzero(is_chosen) if len(rows) else rows.post
-    flushes = chosen[lookup(sites_that(Trait.FLUSHES, graph.sites), ops.site[chosen], False)]
-    before = np.searchsorted(rows.post, flushes) - 1
-    is_own = lookup(ops.thread, lookup(rows.post, before)) == ops.thread[flushes]
-    is_own &= lookup(rows.done, before) != flushes
+    idle = np.flatnonzero(is_chosen & is_one_sided(graph) & ~among(len(ops), rows.done))
+    locks = lookup(sites_that(Trait.LOCKS_WINDOW, graph.sites), ops.site[idle], False)
+    nearest = (np.searchsorted(rows.post, idle) - ~locks).clip(0, len(rows) - 1)
+    is_own = ops.thread[rows.post[nearest]] == ops.thread[idle]
     completed = rows.take(lookup(is_chosen, rows.done, False))
-    call = np.append(completed.done, flushes[is_own])
-    target = np.append(completed.target, rows.target[before[is_own]])
+    call = np.append(completed.done, idle[is_own])
+    target = np.append(completed.target, rows.target[nearest[is_own]])
     opening, first = np.zeros(graph.ranks, int), graph.thread_starts[::-1]
     opening[graph.op_rank[first]] = first
-    return call, opening[target], ops.start[call], np.append(completed.size, 0 * flushes[is_own])
+    return call, opening[target], ops.start[call], np.append(completed.size, 0 * idle[is_own])
 
 
 def _other_members(graph: Graph, is_chosen: Array) -> tuple[Array, Array, Array, Array]:

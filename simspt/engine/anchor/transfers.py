@@ -157,7 +157,9 @@ class Transfers:
     def _was_pushed(self, begin: Array) -> Array:
         """The message came as soon as its sender awaited it, so it may have set out only then."""
         done = self.sends.done
-        awaited = lookup(self.graph.ops.start, np.where(done == self.sends.post, NONE, done), np.inf)
+        awaited = lookup(
+            self.graph.ops.start, np.where(done == self.sends.post, NONE, done), np.inf
+        )
         left = self.received - awaited
         return np.asarray((left >= 0) & (left < _AT_ONCE * (awaited - begin - _LEAST_WAIT_NS)))
 

@@ -140,7 +140,7 @@ def _unstretched(run: Graph) -> Graph:
     return replace(
         graph,
         ops=replace(graph.ops, work=graph.ops.work * speed),
-        cpu_times=replace(graph.cpu_times, runnable=np.zeros(len(graph.cpu_times))),
+        cpu_times=replace(graph.cpu_times, runnable=np.array(0.0), sampling=np.array(0.0)),
         samples=_resampled(bursts, speed),
     )
 
