@@ -80,6 +80,7 @@ def every_column():
             system=[200, 0],
             runnable=[800, 0],
             blocked=[0, 5400],
+            sampling=[0, 40],
             before_end=[0, 300],
         ),
         counters=profile_tables.Counters(

@@ -79,7 +79,7 @@ def anchor_collectives(
     begin[late] = start[latecomer]
     waits = waits_for != NOBODY
     waits[held] = True
-    idle = np.flatnonzero(waits & _moved_when_awaited(seen, begin, driver))
+    idle = np.flatnonzero(waits & _moved_when_awaited(seen, begin, driver, ready))
     holder, held = np.append(holder, members.done[idle]), np.append(held, idle)
     begin[idle] = seen.awaited[idle]
     transfer = np.clip(seen.left - begin, 0, seen.model) * waits
@@ -167,7 +167,8 @@ def _waits_in_scan(seen: _Entries, judge: Judge) -> Array:
     witness = may & seen.shows(everyone, seen.groups.latest(seen.groups.awaited, seen.entered))
     waits, is_known = vote(witness, stayed, seen.site, seen.rank)
     may &= stayed & (np.diff(members.collective, append=NONE) == 0)  # The last sends nothing.
-    likely = np.where(is_known, waits, seen.is_large | seen.is_answered)
+    is_pair = (seen.groups.count == 2)[members.collective]
+    likely = np.where(is_known, waits, is_pair & (seen.is_large | seen.is_answered))
     return judge.decide(Doubt.COLLECTIVES, may & likely, may & ~is_known)
 
 
@@ -219,14 +220,17 @@ def _waits_for_drivers(seen: _Entries, awaits: Array, driver: Array, judge: Judg
     return judge.decide(Doubt.COLLECTIVES, likely & could, is_open & could)
 
 
-def _moved_when_awaited(seen: _Entries, begin: Array, driver: Array) -> Array:
+def _moved_when_awaited(seen: _Entries, begin: Array, driver: Array, ready: Array) -> Array:
     """The data had a head start on the wait, and yet that took as long as without one."""
     members = seen.members
     rows = np.flatnonzero((members.post != members.done) & (driver == members.done))
-    model, waited = seen.model[rows], seen.left[rows] - seen.awaited[rows]
-    head_start = np.minimum(seen.awaited[rows] - begin[rows], model)
-    gained = model - waited
-    return among(len(members), rows[(head_start > NOTICEABLE_NS) & (gained < head_start / 2)])
+    head_start = np.minimum(seen.awaited - begin, seen.model)[rows]
+    if not (has_one := head_start > NOTICEABLE_NS).any():
+        return np.zeros(len(members), bool)
+    explained = ready.copy()
+    raise_to(explained, members.done, begin + seen.model)
+    is_late = seen.left[rows] > explained[members.done[rows]] + head_start / 2
+    return among(len(members), rows[has_one & is_late])
 
 
 def _senders_to(seen: _Entries, chosen: Array) -> tuple[Array, Array]:
