@@ -9,16 +9,21 @@ from simspt.capture.communicators import Handles
 from simspt.capture.cores import core_of_bursts, cpu_times
 from simspt.capture.counters import counters
 from simspt.capture.deadlines import add_deadlines
+from simspt.capture.inferred import inferred_edges
 from simspt.capture.messages import add_traffic
 from simspt.capture.naming import Namer
+from simspt.capture.ready_flags import add_ready_flags
 from simspt.capture.samples import add_samples
 from simspt.capture.silent_pools import SilentPools
+from simspt.capture.spin_locks import add_spin_locks
 from simspt.capture.spins import add_spins
 from simspt.capture.storage import file_accesses
 from simspt.capture.threads import add_threading
 from simspt.capture.threads.events import ThreadEvents
+from simspt.capture.threads.looks import MutexLooks
 from simspt.capture.threads.python_queues import PythonQueues
 from simspt.capture.trace import Trace
+from simspt.capture.trees.file_locks import add_file_locks
 from simspt.capture.wait_loops import add_wait_loops
 from simspt.graph.draft import Draft, wake_edges
 from simspt.graph.graph import Graph
@@ -33,8 +38,12 @@ class Assembly:
         self, trace: Trace, draft: Draft, namer: Namer, paths: PathBuilder, earlier: Handles
     ) -> None:
         with namer.read.lock:
-            trace, spins = add_spins(trace, namer)
-            trace, spins = add_wait_loops(trace, namer, spins)
+            locked = add_spin_locks(trace, namer)
+            self.has_spin_locks = locked is not trace
+            trace, spins = add_spins(locked, namer)
+            self.looks = MutexLooks(trace, namer, spins)
+            trace, spins = add_wait_loops(self.looks.trace, namer, self.looks.links)
+            trace, spins, needs = add_ready_flags(trace, namer, spins, self.looks.needs)
             self.silent = SilentPools(trace, namer, spins)
             trace, links, deadlines = add_deadlines(self.silent.trace, namer, self.silent.links)
         self._draft, self.trace = draft, trace
@@ -61,11 +70,12 @@ class Assembly:
         draft.add(file_accesses(trace))
         calls.kind[self.traffic.unknown] = OpKind.UNMODELLED
         ops = replace(ops, path=add_samples(trace, paths, draft), kind=calls.kind)
-        draft.add(wake_edges(ops, [links, queues.links()]), deadlines)
+        draft.add(inferred_edges(ops, links, needs), wake_edges(ops, [queues.links()]), deadlines)
         draft.add(times := cpu_times(trace), counters(trace, paths, times), paths.table())
         self.ops, left_alone, openmp, self.figures = add_threading(
             trace, namer, ops, draft, deadlines
         )
+        self.ops = add_file_locks(trace, namer, self.looks.without_stalls(trace, self.ops), draft)
         self.stranded = np.concatenate([self.traffic.stranded, left_alone])
         self._pools = openmp, queues, self.silent
 

@@ -17,7 +17,7 @@ _HARMLESS = re.compile(
     r"cmp|test|bt|v?u?comis[sd]|nop|pause|[lm]fence|j[a-z]+|v?mov(?!s[bwq]?$)\w*|cmov\w+|set\w+"
     r"|lea|add|adc|sub|inc|dec|and|or|xor|not|neg|imul|s[ah][lr]|cdqe"
 )
-_RETURNS = re.compile(r"endbr64|push|pop|leave|ret")
+AROUND_A_CALL = re.compile(r"endbr64|push|pop|leave|ret")
 _COUNTS = re.compile(r"mov\w*|cmov\w+|set\w+|lea|add|adc|sub|inc|dec|and|shl|cmp|test|cdqe")
 _FENCE = re.compile(r"lock (or|add) \w+ ptr \[rsp[^]]*\], 0")
 
@@ -53,13 +53,13 @@ def idle_loops(code: MachineCode, addresses: Iterable[int], *, delays: bool) -> 
 def _loop_beside(code: MachineCode, address: int, idle: dict[int, int]) -> int | None:
     """The way into a function that only spins, and the way out, belong to its loop."""
     rest = code.reachable([address], _MOST_INSTRUCTIONS).values()
-    if not all(_is_harmless(code, each) or _RETURNS.fullmatch(each.name) for each in rest):
+    if not all(is_harmless(code, each) or AROUND_A_CALL.fullmatch(each.name) for each in rest):
         return None
     near = (*(each.at for each in rest), *range(address - _WAY_OUT_BYTES, address))
     return next((idle[at] for at in near if at in idle), None)
 
 
-def _is_harmless(code: MachineCode, each: Instruction) -> bool:
+def is_harmless(code: MachineCode, each: Instruction) -> bool:
     is_plain = bool(_HARMLESS.fullmatch(each.name)) or _is_fence(each)
     return is_plain or code.calls_one_of(_CALLS, each)
 
@@ -74,7 +74,7 @@ def _loops_around(code: MachineCode, address: int) -> Iterator[_Loop]:
     def within(admits: Callable[[Instruction], bool]) -> _Loop:
         return leading_to([address], code.reachable([address], _MOST_INSTRUCTIONS, admits))
 
-    widest = within(partial(_is_harmless, code))
+    widest = within(partial(is_harmless, code))
     spans = [range(at, each.end) for each in widest.values() for at in each.following]
     for span in sorted((each for each in spans if address in each), key=len):
         inside = widest.keys() & span

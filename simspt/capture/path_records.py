@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from simspt.capture.records import PATH_HAS_LEAF, PATH_WHOLE
-from simspt.support.arrays import NONE, Array, group_ids
+from simspt.support.arrays import NONE, Array, group_ids, lookup
 
 LOST = -2  # The parent of a path's first frame, where the rest could not be found.
 
@@ -39,6 +39,14 @@ def address_tree(
     parent, innermost = np.split(found, [len(ranks)])
     innermost[~has_leaf] = len(ids) + own
     return AddressTree(ranks, np.append(written, address[leaves]), parent), innermost
+
+
+def frames_of(tree: AddressTree, innermost: Array, deepest: int) -> Array:
+    """A row for each frame of these paths from the innermost on, with NONE beyond their ends."""
+    frames = [np.maximum(innermost, NONE)]
+    while len(frames) < deepest and (frames[-1] >= 0).any():
+        frames.append(np.maximum(lookup(tree.parent, frames[-1]), NONE))
+    return np.array(frames)
 
 
 def _written(trace: WrittenPaths) -> tuple[Array, ...]:

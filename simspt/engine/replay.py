@@ -179,7 +179,7 @@ class Replay(OneReading):
         if reading.doubt is Doubt.NEW_NETWORK:
             graph = on_other_network(graph, self.source, is_slow=reading.verdict)
         baseline = choose_baseline(graph, self.source, self.options.loggops, judge)
-        if reading.doubt in (Doubt.GROWTH, Doubt.ABSENT_RANKS):
+        if reading.doubt in (Doubt.GROWTH, Doubt.ABSENT_RANKS, Doubt.SPIN_HOLDS, Doubt.SPIN_CYCLES):
             other = replace(other, _bursts=cache(partial(self.bursts.with_work_of, graph)))
         if reading.doubt in (Doubt.POLLS, Doubt.WAIT_LOOPS, Doubt.DEADLINES, Doubt.LOADER):
             other = replace(other, _bursts=cache(partial(Bursts, graph)))

@@ -23,6 +23,7 @@ class Trait(Flag):
     USES_STORAGE = auto()  # Whatever of its time is not waiting belongs to the file system.
     SYNCS_FILE = auto()  # It returns once earlier writes have reached the disk.
     SPINS = auto()  # No call, but a loop that watched memory.
+    SPINS_FOR_LOCK = auto()  # Likewise, to take a lock that the program made itself.
     STORES = auto()  # No call, but the moment at which a thread ended such a loop.
     SLEEPS = auto()  # It gives up its core at once when it has to wait.
     LOOKS_AT_MEMORY = auto()  # A poll whose success only the program sees.
@@ -36,7 +37,7 @@ class Trait(Flag):
     RUNS_SECTIONS = auto()  # The work after it could go to another thread, but not be divided.
     TAKES_TURN = auto()  # The work after it holds the token of an ordered loop.
     ENDS_WORK = auto()  # It ends a block that one thread runs.
-    OF_SYSTEM = auto()  # It starts or awaits a process, or uses a pipe or a socket.
+    OF_SYSTEM = auto()  # It starts or awaits a process, or uses a pipe, a socket or a file's lock.
     FETCHES = auto()  # An accumulate that brings data back.
     COUNTS = auto()  # It can draw the next number from a counter in a window.
     LOCKS_WINDOW = auto()  # It asks one target for its lock.
@@ -81,13 +82,14 @@ _CALLS = {
     "|epoll_p?wait|poll|read": Trait.TAKES_ANY,
     r"future\.set_(result|exception)|imap(unordered)?iterator\._set": Trait.RELAYS,
     "spin": Trait.SPINS,
+    ".*spin lock": Trait.SPINS_FOR_LOCK,
     "store": Trait.STORES,
     "(pthread_cond|cnd)_(timed|clock)?wait|futex_.*": Trait.RETRIES,
     "(sem|mtx|pthread_(mutex|rwlock|spin))_try.*|omp_test_.*": Trait.RETRIES,
     "v?fork|exec|posix_spawn|system|popen|pclose|kill|background job": Trait.OF_SYSTEM,
     "wait(pid|id|3|4)|f?(read|write|close)v?|(send|recv)(to|from|msg|file)?|splice|dup[23]|open"
     "|eventfd_.*|shutdown|socketpair|connect|accept4?|p?(poll|select)|epoll_p?wait|sigsuspend"
-    "|pause": Trait.OF_SYSTEM | Trait.RETRIES,
+    "|pause|flock|lockf|fcntl": Trait.OF_SYSTEM | Trait.RETRIES,
 }
 INCIDENTAL_WAIT = "background job"  # What a shell's wait is called if it may have been for another.
 # No calls, but loops that went on until another thread had done something.
@@ -95,6 +97,10 @@ WAIT_LOOP = "wait loop"
 LIKELY_WAIT_LOOP, POSSIBLE_WAIT_LOOP = f"likely {WAIT_LOOP}", f"possible {WAIT_LOOP}"
 # No calls either, but sleeps until a set time.
 DEADLINE, POSSIBLE_DEADLINE = "deadline", "possible deadline"
+# Nor are these calls, but the two ends of a hold of a hand-made lock.
+SPIN_LOCK, SPIN_UNLOCK = "spin lock", "spin unlock"
+LIKELY_SPIN_LOCK, POSSIBLE_SPIN_LOCK = f"likely {SPIN_LOCK}", f"possible {SPIN_LOCK}"
+READY_FLAG = "ready flag"  # A look at a latch or a flag that was already set.
 
 BARRIERS = (Kind.BARRIER, Kind.THREAD_BARRIER)
 FROM_ROOT = (Kind.BCAST, Kind.SCATTER)

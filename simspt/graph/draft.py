@@ -17,6 +17,7 @@ from simspt.graph.tables import (
     CollectiveKind,
     EdgeKind,
     Edges,
+    Holds,
     Members,
     OpKind,
     Ops,
@@ -59,6 +60,11 @@ class Draft:
             if isinstance(table, Members):
                 table = _numbered_after(table, parts)
             parts.append(table)
+
+    @property
+    def locks(self) -> int:
+        """How many its holds have numbered so far."""
+        return max((int(part.lock.max(initial=NONE)) + 1 for part in self._parts[Holds]), default=0)
 
     def finish(
         self,

@@ -50,6 +50,11 @@ bool simspt_enter_common(struct visit *visit, struct call *call, uintptr_t retur
         && enter_at(visit, call, return_address);
 }
 
+bool simspt_enter_in_rank(struct visit *visit, struct call *call, uintptr_t return_address)
+{
+    return !simspt_self.depth && simspt_self.begun && enter_at(visit, call, return_address);
+}
+
 void simspt_leave_common(const struct visit *visit)
 {
     int saved_errno = errno;

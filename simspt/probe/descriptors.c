@@ -121,6 +121,7 @@ void simspt_forget_descriptor(int file)
     if (0 <= file && file < REMEMBERED) known[file].uses_left = 0;
     simspt_forget_file(file);
     simspt_forget_timer_file(file);
+    simspt_describe(file, false);
 }
 
 void simspt_note_channel(enum channel_use use, uint64_t key, uint64_t second, uint64_t third)
@@ -187,6 +188,7 @@ static void after_open(int file, const char *path, uint64_t began, uintptr_t ret
     struct visit visit;
     if (file >= 0 && !strcmp(path, "/dev/null")) simspt_note_null_device(file);
     struct channel channel = newly_opened(file);
+    simspt_describe(file, true);
     uint64_t took = channel.key ? simspt_now() - began : 0;
     if (!channel.key || !simspt_enter_common(&visit, &call, return_address)) return;
     simspt_note_channel(USE_OPEN, channel.key, took, channel.can_write);

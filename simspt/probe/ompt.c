@@ -277,8 +277,14 @@ static void on_task_schedule(word prior, word given, word next)
         end_wait();
     } else if (status == OMPT_COMPLETE || status == OMPT_CANCEL || status == OMPT_DETACH) {
         struct explicit_task *task = (void *)simspt_find_in_table(prior, true);
+        if (is_running && status == OMPT_DETACH) running->task.event = prior;
         if (is_running) stop(true);
         if (task) disown(task);
+    } else if (status == OMPT_EARLY_FULFIL || status == OMPT_LATE_FULFIL) {
+        /* A task cannot complete, and so be freed, until this has returned. */
+        struct explicit_task *task = (void *)simspt_find_in_table(prior, false);
+        if (task && status == OMPT_EARLY_FULFIL) task->task.event = prior;
+        simspt_note_fulfilment(prior, simspt_fulfiller);
     } else if (status == OMPT_SWITCH || status == OMPT_YIELD) {
         /* An untied task gives its thread back at each of its scheduling points. */
         if (is_running && running->beneath_address == next) return stop(false);

@@ -39,6 +39,15 @@ struct loop {
     uint64_t place, began;     /* That one's first iteration, and its time. */
 };
 
+/* A loop whose iterations wait for each other. */
+struct doacross {
+    uint32_t number, dimensions;
+    struct iteration { uint64_t outer, inner; } posted; /* The thread's last. */
+    uint64_t first;         /* Of those that it has posted in a row. */
+    uint32_t done, to_skip; /* Posts since the last that was recorded. */
+    uint64_t began, waited; /* That one's time, and how long unrecorded waits have taken. */
+};
+
 /* A task as the parent of others. */
 struct family {
     uint64_t parent, children; /* Keys, made with the first child. Children post the second. */
@@ -54,6 +63,7 @@ struct scope {
     struct outer_group { uint64_t key; struct outer_group *next; } *outer_groups;
     enum work work;
     struct loop loop;
+    struct doacross doacross;
 };
 
 /* A call into the runtime, which may be cut into several operations. */
@@ -77,10 +87,12 @@ struct task {
     uint64_t key, siblings, group, barriers;
     bool is_awaited, is_final;
     struct origin origin;
+    word event; /* If it is detached. */
 };
 
 extern THREAD_LOCAL struct scope simspt_scope;
 extern THREAD_LOCAL struct runtime_call simspt_in_runtime;
+extern THREAD_LOCAL uintptr_t simspt_fulfiller; /* The last caller of omp_fulfill_event. */
 
 /* openmp_teams.c */
 bool simspt_enter_runtime(struct call *call, uintptr_t return_address);
@@ -105,6 +117,7 @@ void simspt_note_dependence(uint64_t key, word address, bool writes);
 struct scope simspt_scope_of(const struct task *task);
 struct suspension simspt_start_task(const struct task *task, struct scope scope);
 void simspt_stop_task(const struct task *task, const struct suspension *outer, bool has_ended);
+void simspt_note_fulfilment(word event, uintptr_t return_address);
 void simspt_return_to_task(uint64_t awaited);
 struct family simspt_begin_family(bool is_final); /* Returns the outer one. */
 bool simspt_enter_taskwait(struct call *call, uintptr_t return_address);
@@ -114,6 +127,9 @@ void simspt_leave_taskgroup(void);
 
 /* openmp_loops.c */
 void simspt_end_loop(uintptr_t return_address); /* If the thread is still in one. */
+
+/* openmp_doacross.c */
+void simspt_begin_doacross(unsigned dimensions);
 
 /* openmp.c */
 struct entry_point {

@@ -164,11 +164,12 @@ static word start_loop(struct entry_point *entry, uintptr_t return_address, cons
 }
 
 /* It reads ten arguments, however many there are. */
-#define START(function, kind, ordered, down, first)                                               \
+#define START(function, kind, ordered, down, first, ...)                                          \
     EXPORT __attribute__((no_sanitize("address")))                                                \
     word function(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j) \
     {                                                                                             \
         ENTRY_POINT(function);                                                                    \
+        __VA_ARGS__;                                                                              \
         struct loop loop = {(enum work)(kind), ordered, .counts_down = down};                     \
         return start_loop(&entry, RETURN_ADDRESS, (word[]){a, b, c, d, e, f, g, h, i, j}, loop,   \
                           (const word *)(first));                                                 \
@@ -223,6 +224,19 @@ START(GOMP_loop_start, GIVEN(d), false, (long)c < 0, f)
 START(GOMP_loop_ordered_start, GIVEN(d), true, (long)c < 0, f)
 START(GOMP_loop_ull_start, GIVEN(e), false, !(uint8_t)a, g)
 START(GOMP_loop_ull_ordered_start, GIVEN(e), true, !(uint8_t)a, g)
+#define DOACROSS(name, kind, first)                                                                \
+    START(GOMP_loop_##name##_start, kind, false, false, first, simspt_begin_doacross((unsigned)a)) \
+    START(GOMP_loop_ull_##name##_start, kind, false, false, first,                                 \
+          simspt_begin_doacross((unsigned)a))
+
+DOACROSS(doacross_static, WORK_STATIC, d)
+DOACROSS(doacross_dynamic, WORK_DYNAMIC, d)
+DOACROSS(doacross_guided, WORK_GUIDED, d)
+DOACROSS(doacross_runtime, BY_RUNTIME, c)
+DOACROSS(doacross, GIVEN(c), e)
+NEXT(GOMP_loop_static_next, WORK_STATIC, uint8_t)
+NEXT(GOMP_loop_ull_static_next, WORK_STATIC, uint8_t)
+
 START(GOMP_sections_start, WORK_SECTIONS, false, false, 0)
 START(GOMP_sections2_start, WORK_SECTIONS, false, false, 0)
 NEXT(GOMP_sections_next, WORK_SECTIONS, unsigned)

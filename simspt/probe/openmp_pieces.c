@@ -99,12 +99,24 @@ void simspt_stop_task(const struct task *task, const struct suspension *outer, b
         };
         for (size_t i = 0; has_ended && i < COUNT_OF(keys); i++)
             if (keys[i]) simspt_detail(RECORD_POST, 0, keys[i], 0, 0);
+        if (has_ended && task->event)
+            simspt_detail(RECORD_DETACH, false, task->event, task->team->forked, task->barriers);
         simspt_leave(&visit, 0);
     }
     simspt_restore(outer);
     const struct visit *interrupted = &outer->call.visit;
     if (outer->call.is_open) simspt_resume_runtime(interrupted->call, interrupted->caller);
     else if (simspt_enter_runtime(&elsewhere, 0)) begin_piece(0);
+}
+
+/* Before the runtime hears of it. Any thread may call. */
+void simspt_note_fulfilment(word event, uintptr_t return_address)
+{
+    static struct call fulfil = {.name = "omp_fulfill_event", .kind = OP_SYNC};
+    struct visit visit;
+    if (!simspt_enter(&visit, &fulfil, simspt_call_site(return_address))) return;
+    simspt_detail(RECORD_DETACH, true, event, 0, 0);
+    simspt_leave(&visit, 0);
 }
 
 bool simspt_enter_taskwait(struct call *call, uintptr_t return_address)

@@ -35,6 +35,7 @@ static void run_task(void *given)
     struct header *header = given;
     if (header->is_loop) memcpy(data_of(header), header->head, 2 * sizeof(word));
     if (header->is_detached && !header->copy) memcpy(data_of(header), header->head, sizeof(word));
+    if (header->is_detached) header->task.event = header->head[0];
     struct suspension outer = simspt_start_task(&header->task, simspt_scope_of(&header->task));
     header->body(data_of(header));
     simspt_stop_task(&header->task, &outer, true);
@@ -104,6 +105,22 @@ void GOMP_task(word body, word data, word copy, word size, word alignment, word 
     spawn(next, arguments, header);
     simspt_return_to_task(is_deferred ? 0 : header.task.key + 1);
 }
+
+/* LLVM's runtime tells OMPT of the event's task, from within this call. */
+#define FULFIL(function)                                                             \
+    EXPORT void function(word event)                                                 \
+    {                                                                                \
+        ENTRY_POINT(function);                                                       \
+        uintptr_t next = (uintptr_t)simspt_runtime_function(&entry, RETURN_ADDRESS); \
+        simspt_fulfiller = RETURN_ADDRESS;                                           \
+        if (simspt_role_of_caller(next) != MODULE_PRIVATE)                           \
+            simspt_note_fulfilment(event, RETURN_ADDRESS);                           \
+        FORWARD(event, 0, 0, 0);                                                     \
+    }
+
+THREAD_LOCAL uintptr_t simspt_fulfiller;
+FULFIL(omp_fulfill_event)
+FULFIL(omp_fulfill_event_)
 
 static void spawn_loop(struct entry_point *entry, uintptr_t return_address, const word a[11])
 {

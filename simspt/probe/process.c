@@ -41,6 +41,8 @@ bool simspt_is_own_process(void) { return getpid() == own_pid; }
 
 bool simspt_is_vforked(void) { return unforked && *unforked && !simspt_is_own_process(); }
 
+bool simspt_is_wrapper(void) { return role == PROCESS_WRAPPER; }
+
 /* A shell gives a background job that for its input, which tells it where all ignore SIGINT. */
 void simspt_note_null_device(int file)
 {

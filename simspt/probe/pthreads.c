@@ -188,10 +188,14 @@ enum { CONDITION_FLAGS = offsetof(pthread_cond_t, __data.__mutex) / 4 };
 #define MEET(real)                        \
     uintptr_t barrier = IDENTITY(object); \
     SYNC(true, real, simspt_object(ACT_MEET, barrier, 0))
-#define GIVE(real) \
-    SHARED(ACT_GIVE, real) SYNC(true, real, result ? 0 : given(object, RETURN_ADDRESS))
-#define DRAW(real) \
-    SHARED(ACT_DRAW, real) SYNC(true, real, polled(!result) ? drawn(object, RETURN_ADDRESS) : 0)
+#define GIVE(real)                                             \
+    SHARED(ACT_GIVE, real)                                     \
+    uintptr_t identity = simspt_semaphore_identity(object);    \
+    SYNC(true, real, result ? 0 : given(identity, RETURN_ADDRESS))
+#define DRAW(real)                                             \
+    SHARED(ACT_DRAW, real)                                     \
+    uintptr_t identity = simspt_semaphore_identity(object);    \
+    SYNC(true, real, polled(!result) ? drawn(object, identity, RETURN_ADDRESS) : 0)
 #define JOIN(real) SYNC(true, real, polled(!result) ? simspt_object(ACT_JOIN, object, 0) : 0)
 
 /* `ran_out` may look at `failure`. */
@@ -232,19 +236,19 @@ static bool polled(bool succeeded)
     return succeeded;
 }
 
-static uint64_t given(sem_t *semaphore, uintptr_t caller)
+static uint64_t given(uintptr_t identity, uintptr_t caller)
 {
-    return simspt_object(ACT_GIVE, (uintptr_t)semaphore, is_interpreter(caller) ? PYTHON_LOCK : 0);
+    return simspt_object(ACT_GIVE, identity, is_interpreter(caller) ? PYTHON_LOCK : 0);
 }
 
 /* What is left tells how many of the latest posts this wait did not need. */
-static uint64_t drawn(sem_t *semaphore, uintptr_t caller)
+static uint64_t drawn(sem_t *semaphore, uintptr_t identity, uintptr_t caller)
 {
     int left = 0;
     sem_getvalue(semaphore, &left);
     if (left >= PYTHON_LOCK) left = PYTHON_LOCK - 1;
     if (is_interpreter(caller)) left = PYTHON_LOCK;
-    return simspt_object(ACT_DRAW, (uintptr_t)semaphore, left > 0 ? (uint64_t)left : 0);
+    return simspt_object(ACT_DRAW, identity, left > 0 ? (uint64_t)left : 0);
 }
 
 #define WRAP(...) DEFINE(__VA_ARGS__)

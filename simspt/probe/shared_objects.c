@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #define EACH_FUNCTION(X) X(sem_close) X(sem_destroy)
@@ -85,14 +86,32 @@ uint64_t simspt_shared_key(const sem_t *semaphore)
     return key_of(it.file, it.offset + address - it.start);
 }
 
+/* Files on two hosts may have the same number. */
+static uint64_t host_key(void)
+{
+    static THREAD_LOCAL uint64_t key;
+    struct utsname host;
+    if (!key && !uname(&host)) key = simspt_hash(host.nodename);
+    return key;
+}
+
 /* Other processes can then be rivals, even of one that has a single thread. */
 uintptr_t simspt_shared_identity(uintptr_t address)
 {
-    if (!simspt_follows_tree()) return address;
+    bool is_in_rank = simspt_world_size > 1 && !simspt_self.depth && simspt_self.begun;
+    if (!simspt_follows_tree() && !is_in_rank) return address;
     struct mapping it = mapping_of(address);
     if (!it.file) return address;
     if (!simspt_is_threaded()) simspt_become_threaded();
+    if (is_in_rank) it.file ^= host_key();
     return key_of(it.file, it.offset + address - it.start) >> (62 - ACT_SHIFT) | SHARED_OBJECT;
+}
+
+uintptr_t simspt_semaphore_identity(const sem_t *semaphore)
+{
+    uintptr_t address = (uintptr_t)semaphore;
+    bool may_be_shared = simspt_world_size > 1 && is_shared(semaphore);
+    return may_be_shared ? simspt_shared_identity(address) : address;
 }
 
 void simspt_leave_semaphore(const struct visit *visit, enum act act, sem_t *semaphore, uint64_t key,

@@ -56,6 +56,11 @@ enum thread_record {
     RECORD_PYTHON_CALL, /* kind: its role; then the item, and the capacity or that none came */
 
     RECORD_FRAMES = 59, /* Return addresses of the stack whose digest is `count`. */
+
+    /* kind: whether it posts; the team's key, the loop, an iteration, and earlier waiting */
+    RECORD_DOACROSS = 111,
+    /* An event. kind: whether it is fulfilled, or else its task ends; then words as in PIECE */
+    RECORD_DETACH = 112,
 };
 
 enum sighting_kind { SEEN_STILL = 1, SEEN_MOVING };

@@ -120,6 +120,7 @@ void simspt_after_transfer(const struct transfer *it, ssize_t bytes)
 
 bool simspt_before_close(struct visit *visit, struct call *call, int file, uintptr_t return_address)
 {
+    simspt_note_unlocking_close(file, call, return_address);
     struct channel channel = simspt_channel_of(file);
     if (!channel.can_write || !simspt_enter_common(visit, call, return_address)) return false;
     simspt_note_channel(USE_CLOSE, channel.key, 0, 0);

@@ -18,6 +18,7 @@ enum tree_record {
     RECORD_CHANNEL,    /* its key, and as `channel_use` says; kind: a channel_use */
     RECORD_FILE,       /* its key and its version; kind: whether the process is ending */
     RECORD_READY,      /* of a poll; kind: whether a signal ended it */
+    RECORD_FILE_LOCK = 110, /* the file, the owner, and the range's start and length */
 };
 
 enum channel_use {
@@ -52,10 +53,12 @@ enum channel_use {
 bool simspt_follows_tree(void); /* False in a rank, in a launcher and inside a wrapped call. */
 bool simspt_is_own_process(void); /* False after vfork, or a fork that the probe did not see. */
 bool simspt_is_vforked(void);
+bool simspt_is_wrapper(void); /* A shell, or the like of env. */
 void simspt_note_null_device(int file); /* It has just been opened. */
 
 /* children.c. Entering and leaving keep errno. */
 bool simspt_enter_common(struct visit *visit, struct call *call, uintptr_t return_address);
+bool simspt_enter_in_rank(struct visit *visit, struct call *call, uintptr_t return_address);
 void simspt_leave_common(const struct visit *visit);
 uintptr_t simspt_program_site(uintptr_t return_address); /* 0 if a runtime called for itself. */
 bool simspt_is_in_background(void);
@@ -84,6 +87,10 @@ void simspt_forget_descriptor(int file);
 void simspt_note_channel(enum channel_use use, uint64_t key, uint64_t second, uint64_t third);
 void simspt_note_open_channels(void); /* As the process ends, and so closes them. */
 
+/* file_locks.c */
+void simspt_describe(int file, bool is_open); /* It is a new description of a file, or is gone. */
+void simspt_note_unlocking_close(int file, struct call *, uintptr_t return_address);
+
 /* transfers.c */
 struct transfer {
     struct visit visit;
@@ -102,5 +109,6 @@ void simspt_note_unflushed(FILE *stream); /* As written by the call that is bein
 
 /* shared_objects.c */
 uintptr_t simspt_shared_identity(uintptr_t address); /* The same in all processes that share it. */
+uintptr_t simspt_semaphore_identity(const sem_t *semaphore); /* Likewise, among ranks. */
 uint64_t simspt_shared_key(const sem_t *semaphore); /* 0 unless processes can share it. */
 void simspt_leave_semaphore(const struct visit *, enum act, sem_t *, uint64_t key, bool succeeded);

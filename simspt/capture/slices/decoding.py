@@ -91,6 +91,10 @@ def decode(piece: Slice) -> DecodedSlice:
     assembly = Assembly(trace, draft, namer, paths := DeferringPaths(namer), piece.handles)
     if assembly.silent.are_found:
         raise UncuttableError("a pool that makes no calls")
+    if assembly.looks.are_found:
+        raise UncuttableError("a loop that polls under a mutex")
+    if assembly.has_spin_locks:
+        raise UncuttableError("a lock that makes no calls")
     graph, events = assembly.finish(), ThreadEvents(assembly.trace)
     taken = graph.holds.acquire[group_ids(graph.holds.lock)[1]]
     locks = np.column_stack([events.rank[taken], events.address(taken)])

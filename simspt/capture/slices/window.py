@@ -40,16 +40,19 @@ _CUTTABLE = {
     *range(RecordType.LOCK),
     RecordType.PATH,
     RecordType.CALL_PATH,
-    *(kind for kind in Detail if kind not in (Detail.CONDITION, Detail.GIL, Detail.PYTHON_CALL)),
+    *Detail,
     *Deed,
     *_NOTES_ON_BURSTS,
 }
 _NAMES: dict[int, str] = {
     RecordType.LOCK: "locks on windows",
     RecordType.PARTITION: "partitioned messages",
+    Deed.LOCK: "locks on files",
     Detail.CONDITION: "condition variables",
     Detail.GIL: "Python's threads",
     Detail.PYTHON_CALL: "Python's threads",
+    Detail.DOACROSS: "OpenMP's doacross loops",
+    Detail.DETACH: "detached OpenMP tasks",
 }
 
 
@@ -138,7 +141,7 @@ class RecordWindow:
     def check_cuttable(self) -> None:
         """The rules for these count or weigh over the whole run."""
         types = self.trace.detail_type
-        for kind in set(np.flatnonzero(np.bincount(types)).tolist()) - _CUTTABLE:
+        for kind in set(np.flatnonzero(np.bincount(types)).tolist()) - (_CUTTABLE - _NAMES.keys()):
             raise UncuttableError(_NAMES.get(kind, "stretches that were left out"))
         if len(self.events.doing(Act.WAIT, Act.SIGNAL, Act.GIVE, Act.DRAW)):
             raise UncuttableError("condition variables, semaphores or futexes")

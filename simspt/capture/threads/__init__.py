@@ -7,6 +7,7 @@ import numpy as np
 from simspt.capture.naming import Namer
 from simspt.capture.threads import links
 from simspt.capture.threads.caveats import ThreadFigures, thread_figures
+from simspt.capture.threads.doacross import doacross_links, with_fulfilments
 from simspt.capture.threads.events import Act, Detail, Details, RegionSort, ThreadEvents
 from simspt.capture.threads.gil import add_gil
 from simspt.capture.threads.locks import condition_links, read_holds
@@ -33,8 +34,10 @@ def add_threading(
     draft.add(wake_edges(ops, [settle_python_locks(events, ops, draft.sites.freeze())]))
     held = read_holds(events, namer)
     limited = take_semaphore_holds(events, ops, held.holds.lock.max(initial=NONE) + 1)
-    keyed, turns = links.keyed_links(events), turn_links(events)
-    stated = keyed, turns, links.joins(events), links.semaphores(events)
+    keyed = with_fulfilments(events, links.keyed_links(events))
+    ops, across = doacross_links(events, ops)
+    turns = turn_links(events)
+    stated = keyed, turns, across, links.joins(events), links.semaphores(events)
     edges = wake_edges(ops, [*stated, condition_links(events, held)])
     edges = edges.take(group_ids(edges.target, edges.source)[1])  # Each of them once.
     barriers, stranded = links.barriers(events)
@@ -44,7 +47,7 @@ def add_threading(
     return (
         ops,
         stranded,
-        OpenmpPools(events, keyed, turns),
+        OpenmpPools(events, keyed, turns, across),
         thread_figures(events, edges, deadlines),
     )
 

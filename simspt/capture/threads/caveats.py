@@ -125,5 +125,5 @@ def _blocking(figures: ThreadFigures) -> Iterator[str]:
     if (blocked := figures.blocked_ns) > _NOTABLE * figures.work_ns:
         yield (
             f"Threads spent {format_time(blocked)} in system calls, which counts as computation. "
-            "If they waited for each other there, as at a file lock, no delay passes through."
+            "If they waited for each other there, no delay passes through."
         )

@@ -13,7 +13,7 @@ from simspt.support.arrays import NONE, Array, group_ids, starts_run
 
 ACT_SHIFT, _EXTRA_SHIFT = 48, 52
 PYTHON_LOCK = 2047  # In place of what is left in a semaphore.
-_SHARED_OBJECT = 3
+SHARED_OBJECT = 3
 _AT_ONCE_NS = 200_000
 _DETAIL = np.dtype(
     {
@@ -58,6 +58,9 @@ class Detail(IntEnum):
     PYTHON_CALL = 57
 
     FRAMES = 59
+
+    DOACROSS = 111
+    DETACH = 112
 
 
 class PythonCall(IntEnum):
@@ -136,7 +139,7 @@ class ThreadEvents:
 
 def owners(rank: Array, address: Array) -> Array:
     """The process in which each address means something, or NONE if processes share the object."""
-    return np.where(address & _SHARED_OBJECT == _SHARED_OBJECT, NONE, rank)
+    return np.where(address & SHARED_OBJECT == SHARED_OBJECT, NONE, rank)
 
 
 def _rows_with(codes: Array, wanted: Sequence[int]) -> Array:
@@ -150,7 +153,22 @@ def tidy(trace: Trace) -> Trace:
     events = ThreadEvents(trace)
     trace.calls.visits[events.details(Detail.RESUME).op] = 0
     _take_out_probe_cost(events)
+    _gather_doacross_waits(events)
     return _with_one_wait_a_loop(events)
+
+
+def _gather_doacross_waits(events: ThreadEvents) -> None:
+    """Those that were too quick to record lie in the work, and the next says how long they took."""
+    calls, found = events.calls, events.details(Detail.DOACROSS)
+    op, waited = found.op[found.fifth > 0], found.fifth[found.fifth > 0].astype(float)
+    # The work that they lie in may be that of the recorded post before.
+    follows_post = np.isin(op - 1, found.op[found.kind != 0])
+    own = np.minimum(waited, calls.work[op])
+    earlier = np.minimum(waited - own, calls.work[op - 1]) * follows_post
+    calls.work[op] -= own
+    calls.start[op] -= own + earlier
+    for times in (calls.work, calls.start, calls.end):
+        times[op - 1] -= earlier
 
 
 def _take_out_probe_cost(events: ThreadEvents) -> None:

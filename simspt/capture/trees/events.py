@@ -20,6 +20,7 @@ class Deed(IntEnum):
     CHANNEL = 53
     FILE = 54
     READY = 55
+    LOCK = 110
 
 
 class ChannelUse(IntEnum):

@@ -8,6 +8,7 @@ from simspt.capture.records import ADDRESS_SYSTEM, PATH_HAS_LEAF, SAMPLE, SAMPLE
 from simspt.capture.trace import Trace
 from simspt.capture.trees.channels import streams_of
 from simspt.capture.trees.events import ChannelUse, Deed, TreeEvents
+from simspt.capture.trees.file_locks import lock_calls
 from simspt.capture.trees.naps import with_naps_as_waits
 from simspt.capture.trees.pieces import with_pieces
 from simspt.graph.calls import Trait, names_that
@@ -28,6 +29,9 @@ def without_lone_calls(trace: Trace) -> Trace:
     calls = trace.calls
     is_common = names_that(Trait.OF_SYSTEM, trace.names)[calls.name]
     dropped = is_common & ~_may_wait(trace) if is_common.any() else is_common
+    if is_common.any():
+        is_lock, has_rivals = lock_calls(trace)
+        dropped = np.where(is_lock, ~has_rivals, dropped)
     dropped[0] |= calls.kind[0] == OpKind.BEGIN and len(trace.processes) == 1
     if trace.processes[0].rank is not None:
         dropped |= starts_run(trace.op_rank) & (calls.kind == OpKind.BEGIN)

@@ -81,6 +81,9 @@ def at_mutexes(graph: Graph) -> Asks | None:
         return None
     ops, holds, phase = graph.ops, graph.holds, _thread_phases(graph)
     is_last = ~among(len(ops), holds.acquire)[holds.release]
+    is_last &= ~lookup(
+        sites_that(Trait.SPINS_FOR_LOCK, graph.sites), ops.site[holds.acquire], False
+    )
     row = np.flatnonzero(is_last & ~holds.shared & (ops.kind[holds.acquire] == OpKind.SYNC))
     row = row[np.lexsort((holds.acquire[row], holds.lock[row]))]
     op, lock, site = holds.acquire[row], holds.lock[row], holds.site[row].copy()

@@ -6,6 +6,7 @@ import numpy as np
 
 from simspt.engine.anchor.readings import Doubt, Judge, is_notable
 from simspt.graph.calls import Trait, sites_that
+from simspt.graph.grants import recorded_grants
 from simspt.graph.graph import Graph
 from simspt.graph.sites import SYSTEM
 from simspt.graph.tables import EdgeKind
@@ -45,5 +46,7 @@ def _unexplained(graph: Graph) -> Array:
     ops, wakes = graph.ops, graph.edges.take(graph.edges.kind == EdgeKind.WAKES)
     ready = ops.start.copy()
     np.maximum.at(ready, wakes.target, ops.start[wakes.source])
+    ahead, behind = recorded_grants(graph, holds := graph.holds)
+    np.maximum.at(ready, holds.acquire[behind], ops.start[holds.release[ahead]])
     may_block = lookup(sites_that(Trait.OF_SYSTEM, graph.sites), ops.site, False)
     return np.where(may_block, ops.end - ready, 0)

@@ -51,7 +51,8 @@ def of_waits(graph: Graph, judge: Judge) -> Array:
         can_wait &= ~lookup(sites_that(sleeps, graph.sites), ops.site, False)
     share = awake(graph) * can_wait
     spins = share > _LEAST_DEMAND
-    is_bare = lookup(sites_that(Trait.SPINS, graph.sites), ops.site, False)
+    bare = sites_that(Trait.SPINS, graph.sites) | sites_that(Trait.SPINS_FOR_LOCK, graph.sites)
+    is_bare = lookup(bare, ops.site, False)
     kind = np.where(is_bare, 0, np.where(ops.kind == OpKind.SYNC, 1, 2))
     waits, gave_way = (np.bincount(kind[op[spins[op]]], minlength=3) for op in _preempted(graph))
     is_shown = (waits >= _FEWEST_WAITS) & was_crowded(graph)

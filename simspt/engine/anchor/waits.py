@@ -17,9 +17,10 @@ from simspt.engine.anchor.loops import FetchingLoops
 from simspt.engine.anchor.polling import with_settled_polls
 from simspt.engine.anchor.pools import with_settled_pools
 from simspt.engine.anchor.readings import Doubt, Judge, is_notable
+from simspt.engine.anchor.spin_locks import with_settled_spin_locks
 from simspt.engine.anchor.spins import with_settled_spins
 from simspt.engine.anchor.wait_loops import with_settled_wait_loops
-from simspt.graph.calls import Trait, sites_that
+from simspt.graph.calls import READY_FLAG, Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import AccessKind, EdgeKind, Edges, OpKind
 from simspt.support.arrays import NONE, Array, among, group_ids, is_one_of, lookup, ranges
@@ -41,6 +42,7 @@ def _with_all_settled(graph: Graph, judge: Judge) -> Graph:
         _with_settled_fetches,
         _with_settled_syncs,
         with_settled_spins,
+        with_settled_spin_locks,
         with_settled_wait_loops,
         with_settled_children,
         _without_unmodelled_time,
@@ -58,7 +60,12 @@ def _with_settled_edges(graph: Graph, judge: Judge) -> Graph:
     """A wait that loses an inferred cause keeps its time."""
     if not (edges := graph.edges).in_doubt.any():
         return graph
-    holds = judge.decide(Doubt.STREAM_WAITS, edges.is_likely, edges.in_doubt)
+    flags = np.array([site.call == READY_FLAG for site in graph.sites], bool)
+    is_flag = lookup(flags, graph.ops.site[edges.target], False)
+    is_look = among(len(graph.ops), graph.holds.acquire)[edges.target]
+    holds = judge.decide(Doubt.STREAM_WAITS, edges.is_likely, edges.in_doubt & ~is_look & ~is_flag)
+    holds = judge.decide(Doubt.FUTEXES, holds, edges.in_doubt & is_flag)
+    holds = judge.decide(Doubt.LOOKS, holds, edges.in_doubt & is_look)
     return replace(graph, edges=edges.take(holds))
 
 
