@@ -1,5 +1,6 @@
 """All threads' records as columns, on one clock: the stage between the files and the graph."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
@@ -31,6 +32,8 @@ _INTERRUPTED = 0.1
 _FEWEST_NAPS = 2
 _MOSTLY = 0.8
 _NEXT_SPIN_NS = 5000  # As in probe/calls.c.
+_TIMED_OUT_NS = 500_000
+_TAKES_LOCK = re.compile(r"_(rd|wr)?lock$|lock\.acquire")
 
 
 @dataclass
@@ -292,8 +295,19 @@ def _loops(trace: Trace) -> tuple[Array, Array]:
     if "sched_yield" in trace.names:  # No success ends a loop of these, but work does.
         yields = (calls.name == trace.names.index("sched_yield")) & (calls.visits == 1)
         begins |= yields & (calls.work > _NEXT_SPIN_NS)
+    begins |= _follow_time_outs(trace)
     loop, first = np.cumsum(begins) - 1, np.flatnonzero(begins)
     return first[loop], (np.append(first[1:], len(loop)) - 1)[loop]
+
+
+def _follow_time_outs(trace: Trace) -> Array:
+    """A lock that is taken just after another wait has timed out is not what that was for."""
+    calls = trace.calls
+    locks = np.array([bool(_TAKES_LOCK.search(name)) for name in trace.names])
+    if not locks.any():
+        return np.zeros(len(calls.kind), bool)
+    slept = (calls.end - calls.start > _TIMED_OUT_NS * calls.visits) & (calls.kind == OpKind.SYNC)
+    return np.asarray(locks[calls.name] & np.roll(slept, 1) & starts_run(calls.caller))
 
 
 def _fold_spins(trace: Trace) -> Trace:

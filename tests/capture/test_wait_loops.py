@@ -55,6 +55,8 @@ def test_a_python_loop_that_ends_by_itself_gains_nothing(recorded, programs, way
     ("way", "level", "is_sure"),
     [
         ("computing", "-O2", False),
+        ("asking", "-O2", False),
+        ("working", "-O2", False),
         ("reading_a_clock", "-O0", False),
         ("locked", "-O2", True),
         ("condition", "-O0", True),

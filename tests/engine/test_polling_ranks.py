@@ -10,7 +10,7 @@ from simspt import Machine
 from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change, Scenario
-from simspt.graph.tables import AccessKind, OpKind
+from simspt.graph.tables import AccessKind, CollectiveKind, OpKind
 from tests.engine.test_pools import in_turn, list_schedule
 from tests.engine.test_streaming import both, finishes
 from tests.engine.timed import US, Recording
@@ -46,6 +46,30 @@ def napping(produce, other=lambda step: 0, nap=lambda number: 1000, poll="Test")
             run.add("receives", post=post, done=done, source=0)
         run.barrier()
     return run
+
+
+def reducing(produce):
+    """Rank 0 passes the sum on one nap after both have posted. Rank 1 naps until it has that."""
+    run = Recording()
+    for step in range(STEPS):
+        posts = run.call(0, "Iallreduce", produce=produce), run.call(1, "Iallreduce", other=1200)
+        ready = max(run.now)
+        for rank, post in enumerate(posts):
+            naps = max(math.ceil((ready - run.now[rank]) / 800), 0) + (rank == 0)
+            done = run.call(rank, "Test", run.now[rank] + 800 * naps, visits=naps + 1)
+            for left in reversed(range(naps)):
+                times = {"blocked": 800 * US, "before_end": (800 * left + 1) * US}
+                run.add("cpu_times", op=done, in_call=True, running=US * (left == 0), **times)
+            run.add("members", collective=step, kind=CollectiveKind.ALLREDUCE, post=post, done=done)
+            ready = run.now[rank]
+    return run
+
+
+@pytest.mark.parametrize("engine", ["fast", "simpy"])
+@pytest.mark.parametrize("now", [850, 2550])
+def test_a_loop_that_naps_at_a_collective_needs_its_partners_last_poll(now, engine):
+    found = gains_us(reducing(1700), speedup={"produce": f"{1 - now / 1700:%}"}, engine=engine)
+    assert found[0] == pytest.approx(max(reducing(1700).now) - max(reducing(now).now), abs=100)
 
 
 @pytest.mark.parametrize(("poll", "produce"), [("Iprobe", 2400), ("Iprobe", 400), ("Test", 400)])

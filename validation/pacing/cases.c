@@ -131,7 +131,7 @@ int main(int count, char **words)
 #endif
     pthread_t thread;
     if (is("changed") || is("other")) {
-        (is("other") ? other : changed)(is("other") ? share : 1);
+        (is("other") ? other : changed)(is("other") ? share : 1); /* SHARE is then in ms. */
     } else if (is("producer") || is("condition")) {
         pthread_create(&thread, NULL, loop, NULL);
         for (int turn = 0; is("producer") && turn < TURNS; turn++) sem_wait(&ready), other(5);

@@ -16,7 +16,7 @@ from simspt.capture.wait_loops.collapsing import WaitLoop, collapsed
 from simspt.capture.wait_loops.exits import LoopExits
 from simspt.capture.wait_loops.finding import IdleCalls, computing, napping
 from simspt.capture.wait_loops.repeats import LoopExit, Repeat
-from simspt.capture.wait_loops.signs import Sign, Signs
+from simspt.capture.wait_loops.signs import Cause, Sign, Signs
 from simspt.graph.calls import LIKELY_WAIT_LOOP, POSSIBLE_WAIT_LOOP, WAIT_LOOP
 from simspt.graph.draft import Pairs
 from simspt.graph.tables import OpKind
@@ -24,9 +24,10 @@ from simspt.support.arrays import NONE, Array, among
 
 _LOOKS = ("Event.is_set", "Future.done")  # Recorded only once they have turned true.
 _CALLS_A_TURN = 16
-_FEWEST_NAPS = {LoopExit.UNKNOWN: 3, LoopExit.ASKS: 2, LoopExit.WATCHES: 1}
+_FEWEST_NAPS = {LoopExit.UNKNOWN: 3, LoopExit.CAPPED: 3, LoopExit.ASKS: 2, LoopExit.WATCHES: 1}
 _COARSE = 0.05  # Of the run. A longer nap leaves it too open when the loop could have ended.
 _AT_ONCE_NS = 100_000
+_LONGEST_TURN = 0.15  # Of a loop that computes, and so does not show its turns.
 
 
 def add_wait_loops(trace: Trace, namer: Namer, links: Pairs) -> tuple[Trace, Pairs]:
@@ -97,7 +98,11 @@ class _LoopJudge:
         tried = before + np.flatnonzero(idle.failed[before : repeat.last + 1])
         tried = tried[idle.are_all(tried, np.full(len(tried), repeat.first))]
         after = repeat.last + repeat.in_calls
-        for op in range(after, after + _CALLS_A_TURN):
+        # A turn that works may make any number of calls, and ends in the next poll.
+        if repeat.computes and repeat.in_calls:
+            is_next = calls.caller[after:] == calls.caller[repeat.last]
+            after += int((is_next | ~idle.is_idle[after:]).argmax())
+        for op in range(after, min(after + _CALLS_A_TURN, len(calls.kind))):
             succeeds = calls.outcome[op] in (OpFlag.POLL_SUCCEEDED, OpFlag.ENDS_SPIN)
             succeeds |= bool(calls.name[op] == calls.name[repeat.last] and repeat.in_calls)
             is_retry = succeeds and not idle.failed[op] and calls.caller[op] in calls.caller[tried]
@@ -111,6 +116,9 @@ class _LoopJudge:
         return None
 
     def _is_prompt(self, repeat: Repeat, op: int) -> bool:
+        if repeat.computes and repeat.in_calls:
+            turn = (repeat.ended - repeat.began) / max(repeat.turns - 1, 1)
+            return bool(self._calls.start[op] - repeat.ended < 2 * turn)
         ops = np.array([repeat.last + repeat.in_calls]), np.array([op])
         since, until, nap = np.array([[repeat.ended], [self._calls.start[op]], [_AT_ONCE_NS]])
         return bool(self._idle.only_looks(ops, since, until, nap)[0])
@@ -130,7 +138,7 @@ class _LoopJudge:
         looked = idle.look(repeat)
         op = repeat.last if repeat.in_calls or looked > repeat.ended else NONE
         self._signs = self._signs or Signs(idle, self._namer, self._repeats)
-        causes = [c for c in self._signs.causes(repeat, looked, locks) if c.thread != repeat.thread]
+        causes = self._causes(self._signs, repeat, looked, locks)
         if not causes:
             return None
         best, signed = causes[0], sum(each.sign >= Sign.CHANGED_FUNCTION for each in causes)
@@ -146,13 +154,32 @@ class _LoopJudge:
         caller = repeat.address + (repeat.address > 0)  # As if a call returned there.
         return WaitLoop(repeat, op, caller, name, [best, *others]) if name else None
 
+    def _causes(self, signs: Signs, repeat: Repeat, looked: float, locks: Array) -> list[Cause]:
+        causes = [c for c in signs.causes(repeat, looked, locks) if c.thread != repeat.thread]
+        is_open = repeat.computes and not (causes and causes[0].sign >= Sign.CHANGED_FUNCTION)
+        if not is_open or repeat.exit < LoopExit.ASKS:
+            return causes
+        turn = _LONGEST_TURN * (repeat.ended - repeat.began)
+        longer = repeat._replace(last_turn=min(repeat.last_turn, repeat.ended - turn))
+        earlier = (c for c in signs.causes(longer, looked, locks) if c.thread != repeat.thread)
+        # Only a loop that nothing else can end is sure to have seen a flag so late.
+        most = Sign.SAME_LOCK if repeat.exit is LoopExit.WATCHES else Sign.CHANGED_FUNCTION
+        return [
+            c._replace(sign=min(c.sign, most)) for c in earlier if c.sign >= Sign.RESTED
+        ] or causes
+
     def _name(self, repeat: Repeat, sign: Sign, polls: bool, is_alone: bool) -> str | None:
         if repeat.exit is LoopExit.WATCHES:
             is_fine = repeat.ended - repeat.last_turn < _COARSE * self._span
             return WAIT_LOOP if is_alone and is_fine and not repeat.computes else LIKELY_WAIT_LOOP
         asks, signed = repeat.exit is LoopExit.ASKS, sign >= Sign.CHANGED_FUNCTION
         if repeat.computes:
-            name = LIKELY_WAIT_LOOP if sign >= Sign.RESTED else POSSIBLE_WAIT_LOOP
+            # Python's threads take turns, so those with like amounts of work end together anyway.
+            may_be_own = repeat.exit is LoopExit.CAPPED and repeat.address < 0
+            may_be_own &= not self._is_look[repeat.last : repeat.last + 2].any()
+            name = (
+                LIKELY_WAIT_LOOP if sign >= Sign.RESTED and not may_be_own else POSSIBLE_WAIT_LOOP
+            )
             return name if signed and not repeat.has_peers else None
         if signed and (polls or (asks and not repeat.has_peers)):
             return LIKELY_WAIT_LOOP

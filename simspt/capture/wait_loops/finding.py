@@ -1,7 +1,7 @@
 """Stretches in which a thread only naps and looks, or computes in a loop that watches a flag."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 
@@ -51,6 +51,9 @@ class IdleCalls:
 
     def named(self, *names: str) -> Array:
         return np.asarray(np.isin(self.trace.names, names)[self.trace.calls.name])
+
+    def sample_after(self, thread: Array, time: Array) -> Array:
+        return np.searchsorted(self._times, thread + 1j * time).clip(max=len(self._times) - 1)
 
     def look(self, repeat: Repeat) -> float:
         """When a loop found that it was over. Python code first needs the global lock."""
@@ -104,10 +107,17 @@ def napping(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
     thread, since, after = calls.thread[op], until - length, np.roll(op + is_call, 1)
     goes_on = ~np.any([starts_run(each) for each in (thread, path, address, is_call)], axis=0)
     goes_on &= idle.are_all(after, op)
-    goes_on &= idle.only_looks((after, op), np.roll(until, 1), since, length / turns)
+    woke = np.roll(until, 1)
+    works = goes_on & ~idle.only_looks((after, op), woke, since, length / turns)
+    rows = np.flatnonzero(works & (exit_ >= LoopExit.ASKS))
+    middle = (woke + since)[rows] / 2
+    goes_on &= ~works | among(
+        len(op), rows[_lie_in(idle, exits, thread[rows], middle, place[rows])]
+    )
     first = np.flatnonzero(~goes_on)
     last, has_peers = np.append(first[1:], len(op)) - 1, _have_peers(thread, place)
     for a, b, count in zip(first, last, np.add.reduceat(turns, first), strict=True):
+        computes = bool(works[a + 1 : b + 1].any())
         yield Repeat(
             thread=thread[a],
             place=place[a],
@@ -115,21 +125,38 @@ def napping(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
             exit=LoopExit(exit_[a]),
             turns=count,
             began=since[a],
-            last_turn=until[b] - length[b] / turns[b],
+            last_turn=woke[b] if computes else until[b] - length[b] / turns[b],
             ended=until[b],
             first=op[a],
             last=op[b],
             in_calls=bool(is_call[a]),
+            computes=computes,
             has_peers=bool(has_peers[a]),
         )
+
+
+def _lie_in(idle: IdleCalls, exits: LoopExits, thread: Array, time: Array, place: Array) -> Array:
+    """Whether each thread then ran in a loop at `place` that another could end."""
+    trace, found = idle.trace, np.zeros(len(thread), bool)
+    if not len(thread) or not len(trace.samples):
+        return found
+    sample = idle.sample_after(thread, time)
+    rows, which = np.unique(sample, return_inverse=True)
+    row, address = map(np.concatenate, zip(*_frames(trace, rows), strict=True))
+    rank = trace.op_rank[trace.sample_op[row]]
+    for naps in (False, True):
+        loop, exit_ = exits.at(rank, address, naps=naps)
+        found |= np.isin(rows[which] + 1j * place, (row + 1j * loop)[exit_ >= LoopExit.CAPPED])
+    return found
 
 
 def computing(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
     """Samples in a row, with no call between them, whose stacks lead through such a loop."""
     trace, calls, samples = idle.trace, idle.trace.calls, idle.trace.samples
-    is_call = (calls.kind != OpKind.COMPUTE) & ~idle.for_gil | ~idle.is_idle
+    is_call = (calls.kind != OpKind.COMPUTE) & ~idle.for_gil & (idle.lock == 0) | ~idle.is_idle
     stretch = (np.cumsum(is_call) - is_call)[trace.sample_op]
-    has_company = np.bincount(trace.thread_rank)[trace.op_rank[trace.sample_op]] > 1
+    family = families(trace)
+    has_company = np.bincount(family)[family[calls.thread[trace.sample_op]]] > 1
     is_long = np.bincount(stretch)[stretch] >= _FEWEST_SAMPLES
     rows = np.flatnonzero(is_long & has_company & ~is_timed(samples))
     if not len(rows):
@@ -137,7 +164,7 @@ def computing(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
     row, address = map(np.concatenate, zip(*_frames(trace, rows), strict=True))
     place, exit_ = exits.at(trace.op_rank[trace.sample_op[row]], address, naps=False)
     order = np.lexsort((row, place))
-    order = order[exit_[order] >= LoopExit.ASKS]
+    order = order[exit_[order] >= LoopExit.CAPPED]
     if not len(order):
         return
     row, address, place, exit_ = (each[order] for each in (row, address, place, exit_))
@@ -149,7 +176,7 @@ def computing(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
         if row[b] - row[a] < _FEWEST_SAMPLES:
             continue
         began = max(time[row[a]] - period / 2, calls.start[op[a]] - calls.work[op[a]])
-        last, ended = _end_of(idle, row[b])
+        last, ended = _end_of(idle, row[b], calls.caller[op[a] : op[b]])
         yield Repeat(
             thread=calls.thread[op[a]],
             place=place[a],
@@ -164,6 +191,17 @@ def computing(idle: IdleCalls, exits: LoopExits) -> Iterator[Repeat]:
             computes=True,
             has_peers=bool(has_peers[a]),
         )
+
+
+def families(trace: Trace) -> Array:
+    """By thread. Those with one number may share memory, as forks of a program that compute do."""
+    number = {process.log.stem: row for row, process in enumerate(trace.processes)}
+    samples = np.bincount(trace.op_rank[trace.sample_op], minlength=len(number))
+    family = np.arange(len(trace.processes))
+    for row, process in enumerate(trace.processes):
+        if process.forked_from in number and samples[row] >= _FEWEST_SAMPLES:
+            family[row] = family[number[process.forked_from]]
+    return np.asarray(family[trace.thread_rank])
 
 
 def _frames(trace: Trace, rows: Array) -> Iterator[tuple[Array, Array]]:
@@ -189,11 +227,16 @@ def _sleepers(trace: Trace, exits: LoopExits, rows: Array) -> tuple[Array, Array
     return trace.samples["address"][rows], place[rows], exit_[rows]
 
 
-def _end_of(idle: IdleCalls, row: int) -> tuple[int, float]:
-    """The operation and the time at which a loop ended, from its last sample."""
+def _end_of(idle: IdleCalls, row: int, looks: Array) -> tuple[int, float]:
+    """The operation and the time at which a loop ended, from its last sample.
+
+    `looks` are the places at which it calls a lock.
+    """
     calls, samples, op = idle.trace.calls, idle.trace.samples[row : row + 2], idle.trace.sample_op
     last, limit = int(op[row]), op[row + 1] if len(samples) > 1 else len(calls.kind) - 1
-    while last < limit and calls.kind[last] == OpKind.COMPUTE and idle.is_idle[last]:
+    passes = calls.kind[last:limit] == OpKind.COMPUTE
+    passes |= (idle.lock[last:limit] != 0) & np.isin(calls.caller[last:limit], looks)
+    for _ in takewhile(bool, passes & idle.is_idle[last:limit]):
         last += 1
     if last < limit or len(samples) == 1:
         return last, calls.start[last]

@@ -14,6 +14,7 @@ from simspt.support.arrays import NONE
 _LARGEST_FUNCTION = 1 << 14  # In bytes.
 _MOST_INSTRUCTIONS = 300  # Of a loop, and of each function that it calls.
 _MOST_CALLEES = 12
+_MOST_TO_LOOK = 40  # Instructions of a function that only fetches a flag, or under its lock.
 _CLOCKS = (
     *("clock_gettime", "gettimeofday", "time", "clock", "omp_get_wtime", "MPI_Wtime"),
     *(f"_ZNSt6chrono3_V212{kind}_clock3nowEv" for kind in ("steady", "system")),
@@ -21,6 +22,10 @@ _CLOCKS = (
 _LOCKS = (
     *("pthread_mutex_lock", "pthread_spin_lock", "mtx_lock"),
     *("GOMP_critical_start", "omp_set_lock"),
+)
+_UNLOCKS = (
+    *("pthread_mutex_unlock", "pthread_spin_unlock", "mtx_unlock"),
+    *("GOMP_critical_end", "omp_unset_lock"),
 )
 _HANDS_OVER = (
     *("pthread_cond_wait", "pthread_cond_signal", "pthread_cond_broadcast", "pthread_barrier_wait"),
@@ -30,6 +35,7 @@ _HANDS_OVER = (
 )
 _ON_STACK = re.compile(r"\[r[sb]p\b")
 _FIXED = re.compile(r"\[\d+\]")
+_RESULT = "a"  # The register in which a function returns a truth.
 _NARROW = re.compile(r"\b(byte|dword) ptr")
 
 _Body = dict[int, Instruction]
@@ -74,10 +80,16 @@ class MachineLoops:
         for at in (at for at, each in body.items() if not body.keys() >= set(each.following)):
             causes = [body[by] for by in origins[at]]
             calls = [each for each in causes if each.name == "call"]
+            # A compiler keeps a count in any register that it knows a callee to leave alone.
+            read = (each for by in (at, *origins[at]) for each in inputs[by])
+            results = {by for name, by in read if name == _RESULT}
+            is_kept = bool(calls) and results.isdisjoint(each.at for each in calls)
             if any(code.calls_one_of((*SLEEPS, "__errno_location"), each) for each in calls):
                 resumes = True
-            elif origins[at] & carried:
+            elif origins[at] & carried or is_kept:
                 counts = True
+            elif calls and not naps and all(fetched := [*map(self._fetched_by, calls)]):
+                flags = flags.union(*fetched)
             elif calls:
                 asks |= not any(map(self._reads_clock, self._called_by(_by_address(calls))[0]))
             elif not any("comis" in each.name or each.name == "rdtsc" for each in causes):
@@ -87,12 +99,36 @@ class MachineLoops:
         fixed = set(filter(_FIXED.fullmatch, flags))
         if not (flags or (asks and naps)) or (fixed == flags != set() and fixed <= stores):
             return LoopExit.UNKNOWN if resumes and not counts else LoopExit.OWN
-        others = _HANDS_OVER if naps else (*_HANDS_OVER, *_LOCKS)
-        # Without naps, that is work which can be cancelled, or which comes in jobs.
-        if counts or asks or any(code.calls_one_of(others, each) for each in called):
-            return LoopExit.ASKS if naps else LoopExit.OWN
+        hands_over = any(code.calls_one_of(_HANDS_OVER, each) for each in called)
+        if naps and (counts or asks or hands_over):
+            return LoopExit.ASKS
+        # Without naps, that is work which comes in jobs, or which can be cancelled.
+        locks = [each for each in called if not naps and code.calls_one_of(_LOCKS, each)]
+        if asks or hands_over or not all(map(self._only_looks, locks)):
+            return LoopExit.OWN
+        if counts:
+            return LoopExit.CAPPED
         may_set = fixed != flags and not all(map(_FIXED.fullmatch, stores))
         return LoopExit.WATCHES if is_whole and not may_set else LoopExit.ASKS
+
+    def _fetched_by(self, call: Instruction) -> set[str]:
+        """What a function loads, if it does nothing else but lock."""
+        code = self._code
+        body = code.reachable([] if call.target is None else [call.target], _MOST_TO_LOOK).values()
+        is_plain = len(body) < _MOST_TO_LOOK and all(
+            code.calls_one_of((*_LOCKS, *_UNLOCKS), each) or not (_acts(each) or _leaves(each))
+            for each in body
+        )
+        loads = (each for each in body if is_plain and each.name != "call" and each.memory)
+        return {str(each.memory) for each in loads if not _is_on_stack(each)}
+
+    def _only_looks(self, lock: Instruction) -> bool:
+        """Whether nothing is changed under the lock that it takes."""
+        code = self._code
+        held = code.reachable(
+            [lock.end], _MOST_TO_LOOK, lambda e: not code.calls_one_of(_UNLOCKS, e)
+        )
+        return len(held) < _MOST_TO_LOOK and not any(map(_acts, held.values()))
 
     def _reads_clock(self, each: Instruction) -> bool:
         return each.name == "rdtsc" or self._code.calls_one_of(_CLOCKS, each)
@@ -115,6 +151,15 @@ class MachineLoops:
 
 def _by_address(instructions: list[Instruction]) -> _Body:
     return {each.at: each for each in instructions}
+
+
+def _acts(each: Instruction) -> bool:
+    return each.name == "call" or (each.stores and not _is_on_stack(each))
+
+
+def _leaves(each: Instruction) -> bool:
+    """For a function of another file, as a stub does."""
+    return "jmp" in each.name and each.target is None
 
 
 def _is_on_stack(each: Instruction) -> bool:

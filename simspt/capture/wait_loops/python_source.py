@@ -148,12 +148,27 @@ def _exit(loop: _SourceLoop, naps: bool) -> LoopExit:
     is_counted = isinstance(loop, ast.For) or LoopExit.OWN in exits
     called = _called([loop])
     blocks = len([*filter(_NAPS.fullmatch, called)]) - naps + ("put" in called)
-    has_lock = any(isinstance(node, ast.With) for node in _within(loop))
-    if not naps and (is_counted or blocks or has_lock or LoopExit.ASKS in exits):
-        return LoopExit.OWN  # Work that can be cancelled, or that comes in jobs.
+    has_lock = any(isinstance(node, ast.With) and not _only_looks(node) for node in _within(loop))
+    if not naps and (blocks or has_lock):
+        return LoopExit.OWN  # Work that comes in jobs.
+    if not naps and (is_counted or LoopExit.ASKS in exits):
+        return LoopExit.CAPPED if LoopExit.WATCHES in exits or _only_asks(loop) else LoopExit.OWN
     known = (_NAPS, _CLOCKS, _OBSERVES, _REPORTS)
     does_more = blocks > 0 or any(not any(each.fullmatch(n) for each in known) for n in called)
     return LoopExit.ASKS if is_counted or does_more or LoopExit.ASKS in exits else LoopExit.WATCHES
+
+
+def _only_looks(held: ast.With) -> bool:
+    changed = (name for node in _within(held) for names, _ in _changes(node) for name in names)
+    is_local = all("." not in name for name in changed)
+    steps = any(isinstance(node, ast.AugAssign) for node in _within(held))
+    return is_local and not steps and all(map(_OBSERVES.fullmatch, _called(held.body)))
+
+
+def _only_asks(loop: _SourceLoop) -> bool:
+    """Whether a function that is told nothing can end it, as in `while not finished()`."""
+    clauses = (clause for test in _tests(loop) for clause in _clauses(test))
+    return any(isinstance(each, ast.Call) and not each.args for each in clauses)
 
 
 def _clause_exit(loop: _SourceLoop, clause: ast.expr) -> LoopExit | None:

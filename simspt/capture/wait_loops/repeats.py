@@ -9,8 +9,9 @@ class LoopExit(IntEnum):
 
     OWN = 0  # Its own count, its own data or the clock ends it.
     UNKNOWN = 1
-    ASKS = 2  # It tests something that another thread may change, but so may the loop itself.
-    WATCHES = 3  # Only somebody else can end it, unless its time runs out.
+    CAPPED = 2  # It computes until its count runs out, unless a flag stops it first.
+    ASKS = 3  # It tests something that another thread may change, but so may the loop itself.
+    WATCHES = 4  # Only somebody else can end it, unless its time runs out.
 
 
 class Repeat(NamedTuple):

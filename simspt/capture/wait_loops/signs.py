@@ -8,7 +8,7 @@ import numpy as np
 
 from simspt.capture.naming import Namer
 from simspt.capture.trace import is_timed
-from simspt.capture.wait_loops.finding import IdleCalls
+from simspt.capture.wait_loops.finding import IdleCalls, families
 from simspt.capture.wait_loops.repeats import Repeat
 from simspt.graph.tables import OpKind
 from simspt.support.arrays import NONE, Array, among, ranges, starts_run
@@ -40,6 +40,7 @@ class Signs:
         self._idle, self._calls = idle, calls
         self._period = trace.processes[0].sample_period_ns
         self._is_alone = (np.bincount(trace.thread_rank) == 1)[trace.thread_rank]
+        self._family = families(trace)
         self._threads_at = {(each.place, each.thread) for each in repeats}
         looping = [each for each in repeats if each.turns > 1]
         ends = np.array([(each.thread, each.last_turn, idle.look(each)) for each in looping])
@@ -117,5 +118,6 @@ class Signs:
         trace = self._idle.trace
         is_kin = trace.thread_rank[thread] == trace.thread_rank[loop.thread]
         looks_outside = trace.processes[0].rank is None or self._is_alone[loop.thread]
-        is_near = is_kin or (looks_outside and not loop.computes)
+        shares_memory = self._family[thread] == self._family[loop.thread]
+        is_near = is_kin or (looks_outside and (shares_memory or not loop.computes))
         return is_near and (loop.place, thread) not in self._threads_at

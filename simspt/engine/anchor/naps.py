@@ -9,6 +9,7 @@ from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
 from simspt.support.arrays import (
+    NONE,
     Array,
     Column,
     among,
@@ -23,6 +24,7 @@ from simspt.support.arrays import (
 
 _COARSE = 0.02  # Of the run: one nap in each of a thread's loops, together.
 _MORE_TURNS, _SPARE_TURNS = 3, 8  # Naps are laid for a wait so many times as long, and then some.
+_OWN_ROUNDS = 2
 _OVERSLEPT = 1.5  # Times the usual nap. The rest of a longer one was a wait for a core.
 _BACKS_OFF, _MOST_GROWTH = 1.3, 4.0  # From one nap to the next.
 
@@ -35,6 +37,8 @@ class Naps(NamedTuple):
 
     op: Array
     lag: Array  # From when the call had what it awaited to the end of that turn, as recorded.
+    helper: Array  # Another such call, whose last poll moved the message on, or NONE.
+    fewest: Array  # Naps that it takes in any case.
     # By turn.
     loop: Array
     length: Array
@@ -67,7 +71,35 @@ def find_naps(graph: Graph, own: Column, judge: Judge) -> Naps | None:
     ready = lasted - left - graph.notes.probe_ns
     missed = np.bincount(loop, ends < ready[loop]).astype(int).clip(max=count)
     lag = np.clip(ends[first + missed] - ready, 0, left) * (missed > 0)
-    return Naps(op, lag, loop, np.where(length > _OVERSLEPT * usual, usual, length))
+    woke = ops.start[op] + last_woke
+    helper = _helpers(graph, op, np.maximum(woke - length[first + count], ops.start[op]), woke)
+    helper[(missed == count) | (count == 0)] = NONE  # It needed no further poll.
+    lag = np.where(helper == NONE, lag, np.maximum(left - (lasted - last_woke), lag))
+    # The rounds of its own may have needed some of the naps in which it seemed only to wait.
+    is_open = np.array((helper != NONE).any())
+    fewest = (helper != NONE) * np.minimum(count, _OWN_ROUNDS)
+    fewest *= judge.decide(Doubt.NAPS, np.array(False), is_open)
+    return Naps(op, lag, helper, fewest, loop, np.where(length > _OVERSLEPT * usual, usual, length))
+
+
+def _helpers(graph: Graph, op: Array, slept: Array, woke: Array) -> Array:
+    """By loop: a partner's loop that napped too, and ended during this one's last nap."""
+    ops, members = graph.ops, graph.members
+    receives = graph.receives.take(graph.receives.send != NONE)
+    pairs = len(members) + np.arange(len(receives))
+    call = np.concatenate([members.done, receives.done, graph.sends.done[receives.send]])
+    exchange = np.concatenate([members.collective, pairs, pairs])
+    is_loop = lookup(among(len(ops), op) & (ops.visits > 1), call, False)
+    call, exchange = call[is_loop], exchange[is_loop]
+    order = np.lexsort((ops.end[call], exchange))
+    call, exchange = call[order], exchange[order]
+    loop = np.searchsorted(op, call)
+    last = np.searchsorted(exchange + 1j * ops.end[call], exchange + 1j * woke[loop]) - 1
+    helps = (lookup(exchange, last) == exchange) & (ops.end[call[last]] > slept[loop])
+    helps &= ops.thread[call[last]] != ops.thread[call]
+    helper = np.full(len(op), NONE)
+    helper[loop[helps]] = call[last[helps]]
+    return helper
 
 
 class _Sleeps(NamedTuple):

@@ -8,7 +8,7 @@ from simspt.engine.anchor.naps import Naps
 from simspt.engine.lower.builder import NapTasks
 from simspt.engine.lower.links import MpiLayout
 from simspt.kernels.dag import FIXED, Locks
-from simspt.support.arrays import NONE, starts_run
+from simspt.support.arrays import NONE, lookup, starts_run
 
 
 def lay_naps(layout: MpiLayout, naps: Naps) -> tuple[MpiLayout, NapTasks]:
@@ -22,6 +22,10 @@ def lay_naps(layout: MpiLayout, naps: Naps) -> tuple[MpiLayout, NapTasks]:
     builder.after_end(sleeps, wakes)
     builder.after_end(np.where(polls_first, NONE, wakes - 1), sleeps)
     builder.after_end(entry, ready)
+    builder.after_end(lookup(layout.call, naps.helper), ready)
+    builder.after_start(
+        sleeps[np.flatnonzero(polls_first) + naps.fewest], np.where(naps.fewest, ready, NONE)
+    )
     builder.after_end(ready, notices)
     builder.after_end(notices, noticed)
     builder.after_end(notices, layout.call[naps.op])

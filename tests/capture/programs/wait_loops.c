@@ -55,6 +55,20 @@ APART void refine(double limit) { step(), converged = now() > limit; }
 
 APART void computing(void) { while (!done) step(); }
 
+APART int is_ready(void)
+{
+    pthread_mutex_lock(&mutex);
+    int seen = ready;
+    pthread_mutex_unlock(&mutex);
+    return seen;
+}
+
+APART void steps(int count) { while (count--) step(); }
+
+APART void asking(void) { for (int i = 0; i < 100000 && !is_ready(); i++) steps(100); }
+
+APART void working(void) { while (!done) steps(1500), usleep(1000); }
+
 APART void reading_a_clock(void)
 {
     for (double limit = now() + 60; !done && now() < limit;) {}
@@ -101,7 +115,7 @@ int main(int count, char **words)
     pthread_create(&thread, NULL, run, NULL);
 #define WAY(name) if (!strcmp(words[count - 1], #name)) name();
     WAY(computing) WAY(reading_a_clock) WAY(locked) WAY(condition) WAY(semaphore)
-    WAY(counted) WAY(timed) WAY(converging)
+    WAY(asking) WAY(working) WAY(counted) WAY(timed) WAY(converging)
     consume();
     pthread_join(thread, NULL);
 }
