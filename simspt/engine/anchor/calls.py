@@ -70,7 +70,7 @@ def _anchor_the_rest(
     interrupts = find_interrupts(graph, source, pairs.messages, judge)
     on_files = anchor_storage(graph, source, ready, judge)
     busy = anchor_processor_time(graph, source, pairs.messages, ready)
-    needed_calls = anchor_needed_calls(graph, ready, judge)
+    needed_calls = anchor_needed_calls(graph, source, accesses, ready, judge)
     own = flat(np.maximum(graph.ops.end - ready - graph.notes.probe_ns, 0))
     return AnchoredCalls(
         waking=pairs.waking,

@@ -139,7 +139,7 @@ def _after_needed_calls(graph: Graph, op: Array, time: Array, running: Array) ->
     needed, _ = calls.first_in_row(
         calls.last_entered(peers.beside, ops.end[peers.call]), CLEARLY_NS
     )
-    waits = (needed != NONE) & (running[row] > peers.leeway + _LONGEST_SAMPLE_NS)
+    waits = (needed != NONE) & (running[row] > peers.copying + _LONGEST_SAMPLE_NS)
     np.minimum.at(time, row[waits], (ops.end[peers.call] - ops.start[needed])[waits])
     return time
 

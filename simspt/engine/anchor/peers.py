@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.engine.anchor.messages import CLEARLY_NS
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
@@ -27,16 +26,15 @@ class Peers(NamedTuple):
     def take(self, rows: Array) -> "Peers":
         return Peers(*(column[rows] for column in self))
 
-    @property
-    def copying(self) -> Array:
-        """By row, the longest that its call's own data could keep the processor busy."""
+    def in_all(self, time: Array) -> Array:
+        """By row, the sum over the rows of its call."""
         _, call = np.unique(self.call, return_inverse=True)
-        return np.asarray(_SLOWEST_NS_PER_BYTE * np.bincount(call, self.size)[call])
+        return np.asarray(np.bincount(call, time)[call])
 
     @property
-    def leeway(self) -> Array:
-        """A call that lasts longer than this, once it has what it awaited, is still waiting."""
-        return CLEARLY_NS + self.copying
+    def copying(self) -> Array:
+        """The longest that its call's own data could keep the processor busy."""
+        return self.in_all(_SLOWEST_NS_PER_BYTE * self.size)
 
 
 def peers_of(graph: Graph, is_chosen: Array) -> Peers:

@@ -183,8 +183,8 @@ class MpiLowering:
         lay_accesses(calls, self._accesses, layout.measured_on)
         lay_interrupts(layout, self._messages, interrupts)
         lay_connections(calls, self._contacts)
-        if not machine.is_ideal:  # That network moves data by itself.
-            builder.after_end(work[self._needed_calls.needed], calls.call[self._needed_calls.call])
+        held, needed = self._needed_calls.on(graph, self._source, machine)
+        builder.after_end(work[needed], calls.call[held])
         if links:
             links.finish()
         crew = lay_pools(layout) if deals else None
