@@ -157,3 +157,17 @@ def test_a_sample_that_held_up_a_call_is_no_part_of_the_run(struck):
         run.barrier({}, {"consume": 100})
     result = simspt.predict(run.graph(), source_machine=FAST)
     assert result.baseline_s == pytest.approx(STEPS * 203e-6, rel=0.02)
+
+
+def test_a_message_on_a_slow_link_is_late_by_itself():
+    """It takes 3,000 us for the machine's 1,600, and so comes just after its sender's next call."""
+    run = Recording()
+    for _ in range(STEPS):
+        send = run.call(0, "Send")
+        done = run.call(1, "Recv", run.now[1] + 3000)
+        run.add("sends", post=send, done=send, dest=1, size=200_000)
+        run.add("receives", post=done, done=done, source=0)
+        run.barrier({"produce": 2990}, {})
+    slow = simspt.Machine(latency="1us", bandwidth="125MB/s", eager_limit="1MB")
+    result = simspt.predict(run.graph(), speedup={"produce": "50%"}, source_machine=slow)
+    assert result.predicted_s == pytest.approx(result.baseline_s, rel=0.01)

@@ -110,12 +110,12 @@ def _serve_anew(layout: MpiLayout, rows: RemoteAccesses, arrival: Array) -> tupl
     builder = layout.builder
     holds = [_time_outside_mpi(layout)]
 
-    def hold(rank: Array, after: Array, cost_class: Column = FREE) -> Array:
+    def hold(rank: Array, after: Array, cost_class: Column = FREE) -> tuple[Array, Array]:
         takes, busy, frees = (builder.tasks(len(rank), 0.0, c) for c in (FREE, cost_class, FREE))
         for source, target in pairwise((after, takes, busy, frees)):
             builder.after_end(source, target)
         holds.append((rank, takes, frees))
-        return takes
+        return takes, frees
 
     def handling(machine: Machine) -> Array:
         """At each end, of the data and of the empty message."""
@@ -128,10 +128,11 @@ def _serve_anew(layout: MpiLayout, rows: RemoteAccesses, arrival: Array) -> tupl
     hold(rows.origin, leaves.copy(), first + classes.of_message)
     for number in range(rows.rounds.max()):
         more = rows.rounds > number
-        answered = hold(rows.target[more], leaves[more])
+        answered, _ = hold(rows.target[more], leaves[more])
         leaves[more] = builder.tasks(len(answered), rows.pause[more], FIXED)
         builder.after_end(answered, leaves[more])
-    served = hold(rows.target, arrival, first + classes.of_message)
+    begun, handled = hold(rows.target, arrival, first + classes.of_message)
+    served = np.where(rows.fetches, handled, begun)  # Data leaves only once it is copied.
     rank, takes, frees = map(np.concatenate, zip(*holds, strict=True))
     builder.add_locks(takes, frees, Locks(rank, np.ones(len(rank)), np.ones(layout.graph.ranks)))
     return leaves, served
