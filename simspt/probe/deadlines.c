@@ -62,7 +62,7 @@ static void note_due(uint64_t key, uint64_t since, uint64_t until, uint64_t tick
 static void note_wait(enum timer_kind kind, uint64_t since, uint64_t time, uint64_t length,
                       uintptr_t return_address)
 {
-    if (kind == TIMER_RELATIVE && (!simspt_reads.count || (int64_t)length <= 0)) return;
+    if (kind < TIMER_ABSOLUTE && (!simspt_reads.count || (int64_t)length <= 0)) return;
     uint64_t now = simspt_now();
     simspt_self.depth++;
     uintptr_t caller = simspt_python_function(), line = 0;
@@ -78,13 +78,19 @@ static void note_wait(enum timer_kind kind, uint64_t since, uint64_t time, uint6
     simspt_self.depth--;
 }
 
-void simspt_note_timeout(uint64_t since, uint64_t length, uintptr_t return_address)
+static void note_timeout(enum timer_kind kind, uint64_t since, uint64_t length,
+                         uintptr_t return_address)
 {
     if (simspt_self.depth || !is_recording()) return;
     int saved_errno = errno;
     if (simspt_python_function()) simspt_forget_clock_read();
-    note_wait(TIMER_RELATIVE, since, since, length, return_address);
+    note_wait(kind, since, since, length, return_address);
     errno = saved_errno;
+}
+
+void simspt_note_timeout(uint64_t since, uint64_t length, uintptr_t return_address)
+{
+    note_timeout(TIMER_RELATIVE, since, length, return_address);
 }
 
 /* Python is given a length, and adds it to the time. So does much other code. */
@@ -133,7 +139,8 @@ void simspt_note_poll(uint64_t since, int64_t timeout, bool timed_out, uintptr_t
     own.poll_since = since;
     own.poll_until = simspt_now();
     if (own.has_loop_timers) simspt_self.poll_sites = 0;
-    else if (timed_out && timeout > 0) simspt_note_timeout(since, (uint64_t)timeout, return_address);
+    else if (timed_out && timeout > 0)
+        note_timeout(TIMER_OF_POLL, since, (uint64_t)timeout, return_address);
 }
 
 /* The thread waited for it in its last poll, if it came due during that. */

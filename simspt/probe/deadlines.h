@@ -11,6 +11,7 @@ enum deadline_record {
 
 enum timer_kind {
     TIMER_RELATIVE,
+    TIMER_OF_POLL, /* Its length may have been rounded to milliseconds. */
     TIMER_ABSOLUTE,
     TIMER_OF_LOOP,  /* The thread goes on after it has set one. The series is its task. */
     TIMER_PERIODIC, /* Likewise. In place of a series, it has its interval. */

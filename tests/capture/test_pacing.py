@@ -115,3 +115,11 @@ def test_results_are_taken_as_they_come(recorded, monkeypatch, way, gain):
     graph = recorded(sys.executable, "-IS", PROGRAMS / "windows.py", way, "1")
     assert (found := gains_ms(graph, "80%"))[0] == about(gain)
     assert gains_ms(graph, "80%", engine="simpy") == pytest.approx(found)
+
+
+def test_a_script_that_naps_until_a_file_is_there_waits_for_its_maker(recorded, compiled, tmp_path):
+    script = '("$0"; touch "$1") & until [ -f "$1" ]; do sleep 0.01; done'
+    program = compiled("wait_loops.c", "-O2", "-pthread", compiler="gcc")
+    graph = recorded("sh", "-c", script, program, tmp_path / "done")
+    found = simspt.predict(graph, speedup={"produce": "50%"})
+    assert -1e3 * found.effect_s == about(100)

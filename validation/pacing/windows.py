@@ -137,6 +137,33 @@ async def async_chains():
     await _workers([JOBS[:1], JOBS[1:]])
 
 
+async def async_stages():
+    async def first():
+        await asyncio.to_thread(changed, 200)
+        await asyncio.to_thread(other, 100)
+
+    async def second():
+        for _ in range(3):
+            await asyncio.to_thread(other, 50)
+
+    await asyncio.gather(first(), second())
+
+
+async def async_rounds():
+    for _ in range(2):
+        await asyncio.gather(asyncio.to_thread(changed, 100), asyncio.to_thread(other, 70))
+
+
+def polling():
+    running = []
+    with futures.ThreadPoolExecutor(4) as pool:
+        for number in JOBS:
+            while len(running) == 2:
+                time.sleep(0.002)
+                running = [each for each in running if not each.done()]
+            running.append(pool.submit(job, number))
+
+
 def as_completed(executor=futures.ThreadPoolExecutor):
     with executor(2) as pool:
         for each in futures.as_completed([pool.submit(short_job, number) for number in JOBS]):

@@ -29,7 +29,7 @@ class _Deadlines(NamedTuple):
     caller: Array
     since: Array
     until: Array
-    due: Array
+    due: Array  # NaN if it only has to follow its origin.
     setter: Array
     origin: Array  # NaN for a wait that is only part of a later one.
     sign: Array
@@ -83,6 +83,9 @@ def _find(trace: Trace, timers: Timers, is_ticker: Array) -> _Deadlines:
             row, began, ended = skipped_sleeps(series, reads, pace)
             times = {"since": ended, "until": ended, "due": began + pace.period, "origin": began}
             found.append(paced.take(row)._replace(**times))
+    # Whatever it counts from, a loop's timer comes after it was set.
+    is_timer = (timers.kind == TimerKind.OF_LOOP) & ~is_ticker
+    found.append(plain._replace(due=np.full(len(due), np.nan)).take(is_timer))
     found += [plain.take(is_plain), _within_later_waits(plain, is_ticker, is_set & ~is_ticker)]
     every = _Deadlines(*map(np.concatenate, zip(*found, strict=True)))
     return every.take(np.lexsort((every.until, every.since, every.thread)))
@@ -163,7 +166,7 @@ def _spliced(
         source=source,
         target=target,
         kind=np.array(EdgeKind.WAKES),
-        lag=np.maximum(woke - calls.start[source], 0),
+        lag=np.fmax(woke - calls.start[source], 0),
         in_doubt=found.sign < DeadlineSign.SURE,
         is_likely=found.sign > DeadlineSign.POSSIBLE,
         is_deadline=np.array(True),

@@ -45,13 +45,16 @@ class SleepSeries:
         starts = np.column_stack([reads, self._woke])
         self._starts = np.where(starts < (self._due - asked - _AT_ONCE_NS)[:, None], starts, np.nan)
         self._is_coarse = not (asked % _MS).any()
+        self._may_round = (
+            timers.caller[0] > 0 or (timers.kind == TimerKind.POLL).any()
+        )  # Python's sleeps do not.
         self._spread = float(np.median(np.abs(asked - np.median(asked))))
         self._error = 1.1 * _MS if self._is_coarse else max(_EXACT_NS, self._spread / 10)
 
     def pace(self) -> Pacing:
         asked = self._timers.asked
         fixed = Pacing(np.full(len(asked), DeadlineSign.FIXED), self._timers.set_at)
-        if not self._knows_time.any():
+        if not self._knows_time.any() or (_is_round(asked).all() and not self._may_round):
             return fixed
         if len(asked) > 1 and np.ptp(asked) < 2:
             return self._of_one_length() or fixed
@@ -76,7 +79,7 @@ class SleepSeries:
     def _of_one_length(self) -> Pacing | None:
         """C that counts in whole milliseconds asks for the same if its work is steady."""
         timers = self._timers
-        if not self._is_coarse or timers.caller[0] < 0 or (timers.kind != TimerKind.RELATIVE).any():
+        if not self._is_coarse or timers.caller[0] < 0 or (timers.kind > TimerKind.POLL).any():
             return None
         for start in self._starts[:, :-1].T[::-1]:
             is_in_turn = ~(start < self._woke) & ~np.isnan(start)

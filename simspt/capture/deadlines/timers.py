@@ -14,9 +14,10 @@ SET, _DUE, _READS = 90, 91, 92
 
 class TimerKind(IntEnum):
     RELATIVE = 0
-    ABSOLUTE = 1
-    OF_LOOP = 2  # The thread goes on after it has set one.
-    PERIODIC = 3  # Likewise.
+    POLL = 1
+    ABSOLUTE = 2
+    OF_LOOP = 3  # The thread goes on after it has set one.
+    PERIODIC = 4  # Likewise.
 
 
 class Timers(NamedTuple):

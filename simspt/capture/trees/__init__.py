@@ -11,6 +11,7 @@ from simspt.capture.trees.dispatch import dispatched_crews
 from simspt.capture.trees.events import Deed, TreeEvents, as_pairs, joined
 from simspt.capture.trees.lives import Lives
 from simspt.capture.trees.naps import nap_links
+from simspt.capture.trees.script_loops import ScriptLoops
 from simspt.capture.trees.slots import SlotFinder
 from simspt.capture.trees.unfollowed import stand_in_for_unfollowed
 from simspt.capture.trees.wiring import ProcessCrew, Wiring
@@ -43,6 +44,8 @@ class ProcessTree:
         abandoned = self._abandoned(lives)
         warnings = stand_in_for_unfollowed(events, lives, wiring, self._namer.sites)
         self._mark_incidental_waits(lives, wiring)
+        loops = ScriptLoops(events, lives, wiring, self._namer.sites)
+        abandoned += np.flatnonzero(np.isin(events.trace.thread_rank, loops.programs)).tolist()
 
         index = _same_operations(self._graph, graph)
         claimed = lookup(graph.ops.job != NONE, index, True)
@@ -54,7 +57,7 @@ class ProcessTree:
                 crews.append(ProcessCrew(crew.takes.tolist(), wiring.site[crew.takes[0]], False))
         slots = SlotFinder(events, lives, wiring)
         crews += dispatched_crews(events, lives, streams, slots, claimed)
-        crews += slots.crews(claimed)
+        crews += slots.crews(claimed | loops.covering(len(claimed)))
         wiring.drop(wiring.into(locks.acquire[is_kept]))
         holds = renumber(self._holds(locks, is_kept, graph.holds.lock.max(initial=NONE) + 1), index)
 
@@ -66,7 +69,9 @@ class ProcessTree:
             sites=self._namer.sites.freeze(),
             holds=Holds.concatenate([graph.holds, holds]),
         )
-        return noting(_with_crews(*wiring.finish(graph, index), crews), warnings=legible(warnings))
+        graph, index = wiring.finish(graph, index)
+        graph = _with_crews(loops.collapsed_in(graph, index), index, crews)
+        return noting(graph, warnings=legible(warnings))
 
     def _wired(
         self, lives: Lives, streams: list[channels.Stream], locks: channels.SharedSemaphores
@@ -108,7 +113,8 @@ class ProcessTree:
         rank, caller = events.rank[acquire], events.calls.caller[acquire]
         site = self._namer.callers("lock", rank, caller, ["semaphore"], 0 * acquire)
         lock = first_lock + group_ids(locks.lock[is_kept])[0]
-        return Holds(lock, acquire, locks.release[is_kept], site)
+        room = locks.room[is_kept] * (locks.room[is_kept] > 1)
+        return Holds(lock, acquire, locks.release[is_kept], site, shared=room > 0, room=room)
 
 
 def _same_operations(old: Graph, new: Graph) -> Array:

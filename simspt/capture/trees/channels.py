@@ -159,12 +159,12 @@ def _openings(events: TreeEvents) -> Pairs:
 
 
 class SharedSemaphores:
-    """One that each thread draws and then gives back is a lock, and has holds."""
+    """One that each thread draws and then gives back is a lock with some `room`, and has holds."""
 
     def __init__(self, events: TreeEvents) -> None:
         calls, uses = events.calls, events.uses(ChannelUse.GIVE, ChannelUse.DRAW)
         time = np.where(uses.kind == ChannelUse.GIVE, calls.start[uses.op], calls.end[uses.op])
-        links, holds = [], [np.zeros((4, 0), np.int64)]
+        links, holds = [], [np.zeros((5, 0), np.int64)]
         for lock, part in enumerate(_split_by(uses, uses.key, time)):
             gives = part.kind == ChannelUse.GIVE
             needed = np.cumsum(gives)[~gives] - 1 - part.second[~gives]
@@ -173,14 +173,17 @@ class SharedSemaphores:
             order = np.argsort(part.op)
             op, gives = part.op[order], gives[order]
             takes_turns = np.array_equal(gives, position_in_group(calls.thread[op]) % 2 == 1)
-            if takes_turns and not part.second.any():
+            if takes_turns:
                 taken = np.flatnonzero(~gives)
                 is_whole = np.append(gives, False)[taken + 1]
                 last = np.searchsorted(calls.thread, calls.thread[op[taken]], "right") - 1
                 given = np.where(is_whole, np.roll(op, -1)[taken], last)
-                holds.append(np.array([np.full(len(taken), lock), op[taken], given, is_whole]))
+                room = np.full(len(taken), part.second.max() + 1)
+                holds.append(
+                    np.array([np.full(len(taken), lock), op[taken], given, is_whole, room])
+                )
         self.links = joined(*links)
-        self.lock, self.acquire, self.release, whole = np.concatenate(holds, axis=1)
+        self.lock, self.acquire, self.release, whole, self.room = np.concatenate(holds, axis=1)
         self.is_whole = whole != 0  # Any other hold lasts until its thread's last call.
 
 

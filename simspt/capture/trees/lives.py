@@ -65,6 +65,7 @@ class Lives:
         self._add_unfollowed()
         self._find_reaps()
         self._find_jobs_of_deaf_shells()
+        self._find_subshells_in_background()
 
     def _deeds(self, deed: Deed) -> list[list[int]]:
         found = self._events.deeds(deed)
@@ -145,6 +146,17 @@ class Lives:
                 facts = (fact for each in child.programs for fact in self._processes[each].other)
                 is_overtaken = following is not None and following.spawn < child.reap
                 child.in_background = is_overtaken or ["detached"] in facts
+
+    def _find_subshells_in_background(self) -> None:
+        """One that runs commands of its own heeds SIGINT again, but still has no input."""
+        for parent in (life for life in self.all if len(life.children) > 1):
+            children, latest = sorted(parent.children, key=lambda child: child.spawn), NONE
+            for child, following in zip_longest(children, children[1:]):
+                own = [self._processes[each] for each in child.programs[:1]]
+                overlaps = latest > child.spawn or bool(following and following.spawn < child.reap)
+                is_detached = any(each.wrapper and ["detached"] in each.other for each in own)
+                child.in_background |= is_detached and overlaps
+                latest = max(latest, child.reap)
 
     def endings(self) -> Iterator[tuple[int, int]]:
         """The calls that each wait needed. A process that was killed did not hold it up."""

@@ -82,6 +82,8 @@ def _emptied(
         if each.name:
             calls.kind[op], calls.visits[op] = OpKind.SYNC, 1
             calls.name[op], calls.caller[op] = trace.names.index(each.name), each.caller
+        else:
+            calls.visits[op] = max(calls.visits[op], 2)  # It stands for polls that failed, too.
     return trace.with_samples(~waiting[trace.sample_op]), among(count, inner, first[~keeps])
 
 

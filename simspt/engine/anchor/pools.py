@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from simspt.engine.anchor.asks import Asks, at_counters, at_mutexes, at_semaphores, of_a_master
-from simspt.engine.anchor.collectors import with_result_handlers
 from simspt.engine.anchor.dealing import with_loose_ends
 from simspt.engine.anchor.event_loops import with_event_loops
+from simspt.engine.anchor.handlers import with_result_handlers
 from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.graph.graph import Graph
 from simspt.graph.pools import Takes, with_pools, without_pools

@@ -10,6 +10,7 @@ from simspt.engine.lower.builder import Crew, PoolLayout
 from simspt.engine.lower.links import MpiLayout
 from simspt.graph.graph import Graph
 from simspt.graph.tables import EdgeKind, PoolKind
+from simspt.kernels.dag import FIXED
 from simspt.support.arrays import NONE, Array, group_ids, lookup, position_in_group, ranges
 
 
@@ -77,6 +78,10 @@ def _lay_availability(layout: MpiLayout, start: Array) -> None:
     source = np.where(
         edges.kind == EdgeKind.AFTER_END, *(t[edges.source] for t in (layout.call, layout.work))
     )
+    rows = np.flatnonzero((starts[edges.target] != NONE) & (edges.lag > 0))  # Such as a timer's.
+    lags = builder.tasks(len(rows), edges.lag[rows], FIXED)
+    builder.after_end(source[rows], lags)
+    source[rows] = lags
     builder.after_end(source, starts[edges.target])
     sent = lookup(layout.work[graph.sends.post], graph.receives.send)
     builder.after_end(sent, lookup(starts, graph.receives.done))
