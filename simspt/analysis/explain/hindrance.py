@@ -90,6 +90,8 @@ def _waiting(run: Execution, waits: pd.DataFrame, own: Array, is_one: bool) -> s
         lock = f"the lock {name}" if name and graph.sites[site].kind == "lock" else "a lock"
         lock = "Python's global lock" if graph.ops.under_gil.any() and lock == "a lock" else lock
         return f"{verb} for {lock}, held through {_held_up_by(run)}"
+    if name and site in graph.ops.site[graph.edges.target[graph.edges.is_deadline]]:
+        return f"{verb} in {name} until a set time"
     if not len(known) or known["time"].sum() < waits["time"].sum() / 2:
         return f"{verb} in {name} for the data to move" if name else f"{verb} anyway"
     others = _most_of(np.bincount(known["awaited"], known["time"]))
