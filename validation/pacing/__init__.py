@@ -38,7 +38,6 @@ CHANGES = {
 
 def measure(setup: Setup) -> dict[str, list[float]]:
     """By change: the run time, the real effect and the predicted one, as medians of rounds."""
-    setup.need("gcc")
     rounds = 1 if setup.quick else 9 if setup.full else 3
     changes = list(CHANGES.items())[:: 7 if setup.quick else 1]
     return {
@@ -50,7 +49,7 @@ def measure(setup: Setup) -> dict[str, list[float]]:
 def _command(program: str) -> list[str]:
     if program.endswith(".py"):
         return [sys.executable, "-IS", str(HERE / program)]
-    return [str(build_program([HERE / program], Path("gcc"), ["-g", "-O2", "-pthread"]))]
+    return [str(build_program([HERE / program], flags=["-g", "-pthread"]))]
 
 
 def _time(command: list[str]) -> float:

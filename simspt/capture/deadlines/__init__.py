@@ -58,7 +58,7 @@ def _are_tickers(trace: Trace, namer: Namer, timers: Timers) -> Array:
         rank = trace.thread_rank[timers.setter[of_loop]]
         _, exits = LoopExits(trace, namer).at(rank, timers.caller[of_loop], naps=True)
         is_ticker[of_loop] |= exits == LoopExit.WATCHES
-    return is_ticker
+    return np.asarray(is_ticker)
 
 
 def _find(trace: Trace, timers: Timers, is_ticker: Array) -> _Deadlines:

@@ -73,8 +73,8 @@ class SleepSeries:
         awake, asked = (self._timers.set_at - self._woke)[1:], self._timers.asked[1:]
         if len(asked) < 2 or not np.ptp(asked) or not np.ptp(awake):
             return False
-        ranks = (np.unique(each, return_inverse=True)[1] for each in (awake, asked))
-        return bool(np.corrcoef(*ranks)[0, 1] < _FALLS)
+        ranks = np.array([np.unique(each, return_inverse=True)[1] for each in (awake, asked)])
+        return bool(np.corrcoef(ranks)[0, 1] < _FALLS)
 
     def _of_one_length(self) -> Pacing | None:
         """C that counts in whole milliseconds asks for the same if its work is steady."""
