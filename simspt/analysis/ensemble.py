@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -204,6 +205,13 @@ class Ensemble:
             changes = [replace(change, machine=replay.resolve(each).machine) for each in row]
             times.append(self.responses(replay, changes).run_time)
         return np.asarray(mean(times))
+
+    def with_replay(self, replay: Replay) -> "Ensemble":
+        """For another replay of the only recording. What it notes stays with it."""
+        other = copy(self)
+        other.replays = [replay]
+        other._methods, other._caveats = defaultdict(dict), defaultdict(dict)
+        return other
 
     def keep_typical_samples(self) -> None:
         """For analyses of timelines: with noise, go on with each recording's median sample."""

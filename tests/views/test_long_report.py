@@ -9,6 +9,7 @@ import pytest
 import simspt
 from simspt.analysis.ensemble import analysed
 from simspt.analysis.report import Study, timeline
+from simspt.engine.streaming import StreamedReplay
 from simspt.graph.parts import LongRun, in_parts
 from tests.explain.test_long_runs import OPTIONS, example, rounds_of_threads
 from tests.graph import long_runs
@@ -48,6 +49,20 @@ def test_the_parts_draw_what_the_whole_does(pattern, speedup):
     pd.testing.assert_frame_equal(folded.synchronisations, whole.synchronisations, atol=1e-9)
     pd.testing.assert_frame_equal(folded.flame.frames, whole.flame.frames, atol=1e-9)
     assert folded.recorded._replace(usage=0) == pytest.approx(whole.recorded._replace(usage=0))
+
+
+def test_threads_that_drift_apart_take_the_whole_run_only_for_the_timelines(monkeypatch):
+    graph = example(long_runs.shifts, True)
+    monkeypatch.setattr(LongRun, "whole", lambda _: graph)
+    monkeypatch.setattr("simspt.analysis.report.sliders.SMALL_RUN", 0)
+    monkeypatch.setattr("simspt.analysis.screen.experiment._SMALL_GRAPH", 0)
+    study = partial(Study, what_if=(none := simspt.Scenario()), by=None, path=None)
+    folded, whole = (
+        analysed(study, r, none, {}, folds=True) for r in (in_parts(graph, 300), graph)
+    )
+    assert isinstance(folded.replay, StreamedReplay)
+    assert folded.timelines[0]["runTime"] == whole.timelines[0]["runTime"]
+    pd.testing.assert_frame_equal(folded.flame.frames, whole.flame.frames, atol=2e-5)
 
 
 def test_the_page_counts_all_the_parts(tmp_path):

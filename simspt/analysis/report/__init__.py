@@ -14,7 +14,13 @@ from simspt.analysis.explain.iterations import iteration_table
 from simspt.analysis.explain.ledger import KINDS
 from simspt.analysis.explain.lost_cycles import on_ideal_network
 from simspt.analysis.pooling import mean
-from simspt.analysis.report.drawings import draw, draw_in_parts, iteration_grids, on_summed_bursts
+from simspt.analysis.report.drawings import (
+    burst_labels,
+    draw,
+    draw_in_parts,
+    iteration_grids,
+    on_summed_bursts,
+)
 from simspt.analysis.report.flame import flame_graph
 from simspt.analysis.report.grids import (
     RankGrid,
@@ -58,19 +64,27 @@ class Study:
         ensemble.keep_typical_samples()
         self.iterations: dict[Factor, RankGrid] = {}
         self.replay, self.recordings = ensemble.typical, len(ensemble)
+        drifting = None
         if isinstance(self.replay, StreamedReplay):
-            self.replay.keep_in_step()
             self.replay.keep_readings()
+            if self.replay.needs_whole_timelines:
+                drifting = self.replay
+            else:
+                self.replay.keep_in_step()
         self.screening = _screen(ensemble, by, path)
         self.leaders = _leaders(ensemble, self.screening) if self.screening else []
-        synchronisations = against_synchronisations(ensemble, self.leaders, _TREATMENT)
         _foresee_networks(ensemble, what_if)
-        on_path = self._explain(ensemble, by if by in KINDS else None)
+        timed = ensemble.with_replay(drifting.whole()) if drifting else ensemble
+        synchronisations = against_synchronisations(timed, self.leaders, _TREATMENT)
+        on_path = self._explain(timed, by if by in KINDS else None, ensemble.method)
+        if drifting:
+            on_path = on_summed_bursts(burst_labels(timed.typical.bursts), on_path, drifting.bursts)
         self._look_at_code(ensemble, on_path, path)
         # Taken now, as the machines that the report goes on to try have caveats of their own.
         screened = self.screening.warnings if self.screening else []
         self.warnings = list(dict.fromkeys([*screened, *ensemble.warnings]))
         self.synchronisations = synchronisations()
+        del timed, synchronisations
         self.sliders = Sliders(ensemble, self.leaders)
         known = ensemble.warnings
         self.machines, self._machine_doubts = on_other_machines(ensemble, what_if)
@@ -86,7 +100,7 @@ class Study:
         others = map(RecordedFigures.of, ensemble.replays[1:])
         self.usage = _usage(self.replay.graph.sites, [self.recorded, *others])
 
-    def _explain(self, ensemble: Ensemble, by: str | None) -> Array:
+    def _explain(self, ensemble: Ensemble, by: str | None, method: str) -> Array:
         """All that needs an execution, whose steps are as large as the replays to come.
 
         Returns each operation's computation on the critical path.
@@ -102,7 +116,7 @@ class Study:
         baselines = [other.timeline(Change()).run_time for other, _ in others]
         self.baseline_s: float = mean([self.timelines[0]["runTime"], *baselines]) / NS_PER_S
         self.explanation = explain_executions(
-            [execution, *(Execution(*other, by) for other in others)], method=ensemble.method
+            [execution, *(Execution(*other, by) for other in others)], method=method
         )
         ranks = replay.graph.ranks
         self.categories = category_grid(self.explanation.ranks)
@@ -125,7 +139,8 @@ class Study:
             self.iterations = dict(
                 zip(mapped, iteration_grids(execution, len(mapped)), strict=True)
             )
-        return on_summed_bursts(execution.on_path, replay.bursts)
+        on_path = execution.on_path
+        return on_summed_bursts(on_path.keys.values(), on_path.sums["time"], replay.bursts)
 
     @property
     def findings(self) -> list[str]:

@@ -1,6 +1,6 @@
 """The timelines and the charts by rank, from the executions that the explanation then uses."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from simspt.analysis.explain.execution import Execution
 from simspt.analysis.explain.folded import LongExecution
 from simspt.analysis.explain.iterations import find_period
-from simspt.analysis.explain.keyed_sums import KeyedSums
 from simspt.analysis.report.grids import IterationCells, RankGrid, ShiftCells
 from simspt.analysis.report.recorded import RecordedFigures
 from simspt.analysis.report.timeline import long_picture, timeline_picture
@@ -97,14 +96,19 @@ def iteration_grids(run: LongExecution, count: int) -> list[RankGrid]:
     return [cells.grid() for cells in grids]
 
 
-def on_summed_bursts(on_path: KeyedSums, bursts: Bursts) -> Array:
-    """The critical computation of each row of a long run's bursts. Rows that are alike share it."""
-    ops, keys = bursts.graph.ops, on_path.keys
+def burst_labels(bursts: Bursts) -> tuple[Array, ...]:
+    """By operation: its rank, site and context, the call that ends it, and its lock."""
+    ops = bursts.graph.ops
     call, held = np.full((2, len(ops)), NONE)
     for column, shares in (call, bursts.shares("call")), (held, bursts.shares("lock")):
         column[shares.owner] = shares.site
-    own = bursts.graph.op_rank, ops.site, ops.context, call, held
-    kind, first = group_ids(*map(np.append, own, keys.values()))
-    time = np.bincount(kind[len(ops) :], on_path.sums["time"], len(first))
+    return bursts.graph.op_rank, ops.site, ops.context, call, held
+
+
+def on_summed_bursts(labels: Iterable[Array], on_path: Array, bursts: Bursts) -> Array:
+    """The critical computation of each row of a long run's bursts. Rows that are alike share it."""
+    ops = bursts.graph.ops
+    kind, first = group_ids(*map(np.append, burst_labels(bursts), labels))
+    time = np.bincount(kind[len(ops) :], on_path, len(first))
     kind = kind[: len(ops)]
     return np.asarray(time[kind] * ratio(ops.work, np.bincount(kind, ops.work)[kind]))

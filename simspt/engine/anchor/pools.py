@@ -146,11 +146,12 @@ class Spells:
         self.is_job = ~np.isnan(self.item)
         self.jobs = np.bincount(spell, graph.ops.visits[asks.op].clip(1)) - 1
 
-        turn, _ = group_ids(asks.queue, asks.turn)
-        order = np.argsort(turn[self.first], kind="stable")
-        open_until = np.maximum.accumulate(turn[self.last][order])
+        ends = np.append(self.first, self.last)
+        opens, closes = np.split(group_ids(asks.queue[ends], asks.turn[ends])[0], 2)
+        order = np.argsort(opens, kind="stable")
+        open_until = np.maximum.accumulate(closes[order])
         self.crew = np.empty(len(order), int)
-        self.crew[order] = np.cumsum(turn[self.first][order] > np.append(-1, open_until[:-1])) - 1
+        self.crew[order] = np.cumsum(opens[order] > np.append(-1, open_until[:-1])) - 1
         self.size = np.bincount(self.crew)
 
     def signs(self) -> PoolSigns:

@@ -27,12 +27,14 @@ from simspt.engine.replay import Replay
 from simspt.engine.run import RUN_TIME_ONLY, Outputs, Responses
 from simspt.engine.run.cluster import Cluster
 from simspt.engine.scenario import Change, Scenario, select, with_named_sites
+from simspt.engine.streaming.drift import fits_whole
 from simspt.engine.streaming.errors import WholeRunError
 from simspt.engine.streaming.partwise import DRIFTING, PartTimeline, PartwiseReplay, trial_of
 from simspt.engine.streaming.passes import Batch, Passes
 from simspt.engine.streaming.summed import RunningSums
 from simspt.engine.streaming.survey import Survey
 from simspt.engine.timeline import Timeline
+from simspt.graph.deriving import with_stacks
 from simspt.graph.graph import Graph
 from simspt.graph.parts import LongRun, in_parts
 from simspt.graph.window import trim_part
@@ -101,6 +103,16 @@ class StreamedReplay(PartwiseReplay):
     def keep_readings(self) -> None:
         """For a study that bounds many batches: its other readings are made ready only once."""
         self._passes.keeps_readings = True
+
+    @property
+    def needs_whole_timelines(self) -> bool:
+        """Whether only the timelines of its drifting threads need `whole`, and that fits."""
+        return self._passes.survey.drifts and self._has_own_pace and fits_whole(self.run)
+
+    def whole(self) -> Replay:
+        """With the same sites and source machine, so that it takes the same changes."""
+        options = replace(self.options, source_machine=self.source, scheduler=None)
+        return Replay.of(with_stacks(self.run.whole(), self.graph.stacks), options)
 
     def foresee(self, changes: Sequence[Change]) -> None:
         """Changes that no kept part will serve. The first that is asked for answers them all."""

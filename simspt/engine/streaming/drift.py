@@ -18,9 +18,13 @@ _BUSY_LOCK = 0.05  # Of the time, for which it is held.
 _BYTES_AN_OPERATION = 700  # Of any analysis of a whole run.
 
 
+def fits_whole(run: LongRun) -> bool:
+    return max(run.weights) == 1 and _BYTES_AN_OPERATION * run.operations < available()[0]
+
+
 def prefer_whole(run: LongRun) -> None:
     """Where that does not fit, the parts go on, and the bounds cover the drift."""
-    if max(run.weights) == 1 and _BYTES_AN_OPERATION * run.operations < available()[0]:
+    if fits_whole(run):
         raise WholeRunError("A race between threads that drift far apart")
 
 
