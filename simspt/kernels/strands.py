@@ -18,7 +18,7 @@ import numpy as np
 
 from simspt.kernels.dag import FIXED, FREE, ROW, Locks, Role, TaskDag
 from simspt.kernels.jit import as_bits, hot_kernel, step, unchecked
-from simspt.support.arrays import NONE, Array, flat
+from simspt.support.arrays import NONE, Array, flat, is_one_of
 
 COST, ACQUIRE, RELEASE, HEAR, FINISH, END = range(6)
 KIND, SLEEPS, OPERAND = 7, 8, 4  # Two masks and a shift.
@@ -48,21 +48,21 @@ class _Tasks(NamedTuple):
     strand: Array  # That which the task begins, or NONE.
 
 
-def has_only_locks(dag: TaskDag) -> bool:
+def _has_only_locks(dag: TaskDag) -> bool:
     others = len(dag.offers.task), len(dag.takes.task), len(dag.pools.worker_pool)
     if any(others) or dag.early_tickets or dag.locks.turn.any():
         return False
-    return np.count_nonzero(dag.role) == np.count_nonzero(
-        (dag.role == Role.ACQUIRE) | (dag.role == Role.RELEASE)
-    )
+    return bool(is_one_of(dag.role, (Role.PLAIN, Role.ACQUIRE, Role.RELEASE)).all())
 
 
 def write_strands(dag: TaskDag) -> Strands | None:
     """None if the DAG needs the general loop."""
-    if not has_only_locks(dag):
+    if not _has_only_locks(dag):
         return None
     tasks = _Tasks(
-        *map(flat, (dag.weight, dag.cost_class, dag.finishes)),
+        weight=flat(dag.weight),
+        cost_class=flat(dag.cost_class),
+        finishes=flat(dag.finishes),
         successor_start=flat(dag.successor_start, np.int32),
         successors=dag.successors.astype(np.int32),
         role=flat(dag.role),
@@ -127,9 +127,10 @@ def _choose_following(tasks: _Tasks, task: int) -> None:
         elif main == NONE:
             main = other
     last = task
-    for other in (np.int64(aside), np.int64(main)):
-        if other != NONE:
-            tasks.following[last], tasks.strand[other], last = other, NONE, other
+    if aside != NONE:
+        tasks.following[last], tasks.strand[aside], last = aside, NONE, aside
+    if main != NONE:
+        tasks.following[last], tasks.strand[main] = main, NONE
 
 
 @step
