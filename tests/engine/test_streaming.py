@@ -116,9 +116,17 @@ def test_a_later_batch_reads_no_part_again_even_from_the_temporary_file(order, m
     options = ReplayOptions(source_machine=SOURCE, order=order)
     streamed = StreamedReplay.over(run, options)
     first, reads = finishes(streamed, CODE), len(read)
+    streamed._learned.exact.clear()
     assert reads == 2 * len(run)
     assert (finishes(streamed, CODE[::-1]) == first[::-1]).all()
     assert len(read) == reads
+
+
+def test_a_change_that_was_answered_is_not_played_again(monkeypatch):
+    _, streamed = both(example(long_runs.halo, True))
+    first = finishes(streamed, CODE * 2)
+    monkeypatch.setattr(passes.Passes, "cast", None)
+    assert (finishes(streamed, CODE[::-1]) == first[:3:-1]).all()
 
 
 def test_a_full_disk_only_costs_time(monkeypatch):

@@ -31,6 +31,7 @@ from simspt.analysis.explain.lost_cycles import (
     lost_tables,
     mean_efficiencies,
     mean_regions,
+    needs_no_network,
     on_ideal_network,
 )
 from simspt.analysis.explain.memory import memory_shortage
@@ -99,14 +100,19 @@ class _Explained:
         with progress.stage("Explaining", 5) as advance:
             recorded, self.delay, self.bottleneck, work = None, None, None, None
             networks = [run.change, on_ideal_network(run.change, run.machine)]
+            is_moot = isinstance(run, Execution) and needs_no_network(run.replay)
             if isinstance(run, Execution):
                 recorded = find_period(Execution(run.replay, Change())) if run.change else None
-                self.ideal_time = float(run.replay.run_times(networks[1:])[0])
+                self.ideal_time = (
+                    run.timeline.run_time
+                    if is_moot
+                    else float(run.replay.run_times(networks[1:])[0])
+                )
                 times = np.array([np.nan, self.ideal_time])
             else:
                 self.ideal_time = run.ideal_time
                 times = np.array([run.run_time, self.ideal_time])
-            self.ideal_doubts = deviations(run.replay, networks, times)
+            self.ideal_doubts = {} if is_moot else deviations(run.replay, networks, times)
             advance(1)
             if isinstance(run, Execution):
                 self.delay = follow_delay(run) if run.change.delays else None

@@ -12,13 +12,14 @@ from simspt.analysis.explain.host_waits import waits_of
 from simspt.analysis.explain.ledger import Ledger
 from simspt.analysis.explain.waiting import Waits
 from simspt.analysis.pooling import mean, mean_table
+from simspt.engine.replay import Replay
 from simspt.engine.scenario import Change
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
 from simspt.graph.thread_names import is_profiled
 from simspt.kernels.steps import Loss, Pattern
 from simspt.machine.machine import Machine, network_of, resolve_machine
-from simspt.support.arrays import NONE, Array, lookup
+from simspt.support.arrays import NONE, Array, is_one_of, lookup
 from simspt.support.units import NS_PER_S
 
 _PASSED_ON = 0.95
@@ -149,6 +150,16 @@ def _paths(tree: pd.DataFrame) -> list[tuple[str, ...]]:
 def on_ideal_network(change: Change, machine: Machine) -> Change:
     """The what-if with the same processors, and with every message free."""
     return replace(change, machine=with_free_messages(machine))
+
+
+def needs_no_network(replay: Replay) -> bool:
+    """Whether the ideal one surely changes nothing, and no reading moves the run time itself."""
+    graph = replay.graph
+    tables = graph.sends, graph.members, graph.accesses, graph.device_work, graph.stretches
+    if any(map(len, tables)) or graph.ranks > 1 or not graph.timed or replay.sampler:
+        return False
+    kinds = OpKind.COMPUTE, OpKind.ENTER, OpKind.SYNC, OpKind.BEGIN, OpKind.PAUSE
+    return bool(is_one_of(graph.ops.kind, kinds).all())
 
 
 def with_free_messages(machine: Machine) -> Machine:

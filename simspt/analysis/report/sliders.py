@@ -49,7 +49,9 @@ class Sliders:
         self.joined = [*sites[:_SITE_SLIDERS], *network]  # Those that the page lets move.
         alone = [[(s.factor, cost)] for s in (*sites, *network) for cost in s.alone]
         corners = product(*([(s.factor, cost) for cost in s.together] for s in self.joined))
-        trials = [{f: 1 - cost for f, cost in point if cost != 1} for point in (*alone, *corners)]
+        trials = [
+            {f: _saved(cost) for f, cost in point if cost != 1} for point in (*alone, *corners)
+        ]
         seconds = (experiment.baseline - experiment.gains(trials)) / NS_PER_S
         # Of a long run the readings are kept, but only for its own network.
         is_apart = np.array([any(f.parameter for f in trial) for trial in trials], bool)
@@ -69,7 +71,12 @@ class Sliders:
 def network_trials(ensemble: Ensemble) -> list[Speedups]:
     """Those of a large run's sliders that move its network."""
     sliders = _network_sliders(ensemble, ensemble.typical.operations)
-    return [{each.factor: 1 - cost} for each in sliders for cost in each.alone if cost != 1]
+    return [{each.factor: _saved(cost)} for each in sliders for cost in each.alone if cost != 1]
+
+
+def _saved(cost: float) -> float:
+    """Rounded, so that the screening's replay of the same speedup serves."""
+    return round(1 - cost, 9)
 
 
 def _site_slider(factor: Factor, size: int) -> Slider:

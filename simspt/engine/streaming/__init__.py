@@ -24,7 +24,7 @@ from simspt.engine.cost.work import resolve
 from simspt.engine.lower import choose_baseline
 from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
-from simspt.engine.run import RUN_TIME_ONLY, Outputs, Responses
+from simspt.engine.run import RUN_TIME_ONLY, Evaluator, Method, Outputs, Responses
 from simspt.engine.run.cluster import Cluster
 from simspt.engine.scenario import Change, Scenario, select, with_named_sites
 from simspt.engine.streaming.drift import fits_whole
@@ -264,7 +264,7 @@ class StreamedReplay(PartwiseReplay):
     def _answer(self, batch: Batch) -> Responses:
         """A small batch keeps nothing, and answers at once what its bounds ask about samples."""
         if len(batch.later) > _FEW_SCENARIOS or self._passes.has_kept or self._has_own_pace:
-            return self._evaluate(batch)
+            return self._remembered(batch)
         answers, reading, order = self._learned.answers, self._reading, self.options.order
         is_of_samples = reading is not None and reading.doubt in SAMPLING_DOUBTS
         rows = [row for row, change in enumerate(batch.changes) if self.is_sampled([change])]
@@ -281,6 +281,21 @@ class StreamedReplay(PartwiseReplay):
             asked = [*keys, *((order, other, batch.changes[row]) for other, row in asides)]
             answers |= {key: found.take(np.array([row])) for row, key in enumerate(asked)}
         return Responses.joined([answers[key] for key in keys])
+
+    def _remembered(self, batch: Batch) -> Responses:
+        """A study asks for its baseline and its leaders again and again, in each reading."""
+        known, order = self._learned.exact, self.options.order
+        if len(known) > min(_MOST_SCENARIOS, _MOST_TIMES // self.run.ranks):
+            known.clear()
+        keys = [(order, self._reading, change) for change in batch.changes]
+        fresh = {}
+        if new := [key for key in dict.fromkeys(keys) if key not in known]:
+            found = self._evaluate(replace(batch, changes=[change for *_, change in new]))
+            fresh = {key: found.take(np.array([row])) for row, key in enumerate(new)}
+            exact = Evaluator.EVENT_LOOP if self._has_own_pace else Evaluator.TAPE
+            if found.methods == (Method(exact),):
+                known |= fresh
+        return Responses.joined([fresh.get(key) or known[key] for key in keys])
 
     def _sampling_readings(self) -> list[Reading]:
         sparse = self._passes.survey.sparse

@@ -62,6 +62,8 @@ class _Learned:
     forecasts: dict[tuple[str, Reading | None], Responses] = field(default_factory=dict)
     # By order, reading and change, the latest answers of small batches.
     answers: dict[tuple[str, Reading | None, Change], Responses] = field(default_factory=dict)
+    # Likewise, those of larger batches that would be the same in any other.
+    exact: dict[tuple[str, Reading | None, Change], Responses] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -93,6 +95,8 @@ class PartwiseReplay(Replay):
 
     def keep_in_step(self) -> None:
         """For an analysis of timelines. They go part by part, and all its answers have to agree."""
+        if self._has_own_pace:
+            self._learned.exact.clear()
         self._learned.in_step = True
         self._check_survey()
 
