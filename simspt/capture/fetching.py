@@ -13,10 +13,11 @@ import numpy as np
 
 from simspt.capture.machine_code import Instruction, MachineCode, leading_to
 from simspt.capture.naming import Namer
+from simspt.capture.spin_locks.sections import LockingCode
 from simspt.capture.symbols import Symbols
 from simspt.capture.threads.events import Detail
 from simspt.capture.trace import Trace
-from simspt.support.arrays import Array
+from simspt.support.arrays import NONE, Array
 
 _MOST_PLACES = 150  # In one file.
 _MOST_INSTRUCTIONS = 1500  # Of a worker's function.
@@ -24,6 +25,7 @@ _FEW_INSTRUCTIONS = 60  # Of a function that only fetches, or from a fetch to it
 _DEEPEST_HELPER = 2
 _BEFORE_A_SWAP = 16
 _UPDATES = _ADD, _SWAP = "lock xadd", "lock cmpxchg"
+_CLAIM = "claim"
 _STEALING_LIBRARY = re.compile(r"libtbb(_debug)?[.-]")
 _STEALING_FUNCTION = re.compile(r"rayon_core|3tbb6detail2r1")
 _FRAMES = np.dtype([("head", "u4"), ("digest", "u4"), ("address", "i8", 5)])
@@ -76,7 +78,8 @@ def _sources_at(namer: Namer, rank: Array, address: Array, weight: Array) -> Arr
 class FetchLoops:
     def __init__(self, code: MachineCode) -> None:
         self._code, self._without_updates = code, set[int]()
-        self._update = cache(self._update_in)
+        self._update, self._locking = cache(self._update_in), LockingCode(code)
+        self._claims = cache(self._claims_in)
 
     def hold(self, address: int) -> bool:
         """Whether a fetch decides if control comes to `address` once more before the next."""
@@ -84,6 +87,8 @@ class FetchLoops:
             return False
         ahead = self._code.reachable([address], _MOST_INSTRUCTIONS)
         fetches = [each for each in ahead.values() if self._update(each, _DEEPEST_HELPER)]
+        function = int(self._code.functions.containing(np.array([address]))[0])
+        fetches += [each for each in self._claims(function) if each.at in ahead]
         if not fetches:
             self._without_updates.update(ahead)
             return False
@@ -97,6 +102,11 @@ class FetchLoops:
         tests = (test for fetch in fetches for test in self._tests_of(fetch))
         return any(len(goes_on.intersection(test.following)) == 1 for test in tests)
 
+    def _claims_in(self, function: int) -> list[Instruction]:
+        """What is read and changed under a hand-made lock is as good as an atomic update."""
+        sections = self._locking.sections_in(function) if function != NONE else []
+        return [each for section in sections if not section.is_turn for each in section.claims]
+
     def _soon_reaches(self, at: int, goals: list[int]) -> bool:
         return not self._code.reachable([at], _BEFORE_A_SWAP).keys().isdisjoint(goals)
 
@@ -104,6 +114,8 @@ class FetchLoops:
         """The atomic update that it is, or that the small function which it calls makes."""
         if each.name != "call" or each.target is None or not depth:
             return each.name if each.name in _UPDATES else None
+        if self._claims(self._locking.helper(each.target)):
+            return _CLAIM
         body = self._code.reachable([each.target], _FEW_INSTRUCTIONS).values()
         updates = (self._update(part, depth - 1) for part in body)
         return next(filter(None, updates), None) if len(body) < _FEW_INSTRUCTIONS else None
@@ -113,6 +125,8 @@ class FetchLoops:
         code, tests = self._code, set()
         if fetch.name == _ADD:
             result = code.effect(fetch).writes - {"rflags", fetch.memory}
+        elif fetch.name not in ('call', _SWAP):
+            result = code.effect(fetch).writes
         else:
             result = frozenset(["a"])  # A function's result, or the value that was found.
         pending = [(fetch.end, result)]

@@ -107,6 +107,8 @@ def _use(trace: Trace, lock: SpinLock, ops: Array, kind: Array, looks: Looks) ->
     if waiting > spun + _ERRORS * error + _SLACK * length.sum():
         return None
     notable = _NOTABLE * length.sum()
+    if lock.is_turn and not notable < spun < waiting + 2 * error + (spun - seen):
+        return None  # Turns are like a lock only while they are what all threads wait for.
     name = _name(lock, is_contended=spun > notable, is_explained=waiting > max(seen / 2, notable))
     unexplained = (seen - waiting) / spun if seen - waiting > notable else 0.0
     cycles = _shortened(cycles, (waiting - spun) / threads)

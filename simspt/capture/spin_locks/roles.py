@@ -30,6 +30,7 @@ class LockRole(IntEnum):
 class SpinLock(NamedTuple):
     is_fixed: bool  # Its address is in the code, or in a global variable.
     is_computed: bool  # As for one of an array.
+    is_turn: bool
     taken_at: int
     released_at: int
 
@@ -78,7 +79,8 @@ class LockRoles:
         if key not in self._numbers:
             self._numbers[key] = len(self.locks)
             taken, released = base + min(section.taking), base + section.release
-            self.locks.append(SpinLock(is_fixed and place == process, is_computed, taken, released))
+            is_fixed &= place == process
+            self.locks.append(SpinLock(is_fixed, is_computed, section.is_turn, taken, released))
         return self._numbers[key]
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.capture.disassembly import AROUND_A_CALL, is_harmless
+from simspt.capture.disassembly import AROUND_A_CALL, idle_loops, is_harmless
 from simspt.capture.machine_code import Instruction, MachineCode, leading_to
 from simspt.capture.spin_locks.pointers import Pointer, Pointers
 from simspt.support.arrays import NONE
@@ -18,6 +18,7 @@ from simspt.support.arrays import NONE
 _LARGEST_FUNCTION, _LARGEST_HELPER = 1 << 14, 512  # In bytes.
 _MOST_INSTRUCTIONS, _LONGEST_LOOP = 4000, 150
 _DEEPEST_HELPER = 2
+_WATCHING_BYTES = 16  # Of a loop that only watches a word.
 _SOON = 4  # Instructions from a swap to the test of what it found.
 _TO_ITS_LOOP = 24  # And from drawing a ticket.
 _TICKET_BYTES = 128  # Between the two counters, at most.
@@ -35,6 +36,14 @@ class CriticalSection(NamedTuple):
     taking: _Body
     holding: _Body  # With the instructions that release it.
     release: int  # NONE if the function returns with the lock.
+    is_turn: bool  # Its loop only watches the word, as where threads take turns.
+
+    @property
+    def claims(self) -> list[Instruction]:
+        """The loads of what it also changes, such as the head of a queue."""
+        changed = {each.memory for each in self.holding.values() if each.stores}
+        loads = (each for each in self.holding.values() if not each.stores and each.name != "xchg")
+        return [each for each in loads if each.memory in changed and "[rsp" not in each.operands]
 
 
 class _LockingRoutine(NamedTuple):
@@ -71,12 +80,19 @@ class LockingCode:
             name in (*_TRIES, _DRAWS) or (name == "xchg" and "[" in to) for *_, name, to in swept
         ):
             return True
+        if depth == _DEEPEST_HELPER and any(_jumps_just_back(at, *text) for at, _, *text in swept):
+            return True
         targets = {to for *_, name, to in swept if depth and name == "call" and to[0].isdigit()}
         helpers = (self.helper(int(target, 0)) for target in targets)
         return any(each != NONE and self._updates(each, depth - 1) for each in helpers)
 
     def _routine(self, start: int, depth: int) -> _LockingRoutine:
         return _RoutineReader(self, self._code, start, depth).read()
+
+
+def _jumps_just_back(at: int, name: str, operands: str) -> bool:
+    is_direct = name in ("je", "jne", "jmp") and operands[0].isdigit()
+    return is_direct and 0 < at - int(operands, 0) <= _WATCHING_BYTES
 
 
 class _RoutineReader:
@@ -90,6 +106,8 @@ class _RoutineReader:
 
     def read(self) -> _LockingRoutine:
         sections = list(filter(None, (self._section(*each) for each in self._takings())))
+        if not sections and self._depth == _DEEPEST_HELPER:
+            sections = list(filter(None, (self._section(*each) for each in self._watchings())))
         if sections or self._depth == _DEEPEST_HELPER:
             return _LockingRoutine(sections, [])
         return _LockingRoutine(
@@ -152,6 +170,14 @@ class _RoutineReader:
             elif each.name == "call":
                 yield from ((s.lock, {each.at: each}, each.at) for s in self._called(each).sections)
 
+    def _watchings(self) -> Iterator[tuple[Pointer, _Body, int]]:
+        jumps = [i.at for i in self._body.values() if _jumps_just_back(i.at, i.name, i.operands)]
+        heads = idle_loops(self._code, jumps, delays=False)
+        for head in set(heads.values()):
+            loop = {at: self._body[at] for at in heads if heads[at] == head and at in self._body}
+            loads = [each for each in loop.values() if each.memory and not each.stores]
+            yield from ((self._pointers.operand(each), loop, NONE) for each in loads)
+
     def _awaiting_ticket(self, draw: Instruction) -> Iterator[tuple[Pointer, _Body, int]]:
         counter = self._pointers.operand(draw)
         for each in self._code.reachable([draw.end], _TO_ITS_LOOP, self._only_waits).values():
@@ -165,6 +191,7 @@ class _RoutineReader:
                     return
 
     def _section(self, lock: Pointer, taking: _Body, update: int) -> CriticalSection | None:
+        is_turn = update == NONE
         holding: _Body = {}
         releases, returns = [], False
         pending = [at for each in taking.values() for at in each.following if at not in taking]
@@ -178,6 +205,6 @@ class _RoutineReader:
                 releases.append(at)
             else:
                 pending += each.following
-        if not (releases or returns):
+        if not (releases or (returns and not is_turn)):
             return None
-        return CriticalSection(lock, taking, holding, min(releases, default=NONE))
+        return CriticalSection(lock, taking, holding, min(releases, default=NONE), is_turn)
