@@ -69,14 +69,16 @@ def executable_parts(path: str, recorded_id: str) -> list[tuple[int, bytes]]:
         return [(part["p_vaddr"], part.data()) for part in parts if part["p_flags"] & _EXECUTABLE]
 
 
-def import_slots(path: str, names: Iterable[str]) -> Array:
-    """Where the dynamic linker puts the addresses of those functions."""
+def import_slots(path: str) -> dict[int, str]:
+    """Where the dynamic linker puts the addresses of symbols, and their names."""
     with opened(path) as elf:
-        symbols, _ = symbol_table(elf and elf.get_section_by_name(".dynsym"))
+        symbols, strings = symbol_table(elf and elf.get_section_by_name(".dynsym"))
         tables = b"".join(table.data() for table in (elf.iter_sections("SHT_RELA") if elf else ()))
-    wanted = np.flatnonzero(np.isin(symbols["name"], _dynamic_symbols(path, names)["name"]))
     slot, info, _ = np.frombuffer(tables, np.int64).reshape(-1, 3).T
-    return np.asarray(slot[np.isin(info >> 32, wanted)])
+    is_named = (info >> 32 > 0) & (info >> 32 < len(symbols))
+    starts = symbols["name"][info[is_named] >> 32].tolist()
+    names = (strings[at : strings.find(b"\0", at)].decode(errors="replace") for at in starts)
+    return dict(zip(slot[is_named].tolist(), names, strict=True))
 
 
 def exports(path: Path | str, names: Iterable[str]) -> bool:

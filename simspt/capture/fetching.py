@@ -125,7 +125,7 @@ class FetchLoops:
         code, tests = self._code, set()
         if fetch.name == _ADD:
             result = code.effect(fetch).writes - {"rflags", fetch.memory}
-        elif fetch.name not in ('call', _SWAP):
+        elif fetch.name not in ("call", _SWAP):
             result = code.effect(fetch).writes
         else:
             result = frozenset(["a"])  # A function's result, or the value that was found.

@@ -71,7 +71,6 @@ class MachineCode:
         self._sweeper = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
         self._sweeper.skipdata = True
         self.instruction, self.effect = cache(self._instruction), cache(self._effect)
-        self._slots = cache(self._import_slots)
 
     @cached_property
     def linkage(self) -> Linkage:
@@ -145,10 +144,11 @@ class MachineCode:
         if each.name != "call":
             return False
         stub = [each] if each.target is None else self.reachable([each.target], 2).values()
-        return any(part.memory in self._slots(names) for part in stub)
+        return any(self._slots.get(part.memory) in names for part in stub)
 
-    def _import_slots(self, names: tuple[str, ...]) -> set[str]:
-        return {f"[{slot}]" for slot in import_slots(self.path, names).tolist()}
+    @cached_property
+    def _slots(self) -> dict[str | None, str]:
+        return {f"[{slot}]": name for slot, name in import_slots(self.path).items()}
 
 
 def relative_address(each: Decoded) -> int | None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from simspt.capture.disassembly import SLEEPS, idle_loops
 from simspt.capture.inferred import Likelihood, for_all
-from simspt.capture.machine_code import Instruction, MachineCode
+from simspt.capture.machine_code import Instruction, MachineCode, leading_to
 from simspt.capture.naming import Namer
 from simspt.capture.path_records import address_tree, frames_of
 from simspt.capture.splitting import BurstClock, UnseenCalls
@@ -151,7 +151,8 @@ def _sequel_of(code: MachineCode, call: int) -> _Sequel:
             helpers.extend(body)
         return is_wait
 
-    near = code.reachable([call + 1], _MOST_INSTRUCTIONS, admits).values()
+    ahead = code.reachable([call + 1], _MOST_INSTRUCTIONS, admits)
+    near = ahead.values()
     every = [*near, *helpers]
     loads = [i for i in every if i.memory and not i.stores]
     jumps = [i.at for i in every if i.name != "call" and 0 <= i.at - (i.target or 0) < _SHORT_BYTES]
@@ -161,6 +162,8 @@ def _sequel_of(code: MachineCode, call: int) -> _Sequel:
         i.name == "pause" or code.calls_one_of(("sched_yield",), i) for i in every
     )
     reads = {str(i.memory) for i in loads if i.at in heads or sleeps}
+    # A state machine loops over a word that it has just set itself.
+    reads -= {str(i.memory) for i in leading_to(heads, ahead).values() if i.stores}
     updates = [i for i in near if i.name.startswith("lock") and "[rsp]" not in i.operands]
     stored = [i for i in near if (i.stores or i.name == "xchg") and i.memory]
     stores = {str(i.memory) for i in stored if "[rsp" not in i.operands}

@@ -67,11 +67,16 @@ def test_a_shell_holds_the_lock_that_its_child_took(recorded, program, need):
 
 @x86
 @pytest.mark.parametrize(
-    ("how", "turns"), [("spin_swap", 10), ("spin_yield", 1000), ("spin_called", 1000)]
+    ("how", "turns"), [("spin_turns", 10), ("spin_yield", 1000), ("spin_called", 1000)]
 )
 def test_a_spin_lock_takes_back_the_gain_outside_it(recorded, program, how, turns):
     graph = recorded(program(), how, str(turns), str(75_000 / turns), str(25_000 / turns))
     assert gains(graph) == LOCKED
+
+
+@x86
+def test_jobs_that_are_drawn_under_a_spin_lock_move(recorded, program):
+    assert gains(recorded(program(), "spin_queue", "50", "0", "2000")) == about(1 / 2, 0)
 
 
 @x86
@@ -88,7 +93,7 @@ def test_the_code_under_a_spin_lock_is_found(program, need, compiler):
         targets = {each.target for section in sections for each in section.holding.values()}
         return {work for work in ("inside", "outside") if address[work] in targets}
 
-    locks = [f"spin_{how}" for how in ("swap", "yield", "compare", "ticket", "called")]
+    locks = [f"spin_{how}" for how in ("swap", "yield", "compare", "ticket", "called", "turns")]
     assert [*map(called_under_lock, locks)] == [{"inside"}] * len(locks)
     assert [*map(called_under_lock, ("atomic_sum", "atomic_barrier"))] == [set(), set()]
 

@@ -16,7 +16,7 @@ from simspt.support.arrays import NONE, Array, lookup
 
 _DEEPEST = 16  # Frames between a sample and the function that locked.
 _MOST_FUNCTIONS = 40  # In one file.
-_NOTABLE = 0.005  # Of all that is asked about.
+_NOTABLE = 0.01  # Of all that is asked about.
 
 _sections = WeakKeyDictionary[MachineCode, dict[int, list[CriticalSection]]]()  # By function.
 

@@ -80,7 +80,8 @@ class LockingCode:
             name in (*_TRIES, _DRAWS) or (name == "xchg" and "[" in to) for *_, name, to in swept
         ):
             return True
-        if depth == _DEEPEST_HELPER and any(_jumps_just_back(at, *text) for at, _, *text in swept):
+        jumps = (at for at, _, *text in swept if _jumps_just_back(at, *text))
+        if depth == _DEEPEST_HELPER and idle_loops(self._code, jumps, delays=False):
             return True
         targets = {to for *_, name, to in swept if depth and name == "call" and to[0].isdigit()}
         helpers = (self.helper(int(target, 0)) for target in targets)

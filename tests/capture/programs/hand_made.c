@@ -71,9 +71,23 @@ TURNS(spin_yield, while (atomic_exchange(&word, 1)) while (word) sched_yield(), 
 TURNS(spin_compare, while (!__sync_bool_compare_and_swap(&plain, 0, 1)) {}, plain = 0)
 TURNS(spin_ticket, int own = drawn++; while (served != own) {}, served = own + 1)
 TURNS(spin_called, await_ticket(shared), pass_ticket(shared))
+TURNS(spin_turns, while (word != me) {}, word = !me)
 TURNS(atomic_sum, for (int old = word; !atomic_compare_exchange_weak(&word, &old, old + 3);) {}, )
 TURNS(atomic_barrier, int round = served; if (drawn++) (drawn = 0, served++);
       else while (served == round) {}, )
+
+/* The first job is as long as all the others. */
+APART void spin_queue(long me)
+{
+    static int next;
+    for (;;) {
+        while (atomic_flag_test_and_set(&flag)) {}
+        int job = next++;
+        atomic_flag_clear(&flag);
+        if (job > turns) return;
+        job ? outside(out) : inside(turns * out);
+    }
+}
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static int turn;
@@ -146,6 +160,7 @@ int main(int count, char **words)
     if (IS(wavefront)) return wavefront(), 0;
     routine = OR(file_closed) OR(file_read) OR(file_inherited) OR(file_overlaps) OR(file_apart)
         OR(spin_swap) OR(spin_yield) OR(spin_compare) OR(spin_ticket) OR(spin_called)
+        OR(spin_turns) OR(spin_queue)
         OR(mutex_turns) OR(mutex_sum) OR(mutex_flag) OR(atomic_flag_set) OR(no_flag) fulfil;
     if (!strncmp(words[1], "file", 4)) {
         if (!fork()) return routine(1), 0;
