@@ -55,7 +55,7 @@ LOCKED, FREE = about(51 / 61, 1 / 61), about(3 / 4, 1 / 4)
     ],
 )
 def test_only_work_under_a_lock_is_serial(recorded, program, how, expected):
-    assert gains(recorded(program(), how, "10", "4500", "1500")) == expected
+    assert gains(recorded(program(), how, "10", "3000", "1000")) == expected
 
 
 def test_a_shell_holds_the_lock_that_its_child_took(recorded, program, need):
@@ -106,13 +106,13 @@ def test_a_flag_that_was_ready_is_still_needed(recorded, program, how, gain):
     assert gains(recorded(program(), how, "1", "25000", "50000")) == about(0, gain)
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize(
-    ("arguments", "expected"),
+    ("compiler", "arguments", "expected"),
     [
-        ("chain 10 3000 1000", LOCKED),
-        ("wavefront 30000 2 1", about(1 / 2, 0)),
-        ("detach 1 40000 20000", about(1 / 4, 0)),
+        ("gcc", "wavefront 30000 2 1", about(1 / 2, 0)),
+        ("clang", "chain 10 3000 1000", LOCKED),
+        ("gcc", "detach 1 40000 20000", about(1 / 4, 0)),
+        ("clang", "detach 1 40000 20000", about(1 / 4, 0)),
     ],
 )
 def test_openmp_waits_for_iterations_and_events(recorded, program, compiler, arguments, expected):

@@ -212,7 +212,9 @@ def test_compressors_are_unchanged(need, tmp_path, command):
     assert len(simspt.screen(run).factors)
 
 
-def test_clean_under_sanitizers(recorded, threaded, openmp, need, monkeypatch, capfd):
+def test_clean_under_sanitizers(
+    recorded, compiled, threaded, openmp, need, monkeypatch, capfd, tmp_path
+):
     asked = [need("gcc"), "-print-file-name=libasan.so"]
     runtime = subprocess.run(asked, capture_output=True, text=True).stdout.strip()
     flags = "-O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
@@ -221,6 +223,11 @@ def test_clean_under_sanitizers(recorded, threaded, openmp, need, monkeypatch, c
     options = {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"}
     for command in (["everything"], ["condition"], ["semaphore"], ["uncontended", "20000"]):
         assert len(recorded(*shell, threaded, *command, env=options).threads) > 1
+    hand_made = compiled("hand_made.c", "-O2", "-fopenmp", compiler="gcc")
+    monkeypatch.chdir(tmp_path)
+    for how, has_holds in (("file_overlaps", True), ("wavefront", False)):
+        graph = recorded(*shell, hand_made, how, "200", "1", "1", env=options)
+        assert (len(graph.holds) > 0, len(graph.edges) > 0) == (has_holds, True)
     recorded(*shell, openmp, "constructs", env=options)
     assert capfd.readouterr().out.endswith(CONSTRUCTS)
 
