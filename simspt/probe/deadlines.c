@@ -178,6 +178,8 @@ void simspt_fire_loop_timer(uintptr_t timer, uint64_t due)
     errno = saved_errno;
 }
 
+void simspt_leave_loop_timers(void) { own.has_loop_timers = false; }
+
 bool simspt_is_timer_file(int file)
 {
     return 0 <= file && file < TIMER_FILES && timer_files[file].due && !simspt_self.depth;

@@ -48,6 +48,7 @@ void simspt_note_timed_wait(uint64_t since, const struct timespec *until, int de
 void simspt_note_poll(uint64_t since, int64_t timeout, bool timed_out, uintptr_t return_address);
 void simspt_set_loop_timer(uintptr_t timer, uint64_t due, uintptr_t task, uintptr_t caller);
 void simspt_fire_loop_timer(uintptr_t timer, uint64_t due);
+void simspt_leave_loop_timers(void);
 bool simspt_is_timer_file(int file);
 void simspt_note_ticks(int file, uint64_t since, const void *ticks);
 void simspt_forget_timer_file(int file);

@@ -8,7 +8,7 @@ import pytest
 
 import simspt
 from simspt.capture.building import build_program
-from simspt.capture.deadlines.pacing import DeadlineSign, SleepSeries, skipped_sleeps
+from simspt.capture.deadlines.pacing import DeadlineSign, SleepSeries, joined_naps, skipped_sleeps
 from simspt.capture.deadlines.timers import TimerKind, Timers
 
 PROGRAMS = Path(__file__).parents[2] / "validation" / "pacing"
@@ -49,6 +49,19 @@ def test_the_rest_of_a_period_counts_from_its_own_turn(unit):
     pace, reads = pace_of(lambda _, began, now: (16 * MS // unit - (now - began) // unit) * unit)
     assert set(pace.sign) == {DeadlineSign.SURE}
     assert pace.origin.tolist() == reads[:, 1].tolist()
+
+
+def test_naps_between_looks_at_the_clock_are_one_sleep():
+    rows, now = [], 0.0
+    for turn, work in enumerate(WORK, 1):
+        now += work
+        while now < turn * PERIOD:
+            rows.append((now, MS, now, now := now + 1.06 * MS))
+    same = np.zeros(len(rows), int)
+    _, runs, nap = joined_naps(Timers(same, same, same + 1, same, same, same, *np.array(rows).T))
+    pace = SleepSeries(runs, runs.set_at[:, None] - [0, 1e12], nap).pace()
+    assert set(pace.sign) == {DeadlineSign.SURE}
+    assert pace.origin == pytest.approx(np.zeros(len(WORK)), abs=MS)
 
 
 def test_turns_that_overran_still_have_their_deadlines():

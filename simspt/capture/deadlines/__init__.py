@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simspt.capture.deadlines.pacing import DeadlineSign, SleepSeries, skipped_sleeps
+from simspt.capture.deadlines.pacing import DeadlineSign, SleepSeries, joined_naps, skipped_sleeps
 from simspt.capture.deadlines.timers import SET, ClockReads, TimerKind, Timers, read_timers
 from simspt.capture.naming import Namer
 from simspt.capture.records import OpFlag
@@ -71,13 +71,18 @@ def _find(trace: Trace, timers: Timers, is_ticker: Array) -> _Deadlines:
     rows = np.flatnonzero((timers.kind != TimerKind.PERIODIC) & ~is_ticker)
     rows = rows[np.argsort(timers.series[rows], kind="stable")]
     for own in np.split(rows, np.flatnonzero(starts_run(timers.series[rows])))[1:]:
-        series = timers.take(own)
+        series, nap, waits = timers.take(own), 0.0, plain.take(own)
+        if joined := joined_naps(series):
+            first, series, nap = joined
+            waits = waits.take(first)._replace(until=series.until, due=series.until)
         if series.caller[0] < 0 and np.ptp(series.asked) < 2 and not series.asked[0] % 1e5:
             continue  # There may be one for each of very many tasks.
         reads = clock.before(series.setter, series.set_at, _READS)
-        pace = SleepSeries(series, reads).pace()
-        paced = plain.take(own)._replace(origin=pace.origin, sign=pace.sign)
+        pace = SleepSeries(series, reads, nap).pace()
+        paced = waits._replace(origin=pace.origin, sign=pace.sign)
         found.append(paced.take(pace.sign > DeadlineSign.FIXED))
+        if nap:
+            continue
         is_plain[own[pace.sign >= DeadlineSign.LIKELY]] = False
         if not np.isnan(pace.period):
             row, began, ended = skipped_sleeps(series, reads, pace)

@@ -33,8 +33,11 @@ class Pacing(NamedTuple):
 
 
 class SleepSeries:
-    def __init__(self, timers: Timers, reads: Array) -> None:
-        """`reads` has the latest readings of the clock before each was set."""
+    def __init__(self, timers: Timers, reads: Array, nap: float = 0.0) -> None:
+        """`reads` has the latest readings of the clock before each was set.
+
+        With a `nap`, each stands for several of that length.
+        """
         self._timers, self._reads, asked = timers, reads, timers.asked
         is_absolute = timers.kind == TimerKind.ABSOLUTE
         self._woke = np.append(np.nan, timers.until[:-1])
@@ -44,12 +47,12 @@ class SleepSeries:
         self._due = np.where(has_read & ~is_absolute, reads[:, 0], timers.set_at) + asked
         starts = np.column_stack([reads, self._woke])
         self._starts = np.where(starts < (self._due - asked - _AT_ONCE_NS)[:, None], starts, np.nan)
-        self._is_coarse = not (asked % _MS).any()
+        self._is_coarse = bool(nap) or not (asked % _MS).any()
         self._may_round = (
             timers.caller[0] > 0 or (timers.kind == TimerKind.POLL).any()
         )  # Python's sleeps do not.
         self._spread = float(np.median(np.abs(asked - np.median(asked))))
-        self._error = 1.1 * _MS if self._is_coarse else max(_EXACT_NS, self._spread / 10)
+        self._error = 1.1 * (nap or _MS) if self._is_coarse else max(_EXACT_NS, self._spread / 10)
 
     def pace(self) -> Pacing:
         asked = self._timers.asked
@@ -172,6 +175,24 @@ class SleepSeries:
             [DeadlineSign.SURE, DeadlineSign.LIKELY, DeadlineSign.LIKELY, DeadlineSign.POSSIBLE],
         )
         return Pacing(sign, np.where(is_shown, found, first))
+
+
+def joined_naps(timers: Timers) -> tuple[Array, Timers, float] | None:
+    """Naps of one length, each after a look at the clock, as one sleep for each run of them.
+
+    With the first row of each, and the time from one nap to the next.
+    """
+    if np.ptp(timers.asked) > 1 or (timers.kind >= TimerKind.OF_LOOP).any():
+        return None
+    awake = timers.since[1:] - timers.until[:-1]
+    follows = awake < np.maximum(timers.asked[0] / 5, 2 * _AT_ONCE_NS)
+    first = np.flatnonzero(np.append(True, ~follows))
+    count = np.diff(first, append=len(timers.asked))
+    if len(first) < _FEWEST or not np.ptp(count) or np.median(count) < 2:
+        return None
+    runs, until = timers.take(first), timers.until[first + count - 1]
+    nap = float(np.median(np.diff(timers.until)[follows]))
+    return first, runs._replace(asked=until - runs.set_at - nap / 2, until=until), nap
 
 
 def _is_round(length: Array, below: float = 0.0) -> Array:

@@ -7,8 +7,9 @@ import numpy as np
 from simspt.engine.anchor.readings import Doubt, Judge, is_notable
 from simspt.graph.calls import POSSIBLE_DEADLINE
 from simspt.graph.graph import Graph
-from simspt.graph.tables import OpKind
-from simspt.support.arrays import among, lookup
+from simspt.graph.tables import Edges, OpKind
+from simspt.graph.weights import has_weights, time_factors, weighed
+from simspt.support.arrays import NONE, among, lookup, starts_run
 
 
 def with_settled_deadlines(graph: Graph, judge: Judge) -> Graph:
@@ -18,6 +19,8 @@ def with_settled_deadlines(graph: Graph, judge: Judge) -> Graph:
         return graph
     if not graph.timed:
         return replace(graph, edges=edges.take(~edges.is_deadline | edges.is_likely))
+    if has_weights(graph):
+        return _with_one_deadline(graph, judge)
     named = np.array([site.call == POSSIBLE_DEADLINE for site in graph.sites], bool)
     is_work, doubted = lookup(named, ops.site, False), edges.is_deadline & edges.in_doubt
     asleep = ops.end - np.where(is_work, graph.work_start, ops.start)
@@ -43,3 +46,22 @@ def with_settled_deadlines(graph: Graph, judge: Judge) -> Graph:
         samples=graph.samples.take(~waits[graph.samples.op]),
         cpu_times=times.take(~waits[times.op]),
     )
+
+
+def _with_one_deadline(graph: Graph, judge: Judge) -> Graph:
+    """Under a budget, most turns are missing. So each thread's last deadline stands for all."""
+    ops, edges = graph.ops, graph.edges
+    found, others = edges.take(edges.is_deadline & edges.is_likely), edges.take(~edges.is_deadline)
+    if not len(found) or not judge.decide(Doubt.DEADLINES, np.array(True), np.array(True)):
+        return replace(graph, edges=others)
+    found = found.take(np.argsort(found.target, kind="stable"))
+    first = np.flatnonzero(starts_run(ops.thread[found.target]))
+    last, factor = found.take(np.append(first[1:], len(found)) - 1), time_factors(graph)[1]
+    # Its lag is multiplied as its source's call is, so a call that stands only for itself is best.
+    plain = np.where((factor == 1) | graph.opens_thread, np.arange(len(ops)), NONE)
+    source = np.maximum.accumulate(plain)[np.minimum.reduceat(found.source, first)]
+    whole = weighed(graph).ops
+    lag = (whole.end[last.target] - whole.start[source]) / factor[source].clip(1)
+    last = replace(last, source=source, lag=lag, in_doubt=np.array(False))
+    start = np.where(among(len(ops), found.target), ops.end, ops.start)
+    return replace(graph, ops=replace(ops, start=start), edges=Edges.concatenate([others, last]))
