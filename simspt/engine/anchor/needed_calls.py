@@ -10,7 +10,7 @@ import numpy as np
 
 from simspt.engine.anchor.messages import CLEARLY_NS, raise_to
 from simspt.engine.anchor.one_sided import RemoteAccesses
-from simspt.engine.anchor.peers import Peers, is_one_sided, peers_of
+from simspt.engine.anchor.peers import CallPeers, is_one_sided, peers_of
 from simspt.engine.anchor.progress import ProgressCalls, vote
 from simspt.engine.anchor.readings import Doubt, Judge, is_notable
 from simspt.graph.calls import Trait, sites_that
@@ -69,7 +69,7 @@ def _naps(graph: Graph) -> Array:
 
 
 def _always_needed(
-    graph: Graph, peers: Peers, calls: ProgressCalls, latest: Array, judge: Judge
+    graph: Graph, peers: CallPeers, calls: ProgressCalls, latest: Array, judge: Judge
 ) -> NeededCalls:
     """The calls that found their peer computing vote for the others from their site.
 
@@ -90,7 +90,7 @@ def _always_needed(
 
 
 def _needed_once(
-    graph: Graph, peers: Peers, calls: ProgressCalls, latest: Array, judge: Judge
+    graph: Graph, peers: CallPeers, calls: ProgressCalls, latest: Array, judge: Judge
 ) -> NeededCalls:
     """A call that ended as soon as its peer came back from a long burst had waited for that."""
     ops = graph.ops

@@ -14,7 +14,7 @@ _SLOWEST_NS_PER_BYTE = 1.0  # To copy or reduce, with page faults.
 _MOST_MEMBERS = 16  # Among more, some member always enters a call just in time.
 
 
-class Peers(NamedTuple):
+class CallPeers(NamedTuple):
     """A row for each message, access or other member that a call completes."""
 
     call: Array
@@ -23,8 +23,8 @@ class Peers(NamedTuple):
     role: Array
     size: Array
 
-    def take(self, rows: Array) -> "Peers":
-        return Peers(*(column[rows] for column in self))
+    def take(self, rows: Array) -> "CallPeers":
+        return CallPeers(*(column[rows] for column in self))
 
     def in_all(self, time: Array) -> Array:
         """By row, the sum over the rows of its call."""
@@ -37,14 +37,14 @@ class Peers(NamedTuple):
         return self.in_all(_SLOWEST_NS_PER_BYTE * self.size)
 
 
-def peers_of(graph: Graph, is_chosen: Array) -> Peers:
+def peers_of(graph: Graph, is_chosen: Array) -> CallPeers:
     """For the chosen operations. Whom a job deals with, or a wildcard, can change in replay."""
     ops = graph.ops
     found = [
         (call, beside, since, np.full(len(call), role), size)
         for role, (call, beside, since, size) in enumerate(_dealings(graph, is_chosen))
     ]
-    peers = Peers(*map(np.concatenate, zip(*found, strict=True)))
+    peers = CallPeers(*map(np.concatenate, zip(*found, strict=True)))
     is_fixed = (ops.job[peers.call] == NONE) & (ops.job[peers.beside] == NONE)
     is_fixed &= graph.op_rank[peers.call] != graph.op_rank[peers.beside]
     uses_storage = lookup(sites_that(Trait.USES_STORAGE, graph.sites), ops.site[peers.call], False)
