@@ -168,8 +168,10 @@ class RecordFile:
 
     def _map(self, row: int, count: int) -> Array:
         pages, offset = divmod((1 + row) * MESSAGE.itemsize, mmap.PAGESIZE)
-        with self.path.open("rb") as file:
+        with self.path.open("rb", buffering=0) as file:
             size, start = offset + count * MESSAGE.itemsize, pages * mmap.PAGESIZE
+            if size <= 2 * mmap.PAGESIZE:  # Mapping so little takes longer than copying it.
+                return np.frombuffer(os.pread(file.fileno(), size, start), MESSAGE, count, offset)
             flags = mmap.MAP_SHARED | mmap.MAP_POPULATE  # One call in place of many faults.
             content = mmap.mmap(file.fileno(), size, flags, mmap.PROT_READ, offset=start)
         return np.frombuffer(content, MESSAGE, count, offset)
