@@ -129,6 +129,26 @@ def test_a_change_that_was_answered_is_not_played_again(monkeypatch):
     assert (finishes(streamed, CODE[::-1]) == first[:3:-1]).all()
 
 
+def test_a_reading_that_one_part_leaves_open_begins_there(monkeypatch):
+    graph = example(long_runs.halo, True)
+    late = graph.members.collective == graph.members.collective.max() - 1
+    kind = graph.ops.kind.copy()
+    kind[graph.members.post[late]] = OpKind.UNMODELLED
+    members = graph.members.take(~late)
+    members = replace(members, collective=np.unique(members.collective, return_inverse=True)[1])
+    monkeypatch.setattr("simspt.engine.anchor.readings._NOTABLE", 0)
+    whole, streamed = both(replace(graph, ops=replace(graph.ops, kind=kind), members=members))
+    changes, made, make = [*map(whole.resolve, CODE[:3])], [], passes.replay_of_part
+    streamed.run_times(changes)
+    monkeypatch.setattr(passes, "replay_of_part", lambda *given: made.append(1) or make(*given))
+    found, expected = (
+        dict(replay.other_readings(changes))[Doubt.UNMODELLED].run_times(changes)
+        for replay in (streamed, whole)
+    )
+    assert found == pytest.approx(expected, rel=1e-9)
+    assert 0 < len(made) < len(streamed.run) / 2
+
+
 def test_a_full_disk_only_costs_time(monkeypatch):
     monkeypatch.setattr(shelf, "MEMORY_BYTES", 0)
     monkeypatch.setattr(shelf, "_SPARE_DISK_BYTES", 2**70)

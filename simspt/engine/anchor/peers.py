@@ -28,8 +28,7 @@ class CallPeers(NamedTuple):
 
     def in_all(self, time: Array) -> Array:
         """By row, the sum over the rows of its call."""
-        _, call = np.unique(self.call, return_inverse=True)
-        return np.asarray(np.bincount(call, time)[call])
+        return np.asarray(np.bincount(self.call, time)[self.call])
 
     @property
     def copying(self) -> Array:

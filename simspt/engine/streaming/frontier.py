@@ -76,6 +76,13 @@ class Frontier:
         self.threads[:, seams.threads] += more
         self.rank_finish[:, self._survey.run.threads.rank[seams.threads]] += more
 
+    def first(self, scenarios: int) -> "Frontier":
+        """A copy for the first so many."""
+        other = copy(self)
+        vars(other).update({name: each[:scenarios] for name, each in self._saved().items()})
+        other._calls = {key: time[:scenarios].copy() for key, time in self._calls.items()}
+        return other
+
     def forget(self, number: int) -> None:
         """The calls that no part after this one echoes."""
         last = self._survey.last_echo
@@ -184,7 +191,7 @@ class Frontier:
                 moved, left = next_move, left - skipped - 1
         self._move(rows, left * moved)
 
-    def _saved(self) -> dict[str, object]:
+    def _saved(self) -> dict[str, Array]:
         return {name: copy(v) for name, v in vars(self).items() if isinstance(v, np.ndarray)}
 
     def _state(self, rows: Array) -> Array:

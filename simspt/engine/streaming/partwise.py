@@ -47,6 +47,15 @@ class PartTimeline(NamedTuple):
     beside: float  # The run time so far under the other change, or 0.
 
 
+class _Parting(NamedTuple):
+    """Where a small batch stood before the first part that some reading has to make anew."""
+
+    changes: list[Change]
+    order: str
+    number: int
+    frontier: Frontier
+
+
 @dataclass
 class _Learned:
     """What all readings of one run have found so far."""
@@ -57,6 +66,7 @@ class _Learned:
     drifts: bool = False
     in_step: bool = False  # Whether threads are kept so even at busy locks.
     waits: RunningWaits | None = None
+    parting: _Parting | None = None
     foreseen: dict[Change, None] = field(default_factory=dict)
     # By order and reading, the answers to those.
     forecasts: dict[tuple[str, Reading | None], Responses] = field(default_factory=dict)
@@ -208,7 +218,7 @@ class PartwiseReplay(Replay):
             prefer_whole(self.run)
             self._learned.drifts = True
 
-    def _casts(self, batch: Batch) -> Iterator[tuple[int, list[Change], Cast]]:
+    def _casts(self, batch: Batch, first: int = 0) -> Iterator[tuple[int, list[Change], Cast]]:
         passes = self._passes
         for change in batch.changes:  # So that visits are counted once, and not by each thread.
             passes.in_part(0, change)
@@ -217,9 +227,9 @@ class PartwiseReplay(Replay):
             changes = [passes.in_part(number, change) for change in batch.changes]
             return number, changes, passes.cast(number, batch, changes)
 
-        with stage("Replaying parts", len(self.run)) as advance:
+        with stage("Replaying parts", len(self.run) - first) as advance:
             jobs = min(self.options.threads, MOST_AT_ONCE)
-            for ready in in_turn(make_ready, range(len(self.run)), jobs):
+            for ready in in_turn(make_ready, range(first, len(self.run)), jobs):
                 yield ready
                 del ready
                 advance(1)
@@ -256,9 +266,19 @@ class PartwiseReplay(Replay):
         file, jobs = self._passes.step_file, self.options.threads
         return at_own_pace(casts, file, self.run.ranks, jobs, factor)
 
+    def _start_of(self, batch: Batch) -> tuple[int, Frontier]:
+        """Another reading goes the likely one's way, up to the first part that leaves it open."""
+        known, reading, count = self._learned.parting, batch.reading, len(batch.changes)
+        if known and known[:2] == ([*batch.changes], batch.options.order):
+            is_open = [reading in self._passes.open[number] for number in range(len(self.run))]
+            if any(is_open) and not any(is_open[: known.number]):
+                return known.number, known.frontier.first(count)
+        return 0, self._frontier(count + len(batch.asides))
+
     def _in_step(self, batch: Batch) -> Responses:
         origin = [*range(len(batch.changes)), *(row for _, row in batch.asides)]
-        frontier, methods = self._frontier(len(origin)), dict[Method, None]()
+        (first, frontier), methods = self._start_of(batch), dict[Method, None]()
+        may_part = batch.reading is None and not batch.keeps
 
         def play(number: int, player: Player, changes: Sequence[Resumed]) -> Array:
             try:
@@ -270,7 +290,12 @@ class PartwiseReplay(Replay):
             methods.update(dict.fromkeys(responses.methods))
             return responses.rank_finish
 
-        for number, changes, cast in self._casts(batch):
+        for number, changes, cast in self._casts(batch, first):
+            if may_part and self._passes.remakes(number):
+                so_far, may_part = frontier.first(len(changes)), False
+                self._learned.parting = _Parting(
+                    [*batch.changes], batch.options.order, number, so_far
+                )
             while cast:
                 rows, player = cast.pop()
                 own = [changes[origin[row]] for row in rows]

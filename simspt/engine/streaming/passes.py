@@ -84,6 +84,8 @@ class Passes:
         self.contested: set[Machine] = set()  # Those on which something competes in some part.
         self.sampled_sites: set[int] = set()
         self.keeps_readings = False  # Whether the other readings are asked often enough for that.
+        self.has_kept = False  # For a whole study, and not only for its other readings.
+        self._remaking: set[Reading] = set()
         self._shelf, self._outside = Shelf(), set[int]()
         self.step_file = StepFile(Shelf(), sum(survey.run.sizes))
         self._kept: defaultdict[Hashable, list[_Kept]] = defaultdict(list)
@@ -91,9 +93,9 @@ class Passes:
         self._visits: dict[int, Array] = {}
         self._folded: dict[int, Callable[[], FoldedGroups] | None] = {}  # None without room.
 
-    @property
-    def has_kept(self) -> bool:
-        return any(self._kept.values())
+    def remakes(self, number: int) -> set[Reading]:
+        """The readings for which that part has to be made anew."""
+        return {each for each in [*self.open[number]] if each.doubt not in SAMPLING_DOUBTS}
 
     def replay(
         self, number: int, options: ReplayOptions, reading: Reading | None = None
@@ -206,6 +208,7 @@ class Passes:
         replay.batches(changes)  # Some rules are only asked once the machine is known.
         folds = batch.is_sampled and number not in self._folded
         self.open[number] |= dict.fromkeys(replay.open_readings(changes, folds))
+        self._remaking = self._remaking | self.remakes(number)
         if folds:
             self._folded[number] = self._shelf.keep(FoldedGroups.of(replay.bursts))
         self.sampled_sites.update(replay.sampled_sites.tolist())
@@ -237,7 +240,9 @@ class Passes:
             places = {machine: place for place, machine in enumerate(alike)}
             deals = bool(len(form.dag.pools.start))
             fresh.append(_Kept(_giving(form), sums, places, bursts.folds, deals))
-            if batch.keeps and (kept_form := self._shelf.keep(form)):
+            is_wanted = batch.keeps or self._remaking - self.remakes(replay.number)
+            if is_wanted and (kept_form := self._shelf.keep(form)):
+                self.has_kept |= batch.keeps
                 self._kept[key].insert(0, fresh[-1]._replace(form=kept_form))
         del self._kept[key][_MOST_FORMS:]
         return fresh
