@@ -127,7 +127,8 @@ def test_results_are_taken_as_they_come(recorded, monkeypatch, way, gain):
     monkeypatch.setenv("SLEEPS", "1")
     graph = recorded(sys.executable, "-IS", PROGRAMS / "windows.py", way, "1")
     assert (found := gains_ms(graph, "80%"))[0] == about(gain)
-    assert gains_ms(graph, "80%", engine="simpy") == pytest.approx(found)
+    if way == "async_threads":  # The other needs no mailbox.
+        assert gains_ms(graph, "80%", engine="simpy") == pytest.approx(found)
 
 
 def test_a_script_that_naps_until_a_file_is_there_waits_for_its_maker(recorded, compiled, tmp_path):

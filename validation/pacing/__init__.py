@@ -38,7 +38,7 @@ CHANGES = {
 
 def measure(setup: Setup) -> dict[str, list[float]]:
     """By change: the run time, the real effect and the predicted one, as medians of rounds."""
-    rounds = 1 if setup.quick else 9 if setup.full else 3
+    rounds = 1 if setup.quick else 9 if setup.full else 5
     changes = list(CHANGES.items())[:: 7 if setup.quick else 1]
     return {
         name: [*map(median, zip(*(_round(*change) for _ in range(rounds)), strict=True))]
