@@ -30,14 +30,16 @@ static void keep_read(clockid_t clock, uint64_t time, uintptr_t caller)
 {
     if ((uintptr_t)__ehdr_start <= caller && caller < (uintptr_t)__etext) return;
     simspt_reads.last = (struct clock_read){time, clock};
-    if (!simspt_self.depth) simspt_reads.kept[simspt_reads.count++ % KEPT_READS] = simspt_reads.last;
+    if (simspt_self.depth) return;
+    simspt_reads.kept[simspt_reads.count++ % KEPT_READS] = simspt_reads.last;
 }
 
 /* An allocator may ask the time as it starts, and a search may allocate. */
 EXPORT int clock_gettime(clockid_t which, struct timespec *now)
 {
     count_read();
-    bool is_cpu = which < 0 || which == CLOCK_THREAD_CPUTIME_ID || which == CLOCK_PROCESS_CPUTIME_ID;
+    bool is_cpu = which < 0 || which == CLOCK_THREAD_CPUTIME_ID
+        || which == CLOCK_PROCESS_CPUTIME_ID;
     if (is_cpu) simspt_self.reads_cpu_clock |= !simspt_self.depth;
     if (!next_clock_gettime) return (int)syscall(SYS_clock_gettime, which, now);
     int failed = next_clock_gettime(which, now);

@@ -47,7 +47,8 @@ static void note_set(enum timer_kind kind, uint64_t key, uintptr_t caller, uint6
                      uint64_t length, uint64_t series)
 {
     note_reads();
-    simspt_note(&(struct record){RECORD_TIMER_SET, kind, .word = {key, caller, time, length, series}});
+    struct record set = {RECORD_TIMER_SET, kind, .word = {key, caller, time, length, series}};
+    simspt_note(&set);
 }
 
 /* Failed polls that are merged lose their times, so the next is merged with none before it. */
@@ -58,7 +59,7 @@ static void note_due(uint64_t key, uint64_t since, uint64_t until, uint64_t tick
     simspt_self.poll_sites = 0;
 }
 
-/* A length that follows from no reading of the clock is fixed. Python's lines tell its waits apart. */
+/* A length that follows from no reading of the clock is fixed. In Python, lines tell series. */
 static void note_wait(enum timer_kind kind, uint64_t since, uint64_t time, uint64_t length,
                       uintptr_t return_address)
 {
@@ -220,7 +221,8 @@ EXPORT int timerfd_settime(int file, int flags, const struct itimerspec *value,
     if (!caller) caller = simspt_as_recorded(simspt_find_caller(RETURN_ADDRESS));
     if (!(flags & TFD_TIMER_ABSTIME) && !interval && length)
         length = simspt_nanoseconds(&value->it_value);
-    note_set(interval ? TIMER_PERIODIC : TIMER_OF_LOOP, (uint64_t)file, caller, now, length, interval);
+    enum timer_kind kind = interval ? TIMER_PERIODIC : TIMER_OF_LOOP;
+    note_set(kind, (uint64_t)file, caller, now, length, interval);
     simspt_self.depth--;
     errno = saved_errno;
     return failed;

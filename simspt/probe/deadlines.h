@@ -4,7 +4,7 @@
 #include "probe.h"
 
 enum deadline_record {
-    RECORD_TIMER_SET = 90, /* its key, the caller, when, for how long, its series; kind: timer_kind */
+    RECORD_TIMER_SET = 90, /* key, caller, when, for how long, series; kind: a timer_kind */
     RECORD_TIMER_DUE = 91, /* its key, the wait's beginning and end, and how many ticks came */
     RECORD_CLOCK_READS = 92, /* up to five times */
 };

@@ -162,7 +162,8 @@ static void copy_string(char *into, size_t size, void *string)
 static bool is_of_library(const char *file)
 {
     static const char *const WRAPPING[] = {"threading.py", "queue.py", "_base.py"};
-    return simspt_is_among(basename(file), WRAPPING, COUNT_OF(WRAPPING)) || strstr(file, "/asyncio/");
+    return simspt_is_among(basename(file), WRAPPING, COUNT_OF(WRAPPING))
+        || strstr(file, "/asyncio/");
 }
 
 static struct entry *calling_line(void *frame)

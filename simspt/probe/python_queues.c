@@ -163,9 +163,10 @@ static long length_of(void *items)
 static long number_of_result(const struct watched *method, void *arguments)
 {
     void *iterator = argument(arguments, 0), *number = argument(arguments, 1);
+    long come = count_in(iterator, "_index");
     if (method->role == TAKE_NEXT)
-        return count_in(iterator, "_index") - length_of(simspt_python_attribute(iterator, "_items"));
-    if (!number || strstr(method->type, "Unordered")) return count_in(iterator, "_index");
+        return come - length_of(simspt_python_attribute(iterator, "_items"));
+    if (!number || strstr(method->type, "Unordered")) return come;
     long given = py.PyLong_AsLong(number);
     if (given < 0) py.PyErr_Clear();
     return given;

@@ -1,4 +1,4 @@
-/* The timers of asyncio. Its loop sleeps only until the next, so the sleeps alone do not show them. */
+/* The timers of asyncio. Its loop sleeps only until the next, so sleeps alone do not show them. */
 #include "deadlines.h"
 
 #include "python.h"

@@ -59,9 +59,10 @@
 /* In nanoseconds, or negative for ever. */
 #define MS (ms * INT64_C(1000000))
 #define SPEC (time ? (int64_t)simspt_nanoseconds(time) : -1)
-#define VAL (time ? (int64_t)((uint64_t)time->tv_sec * 1000000 + (uint64_t)time->tv_usec) * 1000 : -1)
+#define VAL \
+    (time ? (int64_t)((uint64_t)time->tv_sec * 1000000 + (uint64_t)time->tv_usec) * 1000 : -1)
 
-/* X(name, what it is recorded as, parameters, arguments, whether it is more than a sleep, time-out) */
+/* X(name, its recorded name, parameters, arguments, whether it is more than a sleep, time-out) */
 #define EACH_POLL(X)                                                                              \
     X(poll, poll, (struct pollfd *files, nfds_t count, int ms), (files, count, ms), count, MS)    \
     X(__poll_chk, poll, (struct pollfd *files, nfds_t count, int ms, size_t room),                \
