@@ -14,7 +14,8 @@ from simspt.support.arrays import NONE, Array, ranges, starts_run
 _SPELL, _WOKEN, _BORN, _MOVED = 45, 46, 47, 58
 _SWITCHED, _SAMPLED = 0, 2
 _WORDS = "since", "until", "runnable", "blocked", "reads"
-_RECORD = np.dtype([("type", "u1"), ("kind", "u1"), ("rest", "V6"), *((n, "i8") for n in _WORDS)])
+_HEAD = ("type", "u1"), ("kind", "u1"), ("flags", "V2"), ("resuming", "u4")
+_RECORD = np.dtype([*_HEAD, *((name, "i8") for name in _WORDS)])
 # Work that reads the clock this often runs until a deadline.
 _MANY_READS, _MOST_NS_A_READ = 6, 5_000.0
 _AT_ONCE_NS = 20_000.0
@@ -118,13 +119,16 @@ def off_core(trace: Trace, *, of_any_kind: bool = False) -> _OffCore:
     late = np.bincount(window, records["since"] * ~is_spell)
     woken = blocked * np.minimum(late / np.maximum(np.bincount(window, blocked), 1), 1)[window]
     shift = trace.thread_shift[thread]
+    in_sample = (records["until"] - records["since"]) * (records["kind"] == _SAMPLED)
+    # Before a woken thread goes on, its timer is started again and the probe notes the switch.
+    resuming = np.minimum(records["resuming"], blocked - woken)
     spells = _OffCore(
         thread=thread,
         since=(records["since"] + shift).astype(float),
         until=(records["until"] + shift).astype(float),
         runnable=records["runnable"] + woken,
         blocked=blocked - woken,
-        sampling=(records["until"] - records["since"]) * (records["kind"] == _SAMPLED),
+        sampling=in_sample + resuming,
         reads=records["reads"],
     )
     return spells.take(is_spell & (of_any_kind | (records["kind"] == _SWITCHED)))

@@ -11,8 +11,8 @@ from simspt.engine.lower.builder import LoweredRun
 from simspt.engine.lower.pools import leaves_thread
 from simspt.engine.run import run_loop
 from simspt.graph.graph import Graph
-from simspt.graph.pools import rearranged
-from simspt.graph.tables import Threads, Workers
+from simspt.graph.pools import rearranged, without_masters_messages
+from simspt.graph.tables import Threads
 from simspt.kernels.dag import Role, TaskDag
 from simspt.kernels.passes import TaskTimes, accumulate, freeze, hear_all, inherit
 from simspt.support.arrays import NONE, Array, lookup
@@ -81,8 +81,10 @@ class Timeline:
         crew, recorded = self.lowered.crew, graph.workers
         is_own = crew.thread < len(graph.threads)
         resumes = np.where(is_own, recorded.resumes[crew.like], NONE)
-        workers = Workers(recorded.pool[crew.like], thread[crew.thread], resumes)
-        return rearranged(graph, self.threads, ops, self.sequence, workers)
+        workers = replace(recorded.take(crew.like), thread=thread[crew.thread], resumes=resumes)
+        return rearranged(
+            without_masters_messages(graph), self.threads, ops, self.sequence, workers
+        )
 
     @property
     def dag(self) -> TaskDag:

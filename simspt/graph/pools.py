@@ -59,6 +59,25 @@ def with_pools(graph: Graph, pools: Pools, takes: Takes, staying: Array | None =
     )
 
 
+def in_masters_job(graph: Graph) -> Array:
+    """By operation: whether it lies in a job that its pool's master ran."""
+    masters, thread = graph.workers.take(graph.workers.polls > 0), np.full(len(graph.pools), NONE)
+    thread[masters.pool] = masters.thread
+    return np.asarray(lookup(thread[graph.jobs.pool], graph.ops.job) == graph.ops.thread)
+
+
+def without_masters_messages(graph: Graph) -> Graph:
+    """Once a working master's jobs have moved, its calls no longer say whom it served."""
+    if not graph.workers.polls.any():
+        return graph
+    sends, receives, serves = graph.sends, graph.receives, in_masters_job(graph)
+    gone = serves[sends.post]
+    gone[receives.send[lookup(serves, receives.done, False) & (receives.send != NONE)]] = True
+    receives = receives.take(~lookup(gone, receives.send, False))
+    receives = renumber(receives, np.cumsum(~gone) - 1, "sends")
+    return replace(graph, sends=sends.take(~gone), receives=receives)
+
+
 def pool_names(graph: Graph) -> list[str]:
     """They are the same in every recording of a program."""
     sites = graph.pools.site.tolist()

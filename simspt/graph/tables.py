@@ -251,6 +251,8 @@ class Workers(Table):
     pool: Array = column(np.int32, refers_to="pools")
     thread: Array = column(np.int32, refers_to="threads")
     resumes: Array = column(np.int32, NONE, "ops")  # Its first operation after the pool.
+    # Above 0 for a master: between its own jobs, it answers a request after so many polls.
+    polls: Array = column(np.uint8, 0, tier=Tier.ESSENTIAL)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 from simspt.kernels.dag import ROW, Locks, Role, TaskDag, WorkerPools
 from simspt.kernels.jit import step
 from simspt.kernels.loop_state import TASK_BITS, LoopState, hear, need, start
-from simspt.kernels.pools import Dealer, can_deal, next_task
+from simspt.kernels.pools import Dealer, can_deal, come_free, next_task
 from simspt.kernels.queues import Lines, join, leave, meld, push
 from simspt.kernels.sleeping import Dormitory, take_or_sleep, wake_next
 from simspt.kernels.switching import go_on_or_switch
@@ -114,7 +114,7 @@ def _deal(state: LoopState, arbiters: Arbiters, task: int, row: int) -> None:
     else:
         worker = row if role == Role.ENLIST else dealer.worker[row]
         pool = pools.worker_pool[worker]
-        join(dealer.free, pool, worker)
+        come_free(dealer, pools, pool, worker)
     while can_deal(dealer, pool):
         chosen = next_task(dealer, pools, state.cost_class, pool)
         if state.role[chosen] == Role.JOB:

@@ -95,12 +95,17 @@ class Flows(NamedTuple):
 
 
 class WorkerPools(NamedTuple):
-    """A free worker is dismissed once all the jobs of its pool have started."""
+    """A free worker is dismissed once all the jobs of its pool have started.
+
+    One of a pool's workers may be its master. While that is busy, another is free only once
+    the master has come free `polls` times since, or has been dismissed.
+    """
 
     worker_pool: Array = _none()
     dismissal: Array = _none()  # By worker: a task that waits for that.
     job_pool: Array = _none()
     start: Array = _none()  # By job: its JOB task.
+    polls: Array = _none()  # By worker: 1 or 2 for a master, and otherwise 0.
     # Where workers differ, each adds its `shift` to the cost classes of its jobs' `work`.
     shift: Array = _none()
     work_start: Array = _none(1, dtype=np.int64)

@@ -181,7 +181,7 @@ def freeze(dag: TaskDag, costs: Costs, outcome: Outcome) -> tuple[TaskDag, Array
         (behind[FIRST], users, 0),
         (behind[SECOND], users, 0),
         *_match_edges(dag, outcome.partner),
-        *_pool_edges(dag, order[role >= Role.ENLIST], outcome.worker),
+        *_pool_edges(dag, order, order[role >= Role.ENLIST], outcome.worker),
     ]
     if len(dag.locks.lock):
         lockers = order[(role == Role.ACQUIRE) | (role == Role.RELEASE)]
@@ -212,18 +212,39 @@ def _match_edges(dag: TaskDag, partner: Array) -> list[EdgeBlock]:
     ]
 
 
-def _pool_edges(dag: TaskDag, steps: Array, worker_of_job: Array) -> list[EdgeBlock]:
+def _pool_edges(dag: TaskDag, order: Array, steps: Array, worker_of_job: Array) -> list[EdgeBlock]:
     """Each worker's `steps` follow each other, and its dismissal also the last job's start."""
     pools, role, row = dag.pools, dag.role[steps], dag.needs[steps, ROW]
     worker, of_job = row.copy(), role != Role.ENLIST
     worker[of_job] = worker_of_job[row[of_job]]
     last_start = np.full(pools.pools, NONE)
     last_start[pools.job_pool[row[role == Role.JOB]]] = steps[role == Role.JOB]
+    answers = _answer_edges(dag, steps, worker, order) if pools.polls.any() else []
     by_worker = np.argsort(worker, kind="stable")
     steps, worker = steps[by_worker], worker[by_worker]
     is_last = np.diff(worker, append=NONE) != 0
     following = np.where(is_last, pools.dismissal[worker], np.roll(steps, -1))
-    return [(steps, following, 1), (last_start[pools.worker_pool], pools.dismissal, 1)]
+    return [(steps, following, 1), (last_start[pools.worker_pool], pools.dismissal, 1), *answers]
+
+
+def _answer_edges(dag: TaskDag, steps: Array, worker: Array, order: Array) -> list[EdgeBlock]:
+    """In a pool with a master, jobs and dismissals follow the step that last freed the master."""
+    pools = dag.pools
+    by_pool = np.argsort(pools.worker_pool[worker], kind="stable")
+    steps, worker = steps[by_pool], worker[by_pool]
+    pool, is_job = pools.worker_pool[worker], dag.role[steps] == Role.JOB
+    frees = (pools.polls[worker] > 0) & ~is_job
+    latest = np.maximum.accumulate(np.where(frees, np.arange(len(steps)), NONE))
+    is_answered = is_job & (lookup(pool, latest) == pool)
+    last = np.full(pools.pools, NONE)
+    last[pool[frees]] = steps[frees]
+    last, place = last[pools.worker_pool], np.zeros(dag.tasks, np.int32)
+    place[order] = np.arange(len(order))
+    asked = place[last] < place[pools.dismissal]
+    return [
+        (steps[latest[is_answered]], steps[is_answered], 1),
+        (last[asked], pools.dismissal[asked], 1),
+    ]
 
 
 @kernel

@@ -24,6 +24,7 @@ enum {
     OTHER_CLOCK_NS = 1000000,
     LEAST_STOLEN_NS = 60000, /* A sample between the readings of two clocks takes less. */
     ERROR_OF_SPELL_NS = 5000,
+    LONGEST_LOOK_NS = 50000, /* One that takes longer has lost its core. */
     BRIEF_LIFE_NS = 4000000, /* A ring would cost a process that ends so soon too much. */
 };
 
@@ -43,6 +44,7 @@ static THREAD_LOCAL struct watch {
     long blocks;
     int core;
     struct record *last; /* A spell that the next may join, until the buffer is flushed. */
+    struct record *sleep; /* The latest spell, if the thread was blocked in it. Likewise. */
     uint64_t flushed;
 } watch;
 
@@ -91,8 +93,10 @@ static void note_spell(uint64_t from, uint64_t until, uint64_t runnable, uint64_
     struct record spell = {
         RECORD_SPELL, SWITCHED, .word = {from, until, runnable, blocked, reads_of_wall_clock()},
     };
+    if (blocked) spell.count = (uint32_t)simspt_cost_of_resuming();
     last = simspt_note(&spell);
     watch.last = blocked ? NULL : last;
+    watch.sleep = blocked ? last : NULL;
     if (last) watch.flushed = self->buffer->flushed;
 }
 
@@ -174,6 +178,12 @@ static void note_core(uint64_t now)
     if (core != watch.core) simspt_detail(RECORD_CORE, 0, (uint64_t)(watch.core = core), now, 0);
 }
 
+/* A thread that makes no call for long may have moved meanwhile. */
+void simspt_look_for_move(uint64_t now)
+{
+    if (simspt_self.watches_core && watch.ring && watch.process == *process) note_core(now);
+}
+
 static void open_ring(void);
 
 bool simspt_look_at_core(uint64_t since, uint64_t now)
@@ -193,6 +203,7 @@ bool simspt_look_at_core(uint64_t since, uint64_t now)
     if (watch.ring ? head == watch.ring->data_tail : now < watch.seen + READ_AFTER_NS) return false;
     int saved_errno = errno;
     if (!simspt_self.polling) watch.last = NULL; /* Each burst and each call has its own. */
+    watch.sleep = NULL;
     if (!watch.ring || !note_switches(head)) {
         note_sums(since, now);
     } else if (watch.blocked > READ_AFTER_NS) {
@@ -200,6 +211,8 @@ bool simspt_look_at_core(uint64_t since, uint64_t now)
         watch.blocked = 0;
     }
     note_core(now);
+    if (watch.sleep && simspt_self.buffer->flushed == watch.flushed)
+        watch.sleep->count += (uint32_t)least_of(simspt_now() - now, LONGEST_LOOK_NS);
     errno = saved_errno;
     return true;
 }

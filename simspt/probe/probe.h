@@ -162,6 +162,8 @@ void simspt_watch_core(void); /* As a thread begins, also in a forked child. */
 void simspt_stop_watching_core(void);
 /* As a burst or a call ends. Returns whether there was anything to do. */
 bool simspt_look_at_core(uint64_t since, uint64_t now);
+void simspt_look_for_move(uint64_t now);
+uint64_t simspt_cost_of_resuming(void);
 enum { LONG_STRETCH_NS = 200000 }; /* A hypervisor may have made such a burst or call long. */
 void simspt_look_for_stolen_time(uint64_t since, uint64_t now); /* After looking at the core. */
 void simspt_note_sample_in_call(uint64_t start, uint64_t end);

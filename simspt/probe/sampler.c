@@ -6,7 +6,9 @@
  *
  * The task clock fires at a random moment of each period, so that it cannot keep step with a loop.
  * Periods grow as a thread's samples add up, so short runs have enough and long ones pay little.
- * They grow sooner and further where an interrupt is dear, as in some virtual machines. */
+ * They grow sooner and further where an interrupt is dear, as in some virtual machines. There it
+ * is also dear to stop and start the task clock at each switch, so a thread that keeps switching
+ * goes over to the CPU-time timer. */
 #include "usage.h"
 
 #include <errno.h>
@@ -30,6 +32,7 @@ enum {
     USUAL_PERIODS = 2,    /* The period after that many, in shortest ones, */
     MOST_PERIODS = 4,     /* and the longest. */
     COSTS_A_PERIOD = 50,  /* Samples may take one part in so many of the time. */
+    REVIEW_NS = 50000000, /* So often the cost of switches is looked at. */
     LEAST_GAP_NS = 40000, /* The timer repeats its last gap while the thread is in the kernel. */
     LONG_GAP_PERIODS = 8,
     LONGEST_INTERRUPT_NS = 50000,
@@ -53,6 +56,9 @@ static __thread struct sampler {
     uint64_t late;   /* How long the last interrupt took to reach the handler. */
     uint64_t setting; /* How long it last took to set the timer. */
     uint64_t cost;    /* Of all samples so far. */
+    uint64_t reviewed;
+    long switches;    /* Until then. */
+    bool rests;       /* The task clock is open, but off. */
     bool sleeps;      /* The time since the last sample will be charged to a sleep. */
     bool looks_again; /* The coming sample is an extra one, and stands for no time. */
 } sampler __attribute__((tls_model("initial-exec")));
@@ -137,10 +143,15 @@ static void fire_after(uint64_t gap)
     if (took < SECOND_LOOK_NS) sampler.setting = took;
 }
 
+static bool has_had_enough(void)
+{
+    return sampler.fired > (simspt_spares_samples ? FEW_SAMPLES : FIRST_SAMPLES);
+}
+
 static uint64_t next_period(void)
 {
     uint64_t taken = sampler.fired++, periods = taken < MANY_SAMPLES ? 1 : USUAL_PERIODS;
-    if (taken >= (simspt_spares_samples ? FEW_SAMPLES : FIRST_SAMPLES)) {
+    if (has_had_enough()) {
         uint64_t costs = COSTS_A_PERIOD * (1 + simspt_spares_samples);
         uint64_t affordable = 1 + costs * (sampler.cost / taken) / simspt_sample_period;
         if (affordable > periods) periods = affordable < MOST_PERIODS ? affordable : MOST_PERIODS;
@@ -159,6 +170,36 @@ static void draw_next_sample(void)
     if (gap < LEAST_GAP_NS) gap = LEAST_GAP_NS;
     sampler.rest = sampler.rest + sampler.period > gap ? sampler.rest + sampler.period - gap : 0;
     fire_after(gap);
+}
+
+/* Setting the timer stops and starts it, and a thread that gets a core does half of that. */
+uint64_t simspt_cost_of_resuming(void)
+{
+    return sampler.source == TASK_CLOCK ? sampler.setting / 2 : 0;
+}
+
+static bool has_own_handle(void)
+{
+    /* The program may have closed the descriptor, and its number may now be a file's. */
+    return fcntl(sampler.handle, F_GETSIG) == SAMPLE_SIGNAL;
+}
+
+static void review_switches(uint64_t now)
+{
+    bool may_rest = is_steered() && sampler.has_ticks && !sampler.looks_again && has_had_enough();
+    if (!(may_rest || sampler.rests) || now < sampler.reviewed + REVIEW_NS) return;
+    long switches = sampler.usage.ru_nvcsw + sampler.usage.ru_nivcsw;
+    uint64_t cost = (uint64_t)(switches - sampler.switches) * sampler.setting;
+    bool is_dear = COSTS_A_PERIOD * (1 + sampler.rests) * cost > now - sampler.reviewed;
+    sampler.reviewed = now, sampler.switches = switches;
+    if (is_dear == sampler.rests || !has_own_handle()) return;
+    if (ioctl(sampler.handle, is_dear ? PERF_EVENT_IOC_DISABLE : PERF_EVENT_IOC_ENABLE, 0)) return;
+    sampler.rests = is_dear;
+    sampler.source = is_dear ? CPU_TIMER : TASK_CLOCK;
+    sampler.period = simspt_sample_period;
+    sampler.due = sampler.rest = 0;
+    simspt_sample_due = UINT64_MAX;
+    draw_next_sample();
 }
 
 /* Most of a sample's cost. One that is far later than that came to a thread which had not run. */
@@ -206,6 +247,7 @@ static void take_sample(const siginfo_t *info, void *context, enum sample_kind k
     uint64_t began = on_burst_clock(now);
     simspt_end_count(now);
     account_for_gap(now, sampler.source == CPU_TIMER ? sample_weight(info) : simspt_take_missed());
+    simspt_look_for_move(now);
     uint64_t next_look = simspt_on_sample ? 0 : simspt_look_for_spin(context, is_steered());
     uint64_t weight = sample_weight(info);
     struct sampled_stack stack = simspt_on_sample ? (struct sampled_stack){0}
@@ -257,6 +299,7 @@ static void on_signal(const siginfo_t *info, void *context)
         self->lost_at = now;
     } else {
         take_sample(info, context, kind, now, late);
+        review_switches(now);
     }
     sampler.cost += late + simspt_now() - now;
     self->depth--;
@@ -362,6 +405,8 @@ void simspt_start_sampling(void)
     uint64_t usual = simspt_sample_period * (simspt_on_sample ? 1 : USUAL_PERIODS);
     simspt_long_gap = LONG_GAP_PERIODS * usual;
     sampler.period = simspt_sample_period;
+    sampler.reviewed = simspt_now();
+    sampler.switches = sampler.usage.ru_nvcsw + sampler.usage.ru_nivcsw;
     sampler.random = simspt_now() ^ (uint64_t)thread << 32;
     if (!getenv("SIMSPT_NO_PERF") && start_task_clock(thread)) sampler.source = TASK_CLOCK;
     else if (start_cpu_timer(thread)) sampler.source = CPU_TIMER;
@@ -378,11 +423,9 @@ void simspt_stop_sampling(void)
 
 void simspt_forget_sampler(void)
 {
-    /* The program may have closed the descriptor, and its number may now be a file's. */
-    if (sampler.source == TASK_CLOCK && fcntl(sampler.handle, F_GETSIG) == SAMPLE_SIGNAL)
-        close(sampler.handle);
+    if ((sampler.source == TASK_CLOCK || sampler.rests) && has_own_handle()) close(sampler.handle);
     simspt_close_counters();
     simspt_sample_due = UINT64_MAX;
-    sampler.has_ticks = false;
+    sampler.has_ticks = sampler.rests = false;
     sampler.source = NO_TIMER;
 }

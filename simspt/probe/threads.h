@@ -46,6 +46,7 @@ enum thread_record {
     RECORD_PIECE = 42, /* The thread goes on with the task in the third word, or 0 for its own. */
     RECORD_CHUNK = 43, /* kind: a chunk_answer; then the loop, its place, and the chunks merged */
     RECORD_TURN = 44,  /* kind: whether it passes an ordered loop's token on; words as in CHUNK */
+    /* Its count is what the probe added to the waking of a blocked thread. */
     RECORD_SPELL = 45, /* off the core: from, until, runnable, blocked, reads of the clock */
     RECORD_WOKEN = 46, /* What was runnable, of the time blocked since the last of these. */
     RECORD_BORN = 47,  /* How long the thread waited for a core before it was watched. */

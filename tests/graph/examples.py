@@ -100,7 +100,7 @@ def every_column():
             is_loop=[False, True, False],
         ),
         pools=tables.Pools(kind=tables.PoolKind.TASKS, site=[1], in_doubt=True, is_likely=False),
-        workers=tables.Workers(pool=0, thread=[0, 2], resumes=[2, -1]),
+        workers=tables.Workers(pool=0, thread=[0, 2], resumes=[2, -1], polls=[2, 0]),
         jobs=tables.Jobs(pool=[0, 0]),
         communicators=tables.CommunicatorRanks(
             comm=[3, 3, 4, 4], rank=[1, 0, 0, 1], second_group=[False, False, False, True]

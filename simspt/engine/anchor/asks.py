@@ -147,21 +147,28 @@ def _last_locks(graph: Graph) -> tuple[Array, Array]:
 
 def of_a_master(graph: Graph) -> Asks | None:
     """A rank that takes whichever request comes first, and answers its sender."""
-    if len(graph.threads) < 3 or not first_come(graph, graph.receives).any():
+    if len(graph.threads) < 3 or not (is_request := first_come(graph, graph.receives)).any():
         return None
+    asks = answered_asks(graph, is_request)
+    masters = graph.ops.thread[asks.turn.astype(int)]
+    return asks._replace(in_doubt=_works_between_polls(graph, masters))
+
+
+def answered_asks(graph: Graph, is_request: Array) -> Asks:
+    """`is_request` goes by receive. An ask's `turn` is the operation that sent its answer."""
     ops, sends = graph.ops, graph.sends
-    receives = graph.receives.take((graph.receives.send != NONE) & (graph.receives.done != NONE))
+    is_whole = (graph.receives.send != NONE) & (graph.receives.done != NONE)
+    receives, requests = (graph.receives.take(is_whole & each) for each in (True, is_request))
     asking = np.where(receives.probe == NONE, receives.done, receives.probe)
     sent = sends.post[receives.send]
-    answered = among(len(sends), _replies(graph, receives))[receives.send]
+    answered = among(len(sends), _replies(graph, requests))[receives.send]
     # The first jobs come unasked, and so may the word to stop, but at the same call.
     queue, _ = group_ids(ops.thread[sent], sends.comm[receives.send])
     opens = _opens_reply(graph, asking, queue)
     place, _ = group_ids(queue, ops.site[asking])
     chosen = (np.bincount(place, answered & opens) > 0)[place] & opens
     keys = ops.thread[sent[chosen]], sends.comm[receives.send[chosen]]
-    asks = Asks.of(asking[chosen], keys, sent[chosen], _rank_phases(graph))
-    return asks._replace(in_doubt=_works_between_polls(graph, ops.thread[sent[chosen]]))
+    return Asks.of(asking[chosen], keys, sent[chosen], _rank_phases(graph))
 
 
 def _works_between_polls(graph: Graph, masters: Array) -> bool:
@@ -173,10 +180,9 @@ def _works_between_polls(graph: Graph, masters: Array) -> bool:
     return bool((between[masters] > _OWN_JOBS * work.max()).any())
 
 
-def _replies(graph: Graph, receives: Receives) -> Array:
-    """The sends that go to the sender of the last message that their thread took first-come."""
+def _replies(graph: Graph, requests: Receives) -> Array:
+    """The sends that go to the sender of the last request that their thread took."""
     ops, sends = graph.ops, graph.sends
-    requests = receives.take(first_come(graph, receives))
     if not len(requests):
         return np.zeros(0, int)
     heard = np.sort(requests.done)

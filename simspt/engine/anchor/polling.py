@@ -8,6 +8,7 @@ from simspt.engine.anchor.loops import PollingLoops
 from simspt.engine.anchor.readings import Doubt, Judge, is_notable
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
+from simspt.graph.pools import in_masters_job
 from simspt.graph.tables import EdgeKind, Edges, OpKind
 from simspt.support.arrays import NONE, Array, among, group_ids, lookup, median_by, starts_run
 
@@ -20,6 +21,8 @@ _LONGEST_LAG = 2  # Turns. One poll takes a message in, and with some libraries 
 
 def with_settled_polls(graph: Graph, judge: Judge) -> Graph:
     polls = lookup(sites_that(Trait.POLLS, graph.sites), graph.ops.site, False)
+    if graph.workers.polls.any():
+        polls &= ~in_masters_job(graph)
     if not graph.ordered or not polls.any():
         return graph
     loops = PollingLoops(graph, polls)

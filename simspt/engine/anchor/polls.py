@@ -1,5 +1,6 @@
-"""The single polls behind a merged one, in which a computing rank serves one-sided calls."""
+"""The single polls behind a merged one, in which a computing rank serves others."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.draft import renumber
 from simspt.graph.graph import Graph
-from simspt.support.arrays import NONE, Array, group_ids, lookup, ranges
+from simspt.support.arrays import NONE, Array, group_ids, lookup, position_in_group, ranges
 
 _SHORTEST_TURN_NS = 10_000.0
 _MOST_POLLS = 500_000
@@ -23,14 +24,50 @@ def with_single_polls(graph: Graph) -> Graph:
     merged &= np.isin(graph.op_rank, targets)
     shortest = max(_SHORTEST_TURN_NS, ops.work[merged].sum() / _MOST_POLLS)
     count = np.where(merged, np.minimum(ops.visits, ops.work // shortest).clip(1), 1).astype(int)
+    return _taken_apart(graph, count, _poll_ends)
+
+
+def with_equal_turns(graph: Graph, count: Array) -> Graph:
+    """Each operation becomes `count` equal ones, which share its samples and its times."""
     if (count == 1).all():
         return graph
+    single, first = _taken_apart(graph, count, _even_ends), np.cumsum(count) - count
+    samples, times = graph.samples, graph.cpu_times
+    samples = samples.take(np.lexsort((samples.place, samples.op)))
+    copies = np.where(count[samples.op] > 1, samples.count, 1)
+    samples = samples.take(np.repeat(np.arange(len(samples)), copies))
+    op, is_shared = samples.op, count[samples.op] > 1
+    turn = (position_in_group(op) + 0.5) * count[op] // np.bincount(op)[op]
+    samples = replace(
+        samples,
+        op=first[op] + turn.astype(int),
+        count=np.where(is_shared, 1, samples.count),
+        place=np.where(is_shared, np.nan, samples.place),
+        taken=np.where(is_shared, 0, samples.taken),
+    )
+    copies = np.where(times.in_call, 1, count[times.op])
+    op = ranges((first + count)[times.op] - copies, copies)
+    times, copies = times.take(np.repeat(np.arange(len(times)), copies)), copies.repeat(copies)
+    shares = {name: getattr(times, name) / copies for name in ("running", "runnable", "blocked")}
+    return replace(single, samples=samples, cpu_times=replace(times, op=op, **shares))
+
+
+def _even_ends(graph: Graph, split: Array, count: Array, last: Array, pieces: Array) -> Array:
+    of = np.repeat(split, count[split])
+    turn = (graph.ops.end - graph.work_start)[of] / count[of]
+    return np.asarray(graph.ops.end[of] - (last[of] - pieces) * turn)
+
+
+def _taken_apart(graph: Graph, count: Array, ends: Callable[..., Array]) -> Graph:
+    if (count == 1).all():
+        return graph
+    ops = graph.ops
     last, whole = np.cumsum(count) - 1, np.repeat(np.arange(len(ops)), count)
     split = np.flatnonzero(count > 1)
     pieces = ranges(last[split] - count[split] + 1, count[split])
     of = whole[pieces]
     columns = {name: values[whole] for name, values in ops.columns().items()}
-    end = _poll_ends(graph, split, count, last, pieces)
+    end = ends(graph, split, count, last, pieces)
     began = np.where(pieces == last[of] - count[of] + 1, graph.work_start[of], np.roll(end, 1))
     share = (end - began) / (ops.end - graph.work_start)[of]
     columns["end"][pieces], columns["work"][pieces] = end, ops.work[of] * share

@@ -9,6 +9,7 @@ from simspt.engine.anchor.asks import Asks, at_counters, at_mutexes, at_semaphor
 from simspt.engine.anchor.dealing import with_loose_ends
 from simspt.engine.anchor.event_loops import with_event_loops
 from simspt.engine.anchor.handlers import with_result_handlers
+from simspt.engine.anchor.masters import with_working_masters
 from simspt.engine.anchor.readings import Doubt, Judge
 from simspt.graph.graph import Graph
 from simspt.graph.pools import Takes, with_pools, without_pools
@@ -67,6 +68,7 @@ def with_inferred_pools(
     """
     if not graph.ordered:
         return graph
+    graph = with_working_masters(graph)
     for finder in range(len(_FINDERS)):
         if spells := _spells(graph, finder):
             graph = with_pools(graph, *spells.pools((signs or Spells.signs)(spells)))

@@ -22,6 +22,7 @@ class Doubt(Enum):
     POLLS = "whether the work between polls has to be done anyway"
     NAPS = "after which nap a loop that sleeps between polls would notice its message"
     POOLS = "whether work goes to whichever worker is free"
+    TASK_ORDER = "which of several available tasks would start first"
     TEAMS = "which work of an OpenMP team more threads would share"
     CORES = "whether a wait that spins gives up its core to a thread that has work"
     BALANCING = "whether threads that share cores would move to one that falls idle"

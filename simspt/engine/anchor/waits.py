@@ -14,11 +14,13 @@ from simspt.engine.anchor.leeway import with_settled_growth
 from simspt.engine.anchor.loaders import with_settled_loaders
 from simspt.engine.anchor.long_jobs import with_settled_jobs
 from simspt.engine.anchor.loops import FetchingLoops
+from simspt.engine.anchor.masters import with_settled_masters
 from simspt.engine.anchor.polling import with_settled_polls
 from simspt.engine.anchor.pools import with_settled_pools
 from simspt.engine.anchor.readings import Doubt, Judge, is_notable
 from simspt.engine.anchor.spin_locks import with_settled_spin_locks
 from simspt.engine.anchor.spins import with_settled_spins
+from simspt.engine.anchor.task_order import with_settled_task_order
 from simspt.engine.anchor.wait_loops import with_settled_wait_loops
 from simspt.graph.calls import READY_FLAG, Trait, sites_that
 from simspt.graph.graph import Graph
@@ -38,6 +40,7 @@ def _with_all_settled(graph: Graph, judge: Judge) -> Graph:
         with_settled_deadlines,
         _with_settled_edges,
         with_settled_absences,
+        with_settled_masters,
         with_settled_polls,
         _with_settled_fetches,
         _with_settled_syncs,
@@ -49,6 +52,7 @@ def _with_all_settled(graph: Graph, judge: Judge) -> Graph:
         with_settled_blocking,
         with_settled_jobs,
         with_settled_pools,
+        with_settled_task_order,
         with_settled_collectors,
         with_settled_futexes,
     ):

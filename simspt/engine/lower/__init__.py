@@ -36,6 +36,7 @@ _MODELLED = (
     "members.only_waits",
     "pools",
     "workers",
+    "workers.polls",
     "jobs",
     "stretches",
     "threads.kind",

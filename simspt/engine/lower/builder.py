@@ -43,6 +43,7 @@ class PoolLayout(NamedTuple):
     job_pool: Array
     start: Array
     done: Array
+    polls: Column = 0  # By worker, as in `WorkerPools`.
 
 
 class Crew(NamedTuple):
@@ -285,6 +286,7 @@ class DagBuilder:
             dismissal=_appended(known.dismissal, pools.dismissal),
             job_pool=_appended(known.job_pool, pools.job_pool + known.pools),
             start=_appended(known.start, pools.start),
+            polls=_appended(known.polls, np.broadcast_to(pools.polls, len(pools.enlist))),
         )
 
     def queues(self, count: int) -> int:

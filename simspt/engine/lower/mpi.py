@@ -31,7 +31,7 @@ from simspt.engine.lower.cores import SharedCores
 from simspt.engine.lower.links import Links, MpiLayout, lay_connections
 from simspt.engine.lower.messages import lay_interrupts, lay_messages
 from simspt.engine.lower.naps import lay_naps
-from simspt.engine.lower.pools import lay_pools, leaves_thread, within_jobs
+from simspt.engine.lower.pools import lay_pools, leaves_thread, past_masters, within_jobs
 from simspt.engine.lower.prefetching import lay_prefetching
 from simspt.engine.lower.remedies import ChangedCalls, moves_unaided
 from simspt.engine.lower.seams import lay_seams
@@ -179,12 +179,15 @@ class MpiLowering:
             messages = changed.progress(layout, messages)
         lay_processor_time(calls, self._messages, self._busy)
         lay_collectives(meetings, collectives)
+        calls, messages = past_masters(calls, messages) if deals else (calls, messages)
         lay_messages(calls, messages)
         lay_accesses(calls, self._accesses, layout.measured_on)
         lay_interrupts(layout, self._messages, interrupts)
         lay_connections(calls, self._contacts)
         held, needed = self._needed_calls.on(graph, self._source, machine)
-        builder.after_end(work[needed], calls.call[held])
+        builder.after_end(
+            np.where(calls.work[needed] == NONE, NONE, work[needed]), calls.call[held]
+        )
         if links:
             links.finish()
         crew = lay_pools(layout) if deals else None

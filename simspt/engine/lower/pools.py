@@ -9,6 +9,7 @@ from simspt.engine.anchor.teams import rescaled_pools
 from simspt.engine.lower.builder import Crew, PoolLayout
 from simspt.engine.lower.links import MpiLayout
 from simspt.graph.graph import Graph
+from simspt.graph.pools import in_masters_job
 from simspt.graph.tables import EdgeKind, PoolKind
 from simspt.kernels.dag import FIXED
 from simspt.support.arrays import NONE, Array, group_ids, lookup, position_in_group, ranges
@@ -41,6 +42,32 @@ def within_jobs(graph: Graph, messages: MatchedMessages) -> MatchedMessages:
     )
 
 
+def past_masters(layout: MpiLayout, messages: MatchedMessages) -> tuple[MpiLayout, MatchedMessages]:
+    """A pool settles when its working master answers, so no message waits for that one's calls.
+
+    An answer leaves as its job starts.
+    """
+    graph, sends, receives = layout.graph, messages.sends, messages.receives
+    if not graph.workers.polls.any():
+        return layout, messages
+    serves = in_masters_job(graph)
+    work, call = layout.work.copy(), layout.call.copy()
+    work[np.flatnonzero(serves)] = call[np.flatnonzero(serves)] = NONE
+    answers = serves[sends.post]
+    job = lookup(graph.ops.job, receives.done[answers])
+    work[sends.post[answers]] = lookup(layout.work[graph.job_ops[0]], job)
+    # No wildcard may take a request that the pool has answered.
+    is_answered = lookup(serves, receives.done, False)
+    private = max(sends.comm.max(), receives.comm.max()) + 1
+    sends = replace(sends, comm=np.where(is_answered, private, sends.comm))
+    receives = replace(
+        receives,
+        comm=np.where(is_answered, private, receives.comm),
+        any_source=receives.any_source & ~is_answered,
+    )
+    return replace(layout, work=work, call=call), replace(messages, sends=sends, receives=receives)
+
+
 def lay_pools(layout: MpiLayout) -> Crew:
     graph, builder, work, call = layout.graph, layout.builder, layout.work, layout.call
     first, last = graph.job_ops
@@ -58,9 +85,8 @@ def lay_pools(layout: MpiLayout) -> Crew:
     builder.after_end(joins, resumes)  # All that holds back a thread which `threads` leaves out.
     ends = resumes[like] == NONE  # The window closes on it.
     builder.finishing(dismissal[ends], crew.rank[ends])
-    builder.add_pools(
-        PoolLayout(graph.workers.pool[like], enlist, dismissal, graph.jobs.pool, start, done)
-    )
+    pool, polls = graph.workers.pool[like], graph.workers.polls[like]
+    builder.add_pools(PoolLayout(pool, enlist, dismissal, graph.jobs.pool, start, done, polls))
     return crew
 
 

@@ -49,7 +49,7 @@ class SimpyModel:
         self.waking: dict[int, float] = {}  # By release.
         self.free_since: dict[int, float] = {}  # By acquire that slept.
         self.mailboxes = _mailboxes(self.env, dag)
-        self.pools = [WorkerStore(self.env) for _ in range(dag.pools.pools)]
+        self.pools = [WorkerStore(self.env, dag.pools, pool) for pool in range(dag.pools.pools)]
         self.links = [FairLinks(self.env, dag.flows.capacity) for _ in range(dag.flows.domains)]
         self.occupants: dict[int, tuple[FairLinks, Flow]] = {}
         self.admission: dict[int, Callable[[int], Process]] = {
@@ -179,7 +179,7 @@ class SimpyModel:
     def enlist(self, task: int) -> Process:
         worker = self.dag.needs[task, ROW]
         yield self.dispatcher.turn(task)
-        self.pools[self.dag.pools.worker_pool[worker]].put(worker)
+        self.pools[self.dag.pools.worker_pool[worker]].come_free(worker)
 
     def start_job(self, task: int) -> Process:
         job, pools = self.dag.needs[task, ROW], self.dag.pools
@@ -193,7 +193,7 @@ class SimpyModel:
     def end_job(self, task: int) -> Process:
         job = self.dag.needs[task, ROW]
         yield self.dispatcher.turn(task)
-        self.pools[self.dag.pools.job_pool[job]].put(self.worker[job])
+        self.pools[self.dag.pools.job_pool[job]].come_free(self.worker[job])
 
     def _dismiss(self, pool: int) -> Process:
         pools = self.dag.pools

@@ -10,7 +10,7 @@ import simpy
 from simpy.resources.resource import SortedQueue
 from simpy.resources.store import StoreGet
 
-from simspt.kernels.dag import FIRST, LAST, LINGER, Role, TaskDag
+from simspt.kernels.dag import FIRST, LAST, LINGER, Role, TaskDag, WorkerPools
 from simspt.kernels.sharing import TOLERANCE
 from simspt.support.arrays import NONE, Array
 
@@ -224,8 +224,38 @@ class WorkerStore(simpy.Store):
 
     GetQueue = SortedQueue
 
+    def __init__(self, env: simpy.Environment, pools: WorkerPools, pool: int) -> None:
+        super().__init__(env)
+        self._polls, self._jobs = pools.polls, len(pools.start)
+        self._master_is_busy = bool(pools.polls[pools.worker_pool == pool].any())
+        self._asking: dict[int, int] = {}  # How often the master has polled since.
+
     def for_job(self, job: int) -> StoreGet:
-        return _JobRequest(self, job)
+        """Beyond the last job, it is a dismissal."""
+        request = _JobRequest(self, job)
+        request.callbacks.append(lambda _: self._take(request.value, job))
+        return request
+
+    def come_free(self, worker: int) -> None:
+        if polls := self._polls[worker]:
+            self._master_is_busy = False
+            self._asking = {asker: seen + 1 for asker, seen in self._asking.items()}
+            self._answer(polls)
+        if self._master_is_busy:
+            self._asking[worker] = 0
+        else:
+            self.put(worker)
+
+    def _take(self, worker: Any, job: int) -> None:
+        if self._polls[worker]:
+            self._master_is_busy = job < self._jobs
+            if not self._master_is_busy:
+                self._answer(0)
+
+    def _answer(self, polls: int) -> None:
+        for asker in [asker for asker, seen in self._asking.items() if seen >= polls]:
+            del self._asking[asker]
+            self.put(asker)
 
 
 class _JobRequest(StoreGet):
