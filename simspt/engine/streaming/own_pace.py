@@ -18,7 +18,7 @@ from simspt.kernels.dag import Costs
 from simspt.kernels.strand_loop import Braid, run_strands
 from simspt.support.arrays import NONE, Array
 from simspt.support.errors import StalledError
-from simspt.support.memory import reserve
+from simspt.support.memory import give_back_memory, reserve
 from simspt.support.progress import stage
 
 
@@ -77,6 +77,7 @@ def at_own_pace(
             reserve(4 * priced[-1].costs.scale.nbytes, "Pricing the work that remedies move")
             del player
         chosen.append(places)
+    give_back_memory()  # What making the parts has left, before the steps take their place.
     steps, give_back = file.shelf.mapped()
 
     @cache
