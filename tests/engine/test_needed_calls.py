@@ -86,12 +86,16 @@ def test_a_call_that_waited_only_once_may_have_been_stalled():
     assert (likely, most) == pytest.approx((1000, 1000), abs=25)
 
 
+def alternating(step):
+    return [{"short": 1000}, {"long": 1500}][:: 1 - 2 * (step % 2)]
+
+
 @pytest.mark.parametrize("blocks", [True, False])
 def test_the_first_rank_of_a_scan_may_wait_for_the_next(blocks):
     """The ranks take turns at being slow, so only a scan that blocks keeps them in step."""
     run = Recording()
     for step in range(STEPS):
-        work = [{"short": 1000}, {"long": 1500}][:: 1 - 2 * (step % 2)]
+        work = alternating(step)
         come = [now + sum(each.values()) for now, each in zip(run.now, work, strict=True)]
         first = run.call(0, "Scan", come[1] * blocks, **work[0])
         run.collective("SCAN", 2000, [first, run.call(1, "Scan", come[0], **work[1])])
@@ -171,3 +175,66 @@ def test_a_message_on_a_slow_link_is_late_by_itself():
     slow = simspt.Machine(latency="1us", bandwidth="125MB/s", eager_limit="1MB")
     result = simspt.predict(run.graph(), speedup={"produce": "50%"}, source_machine=slow)
     assert result.predicted_s == pytest.approx(result.baseline_s, rel=0.01)
+
+
+@pytest.mark.parametrize(("mpi", "loss"), [("MPICH", 2900), ("Open MPI v4", 1400)])
+def test_in_mpich_even_a_small_scan_waits_for_the_higher_ranks(mpi, loss):
+    """Rank 0 always came last, so only its library says whether it would wait."""
+    run = Recording(provenance={"mpi": mpi})
+    for _ in range(STEPS):
+        first = run.call(0, "Scan", count=1100)
+        run.collective("SCAN", 8, [first, run.call(1, "Scan", run.now[0], other=1000)])
+        run.barrier({"consume": 1500}, {})
+    assert saved_us(run, other="-300%").expected[0] == pytest.approx(-loss, abs=25)
+
+
+def test_a_small_scan_that_was_seen_to_wait_does_so_in_other_steps_too():
+    run = Recording()
+    for step in range(STEPS):
+        work = alternating(step)
+        last = max(run.now) + 1500
+        run.collective("SCAN", 8, [run.call(r, "Scan", last, **work[r]) for r in (0, 1)])
+    run.barrier()
+    assert saved_us(run, short="-100%") == (-500,) * 3
+
+
+def test_the_rank_that_sums_for_a_pair_does_not_need_the_others_wait():
+    """Rank 1 awaits the answer, which rank 0 sends in its own wait. Rank 0 was never early."""
+    run = Recording(provenance={"mpi": "Open MPI v4"})
+    for _ in range(STEPS):
+        posts = [run.call(rank, "Iallreduce") for rank in (0, 1)]
+        first = run.call(0, "Wait", long=2000)
+        run.collective("ALLREDUCE", 8, posts, [first, run.call(1, "Wait", run.now[0], short=1000)])
+        run.barrier({"consume": 2000}, {})
+    assert saved_us(run, short="-200%").expected[0] == pytest.approx(0, abs=25)
+    assert saved_us(run, long="25%") == (500,) * 3
+
+
+def test_a_packed_message_needs_its_sender_though_a_slow_link_would_take_as_long():
+    """Nothing else shows the bandwidth, so the estimate takes the 2,000 us of overlap for it."""
+    run = Recording()
+    for _ in range(STEPS):
+        send = run.call(0, "Isend", run.now[0] + 3)
+        sent = run.call(0, "Wait", run.now[0] + 2400, overlap=2000)
+        done = run.call(1, "Recv", run.now[0] - 1)
+        run.add("sends", post=send, done=sent, dest=1, size=400_000)
+        run.add("receives", post=done, done=done, source=0)
+        run.barrier({}, {"consume": 1000})
+    result = simspt.predict(run.graph(), speedup={"overlap": "75%"})
+    assert (result.baseline_s - result.predicted_s) * 1e6 / STEPS == pytest.approx(1500, abs=25)
+
+
+def test_a_fetched_message_that_met_a_call_of_its_sender_by_chance_did_not_need_it():
+    """The sender is far ahead. One receive is slow, and ends just after the sender's last post."""
+    run = Recording()
+    sends = [run.call(0, "Isend", produce=199) for _ in range(STEPS)]
+    last_post, sent = run.now[0], run.call(0, "Waitall", 4000 * STEPS, rest=1)
+    for step, send in enumerate(sends):
+        slow = step == 1
+        work = (last_post - 100 - run.now[1]) if slow else 2000 if step else 250
+        done = run.call(1, "Recv", run.now[1] + work + (110 if slow else 10), consume=work)
+        run.add("sends", post=send, done=sent, dest=1, size=20_000)
+        run.add("receives", post=done, done=done, source=0)
+    run.barrier({}, {"finish": 4000 * STEPS})
+    # The first receive then waits 150 us for its own message, and no other waits at all.
+    assert saved_us(run, produce="-100%") == (-150 / STEPS,) * 3

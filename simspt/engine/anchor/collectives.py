@@ -15,6 +15,7 @@ from simspt.engine.anchor.messages import (
     SURELY_EAGER,
     awaits_answer,
     raise_to,
+    uses,
 )
 from simspt.engine.anchor.progress import ProgressCalls, vote
 from simspt.engine.anchor.readings import Doubt, Judge
@@ -25,7 +26,7 @@ from simspt.graph.tables import ANY, CollectiveKind
 from simspt.kernels.searching import search_by_group
 from simspt.machine.fabric import Fabric
 from simspt.machine.machine import Machine
-from simspt.support.arrays import NONE, Array, Column, among, is_one_of, lookup, offsets
+from simspt.support.arrays import NONE, Array, Column, among, is_one_of, lookup, offsets, starts_run
 
 # Below this size, whether a sender needs its receiver depends on the library's algorithm.
 _SURELY_LARGE = 64 * 1024
@@ -158,9 +159,12 @@ def _waits_in_tree(seen: _Entries, awaits: Array, judge: Judge) -> Array:
 
 
 def _waits_in_scan(seen: _Entries, judge: Judge) -> Array:
-    """A member sends to the higher ranks, and some libraries keep it until they take that."""
+    """A member sends to the higher ranks, and some libraries keep it until they take that.
+
+    In MPICH the members swap their sums, so even the first waits for all, whatever the size.
+    """
     members = seen.members
-    if not (may := (members.kind == CollectiveKind.SCAN) & (members.size > SURELY_EAGER)).any():
+    if not (may := members.kind == CollectiveKind.SCAN).any():
         return np.asarray(may)
     everyone = seen.groups.largest(seen.entered)[members.collective]
     stayed = seen.left >= everyone
@@ -168,8 +172,10 @@ def _waits_in_scan(seen: _Entries, judge: Judge) -> Array:
     waits, is_known = vote(witness, stayed, seen.site, seen.rank)
     may &= stayed & (np.diff(members.collective, append=NONE) == 0)  # The last sends nothing.
     is_pair = (seen.groups.count == 2)[members.collective]
-    likely = np.where(is_known, waits, is_pair & (seen.is_large | seen.is_answered))
-    return judge.decide(Doubt.COLLECTIVES, may & likely, may & ~is_known)
+    swaps = uses(seen.graph, "MPICH")
+    likely = np.where(is_known, waits, swaps | (is_pair & (seen.is_large | seen.is_answered)))
+    is_open = ~is_known & (swaps | (members.size > SURELY_EAGER))
+    return judge.decide(Doubt.COLLECTIVES, may & likely, may & is_open)
 
 
 def _may_wait_in_tree(groups: CollectiveGroups, awaits: Array, is_large: Array) -> Array:
@@ -215,7 +221,12 @@ def _waits_for_drivers(seen: _Entries, awaits: Array, driver: Array, judge: Judg
     # A rendezvous needs both sides, and each later round of an algorithm needs its sender.
     count = groups.count[members.collective]
     by_size = (seen.is_large & (awaits == EVERYONE)) | (count > 2)
-    likely = np.where(is_known, own, np.where(any_known, at_site, by_size))
+    usual = np.where(any_known, at_site, by_size)
+    if uses(seen.graph, "Open MPI"):  # The second sends at once, and the first sends the sum back.
+        there_and_back = (members.kind == CollectiveKind.ALLREDUCE) & (count == 2)
+        there_and_back &= members.size <= SURELY_EAGER
+        usual = np.where(there_and_back, ~starts_run(members.collective), usual)
+    likely = np.where(is_known, own, usual)
     is_open = ~is_known & ~(at_site & seen.is_large & (awaits == EVERYONE))
     return judge.decide(Doubt.COLLECTIVES, likely & could, is_open & could)
 

@@ -8,6 +8,7 @@ import numpy as np
 from simspt.engine.anchor.messages import (
     CLEARLY_NS,
     NOTICEABLE_NS,
+    SLOWEST_COPY_NS_PER_BYTE,
     SURELY_EAGER,
     MatchedMessages,
     awaits_answer,
@@ -48,7 +49,7 @@ def anchor_messages(graph: Graph, machine: Machine, ready: Array, judge: Judge) 
     receiver_call[buffered] = np.maximum(seen.noticed, seen.receive_post)[buffered]
     late = np.append(late, buffered)
     sender_call = _call_that_unbuffered(graph, seen, deferred, judge)
-    sender_call[rows] = _call_that_pushed(large, began, by_model, calls)
+    sender_call[rows] = _call_that_pushed(large, began, by_model, messages.sends.size[rows], calls)
     draining_call = _call_always_needed(graph, seen, messages.sends, judge)
     drained, call = _calls_that_drained(seen, ~seen.rendezvous & ~deferred, explained, calls)
     draining_call[drained] = call
@@ -173,16 +174,30 @@ def _moved_when_awaited(seen: _Evidence, begin: Array, calls: ProgressCalls) -> 
 
 
 def _call_that_pushed(
-    seen: _Evidence, begin: Array, by_model: Array, calls: ProgressCalls
+    seen: _Evidence, begin: Array, by_model: Array, size: Array, calls: ProgressCalls
 ) -> Array:
-    """A rendezvous that outlasted the model until the sender's next call needed that call."""
-    found, deadline = np.full(len(begin), NONE), seen.deadline
-    rows = np.flatnonzero(by_model + NOTICEABLE_NS < deadline)
-    heard = begin[rows] + seen.overhead[rows] + seen.latency[rows]
-    call = calls.first_after(seen.send_post[rows], heard)
-    needed = _between(by_model[rows], calls.ops.start[call], deadline[rows])
-    found[rows[needed]] = call[needed]
-    return found
+    """A rendezvous that outlasted the model until the sender's next call needed that call.
+
+    Only a receiver that fetches the data does without its sender, and that is quick. So a slow
+    model explains nothing, and may itself come from these waits. A message that was over before
+    its sender's next call shows that it needed none, and both kinds vote for their like.
+    """
+    ops, deadline = calls.ops, seen.deadline
+    heard = begin + seen.overhead + seen.latency
+    in_all = np.bincount(seen.receive_done + 1, size)[seen.receive_done + 1]
+    fetched = np.maximum(heard, lookup(ops.start, seen.receive_done, np.inf))
+    fetched += seen.latency + CLEARLY_NS + SLOWEST_COPY_NS_PER_BYTE * in_all
+    explained = np.minimum(by_model, fetched)
+    if not (explained + NOTICEABLE_NS < deadline).any():
+        return np.full(len(begin), NONE)
+    posted = np.where(seen.send_post == seen.send_done, heard, ops.end[seen.send_post])
+    call = calls.first_after(seen.send_post, np.maximum(heard, posted))
+    entered = lookup(ops.start, call, np.inf)
+    needed = _between(explained, entered, deadline)
+    alike = ops.site[seen.send_post], ops.thread[seen.receive_post], np.frexp(size)[1]
+    stayed = entered <= deadline
+    needs, is_known = vote(needed | ~stayed, stayed, *alike)
+    return np.where(np.where(is_known, needs & stayed, needed), call, NONE)
 
 
 def _call_that_unbuffered(graph: Graph, seen: _Evidence, deferred: Array, judge: Judge) -> Array:

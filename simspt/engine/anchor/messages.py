@@ -17,6 +17,7 @@ NOTICEABLE_NS = 2_000.0
 CLEARLY_NS = 10_000.0  # And by this much before it may speak for other calls.
 SURELY_EAGER = 256  # No library makes a send of so few bytes wait while it has buffers.
 _OPEN_MPI_FRAGMENT = 4096
+SLOWEST_COPY_NS_PER_BYTE = 1.0  # With page faults, or a reduction.
 
 
 class Legs(NamedTuple):
@@ -57,10 +58,15 @@ def needs_receiver(sends: Sends, eager_limit: Column) -> Array:
     return np.asarray(large | (sends.mode == SendMode.SYNCHRONOUS))
 
 
+def uses(graph: Graph, library: str) -> bool:
+    return library in str(graph.notes.provenance.get("mpi"))
+
+
 def awaits_answer(graph: Graph, size: Array) -> Array:
     """Within a node, Open MPI ends all but a tiny eager send only in a call of its receiver."""
-    is_open_mpi = "Open MPI" in str(graph.notes.provenance.get("mpi"))
-    return np.asarray(is_open_mpi & (size > SURELY_EAGER) & (size <= _OPEN_MPI_FRAGMENT))
+    return np.asarray(
+        uses(graph, "Open MPI") & (size > SURELY_EAGER) & (size <= _OPEN_MPI_FRAGMENT)
+    )
 
 
 def eager_limits(graph: Graph, machine: Machine, sends: Sends) -> Column:

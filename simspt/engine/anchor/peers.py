@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simspt.engine.anchor.messages import SLOWEST_COPY_NS_PER_BYTE
 from simspt.graph.calls import Trait, sites_that
 from simspt.graph.graph import Graph
 from simspt.graph.tables import OpKind
 from simspt.support.arrays import NONE, Array, among, lookup, offsets, ranges
 
-_SLOWEST_NS_PER_BYTE = 1.0  # To copy or reduce, with page faults.
 _MOST_MEMBERS = 16  # Among more, some member always enters a call just in time.
 
 
@@ -33,7 +33,7 @@ class CallPeers(NamedTuple):
     @property
     def copying(self) -> Array:
         """The longest that its call's own data could keep the processor busy."""
-        return self.in_all(_SLOWEST_NS_PER_BYTE * self.size)
+        return self.in_all(SLOWEST_COPY_NS_PER_BYTE * self.size)
 
 
 def peers_of(graph: Graph, is_chosen: Array) -> CallPeers:
