@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import simspt
+from simspt.engine.anchor.stacking import core_losses
 from simspt.engine.options import ReplayOptions
 from simspt.engine.replay import Replay
 from simspt.engine.scenario import Scenario
@@ -22,6 +23,10 @@ def on_one_node(recording, cores, ranks=None):
     return replace(
         graph, threads=threads, notes=replace(graph.notes, provenance={"cores": [cores]})
     )
+
+
+def on_cores(graph, core):
+    return replace(graph, ops=replace(graph.ops, core=core))
 
 
 def spent(recording, op, **times):
@@ -169,7 +174,7 @@ def crowding(is_mpi):
         if not is_mpi:
             spent(recording, calls[2], in_call=True, running=1, blocked=1500)
     graph = on_one_node(recording, 2)
-    return replace(graph, ops=replace(graph.ops, core=graph.ops.thread // 2))
+    return on_cores(graph, graph.ops.thread // 2)
 
 
 def test_threads_stay_on_a_shared_core_while_a_waiter_keeps_the_other_busy():
@@ -180,5 +185,78 @@ def test_threads_stay_on_a_shared_core_while_a_waiter_keeps_the_other_busy():
     assert predicted(crowding(is_mpi=True), set={"cores": 3}) == pytest.approx(10_000, rel=0.01)
 
 
-def test_threads_move_to_a_core_whose_waiter_sleeps():
+def test_a_core_that_stays_empty_beside_a_queue_is_taken_to_be_another_program_s():
     assert predicted(crowding(is_mpi=False)) == pytest.approx(12_500, rel=0.01)
+
+
+def stacked_in_one_step(steps):
+    """Two bursts of 1 ms share a core in the first step, while a third rank always sleeps."""
+    recording = Recording(3)
+    for step in range(steps):
+        length = 1000 if step else 2000
+        end = recording.now[0] + length
+        calls = [recording.call(rank, "Barrier", end, solve=length) for rank in range(2)]
+        calls.append(recording.call(2, "Barrier", end))
+        recording.collective("BARRIER", 0, calls)
+        spent(recording, calls[2], in_call=True, blocked=length)
+        for op in calls[: 2 * (step == 0)]:
+            spent(recording, op, running=1000, runnable=1000)
+    graph = on_one_node(recording, 2)
+    ops = graph.ops
+    return on_cores(graph, 1 * ((ops.thread == 1) & (ops.start > 2500 * US)))
+
+
+@ENGINES
+def test_a_core_that_stood_idle_beside_a_queue_is_charged_to_those_bursts(engine):
+    result = simspt.predict(stacked_in_one_step(10), speedup={"solve": "50%"}, engine=engine)
+    assert np.array([result.baseline_s, result.predicted_s]) * 1e6 == near([11_000, 5_500])
+    # The gain is 5,000 us if they never queue, and 6,000 us if they lose twice as much.
+    assert np.array(result.bounds_s) * 1e6 == near([5_000, 6_000])
+
+
+def test_such_a_queue_does_not_hold_for_other_cores():
+    assert predicted(stacked_in_one_step(10), set={"cores": 4}) == near(10_000)
+
+
+def beside_spins(sleeps):
+    """One burst of 6 ms takes 9 ms. One waiter has the other core, and one takes turns with it."""
+    recording = Recording(3)
+    for _ in range(5):
+        end = recording.now[0] + 9000
+        calls = [recording.call(0, "Barrier", end, solve=9000)]
+        calls += [recording.call(rank, "Barrier", end) for rank in (1, 2)]
+        recording.collective("BARRIER", 0, calls)
+        spent(recording, calls[0], running=6000, runnable=3000)
+        off = {"blocked": 9000} if sleeps else {"running": 3000, "runnable": 6000}
+        spent(recording, calls[1], in_call=True, before_end=0 if sleeps else 3000, **off)
+    graph = on_one_node(recording, 2)
+    return on_cores(graph, graph.ops.thread // 2)
+
+
+@ENGINES
+@pytest.mark.parametrize(("sleeps", "step"), [(False, 9000), (True, 6000)])
+def test_a_spin_that_gives_way_keeps_the_turns_that_it_took(engine, sleeps, step):
+    result = simspt.predict(beside_spins(sleeps), speedup={"solve": "50%"}, engine=engine)
+    assert [result.baseline_s, result.predicted_s] == pytest.approx(
+        [5e-6 * step, 2.5e-6 * step], 0.01
+    )
+
+
+def test_a_master_that_waits_behind_a_worker_leaves_the_other_worker_s_core_idle():
+    """It shares core 0 with rank 1, and takes rank 2's earlier request only after rank 1's."""
+    recording = Recording(3)
+    for _ in range(10):
+        end = recording.now[0] + 1000
+        asks = [recording.call(1, "Send", end, solve=1000), recording.call(2, "Send", solve=400)]
+        for rank, ask in enumerate(asks, 1):
+            take = recording.call(0, "Recv", end)
+            recording.add("sends", post=ask, done=ask, dest=0, size=8)
+            recording.add("receives", post=take, done=take, source=rank, any_source=True)
+            if rank == 1:
+                spent(recording, take, in_call=True, runnable=1000)
+        calls = [recording.call(rank, "Barrier", end + 1) for rank in range(3)]
+        recording.collective("BARRIER", 0, calls)
+    graph = on_one_node(recording, 2)
+    graph = Replay.of(on_cores(graph, graph.ops.thread // 2), ReplayOptions()).graph
+    losses = core_losses(graph, graph.ops.core, np.full(3, 2.0), np.zeros(len(graph.ops)))
+    assert graph.ops.work @ losses.idle / US == pytest.approx(10 * 600, rel=0.02)

@@ -4,6 +4,7 @@ A sample that strikes a call holds it up in the same way.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from simspt.graph.draft import any_in
 from simspt.graph.gil import gil_holds
 from simspt.graph.grants import recorded_grants
 from simspt.graph.graph import Graph
+from simspt.graph.profile_tables import CpuTimes
 from simspt.graph.tables import CollectiveKind, EdgeKind, Members, SendMode, ThreadKind
 from simspt.support.arrays import (
     NONE,
@@ -78,7 +80,17 @@ def without_waits_for_cores(graph: Graph) -> Graph:
     if graph.timed:
         op, time = _held_up(graph)
         end[op] = np.maximum(end[op] - time, ops.start[op])
+        graph = _with_running_times(graph, op)
     return graph.with_op_columns(work=work, end=end)
+
+
+def _with_running_times(graph: Graph, calls: Array) -> Graph:
+    """A call with no row ran throughout. Once it is shortened, only a row can say how long."""
+    ops, times = graph.ops, graph.cpu_times
+    op = calls[~among(len(ops), times.op[times.in_call])[calls]]
+    rows = CpuTimes(op=op, in_call=np.ones(len(op), bool), running=ops.end[op] - ops.start[op])
+    times = CpuTimes.concatenate([times, rows])
+    return replace(graph, cpu_times=times.take(np.lexsort((times.in_call, times.op))))
 
 
 def _held_up(graph: Graph) -> Pairs:

@@ -38,29 +38,36 @@ def of_calls(graph: Graph, own: Column) -> Array:
     return np.divide(running, own, out=1.0 - graph.on_stream, where=slept)
 
 
-def of_waits(graph: Graph, judge: Judge) -> Array:
-    """By operation, the share of a core that its call keeps while it waits.
-
-    A library that spins may give way to others once it finds that cores are short. Only a
-    recording in which they were shows whether it does.
-    """
+def spins(graph: Graph) -> Array:
+    """By operation, the share of its wait for which its call would spin with a core of its own."""
     ops, receives = graph.ops, graph.receives
     awaiting = receives.done, receives.probe, graph.sends.done, graph.members.done
     can_wait = among(len(ops), *awaiting, graph.edges.target, graph.holds.acquire)
     for sleeps in (Trait.SLEEPS, Trait.OF_SYSTEM):
         can_wait &= ~lookup(sites_that(sleeps, graph.sites), ops.site, False)
     share = awake(graph) * can_wait
-    spins = share > _LEAST_DEMAND
+    return np.asarray(share * (share > _LEAST_DEMAND))
+
+
+def of_waits(graph: Graph, judge: Judge) -> Array:
+    """By operation, the share of a core that its call keeps while it waits.
+
+    A library that spins may give way to others once it finds that cores are short. Only a
+    recording in which they were shows whether it does.
+    """
+    ops, share = graph.ops, spins(graph)
     bare = sites_that(Trait.SPINS, graph.sites) | sites_that(Trait.SPINS_FOR_LOCK, graph.sites)
     is_bare = lookup(bare, ops.site, False)
     kind = np.where(is_bare, 0, np.where(ops.kind == OpKind.SYNC, 1, 2))
-    waits, gave_way = (np.bincount(kind[op[spins[op]]], minlength=3) for op in _preempted(graph))
+    waits, gave_way = (
+        np.bincount(kind[op[share[op] > 0]], minlength=3) for op in _preempted(graph)
+    )
     is_shown = (waits >= _FEWEST_WAITS) & was_crowded(graph)
     likely = np.where(is_shown, gave_way < _SOME * waits, np.arange(3) == 0)
     if graph.notes.provenance.get("spins_keep_cores"):  # A predicted run says so itself.
         likely = is_shown = np.ones(3, bool)
-    is_open = ~is_shown & among(3, kind[spins])
-    return np.asarray(share * spins * judge.decide(Doubt.CORES, likely, is_open)[kind])
+    is_open = ~is_shown & among(3, kind[share > 0])
+    return np.asarray(share * judge.decide(Doubt.CORES, likely, is_open)[kind])
 
 
 def busy_threads(graph: Graph, spinning: Array) -> Array:
@@ -80,15 +87,23 @@ def time_slice(graph: Graph) -> float:
     return float(np.percentile(long, 25)) if len(long) >= _FEWEST_WAITS else _TIME_SLICE_NS
 
 
+def call_times(graph: Graph) -> tuple[Array, Array, Array]:
+    """By operation, for how long its call was running, runnable and blocked in the recording."""
+    ops, calls = graph.ops, graph.cpu_times.take(graph.cpu_times.in_call)
+    running, runnable, blocked = (
+        np.bincount(calls.op, time, len(ops))
+        for time in (calls.running, calls.runnable, calls.blocked)
+    )
+    return np.where(among(len(ops), calls.op), running, ops.end - ops.start), runnable, blocked
+
+
 def awake(graph: Graph) -> Array:
     """The share of their time for which the long calls from each one's site did not sleep."""
-    ops, calls = graph.ops, graph.cpu_times.take(graph.cpu_times.in_call)
+    ops = graph.ops
     is_mpi = (ops.kind != OpKind.SYNC) & (ops.kind != OpKind.BEGIN) & ~graph.on_stream
     if not graph.timed or "cores" not in graph.notes.provenance:
         return np.asarray(is_mpi.astype(float))
-    running, blocked = (np.bincount(calls.op, t, len(ops)) for t in (calls.running, calls.blocked))
-    # A wait for a core is no spin.
-    ran = np.where(among(len(ops), calls.op), running, ops.end - ops.start)
+    ran, _, blocked = call_times(graph)  # A wait for a core is no spin.
     is_long = ran + blocked > _LONG_WAIT_NS
     ran, whole = (np.bincount(ops.site + 1, time * is_long) for time in (ran, ran + blocked))
     share = (ran / np.maximum(whole, 1))[ops.site + 1]
@@ -99,7 +114,6 @@ def _preempted(graph: Graph) -> tuple[Array, Array]:
     """The calls that first left their core while able to run, and those that did at once."""
     calls = graph.cpu_times.take(graph.cpu_times.in_call)
     first = calls.take(starts_run(calls.op) & (calls.blocked == 0) & (calls.runnable > 0))
-    off = np.bincount(calls.op, calls.runnable + calls.blocked, len(graph.ops))
-    whole = off + np.bincount(calls.op, calls.running, len(graph.ops))
+    whole = np.sum(call_times(graph), axis=0)
     ran = whole[first.op] - first.before_end - first.runnable
     return first.op, first.op[ran < _AT_ONCE_NS]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from enum import Enum
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -121,6 +121,11 @@ class Judge:
         if self._reading and self._settles(doubt):
             return np.where(is_open, self._reading.verdict, likely)
         return likely
+
+    def choose(self, doubt: Doubt, cases: Iterable[int]) -> int:
+        """0, and in the other readings each of `cases`."""
+        self.others |= dict.fromkeys(Reading(doubt, True, case) for case in cases)
+        return self._reading.case if self._reading and self._settles(doubt) else 0
 
     def lean(self, doubt: Doubt) -> int:
         """For a figure that may be too low or too high: 0, and in the other readings -1 and 1."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from simspt.engine.anchor import demand
 from simspt.engine.anchor.cores import recorded_cores
-from simspt.engine.anchor.placement import kept_cores
+from simspt.engine.anchor.placement import CorePlacement, recorded_placement
 from simspt.engine.anchor.readings import Judge
 from simspt.engine.lower.builder import Crew
 from simspt.engine.lower.links import MpiLayout
@@ -18,6 +18,8 @@ from simspt.kernels.dag import FIXED, FREE, Flows
 from simspt.machine.fabric import is_placed, place
 from simspt.machine.machine import Machine
 from simspt.support.arrays import NONE, Array, Column, distinct, group_ids, heaviest, starts_run
+
+_LEAST_LOSS = 0.01
 
 
 class Seating(NamedTuple):
@@ -54,7 +56,7 @@ class SharedCores:
         if seats is None or not (machine.threads or self._is_crowded(seats, Crew()).any()):
             return None
         _ = self._spinning  # The judge must hear of it also where others do the lowering.
-        return seats.node.tobytes(), seats.cores.tobytes(), self._cores_on(machine) is None
+        return seats.node.tobytes(), seats.cores.tobytes(), self._placement_on(machine) is None
 
     def lay(
         self,
@@ -71,7 +73,8 @@ class SharedCores:
             return np.zeros(0, np.int32)
         node, worker_node = seats.node[graph.op_rank], seats.node[crew.rank]
         link, worker_link, capacity = node, worker_node, seats.cores
-        if (core := self._cores_on(layout.machine)) is not None:
+        placement = self._placement_on(layout.machine) or CorePlacement()
+        if (core := placement.core) is not None:
             link, worker_link = core, _cores_of_workers(graph, core)[crew.like]
             capacity = np.ones(core.max() + 1)
         job = graph.ops.job if len(distinct(worker_link)) > 1 else np.full(len(node), NONE)
@@ -97,6 +100,7 @@ class SharedCores:
             worker_route=worker_link,
             follows_cost=np.ones(len(op), bool),
         )
+        flows = _with_losses(flows, works, placement)
         tasks = np.concatenate([layout.work[works], layout.call[calls], begins])
         builder.add_flows(tasks, flows, np.append(np.full(len(op) - len(spins), NONE), ends))
         return slices
@@ -122,19 +126,46 @@ class SharedCores:
         rank = np.append(recorded, crew.rank[first[thread >= len(threads)]])
         return np.asarray(np.bincount(seats.node[rank], minlength=len(seats.cores)) > seats.cores)
 
-    def _cores_on(self, machine: Machine) -> Array | None:
-        """The recorded core of each operation holds only for the same threads on the same cores."""
+    def _placement_on(self, machine: Machine) -> CorePlacement | None:
+        """The recorded one holds only for the same threads on the same cores."""
         now, before = (seating(self._graph, self._source, each) for each in (machine, Machine()))
         is_same = now and before and all(map(np.array_equal, now, before))
-        return self._kept if is_same and not machine.threads else None
+        return self._placement if is_same and not machine.threads else None
 
     @cached_property
-    def _kept(self) -> Array | None:
-        return kept_cores(self._graph, self._judge)
+    def _placement(self) -> CorePlacement | None:
+        return recorded_placement(self._graph, self._spinning, self._judge)
 
     @cached_property
     def _spinning(self) -> Array:
         return demand.of_waits(self._graph, self._judge)
+
+
+def _with_losses(flows: Flows, works: Array, placement: CorePlacement) -> Flows:
+    """The first flows are `works`. One that leaves other cores idle takes those too.
+
+    One that spins hold up has more to do, and a link of its own keeps it from making up for that.
+    """
+    if placement.spun is None:
+        return flows
+    size, spun = flows.size.copy(), placement.spun[works]
+    if placement.idle is None:  # Its core is such a link.
+        size[: len(works)] *= 1 + spun
+        return flows._replace(size=size)
+    size[: len(works)] *= 1 + placement.idle[works]
+    row = np.flatnonzero((spun > _LEAST_LOSS) & (flows.job[: len(works)] == NONE))
+    node, own = flows.route_of[row], len(flows.capacity) + np.arange(len(row))
+    capacity, route_of = np.append(flows.capacity, size[row]), flows.route_of.copy()
+    size[row] *= 1 + spun[row]
+    route_of[row] = own
+    return flows._replace(
+        size=size,
+        route_start=np.append(flows.route_start, len(flows.route) + 2 * np.arange(1, len(row) + 1)),
+        route=np.append(flows.route, np.column_stack([node, own])),
+        capacity=capacity,
+        domain=np.append(flows.domain, node),
+        route_of=route_of,
+    )
 
 
 def _cores_of_workers(graph: Graph, core: Array) -> Array:
