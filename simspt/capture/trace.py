@@ -32,6 +32,7 @@ _INTERRUPTED = 0.1
 _FEWEST_NAPS = 2
 _MOSTLY = 0.8
 _NEXT_SPIN_NS = 5000  # As in probe/calls.c.
+_DEAREST_SAMPLE_NS = 200_000  # The rest of a longer one was a wait for a core.
 _TIMED_OUT_NS = 500_000
 _TAKES_LOCK = re.compile(r"_(rd|wr)?lock$|lock\.acquire")
 
@@ -194,7 +195,7 @@ def trace_of(processes: Sequence[Process], files: Iterable[tuple[int, int, Array
         samples=chained([thread.samples for thread in threads]),
         sample_op=np.concatenate([t.sample_op + first_op[i] for i, t in enumerate(threads)]),
         sample_at=sample_at,
-        sampling_ns=float(sum(thread.sample_cost.sum() for thread in threads)),
+        sampling_ns=float(sum(t.sample_cost.clip(max=_DEAREST_SAMPLE_NS).sum() for t in threads)),
         thread_shift=np.array([shifts[thread.rank] - origin for thread in threads]),
         path_records=chained([thread.paths for thread in threads]),
         path_rank=np.concatenate([np.full(len(thread.paths), thread.rank) for thread in threads]),
