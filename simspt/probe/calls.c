@@ -171,6 +171,16 @@ static bool merge_poll(struct thread *self, const struct record *poll)
     return true;
 }
 
+/* A loop's turns may be jobs, and a long one must not be averaged with short ones. */
+static bool stands_out(const struct thread *self, uint64_t work)
+{
+    enum { LONG_TURN_NS = 1000000, TIMES = 4 };
+    if (self->poll_sites != 1 || !work) return false;
+    uint64_t mean = self->polls[0]->op.cpu_work / self->polls[0]->count;
+    uint64_t longer = work > mean ? work : mean, shorter = work + mean - longer;
+    return shorter && longer > LONG_TURN_NS && longer > TIMES * shorter;
+}
+
 /* Its `cpu_work` is its work by either clock. The first of a run is merged with no other, as the
  * work before a loop is not that between its polls. */
 static void note_failed_poll(struct thread *self, const struct visit *visit, struct record *poll)
@@ -179,6 +189,7 @@ static void note_failed_poll(struct thread *self, const struct visit *visit, str
     bool is_first = !self->polling || (visit->call->watches_memory && work > NEXT_SPIN_NS);
     self->spins = work ? 0 : self->spins + 1;
     self->polling = visit->call;
+    if (!is_first && stands_out(self, work)) self->poll_sites = 0;
     if (!is_first && merge_poll(self, poll)) return;
     struct record *stored = simspt_note(poll);
     if (is_first || self->poll_sites == POLL_SITES) self->poll_sites = 0;

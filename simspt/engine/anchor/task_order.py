@@ -45,8 +45,8 @@ def with_settled_task_order(graph: Graph, judge: Judge) -> Graph:
     if not moves.any():
         return graph
     follows, turns_away = (np.count_nonzero(had_choice & each) for each in (goes_on, ~goes_on))
-    is_open = min(follows, turns_away) >= _MIXED * (follows + turns_away)
-    is_open &= is_notable(graph, _work(graph)[moves].sum())
+    is_mixed = min(follows, turns_away) >= _MIXED * (follows + turns_away)
+    is_open = is_mixed & is_notable(graph, _work(graph)[moves].sum())
     if not judge.decide(Doubt.TASK_ORDER, np.array(follows > turns_away), np.array(is_open)):
         return graph
     ops = renumber(ops, np.argsort(order), "jobs")
