@@ -159,6 +159,8 @@ def draft_of(job: Job, provenance: Mapping[str, Any], effort: Effort) -> Draft:
         facts["running_cores"] = max(cores_by_node(processes, effort.work_ns))
     if facts.pop("launched_on", None) != first.host:  # A login node may have another processor.
         facts.pop("processor", None)
+    if any(line[0] == "yields" for process in processes for line in process.other):
+        facts["mpi_yields"] = True
     if len(processes) > job.ranks:
         facts["programs"] = len(processes)
     cost = np.mean([p.cost_inside_ns + p.cost_between_ns for p in processes])

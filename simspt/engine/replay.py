@@ -101,7 +101,7 @@ class Replay(OneReading):
         return cls(
             graph=weighed(graph),
             options=options,
-            baseline=choose_baseline(graph, named, options.loggops, judge),
+            baseline=choose_baseline(graph, recorded, named, options.loggops, judge),
             sampler=sampler,
             notes=tuple(run_caveats(weighed(graph), options, sampler)),
             _bursts=cache(partial(Bursts, graph)),
@@ -178,7 +178,7 @@ class Replay(OneReading):
         graph = with_waits_as_waits(self._recorded, judge := Judge(reading, self._judge))
         if reading.doubt is Doubt.NEW_NETWORK:
             graph = on_other_network(graph, self.source, is_slow=reading.verdict)
-        baseline = choose_baseline(graph, self.source, self.options.loggops, judge)
+        baseline = choose_baseline(graph, self._recorded, self.source, self.options.loggops, judge)
         if reading.doubt in (Doubt.GROWTH, Doubt.ABSENT_RANKS, Doubt.SPIN_HOLDS, Doubt.SPIN_CYCLES):
             other = replace(other, _bursts=cache(partial(self.bursts.with_work_of, graph)))
         if reading.doubt in (Doubt.POLLS, Doubt.WAIT_LOOPS, Doubt.DEADLINES, Doubt.LOADER):

@@ -94,6 +94,7 @@ bool simspt_enter(struct visit *visit, struct call *call, uintptr_t return_addre
     if (!__atomic_load_n(&call->id, __ATOMIC_ACQUIRE)) name_call(call);
     if (!simspt_is_parallel() && !call->is_common) simspt_set_parallel(true);
     visit->call = call;
+    self->is_in_mpi = call->kind == OP_MPI;
     visit->caller = return_address ? simspt_as_recorded(simspt_find_caller(return_address)) : 0;
     bool needs_path = return_address && has_path(call);
     visit->path = needs_path ? simspt_recall_path(return_address, false).id : 0;

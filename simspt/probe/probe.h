@@ -62,6 +62,7 @@ struct thread {
     const struct call *polling; /* The last call, if it was a poll that failed. */
     uint64_t clock_reads; /* By the program, since the last call. */
     bool reads_cpu_clock; /* Some were of a clock that stands still off the core. */
+    bool is_in_mpi;      /* The latest call was MPI's. */
     bool watches_core, was_sampled;
     uint64_t stolen_due; /* When to look for stolen time again, however short the stretches are. */
     uint64_t yielded;    /* Likewise, its time in sched_yield after a failed poll. */

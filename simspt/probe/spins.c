@@ -27,6 +27,14 @@ static int yield_between_polls(void)
     return result;
 }
 
+/* A library that yields now and then may only be waiting for a lock. */
+static void count_yield_of_mpi(void)
+{
+    enum { OFTEN = 1000 };
+    static THREAD_LOCAL uint64_t count;
+    if (++count == OFTEN) simspt_log("yields");
+}
+
 /* Yields in a row from one place are failed polls, unless the loop reads a clock. */
 EXPORT int sched_yield(void)
 {
@@ -35,6 +43,7 @@ EXPORT int sched_yield(void)
     static THREAD_LOCAL struct { uintptr_t caller; uint64_t burst, clock_reads; } before;
     uintptr_t caller = RETURN_ADDRESS;
     struct visit visit;
+    if (self->depth && self->is_in_mpi) count_yield_of_mpi();
     if (self->depth || !self->begun) return yield();
     bool repeats = caller == before.caller && self->burst_start == before.burst
         && self->clock_reads == before.clock_reads;

@@ -45,6 +45,14 @@ def test_time_that_a_hypervisor_steals_is_no_work(
     assert simspt.predict(run).baseline_s == pytest.approx(seconds, rel=0.25)
 
 
+def test_ranks_whose_library_yields_leave_the_core_to_each_other(recorded, compiled, mpirun, crowd):
+    if "--oversubscribe" not in mpirun(5):
+        pytest.skip("Only Open MPI can be told to yield.")
+    run = recorded(*mpirun(5), *crowd[:3], compiled("sleepers.c"))
+    assert run.notes.provenance["mpi_yields"]
+    assert simspt.predict(run).baseline_s == pytest.approx(20 * 5e-3, rel=0.2)
+
+
 def test_work_until_a_deadline_is_not_shortened(recorded, crowd):
     run = recorded("sh", "-c", f"{shlex.join(map(str, crowd))} deadline; true")
     assert run.notes.provenance["cores"] == [1]  # The shell had more, but hardly used them.

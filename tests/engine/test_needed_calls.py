@@ -238,3 +238,12 @@ def test_a_fetched_message_that_met_a_call_of_its_sender_by_chance_did_not_need_
     run.barrier({}, {"finish": 4000 * STEPS})
     # The first receive then waits 150 us for its own message, and no other waits at all.
     assert saved_us(run, produce="-100%") == (-150 / STEPS,) * 3
+
+
+def test_two_slow_barriers_on_one_node_are_no_latency():
+    run = Recording()
+    for _ in range(2):
+        run.collective("BARRIER", 0, [run.call(r, "Barrier", run.now[r] + 2000) for r in (0, 1)])
+    graph = run.graph()
+    graph = replace(graph, threads=replace(graph.threads, node=np.zeros(2)))
+    assert simspt.predict(graph, set={"latency": "x10"}).effect_s < 50e-6

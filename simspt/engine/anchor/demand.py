@@ -15,6 +15,7 @@ _LEAST_DEMAND = 0.05
 _AT_ONCE_NS, _SOME = 100_000.0, 0.3
 _FEWEST_WAITS = 5
 _TIME_SLICE_NS = 3e6
+_BARE, _OF_RUNTIME, _OF_MPI = range(3)
 
 
 def of_work(graph: Graph) -> Array:
@@ -58,12 +59,14 @@ def of_waits(graph: Graph, judge: Judge) -> Array:
     ops, share = graph.ops, spins(graph)
     bare = sites_that(Trait.SPINS, graph.sites) | sites_that(Trait.SPINS_FOR_LOCK, graph.sites)
     is_bare = lookup(bare, ops.site, False)
-    kind = np.where(is_bare, 0, np.where(ops.kind == OpKind.SYNC, 1, 2))
+    kind = np.where(is_bare, _BARE, np.where(ops.kind == OpKind.SYNC, _OF_RUNTIME, _OF_MPI))
     waits, gave_way = (
         np.bincount(kind[op[share[op] > 0]], minlength=3) for op in _preempted(graph)
     )
     is_shown = (waits >= _FEWEST_WAITS) & was_crowded(graph)
-    likely = np.where(is_shown, gave_way < _SOME * waits, np.arange(3) == 0)
+    likely = np.where(is_shown, gave_way < _SOME * waits, np.arange(3) == _BARE)
+    if graph.notes.provenance.get("mpi_yields"):
+        likely[_OF_MPI], is_shown[_OF_MPI] = False, True
     if graph.notes.provenance.get("spins_keep_cores"):  # A predicted run says so itself.
         likely = is_shown = np.ones(3, bool)
     is_open = ~is_shown & among(3, kind[share > 0])

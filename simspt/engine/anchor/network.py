@@ -154,6 +154,10 @@ def _with_stand_ins(graph: Graph, size: Array, time: Array) -> tuple[Array, Arra
     if len(size):
         new = (step_size <= SMALL_BYTES) & (size[0] > 4 * SMALL_BYTES)
         new |= (step_size > 16 * SMALL_BYTES) & (size[-1] <= 4 * SMALL_BYTES)
+    # On one node, a first barrier or two take far longer than any message would.
+    is_small = step_size <= SMALL_BYTES
+    if (node := recorded_nodes(graph)) is not None and not node.any() and is_small.sum() < ENOUGH:
+        new &= ~is_small
     if new.sum() >= (ENOUGH if len(size) else 1):
         more_size, more_time = _typical_times(step_size[new], step_time[new], step_size[new])
         size, time = np.append(size, more_size), np.append(time, more_time)

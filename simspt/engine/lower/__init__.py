@@ -101,8 +101,9 @@ def check_modelled(graph: Graph) -> None:
 
 
 def choose_baseline(
-    graph: Graph, named: Machine | None, loggops: str | None, judge: Judge
+    graph: Graph, recorded: Graph, named: Machine | None, loggops: str | None, judge: Judge
 ) -> Baseline:
+    """The network is estimated as `recorded`, since a wait that was work may hide a transfer."""
     check_modelled(graph)
     if graph.kind is RunKind.TASKS:
         if loggops is not None:
@@ -113,6 +114,6 @@ def choose_baseline(
         machine = parse_loggops(loggops or "")
         lowering = TraceLoggopsLowering(graph) if graph.ordered else ScheduleLowering(graph)
         return Baseline(Rules.LOGGOPS, lowering, completed(named, machine) if named else machine)
-    machine = judge.once(_estimated, graph)
+    machine = judge.once(_estimated, recorded)
     machine = completed(named, machine) if named else machine
     return Baseline(Rules.MPI, MpiLowering(graph, machine, judge), machine)

@@ -80,8 +80,9 @@ class StreamedReplay(PartwiseReplay):
         (graph,) = with_named_sites([survey.excerpt], what_if or Scenario(), patterns)
         named = None if options.source_machine is None else resolve_machine(options.source_machine)
         seen = trim_part(graph, options.window, survey.edges) if options.window == "mpi" else None
-        seen = with_waits_as_waits(without_waits_for_cores(seen or graph), Judge())
-        baseline, cluster = choose_baseline(seen, named, None, Judge()), None
+        recorded = without_waits_for_cores(seen or graph)
+        seen = with_waits_as_waits(recorded, Judge())
+        baseline, cluster = choose_baseline(seen, recorded, named, None, Judge()), None
         if options.scheduler:  # Workers may lack the files that the options name.
             theirs = replace(options, source_machine=named, scheduler=None)
             needed = graph.stacks and {"module:*", *graph.stacks.pairs}
