@@ -51,6 +51,16 @@ def test_the_rest_of_a_period_counts_from_its_own_turn(unit):
     assert pace.origin.tolist() == reads[:, 1].tolist()
 
 
+@pytest.mark.parametrize("varies", [False, True])
+def test_a_length_that_is_added_to_the_time_is_no_deadline(varies):
+    lengths = np.random.default_rng(3).uniform(MS, 3 * MS, len(WORK)) if varies else WORK * 0 + MS
+    timers, reads = played(lambda turn, *_: lengths[turn])
+    asked = reads[:, 0] + lengths - timers.set_at
+    timers = timers._replace(kind=timers.kind * 0 + TimerKind.ABSOLUTE, asked=asked)
+    sign = DeadlineSign.POSSIBLE if varies else DeadlineSign.FIXED
+    assert SleepSeries(timers, reads).pace().sign.max() == sign
+
+
 def test_naps_between_looks_at_the_clock_are_one_sleep():
     rows, now = [], 0.0
     for turn, work in enumerate(WORK, 1):

@@ -29,7 +29,7 @@ def test_samples_find_functions_and_interrupt_no_sleep(habit, env):
     time = sampled_ms(habit(1, "profile", env=env))  # It fails if a sleep or poll is cut short.
     assert 2 < time["heavy"] / time["light"] < 5
     assert time["dozing"] >= 99
-    assert time["[system calls and I/O]"] >= 99
+    assert time["polling"] >= 99
 
 
 def test_samples_keep_their_places_and_count_once(recorded, compiled, mpirun):

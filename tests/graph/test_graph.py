@@ -124,7 +124,7 @@ def test_a_graph_names_what_a_replay_may_not_ignore():
         *("member_sizes", "accesses", "stretches", "ops.in_call", "members.only_waits"),
         *("device_work", "group_transfers", "edges.lag", "edges.in_doubt", "edges.is_likely"),
         *("ops.least_work", "ops.most_work", "ops.least_size", "ops.most_size"),
-        *("ops.least_turns", "ops.most_turns", "edges.is_deadline"),
+        *("ops.least_turns", "ops.most_turns", "edges.is_deadline", "workers.polls"),
     }
 
 

@@ -13,7 +13,7 @@ __all__ = ["draw", "generate", "is_plausible", "measure", "rows"]
 
 PAGE = "accuracy.md"
 LABELS = {"openmpi": "Open MPI", "mpich": "MPICH"}
-SEEDS = range(3001, 3201)
+SEEDS = range(8001, 8201)
 # The options of each quick case. In all of them, each rank waits for the other in every step.
 _QUICK = (
     ("openmpi", "probing", "exchange", "Probe-Mprobe"),

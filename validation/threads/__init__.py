@@ -12,7 +12,7 @@ from validation.threads.programs import case_of, generate, plain_part
 __all__ = ["draw", "generate", "is_plausible", "measure", "rows"]
 
 PAGE = "accuracy.md"
-SEEDS = range(6001, 6201)
+SEEDS = range(9001, 9201)
 # The toolchain and choices of each quick case, in all of which work can move.
 _QUICK = (
     ("gcc", {"idiom": "loop", "schedule": "dynamic"}),

@@ -43,6 +43,8 @@ class SleepSeries:
         self._woke = np.append(np.nan, timers.until[:-1])
         has_read = timers.set_at - reads[:, 0] < np.maximum(_JUST_READ_NS, asked / 20)
         self._knows_time = is_absolute | has_read
+        # A time may be only a length, added to the reading before it.
+        self._may_be_length = is_absolute & (timers.set_at - reads[:, 0] < _AT_ONCE_NS)
         # A length counts from the reading that it was worked out from.
         self._due = np.where(has_read & ~is_absolute, reads[:, 0], timers.set_at) + asked
         starts = np.column_stack([reads, self._woke])
@@ -59,6 +61,8 @@ class SleepSeries:
         fixed = Pacing(np.full(len(asked), DeadlineSign.FIXED), self._timers.set_at)
         if not self._knows_time.any() or (_is_round(asked).all() and not self._may_round):
             return fixed
+        if self._adds_one_length():
+            return fixed
         if len(asked) > 1 and np.ptp(asked) < 2:
             return self._of_one_length() or fixed
         fits = [*filter(None, (self._on_grid(), self._by_turn()))]
@@ -70,6 +74,12 @@ class SleepSeries:
             most = most if self._falls() else DeadlineSign.POSSIBLE
             pace = pace._replace(sign=np.minimum(pace.sign, most))
         return pace
+
+    def _adds_one_length(self) -> bool:
+        lengths = (self._due - self._reads[:, 0])[self._may_be_length]
+        if len(lengths) < max(_FEWEST, _MOSTLY * len(self._due)):
+            return False
+        return bool(np.median(np.abs(lengths - np.median(lengths))) < _EXACT_NS / 20)
 
     def _falls(self) -> bool:
         """Whether the lengths fall as the time before them rises."""
@@ -168,7 +178,7 @@ class SleepSeries:
         found, votes = starts[np.arange(len(asked)), votes.argmax(axis=1)], votes.max(axis=1)
         is_shown = (votes > 0) & ((votes > 0).mean() > _MOSTLY)
         first = np.nan_to_num(np.fmin.reduce(self._starts[0, :2]), nan=timers.set_at[0])
-        is_likely = timers.kind == TimerKind.ABSOLUTE
+        is_likely = (timers.kind == TimerKind.ABSOLUTE) & ~self._may_be_length
         is_likely |= len(asked) > 2 * _FEWEST and self._falls()
         sign = np.select(
             [is_shown & (votes >= _FEWEST), is_shown, may_be & is_likely, may_be],
